@@ -1,0 +1,168 @@
+"""Every span, attribute, event and metric name. Dashboards, alerts and stored traces depend on them."""
+
+from typing import Final
+
+SCOPE: Final = "otel_agents"
+SCHEMA_VERSION: Final = 1
+
+# Span names are "{prefix} {subject}".
+SPAN_RUN: Final = "invoke_workflow"
+SPAN_NODE: Final = "node"
+SPAN_REDUCE: Final = "reduce"
+SPAN_INVARIANT: Final = "invariant"
+SPAN_OVERFLOW: Final = "events"
+
+KIND: Final = "otel_agents.kind"
+KIND_RUN: Final = "run"
+KIND_NODE: Final = "node"
+KIND_REDUCER: Final = "reducer"
+KIND_INVARIANT: Final = "invariant"
+KIND_OVERFLOW: Final = "overflow"
+
+OUTCOME: Final = "otel_agents.outcome"
+OK: Final = "ok"
+ERROR: Final = "error"
+INTERRUPTED: Final = "interrupted"
+CANCELLED: Final = "cancelled"
+CACHED: Final = "cached"
+RESTORED: Final = "restored"
+
+# Run spans
+OPERATION_NAME: Final = "gen_ai.operation.name"
+WORKFLOW_NAME: Final = "gen_ai.workflow.name"
+CONVERSATION_ID: Final = "gen_ai.conversation.id"
+SCHEMA: Final = "otel_agents.schema"
+TRAJECTORY: Final = "otel_agents.trajectory"
+VIOLATED: Final = "otel_agents.violated"
+VIOLATIONS: Final = "otel_agents.violations"
+HELD_RULES: Final = "otel_agents.held"
+HAZARDS: Final = "otel_agents.hazards"
+HAS_HAZARDS: Final = "otel_agents.has_hazards"
+GRAPH_NODES: Final = "otel_agents.graph.nodes"
+GRAPH_REDUCERS: Final = "otel_agents.graph.reducers"
+GRAPH_DYNAMIC: Final = "otel_agents.graph.dynamic"
+CHECKPOINT_START: Final = "otel_agents.checkpoint.start_id"
+CHECKPOINT_END: Final = "otel_agents.checkpoint.end_id"
+CHECKPOINT_NS: Final = "otel_agents.checkpoint.ns"
+RESUMED: Final = "otel_agents.resumed"
+CALLER: Final = "otel_agents.caller.span_id"
+DETACHED: Final = "otel_agents.detached"
+UNCOMMITTED_STEP: Final = "otel_agents.uncommitted_step"
+SPAN_COUNT: Final = "otel_agents.span_count"
+INCOMPLETE: Final = "otel_agents.incomplete"
+CAPTURE: Final = "otel_agents.capture"
+
+# Node spans
+NODE: Final = "otel_agents.node"
+STEP: Final = "otel_agents.step"
+TASK_ID: Final = "otel_agents.task.id"
+TASK_INDEX: Final = "otel_agents.task.index"
+TASK_KIND: Final = "otel_agents.task.kind"
+TASK_SEND: Final = "send"
+TASK_CALL: Final = "call"
+TASK_HANDLER: Final = "error_handler"
+ATTEMPT: Final = "otel_agents.attempt"
+WRITES: Final = "otel_agents.writes"
+NEXT: Final = "otel_agents.next"
+DECISION_CHOICE: Final = "otel_agents.decision.choice"
+DECISION_REASON: Final = "otel_agents.decision.reason"
+DECISION_REJECTED: Final = "otel_agents.decision.rejected"
+DECISION_CONFIDENCE: Final = "otel_agents.decision.confidence"
+DECISION_ATTRIBUTES: Final = "otel_agents.decision.attributes"
+ERROR_TYPE: Final = "error.type"
+
+# Reducer spans
+KEY: Final = "otel_agents.key"
+REDUCER: Final = "otel_agents.reducer"
+WRITERS: Final = "otel_agents.writers"
+WRITER_INDEXES: Final = "otel_agents.writer_indexes"
+OVERWRITTEN: Final = "otel_agents.overwritten"
+
+# Invariant spans
+INVARIANT_NAME: Final = "otel_agents.invariant.name"
+INVARIANT_VERDICT: Final = "otel_agents.invariant.verdict"
+INVARIANT_SEVERITY: Final = "otel_agents.invariant.severity"
+INVARIANT_MESSAGE: Final = "otel_agents.invariant.message"
+INVARIANT_NODES: Final = "otel_agents.invariant.nodes"
+INVARIANT_READS: Final = "otel_agents.invariant.reads"
+INVARIANT_ENFORCED: Final = "otel_agents.invariant.enforced"
+VERDICT_HELD: Final = "held"
+VERDICT_VIOLATED: Final = "violated"
+VERDICT_UNKNOWN: Final = "unknown"
+VERDICT_ERROR: Final = "error"
+
+# Events
+EVENT_DIFF: Final = "otel_agents.state.diff"
+EVENT_WRITE: Final = "otel_agents.state.write"
+EVENT_INPUT: Final = "otel_agents.input"
+EVENT_OUTPUT: Final = "otel_agents.output"
+EVENT_CONTEXT: Final = "otel_agents.context"
+EVENT_COMMAND: Final = "otel_agents.command"
+EVENT_PENDING: Final = "otel_agents.pending"
+EVENT_INTERRUPT: Final = "otel_agents.interrupt"
+EVENT_DECISION: Final = "otel_agents.decision"
+EVENT_OBSERVATION: Final = "otel_agents.observation"
+EVENT_SOURCE: Final = "otel_agents.source"
+EVENT_HAZARD: Final = "otel_agents.hazard"
+EVENT_FAULT: Final = "otel_agents.fault"
+EVENT_EXCEPTION: Final = "exception"
+
+# Event attributes
+PATCH: Final = "otel_agents.patch"
+VALUE: Final = "otel_agents.value"
+NODES: Final = "otel_agents.nodes"
+WITHHELD: Final = "otel_agents.withheld"
+OBSERVATION_NAME: Final = "otel_agents.observation.name"
+OBSERVATION_AS_OF: Final = "otel_agents.observation.as_of"
+SOURCE_ID: Final = "otel_agents.source.id"
+SOURCE_REJECTED: Final = "otel_agents.source.rejected"
+FAULT_KIND: Final = "otel_agents.fault.kind"
+FAULT_DETAIL: Final = "otel_agents.fault.detail"
+EXCEPTION_TYPE: Final = "exception.type"
+EXCEPTION_MESSAGE: Final = "exception.message"
+EXCEPTION_STACKTRACE: Final = "exception.stacktrace"
+
+HAZARD_KIND: Final = "otel_agents.hazard.kind"
+HAZARD_PATH: Final = "otel_agents.hazard.path"
+LOST_UPDATE: Final = "lost_update"
+WRITE_CONFLICT: Final = "write_conflict"
+DROPPED_WRITE: Final = "dropped_write"
+IN_PLACE_MUTATION: Final = "in_place_mutation"
+DUPLICATED_ITEMS: Final = "duplicated_items"
+REPEATED_JOIN: Final = "repeated_join"
+STARVED_JOIN: Final = "starved_join"
+INCONSISTENT_VIEW: Final = "inconsistent_view"
+HAZARD_KINDS: Final = (
+    LOST_UPDATE,
+    WRITE_CONFLICT,
+    DROPPED_WRITE,
+    IN_PLACE_MUTATION,
+    DUPLICATED_ITEMS,
+    REPEATED_JOIN,
+    STARVED_JOIN,
+    INCONSISTENT_VIEW,
+)
+
+# Metric labels, beside the span attributes that metrics reuse
+GRAPH: Final = "otel_agents.graph"
+ERROR_SOURCE: Final = "otel_agents.error.source"
+
+# Counters
+METRIC_RUNS: Final = "otel_agents.runs"
+METRIC_EVALUATIONS: Final = "otel_agents.invariant.evaluations"
+METRIC_VIOLATIONS: Final = "otel_agents.invariant.violations"
+METRIC_HAZARDS: Final = "otel_agents.hazards"
+METRIC_INTERNAL_ERRORS: Final = "otel_agents.internal_errors"
+# Histograms: seconds, and a unitless 0 to 1
+METRIC_NODE_DURATION: Final = "otel_agents.node.duration"
+METRIC_CONFIDENCE: Final = "otel_agents.decision.confidence"
+
+METRIC_LABELS: Final = {
+    METRIC_RUNS: (GRAPH, OUTCOME),
+    METRIC_EVALUATIONS: (GRAPH, INVARIANT_NAME, INVARIANT_VERDICT),
+    METRIC_VIOLATIONS: (GRAPH, INVARIANT_NAME, INVARIANT_SEVERITY),
+    METRIC_HAZARDS: (GRAPH, HAZARD_KIND),
+    METRIC_INTERNAL_ERRORS: (ERROR_SOURCE,),
+    METRIC_NODE_DURATION: (GRAPH, NODE),
+    METRIC_CONFIDENCE: (GRAPH, NODE),
+}
