@@ -1,0 +1,1 @@
+"""Generates grafana/jaeger/ and grafana/tempo/: dashboards, data sources, and the alert rules in both formats."""

@@ -1,0 +1,119 @@
+"""The one source of the alert rules."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from otel_agents import _semconv as semconv
+
+from .backend import Backend
+from .promql import PROCESS, SERVICE, Counter, block, library_counter, name, relabelled
+
+# An alert about a count stays on for this long after the count last grew.
+WINDOW = "5m"
+
+# The scrape jobs of deploy/prometheus/prometheus.yaml.
+APPS_JOB = 'job="otel-agents-apps"'
+PIPELINE_JOB = 'job="otel-agents-pipeline"'
+
+
+@dataclass(frozen=True)
+class Alert:
+    name: str
+    # Fires for each series that it returns. Values are above 0, because Grafana needs a threshold.
+    expression: str
+    annotations: Mapping[str, str]
+    labels: Mapping[str, str] = field(default_factory=dict)
+    pending: str = "0s"
+    fires_without_prometheus: bool = False
+
+
+def alerts(backend: Backend) -> list[Alert]:
+    return [_violated(backend), _rule_error(backend), _target_down(), _stalled(), _lost(), _tracer_failing()]
+
+
+_RULE_LABELS = {
+    "service": SERVICE,
+    "graph": name(semconv.GRAPH),
+    "invariant": name(semconv.INVARIANT_NAME),
+    "process": PROCESS,
+}
+
+
+def _violated(backend: Backend) -> Alert:
+    grew = library_counter(semconv.METRIC_VIOLATIONS).grew(WINDOW)
+    return Alert(
+        "InvariantViolated",
+        relabelled(grew, **_RULE_LABELS, severity=name(semconv.INVARIANT_SEVERITY)),
+        {
+            "summary": "{{ $labels.service }}: a run of {{ $labels.graph }} violated {{ $labels.invariant }}",
+            "search_url": backend.search_link(semconv.VERDICT_VIOLATED),
+        },
+    )
+
+
+def _rule_error(backend: Backend) -> Alert:
+    errors = library_counter(semconv.METRIC_EVALUATIONS).where(
+        f'{name(semconv.INVARIANT_VERDICT)}="{semconv.VERDICT_ERROR}"'
+    )
+    return Alert(
+        "InvariantRuleError",
+        relabelled(errors.grew(WINDOW), **_RULE_LABELS),
+        {
+            "summary": "{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, "
+            "so a run of {{ $labels.graph }} went unchecked",
+            "search_url": backend.search_link(semconv.VERDICT_ERROR),
+        },
+        {"severity": "warning"},
+    )
+
+
+def _target_down() -> Alert:
+    return Alert(
+        "PipelineDown",
+        "\nor ".join(f"1 - up{{{job}}} > 0 or absent(up{{{job}}})" for job in (APPS_JOB, PIPELINE_JOB)),
+        {"summary": "Prometheus cannot scrape a target of {{ $labels.job }}, so violations or traces may be missed"},
+        {"severity": "error"},
+        pending="1m",
+        fires_without_prometheus=True,
+    )
+
+
+def _stalled() -> Alert:
+    sent = Counter("otelcol_exporter_sent_spans", ("instance", "exporter")).where(PIPELINE_JOB)
+    return Alert(
+        "PipelineStalled",
+        f"max by (instance, exporter) (otelcol_exporter_queue_size{{{PIPELINE_JOB}}}) > 0\n"
+        f"unless {block(sent.growth('3m'))} > 0",
+        {"summary": "{{ $labels.instance }} has traces queued for {{ $labels.exporter }} and delivers none"},
+        {"severity": "error"},
+        pending="2m",
+    )
+
+
+def _lost() -> Alert:
+    causes = {
+        "spans refused": "otelcol_receiver_refused_spans",
+        "metrics refused": "otelcol_receiver_refused_metric_points",
+        "queue full": "otelcol_exporter_enqueue_failed_spans",
+        "spans not stored": "otelcol_exporter_send_failed_spans",
+    }
+    branches = []
+    for cause, metric in causes.items():
+        grew = Counter(metric, ("instance", "receiver", "transport", "exporter")).where(PIPELINE_JOB).grew(WINDOW)
+        branches.append(f'label_replace(sum by (instance) {block(grew)}, "cause", "{cause}", "", "")')
+    return Alert(
+        "PipelineLosingData",
+        "\nor ".join(branches),
+        {"summary": "{{ $labels.instance }} is losing telemetry: {{ $labels.cause }}"},
+        {"severity": "error"},
+    )
+
+
+def _tracer_failing() -> Alert:
+    grew = library_counter(semconv.METRIC_INTERNAL_ERRORS).grew(WINDOW)
+    return Alert(
+        "TracerFailing",
+        relabelled(grew, service=SERVICE, source=name(semconv.ERROR_SOURCE)),
+        {"summary": "{{ $labels.service }}: otel-agents failed in {{ $labels.source }}; the app's log has the cause"},
+        {"severity": "warning"},
+    )

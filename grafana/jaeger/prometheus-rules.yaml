@@ -1,0 +1,125 @@
+# Written by `make grafana`. Edit grafana/generate/ instead.
+groups:
+- name: otel-agents
+  rules:
+  - alert: InvariantViolated
+    expr: |-
+      sum by (service, graph, invariant, process, severity) (
+        label_replace(label_replace(label_replace(label_replace(label_replace(
+          (
+            max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (last_over_time(otel_agents_invariant_violations_total[5m]))
+              - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (last_over_time(otel_agents_invariant_violations_total[1h] offset 5m)) >= 0
+            or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (last_over_time(otel_agents_invariant_violations_total[5m]))
+          ) > 0
+          or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (increase(otel_agents_invariant_violations_total[5m]) and resets(otel_agents_invariant_violations_total[5m]) > 0) > 0
+        , "service", "$1", "service_name", "(?s)(.*)")
+        , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
+        , "invariant", "$1", "otel_agents_invariant_name", "(?s)(.*)")
+        , "process", "$1", "service_instance_id", "(?s)(.*)")
+        , "severity", "$1", "otel_agents_invariant_severity", "(?s)(.*)")
+      )
+    for: 0s
+    labels: {}
+    annotations:
+      summary: '{{ $labels.service }}: a run of {{ $labels.graph }} violated {{ $labels.invariant }}'
+      search_url: http://localhost:16686/search?service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"violated"}` $labels.invariant | urlquery }}
+  - alert: InvariantRuleError
+    expr: |-
+      sum by (service, graph, invariant, process) (
+        label_replace(label_replace(label_replace(label_replace(
+          (
+            max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]))
+              - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[1h] offset 5m)) >= 0
+            or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]))
+          ) > 0
+          or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (increase(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]) and resets(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]) > 0) > 0
+        , "service", "$1", "service_name", "(?s)(.*)")
+        , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
+        , "invariant", "$1", "otel_agents_invariant_name", "(?s)(.*)")
+        , "process", "$1", "service_instance_id", "(?s)(.*)")
+      )
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, so a run of {{ $labels.graph }} went unchecked'
+      search_url: http://localhost:16686/search?service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"error"}` $labels.invariant | urlquery }}
+  - alert: PipelineDown
+    expr: |-
+      1 - up{job="otel-agents-apps"} > 0 or absent(up{job="otel-agents-apps"})
+      or 1 - up{job="otel-agents-pipeline"} > 0 or absent(up{job="otel-agents-pipeline"})
+    for: 1m
+    labels:
+      severity: error
+    annotations:
+      summary: Prometheus cannot scrape a target of {{ $labels.job }}, so violations or traces may be missed
+  - alert: PipelineStalled
+    expr: |-
+      max by (instance, exporter) (otelcol_exporter_queue_size{job="otel-agents-pipeline"}) > 0
+      unless (
+        max by (instance, exporter) (last_over_time(otelcol_exporter_sent_spans{job="otel-agents-pipeline"}[3m]))
+          - max by (instance, exporter) (last_over_time(otelcol_exporter_sent_spans{job="otel-agents-pipeline"}[1h] offset 3m)) >= 0
+        or max by (instance, exporter) (last_over_time(otelcol_exporter_sent_spans{job="otel-agents-pipeline"}[3m]))
+      ) > 0
+    for: 2m
+    labels:
+      severity: error
+    annotations:
+      summary: '{{ $labels.instance }} has traces queued for {{ $labels.exporter }} and delivers none'
+  - alert: PipelineLosingData
+    expr: |-
+      label_replace(sum by (instance) (
+        (
+          max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[5m]))
+            - max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[1h] offset 5m)) >= 0
+          or max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[5m]))
+        ) > 0
+        or max by (instance, receiver, transport, exporter) (increase(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[5m]) and resets(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[5m]) > 0) > 0
+      ), "cause", "spans refused", "", "")
+      or label_replace(sum by (instance) (
+        (
+          max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[5m]))
+            - max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[1h] offset 5m)) >= 0
+          or max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[5m]))
+        ) > 0
+        or max by (instance, receiver, transport, exporter) (increase(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[5m]) and resets(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[5m]) > 0) > 0
+      ), "cause", "metrics refused", "", "")
+      or label_replace(sum by (instance) (
+        (
+          max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[5m]))
+            - max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[1h] offset 5m)) >= 0
+          or max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[5m]))
+        ) > 0
+        or max by (instance, receiver, transport, exporter) (increase(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[5m]) and resets(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[5m]) > 0) > 0
+      ), "cause", "queue full", "", "")
+      or label_replace(sum by (instance) (
+        (
+          max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]))
+            - max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[1h] offset 5m)) >= 0
+          or max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]))
+        ) > 0
+        or max by (instance, receiver, transport, exporter) (increase(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]) and resets(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]) > 0) > 0
+      ), "cause", "spans not stored", "", "")
+    for: 0s
+    labels:
+      severity: error
+    annotations:
+      summary: '{{ $labels.instance }} is losing telemetry: {{ $labels.cause }}'
+  - alert: TracerFailing
+    expr: |-
+      sum by (service, source) (
+        label_replace(label_replace(
+          (
+            max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total[5m]))
+              - max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total[1h] offset 5m)) >= 0
+            or max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total[5m]))
+          ) > 0
+          or max by (service_name, service_instance_id, otel_agents_error_source) (increase(otel_agents_internal_errors_total[5m]) and resets(otel_agents_internal_errors_total[5m]) > 0) > 0
+        , "service", "$1", "service_name", "(?s)(.*)")
+        , "source", "$1", "otel_agents_error_source", "(?s)(.*)")
+      )
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: "{{ $labels.service }}: otel-agents failed in {{ $labels.source }}; the app's log has the cause"

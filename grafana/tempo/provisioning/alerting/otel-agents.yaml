@@ -1,0 +1,447 @@
+# Written by `make grafana`. Edit grafana/generate/ instead.
+apiVersion: 1
+contactPoints:
+- name: otel-agents
+  receivers:
+  - settings:
+      url: ${ALERT_WEBHOOK_URL}
+    type: webhook
+    uid: otel-agents
+groups:
+- name: otel-agents
+  folder: otel-agents
+  interval: 10s
+  rules:
+  - condition: C
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: |-
+          sum by (service, graph, invariant, process, severity) (
+            label_replace(label_replace(label_replace(label_replace(label_replace(
+              (
+                max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (last_over_time(otel_agents_invariant_violations_total[5m]))
+                  - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (last_over_time(otel_agents_invariant_violations_total[1h] offset 5m)) >= 0
+                or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (last_over_time(otel_agents_invariant_violations_total[5m]))
+              ) > 0
+              or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (increase(otel_agents_invariant_violations_total[5m]) and resets(otel_agents_invariant_violations_total[5m]) > 0) > 0
+            , "service", "$1", "service_name", "(?s)(.*)")
+            , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
+            , "invariant", "$1", "otel_agents_invariant_name", "(?s)(.*)")
+            , "process", "$1", "service_instance_id", "(?s)(.*)")
+            , "severity", "$1", "otel_agents_invariant_severity", "(?s)(.*)")
+          )
+        datasource:
+          type: prometheus
+          uid: prometheus
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: A
+        reducer: last
+        type: reduce
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: B
+      refId: B
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: B
+        type: threshold
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: C
+      refId: C
+    execErrState: OK
+    for: 0s
+    noDataState: OK
+    title: InvariantViolated
+    annotations:
+      summary: '{{ $labels.service }}: a run of {{ $labels.graph }} violated {{ $labels.invariant }}'
+      search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-24h","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "violated" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
+    labels: {}
+    notification_settings:
+      receiver: otel-agents
+      group_by:
+      - grafana_folder
+      - alertname
+      - service
+      - graph
+      - invariant
+      group_interval: 30s
+      group_wait: 5s
+      repeat_interval: 4h
+    uid: otel-agents-InvariantViolated
+  - condition: C
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: |-
+          sum by (service, graph, invariant, process) (
+            label_replace(label_replace(label_replace(label_replace(
+              (
+                max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]))
+                  - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[1h] offset 5m)) >= 0
+                or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]))
+              ) > 0
+              or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (increase(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]) and resets(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]) > 0) > 0
+            , "service", "$1", "service_name", "(?s)(.*)")
+            , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
+            , "invariant", "$1", "otel_agents_invariant_name", "(?s)(.*)")
+            , "process", "$1", "service_instance_id", "(?s)(.*)")
+          )
+        datasource:
+          type: prometheus
+          uid: prometheus
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: A
+        reducer: last
+        type: reduce
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: B
+      refId: B
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: B
+        type: threshold
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: C
+      refId: C
+    execErrState: OK
+    for: 0s
+    noDataState: OK
+    title: InvariantRuleError
+    annotations:
+      summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, so a run of {{ $labels.graph }} went unchecked'
+      search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-24h","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "error" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
+    labels:
+      severity: warning
+    notification_settings:
+      receiver: otel-agents
+      group_by:
+      - grafana_folder
+      - alertname
+      - service
+      - graph
+      - invariant
+      group_interval: 30s
+      group_wait: 5s
+      repeat_interval: 4h
+    uid: otel-agents-InvariantRuleError
+  - condition: C
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: |-
+          1 - up{job="otel-agents-apps"} > 0 or absent(up{job="otel-agents-apps"})
+          or 1 - up{job="otel-agents-pipeline"} > 0 or absent(up{job="otel-agents-pipeline"})
+        datasource:
+          type: prometheus
+          uid: prometheus
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: A
+        reducer: last
+        type: reduce
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: B
+      refId: B
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: B
+        type: threshold
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: C
+      refId: C
+    execErrState: Alerting
+    for: 1m
+    noDataState: OK
+    title: PipelineDown
+    annotations:
+      summary: Prometheus cannot scrape a target of {{ $labels.job }}, so violations or traces may be missed
+    labels:
+      severity: error
+    notification_settings:
+      receiver: otel-agents
+      group_by:
+      - grafana_folder
+      - alertname
+      - service
+      - graph
+      - invariant
+      group_interval: 30s
+      group_wait: 5s
+      repeat_interval: 4h
+    uid: otel-agents-PipelineDown
+  - condition: C
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: |-
+          max by (instance, exporter) (otelcol_exporter_queue_size{job="otel-agents-pipeline"}) > 0
+          unless (
+            max by (instance, exporter) (last_over_time(otelcol_exporter_sent_spans{job="otel-agents-pipeline"}[3m]))
+              - max by (instance, exporter) (last_over_time(otelcol_exporter_sent_spans{job="otel-agents-pipeline"}[1h] offset 3m)) >= 0
+            or max by (instance, exporter) (last_over_time(otelcol_exporter_sent_spans{job="otel-agents-pipeline"}[3m]))
+          ) > 0
+        datasource:
+          type: prometheus
+          uid: prometheus
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: A
+        reducer: last
+        type: reduce
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: B
+      refId: B
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: B
+        type: threshold
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: C
+      refId: C
+    execErrState: OK
+    for: 2m
+    noDataState: OK
+    title: PipelineStalled
+    annotations:
+      summary: '{{ $labels.instance }} has traces queued for {{ $labels.exporter }} and delivers none'
+    labels:
+      severity: error
+    notification_settings:
+      receiver: otel-agents
+      group_by:
+      - grafana_folder
+      - alertname
+      - service
+      - graph
+      - invariant
+      group_interval: 30s
+      group_wait: 5s
+      repeat_interval: 4h
+    uid: otel-agents-PipelineStalled
+  - condition: C
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: |-
+          label_replace(sum by (instance) (
+            (
+              max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[5m]))
+                - max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[1h] offset 5m)) >= 0
+              or max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[5m]))
+            ) > 0
+            or max by (instance, receiver, transport, exporter) (increase(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[5m]) and resets(otelcol_receiver_refused_spans{job="otel-agents-pipeline"}[5m]) > 0) > 0
+          ), "cause", "spans refused", "", "")
+          or label_replace(sum by (instance) (
+            (
+              max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[5m]))
+                - max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[1h] offset 5m)) >= 0
+              or max by (instance, receiver, transport, exporter) (last_over_time(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[5m]))
+            ) > 0
+            or max by (instance, receiver, transport, exporter) (increase(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[5m]) and resets(otelcol_receiver_refused_metric_points{job="otel-agents-pipeline"}[5m]) > 0) > 0
+          ), "cause", "metrics refused", "", "")
+          or label_replace(sum by (instance) (
+            (
+              max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[5m]))
+                - max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[1h] offset 5m)) >= 0
+              or max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[5m]))
+            ) > 0
+            or max by (instance, receiver, transport, exporter) (increase(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[5m]) and resets(otelcol_exporter_enqueue_failed_spans{job="otel-agents-pipeline"}[5m]) > 0) > 0
+          ), "cause", "queue full", "", "")
+          or label_replace(sum by (instance) (
+            (
+              max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]))
+                - max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[1h] offset 5m)) >= 0
+              or max by (instance, receiver, transport, exporter) (last_over_time(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]))
+            ) > 0
+            or max by (instance, receiver, transport, exporter) (increase(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]) and resets(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]) > 0) > 0
+          ), "cause", "spans not stored", "", "")
+        datasource:
+          type: prometheus
+          uid: prometheus
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: A
+        reducer: last
+        type: reduce
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: B
+      refId: B
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: B
+        type: threshold
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: C
+      refId: C
+    execErrState: OK
+    for: 0s
+    noDataState: OK
+    title: PipelineLosingData
+    annotations:
+      summary: '{{ $labels.instance }} is losing telemetry: {{ $labels.cause }}'
+    labels:
+      severity: error
+    notification_settings:
+      receiver: otel-agents
+      group_by:
+      - grafana_folder
+      - alertname
+      - service
+      - graph
+      - invariant
+      group_interval: 30s
+      group_wait: 5s
+      repeat_interval: 4h
+    uid: otel-agents-PipelineLosingData
+  - condition: C
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: |-
+          sum by (service, source) (
+            label_replace(label_replace(
+              (
+                max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total[5m]))
+                  - max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total[1h] offset 5m)) >= 0
+                or max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total[5m]))
+              ) > 0
+              or max by (service_name, service_instance_id, otel_agents_error_source) (increase(otel_agents_internal_errors_total[5m]) and resets(otel_agents_internal_errors_total[5m]) > 0) > 0
+            , "service", "$1", "service_name", "(?s)(.*)")
+            , "source", "$1", "otel_agents_error_source", "(?s)(.*)")
+          )
+        datasource:
+          type: prometheus
+          uid: prometheus
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: A
+        reducer: last
+        type: reduce
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: B
+      refId: B
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: B
+        type: threshold
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: C
+      refId: C
+    execErrState: OK
+    for: 0s
+    noDataState: OK
+    title: TracerFailing
+    annotations:
+      summary: "{{ $labels.service }}: otel-agents failed in {{ $labels.source }}; the app's log has the cause"
+    labels:
+      severity: warning
+    notification_settings:
+      receiver: otel-agents
+      group_by:
+      - grafana_folder
+      - alertname
+      - service
+      - graph
+      - invariant
+      group_interval: 30s
+      group_wait: 5s
+      repeat_interval: 4h
+    uid: otel-agents-TracerFailing
