@@ -1,0 +1,1 @@
+"""Runs the Collector, Jaeger, Prometheus and Alertmanager from the shipped files, without Docker."""
