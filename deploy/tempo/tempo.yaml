@@ -1,0 +1,37 @@
+# One Tempo 3 on a local disk. docs/scale.md says when to move to object storage.
+server:
+  http_listen_port: 3200
+  # A whole trace crosses Tempo's own gRPC links when it is read.
+  grpc_server_max_recv_msg_size: 104857600
+  grpc_server_max_send_msg_size: 104857600
+
+distributor:
+  receivers:
+    otlp:
+      protocols:
+        grpc:
+          endpoint: 0.0.0.0:4317
+          max_recv_msg_size_mib: 16
+  # No limit. The default cuts attributes at 2,048 bytes, which leaves a patch as broken JSON.
+  max_attribute_bytes: 0
+
+storage:
+  trace:
+    backend: local
+    wal:
+      path: /var/tempo/wal
+    local:
+      path: /var/tempo/blocks
+
+backend_worker:
+  compaction:
+    block_retention: 720h
+
+overrides:
+  defaults:
+    global:
+      # The default, 5 MB, drops the later spans of a run with a large state.
+      max_bytes_per_trace: 50000000
+
+usage_report:
+  reporting_enabled: false
