@@ -2,6 +2,7 @@
 
 import json
 import operator
+import secrets
 import sys
 import time
 from typing import Annotated, TypedDict
@@ -35,7 +36,8 @@ def plan(state):
     choice = "express" if state["kind"] in ("express", "overspent") else "standard"
     otel_agents.decision("it fits the deadline", choice=choice, confidence=0.8)
     if state["kind"] == "large":
-        return {"notes": [f"第{number}条 «{number}» 🚚 " * 250 for number in range(120)]}
+        # Half a megabyte that is not ASCII, and that compresses no better than prose.
+        return {"notes": ["🚚 " + " 条".join(secrets.token_hex(3) for _ in range(420)) for _ in range(120)]}
     return {"notes": ["planned"]}
 
 
@@ -49,7 +51,7 @@ def ship(state):
     if state["kind"] == "crash":
         raise OutOfStock
     return {
-        "spent": 60 if state["kind"] in ("overspent", "slow", "large") else 10,
+        "spent": 60 if state["kind"] in ("overspent", "slow") else 10,
         "returned": -1 if state["kind"] == "refund" else 0,
         "labels": {"buyer" if state["kind"] == "hazard" else "shipper": "south"},
     }

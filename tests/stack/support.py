@@ -11,6 +11,10 @@ from collections import defaultdict
 from pathlib import Path
 
 import httpx
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.trace import StatusCode, format_trace_id
 from ruamel.yaml import YAML
 
 from deploy.stack import servers
@@ -71,6 +75,29 @@ def received(collector):
     return traces
 
 
+def has_root(spans):
+    return any("parentSpanId" not in span for span in spans)
+
+
+def make_span(service, *events, attributes=None, error=None):
+    provider = TracerProvider(resource=Resource({"service.name": service}), shutdown_on_exit=False)
+    span = provider.get_tracer("test").start_span("work", attributes=attributes)
+    for event in events:
+        span.add_event("event", event)
+    if error:
+        span.set_status(StatusCode.ERROR, error)
+    span.end()
+    return span
+
+
+def send(collector, *spans):
+    """Sends them in one request, and returns their trace ids."""
+    body = encode_spans(spans).SerializeToString()
+    headers = {"Content-Type": "application/x-protobuf"}
+    http.post(f"{collector.url}/v1/traces", content=body, headers=headers).raise_for_status()
+    return [format_trace_id(span.context.trace_id) for span in spans]
+
+
 def app_environment(collector, service, **variables):
     """The environment of a process that sends its telemetry to this Collector, and to nowhere else."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "LANGSMITH_"))}
@@ -113,7 +140,7 @@ def wait_until_stored(jaeger, collector, service, trace_ids):
     def whole():
         sent, stored = received(collector), search(jaeger, service)
         for trace_id in trace_ids:
-            assert any("parentSpanId" not in span for span in sent[trace_id]), f"{trace_id} has no root yet"
+            assert has_root(sent[trace_id]), f"{trace_id} has no root yet"
             assert {span["spanID"] for span in stored.get(trace_id, [])} == {span["spanId"] for span in sent[trace_id]}
         return stored
 
@@ -129,6 +156,11 @@ def as_dict(jaeger_fields):
             values[name] += values.pop(f"{name}.{part}")
             part += 1
     return values
+
+
+def own_metric(server, name):
+    lines = http.get(f"http://{server.address('telemetry')}/metrics").text.splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))
 
 
 def promql(prometheus, expression):

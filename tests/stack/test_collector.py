@@ -4,10 +4,6 @@ import os
 import subprocess
 
 import pytest
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.trace import StatusCode, format_trace_id
 from ruamel.yaml import YAML
 
 from deploy.stack.process import Server
@@ -18,11 +14,13 @@ from tests.stack.support import (
     as_dict,
     eventually,
     free_port,
-    http,
     load_yaml,
+    make_span,
     new_collector,
+    own_metric,
     received,
     search,
+    send,
     wait_until_stored,
 )
 
@@ -34,25 +32,6 @@ def validate(directory, *overlays):
     configs = [f"--config={COLLECTOR / name}" for name in ("base.yaml", *overlays)]
     environment = os.environ | {"COLLECTOR_QUEUE_DIR": str(directory)}
     return subprocess.run([built("otelcol"), "validate", *configs], env=environment, capture_output=True, text=True)
-
-
-def make_span(service, *events, attributes=None, error=None):
-    provider = TracerProvider(resource=Resource({"service.name": service}), shutdown_on_exit=False)
-    span = provider.get_tracer("test").start_span("work", attributes=attributes)
-    for event in events:
-        span.add_event("event", event)
-    if error:
-        span.set_status(StatusCode.ERROR, error)
-    span.end()
-    return span
-
-
-def send(collector, *spans):
-    """Sends them in one request, and returns their trace ids."""
-    body = encode_spans(spans).SerializeToString()
-    headers = {"Content-Type": "application/x-protobuf"}
-    http.post(f"{collector.url}/v1/traces", content=body, headers=headers).raise_for_status()
-    return [format_trace_id(span.context.trace_id) for span in spans]
 
 
 def through_jaeger(jaeger, collector, span):
@@ -154,11 +133,4 @@ def test_spans_that_badger_refuses_are_counted_and_block_no_others(tmp_path, jae
             send(collector, make_span("refused", {PATCH: "x" * 1_100_000}))
         trace_ids = send(collector, make_span("refused"))
         assert list(wait_until_stored(jaeger, collector, "refused", trace_ids)) == trace_ids
-
-        def failures():
-            lines = http.get(f"http://{jaeger.address('telemetry')}/metrics").text.splitlines()
-            return sum(
-                float(line.split()[-1]) for line in lines if line.startswith("otelcol_exporter_send_failed_spans{")
-            )
-
-        eventually(lambda: failures() >= 6)
+        eventually(lambda: own_metric(jaeger, "otelcol_exporter_send_failed_spans") >= 6)
