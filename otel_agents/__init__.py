@@ -1,0 +1,64 @@
+"""OpenTelemetry traces, state diffs and invariants for LangGraph multi-agent systems."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from otel_agents._instrumentation.api import flush, instrument, uninstrument
+    from otel_agents._instrumentation.notes import current_run, decision, observe, source
+    from otel_agents._model.notes import Decision, Hazard, Observation, Source, Verdict
+    from otel_agents._model.run import Run
+    from otel_agents._model.steps import Merge, NodeRun, Step
+    from otel_agents._state.unknown import UnknownValue
+    from otel_agents.invariants._processor import InvariantSpanProcessor
+    from otel_agents.invariants._rule import InvariantViolation, Violation, invariant
+
+__all__ = [
+    "Decision",
+    "Hazard",
+    "InvariantSpanProcessor",
+    "InvariantViolation",
+    "Merge",
+    "NodeRun",
+    "Observation",
+    "Run",
+    "Source",
+    "Step",
+    "UnknownValue",
+    "Verdict",
+    "Violation",
+    "current_run",
+    "decision",
+    "flush",
+    "instrument",
+    "invariant",
+    "observe",
+    "source",
+    "uninstrument",
+]
+
+# Names load on first use: pytest imports this package at every start, to find the plugin.
+_HOMES = {
+    "_instrumentation.api": ("flush", "instrument", "uninstrument"),
+    "_instrumentation.notes": ("current_run", "decision", "observe", "source"),
+    "_model.notes": ("Decision", "Hazard", "Observation", "Source", "Verdict"),
+    "_model.run": ("Run",),
+    "_model.steps": ("Merge", "NodeRun", "Step"),
+    "_state.unknown": ("UnknownValue",),
+    "invariants._processor": ("InvariantSpanProcessor",),
+    "invariants._rule": ("InvariantViolation", "Violation", "invariant"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("invariants", "testing"):
+            return importlib.import_module(f"{__name__}.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

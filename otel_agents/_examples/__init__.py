@@ -1,0 +1,1 @@
+"""Example apps, which a reader can copy."""

@@ -1,0 +1,51 @@
+"""Our metrics."""
+
+from opentelemetry.context import Context
+from opentelemetry.metrics import MeterProvider
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.notes import Verdict
+
+_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
+
+
+class Instruments:
+    def __init__(self, provider: MeterProvider) -> None:
+        meter = provider.get_meter(semconv.SCOPE)
+        self._runs = meter.create_counter(semconv.METRIC_RUNS, "{run}", "Runs of a graph or subgraph that have ended")
+        self._evaluations = meter.create_counter(semconv.METRIC_EVALUATIONS, "{evaluation}", "Verdicts of invariants")
+        self._violations = meter.create_counter(semconv.METRIC_VIOLATIONS, "{violation}", "Violations of invariants")
+        self._hazards = meter.create_counter(semconv.METRIC_HAZARDS, "{hazard}", "Signs of coordination bugs")
+        self._errors = meter.create_counter(semconv.METRIC_INTERNAL_ERRORS, "{error}", "Failures to trace or export")
+        self._duration = meter.create_histogram(
+            semconv.METRIC_NODE_DURATION,
+            "s",
+            "Time of one attempt at a node",
+            explicit_bucket_boundaries_advisory=_SECONDS,
+        )
+        self._confidence = meter.create_histogram(
+            semconv.METRIC_CONFIDENCE, "", "Confidence of decisions", explicit_bucket_boundaries_advisory=_SHARES
+        )
+
+    def run(self, graph: str, outcome: str, context: Context) -> None:
+        self._runs.add(1, {semconv.GRAPH: graph, semconv.OUTCOME: outcome}, context)
+
+    def verdict(self, graph: str, verdict: Verdict, context: Context) -> None:
+        labels = {semconv.GRAPH: graph, semconv.INVARIANT_NAME: verdict.invariant}
+        self._evaluations.add(1, {**labels, semconv.INVARIANT_VERDICT: verdict.verdict}, context)
+        labels[semconv.INVARIANT_SEVERITY] = verdict.severity
+        if verdict.verdict == semconv.VERDICT_VIOLATED:
+            self._violations.add(1, labels, context)
+
+    def hazard(self, graph: str, kind: str, context: Context) -> None:
+        self._hazards.add(1, {semconv.GRAPH: graph, semconv.HAZARD_KIND: kind}, context)
+
+    def node(self, graph: str, node: str, seconds: float, context: Context) -> None:
+        self._duration.record(seconds, {semconv.GRAPH: graph, semconv.NODE: node}, context)
+
+    def confidence(self, graph: str, node: str, confidence: float, context: Context) -> None:
+        self._confidence.record(confidence, {semconv.GRAPH: graph, semconv.NODE: node}, context)
+
+    def internal_error(self, source: str, count: int) -> None:
+        self._errors.add(count, {semconv.ERROR_SOURCE: source})

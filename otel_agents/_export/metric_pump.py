@@ -1,0 +1,42 @@
+"""Sends metrics over OTLP from our own worker, so that a dead collector holds nobody up."""
+
+import os
+from typing import Any
+
+from opentelemetry.sdk.metrics.export import MetricExportResult, MetricReader, MetricsData
+
+from otel_agents._export import otlp
+from otel_agents._export.environment import number
+from otel_agents._export.worker import Worker, last_complaint
+from otel_agents._guard import guard
+
+# The SDK's 60 s would delay an alert by as much.
+_INTERVAL_MS = 10_000
+
+
+class MetricPump(MetricReader):
+    def __init__(self, exit_timeout: float) -> None:
+        self._exporter_class = otlp.exporter_class("METRICS")
+        self._exporter, self._pid = self._exporter_class(), os.getpid()
+        super().__init__(self._exporter._preferred_temporality, self._exporter._preferred_aggregation)
+        self._succeeded = True
+        interval = number("OTEL_METRIC_EXPORT_INTERVAL", _INTERVAL_MS) / 1000
+        self.worker = Worker("metrics", self._send, interval, exit_timeout)
+
+    def _send(self) -> bool:
+        self._succeeded = True
+        self.collect()
+        return self._succeeded
+
+    def _receive_metrics(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> None:
+        if self._pid != os.getpid():  # a connection must not be shared across a fork
+            self._exporter, self._pid = self._exporter_class(), os.getpid()
+        self._succeeded = self._exporter.export(metrics_data) is MetricExportResult.SUCCESS
+        if not self._succeeded:
+            guard.report("metrics", f"cannot export metrics to {otlp.describe('METRICS')}: {last_complaint()}")
+
+    def force_flush(self, timeout_millis: float = 10_000) -> bool:
+        return self.worker.flush(timeout_millis / 1000)
+
+    def shutdown(self, timeout_millis: float = 30_000, **kwargs: Any) -> None:
+        self.worker.stop()

@@ -1,0 +1,45 @@
+"""The one place that our own failures go: logged once, counted, and kept from the app."""
+
+import collections
+import logging
+from collections.abc import Callable
+
+logger = logging.getLogger("otel_agents")
+
+
+class Guard:
+    def __init__(self) -> None:
+        self.strict = False
+        self.counts: collections.Counter[str] = collections.Counter()
+        self.on_count: Callable[[str, int], None] | None = None
+        self._logged: set[str] = set()
+
+    def caught(self, source: str, error: Exception) -> None:
+        """A fault in our own code. Call from the `except` block."""
+        message = f"internal error while tracing ({source}); the app is unaffected, but the trace is incomplete"
+        self.report(source, message, error=error)
+        if self.strict:
+            raise error
+
+    def report(self, source: str, message: str, *, count: int = 1, error: Exception | None = None) -> None:
+        """A fault of the surroundings, such as a dead collector. Never raises, even when strict."""
+        self.counts[source] += count
+        self.warn_once(source, f"{message}. Repeats are counted, not logged.", error)
+        if self.on_count is not None:
+            try:
+                self.on_count(source, count)
+            except Exception as failure:
+                self.warn_once("metrics", "cannot record metrics", failure)
+
+    def warn_once(self, topic: str, message: str, error: Exception | None = None) -> None:
+        if topic not in self._logged:
+            self._logged.add(topic)
+            logger.warning("otel-agents: %s", message, exc_info=error)
+
+    def reset(self) -> None:
+        self.counts.clear()
+        self._logged.clear()
+        self.on_count = None
+
+
+guard = Guard()

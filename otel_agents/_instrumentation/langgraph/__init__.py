@@ -1,0 +1,1 @@
+"""Connects the recorder to LangGraph's engine."""

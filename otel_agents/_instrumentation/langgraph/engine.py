@@ -1,0 +1,80 @@
+"""LangGraph's private names. No other module of ours imports one, or reads a private attribute of the engine."""
+
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+START = "__start__"
+SENDS = "__pregel_tasks"
+RETURN = "__return__"
+ERROR = "__error__"
+ERROR_SOURCE_NODE = "__error_source_node__"
+NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
+_OVERWRITE = "__overwrite__"
+
+
+def find(module: str, name: str) -> Any:
+    """None if this version of LangGraph has no such thing."""
+    try:
+        return getattr(importlib.import_module(f"langgraph.{module}"), name, None)
+    except ImportError:
+        return None
+
+
+Loop = find("pregel._loop", "PregelLoop")
+SyncLoop = find("pregel._loop", "SyncPregelLoop")
+AsyncLoop = find("pregel._loop", "AsyncPregelLoop")
+ChannelWrite = find("pregel._write", "ChannelWrite")
+TaskFunction = find("func", "_TaskFunction")
+EMPTY = find("_internal._typing", "MISSING")
+_Overwrite = find("types", "Overwrite")
+_path_text = find("pregel._algo", "task_path_str")
+_sort_key = find("pregel._algo", "writes_sort_key")
+
+
+def graph_of(loop: Any) -> Any:
+    # The loop is not given its graph, only this bound method of it.
+    return loop._migrate_checkpoint.__self__
+
+
+def in_merge_order(tasks: Iterable[Any]) -> list[Any]:
+    if _sort_key is not None:
+        return sorted(tasks, key=lambda task: _sort_key(_path_text(task.path)))
+    return sorted(tasks, key=lambda task: _path_text(task.path[:3]))
+
+
+def is_send(task: Any) -> bool:
+    return bool(task.path[0] == "__pregel_push" and task.path[-1] is False and len(task.path) == 3)
+
+
+def is_handler(task: Any) -> bool:
+    return len(task.path) > 2 and task.path[-2] == "node_error_handler"
+
+
+def is_overwrite(value: Any) -> bool:
+    if type(value) is dict:
+        kind = value.get("type")
+        return (len(value) == 1 and _OVERWRITE in value) or (
+            type(kind) is str and kind == _OVERWRITE and "value" in value
+        )
+    return type(value) is _Overwrite
+
+
+def calling_task_id(config: Any) -> str | None:
+    task_id: str | None = config.get("configurable", {}).get("__pregel_task_id")
+    return task_id
+
+
+def runtime_context(config: Any) -> Any:
+    return getattr(config.get("configurable", {}).get("__pregel_runtime"), "context", None)
+
+
+def replace_in_task(task: Any, field: str, value: Any) -> None:
+    # A frozen dataclass, which the engine holds by identity.
+    object.__setattr__(task, field, value)
+
+
+def written_value(entries: Any) -> tuple[Any, ...]:
+    """A node's return value, if these entries of `ChannelWrite.do_write` are about to pick the state's keys from it."""
+    first: Any = entries[0] if entries else None
+    return (first.value,) if getattr(getattr(first, "mapper", None), "__name__", "") == "_get_updates" else ()

@@ -1,0 +1,316 @@
+"""Follows one of LangGraph's loops, and tells a recorder what happens in it."""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol
+
+from langgraph.types import Command, Send
+
+from otel_agents import _semconv as semconv
+from otel_agents._guard import guard
+from otel_agents._instrumentation.attempt import Attempt, current_attempt, failure_of
+from otel_agents._instrumentation.barrier import Result
+from otel_agents._instrumentation.graph_info import Written
+from otel_agents._instrumentation.langgraph import engine
+from otel_agents._instrumentation.langgraph.attempts import TracedProc, outcome_of, returned_by_call, running
+from otel_agents._instrumentation.langgraph.describe import describe, may_hold_private_outputs
+from otel_agents._instrumentation.langgraph.engine_hazards import dropped_writes, starved_joins
+from otel_agents._instrumentation.langgraph.history import HistoryReader
+from otel_agents._instrumentation.recorder import Recorder, unfinished
+from otel_agents._instrumentation.session import sessions
+from otel_agents._model.notes import Failure
+from otel_agents._model.steps import RUNNING, Task
+from otel_agents._state.document import MISSING
+from otel_agents._state.freeze import Freezer, freeze
+from otel_agents.invariants._judge import applies, graph_identity, is_evaluating
+
+
+class Interceptor(Protocol):
+    """A session's way to steer its runs. Unlike the rest, what it raises reaches the caller."""
+
+    def before_task(self, recorder: Recorder, task: Task, engine_task: Any) -> None:
+        """The task is about to start. Its `proc` and `input` can be swapped with `engine.replace_in_task`."""
+
+    def before_barrier(self, recorder: Recorder, tasks: Sequence[tuple[Task, Any]]) -> None:
+        """The step's writes are about to be applied, in the order of the engine tasks' `path`."""
+
+
+def follow(loop: Any, lost: Sequence[str]) -> "LoopFollower | None":
+    try:
+        caller = current_attempt.get() or running.get(engine.calling_task_id(loop.config) or "")
+        if caller is not None and (caller.node.outcome != RUNNING or caller.recorder not in unfinished):
+            caller = None  # a background job that outlived the node which started it
+        session = sessions.active()
+        if caller is not None and session is sessions.process and not is_evaluating():
+            session = caller.recorder.session
+        if session is None:
+            return None
+        graph = engine.graph_of(loop)
+        thread = loop.config.get("configurable", {}).get("thread_id")
+        caller = caller if caller and caller.recorder.session is session else None
+        recorder = Recorder(session, describe(graph), None if thread is None else str(thread), caller)
+        recorder.log.identity = graph_identity(graph)
+        if lost:
+            recorder.log.problems.append(f"this version of LangGraph hides {', '.join(lost)}")
+        return LoopFollower(loop, recorder)
+    except Exception as error:
+        guard.caught("recording", error)
+        return None
+
+
+class LoopFollower:
+    """It holds no reference to its loop, so that a loop which is dropped unfinished can be noticed."""
+
+    def __init__(self, loop: Any, recorder: Recorder) -> None:
+        self.on_finish: Callable[[], None] | None = None
+        self._recorder = recorder
+        self._interceptor: Interceptor | None = recorder.session.interceptor
+        self._channels: list[tuple[str, Any]] = []
+        self._opened = False
+        self._step: int | None = None
+        self._at_barrier = False
+        self._tasks: dict[str, Task] = {}
+        self._followed_tasks: Any = None
+        self._history: HistoryReader | None = None
+        self._dropped = weakref.finalize(loop, self._close, semconv.CANCELLED)
+        self._dropped.atexit = False
+
+    def entered(self, loop: Any) -> None:
+        recorder, log = self._recorder, self._recorder.log
+        with recorder.guarded:
+            self._channels = [(key, loop.channels[key]) for key in recorder.graph.keys if key in loop.channels]
+            if (context := engine.runtime_context(loop.config)) is not None and not log.nested:
+                log.context = freeze(context)
+            if isinstance(loop.input, Command):
+                parts = {"resume": loop.input.resume, "update": loop.input.update, "goto": loop.input.goto or None}
+                log.command = {name: freeze(value) for name, value in parts.items() if value is not None}
+            if loop.checkpointer is not None:
+                self._note_thread(loop)
+
+    def _note_thread(self, loop: Any) -> None:
+        recorder, log = self._recorder, self._recorder.log
+        loaded, source = loop.checkpoint_id_saved, loop.checkpoint_metadata.get("source")
+        log.checkpoint_ns = "|".join(loop.checkpoint_ns)
+        log.resumed = source is not None and (source != "input" or loop.checkpoint["id"] == loaded)
+        if log.resumed or loop.step > 0:
+            log.checkpoint_start = loaded
+            if source == "update" and loop.prev_checkpoint_config:
+                log.checkpoint_parent = loop.prev_checkpoint_config["configurable"].get("checkpoint_id")
+            if may_hold_private_outputs(engine.graph_of(loop), loop.checkpoint["versions_seen"]):
+                # A checkpoint does not say who wrote each key.
+                recorder.privacy.private_keys.update(recorder.graph.keys.keys() & loop.checkpoint["channel_versions"])
+        recorder.remembered = recorder.session.paused.take(log)
+        if log.resumed:
+            self._history = HistoryReader(loop, loaded, recorder.graph, recorder.remembered)
+            if isinstance(loop, engine.SyncLoop):
+                log.load_history = self._history.read
+
+    async def prefetch_history(self, loop: Any) -> None:
+        """A rule cannot await, so an async run reads its thread's history ahead, if any rule may need it."""
+        recorder, log = self._recorder, self._recorder.log
+        rules = recorder.referee.rules if recorder.referee else ()
+        wanted = any(log.nested or log.dynamic or applies(rule, log) for rule in rules)
+        if self._history and (wanted or recorder.session is not sessions.process):
+            history = await self._history.aread()
+            log.load_history = lambda: history
+
+    def before_tick(self, loop: Any) -> None:
+        if not self._opened:
+            with self._recorder.guarded:
+                # The step of `__start__` only spreads the input over the keys, and is part of the opening.
+                if not (engine.START in loop.nodes and loop.channels[engine.START].is_available()):
+                    self._open(loop)
+
+    def step_prepared(self, loop: Any) -> None:
+        recorder, refusal = self._recorder, None
+        with recorder.guarded:
+            self._followed_tasks = loop.tasks
+            if not self._opened:
+                if all(task.name == engine.START for task in loop.tasks.values()):
+                    for task in loop.tasks.values():
+                        engine.replace_in_task(task, "proc", TracedProc(task, recorder, None))
+                    return
+                self._open(loop)
+            self._step, self._tasks = loop.step, self._make_tasks(loop)
+            refusal = recorder.begin_step(
+                loop.step, [task for task in self._tasks.values() if task.kind != semconv.TASK_HANDLER]
+            )
+        if refusal:
+            raise refusal
+        for task_id, task in list(self._tasks.items()):
+            if task.kind == semconv.TASK_HANDLER:
+                self._join(loop, loop.tasks[task_id], task, None)
+            else:
+                self._arm(loop.tasks[task_id], task)
+
+    def call_made(self, loop: Any, engine_task: Any, calling_task: Any) -> None:
+        recorder, task, caller = self._recorder, None, None
+        with recorder.lock, recorder.guarded:
+            if self._step is not None:
+                args, kwargs = engine_task.input
+                given = {"args": list(args), "kwargs": kwargs}
+                task = self._tasks.get(engine_task.id) or self._add(engine_task, semconv.TASK_CALL, given)
+                caller = recorder.last_attempt(self._tasks[calling_task.id])
+        if task is not None:
+            self._join(loop, engine_task, task, caller)
+
+    def handler_added(self, loop: Any, engine_task: Any, failed_task: Any) -> None:
+        if self._step is not None:
+            with self._recorder.lock:
+                task = self._add(engine_task, semconv.TASK_HANDLER, MISSING)
+            self._join(loop, engine_task, task, None)
+
+    def cache_hit(self, loop: Any, engine_tasks: Iterable[Any]) -> None:
+        with self._recorder.guarded:
+            for engine_task in engine_tasks:
+                if task := self._tasks.get(engine_task.id):
+                    self._recorder.skip(task, semconv.CACHED, returned_by_call(engine_task.writes))
+
+    def before_barrier(self, loop: Any) -> None:
+        recorder = self._recorder
+        if self._step is not None and self._interceptor:
+            followed = [(self._tasks[key], task) for key, task in list(loop.tasks.items()) if key in self._tasks]
+            self._interceptor.before_barrier(recorder, followed)
+        with recorder.guarded:
+            if self._step is not None:
+                self._at_barrier = True
+                recorder.reach_barrier(self._results(loop, committing=True))
+            elif recorder.joins:
+                for task in loop.tasks.values():
+                    recorder.joins.routed(task.name, _route(loop, task.writes))
+
+    def after_barrier(self, loop: Any) -> None:
+        # The step number moves on only if the writes were applied.
+        if self._step is not None and loop.step > self._step:
+            self._step, self._at_barrier, self._tasks = None, False, {}
+            with self._recorder.guarded:
+                self._recorder.commit(self._values(), loop.checkpoint["id"] if loop.checkpointer is not None else None)
+
+    def leaving(self, loop: Any) -> None:
+        """Before the engine's exit, which applies a paused step's writes to the channels for show."""
+        recorder = self._recorder
+        with recorder.guarded:
+            if not self._opened:
+                self._open(loop)
+            if self._step is None:
+                if getattr(loop, "tasks", None) is not self._followed_tasks:
+                    recorder.announce([task for task in self._make_tasks(loop).values() if task.node != engine.START])
+            elif self._at_barrier:
+                recorder.abandon(None)
+            else:
+                recorder.reach_barrier(self._results(loop, committing=False))
+                recorder.abandon(self._values())
+
+    def finish(self, loop: Any, error: BaseException | None) -> None:
+        recorder, outcome = self._recorder, outcome_of(error)
+        failure: BaseException | Failure | None = error if outcome == semconv.ERROR else None
+        hazards = []
+        try:
+            with recorder.guarded:
+                status = getattr(loop, "status", None)
+                if error is None and status == "out_of_steps":  # the engine raises this only after the loop
+                    limit = loop.config.get("recursion_limit")
+                    outcome = semconv.ERROR
+                    failure = Failure("langgraph.errors.GraphRecursionError", f"Recursion limit of {limit} reached")
+                elif error is None and status == "draining":
+                    outcome = semconv.INTERRUPTED
+                elif error is None:
+                    hazards = list(starved_joins(loop, recorder.log))
+                if self._opened and loop.checkpointer is not None:
+                    recorder.log.checkpoint_end = loop.checkpoint["id"]
+                elif not self._opened:
+                    recorder.open({}, -1)
+        finally:
+            self._dropped.detach()
+            self._close(outcome, failure, hazards)
+
+    def _close(self, *ending: Any) -> None:
+        on_finish, self.on_finish = self.on_finish, None
+        try:
+            with self._recorder.guarded:
+                self._recorder.finish(*ending)
+        finally:
+            if on_finish:
+                on_finish()
+
+    def _open(self, loop: Any) -> None:
+        self._opened = True
+        fresh = not self._recorder.log.resumed and not isinstance(loop.input, Command)
+        self._recorder.open(self._values(), loop.step - 1, loop.input if fresh else MISSING)
+
+    def _values(self) -> dict[str, Any]:
+        return {key: channel.get() for key, channel in self._channels if channel.is_available()}
+
+    def _make_tasks(self, loop: Any) -> dict[str, Task]:
+        timeline, tasks = self._recorder.log.timeline, {}
+        freezer: Freezer | None = None
+        for index, (task_id, engine_task) in enumerate(loop.tasks.items()):
+            task = tasks[task_id] = Task(engine_task.name, loop.step, task_id, index, timeline)
+            if engine.is_send(engine_task):
+                freezer = freezer or self._recorder.tracker.freezer()
+                task.kind = semconv.TASK_SEND
+                with self._recorder.guarded:
+                    task._input = freezer.freeze(engine_task.input)
+            elif engine.is_handler(engine_task):
+                task.kind = semconv.TASK_HANDLER
+        return tasks
+
+    def _add(self, engine_task: Any, kind: str, input: Any) -> Task:
+        assert self._step is not None
+        task = Task(engine_task.name, self._step, engine_task.id, len(self._tasks), self._recorder.log.timeline, kind)
+        self._tasks[task.id] = task
+        with self._recorder.guarded:
+            task._input = freeze(input)
+        return task
+
+    def _join(self, loop: Any, engine_task: Any, task: Task, caller: Attempt | None) -> None:
+        refusal = None
+        with self._recorder.guarded:
+            refusal = self._recorder.admit(task, caller, gate=not engine_task.writes)
+        if refusal:
+            loop.tasks.pop(task.id, None)
+            raise refusal
+        self._arm(engine_task, task)
+
+    def _arm(self, engine_task: Any, task: Task) -> None:
+        recorder = self._recorder
+        if self._interceptor and not engine_task.writes:
+            self._interceptor.before_task(recorder, task, engine_task)
+        with recorder.guarded:
+            if engine_task.writes:
+                failed = any(channel == engine.ERROR for channel, _ in engine_task.writes)
+                recorder.skip(task, semconv.ERROR if failed else semconv.RESTORED, returned_by_call(engine_task.writes))
+            else:
+                engine.replace_in_task(engine_task, "proc", TracedProc(engine_task, recorder, task))
+
+    def _results(self, loop: Any, *, committing: bool) -> Iterator[Result]:
+        recorder, keys = self._recorder, self._recorder.graph.keys
+        engine_tasks = list(loop.tasks.values())
+        for engine_task in engine.in_merge_order(engine_tasks) if len(engine_tasks) > 1 else engine_tasks:
+            task = self._tasks.get(engine_task.id)
+            attempt = recorder.last_attempt(task) if task else None
+            if attempt is None:
+                continue
+            node, writes = attempt.node, tuple(engine_task.writes)
+            if node.outcome in (RUNNING, semconv.CANCELLED):
+                errors = (
+                    value for channel, value in writes if channel == engine.ERROR and isinstance(value, Exception)
+                )
+                if error := next(errors, None):
+                    recorder.reclassify(node, failure_of(error, with_stack=False))
+            if (committing or node.completed) and node.task.kind != semconv.TASK_CALL:
+                node.next = _route(loop, writes) or node.next
+                if attempt.returned is not MISSING and node.outcome == semconv.OK:
+                    for hazard in dropped_writes(loop, engine_task, node, attempt.returned):
+                        recorder.report(node, hazard)
+                yield Result(node, [Written(k, value, engine.is_overwrite(value)) for k, value in writes if k in keys])
+
+
+def _route(loop: Any, writes: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
+    targets: dict[str, None] = {}
+    for channel, value in writes:
+        if channel == engine.SENDS and isinstance(value, Send):
+            targets[value.node] = None
+        for name in loop.trigger_to_nodes.get(channel, ()):
+            targets[name] = None
+    return tuple(targets)

@@ -1,0 +1,81 @@
+"""What a node can add to its own span. Each function does nothing outside a run."""
+
+import math
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from otel_agents._guard import guard
+from otel_agents._instrumentation.attempt import Attempt, current_attempt
+from otel_agents._model.notes import Decision, Observation, Source
+from otel_agents._model.run import Moment, Run
+from otel_agents._model.steps import RUNNING
+from otel_agents._state.freeze import freeze
+from otel_agents.invariants._rule import as_tuple
+
+
+def running_attempt() -> Attempt | None:
+    attempt = current_attempt.get()
+    return attempt if attempt is not None and attempt.node.outcome == RUNNING else None
+
+
+def decision(
+    reason: str,
+    *,
+    choice: Any = None,
+    rejected: Iterable[Any] | Mapping[Any, str] | None = None,
+    confidence: float | None = None,
+    **attributes: Any,
+) -> None:
+    """Say what this node chose and why.
+
+    `rejected` lists the other options, or maps each to why it lost. `confidence` is from 0 to 1.
+    """
+    if attempt := running_attempt():
+        node, recorder = attempt.node, attempt.recorder
+        with recorder.guarded:
+            options = dict(rejected) if isinstance(rejected, Mapping) else list(as_tuple(rejected))
+            given = {"reason": reason, "choice": choice, "rejected": options or None, "attributes": attributes or None}
+            docs = {name: freeze(value) for name, value in given.items() if value is not None}
+            note = Decision(node.name, node.step, recorder.now(), _number(confidence, "confidence"), docs)
+            node._notes.append(note)
+            recorder.note_confidence(attempt, note)
+
+
+def observe(name: str, value: Any, *, as_of: datetime | float | None = None) -> None:
+    """Say what this node read from the outside world. `as_of` is when it was true: a datetime, or Unix seconds."""
+    if attempt := running_attempt():
+        node, recorder = attempt.node, attempt.recorder
+        with recorder.guarded:
+            seconds = as_of.timestamp() if isinstance(as_of, datetime) else _number(as_of, "as_of")
+            node._notes.append(Observation(node.name, node.step, recorder.now(), str(name), seconds, freeze(value)))
+
+
+def source(id: str, text: str, *, rejected: str | None = None) -> None:
+    """Register outside material that later text may rest on. `rejected` says why it was set aside instead."""
+    if attempt := running_attempt():
+        node, recorder = attempt.node, attempt.recorder
+        with recorder.guarded:
+            why = str(rejected) if rejected else None
+            node._notes.append(Source(node.name, node.step, recorder.now(), str(id), why, freeze(text)))
+
+
+def current_run() -> Run | None:
+    """The run so far, or None outside one. Its state is that of the last barrier, without this step's writes."""
+    if attempt := running_attempt():
+        recorder = attempt.recorder
+        return Run(recorder.log, Moment("after", len(recorder.log.steps) - 1, recorder.now()))
+    return None
+
+
+def _number(value: Any, argument: str) -> float | None:
+    """These values often come from a model, and a bad one must not fail the node."""
+    if value is None:
+        return None
+    try:
+        if math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    guard.warn_once(argument, f"{argument} must be a finite number, so a {type(value).__name__} was left out")
+    return None

@@ -1,0 +1,385 @@
+"""Records one run. An engine's adapter tells it what happens, and it knows no engine."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any
+
+from opentelemetry import trace
+
+from otel_agents import _semconv as semconv
+from otel_agents._guard import guard
+from otel_agents._instrumentation.attempt import Attempt, failure_of
+from otel_agents._instrumentation.barrier import Barrier, Owner, Result
+from otel_agents._instrumentation.graph_info import GraphInfo
+from otel_agents._instrumentation.paused import Remembered
+from otel_agents._instrumentation.referee import Referee
+from otel_agents._instrumentation.session import Session
+from otel_agents._instrumentation.step_spans import StepSpans
+from otel_agents._instrumentation.tracker import StateTracker
+from otel_agents._model.log import RunLog
+from otel_agents._model.notes import Decision, Failure, Hazard
+from otel_agents._model.steps import RUNNING, NodeRun, Step, Task
+from otel_agents._model.to_spans import RunSpans
+from otel_agents._state.document import MISSING
+from otel_agents._state.freeze import freeze
+from otel_agents._state.privacy import Privacy
+from otel_agents.invariants._join_hazards import JoinWatch
+from otel_agents.invariants._judge import Finding, Judge
+from otel_agents.invariants._processor import InvariantSpanProcessor, enlisting, processors_of
+from otel_agents.invariants._rule import InvariantViolation
+from otel_agents.invariants._views import inconsistent_views
+
+#: The runs under way, so that they can be closed at exit.
+unfinished: set["Recorder"] = set()
+
+
+class Guarded:
+    """A `with` block whose failure marks the run incomplete, and goes no further."""
+
+    __slots__ = ("_log",)
+
+    def __init__(self, log: RunLog) -> None:
+        self._log = log
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        if not self._log.problems:
+            self._log.problems.append(f"otel-agents failed while recording it ({type(error).__name__})")
+        guard.caught("recording", error)
+        return True
+
+
+class Recorder:
+    """The calls come in this order: `open`; for each step `begin_step`, `start` and `end` for each attempt,
+    `reach_barrier` and `commit`; and `finish` at any point. Those that return an exception have met a gate.
+    """
+
+    def __init__(self, session: Session, graph: GraphInfo, thread_id: str | None, caller: Attempt | None) -> None:
+        self._clock_offset = time.time_ns() - time.perf_counter_ns()
+        self.session = session
+        self.graph = graph
+        self.parent = caller.recorder if caller else None
+        self.lock = threading.RLock()
+        self.violations: dict[str, None] = {}
+        self.remembered = Remembered()
+        self._hazard_kinds: dict[str, None] = {}
+        self._nested_spans: list[int] = []
+        self._step: Step | None = None
+        self._step_start = self._barrier_start = 0
+        self._attempts: list[Attempt] = []
+        self._last: dict[Task, Attempt] = {}
+        self._callers: dict[Task, tuple[Attempt | None, int]] = {}
+        self._barrier: Barrier | None = None
+        self._found: list[tuple[Owner, Hazard]] = []
+        self._unjudged = False
+        self.joins = JoinWatch(graph.joins, graph.nodes) if graph.joins else None
+
+        route = session.destination.spans()
+        self.instruments = session.destination.instruments()
+        guard.on_count = self.instruments.internal_error
+        self.privacy: Privacy = self.parent.privacy if self.parent else Privacy(session.policy(route.message_text))
+        log = self.log = RunLog(graph.name, graph.nodes, graph.reducer_keys, graph.dynamic, thread_id=thread_id)
+        log.nested, log.shape_only, log.start_time = caller is not None, self.privacy.policy.shape_only, self.now()
+        self.guarded = Guarded(log)
+        self.tracker = StateTracker(log.timeline)
+
+        processors: list[InvariantSpanProcessor] = [session.processor, *processors_of(route.provider)]
+        token = enlisting.set(processors)
+        try:
+            parent = None if caller is None or _is_inside(caller) else caller.context
+            self.spans = RunSpans(route.tracer, log, self.privacy, graph.message_keys, parent)
+        finally:
+            enlisting.reset(token)
+        self._step_spans = StepSpans(self.spans, graph, self.privacy)
+        ids = self.spans.span.get_span_context()
+        log.id, log.trace_id = f"{ids.span_id:016x}", f"{ids.trace_id:032x}"
+        rules = tuple({rule: None for processor in processors for rule in processor.invariants})
+        self.referee = Referee(rules, Judge(rules, log)) if rules else None
+        for rule in rules:
+            session.applied.setdefault(rule, False)
+        self._caller_id = caller.node.span_id if caller else None
+        if caller:
+            caller.node._subgraphs.append(log)
+        unfinished.add(self)
+
+    def now(self) -> int:
+        """Wall time that cannot run backwards within a run."""
+        return self._clock_offset + time.perf_counter_ns()
+
+    def lineage(self) -> Iterator["Recorder"]:
+        yield self
+        if self.parent:
+            yield from self.parent.lineage()
+
+    def open(self, values: Mapping[str, Any], step: int, input: Any = MISSING) -> None:
+        """The state before the first step."""
+        log = self.log
+        log.opening_step = step
+        with self.guarded:
+            changes = self.tracker.observe(values, step)
+            log.timeline.defaults = {key: doc for key, doc in self.graph.defaults.items() if key not in values}
+            if input is not MISSING:
+                log.input = self.tracker.freeze_input(input)
+            if self.spans.recording:
+                if self.privacy.is_selective:
+                    self._step_spans.learn((), changes)
+                    for doc in (log.input, log.command, log.context):
+                        self.privacy.learn(doc, self.privacy.for_copy())
+                self.spans.opening(changes, self.tracker.docs)
+
+    def announce(self, tasks: list[Task]) -> None:
+        """The tasks that are due next, though they will not start in this invocation."""
+        self.log.pending = tasks
+        if self.spans.recording:
+            with self.guarded:
+                self._step_spans.encode_inputs(tasks, self.tracker.docs)
+                for task in tasks:
+                    self._step_spans.never_started(task, self.now())
+
+    def begin_step(self, number: int, tasks: list[Task]) -> InvariantViolation | None:
+        index = len(self.log.steps)
+        self._step = Step(number, self.log.timeline, tasks)
+        self.log.steps.append(self._step)
+        self._step_start = self.now()
+        if self.spans.recording:
+            with self.guarded:
+                self._step_spans.encode_inputs(tasks, self.tracker.docs)
+        if self.referee is None:
+            return None
+        self._judge_last_step(index - 1)
+        return self._ask(lambda judge: judge.before_step(index), gate=True)
+
+    def admit(self, task: Task, caller: Attempt | None, *, gate: bool = True) -> InvariantViolation | None:
+        """A call or an error handler joins the step."""
+        with self.lock:
+            log, now = self.log, self.now()
+            if task.node not in log.nodes:
+                log.nodes, log.dynamic = log.nodes | {task.node}, True
+            if self.spans.recording and task not in self._last:
+                with self.guarded:
+                    self._step_spans.encode_inputs([task], self.tracker.docs)
+            refusal = (
+                self._ask(lambda judge: judge.before_call(len(log.steps) - 1, task, now), gate=True) if gate else None
+            )
+            if refusal is None:
+                self._callers.setdefault(task, (caller, now))
+            else:
+                log.refused_calls.append((task, now))
+                if self.spans.recording:
+                    self._step_spans.never_started(task, now)
+            return refusal
+
+    def start(self, task: Task) -> Attempt | None:
+        """None if the task's step is already over, as for a thread that outlived a cancelled run."""
+        with self.lock:
+            step, earlier = self._step, self._last.get(task)
+            if step is None or step.number != task.step:
+                return None
+            caller, admitted = self._callers.get(task, (None, 0))
+            # A call begins when it is made, which is also when its gate is checked.
+            start_time = admitted if admitted and not earlier else self.now()
+            node = NodeRun(task, earlier.node.attempt + 1 if earlier else 1, RUNNING, start_time)
+            if earlier and earlier.node.outcome in (RUNNING, semconv.CANCELLED) and task.kind != semconv.TASK_CALL:
+                self.reclassify(earlier.node, Failure("TimeoutError", "the attempt was cut off, and then retried"))
+            span = None
+            if caller:
+                node.caller = caller.node
+            if self.spans.recording:
+                span = self.spans.start_node(node, caller.context if caller else self.spans.context)
+                node.span_id = f"{span.get_span_context().span_id:016x}"
+            attempt = self._last[task] = Attempt(self, node, span, trace.set_span_in_context(span or self.spans.span))
+            self._attempts.append(attempt)
+            step.attempts.append(node)
+            return attempt
+
+    def end(self, attempt: Attempt, outcome: str, error: BaseException | None = None) -> None:
+        node = attempt.node
+        with self.lock:
+            if node.outcome != RUNNING:
+                return
+            node.outcome, node.end_time = outcome, self.now()
+            if error is not None:
+                node.error = failure_of(error, with_stack=attempt.span is not None)
+            if outcome not in (semconv.CACHED, semconv.RESTORED):
+                self.instruments.node(
+                    self.graph.name, node.name, (node.end_time - node.start_time) / 1e9, attempt.context
+                )
+            if node.task.kind == semconv.TASK_CALL:
+                self._end_call(attempt)
+
+    def skip(self, task: Task, outcome: str, output: Any = MISSING) -> None:
+        """A task whose result came from the cache, or from before a pause."""
+        if task in self._last or (attempt := self.start(task)) is None:
+            return
+        node = attempt.node
+        if outcome != semconv.CACHED:
+            earlier = self.remembered.finished.get(task.id)
+            node._notes_lost = earlier is None or earlier._notes_lost
+            node._notes = earlier._notes if earlier else []
+            node._earlier = earlier
+        attempt.returned = output
+        self.end(attempt, outcome)
+
+    def reclassify(self, node: NodeRun, failure: Failure) -> None:
+        """An attempt that only saw its own cancellation turns out to have timed out."""
+        node.outcome, node.error, node.end_time = semconv.ERROR, failure, node.end_time or self.now()
+
+    def last_attempt(self, task: Task) -> Attempt | None:
+        return self._last.get(task)
+
+    def note_confidence(self, attempt: Attempt, decision: Decision) -> None:
+        if decision.confidence is not None:
+            self.instruments.confidence(self.graph.name, decision.node, decision.confidence, attempt.context)
+
+    def report(self, owner: Owner, hazard: Hazard) -> None:
+        """A hazard of the current step, found by the adapter."""
+        self._found.append((owner, hazard))
+
+    def reach_barrier(self, results: Iterable[Result]) -> None:
+        assert self._step is not None
+        self._barrier_start = self.now()
+        self._barrier = Barrier(self.graph, self.tracker, self._step, results)
+
+    def commit(self, values: Mapping[str, Any], checkpoint_id: str | None = None) -> None:
+        step = self._step
+        assert step is not None
+        step.committed, step._checkpoint_id, self._unjudged = True, checkpoint_id, True
+        with self.guarded:
+            assert self._barrier is not None
+            self._barrier.commit(values)
+            if self.joins:
+                self._found += ((self._node_named(step, h.key), h) for h in self.joins.repeated(step))
+        self._close_step(step)
+
+    def abandon(self, values: Mapping[str, Any] | None) -> None:
+        """The step will not be committed. `values` is None if its writes were partly applied."""
+        if self._barrier is not None:
+            self._barrier.abandon(values)
+
+    def finish(
+        self, outcome: str, error: BaseException | Failure | None = None, hazards: Iterable[Hazard] = ()
+    ) -> None:
+        with self.lock:
+            if self not in unfinished:
+                return
+            unfinished.discard(self)
+            log = self.log
+            try:
+                if self._step is not None:
+                    self._close_step(self._step)
+                with self.guarded:
+                    log.outcome = outcome
+                    log.error = failure_of(error, with_stack=False) if isinstance(error, BaseException) else error
+                    for _, hazard in self._accept([(None, hazard) for hazard in hazards], log.steps[-1:]):
+                        if self.spans.recording:
+                            self.spans.run_hazard(hazard, self.now())
+                self._judge_last_step(len(log.steps) - 1)
+                self._ask(Judge.at_end)
+            finally:
+                self._end_run(outcome)
+        if self.parent is None and self.session.on_run:
+            self.session.on_run(log)
+
+    def _ask(self, moment: Callable[[Judge], list[Finding]], *, gate: bool = False) -> InvariantViolation | None:
+        if self.referee is not None:
+            with self.guarded:
+                return self.referee.ask(self, moment, gate=gate)
+        return None
+
+    def _judge_last_step(self, index: int) -> None:
+        """Rules that follow a step wait until the next is worked out, so that they can read `pending`."""
+        if self._unjudged:
+            self._unjudged = False
+            self._ask(lambda judge: judge.after_step(index))
+
+    def _end_call(self, attempt: Attempt) -> None:
+        """A call writes no state, so its span need not wait for the barrier."""
+        node = attempt.node
+        if node.completed and attempt.returned is not MISSING:
+            node._output, attempt.returned = freeze(attempt.returned), MISSING
+        if attempt.span is not None and node.outcome != semconv.CANCELLED:
+            self._step_spans.learn([node], ())
+            self._step_spans.end_node(attempt)
+        if node.completed and node.outcome != semconv.RESTORED:
+            self._ask(lambda judge: judge.after_call(len(self.log.steps) - 1, node))
+
+    def _close_step(self, step: Step) -> None:
+        with self.lock:
+            attempts, barrier, found = self._attempts, self._barrier, self._found
+            unstarted = [task for task in step.tasks if task not in self._last] if not step.committed else ()
+            self._step, self._barrier, self._attempts, self._found, self._last, self._callers = (
+                None,
+                None,
+                [],
+                [],
+                {},
+                {},
+            )
+            now = self.now()
+            for attempt in attempts:
+                if attempt.node.outcome == RUNNING:
+                    attempt.node.outcome, attempt.node.end_time = semconv.CANCELLED, now
+            try:
+                with self.guarded:
+                    if len(attempts) > 1 and any(node._notes or node._subgraphs for node in step.attempts):
+                        found += ((None, hazard) for hazard in inconsistent_views(step.nodes, step.number))
+                    hazards = self._accept([*barrier.hazards, *found] if barrier else found, [step])
+                    if self.spans.recording:
+                        changes = barrier.changes if barrier else {}
+                        self._step_spans.end_step(step, attempts, changes, hazards, (self._barrier_start or now, now))
+                        for task in unstarted:
+                            self._step_spans.never_started(task, now)
+            finally:
+                for attempt in attempts:
+                    attempt.returned = MISSING
+                    if attempt.span is not None:
+                        attempt.span.end(attempt.node.end_time)
+                        attempt.span = None
+
+    def _accept(self, found: list[tuple[Owner, Hazard]], steps: Sequence[Step]) -> list[tuple[Owner, Hazard]]:
+        """Record and count the hazards that the user has not silenced."""
+        if not (found and steps):
+            return []
+        found = [(owner, hazard) for owner, hazard in found if not self.session.ignores(hazard.kind, hazard.key)]
+        for _, hazard in found:
+            steps[0]._hazards = [*(steps[0]._hazards or ()), hazard]
+            self.instruments.hazard(self.graph.name, hazard.kind, self.spans.context)
+            for member in self.lineage():
+                member._hazard_kinds[hazard.kind] = None
+        return found
+
+    @staticmethod
+    def _node_named(step: Step, name: str) -> NodeRun:
+        return next(node for node in step.nodes if node.name == name)
+
+    def _end_run(self, outcome: str) -> None:
+        log, spans = self.log, self.spans
+        log.end_time = self.now()
+        try:
+            with self.guarded:
+                self.instruments.run(log.graph, outcome, spans.context)
+                if self.referee and log.checkpoint_end and outcome != semconv.OK:
+                    self.session.paused.keep(log, self.remembered)
+            if spans.recording:
+                spans.tag(outcome, tuple(self.violations), tuple(self._hazard_kinds))
+                detached = self.parent is not None and self.parent not in unfinished
+                with self.guarded:
+                    spans.describe_run(
+                        {semconv.CALLER: self._caller_id, semconv.DETACHED: detached}, sum(self._nested_spans)
+                    )
+                if self.parent:
+                    self.parent._nested_spans.append(len(spans.writer.started) + sum(self._nested_spans))
+        finally:
+            spans.span.end(log.end_time)
+
+
+def _is_inside(caller: Attempt) -> bool:
+    """Whether the current span belongs to the caller's trace. It does not in a thread that lost the context."""
+    trace_id = trace.get_current_span(caller.context).get_span_context().trace_id
+    return trace.get_current_span().get_span_context().trace_id == trace_id

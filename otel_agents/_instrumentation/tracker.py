@@ -1,0 +1,63 @@
+"""Follows a run's state from barrier to barrier."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from otel_agents._model.timeline import Timeline
+from otel_agents._state.diff import diff, same
+from otel_agents._state.document import MISSING, Doc, Op, is_object
+from otel_agents._state.freeze import Freezer, Shadow
+from otel_agents._state.mirror import Change
+
+
+class StateTracker:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._shadows: dict[str, Shadow] = {}
+        #: The state as of the last barrier.
+        self.docs: dict[str, Doc] = {}
+
+    def observe(self, values: Mapping[str, Any], step: int) -> list[Change]:
+        """Record how `values` differ from the last state seen."""
+        docs, shadows = self.docs, self._shadows
+        changes = []
+        for key, value in values.items():
+            old = docs.get(key, MISSING)
+            if old is value:  # a leaf, since containers are copied
+                continue
+            doc = docs[key] = (shadows.get(key) or shadows.setdefault(key, Shadow())).refresh(value)
+            if doc is not old and (ops := [Op("add", (), doc)] if old is MISSING else diff(old, doc)):
+                changes.append(Change(key, ops, doc))
+        if len(docs) > len(values):
+            for key in [key for key in docs if key not in values]:
+                del docs[key], shadows[key]
+                changes.append(Change(key, [Op("remove", ())], MISSING))
+        for key, ops, doc in changes:
+            self._timeline.record_live(key, step, ops, doc)
+        return changes
+
+    def source(self, key: str) -> Any:
+        """The live object that the key last held."""
+        return self._shadows[key].source if key in self._shadows else MISSING
+
+    def edited(self, key: str) -> Doc:
+        """The key's document if its object was edited in place since the last barrier, or else MISSING."""
+        shadow = self._shadows.get(key)
+        if shadow is None or same(doc := shadow.refresh(shadow.source), self.docs[key]):
+            return MISSING
+        return doc
+
+    def freezer(self) -> Freezer:
+        """For values that may contain the state's own, which are then not frozen twice."""
+        freezer = Freezer()
+        for key, shadow in self._shadows.items():
+            freezer.adopt(shadow.source, self.docs[key])
+        return freezer
+
+    def freeze_input(self, value: Any) -> Doc:
+        """Members that equal the state's are made the state's own, so that they are exported once."""
+        doc = self.freezer().freeze(value)
+        if is_object(doc):
+            doc = doc.copy()
+            doc.update({key: own for key, own in self.docs.items() if key in doc and same(doc[key], own)})
+        return doc

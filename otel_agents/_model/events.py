@@ -1,0 +1,143 @@
+"""Builds span events. Every value passes the privacy policy here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Observation, Source
+from otel_agents._model.span_writer import Event
+from otel_agents._state.document import SAME_AS_STATE, TYPE, Doc, is_object, members
+from otel_agents._state.encode import Encoder, to_json
+from otel_agents._state.privacy import Privacy, utf8_safe
+
+UNDECLARED = "(undeclared)"
+_DECISION_BUDGET = 65_536
+_MAX_REJECTED = 128
+
+
+class Events:
+    def __init__(self, privacy: Privacy, message_keys: frozenset[str]) -> None:
+        self._privacy = privacy
+        self._message_keys = message_keys
+        self._shape_only = privacy.policy.shape_only
+
+    def value(self, name: str, doc: Doc, time: int, *, private: bool = False) -> Event:
+        return Event(name, {semconv.VALUE: self.argument(doc, {}, private=private)}, time)
+
+    def argument(self, doc: Doc, state: Mapping[str, Doc], *, private: bool = False) -> str:
+        """JSON for a value that may mirror the state. Members that are the state's own are only referred to."""
+        encoder = Encoder(self._privacy)
+        cursor = ((),) if private else self._privacy.for_copy()
+        if not is_object(doc) or private or self._shape_only:
+            root_is_messages = "__root__" in self._message_keys
+            return to_json(encoder.encode_messages(doc, cursor) if root_is_messages else encoder.encode(doc, cursor))
+        shared = [name for name, item in members(doc).items() if name in state and item is state[name]]
+        chats = [name for name in self._message_keys if name in doc and name not in shared]
+        rest = doc.copy() if shared or chats else doc
+        for name in (*shared, *chats):
+            rest[name] = None
+        encoded = encoder.encode(rest, cursor)
+        if encoded.keys() == doc.keys():
+            encoded.update((name, {TYPE: SAME_AS_STATE}) for name in shared)
+            encoded.update((name, encoder.encode_messages(doc[name], self._privacy.for_copy(name))) for name in chats)
+        return to_json(encoded)
+
+    def command(self, parts: Mapping[str, Doc], time: int) -> Event:
+        text = ",".join(f'"{name}":{self.argument(doc, {})}' for name, doc in parts.items())
+        return Event(semconv.EVENT_COMMAND, {semconv.VALUE: f"{{{text}}}"}, time)
+
+    def write(self, key: str, doc: Doc, time: int) -> Event:
+        encoder = Encoder(self._privacy)
+        cursor = encoder.key_cursor(key, doc, copy=True)
+        encoded = encoder.encode_messages(doc, cursor) if key in self._message_keys else encoder.encode(doc, cursor)
+        return Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: to_json(encoded)}, time)
+
+    def hazard(self, hazard: Hazard, time: int) -> Event:
+        undeclared = self._shape_only and hazard.kind == semconv.DROPPED_WRITE
+        attributes = {
+            semconv.HAZARD_KIND: hazard.kind,
+            semconv.KEY: UNDECLARED if undeclared else self._privacy.free_text(hazard.key, 256),
+            semconv.NODES: hazard.nodes,
+            semconv.STEP: hazard.step,
+        }
+        if hazard.path and not self._shape_only and not self._privacy.hides_path(hazard.key, hazard.path):
+            attributes[semconv.HAZARD_PATH] = self._privacy.free_text(hazard.path, 256)
+        return Event(semconv.EVENT_HAZARD, attributes, time)
+
+    def failure(self, failure: Failure, time: int) -> Event:
+        attributes = {semconv.EXCEPTION_TYPE: failure.type}
+        if not self._shape_only:
+            attributes[semconv.EXCEPTION_MESSAGE] = self._privacy.free_text(failure.message)
+            if failure.stacktrace:
+                attributes[semconv.EXCEPTION_STACKTRACE] = self._privacy.free_text(failure.stacktrace, 16_384)
+        return Event(semconv.EVENT_EXCEPTION, attributes, time)
+
+    def note(self, note: Note) -> Event:
+        if isinstance(note, Decision):
+            return Event(semconv.EVENT_DECISION, self._decision(note), note.time)
+        if isinstance(note, Observation):
+            return Event(semconv.EVENT_OBSERVATION, self._observation(note), note.time)
+        if isinstance(note, Source):
+            return Event(semconv.EVENT_SOURCE, self._source(note), note.time)
+        assert isinstance(note, Fault)
+        return Event(
+            semconv.EVENT_FAULT,
+            {semconv.FAULT_KIND: note.kind, semconv.FAULT_DETAIL: self.text(note.detail)},
+            note.time,
+        )
+
+    def text(self, text: str) -> str:
+        return "" if self._shape_only else self._privacy.free_text(text)
+
+    def _decision(self, decision: Decision) -> dict[str, Any]:
+        """Searchable attributes, plus the JSON of each field that they do not give back exactly."""
+        attributes: dict[str, Any] = {}
+        inexact: dict[str, Doc] = {}
+        encoder, cursor = Encoder(self._privacy, _DECISION_BUDGET), self._privacy.for_copy()
+        for name, doc in decision._docs.items():
+            encoded = encoder.encode(doc, cursor)
+            if self._shape_only:
+                inexact[name] = encoded
+            elif name == "attributes":
+                attributes[semconv.DECISION_ATTRIBUTES] = to_json(encoded)
+            elif name == "rejected":
+                listed = encoded if type(encoded) is list or TYPE not in encoded else [encoded]
+                attributes[semconv.DECISION_REJECTED] = options = [_label(item) for item in listed][:_MAX_REJECTED]
+                if options != encoded:
+                    inexact[name] = encoded
+            else:
+                label = attributes[semconv.DECISION_REASON if name == "reason" else semconv.DECISION_CHOICE] = _label(
+                    encoded
+                )
+                if label != encoded:
+                    inexact[name] = encoded
+        if decision.confidence is not None:
+            attributes[semconv.DECISION_CONFIDENCE] = decision.confidence
+        if inexact:
+            attributes[semconv.VALUE] = to_json(inexact)
+        return attributes
+
+    def _observation(self, observation: Observation) -> dict[str, Any]:
+        name, doc = observation.name, observation._doc
+        encoder = Encoder(self._privacy)
+        cursor = encoder.key_cursor(name, doc, copy=True)
+        attributes: dict[str, Any] = {
+            semconv.OBSERVATION_NAME: self._privacy.free_text(name, 256),
+            semconv.VALUE: to_json(encoder.encode(doc, cursor)),
+        }
+        if observation._as_of is not None:
+            attributes[semconv.OBSERVATION_AS_OF] = observation._as_of
+        return attributes
+
+    def _source(self, source: Source) -> dict[str, Any]:
+        attributes = {semconv.SOURCE_ID: self.text(source.id), semconv.VALUE: self.argument(source._doc, {})}
+        if source.rejected is not None:
+            attributes[semconv.SOURCE_REJECTED] = self.text(source.rejected)
+        return attributes
+
+
+def _label(encoded: Doc) -> str:
+    """An encoded value as text to search by."""
+    if type(encoded) is dict and TYPE in encoded:
+        encoded = next((encoded[name] for name in ("text", "start", "value") if name in encoded), encoded)
+    return utf8_safe(encoded) if type(encoded) is str else to_json(encoded)

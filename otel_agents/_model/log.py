@@ -1,0 +1,119 @@
+"""The whole record of one invocation of a graph, live or read back. `Run` is the view that users get of it."""
+
+import difflib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_agents._model.notes import Failure, Hazard, Verdict
+from otel_agents._model.steps import RUNNING, Step, Task
+from otel_agents._model.timeline import Timeline
+from otel_agents._state.document import MISSING, Doc
+from otel_agents._state.unknown import UnknownValue
+
+
+class UnknownName(LookupError):
+    """A rule names a node or a reducer's key that the graph lacks."""
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What the thread did between its last fresh input and this invocation."""
+
+    steps: tuple[Step, ...] = ()
+    input: Doc = MISSING
+    #: The state that the fresh input opened, as a step with no nodes. None if it is this invocation's own.
+    opening: Step | None = None
+    #: Why the steps are not known, if they are not.
+    gap: str | None = None
+    #: Checkpoints do not name @task calls.
+    calls_lost: bool = False
+
+
+@dataclass(eq=False)
+class RunLog:
+    graph: str
+    nodes: frozenset[str]
+    reducer_keys: frozenset[str]
+    #: Whether it can make @task calls that `nodes` does not list.
+    dynamic: bool = False
+    #: Live only: what stays the same when the graph is copied or compiled again.
+    identity: Any = None
+    id: str = ""
+    trace_id: str = ""
+    service: str = ""
+    thread_id: str | None = None
+    nested: bool = False
+    shape_only: bool = False
+    start_time: int = 0
+    end_time: int = 0
+    outcome: str = RUNNING
+    error: Failure | None = None
+    checkpoint_start: str | None = None
+    checkpoint_parent: str | None = None
+    checkpoint_end: str | None = None
+    checkpoint_ns: str = ""
+    resumed: bool = False
+    load_history: Callable[[], History] | None = None
+    opening_step: int = -1
+    input: Doc = MISSING
+    command: Doc = MISSING
+    context: Doc = MISSING
+    timeline: Timeline = field(default_factory=Timeline)
+    steps: list[Step] = field(default_factory=list)
+    #: The tasks due after the last step, or None if they were never worked out.
+    pending: list[Task] | None = None
+    #: The calls that a gate stopped, each with its time.
+    refused_calls: list[tuple[Task, int]] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    #: Why the record is incomplete. Empty if it is whole.
+    problems: list[str] = field(default_factory=list)
+    _history: History | None = None
+
+    def history(self) -> History:
+        """Raises UnknownValue if there are gaps."""
+        if self._history is None:
+            if not self.resumed:
+                self._history = History(input=self.input)
+            elif self.load_history is None:
+                raise UnknownValue("the run was resumed, and what the thread did before is not at hand")
+            else:
+                self._history = self.load_history()
+        if self._history.gap:
+            raise UnknownValue(self._history.gap)
+        return self._history
+
+    @property
+    def last_step(self) -> int:
+        return self.steps[-1].number if self.steps else self.opening_step
+
+    def family(self) -> Iterator["RunLog"]:
+        """This run and its subgraphs' runs, at any depth."""
+        yield self
+        for step in self.steps:
+            for node in step.attempts:
+                for subgraph in node._subgraphs:
+                    yield from subgraph.family()
+
+    def hazards(self) -> list[Hazard]:
+        """Those of this invocation alone, its subgraphs included."""
+        return [hazard for log in self.family() for step in log.steps for hazard in step._hazards or ()]
+
+    def require_node(self, name: str) -> None:
+        if name not in self.nodes:
+            # A graph with calls may simply not have made this one, so only a near miss is taken for a typo.
+            near = difflib.get_close_matches(name, self.nodes, n=1, cutoff=0.88 if self.dynamic else 0)
+            if near or not self.dynamic:
+                raise UnknownName(_no_such(f"graph {self.graph!r} has no node {name!r}", near))
+
+    def require_reducer(self, key: str) -> None:
+        if key not in self.reducer_keys:
+            near = difflib.get_close_matches(key, self.reducer_keys, n=1, cutoff=0)
+            raise UnknownName(_no_such(f"graph {self.graph!r} has no key {key!r} with a reducer", near))
+
+    def state_docs(self, step: int) -> Mapping[str, Doc]:
+        return {key: self.timeline.doc(key, step) for key in self.timeline.keys(step)}
+
+
+def _no_such(problem: str, near: list[str]) -> str:
+    return f"{problem}; did you mean {near[0]!r}?" if near else problem

@@ -1,0 +1,289 @@
+"""`Run`: what a rule, a test or a reviewer node sees of a run, as of some moment."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.log import RunLog
+from otel_agents._model.notes import Decision, Hazard, Observation, Source, Verdict
+from otel_agents._model.steps import RUNNING, Merge, NodeRun, NoteT, Step, Task
+from otel_agents._model.timeline import State
+from otel_agents._state.document import MISSING
+from otel_agents._state.restore import restore
+from otel_agents._state.unknown import UnknownValue
+
+
+class Moment(NamedTuple):
+    phase: Literal["before", "after", "end"]
+    #: How many of the log's steps are over.
+    done: int
+    #: Inside a step, the time up to which its attempts are visible.
+    clock: int | None = None
+    #: The @task call that the moment is about, if any.
+    call: Task | None = None
+
+
+class Trajectory(tuple[tuple[str, ...], ...]):
+    """The node names of each step. `in`, `count` and `index` also take a name."""
+
+    _log: RunLog
+
+    def __contains__(self, item: object) -> bool:
+        return self.count(item) > 0
+
+    def count(self, item: Any) -> int:
+        if not isinstance(item, str):
+            return super().count(tuple(item))
+        self._log.require_node(item)
+        return sum(step.count(item) for step in self)
+
+    def index(self, item: Any, *bounds: Any) -> int:
+        if isinstance(item, str):
+            self._log.require_node(item)
+            return [item in step for step in self].index(True, *bounds)
+        return super().index(tuple(item), *bounds)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, list | tuple):
+            return NotImplemented
+        return list(self) == [tuple(step) if isinstance(step, list) else step for step in other]
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+
+class Pending(tuple[Task, ...]):
+    """The tasks that are due next. `in` also takes a name."""
+
+    _log: RunLog
+
+    def __contains__(self, item: object) -> bool:
+        if not isinstance(item, str):
+            return super().__contains__(item)
+        self._log.require_node(item)
+        return any(task.node == item for task in self)
+
+
+class Run:
+    """One run of a graph. On a resumed thread, its history reaches back to the last fresh input.
+
+    Reading what was not recorded raises `UnknownValue`, which makes a rule's verdict `unknown`.
+    """
+
+    def __init__(self, log: RunLog, moment: Moment | None = None) -> None:
+        self._log = log
+        self._moment = moment or Moment("end", len(log.steps))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.graph} {self.outcome}: {[step.names for step in self._own_steps]}>"
+
+    @property
+    def id(self) -> str:
+        """The id of its span."""
+        return self._log.id
+
+    @property
+    def trace_id(self) -> str:
+        return self._log.trace_id
+
+    @property
+    def graph(self) -> str:
+        return self._log.graph
+
+    @property
+    def thread_id(self) -> str | None:
+        return self._log.thread_id
+
+    @property
+    def outcome(self) -> str:
+        """ok, error, interrupted or cancelled; before its end, running."""
+        return self._log.outcome if self._moment.phase == "end" else RUNNING
+
+    @property
+    def complete(self) -> bool:
+        """Whether everything was recorded, and has arrived."""
+        return not any(log.problems for log in self._log.family())
+
+    @property
+    def input(self) -> Any:
+        doc = self._log.history().input
+        if doc is MISSING:
+            raise UnknownValue("the input was not recorded")
+        return restore(doc)
+
+    @cached_property
+    def state(self) -> State:
+        """The state as a mapping, whatever the schema."""
+        return State(self._log.timeline, self._state_step)
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        return (*self._log.history().steps, *self._own_steps)
+
+    @cached_property
+    def trajectory(self) -> Trajectory:
+        self._require_calls()
+        trajectory = Trajectory(step.names for step in self.steps)
+        trajectory._log = self._log
+        return trajectory
+
+    @cached_property
+    def pending(self) -> Pending:
+        """The tasks that are due next, each with its `node` and `input`."""
+        pending = Pending(self._pending_tasks())
+        pending._log = self._log
+        return pending
+
+    def visits(self, node: str) -> list[NodeRun]:
+        """Each time that the node started, as the last attempt of that visit."""
+        self._log.require_node(node)
+        found = [visit for step in self.steps for visit in step.nodes if visit.name == node]
+        if all(visit.task.kind == semconv.TASK_CALL for visit in found):
+            self._require_calls(node)
+        return found
+
+    def ran(self, node: str) -> bool:
+        """Whether the node has run to completion."""
+        self._log.require_node(node)
+        # What this invocation saw is enough for a yes, even if the history has gaps.
+        return bool(_completed(self._own_steps, node)) or any(visit.completed for visit in self.visits(node))
+
+    def state_before(self, node: str, visit: int = -1) -> State:
+        """The state that the node received. `visit` is an index: by default the latest, or the one about to start."""
+        if visit == -1 and self._moment.phase == "before" and any(task.node == node for task in self.pending):
+            return self.state
+        task = self._visit(node, visit).task
+        return State(task._states, task.step - 1)
+
+    def state_after(self, node: str, visit: int = -1) -> State:
+        """The state after the barrier of the node's step, its siblings' writes included."""
+        task = self._visit(node, visit).task
+        return State(task._states, min(task.step, self._state_step))
+
+    def merges(self, key: str) -> list[Merge]:
+        self._log.require_reducer(key)
+        return [merge for step in self.steps for merge in step.merges if merge.key == key and merge._writers != ()]
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """Its nodes' decisions, and those of their subgraphs. The same holds for the next three."""
+        return self._notes(Decision)
+
+    @property
+    def observations(self) -> list[Observation]:
+        return self._notes(Observation)
+
+    @property
+    def sources(self) -> list[Source]:
+        return self._notes(Source)
+
+    @property
+    def hazards(self) -> list[Hazard]:
+        found: list[Hazard] = []
+        for step in self.steps:
+            if step._hazards is None or any(node._notes_lost for node in step.attempts):
+                raise UnknownValue("the hazards of an earlier invocation are not at hand")
+            found += (hazard for subgraph in subgraphs_of(step) for hazard in subgraph.hazards)
+            found += sorted(step._hazards, key=dataclasses.astuple)
+        return found
+
+    @property
+    def subgraphs(self) -> list["Run"]:
+        """The runs that this invocation's nodes started."""
+        return [subgraph for step in self._own_steps for subgraph in subgraphs_of(step)]
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """The verdicts reached when it ran, those of its subgraphs included."""
+        return [verdict for log in self._log.family() for verdict in log.verdicts]
+
+    @property
+    def violations(self) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.verdict == semconv.VERDICT_VIOLATED]
+
+    @property
+    def violated(self) -> bool:
+        return bool(self.violations)
+
+    @property
+    def _state_step(self) -> int:
+        done = self._moment.done
+        return self._log.steps[done - 1].number if done else self._log.opening_step
+
+    @cached_property
+    def _own_steps(self) -> list[Step]:
+        """The steps of this invocation in which something started."""
+        _, done, clock, call = self._moment
+        steps = self._log.steps[:done]
+        if clock is not None and done < len(self._log.steps):
+            steps.append(_as_of(self._log.steps[done], clock, call if self._moment.phase == "before" else None))
+        return [step for step in steps if step.attempts]
+
+    def _pending_tasks(self) -> Sequence[Task]:
+        phase, done, clock, call = self._moment
+        steps = self._log.steps
+        if clock is not None:
+            return [call] if call and phase == "before" else []
+        if done < len(steps):
+            return steps[done].tasks
+        if steps and not steps[-1].committed:
+            finished = {node.task.index for node in steps[-1].nodes if node.completed}
+            return [] if self.outcome == semconv.OK else [t for t in steps[-1].tasks if t.index not in finished]
+        if self._log.pending is None:
+            raise UnknownValue("the run stopped before its next step was worked out")
+        return self._log.pending
+
+    def _visit(self, node: str, index: int) -> NodeRun:
+        self._log.require_node(node)
+        recent = _completed(self._own_steps, node)
+        visits = recent if -len(recent) <= index < 0 else [visit for visit in self.visits(node) if visit.completed]
+        if not -len(visits) <= index < len(visits):
+            raise LookupError(f"{node} has no visit {index}" if visits else f"{node} has not run")
+        return visits[index]
+
+    def _notes(self, kind: type[NoteT]) -> list[NoteT]:
+        return [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
+
+    def _require_calls(self, node: str | None = None) -> None:
+        if self._log.history().calls_lost:
+            raise UnknownValue(f"checkpoints do not say whether an earlier step called {node or 'a task'}")
+
+
+def subgraphs_of(step: Step) -> list[Run]:
+    return [Run(log) for node in step._in_order() for log in node._all_subgraphs]
+
+
+def notes_under(node: NodeRun, kind: type[NoteT]) -> Iterator[NoteT]:
+    yield from node._notes_of(kind)
+    for log in node._all_subgraphs:
+        yield from Run(log)._notes(kind)
+
+
+def _completed(steps: Sequence[Step], node: str) -> list[NodeRun]:
+    return [visit for step in steps for visit in step.nodes if visit.name == node and visit.completed]
+
+
+def _as_of(step: Step, clock: int, unstarted: Task | None) -> Step:
+    """The step as it stood at that time."""
+    attempts = [
+        node if 0 < node.end_time <= clock else _still_running(node, clock)
+        for node in step.attempts[:]
+        if node.start_time <= clock and node.task is not unstarted
+    ]
+    return Step(step.number, step._states, step.tasks, attempts)
+
+
+def _still_running(node: NodeRun, clock: int) -> NodeRun:
+    return NodeRun(
+        node.task,
+        node.attempt,
+        start_time=node.start_time,
+        span_id=node.span_id,
+        caller=node.caller,
+        _notes=[note for note in node._notes[:] if note.time <= clock],
+        _subgraphs=[log for log in node._subgraphs[:] if 0 < log.end_time <= clock],
+    )

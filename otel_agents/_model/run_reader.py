@@ -1,0 +1,327 @@
+"""Reads one run's log from its own span and the spans that belong to it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.log import RunLog
+from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Observation, Source, Verdict
+from otel_agents._model.span_writer import Event
+from otel_agents._model.spans import SpanRecord
+from otel_agents._model.steps import RUNNING, Merge, NodeRun, Step, Task
+from otel_agents._state.document import CUT, MISSING, SAME_AS_STATE, TYPE, Doc, Op, type_of
+from otel_agents._state.patch import parse_ops
+from otel_agents._state.unknown import UnknownValue
+
+_VALUE_EVENTS = {semconv.EVENT_COMMAND: "command", semconv.EVENT_CONTEXT: "context"}
+_DECISION_FIELDS = {"reason": semconv.DECISION_REASON, "choice": semconv.DECISION_CHOICE}
+
+
+class TraceFormatError(ValueError):
+    """The spans are not a trace that this release can read."""
+
+
+class RunReader:
+    def __init__(self, span: SpanRecord, members: list[SpanRecord]) -> None:
+        self._span = span
+        self._by_kind: dict[str, list[SpanRecord]] = defaultdict(list)
+        self._overflow: dict[str, list[SpanRecord]] = defaultdict(list)
+        for member in members:
+            self._by_kind[str(member.attributes[semconv.KIND])].append(member)
+        for page in self._by_kind[semconv.KIND_OVERFLOW]:
+            self._overflow[page.parent_id].append(page)
+        self._members = members
+        self._steps: dict[int, Step] = {}
+        self._tasks: dict[tuple[int, int], Task] = {}
+        self._hazards: list[Hazard] = []
+
+    def read(self) -> RunLog:
+        version = self._span.attributes.get(semconv.SCHEMA)
+        if not isinstance(version, int) or version > semconv.SCHEMA_VERSION:
+            raise TraceFormatError(
+                f"run {self._span.span_id} has format version {version}, and this release reads up to "
+                f"{semconv.SCHEMA_VERSION}; upgrade otel-agents"
+            )
+        try:
+            self._log = self._header()
+            self._read_diffs()
+            self._read_nodes()
+            for span in self._by_kind[semconv.KIND_REDUCER]:
+                self._read_merge(span)
+            self._read_run_events()
+            self._read_verdicts()
+            self._assemble()
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise TraceFormatError(f"run {self._span.span_id} is damaged: {type(error).__name__} {error}") from error
+        return self._log
+
+    def _header(self) -> RunLog:
+        span, get = self._span, self._span.attributes.get
+        log = RunLog(
+            graph=str(span.attributes[semconv.WORKFLOW_NAME]),
+            nodes=frozenset(_strings(get(semconv.GRAPH_NODES))),
+            reducer_keys=frozenset(_strings(get(semconv.GRAPH_REDUCERS))),
+            dynamic=bool(get(semconv.GRAPH_DYNAMIC)),
+            id=span.span_id,
+            trace_id=span.trace_id,
+            service=span.service,
+            thread_id=get(semconv.CONVERSATION_ID),
+            nested=semconv.CALLER in span.attributes,
+            shape_only=get(semconv.CAPTURE) == "shape",
+            start_time=span.start_time,
+            end_time=span.end_time,
+            outcome=str(get(semconv.OUTCOME, RUNNING)),
+            checkpoint_start=get(semconv.CHECKPOINT_START),
+            checkpoint_parent=get(semconv.CHECKPOINT_PARENT),
+            checkpoint_end=get(semconv.CHECKPOINT_END),
+            checkpoint_ns=str(get(semconv.CHECKPOINT_NS, "")),
+            resumed=bool(get(semconv.RESUMED)),
+        )
+        if problem := get(semconv.INCOMPLETE):
+            log.problems.append(str(problem))
+        if any(map(_lost_our_data, (span, *self._members))):
+            log.problems.append("a limit of the SDK or the back end dropped some of its events or attributes")
+        return log
+
+    def _events(self, span: SpanRecord) -> Iterator[Event]:
+        yield from span.events
+        for page in self._overflow.get(span.span_id, ()):
+            yield from page.events
+
+    def _read_diffs(self) -> None:
+        log = self._log
+        found = [e.attributes for s in (self._span, *self._members) for e in s.events if e.name == semconv.EVENT_DIFF]
+        found.sort(key=lambda diff: int(diff[semconv.STEP]))
+        if found:
+            has_opening = any(event.name == semconv.EVENT_DIFF for event in self._span.events)
+            log.opening_step = int(found[0][semconv.STEP]) - (not has_opening)
+        for diff in found:
+            step = int(diff[semconv.STEP])
+            try:
+                ops = parse_ops(json.loads(diff[semconv.PATCH]))
+            except (ValueError, RecursionError):
+                log.problems.append(f"the diff of step {step} is truncated or damaged")
+                log.timeline.lost_from = step
+                return
+            by_key: dict[str, list[Op]] = defaultdict(list)
+            for op in ops:
+                by_key[str(op.path[0])].append(op._replace(path=op.path[1:]))
+            for key, key_ops in by_key.items():
+                log.timeline.record(key, step, key_ops)
+
+    def _step(self, number: int) -> Step:
+        return self._steps.get(number) or self._steps.setdefault(number, Step(number, self._log.timeline))
+
+    def _task(self, attributes: Mapping[str, Any]) -> Task:
+        place = int(attributes[semconv.STEP]), int(attributes.get(semconv.TASK_INDEX, 0))
+        if place not in self._tasks:
+            name, task_id = str(attributes[semconv.NODE]), str(attributes.get(semconv.TASK_ID, ""))
+            kind = attributes.get(semconv.TASK_KIND)
+            self._tasks[place] = Task(name, place[0], task_id, place[1], self._log.timeline, kind)
+        return self._tasks[place]
+
+    def _read_nodes(self) -> None:
+        nodes: dict[str, NodeRun] = {}
+        for span in self._by_kind[semconv.KIND_NODE]:
+            get = span.attributes.get
+            node = nodes[span.span_id] = NodeRun(
+                self._task(span.attributes),
+                attempt=int(get(semconv.ATTEMPT, 1)),
+                outcome=str(get(semconv.OUTCOME, RUNNING)),
+                start_time=span.start_time,
+                end_time=span.end_time,
+                span_id=span.span_id,
+                next=_strings(get(semconv.NEXT)),
+                _written=_strings(get(semconv.WRITES)),
+                _notes_lost=get(semconv.OUTCOME) == semconv.RESTORED,
+            )
+            self._step(node.step).attempts.append(node)
+            for event in self._events(span):
+                self._read_node_event(node, event)
+        for span in self._by_kind[semconv.KIND_NODE]:
+            nodes[span.span_id].caller = nodes.get(span.parent_id)
+
+    def _read_node_event(self, node: NodeRun, event: Event) -> None:
+        name, attributes, _ = event
+        if name == semconv.EVENT_WRITE:
+            node._write_docs.append((str(attributes[semconv.KEY]), _value(attributes)))
+        elif name == semconv.EVENT_INPUT:
+            node.task._input = self._argument(attributes, node.step - 1)
+        elif name == semconv.EVENT_OUTPUT:
+            node._output = _value(attributes)
+        elif name == semconv.EVENT_INTERRUPT:
+            node._interrupts.append(_value(attributes))
+        elif name == semconv.EVENT_EXCEPTION and node.outcome == semconv.ERROR:
+            node.error = _failure(attributes)
+        elif name == semconv.EVENT_HAZARD:
+            self._hazards.append(_hazard(attributes))
+        elif note := _note(node, event):
+            node._notes.append(note)
+
+    def _argument(self, attributes: Mapping[str, Any], step: int) -> Doc:
+        doc = _value(attributes)
+        if type(doc) is dict:
+            for name, item in doc.items():
+                if type_of(item) == SAME_AS_STATE:
+                    try:
+                        shared = self._log.timeline.doc(name, step)
+                    except UnknownValue:
+                        shared = MISSING
+                    doc[name] = {TYPE: CUT} if shared is MISSING else shared
+        return doc
+
+    def _read_merge(self, span: SpanRecord) -> None:
+        get = span.attributes.get
+        step, key = self._step(int(span.attributes[semconv.STEP])), str(span.attributes[semconv.KEY])
+        writers = {node.task.index: node for node in step.nodes if key in node._written}
+        order = get(semconv.WRITER_INDEXES) or (writers if get(semconv.WRITERS) else ())
+        in_order = tuple(writers[index] for index in order if index in writers)
+        overwritten = _strings(get(semconv.OVERWRITTEN))
+        step.merges.append(Merge(key, step.number, str(get(semconv.REDUCER)), step._states, in_order, overwritten))
+        self._hazards += (_hazard(e.attributes) for e in self._events(span) if e.name == semconv.EVENT_HAZARD)
+
+    def _read_run_events(self) -> None:
+        log = self._log
+        for name, attributes, time in self._events(self._span):
+            if name == semconv.EVENT_INPUT:
+                log.input = self._argument(attributes, log.opening_step)
+            elif name in _VALUE_EVENTS:
+                setattr(log, _VALUE_EVENTS[name], _value(attributes))
+            elif name == semconv.EVENT_DEFAULTS:
+                log.timeline.defaults = _Defaults(_value(attributes))
+            elif name == semconv.EVENT_EXCEPTION:
+                log.error = _failure(attributes)
+            elif name == semconv.EVENT_HAZARD:
+                self._hazards.append(_hazard(attributes))
+            elif name == semconv.EVENT_PENDING:
+                task = self._task(attributes)
+                if semconv.VALUE in attributes:
+                    task._input = self._argument(attributes, task.step - 1)
+                if task.kind in (semconv.TASK_CALL, semconv.TASK_HANDLER):
+                    log.refused_calls.append((task, time))
+
+    def _read_verdicts(self) -> None:
+        verdicts = [
+            Verdict(str(held["name"]), "held", int(held["step"]), str(held["severity"]), reads=_reads(held["reads"]))
+            for held in _json_list(self._span.attributes.get(semconv.HELD_RULES))
+        ]
+        for span in self._by_kind[semconv.KIND_INVARIANT]:
+            attributes = span.attributes
+            verdicts.append(
+                Verdict(
+                    str(attributes[semconv.INVARIANT_NAME]),
+                    attributes[semconv.INVARIANT_VERDICT],
+                    int(attributes[semconv.STEP]),
+                    str(attributes.get(semconv.INVARIANT_SEVERITY, "")),
+                    str(attributes.get(semconv.INVARIANT_MESSAGE, "")),
+                    _strings(attributes.get(semconv.INVARIANT_NODES)),
+                    _reads(_json_list(attributes.get(semconv.INVARIANT_READS))),
+                    bool(attributes.get(semconv.INVARIANT_ENFORCED)),
+                )
+            )
+        self._log.verdicts = sorted(verdicts, key=lambda verdict: verdict.step)
+
+    def _assemble(self) -> None:
+        log = self._log
+        uncommitted = self._span.attributes.get(semconv.UNCOMMITTED_STEP)
+        if uncommitted is not None:
+            self._step(int(uncommitted))
+        log.pending = [] if log.outcome == semconv.OK else None
+        for (number, _), task in sorted(self._tasks.items()):
+            if number not in self._steps:
+                log.pending = log.pending or []
+                log.pending.append(task)
+            elif task.kind not in (semconv.TASK_CALL, semconv.TASK_HANDLER):
+                self._steps[number].tasks.append(task)
+        for hazard in self._hazards:
+            hazards = self._step(hazard.step)._hazards
+            assert hazards is not None
+            hazards.append(hazard)
+        log.steps = [self._steps[number] for number in sorted(self._steps)]
+        for step in log.steps:
+            step.committed = step.number != uncommitted
+            step.merges.sort(key=lambda merge: merge.key)
+        log.nodes |= {task.node for task in self._tasks.values()}
+
+
+class _Defaults(dict[str, Doc]):
+    """If the defaults as a whole were withheld, any key may have had one."""
+
+    def __missing__(self, key: str) -> Doc:
+        if TYPE in self:
+            raise UnknownValue("the state's defaults were not captured")
+        raise KeyError(key)
+
+
+def _lost_our_data(span: SpanRecord) -> bool:
+    # The SDK evicts the oldest event, and ours come last: while one of the app's survives, all of ours did.
+    ours_only = all(event.name.startswith(semconv.SCOPE) or event.name == "exception" for event in span.events)
+    required = (
+        semconv.OUTCOME in span.attributes and semconv.NEXT in span.attributes and semconv.STEP in span.attributes
+    )
+    return bool((span.dropped_events and ours_only) or (span.dropped_attributes and not required))
+
+
+def _strings(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, value)) if value else ()
+
+
+def _json(text: Any) -> Doc:
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return {TYPE: CUT}
+
+
+def _json_list(text: Any) -> list[Any]:
+    found = _json(text)
+    return found if type(found) is list else []
+
+
+def _value(attributes: Mapping[str, Any]) -> Doc:
+    return _json(attributes.get(semconv.VALUE))
+
+
+def _reads(entries: list[Any]) -> tuple[tuple[str, int], ...]:
+    return tuple((str(entry["key"]), int(entry["step"])) for entry in entries)
+
+
+def _failure(attributes: Mapping[str, Any]) -> Failure:
+    names = (semconv.EXCEPTION_TYPE, semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE)
+    return Failure(*(str(attributes.get(name, "")) for name in names))
+
+
+def _hazard(attributes: Mapping[str, Any]) -> Hazard:
+    return Hazard(
+        str(attributes[semconv.HAZARD_KIND]),
+        str(attributes[semconv.KEY]),
+        _strings(attributes.get(semconv.NODES)),
+        int(attributes[semconv.STEP]),
+        str(attributes.get(semconv.HAZARD_PATH, "")),
+    )
+
+
+def _note(node: NodeRun, event: Event) -> Note | None:
+    name, attributes, time = event
+    where, get = (node.name, node.step, time), attributes.get
+    if name == semconv.EVENT_DECISION:
+        docs = {field: attributes[key] for field, key in _DECISION_FIELDS.items() if key in attributes}
+        if semconv.DECISION_REJECTED in attributes:
+            docs["rejected"] = list(_strings(get(semconv.DECISION_REJECTED)))
+        if semconv.DECISION_ATTRIBUTES in attributes:
+            docs["attributes"] = _json(get(semconv.DECISION_ATTRIBUTES))
+        if semconv.VALUE in attributes:
+            exact = _value(attributes)
+            docs.update(dict.fromkeys(docs, exact) if TYPE in exact else exact)
+        return Decision(*where, get(semconv.DECISION_CONFIDENCE), docs)
+    if name == semconv.EVENT_OBSERVATION:
+        return Observation(
+            *where, str(get(semconv.OBSERVATION_NAME)), get(semconv.OBSERVATION_AS_OF), _value(attributes)
+        )
+    if name == semconv.EVENT_SOURCE:
+        return Source(*where, str(get(semconv.SOURCE_ID, "")), get(semconv.SOURCE_REJECTED), _value(attributes))
+    if name == semconv.EVENT_FAULT:
+        return Fault(*where, str(get(semconv.FAULT_KIND)), str(get(semconv.FAULT_DETAIL, "")))
+    return None

@@ -1,0 +1,66 @@
+"""Every setting. Each is an argument of `instrument()` and an OTEL_AGENTS_* variable."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from otel_agents import _semconv as semconv
+
+PREFIX = "OTEL_AGENTS_"
+
+
+class ConfigurationError(ValueError):
+    """A setting has a value that cannot be used."""
+
+
+def _split(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("["):
+        return json.loads(value)
+    return [part.strip() for part in value.split(",") if part.strip()]
+
+
+_List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
+
+    disabled: bool = False
+    report_only: bool = False
+    strict: bool = False
+    invariants: _List = ()
+    capture: Literal["values", "shape"] = "values"
+    redact: _List = ()
+    ignore_hazards: _List = ()
+    max_string_length: int = Field(16_384, ge=64)
+    max_event_size: int = Field(1_000_000, ge=4096)
+    store: Path = Path(".otel-agents")
+    exit_timeout: float = Field(3.0, ge=0)
+
+    @field_validator("ignore_hazards")
+    @classmethod
+    def _known_hazards(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+        for entry in entries:
+            if entry.partition(":")[0] not in semconv.HAZARD_KINDS:
+                raise ValueError(f"{entry!r} is not KIND or KIND:KEY; the kinds are {', '.join(semconv.HAZARD_KINDS)}")
+        return entries
+
+
+def load_settings(**arguments: Any) -> Settings:
+    """Arguments win over variables, except that "off" and "report only" can always be switched on from outside."""
+    try:
+        settings = Settings(**arguments)
+        if arguments.keys() & {"disabled", "report_only"}:
+            outside = Settings(**{k: v for k, v in arguments.items() if k not in ("disabled", "report_only")})
+            switches = {name: True for name in ("disabled", "report_only") if getattr(outside, name)}
+            settings = settings.model_copy(update=switches)
+    except ValidationError as error:
+        found = ((str(problem["loc"][0]), problem["msg"], problem["input"]) for problem in error.errors())
+        problems = (f"{name} ({PREFIX}{name.upper()}): {message}, got {value!r}" for name, message, value in found)
+        raise ConfigurationError(f"bad otel-agents setting {'; '.join(problems)}") from None
+    return settings

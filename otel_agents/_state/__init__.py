@@ -1,0 +1,1 @@
+"""Snapshot, diff, scrub, encode and restore a value."""

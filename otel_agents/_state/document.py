@@ -1,0 +1,94 @@
+"""The two JSON-shaped forms of a value.
+
+A *frozen* document is a private copy of a value's containers that shares its leaves. It is never edited.
+An *encoded* document is what gets exported: pure JSON, scrubbed and capped.
+In both, whatever is not a plain list or string-keyed dict is an object with a "$type" member.
+"""
+
+from typing import Any, Final, NamedTuple, TypeAlias
+
+Doc: TypeAlias = Any
+Path: TypeAlias = tuple[str | int, ...]
+
+TYPE: Final = "$type"
+CLASS: Final = "$class"
+ITEMS: Final = "items"
+CUSTOM_TRUTH: Final = "$custom_truth"
+
+RECORDS: Final = frozenset({"model", "message", "dataclass", "namedtuple", "namespace"})
+SEQUENCES: Final = frozenset({"tuple", "set", "frozenset", "deque", "list"})
+# Members are the mapping's entries, each named by its key's JSON text.
+MAPPINGS: Final = frozenset({"dict", "ordereddict", "defaultdict", "counter"})
+
+CUT: Final = "cut"
+REDACTED: Final = "redacted"
+SCRUBBED: Final = "scrubbed"
+SHAPE: Final = "shape"
+OPAQUE: Final = "opaque"
+# Stands for the state key of the same name, so that it is not sent twice.
+SAME_AS_STATE: Final = "state"
+MARKERS: Final = frozenset({CUT, REDACTED, SCRUBBED, SHAPE, OPAQUE})
+
+SCALARS: Final = frozenset({str, int, float, bool, type(None)})
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "MISSING"
+
+
+MISSING: Final[Any] = _Missing()
+
+
+class Tagged(dict[str, Any]):
+    """A frozen "$type" object, which remembers the live object that it was taken from."""
+
+    __slots__ = ("origin",)
+    origin: Any
+
+    def copy(self) -> "Tagged":
+        twin = Tagged(self)
+        twin.origin = self.origin
+        return twin
+
+
+class KeyName(str):
+    """The JSON text of a mapping's key, which remembers the key."""
+
+    key: Any
+
+
+class Unexplored:
+    """A frozen leaf for a container that closes a cycle or lies too deep."""
+
+    __slots__ = ("origin", "reason")
+
+    def __init__(self, origin: Any, reason: str) -> None:
+        self.origin = origin
+        self.reason = reason
+
+
+class Op(NamedTuple):
+    """One RFC 6902 operation."""
+
+    op: str
+    path: Path
+    value: Doc = None
+
+
+def is_object(doc: Doc) -> bool:
+    return type(doc) is dict or type(doc) is Tagged
+
+
+def type_of(doc: Doc) -> str | None:
+    """The "$type" of a document, or None for plain JSON."""
+    return doc.get(TYPE) if is_object(doc) else None
+
+
+def members(doc: dict[str, Any]) -> dict[str, Any]:
+    """An object's entries without the "$" ones that describe it."""
+    return {name: item for name, item in doc.items() if name[:1] != "$"} if TYPE in doc else doc
+
+
+def class_name(cls: type) -> str:
+    return cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"

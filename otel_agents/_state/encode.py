@@ -1,0 +1,213 @@
+"""Turns a frozen document into the JSON that is exported: scrubbed, redacted and within a size budget."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import xxhash
+
+from otel_agents._state.atoms import describe
+from otel_agents._state.document import (
+    CLASS,
+    CUT,
+    ITEMS,
+    MAPPINGS,
+    REDACTED,
+    SCRUBBED,
+    SEQUENCES,
+    SHAPE,
+    TYPE,
+    Doc,
+    Tagged,
+    Unexplored,
+    is_object,
+    members,
+    type_of,
+)
+from otel_agents._state.privacy import Cursor, Privacy, descend, member_name, utf8_safe
+from otel_agents._state.secrets import is_secret_name
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False).encode
+
+_ROLES = frozenset({"user", "human", "assistant", "ai", "system", "developer", "tool", "function", "model"})
+_MESSAGE_TEXT = frozenset({"content", "additional_kwargs", "artifact"})
+_TOOL_CALLS = frozenset({"tool_calls", "invalid_tool_calls", "tool_call_chunks"})
+_CALL_TEXT: Cursor = (("*", "args"), ("*", "function", "arguments"), ("*", "error"))
+_HIDE: Cursor = ((),)
+# What a member costs at the least, and what one cut marker costs, in bytes of JSON.
+_ITEM_SIZE = 8
+_MARKER_SIZE = 64
+_MAX_NAME = 1024
+_SHORTEST_SECRET = 8
+
+
+def to_json(doc: Doc) -> str:
+    return utf8_safe(_to_json(doc))
+
+
+def cut_container(doc: Doc) -> dict[str, Any]:
+    return {TYPE: CUT, "of": type_of(doc) or type(doc).__name__, "length": len(doc)}
+
+
+def _is_role(doc: Doc) -> bool:
+    return type(doc) is str and doc in _ROLES
+
+
+def _is_message(doc: dict[str, Doc]) -> bool:
+    return doc.get(TYPE) == "message" or ("content" in doc and (_is_role(doc.get("role")) or _is_role(doc.get("type"))))
+
+
+def _is_empty(doc: Doc) -> bool:
+    return doc is None or (type(doc) in (str, list, dict) and not doc)
+
+
+class Encoder:
+    """Encodes the values of one event, which share its budget."""
+
+    __slots__ = ("_left", "_policy", "_privacy", "_spare", "_work")
+
+    def __init__(self, privacy: Privacy, budget: int | None = None) -> None:
+        self._privacy = privacy
+        self._policy = privacy.policy
+        self._left = budget or self._policy.max_event_size
+        # Room for markers once the budget is spent, and a bound on work that is thrown away.
+        self._spare = self._left // 2
+        self._work = self._left * 4
+
+    def encode(self, doc: Doc, cursor: Cursor = ()) -> Doc:
+        if cursor and () in cursor:
+            self._left -= 3 * _ITEM_SIZE
+            return {TYPE: REDACTED}
+        if self._policy.shape_only:
+            return self._shape(doc)
+        cls = type(doc)
+        if cls is str:
+            return self._text(doc)
+        if cls is list or cls is dict or cls is Tagged:
+            return self._container(doc, cursor)
+        if doc is None or cls is bool:
+            return doc
+        if (cls is int and doc.bit_length() < 1024) or (cls is float and math.isfinite(doc)):
+            self._left -= _ITEM_SIZE if cls is float else doc.bit_length() // 3
+            hidden = self._privacy.hidden
+            return {TYPE: REDACTED} if hidden and str(doc) in hidden else doc
+        return self._atom(doc)
+
+    def encode_messages(self, doc: Doc, cursor: Cursor) -> Doc:
+        """Encode what was handed to a message reducer, which takes a bare string as a message."""
+        if self._policy.message_text:
+            return self.encode(doc, cursor)
+        if type(doc) is list:
+            cursor = (*cursor, *((str(index),) for index, item in enumerate(doc) if type(item) is str))
+        return self.encode(doc, _HIDE if type(doc) is str else cursor)
+
+    def key_cursor(self, key: str, doc: Doc, *, copy: bool = False) -> Cursor:
+        """The cursor for a state key's value, or with `copy` for a write or an observation of that name."""
+        cursor = self._privacy.for_copy(key) if copy else self._privacy.for_key(key)
+        return cursor + self.child_cursor((), {key: doc}, key)
+
+    def child_cursor(self, cursor: Cursor, parent: Doc, slot: str | int) -> Cursor:
+        """The cursor for one child, with the rules for secret names and message text applied."""
+        cursor = descend(cursor, parent, slot) if cursor else ()
+        if isinstance(slot, int) or _is_empty(child := parent.get(slot)):
+            return cursor
+        if is_secret_name(member_name(parent.get(TYPE), slot) if TYPE in parent else slot):
+            # Counts and flags such as `max_token` and `has_password` are no secrets.
+            if type(child) is bool or (type(child) in (int, float) and slot.lower().endswith("token")):
+                return cursor
+            if type(child) is str and len(child) >= _SHORTEST_SECRET:
+                self._privacy.hide(child)
+            return _HIDE
+        if not self._policy.message_text:
+            if slot in _MESSAGE_TEXT and _is_message(parent):
+                return _HIDE
+            if slot in _TOOL_CALLS and _is_message(parent):
+                return (*cursor, *_CALL_TEXT)
+            if slot == ITEMS and parent.get(TYPE) == "tuple" and len(child) == 2 and _is_role(child[0]):
+                return (*cursor, ("1",))
+        return cursor
+
+    def is_safe_name(self, name: str) -> bool:
+        return len(name) <= _MAX_NAME and self._privacy.scrub(name) == name
+
+    def _text(self, text: str) -> Doc:
+        width = 1 if text.isascii() else 3
+        limit = min(self._policy.max_string_length, max(_MARKER_SIZE, self._left // width))
+        if len(text) <= limit:
+            self._left -= len(text) * width
+            clean = self._privacy.scrub(text)
+            return text if clean == text else {TYPE: SCRUBBED, "text": clean}
+        if self._left <= 0:
+            return {TYPE: CUT, "of": "str", "length": len(text)}
+        self._left -= limit * width + _MARKER_SIZE
+        start = self._privacy.scrubbed_start(text, limit)
+        digest = xxhash.xxh3_64_hexdigest(text.encode("utf-8", "surrogatepass"))
+        return {TYPE: CUT, "of": "str", "length": len(text), "start": start, "digest": digest}
+
+    def _atom(self, value: Any) -> Doc:
+        if type(value) is bytes:
+            if len(value) > self._policy.max_string_length:
+                return {TYPE: CUT, "of": "bytes", "length": len(value), "digest": xxhash.xxh3_64_hexdigest(value)}
+            if self._privacy.scrub(text := value.decode("latin-1")) != text:
+                return {TYPE: REDACTED}
+        doc = describe(value)
+        self._left -= _MARKER_SIZE
+        if "value" in doc:
+            doc["value"] = self.encode(doc["value"])
+        return doc
+
+    def _container(self, doc: Doc, cursor: Cursor) -> Doc:
+        before, spare = self._left, self._spare
+        if doc and (before <= 0 or self._work <= 0 or len(doc) * _ITEM_SIZE > before + spare):
+            return cut_container(doc)
+        self._left -= len(doc) * _ITEM_SIZE
+        self._work -= len(doc) * _ITEM_SIZE
+        encoded = self._list(doc, cursor) if type(doc) is list else self._object(doc, cursor)
+        if encoded is None:
+            self._work -= before - self._left
+            self._left, self._spare = before, spare
+            return cut_container(doc)
+        return encoded
+
+    def _list(self, doc: list[Doc], cursor: Cursor) -> Doc:
+        encoded = []
+        for index, item in enumerate(doc):
+            if self._left <= 0 and not self._spend_spare():
+                return None
+            encoded.append(self.encode(item, descend(cursor, doc, index) if cursor else ()))
+        return encoded
+
+    def _object(self, doc: dict[str, Doc], cursor: Cursor) -> Doc:
+        tagged = type(doc) is Tagged
+        declared = tagged and doc[TYPE] not in MAPPINGS
+        encoded = {}
+        for name, item in doc.items():
+            if self._left <= 0 and not self._spend_spare():
+                return None
+            self._left -= len(name)
+            if tagged and name[0] == "$":
+                encoded[name] = item
+            elif not (declared or self.is_safe_name(name)):
+                return {TYPE: REDACTED} if len(name) <= _MAX_NAME else None
+            elif item is None and not cursor:
+                encoded[name] = None
+            else:
+                encoded[name] = self.encode(item, self.child_cursor(cursor, doc, name))
+        return encoded
+
+    def _spend_spare(self) -> bool:
+        self._spare -= _MARKER_SIZE
+        return self._spare > 0
+
+    def _shape(self, doc: Doc) -> Doc:
+        if not is_object(doc):
+            shape: dict[str, Any] = {TYPE: SHAPE, "of": type(doc.origin if type(doc) is Unexplored else doc).__name__}
+            return {**shape, "size": len(doc)} if type(doc) in (str, bytes, list) else shape
+        kind = doc.get(TYPE, "dict")
+        if kind in SEQUENCES or kind in MAPPINGS or kind == "namespace":
+            return {TYPE: SHAPE, "of": kind, "size": len(doc[ITEMS] if kind in SEQUENCES else members(doc))}
+        declared: Iterable[str] = getattr(type(doc.origin), "model_fields", doc) if type(doc) is Tagged else ()
+        self._left -= len(doc) * _MARKER_SIZE
+        fields = {name: self._shape(item) for name, item in members(doc).items() if name in declared and self._left > 0}
+        return {TYPE: SHAPE, "of": doc.get(CLASS, kind), "fields": fields}

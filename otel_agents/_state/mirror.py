@@ -1,0 +1,76 @@
+"""Writes the JSON Patches of a run, from the changes to its frozen state."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from otel_agents._state.document import CUT, MARKERS, MISSING, Doc, Op, Path, type_of
+from otel_agents._state.encode import Encoder, cut_container, to_json
+from otel_agents._state.patch import edit, to_pointer
+from otel_agents._state.privacy import Cursor, Privacy
+
+# Past this, replacing the key is smaller than the operations' own overhead.
+_MAX_OPS = 2048
+
+
+class Change(NamedTuple):
+    """What happened to one key in one step. Paths are relative to the key."""
+
+    key: str
+    ops: list[Op]
+    doc: Doc
+
+
+class Mirror:
+    """Keeps the state as a reader of the trace has it, so that no operation points inside a marker."""
+
+    def __init__(self, privacy: Privacy) -> None:
+        self._privacy = privacy
+        self._exported: dict[str, Doc] = {}
+
+    def patch(self, changes: Iterable[Change]) -> str:
+        encoder = Encoder(self._privacy)
+        written: list[str] = []
+        for key, ops, doc in changes:
+            if doc is MISSING:
+                del self._exported[key]
+                written.append(to_json({"op": "remove", "path": to_pointer((key,))}))
+                continue
+            cursor = encoder.key_cursor(key, doc)
+            if not ops[0].path or len(ops) > _MAX_OPS:
+                op = "replace" if key in self._exported else "add"
+                written.append(_write(self._exported, op, (key,), encoder.encode(doc, cursor)))
+                continue
+            replaced: set[Path] = set()
+            for each in ops:
+                if not any(each.path[:length] in replaced for length in range(len(each.path)) if replaced):
+                    written.append(self._translate(each, key, doc, cursor, encoder, replaced))
+        return f"[{','.join(written)}]"
+
+    def _translate(self, op: Op, key: str, doc: Doc, cursor: Cursor, encoder: Encoder, replaced: set[Path]) -> str:
+        holder: Doc = self._exported
+        slot: Any = key
+        for depth, part in enumerate(op.path):
+            exported = holder[slot]
+            if (
+                () in cursor
+                or type_of(exported) in MARKERS
+                or not (type(part) is int or encoder.is_safe_name(str(part)))
+            ):
+                replaced.add(op.path[:depth])
+                still_too_large = type_of(exported) == CUT and len(doc) >= exported["length"] > 64
+                value = cut_container(doc) if still_too_large else encoder.encode(doc, cursor)
+                return _write(holder, "replace", (key, *op.path[:depth]), value)
+            holder, slot = exported, part
+            if op.op == "remove" and depth == len(op.path) - 1:
+                break
+            cursor = encoder.child_cursor(cursor, doc, part)
+            doc = doc[part]
+        value = MISSING if op.op == "remove" else encoder.encode(op.value, cursor)
+        return _write(holder, op.op, (key, *op.path), value)
+
+
+def _write(holder: Doc, op: str, path: Path, value: Doc) -> str:
+    edit(holder, op, path[-1], value)
+    written = {"op": op, "path": to_pointer(path)}
+    # Serialised at once, since later operations edit the mirror in place.
+    return to_json(written if value is MISSING else {**written, "value": value})

@@ -1,0 +1,48 @@
+"""The span exporter that writes to the local store."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.spans import SpanRecord
+from otel_agents._storage.store import Store, TraceChunk
+from otel_agents._storage.summary import RunSummary, summarise
+
+
+class StoreExporter(SpanExporter):
+    def __init__(self, store: Store) -> None:
+        from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+
+        self._encode = encode_spans
+        self._store = store
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        traces: dict[int, list[ReadableSpan]] = defaultdict(list)
+        for span in spans:
+            traces[span.context.trace_id].append(span)
+        # An export request and TracesData have the same wire format.
+        chunks = [
+            TraceChunk(f"{trace_id:032x}", max(s.end_time or 0 for s in part), self._encode(part).SerializeToString())
+            for trace_id, part in traces.items()
+        ]
+        runs = [_summary(span) for span in spans if (span.attributes or {}).get(semconv.KIND) == semconv.KIND_RUN]
+        self._store.write(chunks, runs)
+        return SpanExportResult.SUCCESS
+
+
+def _summary(span: ReadableSpan) -> RunSummary:
+    return summarise(
+        SpanRecord(
+            f"{span.context.trace_id:032x}",
+            f"{span.context.span_id:016x}",
+            "",
+            span.name,
+            span.start_time or 0,
+            span.end_time or 0,
+            dict(span.attributes or {}),
+            service=str(span.resource.attributes.get("service.name", "")),
+        )
+    )

@@ -1,0 +1,186 @@
+"""Evaluates rules at their moments: the same way for a live run and for a stored one."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.log import RunLog, UnknownName
+from otel_agents._model.notes import Verdict, VerdictKind
+from otel_agents._model.run import Moment, Run
+from otel_agents._model.steps import NodeRun, Task
+from otel_agents._model.timeline import reads
+from otel_agents._state.unknown import UnknownValue, doubts
+from otel_agents.invariants._rule import Invariant, Merged, NotYet, Violation
+
+Finding = tuple[Invariant, Verdict]
+
+
+def graph_identity(graph: Any) -> Any:
+    """What a graph shares with its copies, and with other compilations of its builder."""
+    return getattr(graph, "builder", graph if hasattr(graph, "compile") else next(iter(graph.nodes.values()), graph))
+
+
+def applies(rule: Invariant, log: RunLog) -> bool:
+    graph = rule.graph
+    if isinstance(graph, str):
+        return graph == log.graph
+    if graph is not None:
+        if getattr(graph, "name", log.graph) != log.graph:
+            return False
+        if log.identity is not None:
+            return graph_identity(graph) is log.identity
+        nodes = {name for name in graph.nodes if not name.startswith("__")}
+        stored = {name for name in log.nodes if not name.startswith("__")}
+        return nodes <= stored if log.dynamic else nodes == stored
+    if rule._nodes:
+        return not log.nodes.isdisjoint(rule._nodes)
+    return not log.reducer_keys.isdisjoint(rule._keys) if rule._keys else not log.nested
+
+
+def is_evaluating() -> bool:
+    return doubts.get() is not None
+
+
+class Judge:
+    """One run's rules. Each method is a moment, and returns what the rules due then have found."""
+
+    def __init__(self, rules: Sequence[Invariant], log: RunLog) -> None:
+        self._log = log
+        self._rules = rules
+        self._before = [rule for rule in rules if rule.before]
+        self._after = [rule for rule in rules if rule.after or rule.every_step]
+        self._asked: set[Invariant] = set()
+
+    def before_step(self, index: int) -> list[Finding]:
+        step = self._log.steps[index]
+        names = {task.node for task in step.tasks} if self._before else set()
+        due = [rule for rule in self._before if not names.isdisjoint(rule.before)]
+        return self._ask(due, Moment("before", index), step.number)
+
+    def after_step(self, index: int) -> list[Finding]:
+        if not self._after:
+            return []
+        step = self._log.steps[index]
+        happened: set[str | Merged] = {Merged(merge.key) for merge in step.merges if merge._writers}
+        happened.update(node.name for node in step.attempts if node.completed and node.task.kind != semconv.TASK_CALL)
+        due = [rule for rule in self._after if rule.every_step or not happened.isdisjoint(rule.after)]
+        return self._ask(due, Moment("after", index + 1), step.number)
+
+    def before_call(self, index: int, task: Task, time: int) -> list[Finding]:
+        due = [rule for rule in self._before if task.node in rule.before]
+        return self._ask(due, Moment("before", index, time, task), task.step)
+
+    def after_call(self, index: int, node: NodeRun) -> list[Finding]:
+        due = [rule for rule in self._after if node.name in rule.after]
+        return self._ask(due, Moment("after", index, node.end_time, node.task), node.step)
+
+    def at_end(self) -> list[Finding]:
+        log = self._log
+        moment = Moment("end", len(log.steps))
+        ending = [rule for rule in self._rules if rule._at_end]
+        if log.outcome == semconv.OK:
+            found = self._ask(ending, moment, log.last_step)
+        else:
+            found = self._ask([rule for rule in ending if rule._irreversible], moment, log.last_step)
+            found = [finding for finding in found if finding[1].verdict == semconv.VERDICT_VIOLATED]
+        # A misspelt name can be why a rule's moment never came, and so can missing spans.
+        judged = self._asked.difference(ending).union(rule for rule, _ in found)
+        for rule in self._rules:
+            if rule not in judged and applies(rule, log) and (answer := _obstacle(rule, log)):
+                found.append((rule, Verdict(rule.name, answer[0], log.last_step, rule.severity, answer[1])))
+        return found
+
+    def _ask(self, rules: Iterable[Invariant], moment: Moment, step: int) -> list[Finding]:
+        found = []
+        for rule in rules:
+            if applies(rule, self._log):
+                self._asked.add(rule)
+                if verdict := evaluate(rule, Run(self._log, moment), step):
+                    found.append((rule, verdict))
+        return found
+
+
+def _obstacle(rule: Invariant, log: RunLog) -> tuple[VerdictKind, str] | None:
+    if log.problems:
+        return "unknown", f"the run is incomplete: {log.problems[0]}"
+    try:
+        for name in rule._nodes:
+            log.require_node(name)
+        for key in rule._keys:
+            log.require_reducer(key)
+    except UnknownName as error:
+        return "error", str(error)
+    return None
+
+
+def evaluate(rule: Invariant, run: Run, step: int) -> Verdict | None:
+    if obstacle := _obstacle(rule, run._log):
+        return Verdict(rule.name, obstacle[0], step, rule.severity, obstacle[1])
+    doubted: list[str] = []
+    read: dict[tuple[str, int], None] = {}
+    tokens = doubts.set(doubted), reads.set(read)
+    try:
+        kind, message, nodes = _interpret(rule, rule.check(run))
+    except NotYet:
+        return None
+    except AssertionError as error:
+        kind, message, nodes = "violated", safe_str(error) or _fallback_message(rule, "failed an assertion"), ()
+    except UnknownValue as error:
+        kind, message, nodes = "unknown", str(error), ()
+    except (Exception, SystemExit) as error:
+        kind, message, nodes = "error", f"{type(error).__name__}: {safe_str(error)}", ()
+    finally:
+        doubts.reset(tokens[0])
+        reads.reset(tokens[1])
+    if doubted:
+        kind, message, nodes = "unknown", doubted[0], ()
+    return Verdict(rule.name, kind, step, rule.severity, message, nodes, tuple(read))
+
+
+def _interpret(rule: Invariant, result: object) -> tuple[VerdictKind, str, tuple[str, ...]]:
+    if result is True:
+        return "held", "", ()
+    if result is False:
+        return "violated", _fallback_message(rule, "returned False"), ()
+    if isinstance(result, Violation):
+        return "violated", str(result.message), tuple(map(str, result.nodes))
+    if inspect.iscoroutine(result):
+        result.close()
+    what = "None" if result is None else f"a {type(result).__module__}.{type(result).__name__}".replace("builtins.", "")
+    return "error", f"the rule returned {what}; it must return True, False or a Violation", ()
+
+
+def _fallback_message(rule: Invariant, how: str) -> str:
+    summary = (rule.check.__doc__ or "").strip().partition("\n")[0] if inspect.isroutine(rule.check) else ""
+    return f"not true: {summary}" if summary else f"the rule {how}"
+
+
+def safe_str(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<unprintable>"
+
+
+def judge_finished(log: RunLog, rules: Sequence[Invariant]) -> list[Verdict]:
+    """What these rules would have said of a run that is over, and of its subgraphs."""
+    return [verdict for member in log.family() for _, verdict in _replay_moments(member, rules)]
+
+
+def _replay_moments(log: RunLog, rules: Sequence[Invariant]) -> Iterator[Finding]:
+    judge = Judge(rules, log)
+    for index, step in enumerate(log.steps):
+        yield from judge.before_step(index)
+        for node in sorted(step.attempts, key=lambda node: node.start_time):
+            if node.task.kind in (semconv.TASK_CALL, semconv.TASK_HANDLER) and node.outcome != semconv.RESTORED:
+                if node.attempt == 1:
+                    yield from judge.before_call(index, node.task, node.start_time)
+                if node.completed and node.task.kind == semconv.TASK_CALL:
+                    yield from judge.after_call(index, node)
+        for task, time in log.refused_calls:
+            if task.step == step.number:
+                yield from judge.before_call(index, task, time)
+        if step.committed:
+            yield from judge.after_step(index)
+    yield from judge.at_end()

@@ -1,0 +1,72 @@
+"""Loads every rule in a file or a module."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+import xxhash
+
+from otel_agents.invariants._rule import Invariant
+
+
+class LoadError(ValueError):
+    """A file or module that the user named cannot be loaded."""
+
+
+def load_module(source: str) -> ModuleType:
+    """Import `path/to/file.py` or `dotted.module`, once."""
+    try:
+        if source.endswith(".py") or "/" in source or Path(source).is_file():
+            return _load_file(Path(source).resolve(), source)
+        _make_importable(Path.cwd())
+        return importlib.import_module(source)
+    except LoadError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise LoadError(f"cannot load {source}: {type(error).__name__}: {error}") from error
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _load_file(path: Path, shown: str) -> ModuleType:
+    if not path.is_file():
+        raise LoadError(f"cannot load {shown}: no such file")
+    _make_importable(path.parent)
+    # Under its own name if `import` would find this very file, so that the app and we share one copy.
+    importable = path.stem.isidentifier() and path.stem != "__main__" and importlib.util.find_spec(path.stem)
+    if importable and importable.origin and Path(importable.origin).resolve() == path:
+        return importlib.import_module(path.stem)
+    name = f"_otel_agents_{xxhash.xxh3_64_hexdigest(str(path).encode(errors='replace'))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or spec.loader is None:
+            raise LoadError(f"cannot load {shown}: not a Python file")
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def load_invariants(sources: Iterable[str]) -> tuple[Invariant, ...]:
+    """The rules at each module's top level, alone or in a list, tuple, set or dict."""
+    rules: list[Invariant] = []
+    for source in sources:
+        found = [rule for value in vars(load_module(source)).values() for rule in _rules_in(value)]
+        if not found:
+            raise LoadError(f"{source} defines no invariants; decorate a function with @otel_agents.invariant")
+        rules += found
+    return tuple(dict.fromkeys(rules))
+
+
+def _rules_in(value: object) -> list[Invariant]:
+    items = value.values() if type(value) is dict else value if isinstance(value, list | tuple | set) else (value,)
+    return [item for item in items if isinstance(item, Invariant)]

@@ -1,0 +1,142 @@
+"""Hazards in one key's merge, judged from frozen documents. A false alarm costs more than a miss."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from otel_agents._model.steps import NodeRun
+from otel_agents._state.atoms import is_comparable
+from otel_agents._state.diff import differ, same
+from otel_agents._state.document import ITEMS, MISSING, SEQUENCES, Doc, Path, is_object, members, type_of
+from otel_agents._state.privacy import member_name
+
+
+class Write(NamedTuple):
+    node: NodeRun
+    doc: Doc
+
+
+class Loss(NamedTuple):
+    path: Path
+    losers: list[NodeRun]
+    survivor: NodeRun
+
+
+def lost_updates(old: Doc, writes: Sequence[Write], merged: Doc, *, blind: bool, path: Path = ()) -> Iterator[Loss]:
+    """The paths to which writers gave different values, of which only the last survived.
+
+    A `blind` reducer is known to keep the last value without weighing it. Any other may be choosing the best.
+    """
+    last = writes[-1]
+    losers = [
+        w for w in writes[:-1] if w.node is not last.node and _brings_news(w.doc, old) and differ(w.doc, last.doc)
+    ]
+    survived = not differ(merged, last.doc)
+    if _has_members(merged) and _has_members(last.doc):
+        records = [write for write in writes if _has_members(write.doc)]
+        if survived:
+            if not blind and _is_best_record(old, records, merged):
+                return
+            erased = [w.node for w in losers if _has_members(w.doc) and _erased_members(w.doc, old, merged)]
+            if erased:
+                yield Loss(path, erased, last.node)
+                return
+        by_member: dict[str, list[Write]] = defaultdict(list)
+        for write in records:
+            for name, doc in members(write.doc).items():
+                by_member[name].append(Write(write.node, doc))
+        for name, rivals in by_member.items():
+            if len(rivals) > 1 and name in merged:
+                inner = (*path, member_name(type_of(merged), name))
+                yield from lost_updates(_member(old, name), rivals, merged[name], blind=blind, path=inner)
+    elif survived:
+        lost = [write.node for write in losers if not _is_contained(write.doc, merged, blind=blind)]
+        if lost and (blind or not _may_be_deliberate(old, [write.doc for write in writes], merged)):
+            yield Loss(path, lost, last.node)
+
+
+def _has_members(doc: Doc) -> bool:
+    return is_object(doc) and type_of(doc) not in SEQUENCES
+
+
+def _member(doc: Doc, name: str) -> Doc:
+    return doc.get(name, MISSING) if _has_members(doc) else MISSING
+
+
+def _items(doc: Doc) -> list[Doc] | None:
+    items: list[Doc] | None = doc if type(doc) is list else doc[ITEMS] if type_of(doc) in SEQUENCES else None
+    return items
+
+
+def _brings_news(doc: Doc, old: Doc) -> bool:
+    """A writer that hands back the old value, or nothing, has nothing to lose."""
+    if doc is None or (type(doc) in (str, list, dict) and not doc):
+        return False
+    return old is MISSING or differ(doc, old)
+
+
+def _erased_members(doc: Doc, old: Doc, merged: Doc) -> bool:
+    return any(name not in merged and _brings_news(item, _member(old, name)) for name, item in members(doc).items())
+
+
+def _is_contained(doc: Doc, merged: Doc, *, blind: bool) -> bool:
+    if type(doc) is str and type(merged) is str:
+        return not blind and doc in merged
+    part, whole = _items(doc), _items(merged)
+    if part is None or whole is None:
+        return False
+    too_costly = len(part) * len(whole) > 10_000
+    return (too_costly and not blind) or (not too_costly and all(any(same(a, b) for b in whole) for a in part))
+
+
+def _may_be_deliberate(old: Doc, written: list[Doc], survivor: Doc) -> bool:
+    """Whether a maximum, a minimum or a sum explains the survivor."""
+    if _items(survivor) is not None:
+        # A window that keeps only the newest items, or a top-k, can leave just the last write.
+        return _items(old) not in (None, []) and all(
+            len(_items(doc) or ()) <= len(_items(old) or ()) for doc in written
+        )
+    values = [value for value in (old, *written) if value is not MISSING and value is not None]
+    if not all(type(value) in (str, bool) or is_comparable(value) for value in values):
+        return True
+    with contextlib.suppress(TypeError, ArithmeticError):
+        return bool(survivor == max(values) or survivor == min(values) or survivor == sum(values))
+    return False
+
+
+def _is_best_record(old: Doc, records: Sequence[Write], survivor: Doc) -> bool:
+    """Whether the survivor leads on some number, as under a reducer that keeps the best-scored record."""
+    for name, score in members(survivor).items():
+        scores = [_member(write.doc, name) for write in records]
+        contested = all(type(each) in (int, float) for each in scores) and len(set(scores)) > 1
+        if contested and _may_be_deliberate(_member(old, name), scores, score):
+            return True
+    return False
+
+
+def duplicators(old: Doc, writes: Sequence[Write], merged: Doc, key: str, returned_old: set[NodeRun]) -> list[NodeRun]:
+    """The writers that handed the list's existing items back to a reducer that appends."""
+    if not (type(old) is list and old and type(merged) is list):
+        return []
+    lists = [write for write in writes if type(write.doc) is list]
+    if len(merged) < len(old) + sum(len(write.doc) for write in lists):
+        return []
+    return [
+        node
+        for node, doc in lists
+        if len(doc) >= len(old)
+        and all(map(same, old, doc))
+        and (node in returned_old or _inherited(node, key) or _is_no_coincidence(old, doc))
+    ]
+
+
+def _inherited(node: NodeRun, key: str) -> bool:
+    return any(log.timeline.doc(key, log.opening_step) not in (MISSING, []) for log in node._subgraphs)
+
+
+def _is_no_coincidence(old: list[Doc], written: list[Doc]) -> bool:
+    """A loop can write ["tick"] onto ["tick"], or [1, 2] onto [1], and mean it."""
+    if len(written) == len(old) or all(same(item, written[0]) for item in written):
+        return False
+    return len(old) > 2 or not all(type(item) in (int, float, bool) for item in old)

@@ -1,0 +1,157 @@
+"""Declaring a rule."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, Unpack, overload
+
+from otel_agents._model.notes import Verdict
+from otel_agents._model.run import Run
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A rule's detailed way to say no."""
+
+    message: str
+    nodes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nodes", as_tuple(self.nodes))
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class InvariantViolation(RuntimeError):
+    """A gate stopped the run. The thread can be resumed once its state is corrected."""
+
+    def __init__(self, message: str, verdicts: Sequence[Verdict] = ()) -> None:
+        super().__init__(message)
+        self.verdicts = tuple(verdicts)
+
+
+@dataclass(frozen=True)
+class Merged:
+    key: str
+
+    def __str__(self) -> str:
+        return f"merged({self.key})"
+
+
+def merged(key: str) -> Merged:
+    """Stands for a reducer's merge of this key, in `precedes` and in `after=`."""
+    return Merged(key)
+
+
+class NotYet(Exception):
+    """Raised by a built-in rule whose moment has not come, which leaves it with no verdict."""
+
+
+class Options(TypedDict, total=False):
+    name: str | None
+    graph: Any
+    after: str | Merged | Iterable[str | Merged] | None
+    before: str | Iterable[str] | None
+    every_step: bool
+    enforce: bool
+    severity: str
+
+
+@dataclass(frozen=True, eq=False)
+class Invariant:
+    """A rule, with when and where it applies. Make one with `invariant` or a built-in rule."""
+
+    name: str
+    check: Callable[[Run], Any] = field(repr=False)
+    graph: Any = field(default=None, repr=False)
+    after: tuple[str | Merged, ...] = ()
+    before: tuple[str, ...] = ()
+    every_step: bool = False
+    enforce: bool = False
+    severity: str = "error"
+    #: Every node and reducer key that it names.
+    _nodes: tuple[str, ...] = ()
+    _keys: tuple[str, ...] = ()
+    #: Nothing later can mend a violation, so it counts even in a run that paused or failed.
+    _irreversible: bool = False
+
+    def __call__(self, run: Run) -> Any:
+        return self.check(run)
+
+    @property
+    def _at_end(self) -> bool:
+        return not (self.after or self.before or self.every_step)
+
+
+@overload
+def invariant(check: Callable[[Run], Any], /, **options: Unpack[Options]) -> Invariant: ...
+@overload
+def invariant(**options: Unpack[Options]) -> Callable[[Callable[[Run], Any]], Invariant]: ...
+def invariant(
+    check: Callable[[Run], Any] | None = None, /, **options: Unpack[Options]
+) -> Invariant | Callable[[Callable[[Run], Any]], Invariant]:
+    """Declare a rule: a function of a `Run` that returns True, False or a `Violation`.
+
+    It is checked at the end of the run, unless `after`, `before` or `every_step` says otherwise.
+    With `enforce=True` and `before`, it is a gate: anything but `held` raises `InvariantViolation`.
+    """
+
+    def declare(check: Callable[[Run], Any]) -> Invariant:
+        if not callable(check):
+            raise TypeError(f"an invariant must be a function of a Run, got {check!r}")
+        if inspect.iscoroutinefunction(check):
+            raise TypeError(f"invariant {check.__name__} is async; rules run between steps and must be plain functions")
+        return build(check, getattr(check, "__name__", type(check).__name__), options)
+
+    if check is None:
+        build(bool, "", options)  # bad options should fail where they are written
+        return declare
+    return declare(check)
+
+
+def build(
+    check: Callable[[Run], Any],
+    default_name: str,
+    options: Options,
+    names: Iterable[str | Merged] = (),
+    *,
+    irreversible: bool = False,
+) -> Invariant:
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
+    after, before = as_tuple(options.get("after")), as_tuple(options.get("before"))
+    named = (*names, *after, *before)
+    for name in named:
+        if not isinstance(name, str | Merged):
+            raise TypeError(f"expected a node's name, got {name!r}")
+    if any(isinstance(name, Merged) for name in before):
+        raise ValueError("before= takes node names; use after=merged(key) to check a merge")
+    if options.get("enforce") and not before:
+        raise ValueError("enforce=True needs before=: a gate after a node would be passed by simply resuming")
+    graph = options.get("graph")
+    if not (graph is None or isinstance(graph, str) or hasattr(graph, "nodes")):
+        raise TypeError(f"graph= takes a graph or its name, got {graph!r}")
+    return Invariant(
+        name=str(options.get("name") or default_name),
+        check=check,
+        graph=graph,
+        after=after,
+        before=before,
+        every_step=bool(options.get("every_step")),
+        enforce=bool(options.get("enforce")),
+        severity=str(options.get("severity", "error")),
+        _nodes=tuple(dict.fromkeys(name for name in named if isinstance(name, str))),
+        _keys=tuple(name.key for name in named if isinstance(name, Merged)),
+        _irreversible=irreversible,
+    )
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+
+
+def as_invariants(rules: Any) -> tuple[Invariant, ...]:
+    return tuple(dict.fromkeys(rule if isinstance(rule, Invariant) else invariant(rule) for rule in as_tuple(rules)))

@@ -1,0 +1,146 @@
+"""Built-in rules about values, observations, decisions and hazards."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any, Unpack
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.notes import Decision, Hazard, Observation
+from otel_agents._model.run import Run, notes_under
+from otel_agents._model.steps import NodeRun, Step
+from otel_agents._model.timeline import State
+from otel_agents.invariants._rule import Invariant, NotYet, Options, Violation, build
+from otel_agents.invariants._views import parallel_observations
+
+
+def conserved(
+    quantity: Callable[[State], Any], *, since: str | None = None, tolerance: float = 0.0, **options: Unpack[Options]
+) -> Invariant:
+    """`quantity(state)` stays what it was at the start, or after the first visit of `since`.
+
+    `tolerance` is relative: 0.01 allows 1% of that first value.
+    """
+
+    def check(run: Run) -> bool | Violation:
+        if since is None:
+            opening = run._log.history().opening
+            baseline = opening.state if opening else State(run._log.timeline, run._log.opening_step)
+        elif run.ran(since):
+            baseline = run.state_after(since, 0)
+        else:
+            raise NotYet
+        was, now = quantity(baseline), quantity(run.state)
+        if was is None or now is None:
+            raise TypeError("the conserved quantity is None")
+        if _agree(was, now, tolerance):
+            return True
+        return Violation(f"was {was} {f'after {since}' if since else 'at the start'}, and is now {now}")
+
+    label = getattr(quantity, "__name__", "<lambda>")
+    return build(check, "conserved" if label == "<lambda>" else f"conserved_{label}", options, [since] if since else [])
+
+
+def _agree(first: Any, second: Any, tolerance: float) -> bool:
+    if first == second:
+        return True
+    if not (hasattr(first, "__float__") and hasattr(second, "__float__")):
+        return False
+    gap = abs(float(first) - float(second))
+    # Floats that were summed in another order differ in their last bits.
+    rounding = isinstance(first, float) or isinstance(second, float)
+    allowed = tolerance * abs(float(first)) + (1e-9 * max(1e-3, abs(float(first))) if rounding else 0)
+    return math.isfinite(gap) and allowed > 0 and gap <= allowed
+
+
+def _steps_to_judge(run: Run) -> Sequence[Step]:
+    # At its end an invocation answers for itself: the earlier ones were judged when they paused.
+    return run._own_steps if run._moment.phase == "end" else run.steps
+
+
+def consistent_view(
+    observation: str | None = None,
+    *,
+    tolerance: float = 0.0,
+    max_age: float | timedelta | None = None,
+    **options: Unpack[Options],
+) -> Invariant:
+    """Parallel nodes' observations of this name, or of any name, agree and are fresh.
+
+    `tolerance` is relative to the larger value. `max_age` is the most seconds between `as_of` and the observation.
+    """
+    age_limit = max_age.total_seconds() if isinstance(max_age, timedelta) else max_age
+
+    def problems(nodes: list[NodeRun]) -> Iterator[Violation]:
+        for group in parallel_observations(nodes):
+            if observation in (None, group[0].name) and not _all_agree([seen.value for seen in group], tolerance):
+                views = ", ".join(f"{seen.node} saw {seen.value!r}" for seen in group[:8])
+                yield Violation(f"{group[0].name}: {views}", sorted({seen.node for seen in group}))
+        for seen in (seen for node in nodes for seen in notes_under(node, Observation)):
+            age = seen.time / 1e9 - seen.as_of.timestamp()
+            if age_limit is not None and observation in (None, seen.name) and age > age_limit + 1e-5:
+                yield Violation(f"{seen.name}: {seen.node} read a value {age:.1f} s old", [seen.node])
+
+    def check(run: Run) -> bool | Violation:
+        steps = [_judgeable(run, step) for step in _steps_to_judge(run)]
+        seen = {note.name for nodes in steps for node in nodes for note in notes_under(node, Observation)}
+        if not (observation in seen if observation else seen):
+            raise NotYet
+        return next((problem for nodes in steps for problem in problems(nodes)), True)
+
+    return build(
+        check, f"consistent_view_{observation}" if observation else "consistent_view", options, irreversible=True
+    )
+
+
+def _judgeable(run: Run, step: Step) -> list[NodeRun]:
+    at_end = run._moment.phase == "end"
+    return [node for node in step.nodes if not (at_end and node.outcome == semconv.RESTORED)]
+
+
+def _all_agree(values: list[Any], tolerance: float) -> bool:
+    if all(hasattr(value, "__float__") for value in values):
+        smaller, larger = sorted((min(values), max(values)), key=abs)
+        return _agree(larger, smaller, tolerance)
+    return all(value == values[0] for value in values[1:])
+
+
+def min_confidence(threshold: float, escalate_to: str, **options: Unpack[Options]) -> Invariant:
+    """After a decision with a confidence below the threshold, the node `escalate_to` runs."""
+
+    def check(run: Run) -> bool | Violation:
+        escalations = [visit for visit in run.visits(escalate_to) if visit.completed]
+        last = max(escalations, key=lambda visit: (visit.step, visit.start_time), default=None)
+        unanswered = [
+            decision
+            for step in run.steps
+            for node in step.nodes
+            if node.name != escalate_to and not (last and node.step < last.step)
+            for decision in notes_under(node, Decision)
+            if decision.confidence is not None
+            and decision.confidence < threshold
+            and not (last and last.task.kind == semconv.TASK_CALL and decision.time <= last.start_time)
+        ]
+        if not unanswered:
+            return True
+        doubts = ", ".join(f"{decision.node} ({decision.confidence:g})" for decision in unanswered[:8])
+        message = f"confidence below {threshold:g} from {doubts}, and {escalate_to} did not follow"
+        return Violation(message, list(dict.fromkeys(decision.node for decision in unanswered)))
+
+    return build(check, "min_confidence", options, (escalate_to,))
+
+
+def no_hazards(*kinds: str, **options: Unpack[Options]) -> Invariant:
+    """Makes hazards of these kinds, or of any kind, a violation."""
+    if unknown := [kind for kind in kinds if kind not in semconv.HAZARD_KINDS]:
+        raise ValueError(f"no hazard is called {unknown[0]!r}; the kinds are {', '.join(semconv.HAZARD_KINDS)}")
+
+    def check(run: Run) -> bool | Violation:
+        hazards: list[Hazard] = run._log.hazards() if run._moment.phase == "end" else run.hazards
+        found = [hazard for hazard in hazards if not kinds or hazard.kind in kinds]
+        if not found:
+            return True
+        message = "; ".join(f"{hazard.kind} on {hazard.key} in step {hazard.step}" for hazard in found[:8])
+        return Violation(message, list(dict.fromkeys(node for hazard in found for node in hazard.nodes)))
+
+    return build(check, "no_hazards", options, irreversible=True)
