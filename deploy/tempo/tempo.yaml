@@ -23,6 +23,12 @@ storage:
     local:
       path: /var/tempo/blocks
 
+# The scheduler and the worker each have a retention setting. Keep the two equal.
+backend_scheduler:
+  provider:
+    compaction:
+      compaction:
+        block_retention: 720h
 backend_worker:
   compaction:
     block_retention: 720h
