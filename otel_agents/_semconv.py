@@ -92,6 +92,37 @@ VERDICT_VIOLATED: Final = "violated"
 VERDICT_UNKNOWN: Final = "unknown"
 VERDICT_ERROR: Final = "error"
 
+# Model, tool and retriever spans, by the GenAI conventions
+KIND_MODEL: Final = "model"
+KIND_TOOL: Final = "tool"
+KIND_RETRIEVAL: Final = "retrieval"
+SPAN_CHAT: Final = "chat"
+SPAN_TOOL: Final = "execute_tool"
+SPAN_RETRIEVAL: Final = "retrieval"
+PROVIDER_NAME: Final = "gen_ai.provider.name"
+REQUEST_MODEL: Final = "gen_ai.request.model"
+REQUEST_TEMPERATURE: Final = "gen_ai.request.temperature"
+REQUEST_MAX_TOKENS: Final = "gen_ai.request.max_tokens"
+RESPONSE_MODEL: Final = "gen_ai.response.model"
+RESPONSE_ID: Final = "gen_ai.response.id"
+FINISH_REASONS: Final = "gen_ai.response.finish_reasons"
+INPUT_MESSAGES: Final = "gen_ai.input.messages"
+OUTPUT_MESSAGES: Final = "gen_ai.output.messages"
+INPUT_TOKENS: Final = "gen_ai.usage.input_tokens"
+OUTPUT_TOKENS: Final = "gen_ai.usage.output_tokens"
+CACHE_READ_TOKENS: Final = "gen_ai.usage.cache_read.input_tokens"
+CACHE_WRITE_TOKENS: Final = "gen_ai.usage.cache_write.input_tokens"
+REASONING_TOKENS: Final = "gen_ai.usage.reasoning.output_tokens"
+TOOL_NAME: Final = "gen_ai.tool.name"
+TOOL_CALL_ID: Final = "gen_ai.tool.call.id"
+TOOL_ARGUMENTS: Final = "gen_ai.tool.call.arguments"
+TOOL_RESULT: Final = "gen_ai.tool.call.result"
+DATA_SOURCE_ID: Final = "gen_ai.data_source.id"
+RETRIEVAL_QUERY: Final = "gen_ai.retrieval.query.text"
+# Totals on node and run spans. They have names of our own, so that summing the calls counts nothing twice.
+TOTAL_INPUT_TOKENS: Final = "otel_agents.usage.input_tokens"
+TOTAL_OUTPUT_TOKENS: Final = "otel_agents.usage.output_tokens"
+
 # Events
 EVENT_DIFF: Final = "otel_agents.state.diff"
 EVENT_WRITE: Final = "otel_agents.state.write"
@@ -154,6 +185,8 @@ METRIC_EVALUATIONS: Final = "otel_agents.invariant.evaluations"
 METRIC_VIOLATIONS: Final = "otel_agents.invariant.violations"
 METRIC_HAZARDS: Final = "otel_agents.hazards"
 METRIC_INTERNAL_ERRORS: Final = "otel_agents.internal_errors"
+METRIC_INPUT_TOKENS: Final = "gen_ai.client.inference.usage.input_tokens"
+METRIC_OUTPUT_TOKENS: Final = "gen_ai.client.inference.usage.output_tokens"
 # Histograms: seconds, and a unitless 0 to 1
 METRIC_NODE_DURATION: Final = "otel_agents.node.duration"
 METRIC_CONFIDENCE: Final = "otel_agents.decision.confidence"
@@ -164,6 +197,8 @@ METRIC_LABELS: Final = {
     METRIC_VIOLATIONS: (GRAPH, INVARIANT_NAME, INVARIANT_SEVERITY),
     METRIC_HAZARDS: (GRAPH, HAZARD_KIND),
     METRIC_INTERNAL_ERRORS: (ERROR_SOURCE,),
+    METRIC_INPUT_TOKENS: (GRAPH, NODE, REQUEST_MODEL),
+    METRIC_OUTPUT_TOKENS: (GRAPH, NODE, REQUEST_MODEL),
     METRIC_NODE_DURATION: (GRAPH, NODE),
     METRIC_CONFIDENCE: (GRAPH, NODE),
 }

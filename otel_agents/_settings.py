@@ -40,7 +40,19 @@ class Settings(BaseSettings):
     max_string_length: int = Field(16_384, ge=64)
     max_event_size: int = Field(1_000_000, ge=4096)
     store: Path = Path(".otel-agents")
+    #: 0 keeps runs in the store for ever.
+    retention_days: float = Field(30, ge=0)
+    retention_action: Literal["archive", "delete"] = "archive"
+    model_spans: bool = True
     exit_timeout: float = Field(3.0, ge=0)
+
+    @field_validator("redact")
+    @classmethod
+    def _whole_paths(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        for path in paths:
+            if "" in (path.split("/")[1:] if path.startswith("/") else path.split(".")):
+                raise ValueError(f"{path!r} has an empty part; write it like 'customer.ssn' or 'users.*.email'")
+        return paths
 
     @field_validator("ignore_hazards")
     @classmethod

@@ -3,7 +3,6 @@
 import functools
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
@@ -17,6 +16,7 @@ from otel_agents._export.metric_pump import MetricPump
 from otel_agents._export.span_queue import SpanQueue
 from otel_agents._export.worker import Worker
 from otel_agents._guard import guard
+from otel_agents._settings import Settings
 from otel_agents._storage.exporter import StoreExporter
 from otel_agents._storage.store import Store
 
@@ -56,17 +56,17 @@ class Destination:
         self,
         tracer_provider: trace.TracerProvider | None,
         meter_provider: metrics.MeterProvider | None,
-        store: Path,
-        exit_timeout: float,
+        settings: Settings,
     ) -> None:
-        self._exit_timeout = exit_timeout
+        self._settings = settings
+        self._exit_timeout = settings.exit_timeout
         self._queue: SpanQueue | None = None
         self._pump: MetricPump | None = None
         # Ours are built now, since that blocks, and a run may be on an event loop. They idle until used.
         if tracer_provider is not None:
             self._spans = SpanRoute(tracer_provider, _GIVEN)
         else:
-            self._spans = _apps_spans() or self._own_spans(Store(store))
+            self._spans = _apps_spans() or self._own_spans(Store(settings.store))
         if meter_provider is not None:
             self._metrics = MetricRoute(meter_provider, _GIVEN)
         else:
@@ -133,7 +133,8 @@ class Destination:
             self._queue = SpanQueue(otlp.exporter_class("TRACES"), route.description, self._exit_timeout)
         else:
             route = SpanRoute(provider, f"the local store at {store.path}", store)
-            self._queue = SpanQueue(functools.partial(StoreExporter, store), route.description, self._exit_timeout)
+            make_exporter = functools.partial(StoreExporter, store, self._settings)
+            self._queue = SpanQueue(make_exporter, route.description, self._exit_timeout)
         provider.add_span_processor(self._queue)
         return route
 

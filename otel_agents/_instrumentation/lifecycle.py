@@ -15,7 +15,9 @@ from otel_agents.invariants._loader import load_invariants
 from otel_agents.invariants._processor import InvariantSpanProcessor
 from otel_agents.invariants._rule import Invariant, as_invariants
 
-_NOT_SETTINGS = ("invariants", "tracer_provider", "meter_provider")
+_PROVIDERS = ("tracer_provider", "meter_provider")
+_NOT_SETTINGS = ("invariants", *_PROVIDERS)
+_EXPORT = ("store", "retention_days", "retention_action", "exit_timeout")
 
 
 class Lifecycle:
@@ -52,15 +54,10 @@ class Lifecycle:
 
     def _destination(self, arguments: dict[str, Any], settings: Settings) -> Destination:
         old = sessions.process
-        providers = [arguments.get(name) for name in _NOT_SETTINGS[1:]]
-        unchanged = old and providers == [self._arguments.get(name) for name in _NOT_SETTINGS[1:]]
-        if (
-            old
-            and unchanged
-            and (old.settings.store, old.settings.exit_timeout) == (settings.store, settings.exit_timeout)
-        ):
+        same_providers = all(arguments.get(name) is self._arguments.get(name) for name in _PROVIDERS)
+        if old and same_providers and all(getattr(old.settings, name) == getattr(settings, name) for name in _EXPORT):
             return old.destination
-        return Destination(providers[0], providers[1], settings.store, settings.exit_timeout)
+        return Destination(arguments.get("tracer_provider"), arguments.get("meter_provider"), settings)
 
     def stop(self) -> None:
         with self._lock:
@@ -72,10 +69,13 @@ class Lifecycle:
                 _report_idle_rules(session)
 
     def stop_at_exit(self) -> None:
+        self.end_unfinished_runs()
+        self.stop()
+
+    def end_unfinished_runs(self) -> None:
         # Innermost first, so that each run's span ends before its caller's.
         for recorder in sorted(unfinished.copy(), key=lambda recorder: -recorder.log.start_time):
             recorder.finish(semconv.CANCELLED)
-        self.stop()
 
 
 def _settings_from(arguments: dict[str, Any]) -> Settings:

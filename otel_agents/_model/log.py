@@ -1,14 +1,14 @@
 """The whole record of one invocation of a graph, live or read back. `Run` is the view that users get of it."""
 
 import difflib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from otel_agents._model.notes import Failure, Hazard, Verdict
 from otel_agents._model.steps import RUNNING, Step, Task
 from otel_agents._model.timeline import Timeline
-from otel_agents._state.document import MISSING, Doc
+from otel_agents._state.document import MISSING, TYPE, Doc
 from otel_agents._state.unknown import UnknownValue
 
 
@@ -111,8 +111,13 @@ class RunLog:
             near = difflib.get_close_matches(key, self.reducer_keys, n=1, cutoff=0)
             raise UnknownName(_no_such(f"graph {self.graph!r} has no key {key!r} with a reducer", near))
 
-    def state_docs(self, step: int) -> Mapping[str, Doc]:
-        return {key: self.timeline.doc(key, step) for key in self.timeline.keys(step)}
+    def recorded(self, key: str, step: int) -> Doc:
+        """A key's document after a step, for display: a marker stands for what this log does not hold."""
+        try:
+            doc = self.timeline.doc(key, step) if step >= self.opening_step else {TYPE: "unknown"}
+        except UnknownValue:
+            return {TYPE: "unknown"}
+        return self.timeline.defaults.get(key, MISSING) if doc is MISSING else doc
 
 
 def _no_such(problem: str, near: list[str]) -> str:

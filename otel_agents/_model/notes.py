@@ -77,6 +77,37 @@ class Source(Note):
 
 
 @dataclass(slots=True)
+class ToolCall(Note):
+    """One call of a tool. `time` is when it began."""
+
+    name: str
+    #: ok, error, interrupted or cancelled; until it ends, running.
+    outcome: str
+    end_time: int
+    _arguments: Doc
+    _result: Doc
+
+    @property
+    def arguments(self) -> Any:
+        return restore(self._arguments)
+
+    @property
+    def result(self) -> Any:
+        return restore(self._result)
+
+
+@dataclass(slots=True)
+class ModelCall(Note):
+    """One call of a chat model. `time` is when it began. The counts are None if the provider gave none."""
+
+    model: str
+    outcome: str
+    end_time: int
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+@dataclass(slots=True)
 class Fault(Note):
     """A fault that a test injected."""
 

@@ -104,7 +104,9 @@ class RunSpans:
         # A restored node's notes are on the span of the invocation that ran it.
         if node._notes and node.outcome != semconv.RESTORED:
             events += map(self.events.note, node._notes)
-            last: Mapping[str, Any] = next((e.attributes for e in reversed(events) if e.name == semconv.EVENT_DECISION), {})
+            last: Mapping[str, Any] = next(
+                (e.attributes for e in reversed(events) if e.name == semconv.EVENT_DECISION), {}
+            )
             attributes.update((name, last[name]) for name in _ON_NODE if name in last)
         span.set_attributes(attributes)
         self.writer.add_events(span, events, diff)

@@ -21,10 +21,7 @@ _MARGIN = 1024
 
 
 def parse_pattern(path: str) -> Pattern:
-    pattern = from_pointer(path) if path.startswith("/") else tuple(path.split("."))
-    if not all(pattern):
-        raise ValueError(f"redact path {path!r} has an empty part; write it like 'customer.ssn' or 'users.*.email'")
-    return pattern
+    return from_pointer(path) if path.startswith("/") else tuple(path.split("."))
 
 
 def advance(cursor: Cursor, name: str) -> Cursor:

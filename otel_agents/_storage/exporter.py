@@ -8,16 +8,18 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.spans import SpanRecord
+from otel_agents._settings import Settings
 from otel_agents._storage.store import Store, TraceChunk
 from otel_agents._storage.summary import RunSummary, summarise
 
 
 class StoreExporter(SpanExporter):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, settings: Settings) -> None:
         from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
         self._encode = encode_spans
         self._store = store
+        self._settings = settings
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         traces: dict[int, list[ReadableSpan]] = defaultdict(list)

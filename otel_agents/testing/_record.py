@@ -31,7 +31,7 @@ def record(
 def _scope(processor: InvariantSpanProcessor, on_run: Callable[[RunLog], None]) -> Iterator[None]:
     process = sessions.process
     settings = process.settings if process else load_settings()
-    nowhere = Destination(NoOpTracerProvider(), NoOpMeterProvider(), settings.store, 0)
+    nowhere = Destination(NoOpTracerProvider(), NoOpMeterProvider(), settings)
     token = sessions.scoped.set(Session(settings, processor, process.destination if process else nowhere, on_run))
     hooks.acquire()
     try:

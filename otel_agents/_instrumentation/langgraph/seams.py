@@ -194,6 +194,11 @@ class Hooks:
         #: What this version of LangGraph does not let us record.
         self.lost: tuple[str, ...] = ()
 
+    @property
+    def working(self) -> list[str]:
+        """What is being recorded."""
+        return list(dict.fromkeys(s.gives for s, _, _ in self._installed if s.gives and s.gives not in self.lost))
+
     def acquire(self) -> None:
         with self._lock:
             self._holders += 1

@@ -1,0 +1,3 @@
+from otel_agents._cli.main import main
+
+main()

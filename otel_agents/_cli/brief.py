@@ -1,0 +1,52 @@
+"""An encoded value in a few words."""
+
+import json
+from collections.abc import Iterator
+
+from otel_agents._state.document import CLASS, ITEMS, MAPPINGS, MISSING, RECORDS, SEQUENCES, Doc, members, type_of
+from otel_agents._state.privacy import member_name
+
+
+def brief(doc: Doc, limit: int = 80) -> str:
+    text = ""
+    for piece in _pieces(doc):
+        text += piece
+        if len(text) > limit:
+            return text[: limit - 1] + "…"
+    return text
+
+
+def words(doc: Doc, limit: int = 400) -> str:
+    """Like `brief`, but a text goes without quotes."""
+    text = doc["text"] if type_of(doc) == "scrubbed" else doc
+    return (text if len(text) <= limit else text[: limit - 1] + "…") if type(text) is str else brief(doc, limit)
+
+
+def _pieces(doc: Doc) -> Iterator[str]:
+    kind = type_of(doc)
+    if doc is MISSING:
+        yield "(unset)"
+    elif type(doc) is list:
+        yield "["
+        for index, item in enumerate(doc):
+            yield ", " if index else ""
+            yield from _pieces(item)
+        yield "]"
+    elif type(doc) is not dict:
+        yield json.dumps(doc, ensure_ascii=False)
+    elif kind in SEQUENCES:
+        yield from _pieces(doc.get(ITEMS))
+    elif kind is None or kind in MAPPINGS or kind in RECORDS:
+        yield f"{str(doc.get(CLASS, '')).rpartition('.')[2]}{{"
+        shown = {name: item for name, item in members(doc).items() if kind != "message" or (item and name != "type")}
+        for index, (name, item) in enumerate(shown.items()):
+            yield f"{', ' if index else ''}{member_name(kind, name)}: "
+            yield from _pieces(item)
+        yield "}"
+    elif "text" in doc or "value" in doc:
+        yield from _pieces(doc.get("text", doc.get("value")))
+    else:
+        size = doc.get("length", doc.get("size"))
+        parts = (None if kind in ("shape", "opaque") else kind, doc.get("of", doc.get(CLASS)), size)
+        yield f"<{' '.join(str(part) for part in parts if part is not None)}>"
+        yield str(doc.get("start", ""))

@@ -1,0 +1,98 @@
+"""`demo`: runs an example app, and shows what its trace reveals."""
+
+import importlib
+import itertools
+import time
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import otel_agents
+from otel_agents._cli.run_view import draw_run
+from otel_agents._cli.terminal import UsageError, console, plain
+from otel_agents._model.log import RunLog
+
+# Each module has SCENARIOS and DEFAULT_SCENARIOS.
+_EXAMPLES = {"fiber-cut": "otel_agents._examples.fiber_cut.scenarios"}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(demo)
+
+
+def demo(
+    example: Annotated[str, typer.Argument(help=f"One of: {', '.join(_EXAMPLES)}.")] = "fiber-cut",
+    scenario: Annotated[list[str] | None, typer.Option(help="A scenario's name, or `all`. Can be repeated.")] = None,
+    seed: Annotated[int, typer.Option(help="Varies the simulated agents.")] = 0,
+    model: Annotated[str | None, typer.Option(help="A real chat model, as provider:name.")] = None,
+    repeat: Annotated[
+        int, typer.Option(min=0, help="Rounds to play, each with the next seed. 0 goes on until stopped.")
+    ] = 1,
+    interval: Annotated[float, typer.Option(min=0, help="Seconds to wait between scenarios.")] = 0,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print one line for each scenario.")] = False,
+) -> None:
+    """Run an example app, and show what its trace reveals."""
+    if example not in _EXAMPLES:
+        raise UsageError(f"there is no example {example!r}; the examples are {', '.join(_EXAMPLES)}")
+    module = importlib.import_module(_EXAMPLES[example])
+    names = list(module.SCENARIOS) if scenario and "all" in scenario else scenario or module.DEFAULT_SCENARIOS
+    names = [name.replace("_", "-").replace(" ", "-") for name in names]
+    if unknown := [name for name in names if name not in module.SCENARIOS]:
+        raise UsageError(f"{example} has no scenario {unknown[0]!r}; it has {', '.join(module.SCENARIOS)}")
+    chat_model = _chat_model(model) if model else None
+    out = console()
+    otel_agents.instrument()
+    destination, read_back = _tap()
+    rounds = range(repeat) if repeat else itertools.count()
+    for count, (number, name) in enumerate((number, name) for number in rounds for name in names):
+        time.sleep(interval if count else 0)
+        chosen = module.SCENARIOS[name]
+        otel_agents.instrument(invariants=chosen.invariants)
+        out.print(
+            plain(f"{example}, {name}", "bold reverse") + plain(f" {chosen.summary} ({model or 'simulated agents'})")
+        )
+        chosen.play(seed + number, chat_model)
+        logs = read_back()
+        if not quiet:
+            for log in logs:
+                out.print(draw_run(log, out.width), "")
+            if not logs:
+                out.print("Its trace was not sampled, so there is nothing to show.")
+    if otel_agents.flush():
+        hint = " Try `otel-agents runs` and `otel-agents show last`." if "local store" in destination else ""
+        out.print(plain(f"The traces went to {destination}.{hint}"), soft_wrap=True)
+
+
+def _tap() -> tuple[str, Callable[[], list[RunLog]]]:
+    """Where spans go, and a function that reads back the runs which went there since its last call."""
+    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    from otel_agents._instrumentation.session import sessions
+    from otel_agents._model.from_spans import logs_from_spans
+    from otel_agents._model.spans import from_otlp
+
+    route = sessions.process.destination.spans() if sessions.process else None
+    if route is None or not isinstance(route.provider, TracerProvider):
+        raise UsageError("tracing is switched off, so the demo would have nothing to show; see `otel-agents doctor`")
+    copies = InMemorySpanExporter()
+    route.provider.add_span_processor(SimpleSpanProcessor(copies))
+
+    def read_back() -> list[RunLog]:
+        spans = copies.get_finished_spans()
+        copies.clear()
+        return logs_from_spans(from_otlp(encode_spans(spans).resource_spans))
+
+    return route.description, read_back
+
+
+def _chat_model(name: str) -> Any:
+    try:
+        return importlib.import_module("langchain.chat_models").init_chat_model(name)
+    except ImportError as error:
+        raise UsageError(f"--model needs the langchain package and the provider's own: {error}") from error
+    except Exception as error:
+        raise UsageError(f"cannot use the model {name!r}: {error}") from error

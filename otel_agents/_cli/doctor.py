@@ -1,0 +1,102 @@
+"""`doctor`: what is hooked, where telemetry goes, and what it holds."""
+
+import os
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import typer
+from rich.table import Table
+
+import otel_agents
+from otel_agents._cli.options import JsonOption
+from otel_agents._cli.terminal import console, plain, print_json
+from otel_agents._storage.errors import StorageError
+from otel_agents._storage.store import Store
+
+if TYPE_CHECKING:
+    from otel_agents._instrumentation.session import Session
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)
+
+
+def doctor(as_json: JsonOption = False) -> None:
+    """Say what is hooked, where spans and metrics would go from this environment, and what they hold."""
+    from otel_agents._instrumentation.session import sessions
+
+    otel_agents.instrument()
+    session = sessions.process
+    facts: dict[str, Any] = {name: version(name) for name in ("otel-agents", "langgraph", "opentelemetry-sdk")}
+    warnings = ["OTEL_AGENTS_DISABLED is set: nothing is traced, and no invariant is checked"]
+    if session:
+        facts.update(_facts(session))
+        warnings = list(_warnings(session))
+        session.applied.clear()  # no graph runs here, so rules that never applied are no news
+    if as_json:
+        print_json({**facts, "warnings": warnings})
+        return
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for name, value in facts.items():
+        table.add_row(name.replace("_", " "), plain(", ".join(value) or "none" if isinstance(value, list) else value))
+    out = console()
+    out.print(table, "An app that sets providers of its own gets the spans and metrics there instead.")
+    for warning in warnings:
+        out.print(plain(f"warning: {warning}", "yellow"), soft_wrap=True)
+
+
+def _facts(session: "Session") -> dict[str, Any]:
+    from otel_agents._instrumentation.langgraph.seams import hooks
+
+    spans, settings = session.destination.spans(), session.settings
+    shape_only = settings.capture == "shape"
+    values = (
+        f"state, decisions and errors, with secrets scrubbed and texts cut at {settings.max_string_length} characters"
+    )
+    return {
+        "hooked": hooks.working,
+        "spans": spans.description,
+        "metrics": session.destination.metrics().description,
+        "capture": "shape: declared field names, types and sizes" if shape_only else f"values: {values}",
+        "message_text": "recorded" if spans.message_text and not shape_only else "left out",
+        "metric_labels": "names of graphs, nodes and invariants; no values or ids",
+        "redact": list(settings.redact),
+        "invariants": [rule.name for rule in session.processor.invariants],
+        "gates": "report only" if settings.report_only else "enforced",
+    }
+
+
+def _warnings(session: "Session") -> Iterator[str]:
+    from otel_agents._export.destination import NOWHERE
+    from otel_agents._instrumentation.langgraph.seams import hooks
+
+    spans = session.destination.spans()
+    if hooks.lost:
+        yield f"this version of LangGraph hides {', '.join(hooks.lost)}; upgrade otel-agents"
+    sampler = getattr(spans.provider, "sampler", None)
+    described = sampler.get_description() if sampler else "AlwaysOnSampler"
+    if not described.startswith(("AlwaysOnSampler", "ParentBased{root:AlwaysOnSampler")):
+        yield (
+            f"head sampling is on ({os.environ.get('OTEL_TRACES_SAMPLER', described)}): violations are still counted, "
+            "but their traces can be lost. Sample in the Collector instead."
+        )
+    if spans.description == NOWHERE:
+        yield "spans go nowhere, because OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER switches them off"
+    if session.destination.metrics().description == NOWHERE:
+        yield "metrics go nowhere, so no alert can fire. Set OTEL_EXPORTER_OTLP_ENDPOINT to send them."
+    if spans.store:
+        yield from _store_problems(spans.store)
+
+
+def _store_problems(store: Store) -> Iterator[str]:
+    nearest = next(folder for folder in store.path.parents if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        yield f"the store cannot be written: {nearest} is not a writable folder"
+    elif store.path.exists():
+        try:
+            store.runs(1)
+        except StorageError as error:
+            yield str(error)

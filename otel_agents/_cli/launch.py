@@ -1,0 +1,98 @@
+"""`run`: runs an unchanged script or module under instrumentation."""
+
+import atexit
+import collections
+import functools
+import importlib.util
+import json
+import os
+import runpy
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import otel_agents
+from otel_agents._cli.options import InvariantsOption
+from otel_agents._cli.terminal import UsageError, console, plain
+from otel_agents._model.log import RunLog
+from otel_agents._settings import PREFIX, load_settings
+
+_SIGTERM_SECONDS = 10
+
+
+class Launch(BaseException):
+    """Carries the script out of the argument parser, which would otherwise handle its exceptions."""
+
+    def __init__(self, start: Callable[[], object]) -> None:
+        self.start = start
+
+
+def register(app: typer.Typer) -> None:
+    app.command(context_settings={"allow_interspersed_args": False})(run)
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="APP [ARGS]...", help="A script, or with -m a module.")],
+    module: Annotated[bool, typer.Option("-m", help="Run APP as a module, like `python -m`.")] = False,
+    invariants: InvariantsOption = None,
+) -> None:
+    """Run an unchanged script with tracing on, and exit with its own code."""
+    from otel_agents._instrumentation.session import sessions
+
+    target = command[0]
+    sys.path[0] = os.getcwd() if module else str(Path(target).resolve().parent)
+    if not (_module_exists(target) if module else Path(target).exists()):
+        raise UsageError(f"there is no {'module' if module else 'file'} {target!r}")
+    sys.argv = command
+    if invariants:
+        # As a variable they stay in force when the script calls instrument() itself.
+        sources = [os.path.abspath(source) if os.path.isfile(source) else source for source in invariants]
+        os.environ[f"{PREFIX}INVARIANTS"] = json.dumps([*load_settings().invariants, *sources])
+    violations: collections.Counter[str] = collections.Counter()
+    atexit.register(_summarise, violations)
+    otel_agents.instrument()
+    if sessions.process:
+        sessions.process.on_run = functools.partial(_count, violations)
+        signal.signal(signal.SIGTERM, _flush_and_die)
+    if module:
+        raise Launch(functools.partial(runpy.run_module, target, run_name="__main__", alter_sys=True))
+    raise Launch(functools.partial(runpy.run_path, target, run_name="__main__"))
+
+
+def _module_exists(name: str) -> bool:
+    # Only its top package, since finding the rest would run the user's code before tracing is on.
+    try:
+        return importlib.util.find_spec(name.partition(".")[0]) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def _count(violations: collections.Counter[str], log: RunLog) -> None:
+    violations.update(verdict.invariant for verdict in otel_agents.Run(log).violations)
+
+
+def _summarise(violations: collections.Counter[str]) -> None:
+    if violations:
+        listed = ", ".join(f"{name} ({count}×)" if count > 1 else name for name, count in violations.items())
+        console(stderr=True).print(plain(f"otel-agents: violated: {listed}", "red"), soft_wrap=True)
+
+
+def _flush_and_die(number: int, frame: object) -> None:
+    """SIGTERM's default skips atexit. A script that sets its own handler replaces this one."""
+    from otel_agents._instrumentation.lifecycle import lifecycle
+
+    def deliver() -> None:
+        lifecycle.end_unfinished_runs()
+        otel_agents.flush(_SIGTERM_SECONDS)
+
+    # In a thread, since the code that the signal interrupted may hold one of our locks.
+    thread = threading.Thread(target=deliver, daemon=True)
+    thread.start()
+    thread.join(_SIGTERM_SECONDS)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)

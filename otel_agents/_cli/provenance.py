@@ -1,0 +1,7 @@
+"""`why` and `audit`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""`report`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

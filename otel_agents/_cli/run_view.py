@@ -1,0 +1,195 @@
+"""Draws a run in the terminal: steps from top to bottom, parallel nodes side by side."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
+
+from otel_agents import _semconv as semconv
+from otel_agents._cli.brief import brief, words
+from otel_agents._cli.terminal import clock, duration, plain
+from otel_agents._model.log import RunLog
+from otel_agents._model.notes import Decision, Fault, Hazard, Note, Observation, Source, Verdict
+from otel_agents._model.steps import Merge, NodeRun
+from otel_agents._state.document import MISSING
+
+_STYLES = {"ok": "green", "held": "green", "error": "red", "violated": "bold red", "cached": "cyan", "restored": "cyan"}
+_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
+_MIN_COLUMN = 28
+_MAX_NODES = 12
+_MAX_NOTES = 16
+
+HAZARD_MEANINGS = {
+    semconv.LOST_UPDATE: "the writers gave different values, and only the last survived",
+    semconv.WRITE_CONFLICT: "several nodes wrote a key that takes one value in a step",
+    semconv.DROPPED_WRITE: "the state has no such key, so the write was ignored",
+    semconv.IN_PLACE_MUTATION: "the value was edited in place, and not through a write",
+    semconv.DUPLICATED_ITEMS: "the existing items were handed back, and appended again",
+    semconv.REPEATED_JOIN: "it ran once for each branch, and not once for all",
+    semconv.STARVED_JOIN: "the run ended while it still waited for a branch",
+    semconv.INCONSISTENT_VIEW: "parallel nodes observed different values",
+}
+
+
+def outcome_text(outcome: str) -> Text:
+    return plain(outcome, _STYLES.get(outcome, "yellow"))
+
+
+def draw_run(log: RunLog, width: int) -> RenderableType:
+    return Group(*_header(log), *_steps(log, width), *_findings(log))
+
+
+def _header(log: RunLog) -> Iterator[RenderableType]:
+    facts = [f"run {log.id}", clock(log.start_time), duration(log.start_time, log.end_time)]
+    facts += [f"thread {log.thread_id}"] if log.thread_id else []
+    facts += ["resumed"] if log.resumed else []
+    yield Text.assemble(
+        plain(log.graph, "bold"), "  ", outcome_text(log.outcome), "  ", plain(" · ".join(facts), "dim")
+    )
+    for problem in (problem for member in log.family() for problem in member.problems):
+        yield plain(f"incomplete: {problem}", "bold yellow")
+    for label, doc in (("input", log.input), ("command", log.command)):
+        if doc is not MISSING:
+            yield plain(f"{label} ", "dim") + plain(brief(doc, 300))
+    if log.error:
+        yield plain(f"{log.error.type}: {words(log.error.message)}", "red")
+
+
+def _steps(log: RunLog, width: int) -> Iterator[RenderableType]:
+    for step in log.steps:
+        yield plain(f"step {step.number}" + ("" if step.committed else " (not committed)"), "bold")
+        attempts = step._in_order()
+        if len(attempts) > _MAX_NODES:
+            # Of a wide fan-out, show those that stand out.
+            shown = sorted(attempts, key=lambda node: node.completed)[:_MAX_NODES]
+            yield from _side_by_side(log, [node for node in attempts if node in shown], width)
+            yield plain(f"  … and {len(attempts) - _MAX_NODES} more; --json lists them all", "dim")
+        else:
+            yield from _side_by_side(log, attempts, width)
+        started = {node.task for node in attempts}
+        if unstarted := [task.node for task in step.tasks if task not in started]:
+            yield plain(f"  never started: {_names(unstarted)}", "yellow")
+        yield from (_merge(log, merge) for merge in step.merges)
+        for node in attempts[:_MAX_NODES]:
+            for subgraph in node._subgraphs:
+                title = plain(f"{node.name} ran {subgraph.graph}: ", "bold") + outcome_text(subgraph.outcome)
+                yield Padding(Group(title, *_steps(subgraph, width - 4)), (0, 0, 0, 4))
+    if log.pending:
+        yield plain(f"next: {_names([task.node for task in log.pending])}", "yellow")
+
+
+def _side_by_side(log: RunLog, nodes: list[NodeRun], width: int) -> Iterator[RenderableType]:
+    # A call belongs under its caller, not beside it.
+    calls = [node for node in nodes if node.task.kind == semconv.TASK_CALL]
+    for group in ([node for node in nodes if node not in calls], calls):
+        per_row = max(1, min(len(group), max(width // _MIN_COLUMN, 4 if width >= 72 else 1)))
+        for start in range(0, len(group), per_row):
+            row = Table.grid(expand=True)
+            for _ in range(per_row):
+                row.add_column(ratio=1)
+            row.add_row(*(_node(log, node) for node in group[start : start + per_row]))
+            yield row
+
+
+def _node(log: RunLog, node: NodeRun) -> Panel:
+    lines: list[Text] = []
+    if node.outcome != semconv.OK or node.attempt > 1:
+        lines.append(outcome_text(node.outcome) + plain(f", attempt {node.attempt}" if node.attempt > 1 else ""))
+    if node.task._input is not MISSING:
+        lines.append(_fact("got", brief(node.task._input)))
+    lines += map(_note, node._notes[:_MAX_NOTES])
+    if len(node._notes) > _MAX_NOTES:
+        lines.append(plain(f"… and {len(node._notes) - _MAX_NOTES} more notes", "dim"))
+    handed = dict(node._write_docs)
+    for key in node._written:
+        lines.append(_fact(f"{key} ←", brief(handed[key] if key in handed else log.recorded(key, node.step), 200)))
+    if node._output is not MISSING:
+        lines.append(_fact("returned", brief(node._output)))
+    lines += (_fact("asked", brief(doc, 200)) for doc in node._interrupts)
+    if node.error:
+        lines.append(plain(f"{node.error.type}: {words(node.error.message)}", "red"))
+    if node.next:
+        lines.append(_fact("next", _names(list(node.next))))
+    for line in lines:
+        line.overflow = "fold"
+    border = "dim" if node.outcome == semconv.OK else _STYLES.get(node.outcome, "yellow")
+    took = plain(duration(node.start_time, node.end_time))
+    title = plain(node.name, "bold not dim")
+    return Panel(
+        Group(*lines), title=title, title_align="left", subtitle=took, subtitle_align="right", border_style=border
+    )
+
+
+def _fact(label: str, text: str) -> Text:
+    return Text.assemble(plain(f"{label} ", "cyan"), plain(text))
+
+
+def _note(note: Note) -> Text:
+    if isinstance(note, Decision):
+        docs = note._docs
+        text = words(docs["choice"]) if "choice" in docs else ""
+        text += f" ({note.confidence:g})" if note.confidence is not None else ""
+        text += f"{': ' if text else ''}{words(docs.get('reason', ''))}"
+        rejected = docs.get("rejected")
+        options = ", ".join(map(words, rejected)) if type(rejected) is list else brief(rejected, 400)
+        return _fact("chose", text.strip()) + (plain("") if rejected is None else Text("\n") + _fact("not", options))
+    if isinstance(note, Observation):
+        age = note.time / 1e9 - note._as_of if note._as_of is not None else 0
+        return _fact("saw", f"{note.name} = {brief(note._doc)}" + (f" ({age:.0f} s old)" if age >= 1 else ""))
+    if isinstance(note, Source):
+        return _fact("source", note.id) if note.rejected is None else _fact("rejected", f"{note.id}: {note.rejected}")
+    return _fact("fault", f"{note.kind} {note.detail}") if isinstance(note, Fault) else plain(type(note).__name__)
+
+
+def _merge(log: RunLog, merge: Merge) -> Text:
+    writers = f"← {_names(list(merge.writers))}" if merge.writers else "changed with no writer"
+    line = Text.assemble(
+        "  ", plain(f"merge {merge.key} ", "magenta"), plain(f"{writers} "), plain(f"({merge.reducer})", "dim")
+    )
+    if merge.overwritten:
+        line += plain(f" overwrote {_names(list(merge.overwritten))}", "yellow")
+        line += plain(f", leaving {brief(log.recorded(merge.key, merge.step))}")
+    return line
+
+
+def _findings(log: RunLog) -> Iterator[RenderableType]:
+    if hazards := log.hazards():
+        yield plain("hazards", "bold")
+        yield from map(_hazard, hazards)
+    verdicts = [(member, verdict) for member in log.family() for verdict in member.verdicts]
+    if verdicts:
+        yield plain("invariants", "bold")
+    # The violations come last, where the eye lands.
+    for member, verdict in sorted(verdicts, key=lambda pair: pair[1].verdict == semconv.VERDICT_VIOLATED):
+        yield from _verdict(member, verdict)
+
+
+def _hazard(hazard: Hazard) -> Text:
+    place = f"{hazard.key} at {hazard.path}" if hazard.path else hazard.key
+    detail = f" on {place} in step {hazard.step} ({_names(list(hazard.nodes))}): {HAZARD_MEANINGS.get(hazard.kind, '')}"
+    return Text.assemble(plain(f"  ! {hazard.kind}", "yellow"), plain(detail))
+
+
+def _verdict(log: RunLog, verdict: Verdict) -> Iterator[RenderableType]:
+    style = _STYLES.get(verdict.verdict, "yellow")
+    where = f" at step {verdict.step}" + (f" of {log.graph}" if log.nested else "")
+    line = Text.assemble(
+        plain(f"  {_MARKS[verdict.verdict]} {verdict.invariant} {verdict.verdict}", style), plain(where)
+    )
+    yield line + plain(", and stopped the run" if verdict.enforced else "")
+    held = verdict.verdict == semconv.VERDICT_HELD
+    details = [plain(verdict.message, style)] if verdict.message else []
+    details += [_fact("nodes", _names(list(verdict.nodes)))] if verdict.nodes else []
+    for key, step in verdict.reads:
+        details.append(
+            _fact(f"read {key}", f"after step {step}: {brief(log.recorded(key, step), 72 if held else 600)}")
+        )
+    if details:
+        yield Padding(Group(*details), (0, 0, 0, 6), style="dim" if held else "", expand=False)
+
+
+def _names(names: list[str]) -> str:
+    return ", ".join(names[:_MAX_NODES]) + (f" and {len(names) - _MAX_NODES} more" if len(names) > _MAX_NODES else "")

@@ -1,0 +1,51 @@
+"""Output. What comes from a trace is the user's text, and never markup or a control sequence."""
+
+import json
+import re
+import sys
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from otel_agents._state.privacy import utf8_safe
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+class UsageError(Exception):
+    """Bad usage or input: exit code 2."""
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="backslashreplace")
+    made = Console(file=stream, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = max(made.width, 120)
+    return made
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(_CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), utf8_safe(str(text))), style)
+
+
+def print_json(value: Any) -> None:
+    utf8 = (sys.stdout.encoding or "").lower().startswith("utf")
+    text = utf8_safe(json.dumps(value, ensure_ascii=not utf8, indent=2))
+    print(re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text))
+
+
+def fail(message: str) -> None:
+    console(stderr=True).print(plain("error: ", "bold red") + plain(message), soft_wrap=True)
+
+
+def clock(nanoseconds: int) -> str:
+    return datetime.fromtimestamp(nanoseconds / 1e9).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def duration(start: int, end: int) -> str:
+    seconds = (end - start) / 1e9
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.1f} s"

@@ -1,0 +1,1 @@
+"""A backbone fibre is cut, and four regional agents, each of them right, can be wrong together."""

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import otel_agents
+from tests.support.tracing import Traced
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    """No test sees the developer's OpenTelemetry settings or store, or leaves tracing on."""
+    for name in [name for name in os.environ if name.startswith(("OTEL_", "LANGSMITH_", "LANGCHAIN_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("OTEL_AGENTS_STRICT", "1")
+    monkeypatch.setenv("OTEL_AGENTS_STORE", str(tmp_path / ".otel-agents"))
+    yield
+    otel_agents.uninstrument()
+
+
+@pytest.fixture
+def traced():
+    """Tracing is on. Call `traced.instrument(rule, ..., option=...)` to change its set-up."""
+    tracing = Traced().instrument()
+    yield tracing
+    assert not tracing.open, "a span was left open"
