@@ -42,6 +42,11 @@ def fail(message: str) -> None:
     console(stderr=True).print(plain("error: ", "bold red") + plain(message), soft_wrap=True)
 
 
+def note(message: str) -> None:
+    """Something to know beside the result. It goes to standard error, so JSON output stays JSON."""
+    console(stderr=True).print(plain(f"note: {message}", "yellow"), soft_wrap=True)
+
+
 def clock(nanoseconds: int) -> str:
     return datetime.fromtimestamp(nanoseconds / 1e9).strftime("%Y-%m-%d %H:%M:%S")
 

@@ -1,86 +1,151 @@
-"""Rebuilds run logs from spans, which may come in any order, twice, or not at all."""
+"""Rebuilds run logs from spans, which may come in any order, twice, damaged, or not at all."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.conform import damage, mended
 from otel_agents._model.log import RunLog
 from otel_agents._model.run_reader import RunReader, TraceFormatError
 from otel_agents._model.spans import SpanRecord
-from otel_agents._model.steps import NodeRun
 
+UNKNOWN_GRAPH = "(unknown)"
 _MAX_NESTING = 100
 
 
 def logs_from_spans(spans: Iterable[SpanRecord]) -> list[RunLog]:
     """The top-level runs, oldest first. A subgraph's run hangs under the node that called it."""
-    traces: dict[str, dict[str, SpanRecord]] = defaultdict(dict)
+    traces: dict[str, list[SpanRecord]] = defaultdict(list)
     for span in spans:
-        traces[span.trace_id][span.span_id] = span
+        traces[span.trace_id].append(span)
     logs = [log for trace in traces.values() for log in _Trace(trace).read()]
     return sorted(logs, key=lambda log: log.start_time)
 
 
 class _Trace:
-    def __init__(self, spans: dict[str, SpanRecord]) -> None:
-        self._spans = spans
+    def __init__(self, spans: list[SpanRecord]) -> None:
+        self._spans: dict[str, SpanRecord] = {}
+        self._damage: dict[str, str] = {}
+        for span in spans:
+            self._admit(span)
+        self._run_above: dict[str, str] = {}
         self._members: dict[str, list[SpanRecord]] = defaultdict(list)
         self._called: dict[str, list[SpanRecord]] = defaultdict(list)
         self._top: list[SpanRecord] = []
-        for span in sorted(spans.values(), key=lambda span: span.start_time):
-            kind = span.attributes.get(semconv.KIND)
-            if kind == semconv.KIND_RUN:
+        for span in sorted(self._spans.values(), key=lambda span: (span.start_time, span.span_id)):
+            if _is_run(span):
                 caller = str(span.attributes.get(semconv.CALLER, ""))
-                (self._called[caller] if caller in spans else self._top).append(span)
-            elif kind is not None:
+                (self._called[caller] if caller in self._spans else self._top).append(span)
+            elif semconv.KIND in span.attributes:
                 self._members[self._run_id(span)].append(span)
+
+    def _admit(self, span: SpanRecord) -> None:
+        if semconv.KIND not in span.attributes:
+            self._spans.setdefault(span.span_id, span)
+            return
+        version = span.attributes.get(semconv.SCHEMA)
+        if isinstance(version, int) and version > semconv.SCHEMA_VERSION:
+            raise TraceFormatError(
+                f"run {span.span_id} has format version {version}, and this release reads up to "
+                f"{semconv.SCHEMA_VERSION}; upgrade otel-agents"
+            )
+        span, twin = mended(span), self._spans.get(span.span_id)
+        if flaw := damage(span) or (twin and _content(twin) != _content(span) and "it came twice, and the two differ"):
+            self._damage[span.span_id] = f"span {span.span_id} is damaged: {flaw}"
+        self._spans[span.span_id] = span
 
     def read(self) -> list[RunLog]:
         logs = [self._read_run(span, 0)[0] for span in self._top]
         # Spans whose parent is lost belong to a run that then misses them, or else to a run with no span at all.
-        if not any(log.problems for log in logs):
-            for run_id, members in self._members.items():
-                if run_id not in self._spans:
-                    logs.append(self._read_run(_stand_in(run_id, members), 0)[0])
+        explained = [(log.start_time, log.end_time) for log in logs if log.problems and not log.nested]
+        for run_id, members in self._members.items():
+            start = members[0].start_time
+            if not (_is_run(self._spans.get(run_id)) or any(first <= start <= last for first, last in explained)):
+                logs.append(self._read_run(_stand_in(run_id, members), 0)[0])
         return logs
 
     def _run_id(self, span: SpanRecord) -> str:
         """The nearest run above the span, or the id at which its ancestry is lost."""
-        parent_id = span.parent_id
-        for _ in range(len(self._spans)):
-            parent = self._spans.get(parent_id)
-            if parent is None or parent.attributes.get(semconv.KIND) == semconv.KIND_RUN:
-                return parent_id
-            parent_id = parent.parent_id
-        raise TraceFormatError(f"span {span.span_id} is its own ancestor")
+        passed: dict[str, None] = {}
+        above = span.parent_id
+        while above not in self._run_above and (parent := self._spans.get(above)) and not _is_run(parent):
+            if above in passed:
+                raise TraceFormatError(f"span {above} is its own ancestor")
+            passed[above] = None
+            above = parent.parent_id
+        run_id = self._run_above.get(above, above)
+        self._run_above.update(dict.fromkeys(passed, run_id))
+        return run_id
 
     def _read_run(self, span: SpanRecord, depth: int) -> tuple[RunLog, int]:
         """The log, and how many spans were found for it."""
         if depth > _MAX_NESTING:
             raise TraceFormatError(f"runs are nested more than {_MAX_NESTING} deep")
-        members = self._members.get(span.span_id, [])
+        arrived = self._members.get(span.span_id, [])
+        damaged = [self._damage[each.span_id] for each in (span, *arrived) if each.span_id in self._damage]
+        members = [member for member in arrived if member.span_id not in self._damage]
+        if span.span_id in self._damage:
+            span = _stand_in(span.span_id, [span])
         log = RunReader(span, members).read()
-        found = 1 + len(members)
-        nodes: list[NodeRun] = [node for step in log.steps for node in step.attempts]
-        for node in nodes:
+        # The reader says from which step on a damaged diff matters. Any other loss may be anywhere.
+        certain = len(log.problems) == (log.timeline.lost_from is not None)
+        found = 1 + len(arrived)
+        for node in (node for step in log.steps for node in step.attempts):
             for child in self._called.get(node.span_id, ()):
                 subgraph, count = self._read_run(child, depth + 1)
                 node._subgraphs.append(subgraph)
                 found += 0 if child.attributes.get(semconv.DETACHED) else count
-        expected = span.attributes.get(semconv.SPAN_COUNT)
-        if not isinstance(expected, int):
-            log.problems.append(
-                "the run's own span is missing or damaged: it may still be running, or have been killed"
-            )
-        elif found < expected:
-            log.problems.append(f"{expected - found} of its {expected} spans are missing")
-        if log.problems and log.timeline.lost_from is None:
-            log.timeline.lost_from = log.opening_step + (1 if isinstance(expected, int) else 0)
+        gaps = damaged[:3] or list(_gaps(span, members, log, found))[:1]
+        log.problems += gaps
+        if gaps or not certain:
+            first = log.opening_step + _has_opening(span)
+            log.timeline.lost_from = first if log.timeline.lost_from is None else min(first, log.timeline.lost_from)
+        # Its own state is whole, but rules also read its subgraphs' decisions and hazards.
+        if not log.problems and any(member.problems for member in log.family()):
+            log.problems.append("the record of a subgraph is incomplete")
         return log, found
+
+
+def _gaps(span: SpanRecord, members: list[SpanRecord], log: RunLog, found: int) -> Iterator[str]:
+    """Where the spans fall short of what the run's own span says of them."""
+    expected = span.attributes.get(semconv.SPAN_COUNT)
+    if expected is None:
+        yield "the run's own span is missing or damaged: it may still be running, or have been killed"
+    elif found < expected:
+        yield f"{expected - found} of its {expected} spans are missing"
+    if log.problems:
+        return
+    if not _has_opening(span):
+        yield "its opening state is missing"
+    if not _follows_trajectory(span, log):
+        yield "its nodes' spans disagree with its trajectory"
+
+
+def _follows_trajectory(span: SpanRecord, log: RunLog) -> bool:
+    rebuilt = [step.names for step in log.steps if step.attempts]
+    # A long one is cut, by us or by a back end.
+    written = span.attributes.get(semconv.TRAJECTORY, "").removesuffix("…")
+    return json.dumps(rebuilt, ensure_ascii=False, separators=(",", ":")).startswith(written)
+
+
+def _has_opening(span: SpanRecord) -> bool:
+    return any(event.name == semconv.EVENT_DIFF for event in span.events)
+
+
+def _is_run(span: SpanRecord | None) -> bool:
+    return span is not None and span.attributes.get(semconv.KIND) == semconv.KIND_RUN
+
+
+def _content(span: SpanRecord) -> object:
+    """What two copies of a span share, even if they took different routes."""
+    ours = {name: value for name, value in span.attributes.items() if name.startswith(semconv.SCOPE)}
+    events = sorted((e for e in span.events if e.name.startswith(semconv.SCOPE)), key=lambda event: event.name)
+    return span.parent_id, ours, [event.attributes for event in events]
 
 
 def _stand_in(run_id: str, members: list[SpanRecord]) -> SpanRecord:
     first = members[0]
-    attributes = {semconv.WORKFLOW_NAME: "(unknown)", semconv.SCHEMA: semconv.SCHEMA_VERSION}
+    attributes = {semconv.WORKFLOW_NAME: UNKNOWN_GRAPH, semconv.SCHEMA: semconv.SCHEMA_VERSION}
     end = max(span.end_time for span in members)
     return SpanRecord(first.trace_id, run_id, "", "", first.start_time, end, attributes, service=first.service)

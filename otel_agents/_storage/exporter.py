@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otel_agents import _semconv as semconv
 from otel_agents._model.spans import SpanRecord
 from otel_agents._settings import Settings
 from otel_agents._storage.store import Store, TraceChunk
-from otel_agents._storage.summary import RunSummary, summarise
+from otel_agents._storage.summary import RunIndex
 
 
 class StoreExporter(SpanExporter):
@@ -30,21 +29,18 @@ class StoreExporter(SpanExporter):
             TraceChunk(f"{trace_id:032x}", max(s.end_time or 0 for s in part), self._encode(part).SerializeToString())
             for trace_id, part in traces.items()
         ]
-        runs = [_summary(span) for span in spans if (span.attributes or {}).get(semconv.KIND) == semconv.KIND_RUN]
-        self._store.write(chunks, runs)
+        self._store.write(chunks, list(RunIndex(map(_without_events, spans)).runs.values()))
         return SpanExportResult.SUCCESS
 
 
-def _summary(span: ReadableSpan) -> RunSummary:
-    return summarise(
-        SpanRecord(
-            f"{span.context.trace_id:032x}",
-            f"{span.context.span_id:016x}",
-            "",
-            span.name,
-            span.start_time or 0,
-            span.end_time or 0,
-            dict(span.attributes or {}),
-            service=str(span.resource.attributes.get("service.name", "")),
-        )
+def _without_events(span: ReadableSpan) -> SpanRecord:
+    return SpanRecord(
+        f"{span.context.trace_id:032x}",
+        f"{span.context.span_id:016x}",
+        f"{span.parent.span_id:016x}" if span.parent else "",
+        span.name,
+        span.start_time or 0,
+        span.end_time or 0,
+        dict(span.attributes or {}),
+        service=str(span.resource.attributes.get("service.name", "")),
     )

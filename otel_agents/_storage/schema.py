@@ -15,7 +15,8 @@ _TABLES = (
     # The spans: zlib-compressed OTLP protobuf (TracesData), a row for each trace in each exported batch.
     """CREATE TABLE spans (
         id INTEGER PRIMARY KEY, trace_id TEXT NOT NULL, end_time INTEGER NOT NULL, otlp BLOB NOT NULL)""",
-    "CREATE INDEX spans_by_trace ON spans (trace_id)",
+    "CREATE INDEX spans_by_trace ON spans (trace_id, end_time)",
+    "CREATE INDEX spans_by_time ON spans (end_time)",
     # An index of the run spans. It holds nothing that `spans` does not.
     """CREATE TABLE runs (
         run_id TEXT NOT NULL, trace_id TEXT NOT NULL, nested INTEGER NOT NULL, service TEXT NOT NULL,
@@ -24,7 +25,7 @@ _TABLES = (
         PRIMARY KEY (run_id, trace_id))""",
     "CREATE INDEX runs_by_time ON runs (nested, start_time)",
     "CREATE INDEX runs_by_trace ON runs (trace_id)",
-    "CREATE INDEX runs_by_thread ON runs (thread_id)",
+    "CREATE INDEX runs_by_thread ON runs (thread_id, start_time)",
 )
 
 
@@ -36,6 +37,10 @@ def create_files(database: Path) -> None:
     if not ignore.exists():
         # By name, since the user may have chosen a folder that holds other things.
         ignore.write_text(f"/.gitignore\n/{database.name}*\n/archive/\n")
+    create_private(database)
+
+
+def create_private(database: Path) -> None:
     # Closing a descriptor drops the process's SQLite locks on that file, so never open one that exists.
     try:
         os.close(os.open(database, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))

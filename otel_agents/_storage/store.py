@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from otel_agents._model.from_spans import logs_from_spans
-from otel_agents._model.log import RunLog
-from otel_agents._model.spans import from_otlp
-from otel_agents._storage import schema
+from otel_agents._model.steps import RUNNING
+from otel_agents._storage import errors, schema
 from otel_agents._storage.errors import StorageError
-from otel_agents._storage.summary import RunSummary
+from otel_agents._storage.source import EVERY_RUN, RunSource
+from otel_agents._storage.summary import ANY, RunFilter, RunSummary
 
-_FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+FILE_NAME = "traces.db"
+FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
 class _ForkGuard:
@@ -55,77 +55,90 @@ class TraceChunk(NamedTuple):
     otlp: bytes
 
 
-class Store:
+class Store(RunSource):
     def __init__(self, location: Path) -> None:
         """`location` is the store's folder, or its database file."""
         location = location.expanduser().absolute()
-        self.path = (
-            location if location.suffix in _FILE_SUFFIXES or os.path.isfile(location) else location / "traces.db"
-        )
+        self.path = location if location.suffix in FILE_SUFFIXES or os.path.isfile(location) else location / FILE_NAME
+        self.archive = self.path.parent / "archive"
+        super().__init__(str(self.path))
 
-    def write(self, chunks: Iterable[TraceChunk], runs: Iterable[RunSummary]) -> None:
+    def write(self, chunks: Iterable[TraceChunk], runs: Sequence[RunSummary]) -> None:
         """All or nothing."""
         rows = [(chunk.trace_id, chunk.end_time, zlib.compress(chunk.otlp, 1)) for chunk in chunks]
-        index = [(*run[:-2], json.dumps(run.violations), json.dumps(run.hazards)) for run in runs]
+        into = f"INTO runs VALUES ({','.join('?' * len(RunSummary._fields))})"
         with self.writing() as connection:
             connection.execute("BEGIN IMMEDIATE")
             connection.executemany("INSERT INTO spans (trace_id, end_time, otlp) VALUES (?, ?, ?)", rows)
-            connection.executemany(
-                f"INSERT OR REPLACE INTO runs VALUES ({','.join('?' * len(RunSummary._fields))})", index
-            )
+            connection.executemany(f"INSERT OR IGNORE {into}", [_row(run) for run in runs if run.outcome == RUNNING])
+            connection.executemany(f"INSERT OR REPLACE {into}", [_row(run) for run in runs if run.outcome != RUNNING])
             connection.execute("COMMIT")
 
-    def runs(self, limit: int) -> list[RunSummary]:
-        """The newest top-level runs, newest first."""
-        return self._summaries("nested = 0 ORDER BY start_time DESC LIMIT ?", (limit,))
-
-    def find(self, reference: str) -> RunLog:
-        """The run that `last`, a run id, a trace id or a unique prefix of one names."""
-        trace_id, run_id = self._resolve(reference)
-        logs = logs_from_spans(from_otlp(batch for data in self.trace(trace_id) for batch in data.resource_spans))
-        named = [member for log in logs for member in log.family() if member.id == run_id]
-        if not (named or logs):
-            raise StorageError(f"the spans of trace {trace_id} are missing from {self.path}")
-        return (named or logs)[-1]
+    def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
+        tests: list[tuple[str, Any]] = [(f"{column} = ?", value) for column, value in where.equalities().items()]
+        tests += [("start_time >= ?", where.since), ("start_time < ?", where.until)]
+        for column, name in (("violations", where.invariant), ("hazards", where.hazard)):
+            if name == ANY:
+                tests.append((f"{column} != ?", "[]"))
+            else:
+                tests.append((f"{column} != '[]' AND ? IN (SELECT value FROM json_each({column}))", name))
+        tests = [
+            ("nested <= ?" if where.nested else "nested = ?", where.nested),
+            *(t for t in tests if t[1] is not None),
+        ]
+        statement = (
+            f"SELECT * FROM runs WHERE {' AND '.join(test for test, _ in tests)} ORDER BY start_time DESC LIMIT ?"
+        )
+        return [self._summary(row) for row in self.query(statement, [*(value for _, value in tests), limit])]
 
     def trace(self, trace_id: str) -> list[TracesData]:
-        rows = self._query("SELECT otlp FROM spans WHERE trace_id = ? ORDER BY id", (trace_id,))
+        rows = self.query("SELECT otlp FROM spans WHERE trace_id = ? ORDER BY id", (trace_id,))
+        return self.unpack(trace_id, [otlp for (otlp,) in rows])
+
+    def unpack(self, trace_id: str, chunks: Iterable[bytes]) -> list[TracesData]:
+        what, size, unpacked = f"trace {trace_id} in {self.path}", 0, []
         try:
-            return [TracesData.FromString(zlib.decompress(otlp)) for (otlp,) in rows]
+            for chunk in chunks:
+                inflater = zlib.decompressobj()
+                otlp = inflater.decompress(chunk, errors.MAX_DOCUMENT_BYTES + 1)
+                if len(otlp) > errors.MAX_DOCUMENT_BYTES:
+                    raise errors.too_large(f"a batch of {what}", errors.MAX_DOCUMENT_BYTES)
+                if (size := size + len(otlp)) > errors.MAX_TRACE_BYTES:
+                    raise errors.too_large(what, errors.MAX_TRACE_BYTES)
+                if not inflater.eof:
+                    raise StorageError(f"{what} is corrupt: a batch of its spans is truncated")
+                unpacked.append(TracesData.FromString(otlp))
         except (zlib.error, DecodeError, TypeError) as error:
-            raise StorageError(f"trace {trace_id} in {self.path} is corrupt: {error}") from error
+            raise StorageError(f"{what} is corrupt: {error}") from error
+        return unpacked
 
-    def _resolve(self, reference: str) -> tuple[str, str | None]:
-        if reference == "last":
-            if not (latest := self.runs(1)):
-                raise StorageError(f"there are no runs in {self.path}")
-            return latest[0].trace_id, latest[0].run_id
-        prefix = reference.strip().lower()
+    def _beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
         bounds = (prefix, prefix + "g")
-        matches: list[tuple[str, str | None]] = []
-        if prefix:
-            matches += self._query("SELECT trace_id, run_id FROM runs WHERE run_id >= ? AND run_id < ? LIMIT 4", bounds)
-            matches += self._query(
-                "SELECT DISTINCT trace_id, NULL FROM spans WHERE trace_id >= ? AND trace_id < ? LIMIT 4", bounds
-            )
-        if not matches:
-            raise StorageError(f"no run {reference!r} in {self.path}")
-        if len(matches) > 1:
-            ids = ", ".join(run_id or trace_id for trace_id, run_id in matches)
-            raise StorageError(f"{reference!r} is ambiguous: it begins {ids}")
-        return matches[0]
-
-    def _summaries(self, condition: str, parameters: Sequence[Any]) -> list[RunSummary]:
-        rows = self._query(f"SELECT * FROM runs WHERE {condition}", parameters)
         return [
-            RunSummary._make((*row[:2], bool(row[2]), *row[3:-2], *(tuple(json.loads(names)) for names in row[-2:])))
-            for row in rows
+            *self.query("SELECT trace_id, run_id FROM runs WHERE run_id >= ? AND run_id < ? LIMIT 4", bounds),
+            *self.query(
+                "SELECT DISTINCT trace_id, NULL FROM spans WHERE trace_id >= ? AND trace_id < ? LIMIT 4", bounds
+            ),
         ]
 
-    def _query(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
+    def _where_else(self) -> str:
+        return f"; for archived runs, add --from {self.archive}" if self.archive.is_dir() else ""
+
+    def _summary(self, row: Sequence[Any]) -> RunSummary:
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            lists = [tuple(map(str, json.loads(names))) for names in row[-2:]]
+            run = RunSummary._make((*row[:2], bool(row[2]), *row[3:-2], *lists))
+            texts = (run.run_id, run.trace_id, run.service, run.graph, run.outcome, run.thread_id or "")
+            if all(type(text) is str for text in texts) and type(run.start_time) is type(run.end_time) is int:
+                return run
+        raise StorageError(f"the store at {self.path} is corrupt: its list of runs has a damaged row")
+
+    def query(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
         if not os.path.isfile(self.path):
             raise StorageError(f"there is no store at {self.path}; run something first, such as `otel-agents demo`")
-        with self._connection() as connection:
+        # SQLite keeps a file beside the store even to read it, unless it is told that nobody writes.
+        frozen = not (os.access(self.path.parent, os.W_OK) or os.path.exists(f"{self.path}-wal"))
+        with _fork_guard.writing, self._connection("?immutable=1" if frozen else "") as connection:
             if not schema.is_initialised(connection, self.path):
                 return []
             return connection.execute(statement, parameters).fetchall()
@@ -141,11 +154,18 @@ class Store:
                 yield connection
 
     @contextlib.contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
+    def _connection(self, options: str = "") -> Iterator[sqlite3.Connection]:
         try:
             with contextlib.closing(
-                sqlite3.connect(self.path, schema.BUSY_SECONDS, isolation_level=None)
+                sqlite3.connect(self.path.as_uri() + options, schema.BUSY_SECONDS, isolation_level=None, uri=True)
             ) as connection:
                 yield connection
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                raise StorageError(f"the store at {self.path} is corrupt or truncated: {error}") from error
             raise StorageError(f"cannot use the store at {self.path}: {error}") from error
+
+
+def _row(run: RunSummary) -> tuple[Any, ...]:
+    return (*run[:-2], json.dumps(run.violations), json.dumps(run.hazards))

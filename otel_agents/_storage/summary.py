@@ -1,9 +1,16 @@
-"""What a list of runs shows of each."""
+"""What a list of runs shows of each, and how runs are chosen."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.conform import mended
+from otel_agents._model.from_spans import UNKNOWN_GRAPH
 from otel_agents._model.spans import SpanRecord
+from otel_agents._model.steps import RUNNING
+
+#: In a filter, stands for any invariant or hazard.
+ANY = "any"
 
 
 class RunSummary(NamedTuple):
@@ -15,24 +22,102 @@ class RunSummary(NamedTuple):
     thread_id: str | None
     start_time: int
     end_time: int
+    #: "running" if the run's own span has not arrived.
     outcome: str
     violations: tuple[str, ...]
     hazards: tuple[str, ...]
 
 
-def summarise(span: SpanRecord) -> RunSummary:
-    """From a run's own span."""
+class RunFilter(NamedTuple):
+    """Times are nanoseconds since the epoch, and bound a run's start."""
+
+    service: str | None = None
+    graph: str | None = None
+    thread_id: str | None = None
+    outcome: str | None = None
+    invariant: str | None = None
+    hazard: str | None = None
+    since: int | None = None
+    until: int | None = None
+    #: Whether subgraphs' runs count too.
+    nested: bool = False
+
+    def equalities(self) -> dict[str, str]:
+        """The fields of a summary that must have a given value."""
+        names = ("service", "graph", "thread_id", "outcome")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    def matches(self, run: RunSummary) -> bool:
+        return (
+            (self.nested or not run.nested)
+            and all(getattr(run, name) == value for name, value in self.equalities().items())
+            and _among(self.invariant, run.violations)
+            and _among(self.hazard, run.hazards)
+            and (self.since is None or run.start_time >= self.since)
+            and (self.until is None or run.start_time < self.until)
+        )
+
+
+class RunIndex:
+    """The runs that some spans belong to."""
+
+    def __init__(self, spans: Iterable[SpanRecord] = ()) -> None:
+        self.runs: dict[tuple[str, str], RunSummary] = {}
+        self.add(spans)
+
+    def add(self, spans: Iterable[SpanRecord]) -> None:
+        for span in spans:
+            kind = span.attributes.get(semconv.KIND)
+            if kind == semconv.KIND_RUN:
+                self.runs[span.trace_id, span.span_id] = _summarise(mended(span))
+            elif kind == semconv.KIND_NODE and semconv.TASK_KIND not in span.attributes:
+                # A run's span comes last. If the process was killed, its nodes are all that tells of it.
+                self.runs.setdefault((span.trace_id, span.parent_id), _unfinished(span))
+
+    def newest(self, limit: int, where: RunFilter) -> list[RunSummary]:
+        return sorted(filter(where.matches, self.runs.values()), key=lambda run: -run.start_time)[:limit]
+
+    def beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
+        return ids_beginning_with(prefix, self.runs)
+
+
+def ids_beginning_with(prefix: str, ids: Iterable[tuple[str, str | None]]) -> list[tuple[str, str | None]]:
+    """Of (trace id, run id) pairs, the runs with that prefix, and the traces with it as (trace id, None)."""
+    found: dict[tuple[str, str | None], None] = {}
+    for trace_id, run_id in ids:
+        if run_id and run_id.startswith(prefix):
+            found[trace_id, run_id] = None
+        if trace_id.startswith(prefix):
+            found[trace_id, None] = None
+    return list(found)
+
+
+def _among(wanted: str | None, names: tuple[str, ...]) -> bool:
+    return wanted is None or wanted in names or (wanted == ANY and bool(names))
+
+
+def _summarise(span: SpanRecord) -> RunSummary:
     get = span.attributes.get
+    thread_id = get(semconv.CONVERSATION_ID)
     return RunSummary(
         span.span_id,
         span.trace_id,
         semconv.CALLER in span.attributes,
         span.service,
-        str(get(semconv.WORKFLOW_NAME, "")),
-        get(semconv.CONVERSATION_ID),
+        str(get(semconv.WORKFLOW_NAME, UNKNOWN_GRAPH)),
+        None if thread_id is None else str(thread_id),
         span.start_time,
         span.end_time,
-        str(get(semconv.OUTCOME, "")),
-        tuple(get(semconv.VIOLATIONS) or ()),
-        tuple(get(semconv.HAZARDS) or ()),
+        str(get(semconv.OUTCOME, RUNNING)),
+        _names(get(semconv.VIOLATIONS)),
+        _names(get(semconv.HAZARDS)),
     )
+
+
+def _unfinished(node: SpanRecord) -> RunSummary:
+    times = node.start_time, node.end_time
+    return RunSummary(node.parent_id, node.trace_id, False, node.service, UNKNOWN_GRAPH, None, *times, RUNNING, (), ())
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, value)) if isinstance(value, tuple | list) else ()

@@ -1,0 +1,93 @@
+"""What every place that holds runs can do."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+from otel_agents._model.from_spans import logs_from_spans
+from otel_agents._model.log import RunLog
+from otel_agents._model.spans import from_otlp
+from otel_agents._storage.errors import StorageError
+from otel_agents._storage.summary import RunFilter, RunSummary
+from otel_agents._storage.threads import Threads
+
+EVERY_RUN = RunFilter()
+_CACHED_TRACES = 16
+_HEX_DIGITS = frozenset("0123456789abcdef")
+
+
+class RunSource(ABC):
+    #: False if only a whole trace id is sure to find an old run.
+    finds_any_run_id = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        #: Is told what the user should know, and what is no error.
+        self.notify: Callable[[str], None] = lambda message: None
+        self._logs = functools.lru_cache(_CACHED_TRACES)(self._read_logs)
+        self._threads = Threads(self.runs, lambda run: self._log(run.trace_id, run.run_id))
+
+    @abstractmethod
+    def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
+        """The newest runs that match, newest first."""
+
+    @abstractmethod
+    def trace(self, trace_id: str) -> list[TracesData]:
+        """All its spans, as they were stored."""
+
+    @abstractmethod
+    def _beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
+        """(trace id, run id) for the runs whose id has this prefix, and (trace id, None) for such traces."""
+
+    def _where_else(self) -> str:
+        """Advice for when a run is not found."""
+        return ""
+
+    def find(self, reference: str) -> RunLog:
+        """The run that `last`, a run id, a trace id or a unique prefix of one names."""
+        return self._threads.joined(self._log(*self._resolve(reference)))
+
+    def load(self, run: RunSummary) -> RunLog:
+        return self._threads.joined(self._log(run.trace_id, run.run_id))
+
+    def earlier(self, log: RunLog) -> list[RunLog]:
+        """The runs that a resumed run continues, from the last fresh input on. Empty unless all are here and whole."""
+        return self._threads.earlier(log)
+
+    def _resolve(self, reference: str) -> tuple[str, str | None]:
+        prefix = reference.strip().lower()
+        if prefix == "last":
+            if not (latest := self.runs(1)):
+                raise StorageError(f"there are no runs in {self.name}{self._where_else()}")
+            return latest[0].trace_id, latest[0].run_id
+        prefix = prefix.removeprefix("0x")
+        if not (prefix and _HEX_DIGITS.issuperset(prefix)):
+            raise StorageError(f"no run {reference!r} in {self.name}: a run is named by an id in hex, or by `last`")
+        if not (matches := self._beginning_with(prefix)):
+            raise StorageError(f"no run {reference!r} in {self.name}{self._where_else()}")
+        if len(matches) > 1:
+            ids = ", ".join(str(run_id or trace_id) for trace_id, run_id in matches[:4])
+            raise StorageError(f"{reference!r} is ambiguous: it begins {ids}")
+        return matches[0]
+
+    def _read_logs(self, trace_id: str) -> list[RunLog]:
+        spans = from_otlp(batch for data in self.trace(trace_id) for batch in data.resource_spans)
+        return logs_from_spans(span for span in spans if span.trace_id == trace_id)
+
+    def _log(self, trace_id: str, run_id: str | None) -> RunLog:
+        logs = self._logs(trace_id)
+        if run_id is not None:
+            named = [member for log in logs for member in log.family() if member.id == run_id]
+            # What was listed as unfinished can be a subgraph whose span is lost: its caller stands for it.
+            if found := named or [log for log in logs if log.problems]:
+                return found[-1]
+            raise StorageError(f"the spans of run {run_id} are missing from {self.name}")
+        if not logs:
+            raise StorageError(f"trace {trace_id} in {self.name} holds no run of otel-agents")
+        *others, last = [log for log in logs if not log.nested] or logs
+        if others:
+            ids = ", ".join(log.id for log in others[-8:])
+            self.notify(f"the trace holds {len(others) + 1} runs, and this is the last. Before it came {ids}")
+        return last

@@ -1,0 +1,105 @@
+"""Joins a resumed run to the earlier runs of its thread, by their checkpoints' ids."""
+
+import weakref
+from collections.abc import Callable
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.log import History, RunLog
+from otel_agents._model.run_reader import TraceFormatError
+from otel_agents._model.steps import Step
+from otel_agents._storage.errors import StorageError
+from otel_agents._storage.summary import RunFilter, RunSummary
+
+# How many of the thread's runs are searched for the one before. The first is nearly always it.
+_SEARCHES = (2, 200)
+_MAX_CHAIN = 1000
+
+
+class _Gap(Exception):
+    """Why the run before is not certain."""
+
+
+class Threads:
+    def __init__(
+        self, search: Callable[[int, RunFilter], list[RunSummary]], load: Callable[[RunSummary], RunLog]
+    ) -> None:
+        self._search = search
+        self._load = load
+        self._previous: weakref.WeakKeyDictionary[RunLog, RunLog] = weakref.WeakKeyDictionary()
+
+    def joined(self, log: RunLog) -> RunLog:
+        """Gives a history to the run and to each of its subgraphs that was resumed."""
+        for member in log.family():
+            if member.resumed and member.load_history is None:
+                self._join(member)
+        return log
+
+    def earlier(self, log: RunLog) -> list[RunLog]:
+        try:
+            return [self.joined(each) for each in self._chain(log)]
+        except _Gap:
+            return []
+
+    def _join(self, log: RunLog) -> None:
+        try:
+            chain = self._chain(log)
+        except _Gap as gap:
+            history = History(gap=f"the run was resumed, and {gap}")
+            log.load_history = lambda: history
+            return
+        for count, each in enumerate([*chain[1:], log], 1):
+            if each.load_history is None:
+                _restore_notes(each, chain[count - 1])
+                each.load_history = lambda count=count: self._history(chain[:count])  # type: ignore[misc]
+
+    def _history(self, chain: list[RunLog]) -> History:
+        steps = (step for log in chain for step in self.joined(log).steps if step.committed and step.attempts)
+        return History(tuple(steps), chain[0].input, Step(chain[0].opening_step, chain[0].timeline))
+
+    def _chain(self, log: RunLog) -> list[RunLog]:
+        chain: list[RunLog] = []
+        while log.resumed:
+            if len(chain) == _MAX_CHAIN:
+                raise _Gap(f"its thread has more than {_MAX_CHAIN} runs since its last input")
+            if log not in self._previous:
+                self._previous[log] = self._find_previous(log)
+            chain.append(log := self._previous[log])
+        return chain[::-1]
+
+    def _find_previous(self, log: RunLog) -> RunLog:
+        if log.thread_id is None or log.checkpoint_start is None:
+            raise _Gap("it does not say from which checkpoint")
+        where = RunFilter(graph=log.graph, thread_id=log.thread_id, until=log.start_time, nested=True)
+        try:
+            for limit in _SEARCHES:
+                for candidate in map(self._load, self._search(limit, where)):
+                    if candidate.start_time < log.start_time and _leads_to(candidate, log):
+                        return candidate
+        except (StorageError, TraceFormatError) as error:
+            raise _Gap(f"the earlier runs of its thread cannot be read: {error}") from error
+        raise _Gap("the run that stopped at its checkpoint is not here")
+
+
+def _leads_to(earlier: RunLog, log: RunLog) -> bool:
+    end = earlier.checkpoint_end
+    if end is None or earlier.checkpoint_ns != log.checkpoint_ns:
+        return False
+    if end not in (log.checkpoint_start, log.checkpoint_parent):
+        return False
+    if earlier.problems:
+        raise _Gap(f"the earlier run {earlier.id} is incomplete")
+    reached = max((step.number for step in earlier.steps if step.committed), default=earlier.opening_step)
+    # An update_state takes a step number of its own.
+    if log.opening_step != reached + (end != log.checkpoint_start):
+        raise _Gap(f"its steps do not follow on from those of run {earlier.id}")
+    return True
+
+
+def _restore_notes(log: RunLog, previous: RunLog) -> None:
+    """A task that finished before the pause is not run again, and what it reported is in the run before."""
+    if not (log.steps and previous.steps) or previous.steps[-1].committed:
+        return
+    finished = {node.task.id: node for node in previous.steps[-1].nodes if node.completed and node.task.id}
+    for node in log.steps[0].attempts:
+        if node.outcome == semconv.RESTORED and (earlier := finished.get(node.task.id)):
+            node._notes, node._notes_lost, node._earlier = earlier._notes, earlier._notes_lost, earlier
