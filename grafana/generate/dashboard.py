@@ -38,15 +38,16 @@ def overview(backend: Backend) -> Dashboard:
         _total("Violations", violations),
         _total("Hazards", hazards),
         _violating_traces(backend),
-        _bars("Violations by invariant", violations, INVARIANT, exemplars=True).description(
-            "Each dot is a violating run. Click it to open the trace."
+        _bars("Violations by invariant", _count(violations, INVARIANT).exemplar(True)).description(
+            "A dot is one of the violating runs. Click it to open the trace."
         ),
         _violation_rate(),
-        _bars("Runs by outcome", runs, name(semconv.OUTCOME)),
-        _bars("Verdicts", _selected(semconv.METRIC_EVALUATIONS), VERDICT),
-        _bars("Hazards by kind", hazards, name(semconv.HAZARD_KIND)),
+        _bars("Runs by outcome", _count(runs, name(semconv.OUTCOME))),
+        _bars("Verdicts", _count(_selected(semconv.METRIC_EVALUATIONS), VERDICT)),
+        _bars("Hazards by kind", _count(hazards, name(semconv.HAZARD_KIND))),
         _node_latency(),
         _confidence(),
+        _tokens(),
     ]
     known_runs = library_counter(semconv.METRIC_RUNS)
     board = (
@@ -119,9 +120,13 @@ def _chart(title: str, query: prometheus.Dataquery) -> timeseries.Panel:
     )
 
 
-def _bars(title: str, counter: Counter, label: str, *, exemplars: bool = False) -> timeseries.Panel:
+def _count(counter: Counter, label: str) -> prometheus.Dataquery:
+    return _query(total(counter.growth(STEP), label), label)
+
+
+def _bars(title: str, query: prometheus.Dataquery) -> timeseries.Panel:
     return (
-        _chart(title, _query(total(counter.growth(STEP), label), label).exemplar(exemplars))
+        _chart(title, query)
         .draw_style(GraphDrawStyle.BARS)
         .show_points(VisibilityMode.NEVER)
         .fill_opacity(80)
@@ -153,6 +158,15 @@ def _confidence() -> timeseries.Panel:
         total(_selected(semconv.METRIC_CONFIDENCE, suffix).growth(STEP), GRAPH, NODE) for suffix in ("_sum", "_count")
     )
     return _chart("Decision confidence, mean", _query(f"{added} / ({counted} > 0)", GRAPH, NODE)).max(1)
+
+
+def _tokens() -> timeseries.Panel:
+    def by_model(metric: str, direction: str) -> prometheus.Dataquery:
+        model = name(semconv.REQUEST_MODEL)
+        return _count(_selected(metric), model).ref_id(direction).legend_format(f"{{{{{model}}}}} {direction}")
+
+    panel = _bars("Tokens by model", by_model(semconv.METRIC_INPUT_TOKENS, "input"))
+    return panel.with_target(by_model(semconv.METRIC_OUTPUT_TOKENS, "output")).unit("short")
 
 
 @dataclass

@@ -7,6 +7,8 @@ import sys
 import time
 from typing import Annotated, TypedDict
 
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from opentelemetry import trace
@@ -36,12 +38,15 @@ def plan(state):
     choice = "express" if state["kind"] in ("express", "overspent") else "standard"
     otel_agents.decision("it fits the deadline", choice=choice, confidence=0.8)
     if state["kind"] == "large":
-        # Half a megabyte that is not ASCII, and that compresses no better than prose.
-        return {"notes": ["🚚 " + " 条".join(secrets.token_hex(3) for _ in range(420)) for _ in range(120)]}
+        # About 380 kB that is not ASCII and compresses badly: just under what the library records whole.
+        return {"notes": ["🚚 " + " 条".join(secrets.token_hex(3) for _ in range(420)) for _ in range(90)]}
     return {"notes": ["planned"]}
 
 
 def buy(state):
+    if state["kind"] == "chat":
+        reply = AIMessage("north", usage_metadata={"input_tokens": 12, "output_tokens": 5, "total_tokens": 17})
+        GenericFakeChatModel(messages=iter([reply])).invoke("Which supplier?")
     return {"spent": 60, "labels": {"buyer": "north"}}
 
 

@@ -8,7 +8,7 @@ from string import Template
 import pytest
 
 from deploy.stack.programs import ROOT
-from tests.stack.support import eventually, http, load_yaml, promql, received, run_demo, search
+from tests.stack.support import eventually, http, load_yaml, promql, received, run_demo, run_orders, search
 
 SERVICE = "example"
 STEP_SECONDS = 30
@@ -39,10 +39,12 @@ def summed(prometheus, title):
 
 @pytest.fixture(scope="module")
 def run_spans(collector, prometheus):
-    """Two short processes run the example. Returns the attributes of each run's span, by trace id."""
+    """Three short processes run. Returns the attributes of each run's span, by trace id."""
     run_demo(collector, SERVICE)
     run_demo(collector, SERVICE, "fiber-cut", "--scenario", "all", "--quiet")
-    eventually(lambda: len(promql(prometheus, "count by (service_instance_id) (otel_agents_runs_total)")) == 2)
+    # The example's simulated agents call no model.
+    run_orders(collector, SERVICE, "chat", "overspent")
+    eventually(lambda: len(promql(prometheus, "count by (service_instance_id) (otel_agents_runs_total)")) == 3)
     return {
         trace_id: {attribute["key"]: attribute["value"] for attribute in span["attributes"]}
         for trace_id, spans in received(collector).items()
@@ -64,6 +66,11 @@ def test_each_panel_has_data(prometheus, run_spans, title):
 
 def test_the_run_counts_are_exact_although_each_process_was_seen_only_at_its_end(prometheus, run_spans):
     eventually(lambda: summed(prometheus, "Runs") == summed(prometheus, "Runs by outcome") == len(run_spans), 15)
+
+
+def test_the_token_counts_are_those_that_the_model_reported(prometheus, run_spans):
+    tokens = {target["refId"]: sum(map(sum, values(prometheus, target))) for target in TARGETS["Tokens by model"]}
+    assert tokens == {"input": 12, "output": 5}
 
 
 def test_the_table_lists_exactly_the_violating_traces(jaeger, violating):
