@@ -14,7 +14,7 @@ import httpx
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.trace import StatusCode, format_trace_id
+from opentelemetry.trace import StatusCode, format_trace_id, set_span_in_context
 from ruamel.yaml import YAML
 
 from deploy.stack import servers
@@ -79,9 +79,9 @@ def has_root(spans):
     return any("parentSpanId" not in span for span in spans)
 
 
-def make_span(service, *events, attributes=None, error=None):
+def make_span(service, *events, attributes=None, error=None, parent=None):
     provider = TracerProvider(resource=Resource({"service.name": service}), shutdown_on_exit=False)
-    span = provider.get_tracer("test").start_span("work", attributes=attributes)
+    span = provider.get_tracer("test").start_span("work", parent and set_span_in_context(parent), attributes=attributes)
     for event in events:
         span.add_event("event", event)
     if error:

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from deploy.stack.process import Server
 from deploy.stack.programs import ROOT, built
-from otel_agents._semconv import PATCH, VALUE
+from otel_agents._semconv import PATCH, VALUE, VIOLATED
 from tests.stack.support import (
     HERE,
     as_dict,
@@ -134,3 +134,14 @@ def test_spans_that_badger_refuses_are_counted_and_block_no_others(tmp_path, jae
         trace_ids = send(collector, make_span("refused"))
         assert list(wait_until_stored(jaeger, collector, "refused", trace_ids)) == trace_ids
         eventually(lambda: own_metric(jaeger, "otelcol_exporter_send_failed_spans") >= 6)
+
+
+def test_a_violation_later_than_the_sampling_wait_is_kept_without_the_earlier_spans(tmp_path, jaeger):
+    variables = {"JAEGER_ENDPOINT": jaeger.address("otlp"), "SAMPLING_WAIT": "1s", "SAMPLING_PERCENT": "0"}
+    run = make_span("late", attributes={VIOLATED: True})
+    with new_collector(tmp_path, "jaeger.yaml", "sampling.yaml", **variables) as collector:
+        [trace_id] = send(collector, make_span("late", parent=run))
+        eventually(lambda: own_metric(collector, "otelcol_processor_tail_sampling_global_count_traces_sampled"))
+        send(collector, run)
+        [kept] = eventually(lambda: search(jaeger, "late"))[trace_id]
+    assert as_dict(kept["tags"])[VIOLATED] is True

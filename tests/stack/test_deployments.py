@@ -136,3 +136,11 @@ def test_the_manifest_compose_and_kustomize_name_one_collector_version(services,
     tiers = [manifest["spec"]["template"]["spec"] for manifest in manifests if manifest["kind"] == "StatefulSet"]
     images = {services["collector"]["image"], *(tier["containers"][0]["image"] for tier in tiers)}
     assert images == {f"otel/opentelemetry-collector-contrib:{version}"}
+
+
+def test_jaeger_accepts_the_documented_opensearch_block(tmp_path):
+    [block] = code_blocks(ROOT / "docs/scale.md", "yaml")
+    config = load_yaml(ROOT / "deploy/jaeger/jaeger.yaml")
+    config["extensions"]["jaeger_storage"]["backends"]["traces"] = load_yaml(block)
+    YAML().dump(config, tmp_path / "jaeger.yaml")
+    validate("jaeger", [f"--config={tmp_path / 'jaeger.yaml'}"], {})

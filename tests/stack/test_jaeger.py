@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import jsonpatch
 import pytest
@@ -63,6 +64,13 @@ def test_a_search_finds_exactly_the_matching_runs(jaeger, runs, tags, kinds):
 def test_a_thread_is_found_by_its_whole_id(jaeger, runs):
     for run in runs:
         assert list(search(jaeger, "shop", {"gen_ai.conversation.id": run["thread"]})) == [run["trace_id"]]
+
+
+def test_the_cookbooks_api_call_finds_the_violating_runs(jaeger, runs):
+    [command] = code_blocks(ROOT / "docs/searches.md", "sh")
+    command = command.replace("http://127.0.0.1:16686", jaeger.url).replace("my-agents", "shop")
+    found = json.loads(subprocess.check_output(command, shell=True))["data"]
+    assert {trace["traceID"].zfill(32) for trace in found} == ids(runs, "overspent", "refund")
 
 
 def test_the_diffs_in_jaeger_rebuild_each_final_state(jaeger, runs):
