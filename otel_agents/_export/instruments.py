@@ -4,7 +4,7 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.notes import Verdict
+from otel_agents._model.notes import ModelCall, Verdict
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 _SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
@@ -18,6 +18,8 @@ class Instruments:
         self._violations = meter.create_counter(semconv.METRIC_VIOLATIONS, "{violation}", "Violations of invariants")
         self._hazards = meter.create_counter(semconv.METRIC_HAZARDS, "{hazard}", "Signs of coordination bugs")
         self._errors = meter.create_counter(semconv.METRIC_INTERNAL_ERRORS, "{error}", "Failures to trace or export")
+        self._input_tokens = meter.create_counter(semconv.METRIC_INPUT_TOKENS, "{token}", "Tokens sent to models")
+        self._output_tokens = meter.create_counter(semconv.METRIC_OUTPUT_TOKENS, "{token}", "Tokens that models wrote")
         self._duration = meter.create_histogram(
             semconv.METRIC_NODE_DURATION,
             "s",
@@ -46,6 +48,12 @@ class Instruments:
 
     def confidence(self, graph: str, node: str, confidence: float, context: Context) -> None:
         self._confidence.record(confidence, {semconv.GRAPH: graph, semconv.NODE: node}, context)
+
+    def tokens(self, graph: str, call: ModelCall, context: Context) -> None:
+        labels = {semconv.GRAPH: graph, semconv.NODE: call.node, semconv.REQUEST_MODEL: call.model}
+        for counter, count in ((self._input_tokens, call.input_tokens), (self._output_tokens, call.output_tokens)):
+            if count:
+                counter.add(count, labels, context)
 
     def internal_error(self, source: str, count: int) -> None:
         self._errors.add(count, {semconv.ERROR_SOURCE: source})

@@ -13,13 +13,14 @@ from otel_agents._state.document import MISSING, class_name
 from otel_agents.invariants._judge import safe_str
 
 if TYPE_CHECKING:
+    from otel_agents._instrumentation.open_call import OpenCall
     from otel_agents._instrumentation.recorder import Recorder
 
 current_attempt: ContextVar["Attempt | None"] = ContextVar("otel_agents_attempt", default=None)
 
 
 class Attempt:
-    __slots__ = ("context", "node", "recorder", "returned", "span")
+    __slots__ = ("calls", "context", "node", "recorder", "returned", "span")
 
     def __init__(self, recorder: "Recorder", node: NodeRun, span: Span | None, context: otel_context.Context) -> None:
         self.recorder = recorder
@@ -27,8 +28,17 @@ class Attempt:
         #: None if the run is not sampled, and once the span has ended.
         self.span = span
         self.context = context
+        self.calls: list[OpenCall] = []
         #: What the node's function returned, where the engine lets us see it.
         self.returned: Any = MISSING
+
+    def release(self) -> None:
+        """End whatever spans a fault of ours left open, and let go of the app's objects."""
+        calls, span, self.calls, self.span, self.returned = self.calls, self.span, [], None, MISSING
+        for call in calls:
+            call.discard()
+        if span is not None:
+            span.end(self.node.end_time)
 
 
 class Current:

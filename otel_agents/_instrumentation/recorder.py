@@ -15,7 +15,7 @@ from otel_agents._instrumentation.barrier import Barrier, Owner, Result
 from otel_agents._instrumentation.graph_info import GraphInfo
 from otel_agents._instrumentation.paused import Remembered
 from otel_agents._instrumentation.referee import Referee
-from otel_agents._instrumentation.session import Session
+from otel_agents._instrumentation.session import Session, sessions
 from otel_agents._instrumentation.step_spans import StepSpans
 from otel_agents._instrumentation.tracker import StateTracker
 from otel_agents._model.log import RunLog
@@ -337,10 +337,7 @@ class Recorder:
                             self._step_spans.never_started(task, now)
             finally:
                 for attempt in attempts:
-                    attempt.returned = MISSING
-                    if attempt.span is not None:
-                        attempt.span.end(attempt.node.end_time)
-                        attempt.span = None
+                    attempt.release()
 
     def _accept(self, found: list[tuple[Owner, Hazard]], steps: Sequence[Step]) -> list[tuple[Owner, Hazard]]:
         """Record and count the hazards that the user has not silenced."""
@@ -364,7 +361,8 @@ class Recorder:
         try:
             with self.guarded:
                 self.instruments.run(log.graph, outcome, spans.context)
-                if self.referee and log.checkpoint_end and outcome != semconv.OK:
+                has_readers = self.referee or self.session is not sessions.process
+                if has_readers and log.checkpoint_end and outcome != semconv.OK:
                     self.session.paused.keep(log, self.remembered)
             if spans.recording:
                 spans.tag(outcome, tuple(self.violations), tuple(self._hazard_kinds))

@@ -48,7 +48,8 @@ class StepSpans:
         span, attempt.span, node = attempt.span, None, attempt.node
         if span is not None:
             try:
-                self._spans.describe_node(span, node, changes, hazards, self._inputs.pop(node.task, None))
+                calls = [call.export for call in attempt.calls]
+                self._spans.describe_node(span, node, changes, hazards, self._inputs.pop(node.task, None), calls)
             finally:
                 span.end(node.end_time)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Decision, Hazard, Observation, Source, Verdict
+from otel_agents._model.notes import Decision, Hazard, ModelCall, Observation, Source, ToolCall, Verdict
 from otel_agents._model.steps import RUNNING, Merge, NodeRun, NoteT, Step, Task
 from otel_agents._model.timeline import State
 from otel_agents._state.document import MISSING
@@ -170,7 +170,7 @@ class Run:
 
     @property
     def decisions(self) -> list[Decision]:
-        """Its nodes' decisions, and those of their subgraphs. The same holds for the next three."""
+        """Its nodes' decisions, and those of their subgraphs. The same holds for what follows."""
         return self._notes(Decision)
 
     @property
@@ -180,6 +180,15 @@ class Run:
     @property
     def sources(self) -> list[Source]:
         return self._notes(Source)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """In the order in which they began. Those of failed attempts count too, since they had their effect."""
+        return self._calls(ToolCall)
+
+    @property
+    def model_calls(self) -> list[ModelCall]:
+        return self._calls(ModelCall)
 
     @property
     def hazards(self) -> list[Hazard]:
@@ -247,6 +256,13 @@ class Run:
 
     def _notes(self, kind: type[NoteT]) -> list[NoteT]:
         return [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
+
+    def _calls(self, kind: type[NoteT]) -> list[NoteT]:
+        attempts = [node for step in self.steps for node in step.attempts]
+        found = [call for node in attempts for call in node._notes_of(kind)]
+        found += (call for node in attempts for log in node._all_subgraphs for call in Run(log)._calls(kind))
+        # A subgraph that a retry resumed shares its history with the attempt before.
+        return sorted({id(call): call for call in found}.values(), key=lambda call: call.time)
 
     def _require_calls(self, node: str | None = None) -> None:
         if self._log.history().calls_lost:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.calls import CALL_KINDS, read_call
 from otel_agents._model.log import RunLog
 from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Observation, Source, Verdict
 from otel_agents._model.span_writer import Event
@@ -142,10 +143,17 @@ class RunReader:
                 self._read_node_event(node, event)
         for span in self._by_kind[semconv.KIND_NODE]:
             nodes[span.span_id].caller = nodes.get(span.parent_id)
+        for span in (span for kind in CALL_KINDS for span in self._by_kind[kind]):
+            if caller := nodes.get(span.attributes[semconv.CALLER]):
+                caller._notes += read_call(caller, span.attributes, span.start_time, span.end_time)
+        for node in nodes.values():
+            node._notes.sort(key=lambda note: note.time)
 
     def _read_node_event(self, node: NodeRun, event: Event) -> None:
-        name, attributes, _ = event
-        if name == semconv.EVENT_WRITE:
+        name, attributes, time = event
+        if name == semconv.EVENT_CALL:
+            node._notes += read_call(node, attributes, time, int(attributes[semconv.END_TIME]))
+        elif name == semconv.EVENT_WRITE:
             node._write_docs.append((str(attributes[semconv.KEY]), _value(attributes)))
         elif name == semconv.EVENT_INPUT:
             node.task._input = self._argument(attributes, node.step - 1)
@@ -258,9 +266,7 @@ class _Defaults(dict[str, Doc]):
 def _lost_our_data(span: SpanRecord) -> bool:
     # The SDK evicts the oldest event, and ours come last: while one of the app's survives, all of ours did.
     ours_only = all(event.name.startswith(semconv.SCOPE) or event.name == "exception" for event in span.events)
-    required = (
-        semconv.OUTCOME in span.attributes and semconv.NEXT in span.attributes and semconv.STEP in span.attributes
-    )
+    required = all(name in span.attributes for name in (semconv.OUTCOME, semconv.NEXT, semconv.STEP))
     return bool((span.dropped_events and ours_only) or (span.dropped_attributes and not required))
 
 

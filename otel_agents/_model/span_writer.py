@@ -24,9 +24,16 @@ class SpanWriter:
         self._tracer = tracer
         self.started: list[None] = []
 
-    def start(self, name: str, parent: Context | None, attributes: Mapping[str, Any], time: int) -> trace.Span:
+    def start(
+        self,
+        name: str,
+        parent: Context | None,
+        attributes: Mapping[str, Any],
+        time: int,
+        kind: trace.SpanKind = trace.SpanKind.INTERNAL,
+    ) -> trace.Span:
         self.started.append(None)  # atomic, unlike += on a number
-        return self._tracer.start_span(name, parent, attributes=attributes, start_time=time)
+        return self._tracer.start_span(name, parent, kind, attributes=attributes, start_time=time)
 
     def add_events(self, span: trace.Span, events: Sequence[Event], diff: Event | None = None) -> None:
         """The diff always stays on `span`. Events that do not fit continue on child spans."""

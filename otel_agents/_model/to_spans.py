@@ -1,7 +1,7 @@
 """Writes a run's log as spans, piece by piece as the run goes on."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from opentelemetry import trace
@@ -9,9 +9,10 @@ from opentelemetry.context import Context
 from opentelemetry.trace import StatusCode
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.calls import tokens_used
 from otel_agents._model.events import Events
 from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Failure, Hazard, Verdict
+from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Observation, Source, Verdict
 from otel_agents._model.span_writer import Event, SpanWriter
 from otel_agents._model.steps import Merge, NodeRun, Task
 from otel_agents._state.document import MISSING, Doc
@@ -23,6 +24,7 @@ from otel_agents._state.unknown import UnknownValue
 _MAX_TRAJECTORY = 16_384
 _READS_BUDGET = 8192
 _MAX_READS = 32
+_AS_EVENTS = (Decision, Observation, Source, Fault)
 _ON_NODE = (semconv.DECISION_CHOICE, semconv.DECISION_REASON, semconv.DECISION_REJECTED, semconv.DECISION_CONFIDENCE)
 
 
@@ -36,6 +38,7 @@ class RunSpans:
         self._privacy = privacy
         self._mirror = Mirror(privacy)
         self._run_events: list[Event] = []
+        self._tokens: list[tuple[int, int]] = []
         self._opening: Event | None = None
         self.events = Events(privacy, message_keys)
         self.writer = SpanWriter(tracer)
@@ -80,7 +83,13 @@ class RunSpans:
         return self.writer.start(f"{semconv.SPAN_NODE} {task.node}", parent, attributes, node.start_time)
 
     def describe_node(
-        self, span: trace.Span, node: NodeRun, changes: Sequence[Change], hazards: Sequence[Hazard], input: str | None
+        self,
+        span: trace.Span,
+        node: NodeRun,
+        changes: Sequence[Change],
+        hazards: Sequence[Hazard],
+        input: str | None,
+        calls: Iterable[Callable[["RunSpans"], Event | None]],
     ) -> None:
         time = node.end_time
         # The diff comes first: the secrets found in it are then hidden in the events too.
@@ -92,7 +101,7 @@ class RunSpans:
         }
         events = [] if input is None else [Event(semconv.EVENT_INPUT, {semconv.VALUE: input}, node.start_time)]
         if node.error:
-            events.append(self._fail(span, node.error, time))
+            events.append(self.fail(span, node.error, time))
         for hazard in hazards:
             events.append(self.events.hazard(hazard, time))
         for key, doc in node._write_docs:
@@ -103,11 +112,15 @@ class RunSpans:
             events.append(self.events.value(semconv.EVENT_OUTPUT, node._output, time))
         # A restored node's notes are on the span of the invocation that ran it.
         if node._notes and node.outcome != semconv.RESTORED:
-            events += map(self.events.note, node._notes)
+            events += (self.events.note(note) for note in node._notes if type(note) in _AS_EVENTS)
+            events += (event for export in calls if (event := export(self)))
             last: Mapping[str, Any] = next(
                 (e.attributes for e in reversed(events) if e.name == semconv.EVENT_DECISION), {}
             )
             attributes.update((name, last[name]) for name in _ON_NODE if name in last)
+        if (node._notes or node._subgraphs) and any(tokens := tokens_used(node)):
+            attributes[semconv.TOTAL_INPUT_TOKENS], attributes[semconv.TOTAL_OUTPUT_TOKENS] = tokens
+            self._tokens.append(tokens)
         span.set_attributes(attributes)
         self.writer.add_events(span, events, diff)
 
@@ -175,7 +188,7 @@ class RunSpans:
     def describe_run(self, extra: Mapping[str, Any], nested_spans: int) -> None:
         log = self._log
         if log.error:
-            self._run_events.insert(0, self._fail(self.span, log.error, log.end_time))
+            self._run_events.insert(0, self.fail(self.span, log.error, log.end_time))
         self.writer.add_events(self.span, self._run_events, self._opening)
         optional = {
             semconv.GRAPH_REDUCERS: sorted(log.reducer_keys),
@@ -193,6 +206,9 @@ class RunSpans:
         attributes: dict[str, Any] = {name: value for name, value in optional.items() if value}
         if log.steps and not log.steps[-1].committed:
             attributes[semconv.UNCOMMITTED_STEP] = log.steps[-1].number
+        if self._tokens:
+            attributes[semconv.TOTAL_INPUT_TOKENS] = sum(used[0] for used in self._tokens)
+            attributes[semconv.TOTAL_OUTPUT_TOKENS] = sum(used[1] for used in self._tokens)
         attributes[semconv.TRAJECTORY] = self._trajectory()
         attributes[semconv.GRAPH_NODES] = sorted(log.nodes)
         attributes[semconv.SPAN_COUNT] = len(self.writer.started) + nested_spans
@@ -201,7 +217,7 @@ class RunSpans:
     def _diff(self, changes: Sequence[Change], step: int, time: int) -> Event:
         return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: self._mirror.patch(changes)}, time)
 
-    def _fail(self, span: trace.Span, failure: Failure, time: int) -> Event:
+    def fail(self, span: trace.Span, failure: Failure, time: int) -> Event:
         span.set_attribute(semconv.ERROR_TYPE, failure.type)
         message = self.events.text(failure.message)
         span.set_status(StatusCode.ERROR, f"{failure.type}: {message}" if message else failure.type)

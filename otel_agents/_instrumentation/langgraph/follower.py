@@ -34,6 +34,9 @@ class Interceptor(Protocol):
     def before_barrier(self, recorder: Recorder, tasks: Sequence[tuple[Task, Any]]) -> None:
         """The step's writes are about to be applied, in the order of the engine tasks' `path`."""
 
+    def observed(self, name: str, value: Any, as_of: Any) -> tuple[Any, Any]:
+        """What a node's `observe` records and returns instead."""
+
 
 def follow(loop: Any, lost: Sequence[str]) -> "LoopFollower | None":
     try:

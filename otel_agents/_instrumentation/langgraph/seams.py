@@ -1,14 +1,12 @@
 """Wraps the few methods of LangGraph's engine that tell the story of a run."""
 
-import functools
 import inspect
-import os
-import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import current_attempt
+from otel_agents._instrumentation.hooks import Hooks, Seam
+from otel_agents._instrumentation.langchain.seams import call_seams
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.langgraph.follower import LoopFollower, follow
 from otel_agents._state.document import MISSING
@@ -159,14 +157,6 @@ def _do_write(original: Any) -> Any:
     return do_write
 
 
-class Seam(NamedTuple):
-    owner: Any
-    name: str
-    wrap: Callable[[Any], Any]
-    #: What cannot be recorded without it. None if only some versions of LangGraph have the feature.
-    gives: str | None
-
-
 def _seams() -> list[Seam]:
     return [
         Seam(engine.SyncLoop, "__enter__", _enter, "runs"),
@@ -181,65 +171,8 @@ def _seams() -> list[Seam]:
         Seam(engine.SyncLoop, "schedule_error_handler", _then(LoopFollower.handler_added), None),
         Seam(engine.AsyncLoop, "aschedule_error_handler", _then(LoopFollower.handler_added), None),
         Seam(engine.ChannelWrite, "do_write", _do_write, "dropped writes"),
+        *call_seams(),
     ]
 
 
-class Hooks:
-    """In place for as long as anyone holds them."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._holders = 0
-        self._installed: list[tuple[Seam, Any, Any]] = []
-        #: What this version of LangGraph does not let us record.
-        self.lost: tuple[str, ...] = ()
-
-    @property
-    def working(self) -> list[str]:
-        """What is being recorded."""
-        return list(dict.fromkeys(s.gives for s, _, _ in self._installed if s.gives and s.gives not in self.lost))
-
-    def acquire(self) -> None:
-        with self._lock:
-            self._holders += 1
-            if self._holders == 1:
-                self._install()
-
-    def release(self) -> None:
-        with self._lock:
-            self._holders -= 1
-            if self._holders == 0:
-                self._uninstall()
-
-    def _install(self) -> None:
-        present = {seam: vars(seam.owner).get(seam.name) if seam.owner else None for seam in _seams()}
-        gone = [seam for seam, original in present.items() if original is None and seam.gives]
-        self.lost = tuple(dict.fromkeys(seam.gives for seam in gone if seam.gives))
-        if gone:
-            names = ", ".join(seam.name for seam in gone)
-            message = f"this version of LangGraph lacks {names}, so {', '.join(self.lost)} cannot be traced"
-            guard.warn_once("seams", f"{message}, and no invariant can hold; upgrade otel-agents")
-        still_wrapped = {seam[:2] for seam, _, _ in self._installed}
-        for seam, original in present.items():
-            if original is not None and "runs" not in self.lost and seam[:2] not in still_wrapped:
-                function = getattr(original, "__func__", original)
-                wrapper = functools.wraps(function)(seam.wrap(function))
-                placed = staticmethod(wrapper) if isinstance(original, staticmethod) else wrapper
-                setattr(seam.owner, seam.name, placed)
-                self._installed.append((seam, original, placed))
-
-    def _uninstall(self) -> None:
-        # Where someone has wrapped our wrapper, it has to stay. With no session, it does nothing.
-        for entry in self._installed[:]:
-            seam, original, placed = entry
-            current = vars(seam.owner).get(seam.name)
-            if current is placed:
-                setattr(seam.owner, seam.name, original)
-            if current is placed or current is original or current is None:
-                self._installed.remove(entry)
-
-
-hooks = Hooks()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(hooks, "_lock", threading.RLock()))
+hooks = Hooks(_seams)

@@ -1,0 +1,1 @@
+"""Records the model, tool and retriever calls that nodes make."""

@@ -1,0 +1,107 @@
+"""`demo`, `run`, `doctor` and `opentelemetry-instrument`, as a user starts them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import COUNTER_APP, cli, python, write_script
+from tests.support.receivers import HttpReceiver
+
+RULES = """
+    import otel_agents
+    from otel_agents.invariants import must_run
+
+    @otel_agents.invariant
+    def small(run):
+        return run.state["n"] < 2
+
+    MORE = [must_run("add")]
+"""
+
+
+def test_the_demo_shows_the_overcommit_and_so_does_show_last(tmp_path):
+    done = cli("demo", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    healthy, overcommit = done.stdout.split("fiber-cut, overcommit")
+    assert ("violated" in healthy, "simulated" in healthy, "102% of the headroom" in overcommit) == (False, True, True)
+
+    shown = cli("show", "last", cwd=tmp_path)
+    assert shown.returncode == 0
+    assert any(
+        all(f" {region} " in line for region in ("dal", "lv", "nyc", "sf")) for line in shown.stdout.splitlines()
+    )
+    for expected in ("merge regions ← dal, lv, nyc, sf", "no_overcommit violated", "read headroom after step 4: 100"):
+        assert expected in shown.stdout
+
+
+def test_run_passes_arguments_loads_rules_and_exits_with_the_scripts_code(tmp_path):
+    write_script(tmp_path, RULES, name="rules.py")
+    write_script(tmp_path, COUNTER_APP, "import sys; print(__name__, sys.argv, graph.invoke({'n': 1})); sys.exit(7)")
+    done = cli("run", "--invariants", "rules.py", "app.py", "--help", "-m", "x y", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (7, "__main__ ['app.py', '--help', '-m', 'x y'] {'n': 2}\n")
+    assert done.stderr == "otel-agents: violated: small\n"
+    verdicts = json.loads(cli("show", "last", "--json", cwd=tmp_path).stdout)["verdicts"]
+    assert {verdict["invariant"]: verdict["verdict"] for verdict in verdicts} == {
+        "small": "violated",
+        "must_run_add": "held",
+    }
+
+
+def test_run_takes_a_module_that_instruments_itself_and_fails(tmp_path):
+    own = "otel_agents.instrument(invariants=[small]); graph.invoke({'n': 1}); raise EOFError('its own')"
+    write_script(tmp_path, COUNTER_APP, RULES, f"if __name__ == '__main__': {own}")
+    done = cli("run", "--invariants", "app", "-m", "app", cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.endswith("EOFError: its own\notel-agents: violated: small\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        (["run", "missing.py"], "there is no file 'missing.py'"),
+        (["run", "--invariants", "empty.py", "empty.py"], "defines no invariants"),
+        (["demo", "--scenario", "nope"], "has no scenario 'nope'"),
+    ],
+)
+def test_bad_usage_is_exit_code_2_with_the_cause(tmp_path, arguments, problem):
+    (tmp_path / "empty.py").touch()
+    done = cli(*arguments, cwd=tmp_path)
+    assert (done.returncode, problem in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+def test_doctor_says_where_telemetry_goes_and_warns(tmp_path):
+    local = json.loads(cli("doctor", "--json", cwd=tmp_path, env={"OTEL_TRACES_SAMPLER": "traceidratio"}).stdout)
+    assert ("local store" in local["spans"], local["metrics"], local["message_text"]) == (True, "nowhere", "recorded")
+    assert [warning.split(" ")[0] for warning in local["warnings"]] == ["head", "metrics"]
+
+    with HttpReceiver() as receiver:
+        address = receiver.env["OTEL_EXPORTER_OTLP_ENDPOINT"]
+        remote = cli(
+            "doctor", cwd=tmp_path, env={"OTEL_EXPORTER_OTLP_ENDPOINT": address.replace("//", "//me:hunter2@")}
+        )
+    assert remote.stdout.count(f"OTLP over HTTP at {address}") == 2
+    assert ("warning" in remote.stdout, "hunter2" in remote.stdout, "left out" in remote.stdout) == (False, False, True)
+
+
+def test_opentelemetry_instrument_needs_no_code_change(tmp_path, monkeypatch):
+    write_script(tmp_path, RULES, name="rules.py")
+    script = write_script(tmp_path, COUNTER_APP, "graph.invoke({'n': 1})")
+    with HttpReceiver() as receiver:
+        others = "langchain,fastapi"
+        for name, value in {
+            **receiver.env,
+            "OTEL_AGENTS_INVARIANTS": "rules.py",
+            "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": others,
+        }.items():
+            monkeypatch.setenv(name, value)
+        launcher = Path(sys.executable).with_name("opentelemetry-instrument")
+        subprocess.run([launcher, sys.executable, script], cwd=tmp_path, check=True, timeout=150)
+    assert "invariant small" in [span.name for span in receiver.spans]
+
+
+def test_importing_the_package_loads_no_command_line_library(tmp_path):
+    code = "import sys; from otel_agents import *; print(sorted({'typer', 'rich', 'jinja2', 'httpx', 'langgraph'} & set(sys.modules)))"
+    assert python("-c", code, cwd=tmp_path).stdout == "[]\n"

@@ -1,0 +1,280 @@
+"""Where telemetry goes, over real OTLP, and what happens when it cannot get there."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from langgraph.graph import START
+from langgraph.types import Send
+
+import otel_agents
+from otel_agents._guard import guard
+from otel_agents._model.from_spans import logs_from_spans
+from tests.support.graphs import builder, chain, writes
+from tests.support.processes import COUNTER_APP, cli, python, write_script
+from tests.support.receivers import GrpcReceiver, HttpReceiver, free_port
+
+VIOLATING = """
+    import otel_agents
+    otel_agents.instrument(invariants=[otel_agents.invariant(lambda run: run.state["n"] < 2, name="small")])
+    graph.invoke({"n": 1})
+"""
+
+
+def setenv(monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+
+def run_spans(receiver):
+    return [span for span in receiver.spans if span.attributes["otel_agents.kind"] == "run"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "ending"),
+    [(HttpReceiver, ""), (GrpcReceiver, ""), (HttpReceiver, "import os; os._exit(not otel_agents.flush())")],
+)
+def test_a_tagged_trace_and_its_metrics_arrive_before_the_process_ends(tmp_path, kind, ending):
+    with kind() as receiver:
+        script = write_script(tmp_path, COUNTER_APP, VIOLATING, ending)
+        done = python(script, cwd=tmp_path, env={**receiver.env, "OTEL_SERVICE_NAME": "shop"})
+    assert (done.returncode, done.stderr) == (0, "")
+    (run,) = run_spans(receiver)
+    assert (run.service, run.attributes["otel_agents.violated"], run.attributes["otel_agents.violations"]) == (
+        "shop",
+        True,
+        ("small",),
+    )
+    assert sorted(span.name for span in receiver.spans) == ["invariant small", "invoke_workflow counter", "node add"]
+    assert receiver.total("otel_agents.invariant.violations") == 1
+    assert not (tmp_path / ".otel-agents").exists()
+
+
+def test_the_standard_variables_for_headers_and_compression_apply(monkeypatch):
+    with HttpReceiver() as receiver:
+        setenv(
+            monkeypatch,
+            {**receiver.env, "OTEL_EXPORTER_OTLP_HEADERS": "x-team=noc", "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip"},
+        )
+        otel_agents.instrument()
+        chain(a=writes()).invoke({})
+        assert otel_agents.flush()
+        otel_agents.uninstrument()
+    assert {(headers["x-team"], headers["Content-Encoding"]) for headers in receiver.headers} == {("noc", "gzip")}
+
+
+def test_large_state_and_a_wide_fan_out_fit_through_grpcs_default_limit(monkeypatch):
+    def rewrite(index):
+        return lambda state: {"value": {f"doc{n}": f"{index}中" + "x" * 10_000 for n in range(2000)}}
+
+    wide = builder([(START, "split")], split=writes(), work=lambda job: {"log": [job["text"]]})
+    wide.add_conditional_edges("split", lambda state: [Send("work", {"text": f"{n} " * 2000}) for n in range(1000)])
+    with GrpcReceiver() as receiver:
+        setenv(monkeypatch, receiver.env)
+        otel_agents.instrument()
+        chain(**{f"n{index}": rewrite(index) for index in range(50)}).invoke({}, {"recursion_limit": 60})
+        wide.compile().invoke({})
+        assert otel_agents.flush(120)
+        otel_agents.uninstrument()
+    large, fanned = map(otel_agents.Run, logs_from_spans(receiver.spans))
+    assert (large.complete, len(large.steps), fanned.complete, len(fanned.visits("work"))) == (True, 50, True, 1000)
+    with pytest.raises(otel_agents.UnknownValue, match="cut"):
+        large.state["value"]["doc1999"]
+
+
+def test_an_app_that_sets_its_providers_afterwards_keeps_them_and_gets_our_telemetry(tmp_path):
+    script = write_script(
+        tmp_path,
+        COUNTER_APP,
+        """
+        import otel_agents
+        otel_agents.instrument()
+
+        from opentelemetry import metrics, trace
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import ConsoleMetricExporter, PeriodicExportingMetricReader
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+
+        provider = TracerProvider()
+        provider.add_span_processor(BatchSpanProcessor(ConsoleSpanExporter()))
+        trace.set_tracer_provider(provider)
+        metrics.set_meter_provider(MeterProvider([PeriodicExportingMetricReader(ConsoleMetricExporter())]))
+        assert trace.get_tracer_provider() is provider
+        graph.invoke({"n": 1})
+        """,
+    )
+    done = python(script, cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "invoke_workflow counter" in done.stdout
+    assert "otel_agents.runs" in done.stdout
+    assert not (tmp_path / ".otel-agents").exists()
+
+
+@pytest.mark.parametrize("fault", ["down", "refusing", "no folder", "disk full"])
+def test_a_broken_destination_is_logged_once_and_counted(monkeypatch, tmp_path, caplog, fault):
+    with HttpReceiver(status=400) as receiver:
+        (tmp_path / "file").touch()
+        (tmp_path / "full").mkdir()
+        (tmp_path / "full" / ".gitignore").symlink_to(tmp_path / "file" / "below")
+        (tmp_path / "full" / "traces.db").symlink_to("/dev/full")
+        variables = {
+            "down": {
+                "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}",
+                "OTEL_EXPORTER_OTLP_TIMEOUT": "0.2",
+            },
+            "refusing": receiver.env,
+            "no folder": {"OTEL_AGENTS_STORE": str(tmp_path / "file" / "store")},
+            "disk full": {"OTEL_AGENTS_STORE": str(tmp_path / "full")},
+        }
+        setenv(monkeypatch, {**variables[fault], "OTEL_METRICS_EXPORTER": "none"})
+        otel_agents.instrument()
+        for _ in range(2):
+            assert chain(a=writes(n=1)).invoke({})["n"] == 1
+            assert not otel_agents.flush()
+        otel_agents.uninstrument()
+    (record,) = [record for record in caplog.records if not record.name.startswith("urllib3")]
+    assert "cannot export spans to" in record.message
+    assert guard.counts["spans"] == 4
+
+
+def test_a_collector_that_hangs_does_not_hold_the_process(tmp_path):
+    # It would answer long after the subprocess is given up on, so only our own time limit can end the wait.
+    with HttpReceiver(delay=600) as receiver:
+        env = {**receiver.env, "OTEL_EXPORTER_OTLP_TIMEOUT": "600", "OTEL_AGENTS_EXIT_TIMEOUT": "0.3"}
+        done = python(write_script(tmp_path, COUNTER_APP, VIOLATING), cwd=tmp_path, env=env)
+    assert done.returncode == 0
+    assert ["gave up on OTLP over HTTP" in line for line in done.stderr.splitlines()] == [True]
+
+
+def test_spans_that_must_be_dropped_are_counted_and_the_run_reads_as_incomplete(monkeypatch):
+    with HttpReceiver() as receiver:
+        setenv(monkeypatch, {**receiver.env, "OTEL_BSP_MAX_QUEUE_SIZE": "3", "OTEL_BSP_SCHEDULE_DELAY": "600000"})
+        otel_agents.instrument()
+        chain(**{f"n{index}": writes(n=index) for index in range(5)}).invoke({})
+        assert not otel_agents.flush()
+        assert otel_agents.flush()
+        otel_agents.uninstrument()
+    assert receiver.total("otel_agents.internal_errors") == 3
+    assert [otel_agents.Run(log).complete for log in logs_from_spans(receiver.spans)] == [False]
+
+
+def test_forked_workers_each_store_their_own_runs_once(tmp_path):
+    script = write_script(
+        tmp_path,
+        COUNTER_APP,
+        """
+        import multiprocessing, otel_agents
+        otel_agents.instrument()
+        graph.invoke({"n": 0}, {"configurable": {"thread_id": "parent"}})
+        fork = multiprocessing.get_context("fork")
+        workers = [fork.Process(target=graph.invoke, args=({"n": 0}, {"configurable": {"thread_id": name}})) for name in "ab"]
+        [worker.start() for worker in workers]
+        [worker.join() for worker in workers]
+        """,
+    )
+    assert python(script, cwd=tmp_path).returncode == 0
+    assert sorted(run["thread_id"] for run in json.loads(cli("runs", "--json", cwd=tmp_path).stdout)) == [
+        "a",
+        "b",
+        "parent",
+    ]
+
+
+def test_forked_workers_do_not_report_their_parents_counts_again(tmp_path):
+    forking = """
+        import multiprocessing
+        worker = multiprocessing.get_context("fork").Process(target=graph.invoke, args=({"n": 0},))
+        worker.start(), worker.join()
+    """
+    with HttpReceiver() as receiver:
+        python(write_script(tmp_path, COUNTER_APP, VIOLATING, forking), cwd=tmp_path, env=receiver.env)
+    child, parent = receiver.metrics[0], receiver.metrics[-1]
+    assert (b"invariant.violations" in child.SerializeToString(), receiver.total("otel_agents.runs")) == (False, 1)
+    assert child.resource_metrics[0].resource != parent.resource_metrics[0].resource
+
+
+def test_sigterm_under_run_delivers_finished_and_unfinished_runs(tmp_path):
+    waiting = """
+        import time
+        graph.invoke({"n": 1})
+        slow = StateGraph(State).add_node("wait", lambda state: print("ready", flush=True) or time.sleep(100))
+        slow.add_edge(START, "wait").compile(name="slow").invoke({"n": 0})
+    """
+    script = write_script(tmp_path, COUNTER_APP, waiting)
+    with HttpReceiver() as receiver:
+        command = [sys.executable, "-m", "otel_agents", "run", str(script)]
+        with subprocess.Popen(command, env={**os.environ, **receiver.env}, stdout=subprocess.PIPE) as process:
+            assert process.stdout.readline() == b"ready\n"
+            process.terminate()
+            assert process.wait() == -signal.SIGTERM
+    assert [span.attributes["otel_agents.outcome"] for span in run_spans(receiver)] == ["ok", "cancelled"]
+
+
+def test_a_resume_in_a_new_process_leads_to_the_first_run_and_rules_see_both(tmp_path):
+    script = write_script(
+        tmp_path,
+        COUNTER_APP,
+        """
+        import sys, otel_agents
+        from langgraph.checkpoint.sqlite import SqliteSaver
+        from langgraph.types import Command, interrupt
+        from otel_agents.invariants import precedes
+
+        otel_agents.instrument(invariants=[precedes("add", "ask", name="right"), precedes("ask", "add", name="wrong")])
+        builder.add_node("ask", lambda state: {"n": interrupt("n?")}).add_edge("add", "ask")
+        with SqliteSaver.from_conn_string("threads.db") as saver:
+            given = Command(resume=5) if sys.argv[1:] else {"n": 0}
+            builder.compile(saver).invoke(given, {"configurable": {"thread_id": "t"}})
+        """,
+    )
+    with HttpReceiver() as receiver:
+        python(script, cwd=tmp_path, env=receiver.env)
+        python(script, "resume", cwd=tmp_path, env=receiver.env)
+    first, second = logs_from_spans(receiver.spans)
+    assert second.checkpoint_start == first.checkpoint_end is not None
+    assert {verdict.invariant: verdict.verdict for verdict in second.verdicts} == {"right": "held", "wrong": "violated"}
+
+
+def test_message_text_is_kept_in_the_local_store(tmp_path):
+    from langgraph.graph import MessagesState
+
+    otel_agents.instrument()
+    chain(MessagesState, reply=writes(messages=[("ai", "a private answer")])).invoke({"messages": []})
+    assert otel_agents.flush()
+    assert "a private answer" in cli("show", "last", "--json", cwd=tmp_path).stdout
+
+
+def test_off_means_off(monkeypatch, tmp_path):
+    monkeypatch.setenv("OTEL_AGENTS_DISABLED", "1")
+    otel_agents.instrument(
+        invariants=[otel_agents.invariant(lambda run: False, before="a", enforce=True)], disabled=False
+    )
+    assert chain(a=writes(n=1)).invoke({})["n"] == 1
+    assert otel_agents.flush()
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "problem"),
+    [
+        ("CAPTURE", "shapes", "OTEL_AGENTS_CAPTURE.*'values' or 'shape'"),
+        ("REDACT", "a..b", "OTEL_AGENTS_REDACT.*empty part"),
+        ("IGNORE_HAZARDS", "lost_updat", "the kinds are lost_update"),
+        ("INVARIANTS", "missing.py", "cannot load missing.py: no such file"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(monkeypatch, variable, value, problem):
+    monkeypatch.setenv(f"OTEL_AGENTS_{variable}", value)
+    with pytest.raises(ValueError, match=problem):
+        otel_agents.instrument()
+
+
+def test_a_second_call_keeps_what_the_first_one_set(traced):
+    traced.instrument(otel_agents.invariant(lambda run: False, name="kept"), redact=["value"])
+    otel_agents.instrument(ignore_hazards=["dropped_write"])
+    chain(a=writes(value="hidden")).invoke({})
+    assert (traced.verdicts(), b"hidden" in traced.otlp()) == ([("kept", "violated")], False)
