@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from otel_agents._instrumentation.api import flush, instrument, uninstrument
     from otel_agents._instrumentation.notes import current_run, decision, observe, source
-    from otel_agents._model.notes import Decision, Hazard, Observation, Source, Verdict
+    from otel_agents._instrumentation.plain.api import pipeline, traceable
+    from otel_agents._model.notes import Decision, Hazard, ModelCall, Observation, Source, ToolCall, Verdict
     from otel_agents._model.run import Run
     from otel_agents._model.steps import Merge, NodeRun, Step
     from otel_agents._state.unknown import UnknownValue
@@ -19,11 +20,13 @@ __all__ = [
     "InvariantSpanProcessor",
     "InvariantViolation",
     "Merge",
+    "ModelCall",
     "NodeRun",
     "Observation",
     "Run",
     "Source",
     "Step",
+    "ToolCall",
     "UnknownValue",
     "Verdict",
     "Violation",
@@ -33,7 +36,9 @@ __all__ = [
     "instrument",
     "invariant",
     "observe",
+    "pipeline",
     "source",
+    "traceable",
     "uninstrument",
 ]
 
@@ -41,7 +46,8 @@ __all__ = [
 _HOMES = {
     "_instrumentation.api": ("flush", "instrument", "uninstrument"),
     "_instrumentation.notes": ("current_run", "decision", "observe", "source"),
-    "_model.notes": ("Decision", "Hazard", "Observation", "Source", "Verdict"),
+    "_instrumentation.plain.api": ("pipeline", "traceable"),
+    "_model.notes": ("Decision", "Hazard", "ModelCall", "Observation", "Source", "ToolCall", "Verdict"),
     "_model.run": ("Run",),
     "_model.steps": ("Merge", "NodeRun", "Step"),
     "_state.unknown": ("UnknownValue",),

@@ -1,0 +1,1 @@
+"""Traces agents that are plain Python functions."""

@@ -1,0 +1,230 @@
+"""Turns a pipeline's calls into steps.
+
+Agents that start together share a step. A step is committed when the next agent starts, since only then is it known
+what the pipeline's own code made of the results. That code's changes are a step with no nodes, so that the state before
+an agent's step is what the agent received.
+"""
+
+import itertools
+import weakref
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._instrumentation.attempt import Attempt
+from otel_agents._instrumentation.barrier import Result
+from otel_agents._instrumentation.graph_info import GraphInfo, KeyInfo, Written
+from otel_agents._instrumentation.plain.snapshots import Camera, Docs, SnapshotTracker, changed, fields_of, updated
+from otel_agents._instrumentation.plain.visit import Visit
+from otel_agents._instrumentation.recorder import Recorder, unfinished
+from otel_agents._instrumentation.session import Session
+from otel_agents._model.steps import RUNNING, Task
+from otel_agents._provenance.labels import CONCURRENT_EDIT, LAST_TO_END, PIPELINE_CODE
+from otel_agents._state.document import MISSING, Doc
+from otel_agents._state.restore import restore
+from otel_agents._state.unknown import UnknownValue
+from otel_agents.invariants._rule import InvariantViolation
+
+_MAX_REMEMBERED = 256
+#: The agents that each pipeline has been seen to call, so that a rule still applies to a run which skips them.
+_known_agents: weakref.WeakKeyDictionary[Session, dict[str, frozenset[str]]] = weakref.WeakKeyDictionary()
+
+
+class PipelineRecorder(Recorder):
+    def __init__(
+        self, session: Session, name: str, agents: frozenset[str], thread_id: str | None, caller: Attempt | None
+    ) -> None:
+        self._keys: dict[str, KeyInfo] = {}
+        self._camera = Camera()
+        self._opened = False
+        self._running: list[Visit] = []
+        self._ended: list[Visit] = []
+        self._refused: list[Task] = []
+        self._carried: list[Attempt] = []
+        self._indexes = itertools.count()
+        self._returns_updates = False
+        #: Whether it is the run of one agent that was called outside any pipeline.
+        self.alone = False
+        #: The objects that may hold the state now, the likeliest first.
+        self.states: tuple[Any, ...] = ()
+        nodes = agents or _known_agents.get(session, {}).get(name, frozenset())
+        super().__init__(session, GraphInfo(name, nodes, self._keys, dynamic=not agents), thread_id, caller)
+        self.tracker = SnapshotTracker(self.log.timeline)
+
+    def enter(self, name: str, state: Any) -> Visit | InvariantViolation | None:
+        """An agent is about to run. None if the pipeline is over."""
+        with self.lock:
+            if self not in unfinished:
+                return None
+            received = None if state is MISSING else self._camera.snapshot(state)
+            sharers = [visit for visit in self._running if visit.given is state]
+            if not self._opened:
+                self._opened = True
+                self.open(received or {}, 0, input=received)
+            if self._ended:
+                self._commit_agents(state, received)
+            if received is not None:
+                self._commit_edits(received, CONCURRENT_EDIT if sharers else PIPELINE_CODE)
+                self.states = (state,)
+            self.log.nodes |= {name}
+            task, refusal = self._schedule(name)
+            if refusal:
+                return refusal
+            attempt = self.start(task)
+            assert attempt is not None
+            visit = Visit(attempt, state, self.tracker.docs, bool(self._running), bool(sharers))
+            for other in self._running:
+                other.overlapped, other.shared = True, other.shared or other.given is state
+            self._running.append(visit)
+            return visit
+
+    def leave(self, visit: Visit, returned: Any, outcome: str, error: BaseException | None) -> None:
+        with self.lock:
+            if self not in unfinished:
+                return
+            self._running.remove(visit)
+            self.end(visit.attempt, outcome, error)
+            visit.end(returned, self._camera)
+            self._ended.append(visit)
+            self.states = (visit.state, visit.given)
+
+    def conclude(self, returned: Any = None) -> None:
+        """Commit what is left. `returned` is what the pipeline's function returned, if it has one."""
+        with self.lock, self.guarded:
+            if self not in unfinished:
+                return
+            if not self._opened:
+                self._opened = True
+                self.open({}, 0)
+            state = self._final_state(returned)
+            final = None if state is MISSING else self._camera.snapshot(state)
+            self.states = ()
+            if self._ended:
+                self._commit_agents(state, final)
+            if final is not None and not self._running:
+                self._commit_edits(final, PIPELINE_CODE)
+            if self._carried:
+                self._open_step([])
+
+    def finish(self, *ending: Any, **options: Any) -> None:
+        try:
+            self.conclude()
+            self._remember_agents()
+        finally:
+            super().finish(*ending, **options)
+
+    def _final_state(self, returned: Any) -> Any:
+        """The object that certainly holds the last state, or MISSING."""
+        last = self._ended[-1] if self._ended else None
+        if last is None:
+            return MISSING
+        if isinstance(returned, type(last.given)) and (fields_of(returned) or {}).keys() >= last.before.keys() > set():
+            return returned
+        if last.overlapped:
+            return last.given if all(visit.state is last.given for visit in self._ended) else MISSING
+        if last.may_be_update:
+            applied = last.given is not MISSING and changed(last.after, self._camera.snapshot(last.given))
+            return last.given if applied else MISSING
+        return last.state
+
+    def _schedule(self, name: str) -> tuple[Task, InvariantViolation | None]:
+        step = self._step
+        if not self._running and step is None:
+            self._indexes = itertools.count()
+        number, index = step.number if step else self.log.last_step + 1, next(self._indexes)
+        task = Task(name, number, f"{self.log.id}-{number}-{index}", index, self.log.timeline)
+        if step is None:
+            refusal = self._open_step([task])
+            self._refused += [task] if refusal else []
+        elif not (refusal := self.admit(task, None)):
+            step.tasks.append(task)
+        return task, refusal
+
+    def _commit_agents(self, next_state: Any, received: Docs | None) -> None:
+        """`received` is the state that the pipeline went on with, if that is known."""
+        visits, self._ended = self._ended, []
+        edits: Docs = {}
+        writes: Docs = {}
+        own: list[Docs] = []
+        for visit in visits:
+            changes, edited = visit.effects(is_update=self._is_update(visit, received), next_state=next_state)
+            own.append(changes)
+            writes.update(changes)
+            edits.update(edited)
+        writers = Counter(key for changes in own for key in changes)
+        results = [
+            Result(visit.attempt.node, [Written(k, _value(doc) if writers[k] > 1 else None) for k, doc in docs.items()])
+            for visit, docs in zip(visits, own, strict=True)
+        ]
+        self._label(edits, CONCURRENT_EDIT)
+        self._label(writes, LAST_TO_END)
+        self._commit(results, updated(self.tracker.docs, {**edits, **writes}))
+
+    def _is_update(self, visit: Visit, received: Docs | None) -> bool:
+        if not visit.may_be_update:
+            return False
+        if received is None or visit.overlapped:
+            return visit.overlapped or self._returns_updates
+        self._returns_updates = visit.after.keys() <= received.keys()
+        return self._returns_updates
+
+    def _commit_edits(self, state: Docs, label: str) -> None:
+        if edits := changed(self.tracker.docs, state):
+            if self._step is None:
+                self.begin_step(self.log.last_step + 1, [])
+            self._label(edits, label)
+            self._commit([], state)
+
+    def _label(self, keys: Iterable[str], name: str) -> None:
+        # How the pipeline combines results is its own business, so no merge of ours is searched for hazards.
+        self._keys.update(dict.fromkeys(keys, KeyInfo(name, custom=True)))
+
+    def _commit(self, results: list[Result], state: Docs) -> None:
+        """Agents that are still running leave the step, to join the next."""
+        step = self._step
+        assert step is not None
+        moving = {attempt.node for attempt in self._attempts if attempt.node.outcome == RUNNING}
+        carried = [attempt for attempt in self._attempts if attempt.node in moving]
+        if carried:
+            tasks = {node.task for node in moving}
+            self._attempts = [attempt for attempt in self._attempts if attempt.node not in moving]
+            step.attempts = [node for node in step.attempts if node not in moving]
+            step.tasks = [task for task in step.tasks if task not in tasks]
+            self._carried = carried
+        for task in self._refused if self.spans.recording else ():
+            self._step_spans.never_started(task, self.now())
+        self._refused = []
+        self.reach_barrier(results)
+        for node, _ in results:
+            node._written = tuple(key for key in node._written if key in state)
+        self.commit(state)
+
+    def _open_step(self, tasks: list[Task]) -> InvariantViolation | None:
+        refusal = self.begin_step(self.log.last_step + 1, tasks)
+        step, carried, self._carried = self.log.steps[-1], self._carried, []
+        for attempt in carried:
+            task = attempt.node.task
+            task.step = step.number
+            if attempt.span is not None:
+                attempt.span.set_attribute(semconv.STEP, step.number)
+            if task.kind is None:
+                step.tasks.append(task)
+            step.attempts.append(attempt.node)
+            self._attempts.append(attempt)
+            self._last[task] = attempt
+        return refusal
+
+    def _remember_agents(self) -> None:
+        known = _known_agents.setdefault(self.session, {})
+        if self.graph.dynamic and (self.log.graph in known or len(known) < _MAX_REMEMBERED):
+            nodes = self.log.nodes | known.get(self.log.graph, frozenset())
+            if len(nodes) <= _MAX_REMEMBERED:
+                known[self.log.graph] = nodes
+
+
+def _value(doc: Doc) -> Any:
+    try:
+        return None if doc is MISSING else restore(doc)
+    except UnknownValue:
+        return doc.origin

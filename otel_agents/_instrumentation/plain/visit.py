@@ -1,0 +1,68 @@
+"""One call of an agent, and what it did to the state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_agents._instrumentation.attempt import Attempt
+from otel_agents._instrumentation.plain.snapshots import Camera, Docs, changed, fields_of
+from otel_agents._state.diff import same
+from otel_agents._state.document import MISSING
+from otel_agents._state.freeze import freeze
+
+
+@dataclass(eq=False)
+class Visit:
+    attempt: Attempt
+    #: The state object that it was called with, or MISSING if it takes none.
+    given: Any
+    before: Docs
+    #: Whether another agent ran at the same time, and whether on the very same object.
+    overlapped: bool = False
+    shared: bool = False
+    returned: Any = None
+    #: Whether `returned` is a state by its type.
+    returned_state: bool = False
+    #: Snapshots at its end, of `given` and of `returned`.
+    after: Docs = field(default_factory=dict)
+    result: Docs | None = None
+
+    def end(self, returned: Any, camera: Camera) -> None:
+        given = self.given
+        self.after = self.before if given is MISSING else camera.snapshot(given)
+        if returned is None or returned is given:
+            return
+        self.returned, self.returned_state = returned, _is_same_kind(given, returned)
+        if self.returned_state or fields_of(returned) is not None:
+            self.result = camera.snapshot(returned)
+        if not self.returned_state:
+            self.attempt.node._output = freeze(returned)
+
+    @property
+    def state(self) -> Any:
+        """The object that holds the state, as far as this call tells."""
+        return self.returned if self.returned_state else self.given
+
+    @property
+    def may_be_update(self) -> bool:
+        """Whether it returned only keys that it changed, as a LangGraph node does."""
+        if self.result is None or not isinstance(self.returned, Mapping) or self.after.keys() <= self.result.keys():
+            return False
+        return not any(key in self.before and same(self.before[key], doc) for key, doc in self.result.items())
+
+    def effects(self, *, is_update: bool, next_state: Any) -> tuple[Docs, Docs]:
+        """Its own changes, and the in-place edits that any agent on the same object may have made."""
+        new = self.after
+        if self.result is not None and (self.returned_state or next_state is self.returned):
+            new = {**self.after, **self.result} if is_update else self.result
+        if self.shared:
+            return changed(self.after, new), changed(self.before, self.after)
+        return changed(self.before, new), {}
+
+
+def _is_same_kind(given: Any, returned: Any) -> bool:
+    if given is MISSING or given is None:
+        return fields_of(returned) is not None
+    if isinstance(given, Mapping):
+        return isinstance(returned, Mapping)
+    return isinstance(returned, type(given)) or isinstance(given, type(returned))

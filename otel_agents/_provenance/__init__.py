@@ -1,0 +1,1 @@
+"""Where a value or a sentence came from."""
