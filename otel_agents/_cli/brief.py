@@ -18,12 +18,26 @@ def brief(doc: Doc, limit: int = 80) -> str:
 
 def words(doc: Doc, limit: int = 400) -> str:
     """Like `brief`, but a text goes without quotes."""
-    text = doc["text"] if type_of(doc) == "scrubbed" else doc
+    text = doc.get("text", doc) if kind_of(doc) == "scrubbed" else doc
     return (text if len(text) <= limit else text[: limit - 1] + "…") if type(text) is str else brief(doc, limit)
 
 
-def _pieces(doc: Doc) -> Iterator[str]:
+def kind_of(doc: Doc) -> str | None:
+    """Like `type_of`, for a document that may be damaged."""
     kind = type_of(doc)
+    return None if kind is None else str(kind)
+
+
+def key_name(kind: str | None, name: str) -> str:
+    """Like `member_name`, for a document that may be damaged."""
+    try:
+        return member_name(kind, name)
+    except (ValueError, IndexError):
+        return name
+
+
+def _pieces(doc: Doc) -> Iterator[str]:
+    kind = kind_of(doc)
     if doc is MISSING:
         yield "(unset)"
     elif type(doc) is list:
@@ -40,7 +54,7 @@ def _pieces(doc: Doc) -> Iterator[str]:
         yield f"{str(doc.get(CLASS, '')).rpartition('.')[2]}{{"
         shown = {name: item for name, item in members(doc).items() if kind != "message" or (item and name != "type")}
         for index, (name, item) in enumerate(shown.items()):
-            yield f"{', ' if index else ''}{member_name(kind, name)}: "
+            yield f"{', ' if index else ''}{key_name(kind, name)}: "
             yield from _pieces(item)
         yield "}"
     elif "text" in doc or "value" in doc:

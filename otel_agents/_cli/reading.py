@@ -3,12 +3,20 @@
 from typing import Annotated
 
 import typer
-from rich.table import Table
+from rich.cells import cell_len
+from rich.text import Text
 
-from otel_agents._cli.options import FromOption, JsonOption, RunArgument, open_source
-from otel_agents._cli.run_json import run_json, summary_json
-from otel_agents._cli.run_view import draw_run, outcome_text
+from otel_agents._cli import filters
+from otel_agents._cli.decision_view import decision_parts
+from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
+from otel_agents._cli.run_json import decision_log, run_json, summary_json
+from otel_agents._cli.run_view import outcome_text, run_parts
 from otel_agents._cli.terminal import clock, console, duration, plain, print_json
+from otel_agents._storage.source import EVERY_RUN
+from otel_agents._storage.summary import RunSummary
+
+# A longer text pushes the rest of its own line along, and not every line.
+_WIDEST_COLUMN = 40
 
 
 def register(app: typer.Typer) -> None:
@@ -17,40 +25,82 @@ def register(app: typer.Typer) -> None:
 
 
 def runs(
-    limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to list.")] = 20,
-    source: FromOption = None,
+    limit: Annotated[
+        int, typer.Option("--limit", "--last", min=1, max=filters.MOST_RUNS, help="How many to list.")
+    ] = 20,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    service: filters.Service = None,
+    graph: filters.Graph = None,
+    thread: filters.Thread = None,
+    outcome: filters.Outcome = None,
+    invariant: filters.Invariant = None,
+    hazard: filters.Hazard = None,
+    location: FromOption = None,
+    headers: HeaderOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List recorded runs, newest first."""
-    found = open_source(source).runs(limit)
+    where = filters.run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
+    source = open_source(location, headers)
+    found = source.runs(limit, where)
     if as_json:
         print_json([summary_json(run) for run in found])
-        return
-    table = Table(box=None, pad_edge=False)
-    for name in ("run", "started", "took", "graph", "thread", "outcome", "violations", "hazards"):
-        table.add_column(name, no_wrap=name == "run", overflow="fold")
-    for run in found:
-        table.add_row(
-            plain(run.run_id),
-            clock(run.start_time),
-            duration(run.start_time, run.end_time),
-            plain(run.graph),
-            plain(run.thread_id or ""),
-            outcome_text(run.outcome),
-            plain(", ".join(run.violations), "red"),
-            plain(", ".join(run.hazards), "yellow"),
-        )
-    out = console()
-    if not out.is_terminal:
-        out.width = 1000  # one line for each run, for grep
-    out.print(table if found else "No runs.")
-
-
-def show(run: RunArgument, source: FromOption = None, as_json: JsonOption = False) -> None:
-    """Show a run: its steps, decisions, merges, hazards and verdicts."""
-    log = open_source(source).find(run)
-    if as_json:
-        print_json(run_json(log))
+    elif not found:
+        console().print("No runs." if where == EVERY_RUN else "No runs match.")
     else:
-        out = console()
-        out.print(draw_run(log, out.width))
+        rows = [_cells(run) for run in found]
+        unwanted = {"service"} if len({run.service for run in found}) == 1 else set()
+        unwanted |= {"trace"} if source.finds_any_run_id else set()
+        _print_table([name for name in rows[0] if name not in unwanted], rows)
+
+
+def _cells(run: RunSummary) -> dict[str, Text]:
+    return {
+        "run": plain(run.run_id),
+        "trace": plain(run.trace_id),
+        "started": plain(clock(run.start_time)),
+        "took": plain(duration(run.start_time, run.end_time)),
+        "service": plain(run.service),
+        "graph": plain(run.graph),
+        "thread": plain(run.thread_id or ""),
+        "outcome": outcome_text(run.outcome),
+        "violations": plain(", ".join(run.violations), "red"),
+        "hazards": plain(", ".join(run.hazards), "yellow"),
+    }
+
+
+def _print_table(columns: list[str], rows: list[dict[str, Text]]) -> None:
+    """One line for each run, however wide, for grep."""
+    rows = [{name: plain(name, "bold") for name in columns}, *rows]
+    widths = {name: min(_WIDEST_COLUMN, max(cell_len(row[name].plain) for row in rows)) for name in columns}
+    out = console()
+    for row in rows:
+        line = Text()
+        for name in columns:
+            line.append_text(row[name]).append(" " * (2 + max(0, widths[name] - cell_len(row[name].plain))))
+        line.rstrip()
+        out.print(line, soft_wrap=True)
+
+
+def show(
+    run: RunArgument,
+    decisions: Annotated[
+        bool, typer.Option("--decisions", help="The decision log in full: what each agent received, chose and changed.")
+    ] = False,
+    location: FromOption = None,
+    headers: HeaderOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a run: its steps, decisions, merges, hazards and verdicts."""
+    source = open_source(location, headers)
+    log = source.find(run)
+    earlier = [each.id for each in source.earlier(log)]
+    if as_json:
+        print_json(decision_log(log) if decisions else {**run_json(log), "earlier_runs": earlier})
+        return
+    out = console()
+    for part in decision_parts(log) if decisions else run_parts(log, out.width):
+        out.print(part)
+    if earlier:
+        out.print(plain(f"It continues run {earlier[-1]}.", "dim"))

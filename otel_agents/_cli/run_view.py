@@ -1,5 +1,6 @@
 """Draws a run in the terminal: steps from top to bottom, parallel nodes side by side."""
 
+import contextlib
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
@@ -9,18 +10,23 @@ from rich.table import Table
 from rich.text import Text
 
 from otel_agents import _semconv as semconv
-from otel_agents._cli.brief import brief, words
+from otel_agents._cli.brief import brief, kind_of, words
+from otel_agents._cli.note_facts import note_facts, shown_notes
+from otel_agents._cli.state_values import StateValues
 from otel_agents._cli.terminal import clock, duration, plain
 from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Decision, Fault, Hazard, Note, Observation, Source, Verdict
-from otel_agents._model.steps import Merge, NodeRun
+from otel_agents._model.notes import Decision, Hazard, Verdict
+from otel_agents._model.steps import Merge, NodeRun, Step
 from otel_agents._state.document import MISSING
+from otel_agents._state.unknown import UnknownValue
 
 _STYLES = {"ok": "green", "held": "green", "error": "red", "violated": "bold red", "cached": "cyan", "restored": "cyan"}
-_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
+VERDICT_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
 _MIN_COLUMN = 28
 _MAX_NODES = 12
 _MAX_NOTES = 16
+_MAX_CHANGES = 4
+_VALUE = 200
 
 HAZARD_MEANINGS = {
     semconv.LOST_UPDATE: "the writers gave different values, and only the last survived",
@@ -39,10 +45,17 @@ def outcome_text(outcome: str) -> Text:
 
 
 def draw_run(log: RunLog, width: int) -> RenderableType:
-    return Group(*_header(log), *_steps(log, width), *_findings(log))
+    return Group(*run_parts(log, width))
 
 
-def _header(log: RunLog) -> Iterator[RenderableType]:
+def run_parts(log: RunLog, width: int) -> Iterator[RenderableType]:
+    """For printing one by one, so that a long run begins to show at once."""
+    yield from header(log)
+    yield from _steps(log, width, StateValues())
+    yield from _findings(log)
+
+
+def header(log: RunLog) -> Iterator[RenderableType]:
     facts = [f"run {log.id}", clock(log.start_time), duration(log.start_time, log.end_time)]
     facts += [f"thread {log.thread_id}"] if log.thread_id else []
     facts += ["resumed"] if log.resumed else []
@@ -58,17 +71,17 @@ def _header(log: RunLog) -> Iterator[RenderableType]:
         yield plain(f"{log.error.type}: {words(log.error.message)}", "red")
 
 
-def _steps(log: RunLog, width: int) -> Iterator[RenderableType]:
+def _steps(log: RunLog, width: int, values: StateValues) -> Iterator[RenderableType]:
     for step in log.steps:
-        yield plain(f"step {step.number}" + ("" if step.committed else " (not committed)"), "bold")
         attempts = step._in_order()
+        yield _step_title(log, step)
         if len(attempts) > _MAX_NODES:
             # Of a wide fan-out, show those that stand out.
             shown = sorted(attempts, key=lambda node: node.completed)[:_MAX_NODES]
-            yield from _side_by_side(log, [node for node in attempts if node in shown], width)
+            yield from _side_by_side(log, [node for node in attempts if node in shown], width, values)
             yield plain(f"  … and {len(attempts) - _MAX_NODES} more; --json lists them all", "dim")
         else:
-            yield from _side_by_side(log, attempts, width)
+            yield from _side_by_side(log, attempts, width, values)
         started = {node.task for node in attempts}
         if unstarted := [task.node for task in step.tasks if task not in started]:
             yield plain(f"  never started: {_names(unstarted)}", "yellow")
@@ -76,12 +89,22 @@ def _steps(log: RunLog, width: int) -> Iterator[RenderableType]:
         for node in attempts[:_MAX_NODES]:
             for subgraph in node._subgraphs:
                 title = plain(f"{node.name} ran {subgraph.graph}: ", "bold") + outcome_text(subgraph.outcome)
-                yield Padding(Group(title, *_steps(subgraph, width - 4)), (0, 0, 0, 4))
+                yield Padding(Group(title, *_steps(subgraph, width - 4, values)), (0, 0, 0, 4))
     if log.pending:
         yield plain(f"next: {_names([task.node for task in log.pending])}", "yellow")
 
 
-def _side_by_side(log: RunLog, nodes: list[NodeRun], width: int) -> Iterator[RenderableType]:
+def _step_title(log: RunLog, step: Step) -> Text:
+    title = plain(f"step {step.number}" + ("" if step.committed else " (not committed)"), "bold")
+    if step.attempts:
+        title += plain(f"  at +{duration(log.start_time, min(node.start_time for node in step.attempts))}", "dim")
+    if any(node.task._input is MISSING for node in step.attempts):
+        with contextlib.suppress(UnknownValue):
+            title += plain(f" · received {_names(log.timeline.keys(step.number - 1)) or 'an empty state'}", "dim")
+    return title
+
+
+def _side_by_side(log: RunLog, nodes: list[NodeRun], width: int, values: StateValues) -> Iterator[RenderableType]:
     # A call belongs under its caller, not beside it.
     calls = [node for node in nodes if node.task.kind == semconv.TASK_CALL]
     for group in ([node for node in nodes if node not in calls], calls):
@@ -90,22 +113,23 @@ def _side_by_side(log: RunLog, nodes: list[NodeRun], width: int) -> Iterator[Ren
             row = Table.grid(expand=True)
             for _ in range(per_row):
                 row.add_column(ratio=1)
-            row.add_row(*(_node(log, node) for node in group[start : start + per_row]))
+            row.add_row(*(_node(log, node, values) for node in group[start : start + per_row]))
             yield row
 
 
-def _node(log: RunLog, node: NodeRun) -> Panel:
+def _node(log: RunLog, node: NodeRun, values: StateValues) -> Panel:
     lines: list[Text] = []
     if node.outcome != semconv.OK or node.attempt > 1:
         lines.append(outcome_text(node.outcome) + plain(f", attempt {node.attempt}" if node.attempt > 1 else ""))
     if node.task._input is not MISSING:
         lines.append(_fact("got", brief(node.task._input)))
-    lines += map(_note, node._notes[:_MAX_NOTES])
-    if len(node._notes) > _MAX_NOTES:
-        lines.append(plain(f"… and {len(node._notes) - _MAX_NOTES} more notes", "dim"))
-    handed = dict(node._write_docs)
-    for key in node._written:
-        lines.append(_fact(f"{key} ←", brief(handed[key] if key in handed else log.recorded(key, node.step), 200)))
+    notes = shown_notes(node)
+    # Decisions are what the reader came for, so they are the last to be left out.
+    kept = sorted(sorted(range(len(notes)), key=lambda i: not isinstance(notes[i], Decision))[:_MAX_NOTES])
+    lines += (_fact(*fact) for index in kept for fact in note_facts(notes[index]))
+    if len(notes) > _MAX_NOTES:
+        lines.append(plain(f"… and {len(notes) - _MAX_NOTES} more; --decisions lists them all", "dim"))
+    lines += _writes(log, node, values)
     if node._output is not MISSING:
         lines.append(_fact("returned", brief(node._output)))
     lines += (_fact("asked", brief(doc, 200)) for doc in node._interrupts)
@@ -123,25 +147,23 @@ def _node(log: RunLog, node: NodeRun) -> Panel:
     )
 
 
+def _writes(log: RunLog, node: NodeRun, values: StateValues) -> Iterator[Text]:
+    handed = dict(node._write_docs)
+    for key in node._written:
+        doc = handed[key] if key in handed else log.recorded(key, node.step)
+        text = brief(doc, _VALUE)
+        # The start of a long value may not show what changed, and an incomplete run has only the changes.
+        patch = values.patch(log, [key], node.step) if len(text) == _VALUE or kind_of(doc) == "unknown" else []
+        if key in handed or not 0 < len(patch) <= _MAX_CHANGES:
+            yield _fact(f"{key} ←", text)
+            continue
+        for op in patch:
+            place = op["path"][1:]
+            yield _fact(f"{place} ←", brief(op["value"], _VALUE)) if "value" in op else _fact(place, "removed")
+
+
 def _fact(label: str, text: str) -> Text:
     return Text.assemble(plain(f"{label} ", "cyan"), plain(text))
-
-
-def _note(note: Note) -> Text:
-    if isinstance(note, Decision):
-        docs = note._docs
-        text = words(docs["choice"]) if "choice" in docs else ""
-        text += f" ({note.confidence:g})" if note.confidence is not None else ""
-        text += f"{': ' if text else ''}{words(docs.get('reason', ''))}"
-        rejected = docs.get("rejected")
-        options = ", ".join(map(words, rejected)) if type(rejected) is list else brief(rejected, 400)
-        return _fact("chose", text.strip()) + (plain("") if rejected is None else Text("\n") + _fact("not", options))
-    if isinstance(note, Observation):
-        age = note.time / 1e9 - note._as_of if note._as_of is not None else 0
-        return _fact("saw", f"{note.name} = {brief(note._doc)}" + (f" ({age:.0f} s old)" if age >= 1 else ""))
-    if isinstance(note, Source):
-        return _fact("source", note.id) if note.rejected is None else _fact("rejected", f"{note.id}: {note.rejected}")
-    return _fact("fault", f"{note.kind} {note.detail}") if isinstance(note, Fault) else plain(type(note).__name__)
 
 
 def _merge(log: RunLog, merge: Merge) -> Text:
@@ -177,7 +199,7 @@ def _verdict(log: RunLog, verdict: Verdict) -> Iterator[RenderableType]:
     style = _STYLES.get(verdict.verdict, "yellow")
     where = f" at step {verdict.step}" + (f" of {log.graph}" if log.nested else "")
     line = Text.assemble(
-        plain(f"  {_MARKS[verdict.verdict]} {verdict.invariant} {verdict.verdict}", style), plain(where)
+        plain(f"  {VERDICT_MARKS[verdict.verdict]} {verdict.invariant} {verdict.verdict}", style), plain(where)
     )
     yield line + plain(", and stopped the run" if verdict.enforced else "")
     held = verdict.verdict == semconv.VERDICT_HELD

@@ -1,10 +1,11 @@
 """Output. What comes from a trace is the user's text, and never markup or a control sequence."""
 
 import json
+import os
 import re
 import sys
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 from rich.console import Console
 from rich.text import Text
@@ -18,11 +19,22 @@ class UsageError(Exception):
     """Bad usage or input: exit code 2."""
 
 
+def reader_left() -> NoReturn:
+    """The pipe is closed, as by `| head`. Exit as a shell tool does, since Rich's and Typer's 1 means a violation."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    raise SystemExit(141)
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        reader_left()
+
+
 def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     if hasattr(stream, "reconfigure"):
         stream.reconfigure(errors="backslashreplace")
-    made = Console(file=stream, markup=False, highlight=False, emoji=False)
+    made = _Console(file=stream, markup=False, highlight=False, emoji=False)
     if not made.is_terminal:
         made.width = max(made.width, 120)
     return made
@@ -32,10 +44,18 @@ def plain(text: object, style: str = "") -> Text:
     return Text(_CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), utf8_safe(str(text))), style)
 
 
+def json_text(value: Any, *, indent: int | None = None, ascii_only: bool = False) -> str:
+    """With control characters escaped, including those that JSON would let through."""
+    text = utf8_safe(json.dumps(value, ensure_ascii=ascii_only, indent=indent))
+    return re.sub("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def print_json(value: Any) -> None:
-    utf8 = (sys.stdout.encoding or "").lower().startswith("utf")
-    text = utf8_safe(json.dumps(value, ensure_ascii=not utf8, indent=2))
-    print(re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text))
+    text = json_text(value, indent=2, ascii_only=not (sys.stdout.encoding or "").lower().startswith("utf"))
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        reader_left()
 
 
 def fail(message: str) -> None:

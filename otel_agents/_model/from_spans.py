@@ -68,7 +68,8 @@ class _Trace:
     def _run_id(self, span: SpanRecord) -> str:
         """The nearest run above the span, or the id at which its ancestry is lost."""
         passed: dict[str, None] = {}
-        above = span.parent_id
+        # A call's parent can be a span of the app's that went elsewhere.
+        above = str(span.attributes.get(semconv.CALLER) or span.parent_id)
         while above not in self._run_above and (parent := self._spans.get(above)) and not _is_run(parent):
             if above in passed:
                 raise TraceFormatError(f"span {above} is its own ancestor")

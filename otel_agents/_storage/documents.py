@@ -16,7 +16,7 @@ _BLANK = re.compile(r"[ \t\r\n\ufeff]*")
 _decoder = json.JSONDecoder()
 
 
-def documents(stream: io.BufferedReader, name: str) -> Iterator[tuple[Any, str]]:
+def documents(stream: "io.BufferedReader[Any]", name: str) -> Iterator[tuple[Any, str]]:
     """Each document, and words that say where it is."""
     try:
         yield from _read(_as_text(stream, name), name)
@@ -29,7 +29,7 @@ def documents(stream: io.BufferedReader, name: str) -> Iterator[tuple[Any, str]]
         raise StorageError(f"{name} is {cause}") from error
 
 
-def _as_text(stream: io.BufferedReader, name: str) -> io.TextIOWrapper:
+def _as_text(stream: "io.BufferedReader[Any]", name: str) -> io.TextIOWrapper:
     data: Any = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
     start = data.peek(8)[:8]
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from otel_agents._model.spans import SpanRecord
 from otel_agents._settings import Settings
+from otel_agents._storage.janitor import Janitor
 from otel_agents._storage.store import Store, TraceChunk
 from otel_agents._storage.summary import RunIndex
 
@@ -18,7 +19,7 @@ class StoreExporter(SpanExporter):
 
         self._encode = encode_spans
         self._store = store
-        self._settings = settings
+        self._janitor = Janitor(store, settings.retention_days, archive=settings.retention_action == "archive")
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         traces: dict[int, list[ReadableSpan]] = defaultdict(list)
@@ -30,6 +31,7 @@ class StoreExporter(SpanExporter):
             for trace_id, part in traces.items()
         ]
         self._store.write(chunks, list(RunIndex(map(_without_events, spans)).runs.values()))
+        self._janitor.attend()
         return SpanExportResult.SUCCESS
 
 

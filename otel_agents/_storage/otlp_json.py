@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf import json_format
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+from otel_agents._storage import errors
 from otel_agents._storage.errors import StorageError
 
 ARCHIVE_FORMAT = "otel_agents.archive"
@@ -63,8 +64,20 @@ def to_protobuf(batches: list[Json], origin: str) -> TracesData:
         raise StorageError(f"{origin} is corrupt: {cause[:200]}") from error
 
 
-def to_line(traces: Iterable[TracesData]) -> bytes:
-    """One document, on one line."""
+def to_lines(parts: list[TracesData]) -> Iterator[bytes]:
+    """One document on one line, or several if a reader would refuse so long a line."""
+    line = _to_line(parts)
+    if len(line) <= errors.MAX_DOCUMENT_BYTES:
+        yield line
+    elif len(parts) > 1:
+        del line
+        yield from to_lines(parts[: len(parts) // 2])
+        yield from to_lines(parts[len(parts) // 2 :])
+    else:
+        raise errors.too_large("a batch of spans, as JSON,", errors.MAX_DOCUMENT_BYTES)
+
+
+def _to_line(traces: Iterable[TracesData]) -> bytes:
     batches = [
         json_format.MessageToDict(batch, use_integers_for_enums=True)
         for data in traces
@@ -72,7 +85,7 @@ def to_line(traces: Iterable[TracesData]) -> bytes:
         if batch.scope_spans
     ]
     _convert_ids(batches, lambda text, _: base64.b64decode(text).hex())
-    return json.dumps({"resourceSpans": batches}, separators=(",", ":")).encode() + b"\n"
+    return json.dumps({"resourceSpans": batches}, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
 
 
 def hex_id(text: Any, name: str) -> str:

@@ -1,5 +1,6 @@
 """Joins a resumed run to the earlier runs of its thread, by their checkpoints' ids."""
 
+import functools
 import weakref
 from collections.abc import Callable
 
@@ -50,10 +51,10 @@ class Threads:
         for count, each in enumerate([*chain[1:], log], 1):
             if each.load_history is None:
                 _restore_notes(each, chain[count - 1])
-                each.load_history = lambda count=count: self._history(chain[:count])  # type: ignore[misc]
+                each.load_history = functools.partial(self._history, chain, count)
 
-    def _history(self, chain: list[RunLog]) -> History:
-        steps = (step for log in chain for step in self.joined(log).steps if step.committed and step.attempts)
+    def _history(self, chain: list[RunLog], count: int) -> History:
+        steps = (step for log in chain[:count] for step in self.joined(log).steps if step.committed and step.attempts)
         return History(tuple(steps), chain[0].input, Step(chain[0].opening_step, chain[0].timeline))
 
     def _chain(self, log: RunLog) -> list[RunLog]:

@@ -1,0 +1,67 @@
+"""Draws the decision log: for each agent, when it ran, what it received, what it chose and why, what it changed."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from otel_agents._cli.brief import brief, kind_of, words
+from otel_agents._cli.note_facts import note_facts, shown_notes
+from otel_agents._cli.run_json import attempts_in
+from otel_agents._cli.run_view import header, outcome_text
+from otel_agents._cli.state_values import StateValues
+from otel_agents._cli.terminal import duration, plain
+from otel_agents._model.log import RunLog
+from otel_agents._model.steps import NodeRun
+from otel_agents._state.document import MISSING
+
+_WORDS = 2000
+_VALUE = 300
+_MAX_CHANGES = 20
+
+
+def decision_parts(log: RunLog) -> Iterator[RenderableType]:
+    yield from header(log)
+    values = StateValues()
+    for member, node in attempts_in(log):
+        started = datetime.fromtimestamp(node.start_time / 1e9).strftime("%H:%M:%S.%f")[:-3]
+        facts = [f"step {node.step}" + (f" of {member.graph}" if member is not log else ""), started]
+        facts += [duration(node.start_time, node.end_time), *([f"attempt {node.attempt}"] if node.attempt > 1 else [])]
+        name = plain(node.name, "bold")
+        yield Text.assemble("\n", name, "  ", outcome_text(node.outcome), "  ", plain(" · ".join(facts), "dim"))
+        table = Table.grid(padding=(0, 1))
+        table.add_column(style="cyan", width=9)
+        table.add_column(overflow="fold")
+        previous = None
+        for label, text in _facts(member, node, values):
+            table.add_row("" if label == previous and label in ("received", "changed") else label, plain(text))
+            previous = label
+        yield Padding(table, (0, 0, 0, 2), expand=False)
+
+
+def _facts(log: RunLog, node: NodeRun, values: StateValues) -> Iterator[tuple[str, str]]:
+    given = node.task._input if node.task._input is not MISSING else values.state(log, node.step - 1)
+    if type(given) is dict and given and kind_of(given) is None:
+        yield from (("received", f"{key}: {brief(doc, _VALUE)}") for key, doc in given.items())
+    else:
+        yield "received", "(not known)" if given is None and node.task._input is MISSING else brief(given, _VALUE)
+    for note in shown_notes(node):
+        yield from note_facts(note, _WORDS)
+    for key, doc in node._write_docs:
+        yield "changed", f"{key} ← {brief(doc, _VALUE)}"
+    handed = dict(node._write_docs)
+    patch = values.patch(log, [key for key in node._written if key not in handed], node.step)
+    for op in patch[:_MAX_CHANGES]:
+        yield "changed", op["path"][1:] + (f" = {brief(op['value'], _VALUE)}" if "value" in op else " removed")
+    if len(patch) > _MAX_CHANGES:
+        yield "changed", f"… and {len(patch) - _MAX_CHANGES} more; --json lists them all"
+    if node._output is not MISSING:
+        yield "returned", brief(node._output, _VALUE)
+    yield from (("asked", brief(doc, _VALUE)) for doc in node._interrupts)
+    if node.error:
+        yield "error", f"{node.error.type}: {words(node.error.message, _WORDS)}"
+    if node.next:
+        yield "next", ", ".join(node.next)

@@ -1,0 +1,122 @@
+"""`export`: runs as OTLP JSON, or their decision log."""
+
+import enum
+import gzip
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from otel_agents._cli import filters
+from otel_agents._cli.options import FromOption, HeaderOption, open_source
+from otel_agents._cli.run_json import decision_log
+from otel_agents._cli.terminal import UsageError, json_text, note, reader_left
+from otel_agents._model.log import RunLog
+from otel_agents._storage.source import EVERY_RUN, RunSource
+
+_DECISIONS_HEAD = {"format": "otel-agents decision log", "version": 1}
+
+
+class Format(enum.StrEnum):
+    OTLP = "otlp"
+    DECISIONS = "decisions"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(export)
+
+
+def export(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="One run. Without it, every run that matches the filters.")
+    ] = None,
+    form: Annotated[Format, typer.Option("--format", help="The spans, or the decision log.")] = Format.OTLP,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A file, gzipped if it ends in .gz. By default, standard output."),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "--last", min=1, max=filters.MOST_RUNS, help="Only so many, the newest.")
+    ] = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    service: filters.Service = None,
+    graph: filters.Graph = None,
+    thread: filters.Thread = None,
+    outcome: filters.Outcome = None,
+    invariant: filters.Invariant = None,
+    hazard: filters.Hazard = None,
+    location: FromOption = None,
+    headers: HeaderOption = None,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True, help="Both formats are JSON.")] = False,
+) -> None:
+    """Write runs as OTLP JSON, which --from and the Collector read, or write their decision log."""
+    where = filters.run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
+    if run is not None and (where != EVERY_RUN or limit):
+        raise UsageError("give a RUN or filters, not both")
+    source = open_source(location, headers)
+    if run is not None:
+        # With what came before it, so that the file alone gives the same verdicts.
+        log = source.find(run)
+        logs: Iterable[RunLog] = [*source.earlier(log), log]
+        groups = [list({each.trace_id: None for each in logs})]
+    else:
+        found = source.runs(limit or filters.MOST_RUNS, where)[::-1]
+        if not found:
+            raise UsageError(f"there are no {'' if where == EVERY_RUN else 'matching '}runs in {source.name}")
+        logs = map(source.load, found)
+        groups = [[trace_id] for trace_id in {each.trace_id: None for each in found}]
+    pieces = _otlp(source, groups) if form is Format.OTLP else _decisions(logs)
+    if output is None or str(output) == "-":
+        try:
+            sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            reader_left()
+    else:
+        _write(pieces, output, source)
+
+
+def _otlp(source: RunSource, groups: list[list[str]]) -> Iterator[bytes]:
+    from otel_agents._storage.otlp_json import to_lines
+
+    for trace_ids in groups:
+        yield from to_lines([part for trace_id in trace_ids for part in source.trace(trace_id)])
+
+
+def _decisions(logs: Iterable[RunLog]) -> Iterator[bytes]:
+    """One JSON document, with an entry on each line."""
+    yield json.dumps(_DECISIONS_HEAD).encode()[:-1] + b', "entries": ['
+    separator = "\n"
+    for log in logs:
+        if log.problems:
+            note(f"run {log.id} is incomplete: {log.problems[0]}")
+        for entry in decision_log(log):
+            yield (separator + json_text(entry)).encode()
+            separator = ",\n"
+    yield b"\n]}\n"
+
+
+def _write(pieces: Iterator[bytes], output: Path, source: RunSource) -> None:
+    from otel_agents._storage.whole_file import replacing
+
+    try:
+        if output.exists() and not output.is_file():  # a pipe, or a device such as /dev/stdout
+            with open(output, "wb") as stream:
+                stream.writelines(pieces)
+            return
+        if output.exists() and os.path.exists(source.name) and output.samefile(source.name):
+            raise UsageError(f"{output} is where the runs are read from; choose another file")
+        target = output.resolve()
+        with replacing(target, target.with_name(f".{target.name}.{os.getpid()}.partial")) as file:
+            if output.suffix == ".gz":
+                with gzip.GzipFile("", "wb", 6, file) as zipped:
+                    zipped.writelines(pieces)
+            else:
+                file.writelines(pieces)
+    except OSError as error:
+        raise UsageError(f"cannot write {output}: {error.strerror or error}") from error

@@ -1,0 +1,160 @@
+"""`state`: the state after any step, the history of one key, and differences."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from otel_agents._cli.brief import brief
+from otel_agents._cli.compare import differences, withheld
+from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
+from otel_agents._cli.state_values import StateValues
+from otel_agents._cli.terminal import UsageError, console, note, plain, print_json
+from otel_agents._model.steps import Step
+from otel_agents._state.diff import same
+from otel_agents._state.document import MISSING, Doc
+from otel_agents._state.unknown import UnknownValue
+from otel_agents._storage.source import RunSource
+
+_SIGNS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow"), "unknown": ("?", "dim")}
+_VALUE = 300
+_MAX_LISTED = 8
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(state)
+
+
+def state(
+    run: RunArgument,
+    step: Annotated[int | None, typer.Option(help="LangGraph's number of the step. By default, the last.")] = None,
+    key: Annotated[str | None, typer.Option(help="Only this key of the state.")] = None,
+    history: Annotated[bool, typer.Option("--history", help="Each change of --key, and who made it.")] = False,
+    diff_step: Annotated[
+        int | None, typer.Option(metavar="N", help="Print what differs from the state after step N.")
+    ] = None,
+    diff_run: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Print what differs from another run, at the same --step.")
+    ] = None,
+    location: FromOption = None,
+    headers: HeaderOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the state after a step as JSON, the history of a key, or the difference between two steps or runs."""
+    comparing = diff_step is not None or diff_run is not None
+    if history and (key is None or comparing):
+        raise UsageError("--history needs --key, and cannot go with --diff-step or --diff-run")
+    source = open_source(location, headers)
+    states = _States(source, run)
+    other = states if diff_run is None else _States(source, diff_run)
+    if key is not None:
+        _require_key(key, states, other)
+    if history and key is not None:
+        _print_history(list(states.history(key, step)), as_json)
+    elif comparing:
+        old = other.after(step if diff_step is None else diff_step, key)
+        _print_differences(list(differences(old, states.after(step, key))), as_json)
+    else:
+        found = states.after(step, key)
+        if key is not None and key not in found:
+            raise UsageError(f"{key!r} is not set after that step; --history shows when it was")
+        print_json(found if key is None else found[key])
+        if hidden := [f"{pointer} ({kind})" for pointer, kind in withheld(found)]:
+            more = f" and {len(hidden) - _MAX_LISTED} more" if len(hidden) > _MAX_LISTED else ""
+            note(f"the trace does not hold the whole of {', '.join(hidden[:_MAX_LISTED])}{more}")
+
+
+class _States:
+    """The states of a run, and of the runs that it continues."""
+
+    def __init__(self, source: RunSource, reference: str) -> None:
+        self.log = source.find(reference)
+        self.logs = [*source.earlier(self.log), self.log]
+        if self.log.problems:
+            note(f"run {self.log.id} is incomplete: {self.log.problems[0]}")
+
+    def after(self, step: int | None, key: str | None) -> dict[str, Doc]:
+        step = self._checked(step)
+        # The later run wins, since its opening state has the edits that were made during the pause.
+        log = next(log for log in reversed(self.logs) if log.opening_step <= step)
+        if any(each.number == step and not each.committed for each in log.steps):
+            note(f"step {step} was not committed, so what its nodes returned is not in the state")
+        try:
+            keys = log.timeline.keys(step)
+            found = {name: log.timeline.doc(name, step) for name in keys if key in (None, name)}
+        except UnknownValue as error:
+            cause = f": {log.problems[0]}" if log.problems else ""
+            raise UsageError(f"run {log.id} is incomplete, and {error}{cause}") from None
+        if key is not None and key not in found and key in log.timeline.defaults:
+            return {key: log.timeline.defaults[key]}
+        return found
+
+    def history(self, key: str, until: int | None) -> Iterator[dict[str, Any]]:
+        last, values = self._checked(until), StateValues()
+        for previous, log in zip([None, *self.logs], self.logs, strict=False):
+            steps = {step.number: step for step in log.steps}
+            opening = log.opening_step
+            numbers = dict.fromkeys([opening, *(number for number, _ in log.timeline.changes(key))])
+            before = previous.recorded(key, previous.last_step) if previous else MISSING
+            for number in (number for number in numbers if number <= last):
+                if number == opening and same(log.recorded(key, opening), before):
+                    continue
+                entry = {"run_id": log.id, "step": number, "opening": number == opening}
+                entry |= _authors(steps.get(number) if number != opening else None, key)
+                entry["patch"] = values.patch(log, [key], number)
+                value = values.value(log, key, number)
+                yield entry if value is MISSING else {**entry, "value": value}
+
+    def _checked(self, step: int | None) -> int:
+        first, last = self.logs[0].opening_step, self.log.last_step
+        if step is not None and not first <= step <= last:
+            lost = "; the run that it continues is not here" if self.logs[0].resumed and step < first else ""
+            raise UsageError(f"run {self.log.id} has no step {step}: its states are those of {first} to {last}{lost}")
+        return last if step is None else step
+
+
+def _authors(step: Step | None, key: str) -> dict[str, Any]:
+    if step is None:
+        return {"writers": [], "reducer": None}
+    if merge := next((merge for merge in step.merges if merge.key == key), None):
+        return {"writers": list(merge.writers), "reducer": merge.reducer}
+    return {"writers": [node.name for node in step.nodes if key in node._written], "reducer": None}
+
+
+def _require_key(key: str, *runs: _States) -> None:
+    logs = [log for states in runs for log in states.logs]
+    keys = sorted({name for log in logs for name in (*log.timeline.all_keys(), *log.timeline.defaults)})
+    if key not in keys:
+        near = difflib.get_close_matches(key, keys, n=1)
+        hint = f"did you mean {near[0]!r}?" if near else f"its keys are {', '.join(keys) or 'none'}"
+        raise UsageError(f"the recorded state has no key {key!r}; {hint}")
+
+
+def _print_history(entries: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json(entries)
+        return
+    out = console()
+    for entry in entries:
+        who = "the opening state" if entry["opening"] else ", ".join(entry["writers"]) or "no writer"
+        merged = f" (merged by {entry['reducer']})" if entry["reducer"] else ""
+        out.print(plain(f"step {entry['step']}", "bold") + plain(f"  {who}{merged}"), soft_wrap=True)
+        for op in entry["patch"]:
+            sign, style = _SIGNS[{"add": "added", "remove": "removed"}.get(op["op"], "changed")]
+            value = f" {brief(op['value'], _VALUE)}" if "value" in op else ""
+            out.print(plain(f"  {sign} {op['path']}", style) + plain(value), soft_wrap=True)
+
+
+def _print_differences(found: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    out = console()
+    for difference in found:
+        sign, style = _SIGNS[difference["change"]]
+        sides = " → ".join(brief(difference[side], _VALUE) for side in ("old", "new") if side in difference)
+        doubt = " (the trace cannot tell)" if difference["change"] == "unknown" else ""
+        out.print(plain(f"{sign} {difference['path']} ", style) + plain(sides + doubt), soft_wrap=True)
+    if not found:
+        out.print("No difference.")

@@ -1,0 +1,173 @@
+"""Moves old traces from the store to archives, or deletes them."""
+
+import contextlib
+import os
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from otel_agents._storage import otlp_json, schema
+from otel_agents._storage.archive import write_archive
+from otel_agents._storage.errors import StorageError
+from otel_agents._storage.store import Store
+
+# A slice is one archive and one transaction. The first is small, so that a short-lived process gets some done.
+_FIRST_SLICE, _LARGEST_SLICE = 16, 2048
+_PAGES_AT_ONCE = 4096
+
+# A trace is as old as its last span. Each is met once, at that span's row.
+_OLD_TRACES = """
+    SELECT end_time, id, trace_id FROM spans AS last
+    WHERE end_time < ? AND (end_time, id) > (?, ?) AND NOT EXISTS (
+        SELECT 1 FROM spans WHERE trace_id = last.trace_id AND (end_time, id) > (last.end_time, last.id))
+    ORDER BY end_time, id LIMIT ?"""
+
+
+class AlreadyPruning(StorageError):
+    """Another process is at it."""
+
+
+@dataclass
+class Pruned:
+    traces: int = 0
+    runs: int = 0
+    archives: list[Path] = field(default_factory=list)
+    #: Why each trace that could not be archived is still in the store.
+    problems: list[str] = field(default_factory=list)
+
+
+def cutoff(days: float) -> int:
+    return int(max(0, time.time_ns() - days * 86_400e9))
+
+
+def count_old(store: Store, before: int) -> Pruned:
+    """What `prune` would remove."""
+    runs_of_each = "(SELECT count(*) FROM runs WHERE trace_id = old.trace_id AND +nested = 0)"
+    counts = f"SELECT count(*), total({runs_of_each}) FROM ({_OLD_TRACES}) AS old"
+    traces, runs = (store.query(counts, (before, -1, 0, -1)) or [(0, 0)])[0]
+    return Pruned(traces, int(runs))
+
+
+def prune(
+    store: Store, before: int, archive: Path | None, *, wait: float = 0, pause: Callable[[], None] = lambda: None
+) -> Pruned:
+    """Remove the traces that ended before a time, having archived them unless `archive` is None.
+
+    It waits `wait` seconds for another process to finish pruning, and calls `pause` between traces.
+    """
+    pruning = _Pruning(store, before, archive, pause)
+    if pruning.next_slice(1) or _free_pages(store) > _PAGES_AT_ONCE:
+        with _only_pruner(store, wait):
+            pruning.run()
+    return pruning.pruned
+
+
+class _Pruning:
+    def __init__(self, store: Store, before: int, archive: Path | None, pause: Callable[[], None]) -> None:
+        self.pruned = Pruned()
+        self._store = store
+        self._before = before
+        self._archive = archive
+        self._pause = pause
+        self._reached = (-1, 0)
+
+    def next_slice(self, size: int) -> list[tuple[int, int, str]]:
+        rows = self._store.query(_OLD_TRACES, (self._before, *self._reached, size))
+        if not all(type(time) is int and type(trace_id) is str for time, _, trace_id in rows):
+            raise StorageError(f"the store at {self._store.path} is corrupt: its spans have a damaged row")
+        return rows
+
+    def run(self) -> None:
+        size = _FIRST_SLICE
+        while rows := self.next_slice(size):
+            self._reached, size = rows[-1][:2], min(size * 2, _LARGEST_SLICE)
+            trace_ids = [trace_id for _, _, trace_id in rows]
+            self._remove(
+                self._archived(trace_ids, rows[0][0], self._archive) if self._archive else dict.fromkeys(trace_ids)
+            )
+            self._give_back_space()
+        self._give_back_space()
+        with self._store.writing() as connection:
+            # This blocks writers while it waits for readers, and the last connection to close does it too.
+            connection.execute("PRAGMA busy_timeout = 200")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _archived(self, trace_ids: list[str], oldest: int, folder: Path) -> dict[str, int | None]:
+        """The traces that are now in an archive, each with its number of rows."""
+        saved: dict[str, int | None] = {}
+
+        def lines() -> Iterator[bytes]:
+            for trace_id in trace_ids:
+                try:
+                    parts = self._store.trace(trace_id)
+                    readable = list(otlp_json.to_lines(parts))
+                except StorageError as error:
+                    self.pruned.problems.append(str(error))
+                else:
+                    yield from readable
+                    saved[trace_id] = len(parts)
+                self._pause()
+
+        # One name for each store, so that what a killed process left is overwritten by the next.
+        partial = f".{zlib.crc32(os.fsencode(self._store.path)):08x}.partial"
+        try:
+            path = write_archive(folder, oldest, lines(), partial)
+            if saved:
+                self.pruned.archives.append(path)
+            else:
+                path.unlink()
+        except OSError as error:
+            raise StorageError(
+                f"cannot write an archive in {folder}: {error.strerror or error}; its runs are still in the store"
+            ) from error
+        return saved
+
+    def _remove(self, traces: dict[str, int | None]) -> None:
+        with self._store.writing() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for trace_id, saved_rows in traces.items():
+                key = (trace_id,)
+                rows, end = connection.execute(
+                    "SELECT count(*), max(end_time) FROM spans WHERE trace_id = ?", key
+                ).fetchone()
+                if saved_rows not in (None, rows) or type(end) is not int or end >= self._before:
+                    continue  # more spans have come since
+                self.pruned.traces += 1
+                (runs,) = connection.execute(
+                    "SELECT count(*) FROM runs WHERE trace_id = ? AND +nested = 0", key
+                ).fetchone()
+                self.pruned.runs += runs
+                connection.execute("DELETE FROM spans WHERE trace_id = ?", key)
+                connection.execute("DELETE FROM runs WHERE trace_id = ?", key)
+            connection.execute("COMMIT")
+
+    def _give_back_space(self) -> None:
+        for _ in range(0, _free_pages(self._store), _PAGES_AT_ONCE):
+            with self._store.writing() as connection:
+                # `execute` would run one step of it, which frees one page.
+                connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+            self._pause()
+
+
+def _free_pages(store: Store) -> int:
+    return sum(count for (count,) in store.query("PRAGMA freelist_count", ()))
+
+
+@contextlib.contextmanager
+def _only_pruner(store: Store, wait: float) -> Iterator[None]:
+    """An empty database serves as the lock: it works on every system, and dies with its process."""
+    path = Path(f"{store.path}-prune")
+    with contextlib.ExitStack() as stack:
+        try:
+            schema.create_private(path)
+            lock = stack.enter_context(contextlib.closing(sqlite3.connect(path, wait, isolation_level=None)))
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise AlreadyPruning(f"another process is pruning {store.path}; try again later") from error
+            raise StorageError(f"cannot lock {path}: {error}") from error
+        yield
