@@ -1,41 +1,81 @@
-"""Runs a graph under a session of its own."""
+"""`record` and `arecord`."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
 
-from opentelemetry.metrics import NoOpMeterProvider
-from opentelemetry.trace import NoOpTracerProvider
-
-from otel_agents._export.destination import Destination
-from otel_agents._instrumentation.langgraph.seams import hooks
-from otel_agents._instrumentation.session import Session, sessions
-from otel_agents._model.log import RunLog
 from otel_agents._model.run import Run
-from otel_agents._settings import load_settings
-from otel_agents.invariants._processor import InvariantSpanProcessor
-from otel_agents.invariants._rule import Invariant, InvariantViolation
+from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
+from otel_agents.testing._fault import Fault
+from otel_agents.testing._graphs import compiled, no_such_node
+from otel_agents.testing._play import Play
+from otel_agents.testing._recorded_run import RecordedRun
+from otel_agents.testing._scope import instrumented_rules
+from otel_agents.testing._steering import Steering
 
 
-def record(
-    graph: Any, input: Any, *, invariants: Iterable[Invariant | Callable[[Run], Any]] = (), **options: Any
-) -> Run:
-    """Invoke the graph with these rules, and return its run. Further arguments go to `invoke`."""
-    logs: list[RunLog] = []
-    with _scope(InvariantSpanProcessor(invariants), logs.append), contextlib.suppress(InvariantViolation):
-        graph.invoke(input, **options)
-    return Run(logs[-1])
+class Options(TypedDict, total=False):
+    invariants: Iterable[Invariant | Callable[[Run], Any]] | None
+    stubs: Mapping[str, Any] | None
+    faults: Fault | Iterable[Fault] | None
+    config: Mapping[str, Any] | None
+    context: Any
+    resume: Sequence[Any] | None
+    state: Mapping[str, Any] | None
+    seed: int
 
 
-@contextlib.contextmanager
-def _scope(processor: InvariantSpanProcessor, on_run: Callable[[RunLog], None]) -> Iterator[None]:
-    process = sessions.process
-    settings = process.settings if process else load_settings()
-    nowhere = Destination(NoOpTracerProvider(), NoOpMeterProvider(), settings)
-    token = sessions.scoped.set(Session(settings, processor, process.destination if process else nowhere, on_run))
-    hooks.acquire()
-    try:
-        yield
-    finally:
-        hooks.release()
-        sessions.scoped.reset(token)
+def record(graph: Any, input: Any, **options: Unpack[Options]) -> RecordedRun:
+    """Run the graph's real nodes, in a fresh thread, and return the run.
+
+    invariants: the rules to check. By default, those given to `instrument()`.
+    stubs: for each node that must not run, its output, or a function from its input to that.
+    faults: what goes wrong on purpose, from `otel_agents.testing.faults`.
+    config, context: as for `invoke`. With a `thread_id`, the graph's own checkpointer is used.
+    resume: the answers to interrupts, in order.
+    state: what the thread holds before the input.
+    seed: decides the faults that are left to chance.
+
+    What the graph raises is raised, unless a fault struck or a gate shut. Then it is the run's `error`.
+    """
+    play = _prepare(graph, input, options)
+    return _conclude(play, play.run())
+
+
+async def arecord(graph: Any, input: Any, **options: Unpack[Options]) -> RecordedRun:
+    """Like `record`, with `ainvoke` on the caller's event loop."""
+    play = _prepare(graph, input, options)
+    return _conclude(play, await play.arun())
+
+
+def _prepare(graph: Any, input: Any, options: Options) -> Play:
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
+    graph, stubs, given = compiled(graph), options.get("stubs") or {}, options.get("faults") or ()
+    faults = [given] if isinstance(given, Fault) else list(given)
+    if strays := [fault for fault in faults if not isinstance(fault, Fault)]:
+        raise TypeError(f"faults= takes what otel_agents.testing.faults makes, got {strays[0]!r}")
+    resume = options.get("resume") or ()
+    if not isinstance(resume, list | tuple):
+        raise TypeError(f"resume= takes a list of answers, such as [{resume!r}]")
+    # Checked first: with a misspelt stub, the real node would run.
+    for name in (*stubs, *(node for fault in faults for node in fault._nodes)):
+        if problem := no_such_node(graph, name):
+            raise ValueError(problem)
+    rules = instrumented_rules() if options.get("invariants") is None else as_invariants(options["invariants"])
+    steering = Steering(faults, stubs, options.get("seed", 0))
+    config, state = options.get("config") or {}, options.get("state") or {}
+    return Play(graph, input, rules, steering, config, options.get("context"), resume, state)
+
+
+def _conclude(play: Play, run: RecordedRun) -> RecordedRun:
+    if run.error and not (run.faults or isinstance(run.error, InvariantViolation)):
+        raise run.error
+    for fault in idle_faults(play.steering):
+        warnings.warn(f"{fault} never struck, so this run did not test it", stacklevel=3)
+    return run
+
+
+def idle_faults(steering: Steering) -> list[Fault]:
+    struck = set(map(id, steering.struck))
+    return [fault for fault in steering.faults if fault.probability == 1 and id(fault) not in struck]

@@ -83,3 +83,13 @@ def build_graph(
     builder.add_edge("escalate_to_human", onward)
     builder.add_edge(*(("coordinator", "validate_sla") if flaws.early_validation else ("validate_sla", "apply_plan")))
     return builder.compile(checkpointer, name="fiber-cut")
+
+
+def with_faulty_edge() -> CompiledStateGraph[Incident]:
+    """For `--graph`: the edge after the merge lets an overcommit through."""
+    return build_graph(Flaws(faulty_edge=True))
+
+
+def after_model_upgrade() -> CompiledStateGraph[Incident]:
+    """For `--graph`: San Francisco has become bolder."""
+    return build_graph(Flaws(model_upgrade=True))

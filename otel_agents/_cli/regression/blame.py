@@ -1,0 +1,75 @@
+"""`blame`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from otel_agents._cli.options import FromOption, HeaderOption, InvariantsOption, JsonOption, open_source
+from otel_agents._cli.regression import options
+from otel_agents._cli.regression.golden import good_recording
+from otel_agents._cli.terminal import UsageError, note, print_json
+
+if TYPE_CHECKING:
+    from otel_agents.testing._golden.files import CaseFile
+    from otel_agents.testing._replay.writes import Recording
+
+
+def blame(
+    target: Annotated[str, typer.Argument(metavar="RUN_OR_CASE", help="A good stored run, or a golden case's file.")],
+    graph: options.Graph,
+    invariants: InvariantsOption = None,
+    good: Annotated[
+        str | None, typer.Option(help="For a case: a good run of it. By default, its saved writes are used.")
+    ] = None,
+    source: FromOption = None,
+    headers: HeaderOption = None,
+    stubs: options.Stubs = None,
+    budget: Annotated[int, typer.Option(min=1, max=100_000, help="The most reruns that try sets in turn.")] = 100,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    force_async: options.Async = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Name the nodes whose change makes a once-good run fail. Their real code runs, unless you --stub them."""
+    from otel_agents._cli.regression import reports
+    from otel_agents.testing._replay.blame import find_blame
+    from otel_agents.testing._replay.results import CaseResult, Policy
+    from otel_agents.testing._replay.suite import BoundCase
+    from otel_agents.testing._tape import Tape
+
+    file, recording = _case_and_writes(target, good, source, headers)
+    with options.nodes_output_aside():
+        case = BoundCase(options.load_suite(graph, invariants, stubs, timeout, False, force_async), file)
+        note("blame runs the real nodes, side effects included, several times. --stub NODE keeps one from running.")
+        outcome = case.play(tape=Tape())
+        result = CaseResult(case, Policy(), [outcome])
+        if outcome.failures:
+            result.blame = find_blame(case, recording, outcome, budget)
+    if as_json:
+        print_json(reports.as_json([result]))
+    else:
+        remark = f"{result.blame.runs} reruns" if result.blame else "nothing to blame"
+        options.print_case(result.status, file.name, remark, result.lines())
+    options.leave([result.status])
+
+
+def _case_and_writes(
+    target: str, good: str | None, source: str | None, headers: list[str] | None
+) -> "tuple[CaseFile, Recording]":
+    from otel_agents.testing._golden.files import SUFFIXES, load_case, parse_case
+    from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
+    from otel_agents.testing._replay.writes import load_recording, writes_path
+
+    path = Path(target)
+    if path.suffix.lower() not in SUFFIXES and not path.exists():
+        if good:
+            raise UsageError(f"--good goes with a case's file, and {target} is none")
+        logs = invocations_around(open_source(source, headers), target)
+        fields = {"name": f"run {logs[-1].id}", **draft_from_trace(logs).fields()}
+        return parse_case(json.dumps(fields), Path(logs[-1].id)), good_recording(logs)
+    file = load_case(path)
+    recording = good_recording(invocations_around(open_source(source, headers), good)) if good else load_recording(path)
+    if recording is None:
+        raise UsageError(f"there is no {writes_path(path)}; name a good run with --good, or use `replay --save-writes`")
+    return file, recording

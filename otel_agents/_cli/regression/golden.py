@@ -1,0 +1,78 @@
+"""`golden add`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from otel_agents._cli.options import FromOption, HeaderOption, open_source
+from otel_agents._cli.terminal import UsageError, console, note, plain
+
+if TYPE_CHECKING:
+    from otel_agents._model.log import RunLog
+    from otel_agents.testing._replay.writes import Recording
+
+
+def add(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .yaml file to write.")],
+    run: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="A trace or run id, a unique prefix of one, or `last`.")
+    ] = None,
+    source: FromOption = None,
+    headers: HeaderOption = None,
+    checkpoints: Annotated[
+        str | None, typer.Option(help="Instead of RUN: a LangGraph checkpointer's SQLite file or postgresql:// URL.")
+    ] = None,
+    thread: Annotated[str | None, typer.Option(help="The thread's id, with --checkpoints.")] = None,
+    turn: Annotated[int | None, typer.Option(min=1, help="Which of the thread's inputs. By default, the last.")] = None,
+    name: Annotated[str | None, typer.Option(help="The case's name. By default, the file's.")] = None,
+    omit: Annotated[
+        list[str] | None, typer.Option(help="A value to leave out, such as context.api_key. Can be repeated.")
+    ] = None,
+    save_writes: Annotated[
+        bool, typer.Option("--save-writes", help="Keep this good run's writes beside the case, for blame.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
+) -> None:
+    """Make a golden case from a stored run, or from a thread in a checkpointer."""
+    if (run is None) == (checkpoints is None) or (checkpoints is None) != (thread is None):
+        raise UsageError("give either RUN, or both --checkpoints and --thread")
+    if (checkpoints and (save_writes or source)) or (run and turn):
+        raise UsageError("--from and --save-writes go with RUN, and --turn goes with --checkpoints")
+    if output.suffix.lower() not in (".yaml", ".yml"):
+        raise UsageError(f"{output} must end in .yaml, or `replay` would not find it")
+    from otel_agents.testing._golden.files import save_case
+    from otel_agents.testing._golden.from_thread import draft_from_thread
+    from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
+    from otel_agents.testing._replay.writes import writes_path
+
+    recording = None
+    if run is not None:
+        logs = invocations_around(open_source(source, headers), run)
+        draft = draft_from_trace(logs)
+        recording = good_recording(logs) if save_writes else None
+    else:
+        draft = draft_from_thread(str(checkpoints), str(thread), turn)
+    save_case({"name": name, **draft.fields(omit or ())}, output, overwrite=force)
+    if recording:
+        recording.save(output)
+    elif writes_path(output).exists():
+        note(f"{writes_path(output)} is from another run. Delete it, or renew it with `replay --save-writes`.")
+    console().print(plain(f"Wrote {output}" + (f" and {writes_path(output)}" if recording else "")), soft_wrap=True)
+    for remark in draft.notes:
+        note(remark)
+
+
+def good_recording(logs: "list[RunLog]") -> "Recording":
+    from otel_agents._model.run import Run
+    from otel_agents.testing._replay.writes import recording_of
+
+    last = logs[-1]
+    if violated := [verdict.invariant for log in logs for verdict in Run(log).violations]:
+        raise UsageError(f"run {last.id} violated {violated[0]}, and blame needs the writes of a good run")
+    if last.error or logs[0].resumed or any(log.problems for log in logs):
+        raise UsageError(f"run {last.id} failed or is incomplete, and blame needs the writes of a whole, good run")
+    recording = recording_of(logs, live=False)
+    if recording.withheld:
+        note(f"The writes of {', '.join(recording.withheld)} were cut or redacted, so blame cannot stand in for them.")
+    return recording

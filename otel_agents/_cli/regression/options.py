@@ -1,0 +1,85 @@
+"""What `replay`, `explore` and `blame` share."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+import otel_agents
+from otel_agents._cli.terminal import console, plain
+
+if TYPE_CHECKING:
+    from otel_agents.testing._replay.suite import Suite
+
+Cases = Annotated[list[Path], typer.Argument(metavar="DIR", help="Folders of golden cases, or single files.")]
+Graph = Annotated[
+    str,
+    typer.Option("--graph", help="file.py:name, module:name or langgraph.json: a graph, a builder or a factory."),
+]
+Stubs = Annotated[
+    list[str] | None,
+    typer.Option("--stub", help="A node that must not run: NODE returns nothing, NODE=file.py:name runs that instead."),
+]
+Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, max=256, help="How many run at once.")]
+Timeout = Annotated[float, typer.Option(min=0, max=10**6, help="Seconds that one run may take; 0 for no limit.")]
+Trace = Annotated[bool, typer.Option("--trace", help="Export the runs' spans, as the app would. By default, none is.")]
+Async = Annotated[bool, typer.Option("--async", help="Use ainvoke, even if no node looks async.")]
+
+DEFAULT_TIMEOUT = 300.0
+_STYLES = {"passed": "green", "failed": "bold red", "undecided": "yellow", "drifted": "yellow"}
+
+
+def load_suite(
+    graph: str, invariants: list[str] | None, stubs: list[str] | None, timeout: float, trace: bool, force_async: bool
+) -> "Suite":
+    from otel_agents.testing._replay.suite import Suite
+
+    suite = Suite.load(
+        graph, invariants or (), stubs or (), time_limit=timeout or None, export=trace, force_async=force_async
+    )
+    if trace:
+        otel_agents.instrument()
+    return suite
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on standard error, if that is a terminal."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    out = console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=out, transient=True, disable=not out.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda: bar.advance(task)
+
+
+def nodes_output_aside() -> contextlib.AbstractContextManager[object]:
+    """What the app prints goes to standard error, so that standard output holds only the result."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+def print_case(status: str, name: str, remark: str, lines: Iterable[str]) -> None:
+    out = console()
+    out.print(plain(f"{status:<9} ", _STYLES[status]) + plain(name) + plain(f"  {remark}", "dim"), soft_wrap=True)
+    for line in lines:
+        for part in line.splitlines():
+            out.print(plain(f"    {part}"), soft_wrap=True)
+
+
+def leave(statuses: Iterable[str]) -> NoReturn:
+    from otel_agents.testing._play import overdue
+
+    found = set(statuses)
+    code = 1 if "failed" in found else 3 if "undecided" in found else 0
+    if any(not future.done() or future.cancelled() for future in overdue):
+        # Python would wait at exit for a node that hangs.
+        otel_agents.flush()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    raise typer.Exit(code)

@@ -1,0 +1,121 @@
+"""The results of `replay` as JSON, JUnit XML and Markdown."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+from xml.etree import ElementTree
+
+from otel_agents._cli.terminal import plain
+from otel_agents.testing._replay.blame import Blame
+from otel_agents.testing._replay.outcome import Problem
+from otel_agents.testing._replay.results import CaseResult
+
+FORMAT_VERSION = 1
+
+
+def label(result: CaseResult) -> str:
+    return "drifted" if result.status == "passed" and result.drifted else result.status
+
+
+def remark(result: CaseResult) -> str:
+    runs, path = len(result.outcomes), result.case.file.path
+    return f"{path}, {result.passes} of {runs} runs passed ({result.passes / runs:.0%})" if runs > 1 else str(path)
+
+
+def summary(results: Sequence[CaseResult]) -> str:
+    counts = collections.Counter(result.status for result in results)
+    text = ", ".join(f"{counts[status]} {status}" for status in ("failed", "undecided", "passed") if counts[status])
+    drifted = sum(result.drifted for result in results)
+    return f"{text}; {drifted} drifted from the baseline" if drifted else text
+
+
+def problem_json(problem: Problem) -> dict[str, Any]:
+    return {"kind": problem.kind, "name": problem.name, "message": problem.message, "details": list(problem.details)}
+
+
+def blame_json(blame: Blame) -> dict[str, Any]:
+    return {**dataclasses.asdict(blame), "failure": problem_json(blame.failure)}
+
+
+def as_json(results: Sequence[CaseResult]) -> dict[str, Any]:
+    counts = {status: sum(each.status == status for each in results) for status in ("passed", "failed", "undecided")}
+    drifted = sum(result.drifted for result in results)
+    return {"version": FORMAT_VERSION, **counts, "drifted": drifted, "cases": list(map(_case_json, results))}
+
+
+def _case_json(result: CaseResult) -> dict[str, Any]:
+    drift = result.drift
+    changes = [change._asdict() for change in drift.changes] if drift else []
+    return {
+        "name": result.case.file.name,
+        "file": str(result.case.file.path),
+        "status": result.status,
+        "runs": len(result.outcomes),
+        "pass_rate": result.passes / len(result.outcomes),
+        "seconds": round(result.seconds, 3),
+        "problems": [{**problem_json(problem), "runs": count} for problem, count in result.problems.items()],
+        "trajectory": next(iter(result.paths), None),
+        "drift": drift and {"flagged": result.drifted, "distance": round(drift.distance, 4), "changes": changes},
+        "blame": result.blame and blame_json(result.blame),
+        "notes": result.notes,
+        "trace_ids": [each.run.trace_id for each in result.outcomes if each.run and result.case.suite.export],
+    }
+
+
+def _printable(text: str) -> str:
+    lines = (plain(line).plain for line in text.split("\n"))
+    return re.sub("[\ufffe\uffff]", "?", "\n".join(lines))
+
+
+def _headline(result: CaseResult) -> str:
+    if result.verdict != "passed":
+        return "; ".join(map(str, result.problems))
+    return f"drift: {result.drift}" if result.drifted else ""
+
+
+def as_junit(results: Sequence[CaseResult]) -> str:
+    counts = collections.Counter(result.status for result in results)
+    totals = {"tests": str(len(results)), "failures": str(counts["failed"]), "errors": str(counts["undecided"])}
+    totals["time"] = f"{sum(result.seconds for result in results):.3f}"
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals, name="otel-agents replay", skipped="0")
+    for result in results:
+        file = result.case.file
+        names = {"classname": "golden", "name": _printable(file.name), "file": _printable(str(file.path))}
+        case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
+        text = _printable("\n".join(result.lines()))
+        if result.status != "passed":
+            tag = "failure" if result.status == "failed" else "error"
+            ElementTree.SubElement(case, tag, message=_printable(_headline(result))).text = text
+        elif text:
+            ElementTree.SubElement(case, "system-out").text = text
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def as_markdown(results: Sequence[CaseResult]) -> str:
+    ranks = {"failed": 0, "undecided": 1, "drifted": 2, "passed": 3}
+    ordered = sorted(results, key=lambda result: ranks[label(result)])
+    lines = [
+        f"## Golden cases: {summary(results)}",
+        "",
+        "| Case | Result | Runs passed | Why | Blame |",
+        "|---|---|---|---|---|",
+    ]
+    for result in ordered:
+        status = f"**{label(result)}**" if result.status != "passed" else label(result)
+        why, blame = _inline(_headline(result)[:300]), _inline(str(result.blame or ""))
+        runs = f"{result.passes}/{len(result.outcomes)}"
+        lines.append(f"| {_inline(result.case.file.name)} | {status} | {runs} | {why} | {blame} |")
+    for result in ordered:
+        if text := _printable("\n".join(result.lines())):
+            fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", text)))
+            lines += ["", f"### {_inline(result.case.file.name)}", "", f"{fence}text", text, fence]
+    return "\n".join(lines) + "\n"
+
+
+def _inline(text: str) -> str:
+    """An underscore inside a word means nothing to Markdown, and is left for people to search by."""
+    return re.sub(r"[\\`*\[\]<>|&#!~$@:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain(text).plain)

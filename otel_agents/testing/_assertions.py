@@ -1,0 +1,61 @@
+"""Assertions whose failures show the trajectory and the writes at fault."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.notes import Verdict
+from otel_agents._model.run import Run
+from otel_agents.invariants._judge import judge_finished
+from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
+from otel_agents.testing._explain import explain
+from otel_agents.testing._recorded_run import invocations
+
+__tracebackhide__ = True
+
+Rule = Invariant | Callable[[Run], Any] | str
+
+
+def assert_holds(run: Run, *invariants: Rule) -> None:
+    """Each rule had its moment, and held. With none given, the run ended well and all its own verdicts held."""
+    verdicts = [] if invariants else run.verdicts
+    for rule in invariants:
+        name, found = _verdicts(run, rule)
+        if not found:
+            _fail(f"{name} never applied to this run, so it checked nothing", run)
+        verdicts += found
+    if bad := [verdict for verdict in verdicts if verdict.verdict != semconv.VERDICT_HELD]:
+        _fail(f"{', '.join(dict.fromkeys(verdict.invariant for verdict in bad))} did not hold", run, bad)
+    if not invariants and run.outcome != semconv.OK:
+        _fail("the run did not reach its end", run)
+    if not verdicts:
+        _fail("no invariant applied to this run, so nothing was checked", run)
+
+
+def assert_violates(run: Run, invariant: Rule) -> None:
+    """The rule was violated: proof that it can fail, or that a known bug is still there."""
+    name, found = _verdicts(run, invariant)
+    if not any(verdict.verdict == semconv.VERDICT_VIOLATED for verdict in found):
+        undecided = [verdict for verdict in found if verdict.verdict != semconv.VERDICT_HELD]
+        _fail(f"{name} was not violated" if found else f"{name} never applied to this run", run, undecided)
+
+
+def assert_ran(run: Run, *nodes: str, without: Iterable[str] = ()) -> None:
+    """Each of `nodes` ran to completion, and none of `without` started."""
+    if missing := [node for node in nodes if not run.ran(node)]:
+        _fail(f"{', '.join(missing)} did not run", run)
+    if unwanted := [node for node in ([without] if isinstance(without, str) else without) if run.visits(node)]:
+        _fail(f"{', '.join(unwanted)} ran", run)
+
+
+def _verdicts(run: Run, rule: Rule) -> tuple[str, list[Verdict]]:
+    if isinstance(rule, str):
+        return rule, [verdict for verdict in run.verdicts if verdict.invariant == rule]
+    (judged,) = as_invariants([rule])
+    return judged.name, [verdict for log in invocations(run) for verdict in judge_finished(log, [judged])]
+
+
+def _fail(summary: str, run: Run, verdicts: Sequence[Verdict] = ()) -> NoReturn:
+    error = getattr(run, "error", None)
+    cause = None if isinstance(error, InvariantViolation) else error
+    raise AssertionError("\n".join([summary, *explain(run, verdicts)])) from cause

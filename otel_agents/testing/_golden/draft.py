@@ -1,0 +1,64 @@
+"""A case as it is first read from a trace or a thread."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_agents._state.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Doc
+from otel_agents.testing._golden.case import CaseError
+from otel_agents.testing._golden.portable import Porter
+
+_MAX_PATHS = 12
+_WHY = {
+    CUT: "was cut",
+    REDACTED: "was redacted",
+    SCRUBBED: "held a secret",
+    SHAPE: "was captured as a shape only",
+    OPAQUE: "is an object that cannot be stored",
+}
+_CURE = {
+    CUT: "record it again with a higher OTEL_AGENTS_MAX_STRING_LENGTH or OTEL_AGENTS_MAX_EVENT_SIZE",
+    REDACTED: "record it again without that `redact` path, and for the text of messages with "
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true",
+    SHAPE: "record it again with OTEL_AGENTS_CAPTURE=values",
+}
+
+
+@dataclass
+class Draft:
+    """Its values are encoded documents."""
+
+    description: str
+    input: Doc
+    state: dict[str, Doc] = field(default_factory=dict)
+    context: Doc = MISSING
+    resume: list[Doc] = field(default_factory=list)
+    baseline: list[list[str]] | None = None
+    #: What the person should know about the case.
+    notes: list[str] = field(default_factory=list)
+    #: For a trace, the arguments that would read the same run from its checkpointer.
+    thread_hint: str | None = None
+
+    def fields(self, omit: Collection[str] = ()) -> dict[str, Any]:
+        """Raises CaseError unless every value is whole."""
+        porter = Porter(omit)
+        parts = {"input": self.input, "state": self.state, "context": self.context, "resume": self.resume}
+        kept = {
+            name: doc for name, doc in parts.items() if doc is not MISSING and (name == "input" or porter.keeps(name))
+        }
+        fields = {name: porter.port(doc, name) for name, doc in kept.items()}
+        if unused := [path for path in omit if path not in porter.omitted]:
+            raise CaseError(f"--omit {unused[0]}: the case has no such value; paths look like input.customer.token")
+        if porter.withheld:
+            raise CaseError(self._refusal(porter.withheld))
+        return {"description": self.description, **fields, "baseline": self.baseline}
+
+    def _refusal(self, withheld: dict[str, str]) -> str:
+        listed = [f"{path} {_WHY.get(kind, 'is not known')}" for path, kind in withheld.items()]
+        more = f", and {len(listed) - _MAX_PATHS} more" if len(listed) > _MAX_PATHS else ""
+        cures = ["leave a value out with --omit PATH (a secret never goes into a case)"]
+        if self.thread_hint is not None:
+            cures = [_CURE[kind] for kind in dict.fromkeys(withheld.values()) if kind in _CURE] + cures
+            if not all(path.startswith("context") for path in withheld):
+                cures.insert(0, f"read the whole input from the app's checkpointer, with {self.thread_hint}")
+        return f"the case would not be the run: {', '.join(listed[:_MAX_PATHS])}{more}. You can {'; or '.join(cures)}"

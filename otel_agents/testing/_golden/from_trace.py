@@ -1,0 +1,122 @@
+"""Drafts a case from the stored invocations of one run."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Any
+
+import xxhash
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.log import RunLog
+from otel_agents._model.steps import NodeRun
+from otel_agents._state.document import MISSING, RECORDS, Doc, members, type_of
+from otel_agents._storage.source import RunSource
+from otel_agents._storage.summary import RunFilter
+from otel_agents.testing._golden.case import CaseError
+from otel_agents.testing._golden.draft import Draft
+from otel_agents.testing._golden.portable import command
+
+_MAX_LATER = 1000
+
+
+def invocations_around(source: RunSource, reference: str) -> list[RunLog]:
+    """The named run, with the invocations that it resumed and those that resumed it, oldest first."""
+    log = source.find(reference)
+    if log.thread_id is not None and log.outcome != semconv.OK:
+        later = RunFilter(graph=log.graph, thread_id=log.thread_id, since=log.start_time)
+        for candidate in map(source.load, source.runs(_MAX_LATER, later)):
+            if any(each.id == log.id for each in source.earlier(candidate)):
+                return [*source.earlier(candidate), candidate]
+    return [*source.earlier(log), log]
+
+
+def draft_from_trace(logs: Sequence[RunLog]) -> Draft:
+    """`logs` are the run's invocations, oldest first."""
+    first, last = logs[0], logs[-1]
+    hint = f"--checkpoints DATABASE --thread {first.thread_id or 'ID'}"
+    if first.resumed:
+        raise CaseError(f"run {last.id} was resumed, and the trace of its start is not at hand; try {hint}")
+    if problem := next((log.problems[0] for log in logs if log.problems), None):
+        raise CaseError(f"run {last.id} is incomplete: {problem}; try {hint}")
+    if first.input is MISSING and first.command is MISSING:
+        raise CaseError(f"the input of run {last.id} was not recorded; try {hint}")
+    day = datetime.fromtimestamp(first.start_time / 1e9, UTC)
+    draft = Draft(
+        f"Run {last.id} of {last.graph}, {day:%Y-%m-%d %H:%M} UTC",
+        command(first.command) if first.input is MISSING else first.input,
+        context=first.context,
+        resume=_answers(logs),
+        baseline=path_of(logs),
+        thread_hint=hint,
+    )
+    if first.checkpoint_start:
+        _add_earlier_state(draft, first)
+    if any(later.checkpoint_start != earlier.checkpoint_end for earlier, later in pairwise(logs)):
+        draft.notes.append(
+            "The thread was edited with update_state while it was paused. The case does not repeat that."
+        )
+    if last.outcome == semconv.INTERRUPTED:
+        draft.notes.append("The run ended in a pause. To replay past it, add the answer under `resume`.")
+    if any(verdict.verdict == semconv.VERDICT_VIOLATED for log in logs for verdict in log.verdicts) or last.error:
+        draft.notes.append("The baseline is the incident's own path. Once it is fixed, replay with --accept-drift.")
+    return draft
+
+
+def path_of(logs: Sequence[RunLog]) -> list[list[str]]:
+    """A step that was paused and taken up again counts once."""
+    steps = {step.number: step for log in logs for step in log.steps if step.attempts}
+    return [list(step.names) for step in steps.values()]
+
+
+def _add_earlier_state(draft: Draft, log: RunLog) -> None:
+    """The trace has the state only once the input is merged into it, so a reducer's key is given whole, as input."""
+    opening = {key: log.recorded(key, log.opening_step) for key in log.timeline.keys(log.opening_step)}
+    keyed = isinstance(draft.input, dict) and type_of(draft.input) in (None, *RECORDS)
+    given = members(draft.input) if keyed else {}
+    draft.state = {key: doc for key, doc in opening.items() if key not in given and key != "__end__"}
+    if whole := {key: opening[key] for key in given if key in log.reducer_keys and key in opening}:
+        draft.input = {**draft.input, **whole}
+        draft.notes.append(f"The thread had earlier turns, so the input's {', '.join(whole)} includes theirs.")
+
+
+def _answers(logs: Sequence[RunLog]) -> list[Doc]:
+    """In the order in which a replay asks: by step, then round by round through the tasks in merge order."""
+    found: list[tuple[tuple[Any, ...], Doc]] = []
+    rounds: collections.Counter[str] = collections.Counter()
+    for before, log in pairwise(logs):
+        parts = {} if log.command is MISSING else dict(log.command)
+        waiting = dict(_waiting(before))
+        if parts.keys() != {"resume"} or not waiting:
+            if parts or (before.outcome == semconv.INTERRUPTED and not waiting):
+                found.append(((log.opening_step + 1, len(found), ()), command(parts) if parts else None))
+            continue
+        answer = parts["resume"]
+        ids = {_interrupt_id(ns, count): ns for ns in waiting for count in {0, rounds[ns]}}
+        by_id = isinstance(answer, dict) and answer and answer.keys() <= ids.keys()
+        for ns, value in (
+            ((ids[key], item) for key, item in answer.items()) if by_id else [(next(iter(waiting)), answer)]
+        ):
+            turn = rounds[ns] if by_id else len(found)
+            found.append(((log.opening_step + 1, turn, waiting[ns]), value))
+            rounds[ns] += 1
+    return [answer for _, answer in sorted(found, key=lambda pair: pair[0])]
+
+
+def _waiting(log: RunLog, rank: tuple[Any, ...] = ()) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """The namespace of each task that asked, with its rank."""
+    for node in log.steps[-1].nodes if log.steps else ():
+        if node.outcome == semconv.INTERRUPTED and node._interrupts:
+            place = (*rank, *_rank(node))
+            inner = [pair for subgraph in node._subgraphs for pair in _waiting(subgraph, place)]
+            if not any(other.caller is node and other._interrupts for other in log.steps[-1].nodes):
+                yield from inner or [(f"{log.checkpoint_ns}|{node.name}:{node.task.id}".lstrip("|"), place)]
+
+
+def _rank(node: NodeRun) -> tuple[int, str]:
+    return (-1, node.name) if node.task.kind is None else (node.task.index, "")
+
+
+def _interrupt_id(namespace: str, answered: int) -> str:
+    return xxhash.xxh3_128_hexdigest((f"{namespace}|{answered}" if answered else namespace).encode())

@@ -1,0 +1,68 @@
+"""Turns recorded documents into the values of a case, and finds what is missing from them."""
+
+from collections.abc import Collection
+from typing import Any
+
+from otel_agents._state.document import (
+    CLASS,
+    CUSTOM_TRUTH,
+    ITEMS,
+    MARKERS,
+    OPAQUE,
+    RECORDS,
+    SEQUENCES,
+    TYPE,
+    Doc,
+    type_of,
+)
+from otel_agents._state.encode import Encoder
+from otel_agents._state.privacy import Policy, Privacy, member_name
+
+_UNCUT = Policy(message_text=True, max_string_length=10**9, max_event_size=10**10)
+
+
+def encoded(frozen: Doc) -> Doc:
+    """Whole, but without secrets: a case ends up in a repository."""
+    return Encoder(Privacy(_UNCUT)).encode(frozen)
+
+
+class Porter:
+    def __init__(self, omit: Collection[str] = ()) -> None:
+        self._omit = omit
+        self.omitted: set[str] = set()
+        #: The path of each value that the record does not hold, with the kind of its marker.
+        self.withheld: dict[str, str] = {}
+
+    def port(self, doc: Doc, path: str) -> Any:
+        kind = type_of(doc)
+        if type(doc) is list:
+            return [self.port(item, f"{path}.{at}") for at, item in enumerate(doc) if self.keeps(f"{path}.{at}")]
+        if not isinstance(doc, dict):
+            return doc
+        if kind in MARKERS or kind == "unknown":
+            self.withheld[path] = kind
+            return None
+        if kind == "defaultdict" or (kind and CLASS in doc and kind not in (*RECORDS, "enum")):
+            self.withheld[path] = OPAQUE
+            return None
+        ported = {}
+        for name, item in doc.items():
+            inner = path if kind in SEQUENCES and name == ITEMS else f"{path}.{member_name(kind, name)}"
+            if kind and name.startswith("$"):
+                ported.update({} if name == CUSTOM_TRUTH else {name: item})
+            elif not _is_message_default(kind, name, item) and (inner == path or self.keeps(inner)):
+                ported[name] = self.port(item, inner)
+        return ported
+
+    def keeps(self, path: str) -> bool:
+        if path in self._omit:
+            self.omitted.add(path)
+        return path not in self._omit
+
+
+def _is_message_default(kind: str | None, name: str, item: Doc) -> bool:
+    return kind == "message" and name != "content" and (name == "type" or item in (None, [], {}))
+
+
+def command(parts: dict[str, Doc]) -> Doc:
+    return {TYPE: "dataclass", CLASS: "Command", **parts}

@@ -1,0 +1,177 @@
+"""Builds the Python values of a case. Nothing is imported, and no class that a case names is called."""
+
+import collections
+import dataclasses
+import enum
+import json
+import sys
+import types
+import typing
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from pydantic import BaseModel, TypeAdapter
+
+from otel_agents._instrumentation.langgraph import engine
+from otel_agents._state.atoms import revive
+from otel_agents._state.document import CLASS, ITEMS, MAPPINGS, MARKERS, RECORDS, SEQUENCES, TYPE, members
+from otel_agents._state.document import Path as Place
+from otel_agents._state.restore import _BUILDERS, _message_classes
+from otel_agents.testing._graphs import family
+
+
+class BadValue(Exception):
+    def __init__(self, place: Place, problem: str) -> None:
+        super().__init__(problem)
+        self.place = place
+
+
+class Builder:
+    """A case can name only the data classes in the graph's schemas, or in the modules of its nodes."""
+
+    def __init__(self, graph: Any) -> None:
+        self._graph = graph
+
+    def build(self, doc: Any, place: Place) -> Any:
+        if type(doc) is list:
+            return [self.build(item, (*place, index)) for index, item in enumerate(doc)]
+        if type(doc) is not dict:
+            return doc
+        if TYPE not in doc:
+            return {name: self.build(item, (*place, name)) for name, item in doc.items()}
+        try:
+            return self._typed(doc, place)
+        except BadValue:
+            raise
+        except Exception as error:
+            detail = str(error).replace("\n", " ")[:200]
+            raise BadValue(place, f"not a valid {doc[TYPE]} ({type(error).__name__}: {detail})") from error
+
+    def _typed(self, doc: dict[str, Any], place: Place) -> Any:
+        kind = doc[TYPE]
+        if kind in MARKERS:
+            raise BadValue(place, f"this marks a value that was withheld ({kind}); put the value itself here")
+        if kind == "enum":
+            cls = self._find(doc[CLASS], place)
+            if not issubclass(cls, enum.Enum):
+                raise TypeError(f"{cls.__name__} is no enum")
+            if "name" in doc:
+                return cls[doc["name"]]
+            return {repr(member.value): member for member in cls}[repr(doc["value"])]
+        fields = {name: self.build(item, (*place, name)) for name, item in members(doc).items()}
+        if kind in SEQUENCES:
+            items = list(fields[ITEMS])
+            return collections.deque(items, doc.get("$maxlen")) if kind == "deque" else _BUILDERS[kind](items)
+        if kind in MAPPINGS:
+            return _BUILDERS[kind]({self.build(json.loads(name), place): item for name, item in fields.items()})
+        if kind == "namespace":
+            return types.SimpleNamespace(**fields)
+        if kind not in RECORDS:
+            return revive(doc)
+        if cls := _LIBRARY.get(str(doc[CLASS]).removeprefix("langgraph.types.")):
+            return cls(**fields)
+        return self._record(self._find(doc[CLASS], place), fields)
+
+    def _record(self, cls: Any, fields: dict[str, Any]) -> Any:
+        if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            values = {**vars(cls).get("_field_defaults", {}), **fields}
+            return tuple.__new__(cls, [values[name] for name in cls._fields])
+        in_schema = cls in self._schema_classes
+        hints = _hints(cls)
+        if in_schema:
+            fields = {name: _coerce(hints.get(name), value) for name, value in fields.items()}
+            if issubclass(cls, BaseModel):
+                return cls.model_construct(**fields)
+        made = object.__new__(cls)
+        if issubclass(cls, BaseModel):
+            defaults = {name: _default(field) for name, field in cls.model_fields.items() if not field.is_required()}
+            declared = {name: value for name, value in fields.items() if name in cls.model_fields}
+            extra = {name: value for name, value in fields.items() if name not in declared}
+            private = {name: attribute.default for name, attribute in cls.__private_attributes__.items()}
+            parts = {"__dict__": {**defaults, **declared}, "__pydantic_fields_set__": set(fields)}
+            fields = {**parts, "__pydantic_extra__": extra or None, "__pydantic_private__": private or None}
+        else:
+            known = {field.name: field for field in dataclasses.fields(cls)}
+            fields = {name: fields[name] if name in fields else _default(field) for name, field in known.items()}
+        for name, value in fields.items():
+            if value is not dataclasses.MISSING:
+                object.__setattr__(made, name, value)
+        return made
+
+    def _find(self, name: str, place: Place) -> Any:
+        """By its own name, since the module may have been `__main__` then, or have moved."""
+        full = name.replace(":", ".")
+        short = full.rpartition(".")[2]
+        found = [cls for cls in (*self._schema_classes, *self._module_classes) if cls.__name__ == short]
+        if not found:
+            raise BadValue(place, f"no class {short} is in the graph's schemas, or in the modules of its nodes")
+        return next((cls for cls in found if f"{cls.__module__}.{cls.__qualname__}" == full), found[0])
+
+    @cached_property
+    def _functions(self) -> list[Any]:
+        bodies = (node.bound for _, graph in family(self._graph) for node in graph.nodes.values())
+        return [found for body in bodies if (found := getattr(body, "func", None) or getattr(body, "afunc", None))]
+
+    @cached_property
+    def _schema_classes(self) -> list[type]:
+        roots: list[Any] = []
+        for _, graph in family(self._graph):
+            builder = getattr(graph, "builder", None)
+            roots += [graph.context_schema, *(builder.schemas if builder else ())]
+            if builder is None:
+                roots += (hint for function in self._functions for hint in _hints(function).values())
+        return [cls for cls in _classes_in(roots) if _is_data(cls)]
+
+    @cached_property
+    def _module_classes(self) -> list[type]:
+        names = {getattr(owner, "__module__", "") for owner in (*self._functions, *self._schema_classes)}
+        modules = [sys.modules[name] for name in sorted(names) if name in sys.modules and not name.startswith("lang")]
+        spaces = [*map(vars, modules), *(getattr(function, "__globals__", {}) for function in self._functions)]
+        values = [value for space in spaces for value in list(space.values()) if _is_data(value)]
+        return [cls for cls in _classes_in(values) if _is_data(cls)]
+
+
+_LIBRARY: dict[str, Any] = {
+    **_message_classes(),
+    **{name: engine.find("types", name) for name in ("Command", "Overwrite")},
+}
+
+
+def _is_data(cls: Any) -> bool:
+    if not isinstance(cls, type) or issubclass(cls, Runnable) or hasattr(cls, "__del__"):
+        return False
+    return issubclass(cls, BaseModel | enum.Enum) or dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
+
+
+def _hints(owner: Any) -> dict[str, Any]:
+    if isinstance(owner, type) and issubclass(owner, BaseModel):
+        return {name: field.annotation for name, field in owner.model_fields.items()}
+    try:
+        return typing.get_type_hints(owner)
+    except Exception:  # a name that exists only for type checkers
+        return dict(getattr(owner, "__annotations__", {}))
+
+
+def _classes_in(annotations: list[Any]) -> Iterator[type]:
+    queue, seen = list(annotations), set()
+    while queue:
+        annotation = queue.pop(0)
+        queue += typing.get_args(annotation)
+        if isinstance(annotation, type) and annotation not in seen:
+            seen.add(annotation)
+            yield annotation
+            if _is_data(annotation) or hasattr(annotation, "__total__"):
+                queue += _hints(annotation).values()
+
+
+def _coerce(annotation: Any, value: Any) -> Any:
+    """A checkpoint, like a person, writes a nested model as a plain mapping."""
+    if not (isinstance(value, dict | list) and any(map(_is_data, _classes_in([annotation])))):
+        return value
+    return TypeAdapter(annotation).validate_python(value)
+
+
+def _default(field: Any) -> Any:
+    return field.default_factory() if callable(field.default_factory) else field.default

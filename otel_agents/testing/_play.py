@@ -1,0 +1,219 @@
+"""Takes a graph from its input to its end, through pauses and injected crashes."""
+
+import asyncio
+import collections
+import concurrent.futures
+import contextlib
+import contextvars
+import functools
+import inspect
+import threading
+import uuid
+from collections.abc import Coroutine, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.types import Command
+
+from otel_agents import _semconv as semconv
+from otel_agents._instrumentation.langgraph import engine
+from otel_agents._model.log import RunLog
+from otel_agents.invariants._rule import Invariant
+from otel_agents.testing._body import Crash, fresh_copy
+from otel_agents.testing._graphs import has_breakpoints, needs_async
+from otel_agents.testing._recorded_run import RecordedRun
+from otel_agents.testing._scope import scope
+from otel_agents.testing._steering import Steering
+from otel_agents.testing._tools import tool_hooks
+
+T = TypeVar("T")
+# The name of a method of the graph, and its arguments.
+_Request = tuple[str, tuple[Any, ...], dict[str, Any]]
+
+#: The runs that passed their time limit, and whose nodes may never return.
+overdue: list[concurrent.futures.Future[Any]] = []
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass
+class Play:
+    graph: Any
+    input: Any
+    rules: Sequence[Invariant]
+    steering: Steering
+    config: Mapping[str, Any] = field(default_factory=dict)
+    context: Any = None
+    resume: Sequence[Any] = ()
+    #: What the thread holds before the input.
+    state: Mapping[str, Any] = field(default_factory=dict)
+    export: bool = True
+    force_async: bool = False
+
+    def run(self, time_limit: float | None = None) -> RecordedRun:
+        stubs = (*self.steering.stubs.values(), *(fault.value for fault in self.steering.faults))
+        if self.force_async or needs_async(self.graph) or any(map(inspect.iscoroutinefunction, stubs)):
+            future = on_shared_loop(self.arun())
+        elif time_limit is None:
+            return self._run_here()
+        else:
+            future = self._run_in_thread()
+        try:
+            if concurrent.futures.wait([future], time_limit).done:
+                return future.result()
+            overdue.append(future)
+            raise OutOfTime
+        finally:
+            self.steering.stopped = not future.done()
+            future.cancel()
+
+    async def arun(self) -> RecordedRun:
+        with self._recording() as (graph, script):
+            reply: Any = None
+            while not isinstance(request := script.send(reply), RecordedRun):
+                try:
+                    reply = await getattr(graph, f"a{request[0]}")(*request[1], **request[2])
+                except Exception as error:
+                    reply = _Raised(error)
+            return request
+
+    def _run_here(self) -> RecordedRun:
+        with self._recording() as (graph, script):
+            reply: Any = None
+            while not isinstance(request := script.send(reply), RecordedRun):
+                try:
+                    reply = getattr(graph, request[0])(*request[1], **request[2])
+                except Exception as error:
+                    reply = _Raised(error)
+            return request
+
+    def _run_in_thread(self) -> concurrent.futures.Future[RecordedRun]:
+        future: concurrent.futures.Future[RecordedRun] = concurrent.futures.Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(self._run_here())
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        return future
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[tuple[Any, Generator[_Request | RecordedRun, Any, None]]]:
+        graph, config = self._thread()
+        logs: list[RunLog] = []
+        with scope(self.rules, logs.append, self.steering, export=self.export):
+            tool_hooks.acquire()
+            try:
+                yield graph, self._script(config, logs, resumable=bool(graph.checkpointer))
+            finally:
+                tool_hooks.release()
+
+    def _thread(self) -> tuple[Any, dict[str, Any]]:
+        """The graph and config to run. Only a caller who names a thread gets the graph's own checkpointer."""
+        graph, configurable = self.graph, dict(self.config.get("configurable", {}))
+        own = graph.checkpointer
+        if hasattr(own, "put") and "thread_id" in configurable:
+            if self.state:
+                raise ValueError("state= starts a fresh thread, so it cannot go with a thread_id")
+            return graph, dict(self.config)
+        config: Any = {**self.config, "configurable": {"thread_id": f"test-{uuid.uuid4().hex}", **configurable}}
+        crashes = any(fault.kind == "crash" for fault in self.steering.faults)
+        if not (own or self.resume or self.state or crashes or has_breakpoints(graph)):
+            return graph, config  # its state need not be serializable
+        saver = InMemorySaver(serde=getattr(own, "serde", None) or JsonPlusSerializer(pickle_fallback=True))
+        if self.state:
+            _seed(saver, config["configurable"]["thread_id"], self.state, graph)
+        return graph.copy({"checkpointer": saver}), config
+
+    def _script(
+        self, config: dict[str, Any], logs: list[RunLog], *, resumable: bool
+    ) -> Generator[_Request | RecordedRun, Any, None]:
+        """Yields each call to make, and at last the run, so that one script serves both sync and async."""
+        answers, payload = collections.deque(self.resume), fresh_copy(self.input)
+        options = {} if self.context is None else {"context": self.context}
+        while True:
+            count = len(logs)
+            reply = yield "invoke", (payload, config), options
+            error = reply.error if isinstance(reply, _Raised) else None
+            if len(logs) == count:
+                raise error or RuntimeError("the graph's run was not recorded; see `otel-agents doctor`")
+            # A graph that a node runs apart from this one ends first, and is no part of the result.
+            del logs[count:-1]
+            if isinstance(error, Crash):
+                # The crashed node's answer was lost with its writes.
+                answered = isinstance(payload, Command) and isinstance(payload.resume, dict)
+                payload = Command(resume=payload.resume) if answered else None
+                continue
+            if error or logs[-1].outcome != semconv.INTERRUPTED or not (answers and resumable):
+                break
+            snapshot = yield "get_state", (config,), {}
+            if isinstance(snapshot, _Raised):
+                raise snapshot.error
+            unfinished = set(snapshot.next)
+            tasks = [task for task in engine.in_merge_order(snapshot.tasks) if task.interrupts]
+            tasks = [task for task in tasks if task.name in unfinished and not task.result] or tasks
+            payload = _answer(answers, [each.id for task in tasks for each in task.interrupts])
+            if payload is _NO_ANSWER:
+                break
+        yield RecordedRun(logs, error, self.steering.struck)
+
+
+@dataclass
+class _Raised:
+    error: Exception
+
+
+_NO_ANSWER = object()
+
+
+def _answer(answers: collections.deque[Any], interrupts: list[str]) -> Any:
+    """What to resume with. LangGraph takes no None for an answer, so None only ever passes a breakpoint."""
+    while interrupts and answers and answers[0] is None:
+        answers.popleft()
+    if not answers:
+        return _NO_ANSWER
+    if isinstance(answers[0], Command):
+        return fresh_copy(answers.popleft())
+    if not interrupts:
+        return answers.popleft() if answers[0] is None else None
+    given = {}
+    for interrupt in interrupts:
+        if answers and not isinstance(answers[0], Command | None):
+            given[interrupt] = fresh_copy(answers.popleft())
+    return Command(resume=given)
+
+
+def _seed(saver: InMemorySaver, thread_id: str, state: Mapping[str, Any], graph: Any) -> None:
+    """Written as a checkpoint, since an update would pass through the reducers and wake a node."""
+    checkpoint = empty_checkpoint()
+    checkpoint["channel_values"] = {key: value for key, value in state.items() if key in graph.channels}
+    versions = checkpoint["channel_versions"]
+    versions.update(dict.fromkeys(checkpoint["channel_values"], saver.get_next_version(None, None)))
+    where: Any = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
+    saver.put(where, checkpoint, {"source": "loop", "step": -2, "parents": {}}, versions)
+
+
+def on_shared_loop(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    """One loop serves every run, since a model's async client stays bound to the loop that first used it."""
+    with _loop_lock:
+        return asyncio.run_coroutine_threadsafe(coroutine, _shared_loop())
+
+
+_loop_lock = threading.Lock()
+
+
+@functools.cache
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    # The default is a handful of threads, for which the sync nodes of concurrent runs would queue.
+    loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(256))
+    threading.Thread(target=loop.run_forever, name="otel-agents-testing", daemon=True).start()
+    return loop

@@ -1,0 +1,81 @@
+"""The working parts of the pytest plugin, which loads them only for a suite that uses them."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Unpack
+
+import pytest
+
+from otel_agents._model.run import Run
+from otel_agents.invariants._loader import LoadError
+from otel_agents.testing._explain import explain
+from otel_agents.testing._golden.files import load_case
+from otel_agents.testing._record import Options, record
+from otel_agents.testing._recorded_run import RecordedRun
+from otel_agents.testing._replay.results import Policy, replay_cases
+from otel_agents.testing._replay.suite import BoundCase, Suite
+
+_MAX_SHOWN = 5
+
+
+class AgentRuns(list[Run]):
+    """Each invocation of a graph in this test, in the order in which they ended."""
+
+    @property
+    def last(self) -> Run:
+        assert self, "no graph has run in this test"
+        return self[-1]
+
+    def record(self, graph: Any, input: Any, **options: Unpack[Options]) -> RecordedRun:
+        """`otel_agents.testing.record`. The run takes the place of its invocations in this list."""
+        run = record(graph, input, **options)
+        self[:] = [*(each for each in self if each._log not in run._logs), run]
+        return run
+
+    def _report(self) -> str:
+        return "\n\n".join("\n".join([f"{run.graph}:", *explain(run, run.violations)]) for run in self[-_MAX_SHOWN:])
+
+
+class DriftWarning(UserWarning):
+    """A golden case passed, by another path than its baseline."""
+
+
+class GoldenFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        # Its name is the file's, so that a case which cannot be read is one failed test, and stops no others.
+        yield GoldenItem.from_parent(self, name=self.path.stem)
+
+
+class GoldenItem(pytest.Item):
+    def runtest(self) -> None:
+        try:
+            suite = _suite(self.config)
+            (result,) = replay_cases([BoundCase(suite, load_case(self.path))], Policy())
+        except LoadError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if result.status != "passed":
+            pytest.fail("\n".join(result.lines()), pytrace=False)
+        if result.drifted:
+            warnings.warn_explicit(f"drift: {result.drift}", DriftWarning, str(self.path), 1)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"golden case {self.name}"
+
+
+@functools.cache
+def _suite(config: pytest.Config) -> Suite:
+    base = config.inipath.parent if config.inipath else config.rootpath
+
+    def anchored(source: str) -> str:
+        """Files are relative to the configuration, wherever pytest is started."""
+        return str(base / source) if ".py:" in source or ".json" in source or source.endswith(".py") else source
+
+    pairs = (entry.partition("=") for entry in config.getini("otel_agents_stubs"))
+    return Suite.load(
+        anchored(config.getini("otel_agents_graph")),
+        [anchored(source) for source in config.getini("otel_agents_invariants")],
+        [node + equals + anchored(source) for node, equals, source in pairs],
+        time_limit=float(config.getini("otel_agents_timeout")) or None,
+    )

@@ -1,0 +1,1 @@
+"""Runs golden cases on the graph of today: replay, drift, blame and explore."""

@@ -1,0 +1,230 @@
+"""Searches merge orders, and faults if asked, for a run of a case that fails."""
+
+import collections
+import itertools
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from otel_agents._state.freeze import freeze
+from otel_agents.testing import faults
+from otel_agents.testing._barrier import Contention
+from otel_agents.testing._explain import path_text
+from otel_agents.testing._fault import Fault
+from otel_agents.testing._golden.files import save_case
+from otel_agents.testing._golden.portable import Porter, encoded
+from otel_agents.testing._replay.moves import Choice, fault_choices, order_choice
+from otel_agents.testing._replay.outcome import Outcome, Problem, Status
+from otel_agents.testing._replay.suite import BoundCase
+from otel_agents.testing._tape import Tape
+
+# The changes of one run, each under the subject of its choice.
+_Changes = dict[tuple[object, ...], Fault]
+_MAX_WAITING = 20_000
+_MAX_SWAPS = 45
+
+
+@dataclass(frozen=True)
+class Limits:
+    #: The most runs for a case, not counting those that shrink a failure.
+    budget: int = 200
+    seed: int = 0
+    #: The most faults in one run. With 0, only merge orders change.
+    max_faults: int = 0
+    reuse: bool = True
+
+
+@dataclass
+class Exploration:
+    case: BoundCase
+    limits: Limits
+    runs: int = 0
+    #: Whether every combination within the limits was run.
+    exhaustive: bool = False
+    #: Whether every single change was.
+    singles_done: bool = False
+    reused: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    #: The fewest changes that were found to give the first problem.
+    changes: list[Fault] = field(default_factory=list)
+    trajectory: list[tuple[str, ...]] | None = None
+    saved: Path | None = None
+    #: Whether the saved case failed in the same way with every node live.
+    reproduced: bool | None = None
+
+    @property
+    def status(self) -> Status:
+        return "failed" if any(p.fails for p in self.problems) else "undecided" if self.problems else "passed"
+
+    @property
+    def coverage(self) -> str:
+        limits, runs = self.limits, f"{self.runs} run{'s' * (self.runs != 1)}"
+        if self.status == "failed":
+            return f"found in run {self.runs}" + ("" if self.changes else ", with nothing changed")
+        if self.exhaustive:
+            scope = (
+                f"every merge order with up to {limits.max_faults} faults" if limits.max_faults else "every merge order"
+            )
+            return f"exhaustive: {scope}, {runs}"
+        singles = ", which took in every single change" if self.singles_done else ""
+        return f"sampled with seed {limits.seed}: {runs}{singles}"
+
+    def lines(self) -> Iterator[str]:
+        for problem in self.problems:
+            yield str(problem)
+            yield from (f"  {line}" for line in problem.details)
+        if self.changes:
+            yield f"with: {', '.join(map(str, self.changes))}"
+        if self.trajectory is not None:
+            yield f"trajectory: {path_text(self.trajectory)}"
+        if self.saved:
+            yield f"saved: {self.saved}" + (
+                "" if self.reproduced else " (with every node live, it did not fail this time)"
+            )
+
+    def save(self, folder: Path) -> None:
+        """As the case itself, with the changes as faults."""
+        file, failure = self.case.file, self.problems[0]
+        fields = {
+            **file.parsed.data,
+            "name": f"{file.name}, with {', '.join(map(str, self.changes))}",
+            "baseline": None,
+        }
+        fields["faults"] = [*(fields.get("faults") or ()), *map(fault_data, self.changes)]
+        if any(change.kind != "merge_order" for change in self.changes):
+            fields["expect"] = {"invariants": [failure.name]}
+        else:
+            fields["expect"] = file.case.expect.model_dump(exclude_defaults=True)
+        stem = f"{file.path.stem}-{''.join(c if c.isalnum() or c == '_' else '-' for c in failure.name)}"
+        paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}.yaml" for n in itertools.count(1))
+        self.saved = next(path for path in paths if not path.exists())
+        save_case(fields, self.saved)
+        self.reproduced = failure in self.case.play(self.changes).failures
+
+
+def fault_data(fault: Fault) -> dict[str, Any]:
+    given = {name: getattr(fault, name) for name in Fault.model_fields if name in fault.model_fields_set}
+    return dict(Porter().port(encoded(freeze({**given, **({"order": list(fault.order)} if fault.order else {})})), ""))
+
+
+def explore_case(case: BoundCase, limits: Limits) -> Exploration:
+    return _Search(case, limits).run()
+
+
+class _Search:
+    """Each run shows which further changes it allows, so a change that opens a new path is followed there."""
+
+    def __init__(self, case: BoundCase, limits: Limits) -> None:
+        self._case, self._limits = case, limits
+        self._result = Exploration(case, limits)
+        self._tape = Tape() if limits.reuse else None
+        self._dice = random.Random(limits.seed)
+        #: By their number of changes.
+        self._waiting: dict[int, list[_Changes]] = collections.defaultdict(list)
+        self._seen: set[frozenset[int]] = set()
+        self._choices: dict[object, Choice] = {}
+        self._left_out: set[int] = set()
+
+    def run(self) -> Exploration:
+        result = self._result
+        changes: _Changes | None = {}
+        while changes is not None and result.runs < self._limits.budget:
+            result.runs += 1
+            outcome = self._play(list(changes.values()))
+            if failures := self._failures(outcome, list(changes.values())):
+                result.changes, outcome = self._shrink(list(changes.values()), failures[0], outcome)
+                result.problems = sorted(self._failures(outcome, result.changes), key=lambda p: p != failures[0])
+                result.trajectory = outcome.trajectory
+                return result
+            self._note_doubts(outcome, list(changes.values()))
+            self._branch(changes, outcome)
+            changes = self._next()
+        result.exhaustive = changes is None and not self._left_out
+        result.singles_done = not (self._waiting[1] or 1 in self._left_out or len(changes or ()) == 1)
+        return result
+
+    def _play(self, changes: list[Fault]) -> Outcome:
+        outcome = self._case.play(changes, tape=self._tape)
+        self._result.reused += outcome.steering.reused
+        return outcome
+
+    @staticmethod
+    def _failures(outcome: Outcome, changes: list[Fault]) -> list[Problem]:
+        """Under a fault, a crash or a detour can be just what should happen. Only a broken invariant never is."""
+        strict = all(change.kind == "merge_order" for change in changes)
+        found = [failure for failure in outcome.failures if strict or failure.kind == "invariant"]
+        if not strict and outcome.run is not None:
+            # A gate that stopped the run has done its job.
+            held = {verdict.invariant for verdict in outcome.run.violations if verdict.enforced}
+            found = [failure for failure in found if failure.name not in held]
+        return found
+
+    def _note_doubts(self, outcome: Outcome, changes: list[Fault]) -> None:
+        result = self._result
+        if not result.problems and all(change.kind == "merge_order" for change in changes):
+            result.problems, result.changes = (outcome.problems, changes) if outcome.problems else ([], [])
+            if not changes and not outcome.problems and not (outcome.run and outcome.run.verdicts):
+                expect = self._case.file.case.expect
+                if self._limits.max_faults or not (expect.must_run or expect.must_not_run):
+                    result.problems = [Problem("undecided", "the case", "no invariant applied, so none could break")]
+
+    def _branch(self, changes: _Changes, outcome: Outcome) -> None:
+        choices = [self._order_choice(each) for each in sorted(set(outcome.steering.contentions))]
+        if sum(change.kind != "merge_order" for change in changes.values()) < self._limits.max_faults:
+            choices += (self._choices.setdefault(each.subject, each) for each in fault_choices(outcome))
+        choices = [choice for choice in choices if choice.subject not in changes]
+        size = len(changes) + 1
+        if not all(choice.whole for choice in choices):
+            self._left_out.add(size)
+        self._dice.shuffle(choices)
+        # Round by round, so that one wide step does not crowd out the rest.
+        rounds = itertools.zip_longest(*([(choice.subject, each) for each in choice.options] for choice in choices))
+        for subject, option in filter(None, itertools.chain.from_iterable(rounds)):
+            child = {**changes, subject: option}
+            if (key := frozenset(map(id, child.values()))) in self._seen:
+                continue
+            if len(self._waiting[size]) >= max(_MAX_WAITING, self._limits.budget):
+                self._left_out.add(size)
+                return
+            self._seen.add(key)
+            self._waiting[size].append(child)
+
+    def _order_choice(self, contention: Contention) -> Choice:
+        if contention not in self._choices:
+            self._choices[contention] = order_choice(contention, self._limits.budget, self._limits.seed)
+        return self._choices[contention]
+
+    def _next(self) -> _Changes | None:
+        """Single changes come first, but leave a third of the budget for combinations."""
+        deeper = [size for size, waiting in self._waiting.items() if size > 1 and waiting]
+        if self._waiting[1] and not (deeper and self._result.runs > self._limits.budget * 2 / 3):
+            return self._waiting[1].pop(0)
+        if not deeper:
+            return None
+        waiting = self._waiting[self._dice.choice(sorted(deeper))]
+        return waiting.pop(self._dice.randrange(len(waiting)))
+
+    def _shrink(self, changes: list[Fault], failure: Problem, outcome: Outcome) -> tuple[list[Fault], Outcome]:
+        shrunk = True
+        while shrunk:
+            shrunk = False
+            for smaller in _smaller(changes):
+                if smaller and failure in self._failures(tried := self._play(smaller), smaller):
+                    changes, outcome, shrunk = smaller, tried, True
+                    break
+        return changes, outcome
+
+
+def _smaller(changes: list[Fault]) -> Iterator[list[Fault]]:
+    """One change fewer, or an order that moves fewer writers."""
+    for at in range(len(changes)):
+        yield changes[:at] + changes[at + 1 :]
+    for at, change in enumerate(changes):
+        if (count := len(order := change.order)) > 2:
+            halves = (order[: count // 2], order[count // 2 :], order[:: count - 1])
+            swaps = itertools.islice(itertools.permutations(order, 2), _MAX_SWAPS * 2)
+            one_fewer = (order[:gone] + order[gone + 1 :] for gone in range(count))
+            for fewer in dict.fromkeys(each for each in (*halves, *one_fewer, *swaps) if len(each) > 1):
+                yield [*changes[:at], faults.merge_order(*fewer, step=change.step), *changes[at + 1 :]]

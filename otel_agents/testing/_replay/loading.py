@@ -1,0 +1,98 @@
+"""Loads the graph and the stubs that a command or the pytest configuration names."""
+
+import atexit
+import contextlib
+import inspect
+import json
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from langgraph.store.memory import InMemoryStore
+
+from otel_agents.invariants._loader import LoadError, load_module
+from otel_agents.testing._graphs import compiled, nearest
+from otel_agents.testing._play import on_shared_loop
+
+GraphFactory = Callable[[], Any]
+
+
+def load_graph(source: str) -> GraphFactory:
+    """A factory is called anew for each run, so that what it builds, such as a scripted model, starts fresh."""
+    file, _, name = source.rpartition(":") if ".json:" in source else (source, "", "")
+    if not file.endswith(".json"):
+        return _factory(load_object(source), source)
+    make = _factory(load_object(_entry(Path(file), name)), source)
+    # LangGraph's server gives every graph a store, so such graphs count on one.
+    return lambda: graph if (graph := make()).store is not None else graph.copy({"store": InMemoryStore()})
+
+
+def load_object(source: str) -> Any:
+    module, _, name = source.rpartition(":")
+    if not (module and name.replace(".", "_").isidentifier()):
+        raise LoadError(f"{source!r} names nothing to load; write file.py:name or module:name")
+    found: Any = load_module(module)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise LoadError(f"{module} has no {name!r}{nearest(part, dir(found))}")
+        found = getattr(found, part)
+    return found
+
+
+def load_stubs(entries: Iterable[str]) -> dict[str, Any]:
+    """Each entry is `node`, which then returns nothing, or `node=file.py:name`."""
+    pairs = (entry.partition("=") for entry in entries)
+    return {node.strip(): load_object(source.strip()) if equals else None for node, equals, source in pairs}
+
+
+def _entry(path: Path, name: str) -> str:
+    try:
+        settings = json.loads(path.read_bytes())
+        graphs = {key: entry["path"] if isinstance(entry, dict) else entry for key, entry in settings["graphs"].items()}
+        folders = [(path.parent / each).resolve() for each in settings.get("dependencies", ()) if each.startswith(".")]
+    except OSError as error:
+        raise LoadError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise LoadError(f"{path} does not list graphs as langgraph.json does: {error!r}") from error
+    if not (name in graphs or (not name and len(graphs) == 1)):
+        raise LoadError(f"name one graph of {path}, as {path}:NAME; it has {', '.join(graphs) or 'none'}")
+    sys.path += [str(each) for folder in folders for each in (folder, folder / "src") if str(each) not in sys.path]
+    target = str(graphs[name] if name else next(iter(graphs.values())))
+    return str(path.parent / target) if ".py:" in target else target
+
+
+def _factory(found: Any, source: str) -> GraphFactory:
+    def checked(make: Callable[[], Any]) -> Any:
+        try:
+            return make()
+        except Exception as error:
+            raise LoadError(f"cannot get a graph from {source}: {type(error).__name__}: {error}") from error
+
+    if hasattr(found, "nodes") or not callable(found):
+        graph = checked(lambda: compiled(found))
+        return lambda: graph
+    # LangGraph's server passes a factory the config.
+    required = [each for each in inspect.signature(found).parameters.values() if each.default is each.empty]
+    arguments: list[Any] = [{"configurable": {}}] if [each.name for each in required] == ["config"] else []
+
+    def call() -> Any:
+        made = found(*arguments)
+        return on_shared_loop(made).result() if inspect.iscoroutine(made) else made
+
+    first = checked(call)
+    if isinstance(first, contextlib.AbstractContextManager | contextlib.AbstractAsyncContextManager):
+        return _factory(checked(lambda: _enter(first)), source)
+    spare = [checked(lambda: compiled(first))]
+    return lambda: checked(lambda: compiled(spare.pop() if spare else call()))
+
+
+def _enter(manager: Any) -> Any:
+    """It is entered once, and left at exit."""
+    if isinstance(manager, contextlib.AbstractContextManager):
+        graph = manager.__enter__()
+        atexit.register(manager.__exit__, None, None, None)
+    else:
+        graph = on_shared_loop(manager.__aenter__()).result()
+        atexit.register(lambda: on_shared_loop(manager.__aexit__(None, None, None)).result(5))
+    return graph

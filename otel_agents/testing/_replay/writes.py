@@ -1,0 +1,191 @@
+"""What each node of a good run wrote, kept so that it can stand in for the node."""
+
+import collections
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from langgraph.types import Command, Send, interrupt
+from pydantic import BaseModel, ValidationError
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.log import RunLog
+from otel_agents._model.notes import Decision, Note, Observation, Source
+from otel_agents._model.run import notes_under
+from otel_agents._model.steps import NodeRun, Step
+from otel_agents._state.document import MISSING, Doc
+from otel_agents._state.freeze import freeze
+from otel_agents._state.unknown import UnknownValue
+from otel_agents.testing._golden.case import CaseError
+from otel_agents.testing._golden.files import dotted, write_file
+from otel_agents.testing._golden.portable import Porter, encoded
+from otel_agents.testing._golden.values import Builder
+from otel_agents.testing._tape import repeat_notes
+from otel_agents.testing._visit import Visit
+
+VERSION = 1
+SUFFIX = ".writes.json"
+
+
+class Said(BaseModel):
+    """A decision, an observation or a source."""
+
+    kind: Literal["decision", "observation", "source"]
+    value: Any
+    name: str = ""
+    #: A decision's confidence, or an observation's age in seconds.
+    number: float | None = None
+    rejected: str | None = None
+
+
+class Written(BaseModel):
+    """One visit of a node."""
+
+    node: str
+    visit: int
+    update: list[tuple[str, Any]] = []
+    #: What a @task returned.
+    output: Any = None
+    next: list[str] = []
+    sends: list[tuple[str, Any]] = []
+    #: How many interrupts it raised.
+    asked: int = 0
+    said: list[Said] = []
+
+
+class Recording(BaseModel):
+    version: int
+    visits: list[Written]
+    #: The nodes whose writes the trace does not hold whole.
+    withheld: list[str] = []
+
+    def save(self, case_path: Path) -> None:
+        text = json.dumps(self.model_dump(exclude_defaults=True), indent=1)
+        write_file(writes_path(case_path), f"{text}\n".encode())
+
+
+def writes_path(case_path: Path) -> Path:
+    return case_path.with_suffix(SUFFIX)
+
+
+def load_recording(case_path: Path) -> Recording | None:
+    path = writes_path(case_path)
+    try:
+        data = json.loads(path.read_bytes())
+        if isinstance(data, dict) and data.get("version") != VERSION:
+            raise ValueError(f"it has format version {data.get('version')}, and this release reads {VERSION}")
+        return Recording.model_validate(data)
+    except FileNotFoundError:
+        return None
+    except ValidationError as error:
+        raise CaseError(f"{path}: {dotted(error.errors()[0]['loc'])}: {error.errors()[0]['msg']}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise CaseError(f"cannot read {path}: {error}") from error
+
+
+def recording_of(logs: Sequence[RunLog], *, live: bool) -> Recording:
+    steps = [(log, step) for log in logs for step in log.steps if step.committed]
+    asked = collections.Counter(
+        node.task.id for log in logs for step in log.steps for node in step.attempts if node._interrupts
+    )
+    numbers: collections.Counter[str] = collections.Counter()
+    recording = Recording(version=VERSION, visits=[])
+    for (log, step), following in zip(steps, [*(step for _, step in steps[1:]), None], strict=True):
+        sends = [task for task in following.tasks if task.kind == semconv.TASK_SEND] if following else []
+        for node in step.nodes:
+            numbers[node.name] += 1
+            # A node that calls tasks always runs, and its calls are recorded instead.
+            if not node.completed or _makes_calls(node, step):
+                continue
+            own = [task for task in sends if task.node in node.next]
+            sends = [task for task in sends if task not in own]
+            porter = Porter()
+
+            def port(doc: Doc, porter: Porter = porter) -> Any:
+                if doc is MISSING:
+                    porter.withheld[""] = "unknown"
+                return porter.port(encoded(doc) if live else doc, "")
+
+            written = Written(
+                node=node.name,
+                visit=numbers[node.name],
+                update=[(key, port(doc)) for key, doc in _writes(log, node)],
+                output=None if node._output is MISSING else port(node._output),
+                next=[name for name in node.next if all(task.node != name for task in own)],
+                sends=[(task.node, port(task._input)) for task in own],
+                asked=asked[node.task.id],
+                said=list(_said(node, live)),
+            )
+            if porter.withheld:
+                recording.withheld = sorted({*recording.withheld, node.name})
+            else:
+                recording.visits.append(written)
+    return recording
+
+
+def _makes_calls(node: NodeRun, step: Step) -> bool:
+    calls = [other for other in step.attempts if other.task.kind == semconv.TASK_CALL]
+    return any(call.caller is not None and call.caller.task is node.task for call in calls)
+
+
+def _writes(log: RunLog, node: NodeRun) -> Iterator[tuple[str, Doc]]:
+    yield from node._write_docs
+    handed = {key for key, _ in node._write_docs}
+    yield from ((key, log.recorded(key, node.step)) for key in node._written if key not in handed)
+
+
+def _said(node: NodeRun, live: bool) -> Iterator[Said]:
+    def port(doc: Doc) -> Any:
+        return Porter().port(encoded(doc) if live else doc, "")
+
+    try:
+        notes = list(notes_under(node, Note))
+    except UnknownValue:
+        return
+    for note in notes:
+        if isinstance(note, Decision):
+            yield Said(kind="decision", value=port(note._docs), number=note.confidence)
+        elif isinstance(note, Observation):
+            age = None if note._as_of is None else round(note.time / 1e9 - note._as_of, 2)
+            yield Said(kind="observation", name=note.name, value=port(note._doc), number=age)
+        elif isinstance(note, Source):
+            yield Said(kind="source", name=note.id, value=port(note._doc), rejected=note.rejected)
+
+
+def act(written: Written, visit: Visit, graph: Any, builder: Builder) -> Any:
+    """Do what the node did, and return what it returned."""
+    for _ in range(written.asked):
+        interrupt(f"the recorded question of {written.node}")  # uses up its answer
+    repeat_notes(visit, (_note(said, builder) for said in written.said))
+    if visit.is_call:
+        return builder.build(written.output, ())
+    update = [(key, builder.build(value, (key,))) for key, value in written.update]
+    goto: list[Any] = [name for name in written.next if _goes_by_command(graph, written.node, name)]
+    goto += (
+        Send(name, builder.build(argument, (name,)))
+        for name, argument in written.sends
+        if _goes_by_command(graph, written.node, name)
+    )
+    return Command(update=update, goto=goto)
+
+
+def _goes_by_command(graph: Any, node: str, target: str) -> bool:
+    """Whether no edge explains the route. Edges are today's, and run by themselves."""
+    builder = graph.builder
+    joins = ((source, end) for sources, end in builder.waiting_edges for source in sources)
+    if target not in builder.nodes or (node, target) in {*builder.edges, *joins}:
+        return False
+    if target in (builder.nodes[node].ends or ()):
+        return True
+    branches = builder.branches.get(node, {}).values()
+    return not any(branch.ends is None or target in branch.ends.values() for branch in branches)
+
+
+def _note(said: Said, builder: Builder) -> Note:
+    doc = freeze(builder.build(said.value, ()))
+    if said.kind == "decision":
+        return Decision("", 0, 0, said.number, doc)
+    if said.kind == "observation":
+        return Observation("", 0, 0, said.name, None if said.number is None else -said.number, doc)
+    return Source("", 0, 0, said.name, said.rejected, doc)

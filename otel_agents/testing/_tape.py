@@ -1,0 +1,123 @@
+"""Keeps what nodes returned, so that a later run need not ask them the same thing again."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import xxhash
+
+from otel_agents._model.notes import Decision, Note, Observation, Source
+from otel_agents._state.atoms import describe
+from otel_agents._state.document import CLASS, OPAQUE, SCALARS, TYPE, Doc, is_object
+from otel_agents._state.freeze import freeze
+from otel_agents._state.restore import restore
+from otel_agents._state.unknown import UnknownValue
+from otel_agents.testing._visit import Visit
+
+#: What a node says of itself, and rules can read. Its model and tool calls are not repeated, so they are not copied.
+SPOKEN = (Decision, Observation, Source)
+
+
+class _Kept(NamedTuple):
+    output: Doc
+    notes: list[Note]
+    tools: frozenset[str]
+    message_ids: list[str]
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.kept: dict[tuple[str, str, int], _Kept] = {}
+
+    def take(self, visit: Visit, input: Any) -> "Take":
+        return Take(self, visit, input)
+
+
+class Take:
+    """One node's go at one input."""
+
+    def __init__(self, tape: Tape, visit: Visit, input: Any) -> None:
+        self._tape, self._visit, self._input = tape, visit, input
+        self._digest, self._message_ids = _fingerprint(input)
+        # A loop that asks the same thing until the answer suits it must get its second answer too.
+        with visit.steering.lock:
+            seen = visit.steering.inputs_seen
+            seen[visit.path, self._digest] += 1
+            self._key = (visit.path, self._digest, seen[visit.path, self._digest])
+
+    def can_reuse(self) -> bool:
+        kept = self._tape.kept.get(self._key)
+        return kept is not None and not any(
+            fault.tool in kept.tools or fault.kind in ("stale_observation", "crash")
+            for _, fault in self._visit.steering.aimed_at(self._visit)
+        )
+
+    def reuse(self) -> Any:
+        visit, kept = self._visit, self._tape.kept[self._key]
+        with visit.steering.lock:
+            visit.steering.reused += 1
+        visit.tools |= kept.tools
+        visit.mark("reused")
+        repeat_notes(visit, kept.notes)
+        renamed = {old: new for old, new in zip(kept.message_ids, self._message_ids, strict=True) if old != new}
+        return restore(_rename(kept.output, renamed) if renamed else kept.output)
+
+    def keep(self, output: Any) -> None:
+        """Unless the node did more than turn its input into this output."""
+        visit, node = self._visit, self._visit.node
+        if node is None or visit.disturbed or node._subgraphs or _fingerprint(self._input)[0] != self._digest:
+            return
+        if any(attempt.caller is node for attempt in visit.recorder.log.steps[-1].attempts):
+            return
+        doc = freeze(output)
+        try:
+            if not is_object(doc) or _fingerprint(restore(doc))[0] == _fingerprint(output)[0]:
+                notes: list[Note] = [note for note in node._notes if isinstance(note, SPOKEN)]
+                self._tape.kept.setdefault(self._key, _Kept(doc, notes, frozenset(visit.tools), self._message_ids))
+        except UnknownValue:
+            return
+
+
+def repeat_notes(visit: Visit, notes: Iterable[Note]) -> None:
+    """Say again what the node said, as of now. An observation stays as old as it was then."""
+    node, now = visit.node, visit.recorder.now()
+    assert node is not None
+    for note in notes:
+        twin = dataclasses.replace(note, node=node.name, step=node.step, time=now)
+        if isinstance(twin, Observation) and twin._as_of is not None:
+            twin._as_of += (now - note.time) / 1e9
+        node._notes.append(twin)
+
+
+def _fingerprint(value: Any) -> tuple[str, list[str]]:
+    """A digest, and the ids of the messages that it leaves out: LangGraph makes those up anew in each run."""
+    digest, ids = xxhash.xxh3_128(), []
+
+    def add(doc: Doc) -> None:
+        if type(doc) is list or is_object(doc):
+            digest.update(b"[" if type(doc) is list else b"{")
+            for name, item in enumerate(doc) if type(doc) is list else doc.items():
+                if name == "id" and doc.get(TYPE) == "message" and type(item) is str:
+                    ids.append(item)
+                else:
+                    add(name)
+                    add(item)
+            digest.update(b"]")
+            return
+        if type(doc) not in SCALARS:
+            described = describe(doc)
+            doc = (described[CLASS], id(doc)) if described[TYPE] == OPAQUE else described
+        digest.update(f"{doc!a},".encode())
+
+    add(freeze(value))
+    return digest.hexdigest(), ids
+
+
+def _rename(doc: Doc, ids: dict[str, str]) -> Doc:
+    if type(doc) is list:
+        return [_rename(item, ids) for item in doc]
+    if not is_object(doc):
+        return ids.get(doc, doc) if type(doc) is str else doc
+    twin = doc.copy()
+    twin.update((name, _rename(item, ids)) for name, item in doc.items())
+    return twin

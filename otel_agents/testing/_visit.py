@@ -1,0 +1,62 @@
+"""One task of a steered run."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._instrumentation.recorder import Recorder
+from otel_agents._model import notes
+from otel_agents._model.steps import NodeRun, Task
+
+if TYPE_CHECKING:
+    from otel_agents.testing._steering import Steering
+
+current_visit: ContextVar["Visit | None"] = ContextVar("otel_agents_visit", default=None)
+
+
+@dataclass(eq=False)
+class Visit:
+    """It outlives a pause, after which `recorder` and `task` are those of the new invocation."""
+
+    steering: "Steering"
+    recorder: Recorder
+    task: Task
+    #: The node that runs the subgraph which this task belongs to.
+    parent: "Visit | None"
+    #: Which visit of its node this is, from 1.
+    number: int
+    #: The tools that it called.
+    tools: set[str] = field(default_factory=set)
+    #: The state keys that it wrote, each with whether a reducer merges it.
+    written: dict[str, bool] = field(default_factory=dict)
+    #: Whether a fault or a pause came into it, so that its input alone does not explain its output.
+    disturbed: bool = False
+
+    @property
+    def path(self) -> str:
+        return f"{self.parent.path}/{self.task.node}" if self.parent else self.task.node
+
+    @property
+    def place(self) -> str:
+        """The same for this task in any run that takes the same path."""
+        return f"{self.parent.place if self.parent else ''}/{self.task.node}#{self.number}"
+
+    @property
+    def is_call(self) -> bool:
+        return self.task.kind == semconv.TASK_CALL
+
+    @property
+    def node(self) -> NodeRun | None:
+        """Its latest attempt."""
+        attempt = self.recorder.last_attempt(self.task)
+        return attempt.node if attempt else None
+
+    def mark(self, kind: str, detail: str = "") -> None:
+        if node := self.node:
+            node._notes.append(notes.Fault(node.name, node.step, self.recorder.now(), kind, detail))
+
+
+#: Takes a node's input, and gives its output.
+StandIn = Callable[[Any], Any]
