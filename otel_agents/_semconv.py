@@ -50,6 +50,7 @@ CALLER: Final = "otel_agents.caller.span_id"
 DETACHED: Final = "otel_agents.detached"
 UNCOMMITTED_STEP: Final = "otel_agents.uncommitted_step"
 SPAN_COUNT: Final = "otel_agents.span_count"
+EVENT_FIELDS: Final = "otel_agents.event_fields"
 INCOMPLETE: Final = "otel_agents.incomplete"
 CAPTURE: Final = "otel_agents.capture"
 

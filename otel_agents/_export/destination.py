@@ -1,7 +1,9 @@
 """Chooses where spans and metrics go: the given provider, the app's, OTLP, or the local store."""
 
 import functools
+import os
 import time
+import uuid
 from dataclasses import dataclass
 
 from opentelemetry import metrics, trace
@@ -83,10 +85,12 @@ class Destination:
         return self._metrics
 
     def instruments(self) -> Instruments:
-        route = self.metrics()
-        if self._pump and route.description != _APP:
+        if self._pump and not self._pump.worker.started and self.metrics().description != _APP:
+            if self._pump.pid != os.getpid():
+                # A forked child must not report its parent's violations again, as a series of its own.
+                self._metrics = self._own_metrics()
             self._pump.worker.start()
-        return route.instruments
+        return self.metrics().instruments
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
@@ -117,17 +121,13 @@ class Destination:
     def _workers(self) -> list[Worker]:
         return [owner.worker for owner in (self._queue, self._pump) if owner]
 
-    @functools.cached_property
-    def _resource(self) -> Resource:
-        return Resource.create()
-
     def _own_spans(self, store: Store) -> SpanRoute:
         if environment.switched_off("TRACES"):
             return SpanRoute(trace.NoOpTracerProvider(), NOWHERE)
         # We cap values ourselves, and keep the JSON whole as we do.
         unset = SpanLimits.UNSET
         limits = SpanLimits(128, 128, 128, 128, 128, 128, max_attribute_length=unset, max_span_attribute_length=unset)
-        provider = TracerProvider(resource=self._resource, shutdown_on_exit=False, span_limits=limits)
+        provider = TracerProvider(resource=_resource(), shutdown_on_exit=False, span_limits=limits)
         if environment.wants_otlp("TRACES"):
             route = SpanRoute(provider, otlp.describe("TRACES"))
             self._queue = SpanQueue(otlp.exporter_class("TRACES"), route.description, self._exit_timeout)
@@ -142,11 +142,16 @@ class Destination:
         if not environment.switched_off("METRICS") and environment.wants_otlp("METRICS"):
             try:
                 self._pump = MetricPump(self._exit_timeout)
-                provider = MeterProvider([self._pump], self._resource, shutdown_on_exit=False)
+                provider = MeterProvider([self._pump], _resource(), shutdown_on_exit=False)
                 return MetricRoute(provider, otlp.describe("METRICS"))
             except Exception as error:
                 guard.report("metrics", f"cannot export metrics to {otlp.describe('METRICS')}: {error}")
         return MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
+
+
+def _resource() -> Resource:
+    # Before SDK 1.43 there is no instance id, and the counters of two processes would be taken for one.
+    return Resource({"service.instance.id": str(uuid.uuid4())}).merge(Resource.create())
 
 
 def _apps_spans() -> SpanRoute | None:

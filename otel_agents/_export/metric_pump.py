@@ -16,8 +16,8 @@ _INTERVAL_MS = 10_000
 
 class MetricPump(MetricReader):
     def __init__(self, exit_timeout: float) -> None:
-        self._exporter_class = otlp.exporter_class("METRICS")
-        self._exporter, self._pid = self._exporter_class(), os.getpid()
+        self.pid = os.getpid()
+        self._exporter = otlp.exporter_class("METRICS")()
         super().__init__(self._exporter._preferred_temporality, self._exporter._preferred_aggregation)
         self._succeeded = True
         interval = number("OTEL_METRIC_EXPORT_INTERVAL", _INTERVAL_MS) / 1000
@@ -29,8 +29,6 @@ class MetricPump(MetricReader):
         return self._succeeded
 
     def _receive_metrics(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> None:
-        if self._pid != os.getpid():  # a connection must not be shared across a fork
-            self._exporter, self._pid = self._exporter_class(), os.getpid()
         self._succeeded = self._exporter.export(metrics_data) is MetricExportResult.SUCCESS
         if not self._succeeded:
             guard.report("metrics", f"cannot export metrics to {otlp.describe('METRICS')}: {last_complaint()}")

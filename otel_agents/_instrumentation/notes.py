@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import Attempt, current_attempt
@@ -12,8 +12,6 @@ from otel_agents._model.run import Moment, Run
 from otel_agents._model.steps import RUNNING
 from otel_agents._state.freeze import freeze
 from otel_agents.invariants._rule import as_tuple
-
-T = TypeVar("T")
 
 
 def running_attempt() -> Attempt | None:
@@ -44,11 +42,8 @@ def decision(
             recorder.note_confidence(attempt, note)
 
 
-def observe(name: str, value: T, *, as_of: datetime | float | None = None) -> T:
-    """Say what this node read from the outside world. `as_of` is when it was true: a datetime, or Unix seconds.
-
-    Returns the value. A node that uses the result can be given a stale one by a test.
-    """
+def observe(name: str, value: Any, *, as_of: datetime | float | None = None) -> None:
+    """Say what this node read from the outside world. `as_of` is when it was true: a datetime, or Unix seconds."""
     if attempt := running_attempt():
         node, recorder = attempt.node, attempt.recorder
         if observed := getattr(recorder.session.interceptor, "observed", None):
@@ -56,7 +51,6 @@ def observe(name: str, value: T, *, as_of: datetime | float | None = None) -> T:
         with recorder.guarded:
             seconds = as_of.timestamp() if isinstance(as_of, datetime) else _number(as_of, "as_of")
             node._notes.append(Observation(node.name, node.step, recorder.now(), str(name), seconds, freeze(value)))
-    return value
 
 
 def source(id: str, text: str, *, rejected: str | None = None) -> None:

@@ -39,12 +39,6 @@ class RunReader:
         self._hazards: list[Hazard] = []
 
     def read(self) -> RunLog:
-        version = self._span.attributes.get(semconv.SCHEMA)
-        if not isinstance(version, int) or version > semconv.SCHEMA_VERSION:
-            raise TraceFormatError(
-                f"run {self._span.span_id} has format version {version}, and this release reads up to "
-                f"{semconv.SCHEMA_VERSION}; upgrade otel-agents"
-            )
         try:
             self._log = self._header()
             self._read_diffs()

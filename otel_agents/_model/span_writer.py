@@ -7,6 +7,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.event_fields import count_fields
 
 # The SDK keeps 128 events on a span, and a gRPC receiver takes 4 MiB in a request.
 _MAX_EVENTS = 120
@@ -23,6 +24,7 @@ class SpanWriter:
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
         self.started: list[None] = []
+        self.fields: list[int] = []
 
     def start(
         self,
@@ -38,9 +40,11 @@ class SpanWriter:
     def add_events(self, span: trace.Span, events: Sequence[Event], diff: Event | None = None) -> None:
         """The diff always stays on `span`. Events that do not fit continue on child spans."""
         if diff:
+            self.fields.append(count_fields((diff,)))
             span.add_event(*diff)
         if not events:
             return
+        self.fields.append(count_fields(events))
         pages = _paginate(events, taken=len(getattr(span, "events", ())), text=_text_size(diff) if diff else 0)
         for event in pages[0]:
             span.add_event(*event)

@@ -211,6 +211,7 @@ class RunSpans:
             attributes[semconv.TOTAL_OUTPUT_TOKENS] = sum(used[1] for used in self._tokens)
         attributes[semconv.TRAJECTORY] = self._trajectory()
         attributes[semconv.GRAPH_NODES] = sorted(log.nodes)
+        attributes[semconv.EVENT_FIELDS] = sum(self.writer.fields)
         attributes[semconv.SPAN_COUNT] = len(self.writer.started) + nested_spans
         self.span.set_attributes(attributes)
 

@@ -59,7 +59,7 @@ class KeyName(str):
 
 
 class Unexplored:
-    """A frozen leaf for a container that closes a cycle or lies too deep."""
+    """A frozen leaf for a container that closes a cycle, lies too deep or is too vast."""
 
     __slots__ = ("origin", "reason")
 

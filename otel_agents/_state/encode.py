@@ -95,11 +95,13 @@ class Encoder:
         return self._atom(doc)
 
     def encode_messages(self, doc: Doc, cursor: Cursor) -> Doc:
-        """Encode what was handed to a message reducer, which takes a bare string as a message."""
+        """Encode what was handed to a message reducer, which takes a string or a [role, text] pair as a message."""
         if self._policy.message_text:
             return self.encode(doc, cursor)
         if type(doc) is list:
-            cursor = (*cursor, *((str(index),) for index, item in enumerate(doc) if type(item) is str))
+            texts = [(str(index),) for index, item in enumerate(doc) if type(item) is str]
+            pairs = [(str(index), "1") for index, item in enumerate(doc) if type(item) is list]
+            cursor = (*cursor, *texts, *pairs)
         return self.encode(doc, _HIDE if type(doc) is str else cursor)
 
     def key_cursor(self, key: str, doc: Doc, *, copy: bool = False) -> Cursor:
@@ -124,6 +126,8 @@ class Encoder:
                 return _HIDE
             if slot in _TOOL_CALLS and _is_message(parent):
                 return (*cursor, *_CALL_TEXT)
+            if slot == "args" and type(kind := parent.get("type")) is str and kind == "tool_call":
+                return _HIDE
             if slot == ITEMS and parent.get(TYPE) == "tuple" and len(child) == 2 and _is_role(child[0]):
                 return (*cursor, ("1",))
         return cursor

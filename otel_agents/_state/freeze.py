@@ -27,6 +27,7 @@ from otel_agents._state.document import (
 from otel_agents._state.watch import LiveView, Watch
 
 MAX_DEPTH = 48
+_MAX_REPEATS = 4096
 _ONLY_STR = frozenset({str})
 _MAPPING_TYPES: dict[type, str] = {
     dict: "dict",
@@ -40,11 +41,13 @@ _SEQUENCE_TYPES: tuple[Any, ...] = (list, tuple, set, frozenset, collections.deq
 class Freezer:
     """Freezes each container once, however often it is met. Valid for as long as `watch` is intact."""
 
-    __slots__ = ("_depth", "_seen", "watch")
+    __slots__ = ("_depth", "_met", "_seen", "watch")
 
     def __init__(self) -> None:
         self.watch = Watch()
-        self._seen: dict[int, tuple[Any, Doc]] = {}
+        # By id: the container, its document, and how many containers that holds, counting repeats.
+        self._seen: dict[int, tuple[Any, Doc, int]] = {}
+        self._met = 0
         self._depth = 0
 
     def freeze(self, value: Any) -> Doc:
@@ -52,24 +55,30 @@ class Freezer:
         if cls in SCALARS:
             return value
         if seen := self._seen.get(id(value)):
+            self._met += seen[2]
             return Unexplored(value, "cycle") if seen[1] is MISSING else seen[1]
         reader = _reader_for(cls)
         if reader is None:
             return value
         if self._depth >= MAX_DEPTH:
             return Unexplored(value, "too deep")
-        self._seen[id(value)] = (value, MISSING)
+        self._seen[id(value)] = (value, MISSING, 1)
         self._depth += 1
+        met = self._met
+        self._met += 1
         try:
             doc = reader(self, value, self.watch)
         finally:
             self._depth -= 1
-        self._seen[id(value)] = (value, doc)
+        # Objects that refer to each other can be small, and yet vast when written out as a tree.
+        if self._met - met > _MAX_REPEATS and self._met - met > 16 * len(self.watch):
+            doc, self._met = Unexplored(value, "shared too many times"), met + 1
+        self._seen[id(value)] = (value, doc, self._met - met)
         return doc
 
     def adopt(self, value: Any, doc: Doc) -> None:
         """Take `doc` as the document of `value`."""
-        self._seen[id(value)] = (value, doc)
+        self._seen[id(value)] = (value, doc, 1)
 
     def freeze_all(self, values: list[Any]) -> list[Doc]:
         if SCALARS.issuperset(map(type, values)):
@@ -202,7 +211,7 @@ def _read_mapping(freezer: Freezer, value: Any, watch: Watch) -> Doc:
 def _read_sequence(base: Any, freezer: Freezer, value: Any, watch: Watch) -> Doc:
     header: dict[str, Any] = {TYPE: base.__name__}
     if type(value) is base:
-        items = list(value) if base is tuple or base is frozenset else watch.add(value)
+        items = watch.count(list(value)) if base is tuple or base is frozenset else watch.add(value)
     else:
         header[CLASS] = class_name(type(value))
         items = watch.add(LiveView(lambda: list(base.__iter__(value))))
@@ -214,7 +223,7 @@ def _read_sequence(base: Any, freezer: Freezer, value: Any, watch: Watch) -> Doc
 
 
 def _read_namedtuple(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Doc:
-    return _tag(value, header, type(value)._fields, freezer.freeze_all(list(tuple.__iter__(value))))
+    return _tag(value, header, type(value)._fields, freezer.freeze_all(watch.count(list(tuple.__iter__(value)))))
 
 
 def _read_model(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch) -> Doc:

@@ -25,18 +25,24 @@ class LiveView(Collection[Any]):
 
 
 class Watch:
-    __slots__ = ("_children", "_dicts", "_empty", "_owners", "_sizes", "_views")
+    __slots__ = ("_children", "_dicts", "_empty", "_fixed", "_owners", "_sizes", "_views")
 
     def __init__(self) -> None:
         self._views: list[Collection[Any]] = []
         self._sizes: list[int] = []
         self._children: list[Any] = []
         self._empty: list[Collection[Any]] = []
+        self._fixed = 0
         self._owners: list[Any] = []
         self._dicts: list[dict[str, Any]] = []
 
     def __len__(self) -> int:
-        return len(self._children) + len(self._empty)
+        return len(self._children) + len(self._empty) + self._fixed
+
+    def count(self, children: list[Any]) -> list[Any]:
+        """The children of an immutable container need no watching, but add to the size."""
+        self._fixed += len(children)
+        return children
 
     def add(self, view: Collection[Any]) -> list[Any]:
         """Start watching a view, and return the children that it has now."""

@@ -24,6 +24,7 @@ from otel_agents import invariant
 from tests.support.graphs import chain, thread
 from tests.support.model_server import ModelServer
 from tests.support.tracing import attributes
+from tests.support.versions import needs_langgraph
 
 SECRET = "sk-" + "proj-" + "Zq81xK" * 7
 QUESTION = {"messages": [("user", "How warm is Oslo?")]}
@@ -131,6 +132,22 @@ def test_with_message_text_on_calls_carry_their_content_but_no_secret(with_text,
     assert (run.tool_calls[0].arguments["city"], run.tool_calls[0].result) == ("Oslo", "Oslo: 21 degrees")
     assert [(source.id, source.text) for source in run.sources] == [("weather", "Oslo: 21 degrees")]
     assert b"Zq81xK" not in traced.otlp()
+
+
+@needs_langgraph("1.3")
+def test_an_agents_trace_policy_is_followed_only_once_it_is_configured(with_text, traced, model):
+    from langchain.agents.middleware import TracePolicy, configure_trace_policy
+
+    agent = create_agent(model, [])
+    agent.invoke(QUESTION)
+    assert traced.stored().state["messages"][-1].content == "It is 21 degrees."
+    traced.spans.clear()
+    configure_trace_policy(TracePolicy(process_outputs=lambda output: {}))
+    try:
+        agent.invoke(QUESTION)
+    finally:
+        configure_trace_policy(None)
+    assert b"21 degrees" not in traced.otlp()
 
 
 def test_a_stream_inside_a_node_counts_its_tokens_and_one_that_is_dropped_is_cancelled(traced, model):

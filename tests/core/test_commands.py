@@ -103,5 +103,6 @@ def test_opentelemetry_instrument_needs_no_code_change(tmp_path, monkeypatch):
 
 
 def test_importing_the_package_loads_no_command_line_library(tmp_path):
-    code = "import sys; from otel_agents import *; print(sorted({'typer', 'rich', 'jinja2', 'httpx', 'langgraph'} & set(sys.modules)))"
+    heavy = {"typer", "rich", "jinja2", "httpx", "langgraph"}
+    code = f"import sys; from otel_agents import *; print(sorted({heavy} & set(sys.modules)))"
     assert python("-c", code, cwd=tmp_path).stdout == "[]\n"

@@ -171,7 +171,8 @@ def test_forked_workers_each_store_their_own_runs_once(tmp_path):
         otel_agents.instrument()
         graph.invoke({"n": 0}, {"configurable": {"thread_id": "parent"}})
         fork = multiprocessing.get_context("fork")
-        workers = [fork.Process(target=graph.invoke, args=({"n": 0}, {"configurable": {"thread_id": name}})) for name in "ab"]
+        configs = [{"configurable": {"thread_id": name}} for name in "ab"]
+        workers = [fork.Process(target=graph.invoke, args=({"n": 0}, config)) for config in configs]
         [worker.start() for worker in workers]
         [worker.join() for worker in workers]
         """,

@@ -118,6 +118,12 @@ def test_a_subgraphs_private_keys_and_a_sends_own_argument_are_not_dropped_write
     assert traced.hazards() == []
 
 
+def test_a_key_that_a_node_passes_to_its_router_is_not_a_dropped_write(traced):
+    made = builder([(START, "a")], a=writes(hint="stop", typo=1))
+    made.add_conditional_edges("a", lambda state: END if state["hint"] == "stop" else "a").compile().invoke({})
+    assert traced.hazards() == [("dropped_write", "typo", ("a",))]
+
+
 def test_a_node_that_edits_in_place_and_returns_nothing(traced):
     result = chain(a=lambda state: state["value"].append("extra")).invoke({"value": ["job"]})
     assert traced.hazards() == [("in_place_mutation", "value", ("a",))]

@@ -1,6 +1,7 @@
 """With tracing on, an app behaves as it does with tracing off."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import time
@@ -176,10 +177,8 @@ def test_nothing_of_a_finished_run_is_kept(traced):
     for ending in (writes(), raises(ValueError), lambda state: interrupt("?")):
         payload = Payload()
         references.append(weakref.ref(payload))
-        try:
+        with contextlib.suppress(ValueError):
             chain(a=ending).invoke({"value": [payload]})
-        except ValueError:
-            pass
         del payload
     gc.collect()
     assert [reference() for reference in references] == [None] * 3

@@ -89,7 +89,7 @@ def test_a_secret_key_added_later_does_not_leak_through_the_path(traced):
 
 def test_prose_and_counts_are_no_secrets(traced):
     value = {
-        "text": "Reset your password, then keep the token secret. Bearer bonds pay. Use sk-learn-compatible-estimators.",
+        "text": "Reset your password. Keep the token secret. Bearer bonds pay. Use sk-learn-compatible-estimators.",
         "id": "task-0123456789abcdef0123456789abcdef",
         "usage": {"input_tokens": 12, "max_token": 5, "tokens": ["a", "b"], "has_password": True},
         "key": "primary",

@@ -13,6 +13,7 @@ from langgraph.types import Send
 
 import otel_agents
 from otel_agents.invariants import at_most, conserved, merged, must_run, never_runs, no_hazards, precedes
+from otel_agents.invariants._judge import judge_finished
 from tests.support.graphs import chain, thread
 from tests.support.tracing import Traced
 
@@ -174,15 +175,13 @@ def rules_about(first, second, value):
     st.sampled_from([{}, {"capture": "shape"}, {"redact": ["table.a", "log.*.b"]}]),
 )
 def test_a_rule_gives_the_same_verdict_on_the_stored_trace_or_unknown(case, order, value, options):
-    from otel_agents.invariants._judge import judge_finished
-
     otel_agents.uninstrument()
-    rules, live = rules_about(order[0], order[1], value), []
+    rules, runs = rules_about(order[0], order[1], value), []
     traced = Traced().instrument(
-        *rules, otel_agents.invariant(lambda run: not live.extend(run.verdicts)), max_string_length=64, **options
+        *rules, otel_agents.invariant(lambda run: not runs.append(run)), max_string_length=64, **options
     )
     case[0].compile().invoke(copy.deepcopy(case[1]))
-    stored = judge_finished(traced.stored()._log, rules)
+    live, stored = runs[0].verdicts[:-1], judge_finished(traced.stored()._log, rules)
     assert [(v.invariant, v.step) for v in stored] == [(v.invariant, v.step) for v in live]
     assert all(again.verdict in (first.verdict, "unknown") for first, again in zip(live, stored, strict=True))
     if not options and not any(marker in traced.otlp() for marker in (b'"cut"', b'"redacted"')):

@@ -53,6 +53,7 @@ def test_every_attribute_of_a_simple_run(traced):
         "graph.nodes": ("plan",),
         "graph.reducers": ("log", "metrics"),
         "span_count": 3,
+        "event_fields": 24,
     }
     decision = {
         "decision.choice": "north",

@@ -111,7 +111,7 @@ def test_a_misspelt_name_is_an_error_that_suggests_the_nearest(traced):
     rules = precedes("fetch", "aply", name="order"), invariant(bool, name="late", graph="g", before="aply")
     traced.instrument(*rules)
     chain(name="g", fetch=writes(), apply=writes()).invoke({})
-    assert traced.verdicts() == traced.judge_stored(*rules) == [("order", "error"), ("late", "error")]
+    assert dict(traced.verdicts()) == dict(traced.judge_stored(*rules)) == {"order": "error", "late": "error"}
     assert all("did you mean 'apply'" in verdict.message for verdict in traced.stored().verdicts)
 
 

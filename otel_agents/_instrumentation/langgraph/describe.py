@@ -2,26 +2,23 @@
 
 import dataclasses
 import functools
-import inspect
 import operator
-import types
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from otel_agents._instrumentation.graph_info import GraphInfo, KeyInfo
 from otel_agents._instrumentation.langgraph import engine
+from otel_agents._instrumentation.langgraph.node_code import called_tasks
 from otel_agents._state.document import SCALARS, Doc
 from otel_agents._state.freeze import freeze
 
 _known: "weakref.WeakKeyDictionary[Any, tuple[Any, GraphInfo]]" = weakref.WeakKeyDictionary()
-_MAX_FUNCTIONS = 64
-_LIBRARIES = ("langgraph.", "langchain_core.", "otel_agents._instrumentation.")
 
 
 def describe(graph: Any) -> GraphInfo:
-    stamp = (graph.name, len(graph.nodes), len(graph.channels))
+    stamp = (graph.name, len(graph.nodes), len(graph.channels), engine.default_trace_policy())
     known = _known.get(graph)
     if known is None or known[0] != stamp:
         known = _known[graph] = (stamp, _describe(graph))
@@ -32,7 +29,7 @@ def _describe(graph: Any) -> GraphInfo:
     builder = getattr(graph, "builder", None)
     names = builder.channels if builder else [key for key in graph.channels if key not in (engine.START, engine.SENDS)]
     channels = {key: graph.channels[key] for key in names if hasattr(graph.channels.get(key), "is_available")}
-    calls = {name for node in graph.nodes.values() for name in _called_tasks(node.bound)}
+    calls = {name for node in graph.nodes.values() for name in called_tasks(node.bound)}
     sources: dict[str, set[str]] = defaultdict(set)
     for source, target in builder.edges if builder else ():
         sources[target].add(source)
@@ -77,9 +74,7 @@ def _key_info(channel: Any) -> KeyInfo:
 
 
 def _with_policy(graph: Any, processor: str) -> frozenset[str]:
-    return frozenset(
-        name for name, node in graph.nodes.items() if getattr(getattr(node, "trace_policy", None), processor, None)
-    )
+    return frozenset(name for name, node in graph.nodes.items() if engine.has_trace_processor(node, processor))
 
 
 def may_hold_private_outputs(graph: Any, ran: Mapping[str, Any]) -> bool:
@@ -107,41 +102,3 @@ def _defaults(schema: Any) -> dict[str, Doc]:
         ):
             found[name] = freeze(field.default)
     return found
-
-
-def _called_tasks(runnable: Any) -> Iterator[str]:
-    """The names of the @task functions that a node's code refers to, directly or through helpers."""
-    queue: list[Any] = [getattr(runnable, "func", None) or getattr(runnable, "afunc", None)]
-    seen: set[int] = set()
-    while queue and len(seen) < _MAX_FUNCTIONS:
-        function = queue.pop()
-        if id(function) in seen:
-            continue
-        seen.add(id(function))
-        if type(function) is engine.TaskFunction:
-            yield getattr(function.func, "__name__", None) or function.func.func.__name__
-            queue.append(function.func)
-        elif type(function) is functools.partial:
-            queue.append(function.func)
-        elif type(function) is types.MethodType:
-            queue.append(function.__func__)
-        elif inspect.isfunction(function) and not (function.__module__ or "").startswith(_LIBRARIES):
-            queue += (value for value in _referred_to(function) if _is_worth_a_look(value, function))
-
-
-def _referred_to(function: types.FunctionType) -> Iterator[Any]:
-    codes = [function.__code__]
-    for code in codes:
-        codes += (constant for constant in code.co_consts if type(constant) is types.CodeType)
-        yield from (function.__globals__[name] for name in code.co_names if name in function.__globals__)
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # not yet assigned
-            continue
-
-
-def _is_worth_a_look(value: Any, referrer: types.FunctionType) -> bool:
-    if type(value) is types.FunctionType:
-        return (value.__module__ or "").partition(".")[0] == (referrer.__module__ or "").partition(".")[0]
-    return type(value) is engine.TaskFunction

@@ -1,6 +1,8 @@
 """LangGraph's private names. No other module of ours imports one, or reads a private attribute of the engine."""
 
 import importlib
+import inspect
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +13,7 @@ ERROR = "__error__"
 ERROR_SOURCE_NODE = "__error_source_node__"
 NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
 _OVERWRITE = "__overwrite__"
+_AGENT_POLICIES = "langchain.agents.middleware._trace_policy"
 
 
 def find(module: str, name: str) -> Any:
@@ -78,3 +81,18 @@ def written_value(entries: Any) -> tuple[Any, ...]:
     """A node's return value, if these entries of `ChannelWrite.do_write` are about to pick the state's keys from it."""
     first: Any = entries[0] if entries else None
     return (first.value,) if getattr(getattr(first, "mapper", None), "__name__", "") == "_get_updates" else ()
+
+
+def default_trace_policy() -> Any:
+    """What `configure_trace_policy` has set for LangChain's agents."""
+    return getattr(sys.modules.get(_AGENT_POLICIES), "_DEFAULT_TRACE_POLICY", None)
+
+
+def has_trace_processor(node: Any, field: str) -> bool:
+    processor: Any = getattr(getattr(node, "trace_policy", None), field, None)
+    # create_agent gives its nodes a processor that only looks up the real one, and mostly finds none.
+    if inspect.isfunction(processor) and processor.__module__ == _AGENT_POLICIES:
+        captured = inspect.getclosurevars(processor).nonlocals
+        if "mw_policy" in captured:
+            processor = getattr(captured["mw_policy"] or default_trace_policy(), field, None)
+    return processor is not None

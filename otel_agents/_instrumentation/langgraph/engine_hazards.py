@@ -6,6 +6,8 @@ from typing import Any
 from langgraph.types import Command
 
 from otel_agents import _semconv as semconv
+from otel_agents._instrumentation.langgraph import engine
+from otel_agents._instrumentation.langgraph.node_code import may_read
 from otel_agents._model.log import RunLog
 from otel_agents._model.notes import Hazard
 from otel_agents._model.steps import NodeRun
@@ -27,6 +29,10 @@ def dropped_writes(loop: Any, engine_task: Any, node: NodeRun, returned: Any) ->
         for key, value in unknown
         if type(key) is str and not key.startswith("__") and key not in inner and given.get(key, MISSING) is not value
     ]
+    # LangGraph lets a node pass extra keys to its own router, which is no mistake if the router reads them.
+    branches = getattr(getattr(engine.graph_of(loop), "builder", None), "branches", {}).get(node.name, {})
+    routers = [branch.path for branch in branches.values() if branch.input_schema is None]
+    dropped = [key for key in dropped if not any(may_read(router, key) for router in routers)]
     return [Hazard(semconv.DROPPED_WRITE, key, (node.name,), node.step) for key in dropped[:_MAX_DROPPED]]
 
 

@@ -35,7 +35,7 @@ class Interceptor(Protocol):
         """The step's writes are about to be applied, in the order of the engine tasks' `path`."""
 
     def observed(self, name: str, value: Any, as_of: Any) -> tuple[Any, Any]:
-        """What a node's `observe` records and returns instead."""
+        """What a node's `observe` records instead."""
 
 
 def follow(loop: Any, lost: Sequence[str]) -> "LoopFollower | None":

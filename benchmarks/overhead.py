@@ -1,0 +1,138 @@
+"""What tracing costs in CPU time and OTLP bytes, beside the untraced graph and two other tracers.
+
+    python benchmarks/overhead.py [peers] [options] [scaled] [imports] [--rounds N]
+
+Each contender has a process of its own. They take turns within each round, and each figure is a median over rounds.
+"""
+
+import argparse
+import contextlib
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PEERS = {
+    "OpenInference": "openinference-instrumentation-langchain",
+    "Traceloop": "opentelemetry-instrumentation-langchain==0.62.4",
+}
+# The most that we may add, as a share of what the cheaper peer adds: CPU, then bytes.
+TARGETS = {"chain": (0.6, 1.3), "fan-out": (0.8, 1.3), "chat": (0.1, 0.025), "big-value": (0.05, 0.02)}
+
+Rounds = dict[str, list[dict[str, float]]]
+
+
+def interpreter(contender: str) -> Path:
+    """A peer gets an environment of its own, with our versions of LangGraph and the SDK."""
+    if contender not in PEERS:
+        return Path(sys.executable)
+    home = HERE.parent / ".cache" / f"benchmark-{contender}"
+    python, stamp = home / "bin" / "python", home / ".installed"
+    if not stamp.exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        shared = [
+            "langchain",
+            "opentelemetry-instrumentation",
+            "opentelemetry-sdk",
+            "opentelemetry-exporter-otlp-proto-common",
+        ]
+        install = [python, "-m", "pip", "install", "--quiet", "--constraint", HERE.parent / "constraints.txt"]
+        subprocess.run([*install, PEERS[contender], *shared], check=True)  # type: ignore[list-item]
+        stamp.touch()
+    return python
+
+
+def measure(contenders: Sequence[str], scale: int, rounds: int) -> dict[str, Rounds]:
+    results: dict[str, Rounds] = {workload: {name: [] for name in contenders} for workload in TARGETS}
+    with contextlib.ExitStack() as stack:
+        pipe = subprocess.PIPE
+        commands = {name: [str(interpreter(name)), str(HERE / "contender.py"), name] for name in contenders}
+        workers = {
+            name: stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
+            for name, command in commands.items()
+        }
+        for workload in TARGETS:
+            for _ in range(rounds):
+                for name, worker in workers.items():
+                    assert worker.stdin and worker.stdout
+                    print(workload, scale, file=worker.stdin, flush=True)
+                    results[workload][name].append(json.loads(worker.stdout.readline()))
+    return results
+
+
+def multiple(rounds: Rounds, name: str) -> float:
+    return statistics.median(
+        own["cpu"] / bare["cpu"] for own, bare in zip(rounds[name], rounds["untraced"], strict=True)
+    )
+
+
+def cell(rounds: Rounds, name: str) -> str:
+    size = rounds[name][0]["bytes"]
+    shown = f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
+    return f"{multiple(rounds, name):.2f}x" + (f", {shown}" if size else "")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
+
+
+def peers(rounds: int) -> None:
+    rows = []
+    for workload, found in measure(["untraced", "otel-agents", *PEERS], 1, rounds).items():
+        cpu = (multiple(found, "otel-agents") - 1) / min(multiple(found, peer) - 1 for peer in PEERS)
+        size = found["otel-agents"][0]["bytes"] / min(found[peer][0]["bytes"] for peer in PEERS)
+        shares = [
+            f"{share:.3f} ({'at most' if share <= target else 'MISSES'} {target})"
+            for share, target in zip((cpu, size), TARGETS[workload], strict=True)
+        ]
+        untraced = f"{statistics.median(each['cpu'] for each in found['untraced']) * 1000:.1f} ms"
+        rows.append([workload, untraced, *(cell(found, name) for name in ("otel-agents", *PEERS)), *shares])
+    table(["Workload", "Untraced", "otel-agents", *PEERS, "Share of added CPU", "Share of bytes"], rows)
+
+
+def options(rounds: int) -> None:
+    names = ["otel-agents", "five invariants", "unsampled", "local store"]
+    results = measure(["untraced", *names], 1, rounds)
+    table(
+        ["Workload", *names],
+        ([w, *(f"{multiple(found, name):.2f}x" for name in names)] for w, found in results.items()),
+    )
+
+
+def scaled(rounds: int) -> None:
+    small, large = (measure(["untraced", "otel-agents"], scale, rounds) for scale in (1, 10))
+    table(
+        ["Workload", "Size 1", "Size 10"],
+        ([w, cell(small[w], "otel-agents"), cell(large[w], "otel-agents")] for w in TARGETS),
+    )
+
+
+def imports(rounds: int) -> None:
+    script = """
+import time
+start = time.process_time()
+import langgraph.graph
+graph = time.process_time()
+import otel_agents
+package = time.process_time()
+otel_agents.instrument()
+print([(package - graph) / (graph - start), (time.process_time() - package) / (graph - start)])
+"""
+    samples = [json.loads(subprocess.check_output([sys.executable, "-c", script])) for _ in range(rounds)]
+    shares = [f"{statistics.median(column):.3f}" for column in zip(*samples, strict=True)]
+    table(["As a share of `import langgraph.graph`", "`import otel_agents`", "`instrument()`"], [["CPU time", *shares]])
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (peers, options, scaled, imports)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("--rounds", type=int, default=9)
+    arguments = parser.parse_args()
+    for part in arguments.parts or parts:
+        parts[part](arguments.rounds)

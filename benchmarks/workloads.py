@@ -1,0 +1,73 @@
+"""The four graphs that overhead is measured on. `scale` multiplies each one's size."""
+
+import operator
+import random
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Annotated, Any, TypedDict
+
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Send
+
+Workload = Callable[[], object]
+_CONFIG: Any = {"recursion_limit": 10_000}
+_SENTENCE = "the a plan of load, route. link is cut and we shift 72 Gbit/s to long-haul backbone: (see notes)"
+
+
+class Counter(TypedDict, total=False):
+    n: int
+    document: str
+
+
+class Results(TypedDict):
+    results: Annotated[list[int], operator.add]
+
+
+def _text(size: int, seed: int) -> str:
+    return " ".join(random.Random(seed).choices(_SENTENCE.split(), k=size // 3))[:size]
+
+
+def _counting(nodes: int) -> Any:
+    builder = StateGraph(Counter)
+    names = [f"n{index}" for index in range(nodes)]
+    for name in names:
+        builder.add_node(name, lambda state: {"n": state["n"] + 1})
+    for source, target in pairwise([START, *names]):
+        builder.add_edge(source, target)
+    return builder.compile()
+
+
+def chain(scale: int) -> Workload:
+    """20 nodes, each of which adds 1."""
+    graph = _counting(20 * scale)
+    return lambda: graph.invoke({"n": 0}, _CONFIG)
+
+
+def fan_out(scale: int) -> Workload:
+    """50 Sends into one list."""
+    builder: Any = StateGraph(Results)
+    builder.add_node("work", lambda job: {"results": [job["index"]]})
+    builder.add_conditional_edges(START, lambda state: [Send("work", {"index": n}) for n in range(50 * scale)])
+    graph = builder.compile()
+    return lambda: graph.invoke({"results": []}, _CONFIG)
+
+
+def chat(scale: int) -> Workload:
+    """50 turns on 200 messages of 1 KB. Scaling lengthens the chat that the turns are added to."""
+    texts = [_text(1000, seed) for seed in range(200 * scale + 50)]
+    builder = StateGraph(MessagesState)
+    builder.add_node("reply", lambda state: {"messages": [AIMessage(texts[len(state["messages"])])]})
+    builder.add_edge(START, "reply")
+    builder.add_conditional_edges("reply", lambda state: "reply" if len(state["messages"]) < len(texts) else END)
+    graph: Any = builder.compile()
+    return lambda: graph.invoke({"messages": [HumanMessage(text) for text in texts[:-50]]}, _CONFIG)
+
+
+def big_value(scale: int) -> Workload:
+    """10 nodes beside an untouched 1 MB."""
+    graph, document = _counting(10), _text(1_000_000 * scale, 0)
+    return lambda: graph.invoke({"n": 0, "document": document}, _CONFIG)
+
+
+WORKLOADS = {"chain": chain, "fan-out": fan_out, "chat": chat, "big-value": big_value}

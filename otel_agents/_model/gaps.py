@@ -1,0 +1,68 @@
+"""A run's spans say some things twice. Where the two disagree, something was lost on the way."""
+
+import json
+from collections.abc import Iterator
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.event_fields import count_fields
+from otel_agents._model.log import RunLog
+from otel_agents._model.spans import SpanRecord
+from otel_agents._state.document import MISSING
+
+
+def gaps(span: SpanRecord, members: list[SpanRecord], log: RunLog, found: int) -> Iterator[str]:
+    """`span` is the run's own, and `found` counts the spans that arrived, its subgraphs' included."""
+    get = span.attributes.get
+    if (expected := get(semconv.SPAN_COUNT)) is None:
+        yield "the run's own span is missing or damaged: it may still be running, or have been killed"
+    elif found < expected:
+        yield f"{expected - found} of its {expected} spans are missing"
+    if log.problems:
+        return
+    if not has_opening(span):
+        yield "its opening state is missing"
+    fields = get("otel_agents.event_fields")
+    if type(fields) is int and sum(count_fields(each.events) for each in (span, *members)) < fields:
+        yield "some of its events, or of their attributes, are missing"
+    if not _follows_trajectory(span, log):
+        yield "its nodes' spans disagree with its trajectory"
+    if not _writers_agree(members, log):
+        yield "its merges disagree with what its nodes wrote"
+    if _lacks_attribute(span, log):
+        yield "an attribute of the run's own span is missing"
+
+
+def has_opening(span: SpanRecord) -> bool:
+    return any(event.name == semconv.EVENT_DIFF for event in span.events)
+
+
+def _follows_trajectory(span: SpanRecord, log: RunLog) -> bool:
+    rebuilt = [step.names for step in log.steps if step.attempts]
+    # A long one is cut, by us or by a back end.
+    written = span.attributes.get(semconv.TRAJECTORY, "").removesuffix("…")
+    return json.dumps(rebuilt, ensure_ascii=False, separators=(",", ":")).startswith(written)
+
+
+def _writers_agree(members: list[SpanRecord], log: RunLog) -> bool:
+    """A back end may drop an empty list, so an absent one is only missed if the other side says it had entries."""
+    steps = {step.number: step for step in log.steps}
+    unlisted = {span.span_id for span in members if semconv.WRITES not in span.attributes}
+    for attributes in (span.attributes for span in members if span.attributes[semconv.KIND] == semconv.KIND_REDUCER):
+        step, key, writers = steps[attributes[semconv.STEP]], attributes[semconv.KEY], attributes.get(semconv.WRITERS)
+        for node in step.nodes if step.committed else ():
+            handed = any(name == key for name, _ in node._write_docs)
+            if handed and (writers is None or node.span_id in unlisted):
+                return False
+    return True
+
+
+def _lacks_attribute(span: SpanRecord, log: RunLog) -> bool:
+    """Whether one is absent that the rest of the record calls for."""
+    last_nodes = log.steps[-1].nodes if log.steps and log.checkpoint_end else []
+    paused = any(node.outcome == semconv.INTERRUPTED and node.caller is None for node in last_nodes)
+    needed = {
+        semconv.GRAPH_NODES: bool(log.nodes) and not log.dynamic,
+        semconv.RESUMED: log.checkpoint_start is not None and log.input is MISSING,
+        semconv.UNCOMMITTED_STEP: paused and log.outcome == semconv.INTERRUPTED,
+    }
+    return any(is_needed and name not in span.attributes for name, is_needed in needed.items())
