@@ -73,6 +73,8 @@ class Body(Runnable[Any, Any]):
         except GraphInterrupt:
             self._visit.disturbed = True
             raise
+        except SystemExit as error:  # it would end the test run, perhaps with a code that says all is well
+            raise RuntimeError(f"the node called sys.exit({error.code!r})") from error
         finally:
             current_visit.reset(token)
 

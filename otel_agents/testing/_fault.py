@@ -19,7 +19,7 @@ Kind = Literal[
 
 _WHEN = ("visit", "times", "probability")
 _FIELDS: dict[str, tuple[str, ...]] = {
-    "force": ("node", "value", *_WHEN),
+    "force": ("node", "tool", "value", *_WHEN),
     "stale_state": ("node", "steps", "value", *_WHEN),
     "stale_observation": ("node", "name", "value", "age", *_WHEN),
     "time_out": ("node", "tool", *_WHEN),

@@ -33,9 +33,6 @@ T = TypeVar("T")
 # The name of a method of the graph, and its arguments.
 _Request = tuple[str, tuple[Any, ...], dict[str, Any]]
 
-#: The runs that passed their time limit, and whose nodes may never return.
-overdue: list[concurrent.futures.Future[Any]] = []
-
 
 class OutOfTime(Exception):
     pass
@@ -66,7 +63,6 @@ class Play:
         try:
             if concurrent.futures.wait([future], time_limit).done:
                 return future.result()
-            overdue.append(future)
             raise OutOfTime
         finally:
             self.steering.stopped = not future.done()

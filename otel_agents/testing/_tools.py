@@ -5,7 +5,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 
 from otel_agents._instrumentation.hooks import Hooks, Seam
-from otel_agents.testing._body import error_for
+from otel_agents.testing._body import error_for, fresh_copy
 from otel_agents.testing._visit import current_visit
 
 
@@ -32,15 +32,16 @@ def _steered(tool: BaseTool) -> BaseTool:
     if visit is None:
         return tool
     visit.tools.add(tool.name)
-    kinds = ("time_out", "fail", "return_nothing")
+    kinds = ("time_out", "fail", "return_nothing", "force")
     fault = next(visit.steering.strike(visit, *kinds, only=lambda fault: fault.tool == tool.name), None)
     if fault is None:
         return tool
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        if fault.kind != "return_nothing":
+        if fault.kind in ("time_out", "fail"):
             raise error_for(fault)
-        return (None, None) if tool.response_format == "content_and_artifact" else None
+        result = fresh_copy(fault.value)
+        return (result, None) if tool.response_format == "content_and_artifact" else result
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
         return run()

@@ -31,9 +31,13 @@ class _When(TypedDict, total=False):
     probability: float
 
 
-def force(node: str, output: Any, **when: Unpack[_When]) -> Fault:
-    """The node does not run, and returns `output`, or `output(state)`. Its conditional edges still run."""
-    return Fault(kind="force", node=node, value=output, **when)
+def force(node: str, output: Any, *, tool: str | None = None, **when: Unpack[_When]) -> Fault:
+    """The node does not run, and returns `output`, or `output(state)`. Its conditional edges still run.
+
+    With `tool`, the node runs, and that tool returns `output` to it: one way to give one branch an old reading.
+    """
+    where: dict[str, Any] = {} if tool is None else {"tool": tool}
+    return Fault(kind="force", node=node, value=output, **where, **when)
 
 
 def stale_state(
@@ -44,7 +48,7 @@ def stale_state(
 
 
 def stale_observation(node: str, name: str, value: Any, *, age: float = 0, **when: Unpack[_When]) -> Fault:
-    """The node's `observe(name, ...)` records and returns `value`, as of `age` seconds ago."""
+    """The node's `observe(name, ...)` records `value`, as of `age` seconds ago. Rules see that; the node does not."""
     return Fault(kind="stale_observation", node=node, name=name, value=value, age=age, **when)
 
 

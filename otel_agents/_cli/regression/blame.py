@@ -51,7 +51,7 @@ def blame(
     else:
         remark = f"{result.blame.runs} reruns" if result.blame else "nothing to blame"
         options.print_case(result.status, file.name, remark, result.lines())
-    options.leave([result.status])
+    options.leave(case.suite, [result.status])
 
 
 def _case_and_writes(

@@ -61,7 +61,7 @@ def explore(
         runs, reused = sum(each.runs for each in found), sum(each.reused for each in found)
         result = f"Broke {', '.join(broken)}" if broken else "Nothing broke"
         console().print("", plain(f"{result} in {runs} runs, which reused {reused} outputs of nodes", "bold"), sep="\n")
-    options.leave(each.status for each in found)
+    options.leave(suite, (each.status for each in found))
 
 
 def _as_json(found: "Exploration") -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What `replay`, `explore` and `blame` share."""
 
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -58,9 +59,21 @@ def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
         yield lambda: bar.advance(task)
 
 
-def nodes_output_aside() -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def nodes_output_aside() -> Iterator[None]:
     """What the app prints goes to standard error, so that standard output holds only the result."""
-    return contextlib.redirect_stdout(sys.stderr)
+    futures = logging.getLogger("concurrent.futures")
+    futures.addFilter(_is_news)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        futures.removeFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """LangGraph logs a traceback for each node that ends after its sibling failed, which says nothing of either."""
+    return not (record.exc_info and "cannot schedule new futures" in str(record.exc_info[1]))
 
 
 def print_case(status: str, name: str, remark: str, lines: Iterable[str]) -> None:
@@ -71,12 +84,10 @@ def print_case(status: str, name: str, remark: str, lines: Iterable[str]) -> Non
             out.print(plain(f"    {part}"), soft_wrap=True)
 
 
-def leave(statuses: Iterable[str]) -> NoReturn:
-    from otel_agents.testing._play import overdue
-
+def leave(suite: "Suite", statuses: Iterable[str]) -> NoReturn:
     found = set(statuses)
     code = 1 if "failed" in found else 3 if "undecided" in found else 0
-    if any(not future.done() or future.cancelled() for future in overdue):
+    if suite.has_hung:
         # Python would wait at exit for a node that hangs.
         otel_agents.flush()
         sys.stdout.flush()

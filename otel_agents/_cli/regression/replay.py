@@ -76,7 +76,7 @@ def replay(
     for path, render in ((junit, reports.as_junit), (markdown, reports.as_markdown)):
         if path:
             write_file(path, render(results).encode(errors="backslashreplace"))
-    options.leave(result.status for result in results)
+    options.leave(suite, (result.status for result in results))
 
 
 def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:

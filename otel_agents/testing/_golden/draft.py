@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+import xxhash
+
 from otel_agents._state.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Doc
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.portable import Porter
@@ -62,3 +64,9 @@ class Draft:
             if not all(path.startswith("context") for path in withheld):
                 cures.insert(0, f"read the whole input from the app's checkpointer, with {self.thread_hint}")
         return f"the case would not be the run: {', '.join(listed[:_MAX_PATHS])}{more}. You can {'; or '.join(cures)}"
+
+
+def interrupt_id(namespace: str, node: str, task_id: str, answered: int) -> str:
+    """The id that LangGraph gives a task's question, once it has that many answers."""
+    parts = (namespace, f"{node}:{task_id}", str(answered or ""))
+    return xxhash.xxh3_128_hexdigest("|".join(filter(None, parts)).encode())

@@ -99,7 +99,7 @@ def save_case(fields: dict[str, Any], path: Path, *, overwrite: bool = False) ->
     if "baseline" in data:
         shown["baseline"] = on_one_line(data["baseline"])
     if "expect" in data:
-        shown["expect"] = {name: on_one_line(names) for name, names in data["expect"].items()}
+        shown["expect"] = {name: on_one_line(v) if isinstance(v, list) else v for name, v in data["expect"].items()}
     text = dump(shown)
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise CaseError(f"the case would be over {MAX_BYTES // 10**6} MB; leave out what it does not need, with --omit")
@@ -130,7 +130,9 @@ def set_baseline(file: CaseFile, steps: Sequence[Sequence[str]]) -> None:
     if key.value == "baseline":
         while not (isinstance(value, ScalarNode) or value.flow_style):
             value = value.value[-1]
-        text = f"{text[: key.end_mark.index]}: {line}{text[value.end_mark.index :]}"
+        is_empty = value.start_mark.index == value.end_mark.index
+        end = text.index(":", key.end_mark.index) + 1 if is_empty else value.end_mark.index
+        text = f"{text[: key.end_mark.index]}: {line}{text[end:]}"
     elif root.flow_style:
         text = f'{text[: key.start_mark.index]}"baseline": {line}, {text[key.start_mark.index :]}'
     else:

@@ -9,9 +9,10 @@ from langgraph.types import Send
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.checkpoints import Thread, read_thread
-from otel_agents.testing._golden.draft import Draft
+from otel_agents.testing._golden.draft import Draft, interrupt_id
 
 _RESUME, _INTERRUPT = "__resume__", "__interrupt__"
+_UNADDRESSED = (engine.NULL_TASK_ID, _RESUME)
 
 
 def draft_from_thread(location: str, thread_id: str, turn: int | None = None) -> Draft:
@@ -29,7 +30,8 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
     document = thread.serializer.document
     draft = Draft(f"Thread {thread_id}, {chain[0].checkpoint['ts'][:16].replace('T', ' ')} UTC", None)
     earlier = {key: value for key, value in values.items() if _is_state(key)} if chain[0].parent_config else {}
-    whole = document({"input": values[engine.START], "state": earlier, "resume": _answers(thread, chain)})
+    answers = _answers(thread, chain, draft.notes)
+    whole = document({"input": values[engine.START], "state": earlier, "resume": answers})
     draft.input, draft.state, draft.resume = whole["input"], whole["state"], whole["resume"]
     if any(channel == engine.RETURN for saved in chain for _, channel, _ in saved.pending_writes or ()):
         draft.notes.append("Checkpoints do not name @task calls, so there is no baseline. --accept-drift adds one.")
@@ -75,32 +77,56 @@ def _nodes_between(before: Any, after: Any) -> list[str]:
         return []
     old, new = before.checkpoint["versions_seen"], after.checkpoint["versions_seen"]
     woken = [name for name, seen in new.items() if seen and seen != old.get(name) and not name.startswith("__")]
-    sent = before.checkpoint["channel_values"].get(engine.SENDS, ())
-    return sorted([*woken, *(send.node for send in sent if isinstance(send, Send))])
+    return sorted([*woken, *_sent_to(before)])
 
 
-def _answers(thread: Thread, chain: list[Any]) -> list[Any]:
+def _sent_to(saved: Any) -> list[str]:
+    return [send.node for send in saved.checkpoint["channel_values"].get(engine.SENDS, ()) if isinstance(send, Send)]
+
+
+def _answers(thread: Thread, chain: list[Any], notes: list[str]) -> list[Any]:
     """In the order in which a replay asks: by step, then round by round through the tasks in merge order."""
-    answers = []
+    answers: list[Any] = []
     inner = sorted(filter(_namespace, thread.checkpoints), key=lambda saved: saved.checkpoint["id"])
+    names = {name for saved in thread.checkpoints for name in _names_in(saved)}
     for saved, following in zip(chain, [*chain[1:], None], strict=True):
         own = saved.checkpoint["id"]
         by_task: dict[str, list[Any]] = collections.defaultdict(list)
+        short = []
         for holder in (saved, *(each for each in inner if each.metadata.get("parents", {}).get("") == own)):
             outer_task = _namespace(holder).partition("|")[0].partition(":")[2]
             writes = sorted(holder.pending_writes or (), key=lambda write: thread.task_paths.get(write[0], ""))
             for task_id, channel, value in writes:
                 if channel == _RESUME and task_id != engine.NULL_TASK_ID:
                     by_task[outer_task or task_id] += value
+                    if following and _asked_again(holder, task_id, len(value), names):
+                        short.append(outer_task or task_id)
+        # A task that asks several times keeps all its answers but the last, which is there only if given without an id.
+        latest = [value for task_id, channel, value in saved.pending_writes or () if (task_id, channel) == _UNADDRESSED]
+        if latest and by_task and (short or all(values[-1] != latest[0] for values in by_task.values())):
+            by_task[short.pop() if short else list(by_task)[-1]] += latest
         ranked = [
             (turn, thread.task_paths.get(task_id, ""), value)
             for task_id, values in by_task.items()
             for turn, value in enumerate(values)
         ]
         answers += [value for *_, value in sorted(ranked, key=lambda entry: entry[:2])]
+        if short:
+            notes.append(f"LangGraph did not save answer {len(answers) + 1}. Add it, and any later ones, to `resume`.")
+            break
         if following and not ranked and _resumed_at(saved) != _resumed_at(following):
             answers.append(None)
     return answers
+
+
+def _names_in(saved: Any) -> list[str]:
+    return [*saved.checkpoint["versions_seen"], *_sent_to(saved)]
+
+
+def _asked_again(saved: Any, task_id: str, answered: int, names: set[str]) -> bool:
+    asked = (value for task, channel, value in saved.pending_writes if (task, channel) == (task_id, _INTERRUPT))
+    ids = {each.get("id") for interrupts in asked for each in interrupts if isinstance(each, dict)}
+    return any(interrupt_id(_namespace(saved), name, task_id, answered) in ids for name in names)
 
 
 def _resumed_at(saved: Any) -> Any:

@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
-import xxhash
-
 from otel_agents import _semconv as semconv
 from otel_agents._model.log import RunLog
 from otel_agents._model.steps import NodeRun
@@ -15,10 +13,12 @@ from otel_agents._state.document import MISSING, RECORDS, Doc, members, type_of
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.draft import Draft
+from otel_agents.testing._golden.draft import Draft, interrupt_id
 from otel_agents.testing._golden.portable import command
 
 _MAX_LATER = 1000
+# A task's checkpoint namespace, node and id.
+_Asker = tuple[str, str, str]
 
 
 def invocations_around(source: RunSource, reference: str) -> list[RunLog]:
@@ -84,7 +84,7 @@ def _add_earlier_state(draft: Draft, log: RunLog) -> None:
 def _answers(logs: Sequence[RunLog]) -> list[Doc]:
     """In the order in which a replay asks: by step, then round by round through the tasks in merge order."""
     found: list[tuple[tuple[Any, ...], Doc]] = []
-    rounds: collections.Counter[str] = collections.Counter()
+    rounds: collections.Counter[_Asker] = collections.Counter()
     for before, log in pairwise(logs):
         parts = {} if log.command is MISSING else dict(log.command)
         waiting = dict(_waiting(before))
@@ -93,30 +93,26 @@ def _answers(logs: Sequence[RunLog]) -> list[Doc]:
                 found.append(((log.opening_step + 1, len(found), ()), command(parts) if parts else None))
             continue
         answer = parts["resume"]
-        ids = {_interrupt_id(ns, count): ns for ns in waiting for count in {0, rounds[ns]}}
+        ids = {interrupt_id(*asker, count): asker for asker in waiting for count in {0, rounds[asker]}}
         by_id = isinstance(answer, dict) and answer and answer.keys() <= ids.keys()
-        for ns, value in (
+        for asker, value in (
             ((ids[key], item) for key, item in answer.items()) if by_id else [(next(iter(waiting)), answer)]
         ):
-            turn = rounds[ns] if by_id else len(found)
-            found.append(((log.opening_step + 1, turn, waiting[ns]), value))
-            rounds[ns] += 1
+            turn = rounds[asker] if by_id else len(found)
+            found.append(((log.opening_step + 1, turn, waiting[asker]), value))
+            rounds[asker] += 1
     return [answer for _, answer in sorted(found, key=lambda pair: pair[0])]
 
 
-def _waiting(log: RunLog, rank: tuple[Any, ...] = ()) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    """The namespace of each task that asked, with its rank."""
+def _waiting(log: RunLog, rank: tuple[Any, ...] = ()) -> Iterator[tuple[_Asker, tuple[Any, ...]]]:
+    """Each task that asked, with its rank."""
     for node in log.steps[-1].nodes if log.steps else ():
         if node.outcome == semconv.INTERRUPTED and node._interrupts:
             place = (*rank, *_rank(node))
             inner = [pair for subgraph in node._subgraphs for pair in _waiting(subgraph, place)]
             if not any(other.caller is node and other._interrupts for other in log.steps[-1].nodes):
-                yield from inner or [(f"{log.checkpoint_ns}|{node.name}:{node.task.id}".lstrip("|"), place)]
+                yield from inner or [((log.checkpoint_ns, node.name, node.task.id), place)]
 
 
 def _rank(node: NodeRun) -> tuple[int, str]:
     return (-1, node.name) if node.task.kind is None else (node.task.index, "")
-
-
-def _interrupt_id(namespace: str, answered: int) -> str:
-    return xxhash.xxh3_128_hexdigest((f"{namespace}|{answered}" if answered else namespace).encode())

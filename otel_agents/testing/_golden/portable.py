@@ -51,7 +51,7 @@ class Porter:
             if kind and name.startswith("$"):
                 ported.update({} if name == CUSTOM_TRUTH else {name: item})
             elif not _is_message_default(kind, name, item) and (inner == path or self.keeps(inner)):
-                ported[name] = self.port(item, inner)
+                ported[str(name)] = self.port(item, inner)
         return ported
 
     def keeps(self, path: str) -> bool:

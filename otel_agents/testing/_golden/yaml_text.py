@@ -8,13 +8,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.scanner import Scanner
 
 from otel_agents._state.document import Path as Place
 from otel_agents.testing._golden.case import CaseError
 
 MAX_BYTES = 4_000_000
 MAX_DEPTH = 100
-MAX_VALUES = 500_000
+MAX_ALIASED = 50_000
 _CORE = "tag:yaml.org,2002:"
 _AS_TEXT = {f"{_CORE}{name}" for name in ("str", "timestamp", "value", "merge")}
 _CONSTRUCTED = {f"{_CORE}{name}" for name in ("null", "bool", "int", "float")}
@@ -40,6 +41,15 @@ def read_text(path: Path) -> str:
         raise CaseError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
 
 
+class _Scanner(Scanner):
+    """The time to scan open brackets grows with their square, so it gives up before it has seen them all."""
+
+    def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(*args, **kwargs)
+
+
 class Parsed:
     """One document, with the line of each of its values."""
 
@@ -47,7 +57,8 @@ class Parsed:
         self._path = path
         self._yaml = YAML(typ="safe", pure=True)
         self._lines: dict[Place, int] = {}
-        self._values = 0
+        self._values_left = len(text) + MAX_ALIASED
+        self._yaml.Scanner = _Scanner
         try:
             nodes = [node for node in self._yaml.compose_all(text) if node.tag != f"{_CORE}null"]
         except MarkedYAMLError as error:
@@ -72,11 +83,11 @@ class Parsed:
         return CaseError(f"{self._path}:{node.start_mark.line + 1}: {problem}")
 
     def _convert(self, node: Node, place: Place, depth: int = 0) -> Any:
-        self._values += 1
+        self._values_left -= 1
         if depth > MAX_DEPTH:
             raise self._error(node, f"values are nested more than {MAX_DEPTH} deep")
-        if self._values > MAX_VALUES:
-            raise self._error(node, f"with its aliases spelt out, the file has more than {MAX_VALUES} values")
+        if self._values_left < 0:
+            raise self._error(node, f"with its aliases spelt out, the file grows by more than {MAX_ALIASED} values")
         self._lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, SequenceNode) and node.tag == f"{_CORE}seq":
             return [self._convert(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]

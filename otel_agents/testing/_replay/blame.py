@@ -15,6 +15,7 @@ from otel_agents.testing._tape import Tape
 from otel_agents.testing._visit import StandIn, Visit
 
 DEFAULT_BUDGET = 100
+_Nodes = tuple[str, ...]
 
 
 @dataclass
@@ -58,37 +59,49 @@ class _Search:
         self._tried: dict[frozenset[str], Outcome] = {frozenset(self._nodes): failing}
 
     def run(self) -> Blame:
-        found, smallest = self._smallest_sets()
-        blame = Blame(self._failure, [], smallest=smallest)
-        if found == [()]:
+        blame = Blame(self._failure, [])
+        if self._fails(()):
             visits = self._play(()).steering.visits.values()
             blame.unrecorded = tuple(dict.fromkeys(v.path for v in visits if not (v.parent or self._recorded(v))))
         else:
-            changed = {nodes: tuple(node for node in nodes if self._changes(node)) or nodes for nodes in found}
-            # Mixing old writes with new can fail by itself. A true cause also mends the run when it is held back.
-            needed = [
-                nodes for nodes in found if len(found) > 1 and not self._fails(set(self._nodes) - {*changed[nodes]})
-            ]
-            chosen = needed or found
-            blame.culprits = list(dict.fromkeys(changed[nodes] for nodes in chosen))
-            guilty = dict.fromkeys(node for nodes in blame.culprits for node in nodes)
-            blame.carriers = tuple(dict.fromkeys(node for nodes in chosen for node in nodes if node not in guilty))
-            blame.changes = [line for node in guilty for line in self._changes(node)]
+            self._accuse(blame)
         blame.runs = len(self._tried) - 1
         return blame
 
-    def _smallest_sets(self) -> tuple[list[tuple[str, ...]], bool]:
-        for size in range(len(self._nodes) + 1):
-            sets = list(itertools.islice(itertools.combinations(self._nodes, size), self._budget + 1))
-            if size and len(self._tried) - 1 + len(sets) > self._budget:
+    def _accuse(self, blame: Blame) -> None:
+        changes = {node: self._changes(node) for node in self._nodes}
+        suspects = tuple(node for node in self._nodes if changes[node] or self._fails([node]))
+        # These write what they did before. They stay live, since their old writes would hide a change upstream.
+        steady = tuple(node for node in self._nodes if node not in suspects)
+        if self._fails(steady):
+            suspects, steady = self._nodes, ()
+        found, blame.smallest = self._smallest_sets(suspects, steady)
+        # Mixing old writes with new can fail by itself. A true cause also mends the run when it is held back.
+        needed = [nodes for nodes in found if len(found) > 1 and not self._fails(set(self._nodes) - set(nodes))]
+        blame.culprits = needed or found
+        blame.carriers = self._fewest(steady, blame.culprits[0])
+        guilty = dict.fromkeys(node for nodes in blame.culprits for node in nodes)
+        blame.changes = [line for node in guilty for line in changes[node]]
+
+    def _smallest_sets(self, suspects: _Nodes, steady: _Nodes) -> tuple[list[_Nodes], bool]:
+        left = self._budget
+        for size in range(1, len(suspects) + 1):
+            sets = list(itertools.islice(itertools.combinations(suspects, size), left + 1))
+            if (left := left - len(sets)) < 0:
                 break
-            if found := [nodes for nodes in sets if self._fails(nodes)]:
+            if found := [nodes for nodes in sets if self._fails((*nodes, *steady))]:
                 return found, True
-        live = self._nodes
-        for node in self._nodes:
-            if self._fails(fewer := tuple(other for other in live if other != node)):
-                live = fewer
-        return [live], len(live) <= size
+        fewest = self._fewest(suspects, steady)
+        return [fewest], len(fewest) <= size
+
+    def _fewest(self, nodes: _Nodes, beside: _Nodes) -> _Nodes:
+        """Those of `nodes` that the failure cannot do without, while the nodes `beside` are live."""
+        if self._fails(beside):
+            return ()
+        for node in nodes:
+            fewer = tuple(other for other in nodes if other != node)
+            nodes = fewer if self._fails((*fewer, *beside)) else nodes
+        return nodes
 
     def _fails(self, live: Iterable[str]) -> bool:
         return self._failure in self._play(live).failures
@@ -125,11 +138,16 @@ class _Search:
         lines = []
         for each in now:
             if was := self._written.get((node, each.visit)):
-                old, new = ({**dict(w.update), "(output)": w.output, "(sends)": w.sends} for w in (was, each))
+                old, new = map(_what_it_did, (was, each))
                 lines += [f"{node}: {line}" for line in _differences(old, new, "")]
                 if not lines and set(was.next) != set(each.next):
                     lines.append(f"{node}: went to {', '.join(each.next) or 'the end'}, not {', '.join(was.next)}")
         return lines[:6]
+
+
+def _what_it_did(written: Written) -> dict[str, Any]:
+    said = {f"({each.kind} {each.name})": each.value for each in written.said if each.kind == "observation"}
+    return {**dict(written.update), "(output)": written.output, "(sends)": written.sends, **said}
 
 
 def _differences(old: Any, new: Any, path: str) -> Iterable[str]:

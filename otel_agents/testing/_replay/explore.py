@@ -93,8 +93,8 @@ class Exploration:
             "baseline": None,
         }
         fields["faults"] = [*(fields.get("faults") or ()), *map(fault_data, self.changes)]
-        if any(change.kind != "merge_order" for change in self.changes):
-            fields["expect"] = {"invariants": [failure.name]}
+        if not _only_orders(self.changes):
+            fields["expect"] = {"invariants": [failure.name], "may_stop": True}
         else:
             fields["expect"] = file.case.expect.model_dump(exclude_defaults=True)
         stem = f"{file.path.stem}-{''.join(c if c.isalnum() or c == '_' else '-' for c in failure.name)}"
@@ -102,6 +102,10 @@ class Exploration:
         self.saved = next(path for path in paths if not path.exists())
         save_case(fields, self.saved)
         self.reproduced = failure in self.case.play(self.changes).failures
+
+
+def _only_orders(changes: list[Fault]) -> bool:
+    return all(change.kind == "merge_order" for change in changes)
 
 
 def fault_data(fault: Fault) -> dict[str, Any]:
@@ -153,17 +157,11 @@ class _Search:
     @staticmethod
     def _failures(outcome: Outcome, changes: list[Fault]) -> list[Problem]:
         """Under a fault, a crash or a detour can be just what should happen. Only a broken invariant never is."""
-        strict = all(change.kind == "merge_order" for change in changes)
-        found = [failure for failure in outcome.failures if strict or failure.kind == "invariant"]
-        if not strict and outcome.run is not None:
-            # A gate that stopped the run has done its job.
-            held = {verdict.invariant for verdict in outcome.run.violations if verdict.enforced}
-            found = [failure for failure in found if failure.name not in held]
-        return found
+        return outcome.failures if _only_orders(changes) else outcome.broken_invariants
 
     def _note_doubts(self, outcome: Outcome, changes: list[Fault]) -> None:
         result = self._result
-        if not result.problems and all(change.kind == "merge_order" for change in changes):
+        if not result.problems and _only_orders(changes):
             result.problems, result.changes = (outcome.problems, changes) if outcome.problems else ([], [])
             if not changes and not outcome.problems and not (outcome.run and outcome.run.verdicts):
                 expect = self._case.file.case.expect

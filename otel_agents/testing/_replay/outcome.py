@@ -58,6 +58,12 @@ class Outcome:
         return [problem for problem in self.problems if problem.fails]
 
     @property
+    def broken_invariants(self) -> list[Problem]:
+        """The violations that no gate stopped."""
+        violated = [problem for problem in self.problems if problem.kind == "invariant"]
+        return _past_gates(violated, self.run) if self.run else []
+
+    @property
     def status(self) -> Status:
         return "failed" if self.failures else "undecided" if self.problems else "passed"
 
@@ -78,11 +84,19 @@ class Outcome:
 
 def judge_case(case: Case, rules: Sequence[Invariant], run: RecordedRun, steering: Steering) -> Outcome:
     problems = [*_violations(run), *_path_problems(case, run)]
+    if case.expect.may_stop and run.outcome != semconv.OK:
+        return Outcome(steering, _past_gates(list(dict.fromkeys(problems)), run), run)
     if run.error and not (isinstance(run.error, InvariantViolation) and problems):
         failed = [path for path, node in _attempts(run) if node.outcome == semconv.ERROR]
         problems.insert(0, _crash(failed[-1] if failed else "the graph", run.error))
     problems += _doubts(case, rules, run) if not problems else ()
     return Outcome(steering, list(dict.fromkeys(problems)), run)
+
+
+def _past_gates(problems: list[Problem], run: RecordedRun) -> list[Problem]:
+    """A gate that stopped the run has done its job."""
+    shut = {verdict.invariant for verdict in run.verdicts if verdict.enforced}
+    return [problem for problem in problems if problem.name not in shut]
 
 
 def _crash(name: str, error: Exception) -> Problem:
@@ -131,6 +145,8 @@ def _doubts(case: Case, rules: Sequence[Invariant], run: RecordedRun) -> Iterato
         yield Problem("undecided", "the case", "its run was not recorded whole")
     elif run.outcome == semconv.INTERRUPTED and silent and not _meant_to_pause(case, run):
         yield Problem("undecided", ", ".join(silent), _pause(run))
+    elif case.expect.may_stop:
+        return
     elif case.expect.invariants and silent:
         yield from (Problem("undecided", name, "its moment never came, so it checked nothing") for name in silent)
     elif rules and not judged and not (case.expect.must_run or case.expect.must_not_run):

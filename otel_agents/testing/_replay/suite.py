@@ -34,6 +34,8 @@ class Suite:
     #: Whether spans go where `instrument()` sends them.
     export: bool = False
     force_async: bool = False
+    #: Whether a run has passed its time limit, so that a node may be running still.
+    has_hung: bool = False
 
     def __post_init__(self) -> None:
         self.graph = self.make_graph()
@@ -112,6 +114,7 @@ class BoundCase:
                 suite.time_limit
             )
         except OutOfTime:
+            suite.has_hung = True
             return Outcome.out_of_time(steering, suite.time_limit)
         except LoadError:
             raise

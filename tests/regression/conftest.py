@@ -1,0 +1,71 @@
+import json
+import sys
+import textwrap
+import types
+from typing import NamedTuple
+
+import pytest
+
+import otel_agents
+from otel_agents._cli.main import main
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Project:
+    """An empty folder, the commands run in this process, and a module `project_app` for them to load."""
+
+    def __init__(self, folder, monkeypatch, capsys):
+        self.folder, self._monkeypatch, self._capsys = folder, monkeypatch, capsys
+        self.app = types.ModuleType("project_app")
+        monkeypatch.setitem(sys.modules, "project_app", self.app)
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        monkeypatch.chdir(folder)
+
+    def cli(self, *arguments):
+        self._monkeypatch.setattr(sys, "argv", ["otel-agents", *map(str, arguments)])
+        self._capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Result(stop.value.code, *self._capsys.readouterr())
+
+    def case(self, text, name="case"):
+        path = self.folder / "golden" / f"{name}.yaml"
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode())
+        return path
+
+    def command(self, command, graph, *arguments, rules=(), target="golden"):
+        self.app.graph, self.app.rules = graph, list(rules)
+        loaded = ("--invariants", "project_app") if rules else ()
+        return self.cli(command, target, "--graph", "project_app:graph", *loaded, *arguments)
+
+    def replay(self, graph, *arguments, **options):
+        return self.command("replay", graph, *arguments, **options)
+
+    def explore(self, graph, *arguments, **options):
+        return self.command("explore", graph, *arguments, **options)
+
+    def trace(self, act, **options):
+        """Do something under tracing, into the local store."""
+        otel_agents.instrument(**options)
+        try:
+            act()
+        finally:
+            otel_agents.uninstrument()
+
+    def add(self, *arguments):
+        return self.cli("golden", "add", *arguments, "-o", "golden/case.yaml", "--force")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capsys):
+    return Project(tmp_path, monkeypatch, capsys)

@@ -1,0 +1,158 @@
+import collections
+import itertools
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.func import entrypoint, task
+from langgraph.graph import END, START, MessagesState
+from langgraph.types import Command, Send, interrupt
+
+import otel_agents
+from otel_agents.invariants import consistent_view
+from tests.regression.apps import rule
+from tests.support.graphs import builder, chain, parallel, writes
+
+FITS = rule(lambda state: sum(state["metrics"].values()) <= 10, "fits")
+
+
+def team(calls=None, **amounts):
+    def agent(name, amount):
+        def node(state):
+            if calls is not None:
+                calls[name] += 1
+            return {"metrics": {name: amount() if callable(amount) else amount}}
+
+        return node
+
+    return parallel(**{name: agent(name, amount) for name, amount in amounts.items()})
+
+
+def blamed(project, good, bad, *, rules=(FITS,), case="input: {}"):
+    project.case(case)
+    assert project.replay(good, "--save-writes", rules=rules).code == 0
+    result = project.replay(bad, "--json", rules=rules)
+    assert result.code == 1
+    return result.json["cases"][0]["blame"]
+
+
+@pytest.mark.parametrize(
+    ("amounts", "culprits"),
+    [
+        ({"a": 3, "b": 9, "c": 2}, [["b"]]),
+        ({"a": 5, "b": 5, "c": 2}, [["a", "b"]]),
+        ({"a": 4, "b": 4, "c": 4}, [["a", "b", "c"]]),
+        ({"a": 9, "b": 9, "c": 3}, [["a"], ["b"]]),
+    ],
+)
+def test_the_smallest_set_is_named(project, amounts, culprits):
+    assert blamed(project, team(a=2, b=2, c=2), team(**amounts))["culprits"] == culprits
+
+
+def test_no_node_is_asked_twice_so_a_chance_failure_is_explained_too(project):
+    calls, moods = collections.Counter(), itertools.chain([9], itertools.repeat(2))
+    blame = blamed(project, team(a=2, b=2), team(calls, a=2, b=lambda: next(moods)))
+    assert (blame["culprits"], blame["changes"]) == ([["b"]], ["b: metrics.b was 2, and is now 9"])
+    assert calls == {"a": 1, "b": 1}
+
+
+def test_a_recorded_node_does_not_run(project):
+    inputs = []
+
+    def graph(first):
+        return chain(a=writes(n=first), b=lambda state: inputs.append(state["n"]) or {"metrics": {"b": state["n"]}})
+
+    blame = blamed(project, graph(1), graph(11))
+    assert (blame["culprits"], blame["carriers"]) == ([["a"]], ["b"])
+    # The good run, the failing one, and b alone on a's recorded write.
+    assert inputs == [1, 11, 1]
+
+
+def test_a_harmless_change_upstream_is_not_blamed(project):
+    def graph(wording, amount):
+        return chain(a=writes(value=wording), b=writes(metrics={"b": amount}))
+
+    assert blamed(project, graph("hi", 1), graph("hello", 11))["culprits"] == [["b"]]
+
+
+def test_a_changed_edge_is_blamed_on_no_agent(project):
+    def graph(limit):
+        made = builder([(START, "a")], a=writes(metrics={"a": 11}), trim=writes(metrics={"a": 1}))
+        return made.add_conditional_edges("a", lambda state: "trim" if state["metrics"]["a"] > limit else END)
+
+    assert blamed(project, graph(10), graph(20))["culprits"] == []
+    assert "look in edges, reducers and rules" in project.replay(graph(20), rules=[FITS]).out
+
+
+def test_recorded_nodes_keep_their_commands_sends_and_questions(project):
+    def graph(factor):
+        def boss(state):
+            return Command(goto=[Send("worker", interrupt("first?")), Send("worker", 2)])
+
+        def last(state):
+            return {"metrics": {"last": interrupt("second?") * factor}}
+
+        nodes = {"boss": boss, "worker": lambda n: {"metrics": {f"w{n}": n}}, "last": last}
+        return builder([(START, "boss"), ("worker", "last")], **nodes)
+
+    blame = blamed(project, graph(1), graph(3), case="input: {}\nresume: [1, 3]")
+    assert (blame["culprits"], blame["changes"]) == ([["last"]], ["last: metrics.last was 3, and is now 9"])
+
+
+def test_a_changed_observation_is_found(project):
+    def graph(load):
+        return parallel(
+            a=lambda state: otel_agents.observe("load", 72), b=lambda state: otel_agents.observe("load", load)
+        )
+
+    assert blamed(project, graph(72), graph(68), rules=[consistent_view()])["culprits"] == [["b"]]
+
+
+def test_a_task_of_the_functional_api_is_named(project):
+    def graph(amount):
+        first, second = task(name="first")(lambda: 2), task(name="second")(lambda: amount)
+
+        @entrypoint()
+        def main(_):
+            return first().result() + second().result()
+
+        return main
+
+    rules = [rule(lambda state: state["__end__"] < 10)]
+    assert blamed(project, graph(2), graph(9), rules=rules)["culprits"] == [["second"]]
+
+
+def chat(text):
+    return chain(MessagesState, a=lambda state: {"messages": [AIMessage("a")]}, b=writes(messages=[("ai", text)]))
+
+
+def test_a_stored_run_serves_as_the_good_one(project):
+    rules = [rule(lambda state: [each.content for each in state["messages"]] == ["q", "a", "fine"])]
+    project.trace(lambda: chat("fine").invoke({"messages": [("user", "q")]}))
+    assert project.add("last").code == 0
+    assert "name a good run with --good" in project.command("blame", chat("rude"), target="golden/case.yaml").err
+    for target, *more in (["last"], ["golden/case.yaml", "--good", "last"]):
+        result = project.command("blame", chat("rude"), *more, rules=rules, target=target)
+        assert (result.code, "blame: b\n" in result.out) == (1, True), result
+    assert project.command("blame", chat("fine"), rules=rules, target="last").code == 0
+
+
+def test_a_node_whose_writes_were_withheld_is_a_suspect_and_never_cleared(project):
+    def graph(amount):
+        return parallel(a=writes(metrics={"a": 1}), b=writes(value="x" * 99, metrics={"b": amount}))
+
+    project.trace(lambda: graph(1).invoke({"n": 0}), max_string_length=64)
+    result = project.command("blame", graph(11), "--json", rules=[FITS], target="last")
+    blame = result.json["cases"][0]["blame"]
+    assert (blame["culprits"], blame["unrecorded"]) == ([], ["b"])
+
+
+def test_a_violating_run_is_no_good_run(project):
+    project.trace(lambda: team(a=11).invoke({"n": 0}), invariants=[FITS])
+    assert "violated fits, and blame needs" in project.add("last", "--save-writes").err
+
+
+@pytest.mark.parametrize("text", ['{"version": 2}', '{"version": 1, "visits": [{}]}', "{"])
+def test_damaged_writes_are_refused(project, text):
+    project.case("input: {}").with_suffix(".writes.json").write_text(text)
+    result = project.replay(team(a=1))
+    assert (result.code, "case.writes.json" in result.err) == (2, True)

@@ -1,0 +1,233 @@
+import collections
+import contextlib
+import hashlib
+import sqlite3
+import sys
+import threading
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState
+from langgraph.types import Command, Send, interrupt
+
+import otel_agents
+from tests.regression.apps import ANSWERS, Desk, case_data, handle_ticket, support_desk, ticket
+from tests.support.graphs import builder, chain, logs, parallel, writes
+
+CONFIG = {"configurable": {"thread_id": "t-1"}}
+FROM_THREAD = ("--checkpoints", "app.db", "--thread", "t-1")
+
+
+@pytest.fixture
+def saver(project):
+    with SqliteSaver.from_conn_string("app.db") as opened:
+        yield opened
+
+
+@pytest.fixture(params=["trace", "thread"])
+def add_after(request, project):
+    """Does something, traced or not, and makes a case of it."""
+
+    def add(act, *arguments):
+        if request.param == "trace":
+            project.trace(act)
+            return project.add("last", *arguments)
+        act()
+        return project.add(*FROM_THREAD, *arguments)
+
+    return add
+
+
+def asks(name):
+    return lambda state: {"log": [(name, interrupt(name))]}
+
+
+def final_state(project, graph):
+    states = []
+
+    def keep(run):
+        states.append(run.state)
+        return True
+
+    result = project.replay(graph, "--fail-on-drift", rules=[otel_agents.invariant(keep)])
+    assert result.code == 0, result
+    return states[-1]
+
+
+def test_models_messages_and_answers_survive_the_trip(project, saver, add_after):
+    assert add_after(lambda: handle_ticket(saver)).code == 0
+    data = case_data(project)
+    assert data.keys() == {"version", "description", "input", "resume", "baseline"}
+    assert data["baseline"] == [["read"], ["ask"]]
+    seen = []
+    assert project.replay(support_desk(seen)).code == 0
+    assert seen == [(ticket(), None), ANSWERS]
+
+
+@pytest.mark.parametrize("which", [0, -1])
+def test_any_invocation_of_a_run_gives_the_whole_case_with_its_context(project, saver, which):
+    project.trace(lambda: handle_ticket(saver, Desk("eu", 9)))
+    listed = project.cli("runs", "--json").json
+    assert project.add(listed[which]["run_id"]).code == 0
+    seen = []
+    assert project.replay(support_desk(seen)).code == 0
+    assert seen == [(ticket(), Desk("eu", 9)), ANSWERS]
+
+
+def test_parallel_questions_get_their_own_answers_whatever_the_order(project, saver, add_after):
+    graph = parallel(checkpointer=saver, z=asks("z"), a=asks("a"), m=chain(inner=asks("m")))
+
+    def answer_backwards():
+        waiting = {each.value: each.id for each in graph.invoke({}, CONFIG)["__interrupt__"]}
+        for name in "zma":
+            graph.invoke(Command(resume={waiting[name]: name.upper()}), CONFIG)
+
+    assert add_after(answer_backwards).code == 0
+    assert case_data(project)["resume"] == ["A", "M", "Z"]
+    assert [list(pair) for pair in final_state(project, graph)["log"]] == [["a", "A"], ["m", "M"], ["z", "Z"]]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_one_node_can_get_the_same_answer_twice(project, saver, add_after, nested):
+    def twice(state):
+        return {"log": [interrupt(1), interrupt(2)]}
+
+    graph = chain(checkpointer=saver, a=chain(inner=twice) if nested else twice, b=asks("b"))
+    payloads = ({}, *(Command(resume=answer) for answer in ("yes", "yes", "no")))
+    assert add_after(lambda: [graph.invoke(payload, CONFIG) for payload in payloads]).code == 0
+    assert case_data(project)["resume"] == ["yes", "yes", "no"]
+
+
+def test_a_later_turn_keeps_what_the_thread_already_held(project, saver, add_after):
+    class Chat(MessagesState):
+        turns: int
+
+    def reply(state):
+        return {"messages": [AIMessage(f"seen {len(state['messages'])}")], "turns": state.get("turns", 0) + 1}
+
+    graph = chain(Chat, saver, reply=reply)
+    assert add_after(lambda: [graph.invoke({"messages": [("user", text)]}, CONFIG) for text in "ab"]).code == 0
+    state = final_state(project, graph)
+    assert [message.content for message in state["messages"]] == ["a", "seen 1", "b", "seen 3"]
+    assert state["turns"] == 2
+
+
+def test_sends_loops_and_breakpoints_are_in_the_case(project, saver, add_after):
+    made = builder([("work", "check")], work=logs("w"), check=lambda state: {"n": state["n"] + 1}, end=logs("end"))
+    made.add_conditional_edges(START, lambda state: [Send("work", {}), Send("work", {})])
+    made.add_conditional_edges("check", lambda state: "check" if state["n"] < 2 else "end")
+    graph = made.compile(saver, interrupt_before=["end"])
+    assert add_after(lambda: [graph.invoke(payload, CONFIG) for payload in ({"n": 0}, None)]).code == 0
+    assert case_data(project)["baseline"] == [["work", "work"], ["check"], ["check"], ["end"]]
+    assert final_state(project, graph)["log"] == ["w", "w", "end"]
+
+
+def test_the_functional_api(project, saver, add_after):
+    results = []
+
+    @task
+    def double(n):
+        return n * interrupt("by?")
+
+    @entrypoint(checkpointer=saver)
+    def main(n):
+        results.append(double(n).result())
+
+    assert add_after(lambda: [main.invoke(payload, CONFIG) for payload in (4, Command(resume=2))]).code == 0
+    assert project.replay(main, "--fail-on-drift").code == 0
+    assert results == [8, 8]
+
+
+def test_a_secret_is_refused_and_can_be_left_out(project, saver, add_after):
+    given = {"value": {"user": "u", "api_key": "hunter2hunter2"}}
+    result = add_after(lambda: chain(checkpointer=saver, a=logs("a")).invoke(given, CONFIG))
+    assert result.code == 2
+    assert "input.value.api_key was redacted" in result.err
+    assert "hunter2" not in result.err
+    assert not (project.folder / "golden").exists()
+    assert add_after(lambda: None, "--omit", "input.value.api_key").code == 0
+    assert case_data(project)["input"] == {"value": {"user": "u"}}
+    assert "no such value" in add_after(lambda: None, "--omit", "input.valeu").err
+
+
+@pytest.mark.parametrize(
+    ("options", "named", "cure"),
+    [
+        ({"max_string_length": 64}, "input.value.text was cut", "OTEL_AGENTS_MAX_STRING_LENGTH"),
+        ({"redact": ["value.text"]}, "input.value.text was redacted", "`redact`"),
+        ({"capture": "shape"}, "was captured as a shape only", "OTEL_AGENTS_CAPTURE=values"),
+    ],
+)
+def test_a_withheld_input_is_refused_and_the_advice_works(project, saver, options, named, cure):
+    given = {"value": {"text": "long " * 50}}
+    project.trace(lambda: chain(checkpointer=saver, a=logs("a")).invoke(given, CONFIG), **options)
+    result = project.add("last")
+    assert result.code == 2
+    assert all(text in result.err for text in (named, cure, "--checkpoints DATABASE --thread t-1"))
+    assert project.add(*FROM_THREAD).code == 0
+    assert case_data(project)["input"] == given
+
+
+def test_an_object_that_cannot_be_stored_is_named(project):
+    project.trace(lambda: chain(a=logs("a")).invoke({"value": [threading.Lock(), collections.defaultdict(list)]}))
+    assert "input.value.0 is an object that cannot be stored, input.value.1 is" in project.add("last").err
+
+
+def test_a_resumed_run_without_its_start_is_refused(project, saver):
+    graph = chain(checkpointer=saver, a=asks("a"))
+    graph.invoke({}, CONFIG)
+    project.trace(lambda: graph.invoke(Command(resume=1), CONFIG))
+    assert "the trace of its start is not at hand; try --checkpoints" in project.add("last").err
+
+
+def test_reading_a_thread_imports_nothing_and_writes_nothing(project):
+    with SqliteSaver.from_conn_string("app.db") as saver:
+        handle_ticket(saver)
+    with contextlib.closing(sqlite3.connect("app.db")) as connection, connection:
+        connection.execute("PRAGMA journal_mode = DELETE")
+        for key, blob in connection.execute("SELECT checkpoint_id, checkpoint FROM checkpoints").fetchall():
+            renamed = blob.replace(b"tests.regression.apps", b"would_be_run_on_load_")
+            connection.execute("UPDATE checkpoints SET checkpoint = ? WHERE checkpoint_id = ?", (renamed, key))
+    (project.folder / "would_be_run_on_load_.py").write_text("")
+    sys.path.append(str(project.folder))
+    before = hashlib.sha256((project.folder / "app.db").read_bytes()).digest()
+    assert project.add(*FROM_THREAD).code == 0
+    assert case_data(project)["input"]["$class"] == "would_be_run_on_load_.Ticket"
+    assert project.replay(support_desk([])).code == 0
+    assert "would_be_run_on_load_" not in sys.modules
+    assert hashlib.sha256((project.folder / "app.db").read_bytes()).digest() == before
+
+
+def test_an_earlier_turn_can_be_chosen(project, saver):
+    for n in (1, 2):
+        chain(checkpointer=saver, a=logs("a")).invoke({"n": n}, CONFIG)
+    assert project.add(*FROM_THREAD, "--turn", 1).code == 0
+    assert (case_data(project)["input"], "state" in case_data(project)) == ({"n": 1}, False)
+    assert "has 2 inputs" in project.add(*FROM_THREAD, "--turn", 3).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "give either RUN"),
+        (("--checkpoints", "app.db"), "give either RUN"),
+        (("--checkpoints", "none.db", "--thread", "t-1"), "there is no file none.db"),
+        (("--checkpoints", "text.db", "--thread", "t-1"), "cannot read checkpoints from text.db"),
+        (("--checkpoints", "app.db", "--thread", "t-2"), "there is no thread 't-2'"),
+        (FROM_THREAD, 'durability="exit"'),
+    ],
+)
+def test_bad_sources_are_named(project, saver, arguments, message):
+    (project.folder / "text.db").write_text("not a database, " * 20)
+    chain(checkpointer=saver, a=writes(n=1)).invoke({}, CONFIG, durability="exit")
+    result = project.add(*arguments)
+    assert (result.code, message in result.err) == (2, True), result
+
+
+def test_an_existing_case_is_not_overwritten(project):
+    project.trace(lambda: chain(a=logs("a")).invoke({"n": 1}))
+    path = project.case("input: mine\n")
+    assert "pass --force" in project.cli("golden", "add", "last", "-o", path).err
+    assert path.read_text() == "input: mine\n"

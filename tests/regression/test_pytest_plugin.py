@@ -1,0 +1,88 @@
+import textwrap
+
+import pytest
+
+from tests.support.processes import COUNTER_APP, python, write_script
+
+RULES = """
+    import otel_agents
+
+    @otel_agents.invariant
+    def small(run):
+        return run.state["n"] < 5
+"""
+TESTS = """
+    from app import graph, small
+    from otel_agents.testing import assert_holds, faults
+
+    def test_plain_invoke_is_recorded(agent_runs):
+        graph.invoke({"n": 1})
+        assert_holds(agent_runs.last, small)
+
+    def test_each_test_has_its_own_runs(agent_runs):
+        run = agent_runs.record(graph, {"n": 1})
+        assert agent_runs == [run]
+
+    def test_forced(agent_runs):
+        assert_holds(agent_runs.record(graph, {"n": 1}, faults=[faults.force("add", {"n": 7})]), small)
+"""
+CONFIGURATION = """
+    [pytest]
+    otel_agents_golden = golden
+    otel_agents_graph = app.py:graph
+    otel_agents_invariants = app.py
+"""
+
+
+def run_pytest(folder, *arguments):
+    return python(
+        "-m", "pytest", "-q", "-p", "no:hypothesispytest", "-p", "no:langsmith_plugin", *arguments, cwd=folder
+    )
+
+
+def test_fixture_assertions_and_golden_files_under_xdist(project):
+    write_script(project.folder, COUNTER_APP, RULES)
+    write_script(project.folder, TESTS, name="test_app.py")
+    (project.folder / "pytest.ini").write_text(textwrap.dedent(CONFIGURATION))
+    (project.folder / "other.yaml").write_text("not: a case")
+    project.case("input: {n: 1}", "good")
+    project.case("input: {n: 1}\nbaseline: [[other]]", "moved")
+    project.case("input: {n: 8}", "big")
+    project.case("inptu: {}", "typo")
+    done = run_pytest(project.folder, "-n", "2")
+    assert "3 failed, 4 passed" in done.stdout, done.stdout + done.stderr
+    for text in (
+        "FAILED golden/big.yaml::big",
+        "step 1: add wrote n = 9",
+        "typo.yaml:1: inptu: no such field",
+        "DriftWarning: drift: 100% of the path changed, at 1: +add -other",
+        "step 1: add wrote n = 7",
+        "- agent runs -",
+        "faults: force('add')",
+    ):
+        assert text in done.stdout
+
+
+def test_a_suite_that_does_not_use_it_loads_nothing(project):
+    test = """
+        import sys
+
+        def test_modules(pytestconfig):
+            ours = {name for name in sys.modules if name.startswith(("otel_agents", "langgraph", "opentelemetry"))}
+            assert ours == {"otel_agents", "otel_agents._pytest_plugin"}
+            hooks = pytestconfig.pluginmanager.get_hookcallers(sys.modules["otel_agents._pytest_plugin"])
+            assert {hook.name for hook in hooks} == {"pytest_addoption", "pytest_configure"}
+    """
+    write_script(project.folder, test, name="test_other.py")
+    project.case("input: {}")
+    assert "1 passed in" in run_pytest(project.folder).stdout
+
+
+@pytest.mark.parametrize(
+    ("configuration", "message"),
+    [(CONFIGURATION, "there are no cases in"), ("[pytest]\notel_agents_golden = golden", "needs otel_agents_graph")],
+)
+def test_a_configuration_that_would_test_nothing_is_an_error(project, configuration, message):
+    (project.folder / "pytest.ini").write_text(textwrap.dedent(configuration))
+    done = run_pytest(project.folder)
+    assert (done.returncode, message in done.stderr) == (4, True)

@@ -1,0 +1,251 @@
+import asyncio
+import itertools
+import json
+import threading
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START
+from langgraph.types import interrupt
+
+from otel_agents.invariants import must_run
+from otel_agents.testing._replay.drift import measure
+from tests.regression.apps import rule
+from tests.support.graphs import builder, chain, logs, parallel, raises, writes
+from tests.support.processes import COUNTER_APP, cli, write_script
+
+SMALL = rule(lambda state: state["n"] < 5, "small")
+
+
+def problems(result):
+    return [(each["kind"], each["name"]) for case in result.json["cases"] for each in case["problems"]]
+
+
+def asks(state):
+    return {"value": interrupt("?")}
+
+
+@pytest.mark.parametrize(
+    ("case", "nodes", "code", "found"),
+    [
+        ("", {"a": writes(n=1)}, 0, []),
+        ("", {"a": writes(n=9)}, 1, [("invariant", "small")]),
+        ("expect: {invariants: []}", {"a": writes(n=9)}, 0, []),
+        ("expect: {must_run: [b]}", {"a": writes(n=1)}, 1, [("missing", "b")]),
+        ("expect: {must_not_run: [a]}", {"a": writes(n=1)}, 1, [("forbidden", "a")]),
+        ("expect: {must_not_run: [pay]}", {"a": chain(pay=writes(n=1))}, 1, [("forbidden", "pay")]),
+        ("", {"a": writes(n=1), "b": raises(KeyError("x"))}, 1, [("crash", "b")]),
+        ("", {"a": raises(SystemExit(0))}, 1, [("crash", "a")]),
+        ("expect: {may_stop: true}", {"a": raises(KeyError("x"))}, 0, []),
+        ("expect: {may_stop: true}", {"a": writes(n=9)}, 1, [("invariant", "small")]),
+        ("", {"a": chain(inner=raises(KeyError("x")))}, 1, [("crash", "a/inner")]),
+        ("config: {recursion_limit: 1}", {"a": writes(n=1), "b": logs("b")}, 1, [("crash", "the graph")]),
+        ("", {"a": logs("a")}, 3, [("undecided", "small")]),
+        ("", {"a": writes(n=1), "b": asks}, 3, [("undecided", "small")]),
+        ("baseline: [[a], [b]]", {"a": writes(n=1), "b": asks}, 3, [("undecided", "the case")]),
+        ("baseline: [[a], [b]]\nexpect: {must_run: [a]}", {"a": writes(n=1), "b": asks}, 0, []),
+        ("resume: [go]", {"a": writes(n=1), "b": asks}, 0, []),
+        ("stubs: {a: {n: 1}}", {"a": raises(AssertionError("ran"))}, 0, []),
+    ],
+)
+def test_verdicts_and_exit_codes(project, case, nodes, code, found):
+    project.case(f"input: {{}}\n{case}\n")
+    result = project.replay(chain(**nodes), "--json", rules=[SMALL])
+    assert (result.code, problems(result)) == (code, found)
+
+
+def test_a_failure_outranks_a_doubt_and_both_are_named(project):
+    project.case("input: {n: 9}", "big")
+    project.case("input: {nn: 1}", "typo")
+    result = project.replay(chain(a=logs("a")), rules=[SMALL])
+    assert result.code == 1
+    assert "failed    big" in result.out
+    assert "small was violated" in result.out
+    assert "undecided typo" in result.out
+    assert "the graph has no key nn" in result.out
+    assert "real nodes, side effects included" in result.err
+
+
+def test_a_listed_rule_whose_moment_never_came_is_no_pass(project):
+    project.case("input: {}\nexpect: {invariants: [late, must_run_a]}")
+    graph = builder([(START, "a")], a=logs("a"), b=logs("b"))
+    result = project.replay(graph, "--json", rules=[rule(bool, "late", before="b"), must_run("a")])
+    assert (result.code, problems(result)) == (3, [("undecided", "late")])
+
+
+def test_each_run_has_a_fresh_thread_and_exports_nothing(project, traced):
+    saver = InMemorySaver()
+    project.case("input: {}")
+    graph = chain(checkpointer=saver, a=logs("a")).with_config(configurable={"thread_id": "production"})
+    traced.instrument(rule(lambda state: state["log"] == ["a"]))
+    result = project.replay(graph, "--repeat", 3, "--json")
+    assert (result.code, dict(saver.storage), traced.spans) == (0, {}, [])
+    assert "no invariants were loaded" not in result.err
+    (trace_id,) = project.replay(graph, "--trace", "--json").json["cases"][0]["trace_ids"]
+    assert trace_id == traced.stored().trace_id
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+def test_cases_run_at_the_same_time(project, kind):
+    threads, tasks = threading.Barrier(3, timeout=30), asyncio.Barrier(3)
+
+    async def meets(state):
+        return {"n": await asyncio.wait_for(tasks.wait(), 30)}
+
+    for name in "abc":
+        project.case("input: {}", name)
+    assert project.replay(chain(a=meets if kind == "async" else lambda state: {"n": threads.wait()})).code == 0
+
+
+@pytest.mark.parametrize(
+    "sleep", ["def hang(state): time.sleep(600)", "async def hang(state): await asyncio.sleep(600)"]
+)
+def test_a_hung_node_is_named_and_the_command_still_ends(project, sleep):
+    more = f"import asyncio, time\n{sleep}\nbuilder.add_node(hang).add_edge(START, 'hang')\nprint('noise')"
+    write_script(project.folder, COUNTER_APP, more)
+    project.case("input: {n: 1}")
+    done = cli("replay", "golden", "--graph", "app.py:builder", "--timeout", 2, "--json", cwd=project.folder)
+    (problem,) = json.loads(done.stdout)["cases"][0]["problems"]
+    assert (done.returncode, problem["kind"], problem["name"]) == (1, "timeout", "hang")
+
+
+def test_repeats_give_a_pass_rate(project):
+    project.case("input: {}")
+    answers = itertools.cycle([1, 1, 1, 9])
+    graph = chain(a=lambda state: {"n": next(answers)})
+    result = project.replay(graph, "--repeat", 8, rules=[SMALL])
+    assert (result.code, "6 of 8 runs passed (75%)" in result.out, "(2 of 8 runs)" in result.out) == (1, True, True)
+    assert project.replay(graph, "--repeat", 8, "--min-pass-rate", 0.75, rules=[SMALL]).code == 0
+
+
+def test_stubs_on_the_command_line(project):
+    project.case("input: {n: 1}")
+    project.app.cheap = writes(n=9)
+    graph = chain(pay=raises(AssertionError("ran")))
+    assert project.replay(graph, "--stub", "pay", rules=[SMALL]).code == 0
+    assert problems(project.replay(graph, "--stub", "pay=project_app:cheap", "--json", rules=[SMALL])) == [
+        ("invariant", "small")
+    ]
+    assert "did you mean 'pay'" in project.replay(graph, "--stub", "pya").err
+
+
+def longer():
+    return chain(**{name: logs(name) for name in ("a", "b", "extra", "c", "d")})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "flagged"),
+    [
+        ((), 0, True),
+        (("--fail-on-drift",), 1, True),
+        (("--fail-on-drift", "--drift-threshold", 0.2), 0, False),
+        (("--fail-on-drift", "--drift-threshold", 0.2, "--watch", "c"), 1, True),
+        (("--fail-on-drift", "--drift-threshold", 0.2, "--watch", "d"), 0, False),
+    ],
+)
+def test_drift(project, arguments, code, flagged):
+    project.case("input: {}\nbaseline: [[a], [b], [c], [d]]")
+    result = project.replay(longer(), *arguments)
+    assert (result.code, "drift: 20% of the path changed, at 3: +extra" in result.out) == (code, flagged)
+
+
+STEPS = st.lists(st.lists(st.sampled_from("abcd"), min_size=1, max_size=4), max_size=6)
+
+
+@given(STEPS, STEPS)
+def test_drift_compares_steps_as_sets(old, new):
+    drift = measure(old, new)
+    assert drift.flagged == (list(map(set, old)) != list(map(set, new)))
+    assert 0 <= drift.distance <= 1
+    assert drift == measure([step[::-1] * 2 for step in old], new)
+
+
+NEW = "[[a], [b], [extra], [c], [d]]"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("# why\r\nbaseline: [[a]]  # old\r\ninput: {}\r\n", f"# why\r\nbaseline: {NEW}  # old\r\ninput: {{}}\r\n"),
+        ("baseline:\n  - [a]\n  - - b\n\n# kept\ninput: {}\n", f"baseline: {NEW}\n\n# kept\ninput: {{}}\n"),
+        ("\ufeffinput: {}  # 雷", f"\ufeffinput: {{}}  # 雷\nbaseline: {NEW}\n"),
+        ("input: {}\n...\n", f"input: {{}}\nbaseline: {NEW}\n...\n"),
+        ("baseline:\ninput: {}\n", f"baseline: {NEW}\ninput: {{}}\n"),
+        ('{"input": {}}', '{"baseline": [["a"], ["b"], ["extra"], ["c"], ["d"]], "input": {}}'),
+    ],
+)
+def test_accepting_drift_changes_only_the_baseline(project, before, after):
+    path = project.case(before.encode())
+    assert project.replay(longer(), "--accept-drift").code == 0
+    assert path.read_bytes().decode() == after
+    assert project.replay(longer(), "--fail-on-drift").code == 0
+
+
+def test_a_failing_path_is_never_accepted(project):
+    path = project.case("input: {n: 9}\nbaseline: [[a]]\n")
+    assert project.replay(longer(), "--accept-drift", "--save-writes", rules=[SMALL]).code == 1
+    assert (path.read_text(), len(list(path.parent.iterdir()))) == ("input: {n: 9}\nbaseline: [[a]]\n", 1)
+
+
+def test_reports_hold_the_results_and_names_stay_text(project):
+    project.case('name: "<b>|[x](y) \\e[31m ```"\ninput: {n: 9}', "bad")
+    project.case("input: {}", "doubtful")
+    project.case("input: {n: 1}\nbaseline: [[a]]", "moved")
+    graph = parallel(a=logs("a"), b=logs("b"))
+    result = project.replay(graph, "--junit", "out/junit.xml", "--markdown", "out/summary.md", rules=[SMALL])
+    assert "\x1b" not in result.out
+    suite = ElementTree.parse("out/junit.xml").find("testsuite")
+    assert [suite.get(name) for name in ("tests", "failures", "errors")] == ["3", "1", "1"]
+    assert [case[0].tag for case in suite] == ["failure", "error", "system-out"]
+    assert suite[0][0].get("message").startswith("small was violated")
+    lines = (project.folder / "out" / "summary.md").read_text().splitlines()
+    assert lines[0] == "## Golden cases: 1 failed, 1 undecided, 1 passed; 1 drifted from the baseline"
+    assert lines[4].startswith(r"| \<b\>\|\[x\](y) \\x1b\[31m \`\`\` | **failed** | 0/1 | small was violated")
+    assert "+b" in lines[6]
+
+
+def test_a_terminal_gets_a_progress_bar(project, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    project.case("input: {}")
+    assert "Replaying" in project.replay(chain(a=logs("a"))).err
+
+
+FACTORIES = """
+    import contextlib
+
+    def make(): return builder
+    async def amake(config): return graph
+    def broken(): raise OSError("no key")
+
+    @contextlib.asynccontextmanager
+    async def managed(config):
+        yield graph
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        *((f"counter_app.py:{name}", "") for name in ("graph", "builder", "make", "amake", "managed")),
+        ("one.json", ""),
+        ("langgraph.json:b", ""),
+        ("langgraph.json", "it has a, b"),
+        ("counter_app.py", "write file.py:name"),
+        ("counter_app.py:grph", "did you mean 'graph'"),
+        ("counter_app.py:START", "expected a LangGraph graph"),
+        ("counter_app.py:broken", "OSError: no key"),
+        ("none.py:graph", "no such file"),
+    ],
+)
+def test_what_graph_can_name(project, source, error):
+    write_script(project.folder, COUNTER_APP, FACTORIES, name="counter_app.py")
+    graphs = {"a": "./counter_app.py:graph", "b": {"path": "./counter_app.py:make"}}
+    (project.folder / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
+    (project.folder / "one.json").write_text(json.dumps({"graphs": {"a": graphs["a"]}}))
+    project.case("input: {n: 1}\nexpect: {must_run: [add]}")
+    result = project.cli("replay", "golden", "--graph", source)
+    assert (result.code, error in result.err) == (2 if error else 0, True), result
