@@ -5,8 +5,10 @@ from opentelemetry.metrics import MeterProvider
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.notes import ModelCall, Verdict
+from otel_agents._model.steps import NodeRun
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+_BATCH_NANOSECONDS = 500_000_000
 _SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
@@ -57,3 +59,24 @@ class Instruments:
 
     def internal_error(self, source: str, count: int) -> None:
         self._errors.add(count, {semconv.ERROR_SOURCE: source})
+
+
+class Durations:
+    """One run's node durations. They are recorded in batches, which costs far less than between nodes."""
+
+    def __init__(self, instruments: Instruments, graph: str, now: int) -> None:
+        self._instruments = instruments
+        self._graph = graph
+        self._waiting: list[tuple[NodeRun, Context]] = []
+        self._due = now + _BATCH_NANOSECONDS
+
+    def add(self, node: NodeRun, context: Context) -> None:
+        self._waiting.append((node, context))
+        if node.end_time > self._due:
+            self._due = node.end_time + _BATCH_NANOSECONDS
+            self.record()
+
+    def record(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for node, context in waiting:
+            self._instruments.node(self._graph, node.name, (node.end_time - node.start_time) / 1e9, context)

@@ -1,10 +1,13 @@
 """Sends metrics over OTLP from our own worker, so that a dead collector holds nobody up."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
+from opentelemetry.sdk.metrics import Exemplar
 from opentelemetry.sdk.metrics.export import MetricExportResult, MetricReader, MetricsData
 
+from otel_agents import _semconv as semconv
 from otel_agents._export import otlp
 from otel_agents._export.environment import number
 from otel_agents._export.worker import Worker, last_complaint
@@ -20,6 +23,7 @@ class MetricPump(MetricReader):
         self._exporter = otlp.exporter_class("METRICS")()
         super().__init__(self._exporter._preferred_temporality, self._exporter._preferred_aggregation)
         self._succeeded = True
+        self._exemplars: dict[object, Sequence[Exemplar]] = {}
         interval = number("OTEL_METRIC_EXPORT_INTERVAL", _INTERVAL_MS) / 1000
         self.worker = Worker("metrics", self._send, interval, exit_timeout)
 
@@ -29,9 +33,19 @@ class MetricPump(MetricReader):
         return self._succeeded
 
     def _receive_metrics(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> None:
+        self._repeat_exemplars(metrics_data)
         self._succeeded = self._exporter.export(metrics_data) is MetricExportResult.SUCCESS
         if not self._succeeded:
             guard.report("metrics", f"cannot export metrics to {otlp.describe('METRICS')}: {last_complaint()}")
+
+    def _repeat_exemplars(self, data: MetricsData) -> None:
+        """The SDK sends an exemplar once, and the next export can replace it before Prometheus has scraped it."""
+        scopes = (scope for resource in data.resource_metrics for scope in resource.scope_metrics)
+        for metric in (metric for scope in scopes for metric in scope.metrics):
+            for point in metric.data.data_points if metric.name == semconv.METRIC_VIOLATIONS else ():
+                labels = frozenset((point.attributes or {}).items())
+                self._exemplars[labels] = point.exemplars or self._exemplars.get(labels, [])
+                object.__setattr__(point, "exemplars", self._exemplars[labels])
 
     def force_flush(self, timeout_millis: float = 10_000) -> bool:
         return self.worker.flush(timeout_millis / 1000)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
@@ -20,6 +21,7 @@ from otel_agents.invariants._merge_hazards import Write, duplicators, lost_updat
 Owner = NodeRun | Merge | None
 # So that one runaway step cannot flood a trace.
 _MAX_LOSSES = 16
+_BY_KEY = attrgetter("key")
 
 
 class Result(NamedTuple):
@@ -60,17 +62,16 @@ class Barrier:
         """The writes were applied, and `values` is the result."""
         tracker = self._tracker
         old = {key: tracker.docs.get(key, MISSING) for key in self._frozen} if self._frozen else {}
-        kept = [key for key, value in values.items() if key not in self._writes and value is tracker.source(key)]
-        merges = {key: self._merge(key, writes) for key, writes in self._frozen.items()}
+        merges = {key: self._merge(key, writes) for key, writes in self._frozen.items()} if old else {}
         for change in tracker.observe(values, self._step.number):
             key = change.key
             if key in self._writes:
                 self.changes[merges.get(key) or self._writes[key][0][0]].append(change)
             else:
-                self._unwritten(change, in_place=key in kept, report=True)
+                self._unwritten(change, in_place=key in tracker.edited_in_place, report=True)
         for key, merge in merges.items():
             self._inspect(merge, old[key], tracker.docs.get(key, MISSING))
-        self._step.merges.sort(key=lambda merge: merge.key)
+        self._step.merges.sort(key=_BY_KEY)
 
     def abandon(self, values: Mapping[str, Any] | None) -> None:
         """The writes were not applied, but in-place edits stay. `values` is None if applying them failed midway."""

@@ -9,6 +9,7 @@ from typing import Any
 from opentelemetry import trace
 
 from otel_agents import _semconv as semconv
+from otel_agents._export.instruments import Durations
 from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import Attempt, failure_of
 from otel_agents._instrumentation.barrier import Barrier, Owner, Result
@@ -71,7 +72,7 @@ class Recorder:
         self._hazard_kinds: dict[str, None] = {}
         self._nested_spans: list[int] = []
         self._step: Step | None = None
-        self._step_start = self._barrier_start = 0
+        self._barrier_start = 0
         self._attempts: list[Attempt] = []
         self._last: dict[Task, Attempt] = {}
         self._callers: dict[Task, tuple[Attempt | None, int]] = {}
@@ -82,6 +83,7 @@ class Recorder:
 
         route = session.destination.spans()
         self.instruments = session.destination.instruments()
+        self._durations = Durations(self.instruments, graph.name, self.now())
         guard.on_count = self.instruments.internal_error
         self.privacy: Privacy = self.parent.privacy if self.parent else Privacy(session.policy(route.message_text))
         log = self.log = RunLog(graph.name, graph.nodes, graph.reducer_keys, graph.dynamic, thread_id=thread_id)
@@ -146,7 +148,6 @@ class Recorder:
         index = len(self.log.steps)
         self._step = Step(number, self.log.timeline, tasks)
         self.log.steps.append(self._step)
-        self._step_start = self.now()
         if self.spans.recording:
             with self.guarded:
                 self._step_spans.encode_inputs(tasks, self.tracker.docs)
@@ -207,9 +208,7 @@ class Recorder:
             if error is not None:
                 node.error = failure_of(error, with_stack=attempt.span is not None)
             if outcome not in (semconv.CACHED, semconv.RESTORED):
-                self.instruments.node(
-                    self.graph.name, node.name, (node.end_time - node.start_time) / 1e9, attempt.context
-                )
+                self._durations.add(node, attempt.context)
             if node.task.kind == semconv.TASK_CALL:
                 self._end_call(attempt)
 
@@ -313,14 +312,8 @@ class Recorder:
         with self.lock:
             attempts, barrier, found = self._attempts, self._barrier, self._found
             unstarted = [task for task in step.tasks if task not in self._last] if not step.committed else ()
-            self._step, self._barrier, self._attempts, self._found, self._last, self._callers = (
-                None,
-                None,
-                [],
-                [],
-                {},
-                {},
-            )
+            self._step = self._barrier = None
+            self._attempts, self._found, self._last, self._callers = [], [], {}, {}
             now = self.now()
             for attempt in attempts:
                 if attempt.node.outcome == RUNNING:
@@ -360,6 +353,7 @@ class Recorder:
         log.end_time = self.now()
         try:
             with self.guarded:
+                self._durations.record()
                 self.instruments.run(log.graph, outcome, spans.context)
                 has_readers = self.referee or self.session is not sessions.process
                 if has_readers and log.checkpoint_end and outcome != semconv.OK:

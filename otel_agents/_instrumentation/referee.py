@@ -55,9 +55,9 @@ def _publish(recorder: "Recorder", verdict: Verdict, start: int) -> None:
         return
     if spans.recording:
         spans.verdict(verdict, start, recorder.now())
-    # With no trace to show it, the log is the only place left.
+    # With no trace to show it, the log is the only place left. A test reports its verdicts itself.
     exported = spans.span.get_span_context().trace_flags.sampled
-    level = logging.WARNING if violated and not exported else logging.INFO
+    level = logging.WARNING if violated and not exported and not recorder.session.interceptor else logging.INFO
     if logger.isEnabledFor(level):
         where = f"trace {log.trace_id}" if exported else "not sampled"
         message = spans.events.text(verdict.message)

@@ -16,18 +16,24 @@ class StateTracker:
         self._shadows: dict[str, Shadow] = {}
         #: The state as of the last barrier.
         self.docs: dict[str, Doc] = {}
+        #: The keys that changed at the last barrier and still hold the same object.
+        self.edited_in_place: list[str] = []
 
     def observe(self, values: Mapping[str, Any], step: int) -> list[Change]:
         """Record how `values` differ from the last state seen."""
         docs, shadows = self.docs, self._shadows
-        changes = []
+        changes, self.edited_in_place = [], []
         for key, value in values.items():
             old = docs.get(key, MISSING)
             if old is value:  # a leaf, since containers are copied
                 continue
-            doc = docs[key] = (shadows.get(key) or shadows.setdefault(key, Shadow())).refresh(value)
+            shadow = shadows.get(key) or shadows.setdefault(key, Shadow())
+            kept = value is shadow.source
+            doc = docs[key] = shadow.refresh(value)
             if doc is not old and (ops := [Op("add", (), doc)] if old is MISSING else diff(old, doc)):
                 changes.append(Change(key, ops, doc))
+                if kept:
+                    self.edited_in_place.append(key)
         if len(docs) > len(values):
             for key in [key for key in docs if key not in values]:
                 del docs[key], shadows[key]
@@ -56,7 +62,11 @@ class StateTracker:
 
     def freeze_input(self, value: Any) -> Doc:
         """Members that equal the state's are made the state's own, so that they are exported once."""
-        doc = self.freezer().freeze(value)
+        freezer = self.freezer()
+        for key, shadow in self._shadows.items() if type(value) is dict else ():
+            if key in value:
+                freezer.adopt(value[key], shadow.freeze_related(value[key]))
+        doc = freezer.freeze(value)
         if is_object(doc):
             doc = doc.copy()
             doc.update({key: own for key, own in self.docs.items() if key in doc and same(doc[key], own)})

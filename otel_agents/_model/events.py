@@ -33,7 +33,9 @@ class Events:
             return to_json(encoder.encode_messages(doc, cursor) if root_is_messages else encoder.encode(doc, cursor))
         shared = [name for name, item in members(doc).items() if name in state and item is state[name]]
         chats = [name for name in self._message_keys if name in doc and name not in shared]
-        rest = doc.copy() if shared or chats else doc
+        if not (shared or chats):
+            return to_json(encoder.encode(doc, cursor))
+        rest = doc.copy()
         for name in (*shared, *chats):
             rest[name] = None
         encoded = encoder.encode(rest, cursor)

@@ -11,6 +11,7 @@ from otel_agents._model.event_fields import count_fields
 
 # The SDK keeps 128 events on a span, and a gRPC receiver takes 4 MiB in a request.
 _MAX_EVENTS = 120
+_FEW_EVENTS = 4
 _MAX_TEXT = 500_000
 
 
@@ -40,12 +41,14 @@ class SpanWriter:
     def add_events(self, span: trace.Span, events: Sequence[Event], diff: Event | None = None) -> None:
         """The diff always stays on `span`. Events that do not fit continue on child spans."""
         if diff:
-            self.fields.append(count_fields((diff,)))
+            self.fields.append(1 + len(diff.attributes))
             span.add_event(*diff)
         if not events:
             return
         self.fields.append(count_fields(events))
-        pages = _paginate(events, taken=len(getattr(span, "events", ())), text=_text_size(diff) if diff else 0)
+        # The app's own events are counted only where they could matter, since that takes a copy of them.
+        taken = len(getattr(span, "events", ())) if len(events) > _FEW_EVENTS else 0
+        pages = _paginate(events, taken, text=_text_size(diff) if diff else 0)
         for event in pages[0]:
             span.add_event(*event)
         for page in pages[1:]:
@@ -70,4 +73,8 @@ def _paginate(events: Sequence[Event], taken: int, text: int) -> list[list[Event
 
 
 def _text_size(event: Event) -> int:
-    return sum(len(value) for value in event.attributes.values() if type(value) is str)
+    size = 0
+    for value in event.attributes.values():
+        if type(value) is str:
+            size += len(value)
+    return size

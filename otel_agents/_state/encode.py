@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import pydantic_core
 import xxhash
 
 from otel_agents._state.atoms import describe
@@ -33,6 +34,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_cir
 _ROLES = frozenset({"user", "human", "assistant", "ai", "system", "developer", "tool", "function", "model"})
 _MESSAGE_TEXT = frozenset({"content", "additional_kwargs", "artifact"})
 _TOOL_CALLS = frozenset({"tool_calls", "invalid_tool_calls", "tool_call_chunks"})
+_MAY_BE_TEXT = _MESSAGE_TEXT | _TOOL_CALLS | {"args", ITEMS}
 _CALL_TEXT: Cursor = (("*", "args"), ("*", "function", "arguments"), ("*", "error"))
 _HIDE: Cursor = ((),)
 # What a member costs at the least, and what one cut marker costs, in bytes of JSON.
@@ -43,7 +45,10 @@ _SHORTEST_SECRET = 8
 
 
 def to_json(doc: Doc) -> str:
-    return utf8_safe(_to_json(doc))
+    try:
+        return pydantic_core.to_json(doc).decode()
+    except ValueError:  # a lone surrogate, which the slower standard library lets through
+        return utf8_safe(_to_json(doc))
 
 
 def cut_container(doc: Doc) -> dict[str, Any]:
@@ -106,15 +111,20 @@ class Encoder:
 
     def key_cursor(self, key: str, doc: Doc, *, copy: bool = False) -> Cursor:
         """The cursor for a state key's value, or with `copy` for a write or an observation of that name."""
+        if not (self._policy.patterns or self._privacy.private_keys or is_secret_name(key)):
+            return ()
         cursor = self._privacy.for_copy(key) if copy else self._privacy.for_key(key)
         return cursor + self.child_cursor((), {key: doc}, key)
 
     def child_cursor(self, cursor: Cursor, parent: Doc, slot: str | int) -> Cursor:
         """The cursor for one child, with the rules for secret names and message text applied."""
         cursor = descend(cursor, parent, slot) if cursor else ()
-        if isinstance(slot, int) or _is_empty(child := parent.get(slot)):
+        if isinstance(slot, int):
             return cursor
-        if is_secret_name(member_name(parent.get(TYPE), slot) if TYPE in parent else slot):
+        secret = is_secret_name(member_name(parent.get(TYPE), slot) if slot[:1] == '"' else slot)
+        if not (secret or slot in _MAY_BE_TEXT) or _is_empty(child := parent.get(slot)):
+            return cursor
+        if secret:
             # Counts and flags such as `max_token` and `has_password` are no secrets.
             if type(child) is bool or (type(child) in (int, float) and slot.lower().endswith("token")):
                 return cursor
@@ -194,8 +204,8 @@ class Encoder:
                 encoded[name] = item
             elif not (declared or self.is_safe_name(name)):
                 return {TYPE: REDACTED} if len(name) <= _MAX_NAME else None
-            elif item is None and not cursor:
-                encoded[name] = None
+            elif not cursor and (item is None or (type(item) in (list, dict) and not item)):
+                encoded[name] = None if item is None else type(item)()
             else:
                 encoded[name] = self.encode(item, self.child_cursor(cursor, doc, name))
         return encoded

@@ -137,6 +137,10 @@ class Shadow:
         self.source = value
         return self.doc
 
+    def freeze_related(self, value: Any) -> Doc:
+        """Freeze a value that may share parts with the key's. Valid only straight after `refresh`."""
+        return self.doc if value is self.source else (self._freezer or Freezer()).freeze(value)
+
     def _refresh_list(self, freezer: Freezer, items: list[Any]) -> Doc:
         kept = identical_prefix(self._items, items)
         self._items = items
@@ -193,6 +197,9 @@ def _tag(origin: Any, header: dict[str, Any], names: Iterable[str], docs: Iterab
 def _read_mapping(freezer: Freezer, value: Any, watch: Watch) -> Doc:
     cls = type(value)
     base: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
+    if cls is dict and not value:
+        watch.add(value)
+        return {}
     keys = watch.add(base.keys(value))
     docs = freezer.freeze_all(watch.add(base.values(value))) if keys else []
     if cls is dict and _ONLY_STR.issuperset(map(type, keys)) and TYPE not in value:

@@ -35,6 +35,19 @@ _SHAPES = tuple(
     )
 )
 _SHORTEST = 10
+# Most text has none of these hints. Each begins with one literal character, which is the quickest thing to scan for.
+_HINTS = tuple(
+    (hint[0], re.compile(hint).search)
+    for hint in (
+        r"-(?:----BEGIN|(?<=sk-)|(?<=glpat-)|(?<=tvly-)|(?<=pplx-)|(?<=xai-)|(?<=xox.-))",
+        r"_(?:(?<=k_)|(?<=gh._)|(?<=github_)|(?<=hf_)|(?<=lsv2_))",
+        r"A(?:KIA|SIA|Iza)",
+        r"J(?<=eyJ)",
+        r"B(?:earer|asic) ",
+        r""":(?://|(?<=["']:)| bearer )""",
+        r"=",
+    )
+)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -45,7 +58,14 @@ def is_secret_name(name: str) -> bool:
 def scrub(text: str) -> str:
     """The text with anything shaped like a credential masked."""
     if len(text) >= _SHORTEST:
-        for needle, pattern in _SHAPES:
-            if needle in text:
-                text = pattern.sub(rf"\1{MASK}" if pattern.groups else MASK, text)
+        for character, search in _HINTS:
+            if character in text and search(text):
+                return _mask(text)
+    return text
+
+
+def _mask(text: str) -> str:
+    for needle, pattern in _SHAPES:
+        if needle in text:
+            text = pattern.sub(rf"\1{MASK}" if pattern.groups else MASK, text)
     return text

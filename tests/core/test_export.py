@@ -53,6 +53,14 @@ def test_a_tagged_trace_and_its_metrics_arrive_before_the_process_ends(tmp_path,
     assert not (tmp_path / ".otel-agents").exists()
 
 
+def test_a_violations_exemplar_is_still_in_the_last_export(tmp_path):
+    with HttpReceiver() as receiver:
+        python(write_script(tmp_path, COUNTER_APP, VIOLATING, "otel_agents.flush()"), cwd=tmp_path, env=receiver.env)
+    _, last = (export.resource_metrics[0].scope_metrics[0].metrics for export in receiver.metrics)
+    (point,) = next(metric for metric in last if metric.name == "otel_agents.invariant.violations").sum.data_points
+    assert [exemplar.trace_id.hex() for exemplar in point.exemplars] == [receiver.spans[0].trace_id]
+
+
 def test_the_standard_variables_for_headers_and_compression_apply(monkeypatch):
     with HttpReceiver() as receiver:
         setenv(

@@ -50,10 +50,13 @@ class Client(BaseModel):
         "ghp_" + BODY,
         "AKIA" + BODY[:16].upper(),
         f"eyJhbGciOiJIUzI1NiJ9.{BODY}.{BODY}",
+        *(prefix + BODY for prefix in ("xoxb-", "glpat-", "tvly-", "pplx-", "xai-", "gsk_", "sk_live_", "hf_", "AIza")),
+        *(prefix + BODY for prefix in ("github_pat_", "lsv2_pt_", "Authorization: Basic ", "authorization: bearer ")),
+        repr({"api_key": BODY}),
         KEY.encode(),
         ("x" * 16_370) + KEY + ("y " * 5000),
     ],
-    ids=range(20),
+    ids=lambda value: type(value).__name__,
 )
 def test_a_secret_is_scrubbed_from_every_copy(traced, value):
     def node(state):
