@@ -11,7 +11,7 @@ from pathlib import Path
 
 from planted_bugs import BUGS
 
-from otel_agents._examples.fiber_cut.ci_invariants import CI_INVARIANTS
+from otel_agents._examples.fiber_cut.ci_invariants import BASIC_INVARIANTS, CI_INVARIANTS
 from otel_agents._examples.fiber_cut.graph import build_graph
 from otel_agents.testing._replay.explore import Limits, explore_case
 from otel_agents.testing._replay.suite import BoundCase, Suite
@@ -20,8 +20,8 @@ GOLDEN = Path(__file__).parents[1] / "tests" / "regression" / "golden"
 ONE_FAULT = Limits(budget=150, max_faults=1)
 
 
-def cases_on(graph):
-    return Suite(lambda: graph, CI_INVARIANTS).cases([GOLDEN])
+def cases_on(graph, rules=BASIC_INVARIANTS):
+    return Suite(lambda: graph, rules).cases([GOLDEN])
 
 
 def names(problems):
@@ -49,8 +49,11 @@ def bugs():
             tool, found = "explore", explored(cases, Limits())
         if not found:
             tool, found = "explore --faults", explored([c for c in cases if c.file.path in robust], ONE_FAULT)
-        totals[tool if found else "missed"] += 1
-        print(f"| {bug.summary} | {tool if found else 'missed'} | {', '.join(sorted(found))} |", flush=True)
+        if not found:
+            found = replayed(cases_on(bug.graph(), CI_INVARIANTS))
+            tool = "missed, until a rule was added" if found else "missed"
+        totals[tool] += 1
+        print(f"| {bug.summary} | {tool} | {', '.join(sorted(found))} |", flush=True)
     print(f"\n{len(BUGS)} bugs: {dict(totals)}")
 
 
@@ -60,14 +63,14 @@ def with_seed(case, seed):
 
 
 def sound(seeds):
-    cases, alarms = cases_on(build_graph()), collections.Counter()
+    cases, alarms = cases_on(build_graph(), CI_INVARIANTS), collections.Counter()
     for seed in range(seeds):
         varied = [with_seed(case, seed) for case in cases]
         alarms["replay"] += sum(case.play().status != "passed" for case in varied)
         alarms["explore"] += explore_case(varied[seed % len(cases)], Limits(seed=seed)).status != "passed"
     print(f"sound graph, {seeds} seeds: {alarms['replay']} alarms in {seeds * len(cases)} replays, ", end="")
     print(f"{alarms['explore']} in {seeds} explorations of merge orders")
-    for case in cases:
+    for case in cases_on(build_graph()):
         found = explore_case(case, ONE_FAULT)
         print(f"one fault, {case.file.path.stem}: {found.status}", *names(found.problems), *found.changes, flush=True)
 

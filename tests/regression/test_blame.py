@@ -98,6 +98,21 @@ def test_recorded_nodes_keep_their_commands_sends_and_questions(project):
     assert (blame["culprits"], blame["changes"]) == ([["last"]], ["last: metrics.last was 3, and is now 9"])
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        chain(inner=lambda state: Command(graph=Command.PARENT, goto="b", update={"log": ["a"]})),
+        lambda state: Command(goto="b", update={"log": ["a"]}),
+    ],
+    ids=["from a subgraph", "from a node"],
+)
+def test_a_recorded_handoff_is_repeated(project, first):
+    def graph(amount):
+        return builder([(START, "a")], a=first, b=writes(metrics={"b": amount}))
+
+    assert blamed(project, graph(1), graph(11))["culprits"] == [["b"]]
+
+
 def test_a_changed_observation_is_found(project):
     def graph(load):
         return parallel(
@@ -144,6 +159,16 @@ def test_a_node_whose_writes_were_withheld_is_a_suspect_and_never_cleared(projec
     result = project.command("blame", graph(11), "--json", rules=[FITS], target="last")
     blame = result.json["cases"][0]["blame"]
     assert (blame["culprits"], blame["unrecorded"]) == ([], ["b"])
+
+
+def test_writes_saved_for_another_input_blame_nobody(project):
+    graph = chain(a=lambda state: {"metrics": {"a": state["n"]}})
+    project.case("input: {n: 1}")
+    assert project.replay(graph, "--save-writes", rules=[FITS]).code == 0
+    path = project.case("input: {n: 11}")
+    result = project.replay(graph, rules=[FITS])
+    assert (result.code, "blame:" in result.out, "input has changed" in result.out) == (1, False, True)
+    assert project.command("blame", graph, rules=[FITS], target=path).code == 2
 
 
 def test_a_violating_run_is_no_good_run(project):

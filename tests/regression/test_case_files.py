@@ -82,6 +82,8 @@ BOMB = "input:\n  a0: &a0 [x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' 
         ("input: {}\n---\ninput: {}\n", "case.yaml:3: a second document"),
         ("input: {n: 1\nname: x\n", "case.yaml:2: not valid YAML"),
         ("input:\n\tn: 1\n", "indent with spaces"),
+        ("```yaml\ninput: {}\n```\n", "remove the Markdown fence"),
+        ("version:\xa01\ninput: {}\n", "replace the no-break space"),
         ("", "case.yaml:1: the file is empty"),
         ("- input\n", "is not a mapping"),
         ("version: 2\nnew: x\n", "upgrade otel-agents"),

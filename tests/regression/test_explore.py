@@ -39,6 +39,14 @@ def test_a_small_space_is_searched_whole_and_says_so(project):
     assert "exhaustive: every merge order, 12 runs" in project.explore(two_steps(), rules=[ANYTHING]).out
 
 
+def test_a_subgraph_is_searched_but_not_whole_if_it_runs_twice(project):
+    team = parallel(a=logs("a"), b=logs("b"))
+    found = explored(project, chain(team=team), rule(lambda state: state["log"] == ["a", "b"]))
+    assert found["changes"] == [{"kind": "merge_order", "order": ["team/b", "team/a"], "step": 1}]
+    twice = builder([], team=team).add_conditional_edges(START, lambda state: [Send("team", {}), Send("team", {})])
+    assert not explored(project, twice, ANYTHING)["exhaustive"]
+
+
 def test_writers_of_different_keys_have_no_order_to_try(project):
     assert explored(project, parallel(a=logs("a"), b=writes(n=1)), ANYTHING)["runs"] == 1
 
@@ -181,6 +189,8 @@ def test_a_saved_fault_passes_once_the_graph_refuses_to_go_on(project):
     explored(project, chain(a=writes(n=1), b=logs("b"), pay=logs("pay")), check, "--faults", "--save", "found")
     careful = chain(a=writes(n=1), b=lambda state: {"value": state["n"]}, pay=logs("pay"))
     assert project.replay(careful, rules=[check], target="found").code == 0
+    gate = rule(lambda state: "n" in state, before="pay", enforce=True)
+    assert project.replay(chain(a=writes(n=1), pay=logs("pay")), rules=[gate], target="found").code == 0
 
 
 def test_a_case_that_already_fails_and_one_that_checks_nothing(project):

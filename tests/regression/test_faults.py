@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException, tool
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState
 from langgraph.prebuilt import ToolNode
 from langgraph.types import RetryPolicy, Send, interrupt
@@ -16,6 +17,7 @@ import otel_agents
 from otel_agents.invariants import consistent_view
 from otel_agents.testing import arecord, faults, record
 from tests.support.graphs import builder, chain, logs, parallel, writes
+from tests.support.versions import needs_langgraph
 
 RETRY = {"retry_policy": RetryPolicy(initial_interval=0, jitter=False)}
 
@@ -164,6 +166,25 @@ def test_a_crash_keeps_the_answer_that_the_node_had(play):
 
     run = play(chain(a=asks, b=asks), {}, resume=[1, 2], faults=[faults.crash("a")])
     assert run.state["log"] == [1, 2]
+
+
+@needs_langgraph("1.3.6")
+def test_an_error_handler_sees_a_failure_and_not_a_crash(play):
+    graph = chain(a=(logs("a"), {"error_handler": logs("handled")}))
+    assert play(graph, {}, faults=[faults.fail("a")]).state["log"] == ["handled"]
+    assert play(graph, {}, faults=[faults.crash("a")]).state["log"] == ["a"]
+
+
+def test_a_crash_between_tasks_repeats_only_the_lost_one():
+    ran = []
+    work = task(name="work")(lambda n: ran.append(n))
+
+    @entrypoint()
+    def main(_):
+        return [work(n).result() for n in (1, 2)]
+
+    assert record(main, 0, faults=[faults.crash("work", visit=2)]).outcome == "ok"
+    assert ran == [1, 2, 2]
 
 
 def test_faults_reach_into_subgraphs(play):

@@ -15,6 +15,7 @@ from langgraph.types import Command, Send, interrupt
 import otel_agents
 from tests.regression.apps import ANSWERS, Desk, case_data, handle_ticket, support_desk, ticket
 from tests.support.graphs import builder, chain, logs, parallel, writes
+from tests.support.versions import needs_langgraph
 
 CONFIG = {"configurable": {"thread_id": "t-1"}}
 FROM_THREAD = ("--checkpoints", "app.db", "--thread", "t-1")
@@ -89,6 +90,7 @@ def test_parallel_questions_get_their_own_answers_whatever_the_order(project, sa
     assert [list(pair) for pair in final_state(project, graph)["log"]] == [["a", "A"], ["m", "M"], ["z", "Z"]]
 
 
+@needs_langgraph("1.3.6")
 @pytest.mark.parametrize("nested", [False, True])
 def test_one_node_can_get_the_same_answer_twice(project, saver, add_after, nested):
     def twice(state):

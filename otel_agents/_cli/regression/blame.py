@@ -44,12 +44,12 @@ def blame(
         note("blame runs the real nodes, side effects included, several times. --stub NODE keeps one from running.")
         outcome = case.play(tape=Tape())
         result = CaseResult(case, Policy(), [outcome])
-        if outcome.failures:
+        if outcome.failures and outcome.run is not None:
             result.blame = find_blame(case, recording, outcome, budget)
     if as_json:
         print_json(reports.as_json([result]))
     else:
-        remark = f"{result.blame.runs} reruns" if result.blame else "nothing to blame"
+        remark = f"{result.blame.runs} reruns" if result.blame else "no reruns"
         options.print_case(result.status, file.name, remark, result.lines())
     options.leave(case.suite, [result.status])
 
@@ -72,4 +72,6 @@ def _case_and_writes(
     recording = good_recording(invocations_around(open_source(source, headers), good)) if good else load_recording(path)
     if recording is None:
         raise UsageError(f"there is no {writes_path(path)}; name a good run with --good, or use `replay --save-writes`")
+    if not recording.fits(file):
+        raise UsageError(f"the input of {path} has changed since its writes were saved; name a good run with --good")
     return file, recording

@@ -41,7 +41,7 @@ def add(
         raise UsageError("--from and --save-writes go with RUN, and --turn goes with --checkpoints")
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise UsageError(f"{output} must end in .yaml, or `replay` would not find it")
-    from otel_agents.testing._golden.files import save_case
+    from otel_agents.testing._golden.files import load_case, save_case
     from otel_agents.testing._golden.from_thread import draft_from_thread
     from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
     from otel_agents.testing._replay.writes import writes_path
@@ -55,7 +55,7 @@ def add(
         draft = draft_from_thread(str(checkpoints), str(thread), turn)
     save_case({"name": name, **draft.fields(omit or ())}, output, overwrite=force)
     if recording:
-        recording.save(output)
+        recording.save(load_case(output))
     elif writes_path(output).exists():
         note(f"{writes_path(output)} is from another run. Delete it, or renew it with `replay --save-writes`.")
     console().print(plain(f"Wrote {output}" + (f" and {writes_path(output)}" if recording else "")), soft_wrap=True)

@@ -91,4 +91,4 @@ def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:
         set_baseline(file, path)
         result.accepted = path
     if writes and good[0].run:
-        recording_of(good[0].run._logs, live=True).save(file.path)
+        recording_of(good[0].run._logs, live=True).save(file)

@@ -50,6 +50,12 @@ class _Scanner(Scanner):
         super().fetch_flow_collection_start(*args, **kwargs)
 
 
+def _hint(lines: list[str]) -> str:
+    """What pasting from a page or a chat leaves behind, and is hard to see."""
+    causes = {"```": "remove the Markdown fence", "\xa0": "replace the no-break space", "\t": "indent with spaces"}
+    return next((f"; {cure}" for sign, cure in causes.items() if any(sign in line for line in lines)), "")
+
+
 class Parsed:
     """One document, with the line of each of its values."""
 
@@ -63,7 +69,7 @@ class Parsed:
             nodes = [node for node in self._yaml.compose_all(text) if node.tag != f"{_CORE}null"]
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
-            hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+            hint = _hint(text.split("\n")[: mark.line + 1][-2:])
             raise CaseError(f"{path}:{mark.line + 1}: not valid YAML: {error.problem or error.context}{hint}") from None
         except (YAMLError, AssertionError, ValueError, OverflowError) as error:
             raise CaseError(f"{path}: not valid YAML: {str(error).partition(chr(10))[0]}") from None

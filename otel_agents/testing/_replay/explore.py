@@ -176,6 +176,9 @@ class _Search:
         size = len(changes) + 1
         if not all(choice.whole for choice in choices):
             self._left_out.add(size)
+        # The runs of a subgraph that is called twice get the same order, so their mixtures go untried.
+        if len(set(outcome.steering.contentions)) < len(outcome.steering.contentions):
+            self._left_out.add(size)
         self._dice.shuffle(choices)
         # Round by round, so that one wide step does not crowd out the rest.
         rounds = itertools.zip_longest(*([(choice.subject, each) for each in choice.options] for choice in choices))

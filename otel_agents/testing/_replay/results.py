@@ -37,6 +37,7 @@ class CaseResult:
     outcomes: list[Outcome] = field(default_factory=list)
     seconds: float = 0
     blame: Blame | None = None
+    writes_outdated: bool = False
     #: The path that has just become its baseline.
     accepted: Sequence[Sequence[str]] | None = None
 
@@ -88,6 +89,8 @@ class CaseResult:
         notes = [f"{fault} never struck" for fault in idle]
         if ignored := self.case.ignored_input:
             notes.append(f"the graph has no key {', '.join(ignored)}, so that part of the input is ignored")
+        if self.writes_outdated:
+            notes.append("no blame, since the case's input has changed since its writes were saved")
         return notes
 
     def lines(self) -> Iterator[str]:
@@ -124,7 +127,8 @@ def replay_cases(
         # Each rerun of a case that hangs would take the whole time limit.
         failing = [each for each in result.outcomes if each.failures and each.run is not None]
         if good and failing and result.verdict == "failed":
-            result.blame = find_blame(result.case, good, failing[0])
+            result.writes_outdated = not good.fits(result.case.file)
+            result.blame = None if result.writes_outdated else find_blame(result.case, good, failing[0])
 
     due = [result for result in results for _ in range(policy.repeat)]
     for result, (outcome, seconds) in zip(due, side_by_side(play, due, jobs, on_progress), strict=True):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import xxhash
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel, ValidationError
 
@@ -18,7 +19,7 @@ from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.freeze import freeze
 from otel_agents._state.unknown import UnknownValue
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.files import dotted, write_file
+from otel_agents.testing._golden.files import CaseFile, dotted, write_file
 from otel_agents.testing._golden.portable import Porter, encoded
 from otel_agents.testing._golden.values import Builder
 from otel_agents.testing._tape import repeat_notes
@@ -56,13 +57,25 @@ class Written(BaseModel):
 
 class Recording(BaseModel):
     version: int
+    #: A digest of what the case gave the graph when this was saved.
+    given: str | None = None
     visits: list[Written]
     #: The nodes whose writes the trace does not hold whole.
     withheld: list[str] = []
 
-    def save(self, case_path: Path) -> None:
+    def save(self, file: CaseFile) -> None:
+        self.given = _given(file)
         text = json.dumps(self.model_dump(exclude_defaults=True), indent=1)
-        write_file(writes_path(case_path), f"{text}\n".encode())
+        write_file(writes_path(file.path), f"{text}\n".encode())
+
+    def fits(self, file: CaseFile) -> bool:
+        """The writes of a run with another input would put the blame on a node that did not change."""
+        return self.given in (None, _given(file))
+
+
+def _given(file: CaseFile) -> str:
+    case = file.case
+    return xxhash.xxh3_64_hexdigest(ascii((case.input, case.state, case.context, case.resume)).encode())
 
 
 def writes_path(case_path: Path) -> Path:
