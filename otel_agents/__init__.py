@@ -10,26 +10,35 @@ if TYPE_CHECKING:
     from otel_agents._model.notes import Decision, Hazard, ModelCall, Observation, Source, ToolCall, Verdict
     from otel_agents._model.run import Run
     from otel_agents._model.steps import Merge, NodeRun, Step
+    from otel_agents._provenance.audit import audit
+    from otel_agents._provenance.links import Link, Provenance
+    from otel_agents._provenance.verdicts import Audit, Sentence
+    from otel_agents._provenance.why import why
     from otel_agents._state.unknown import UnknownValue
     from otel_agents.invariants._processor import InvariantSpanProcessor
     from otel_agents.invariants._rule import InvariantViolation, Violation, invariant
 
 __all__ = [
+    "Audit",
     "Decision",
     "Hazard",
     "InvariantSpanProcessor",
     "InvariantViolation",
+    "Link",
     "Merge",
     "ModelCall",
     "NodeRun",
     "Observation",
+    "Provenance",
     "Run",
+    "Sentence",
     "Source",
     "Step",
     "ToolCall",
     "UnknownValue",
     "Verdict",
     "Violation",
+    "audit",
     "current_run",
     "decision",
     "flush",
@@ -40,6 +49,7 @@ __all__ = [
     "source",
     "traceable",
     "uninstrument",
+    "why",
 ]
 
 # Names load on first use: pytest imports this package at every start, to find the plugin.
@@ -50,6 +60,10 @@ _HOMES = {
     "_model.notes": ("Decision", "Hazard", "ModelCall", "Observation", "Source", "ToolCall", "Verdict"),
     "_model.run": ("Run",),
     "_model.steps": ("Merge", "NodeRun", "Step"),
+    "_provenance.audit": ("audit",),
+    "_provenance.links": ("Link", "Provenance"),
+    "_provenance.verdicts": ("Audit", "Sentence"),
+    "_provenance.why": ("why",),
     "_state.unknown": ("UnknownValue",),
     "invariants._processor": ("InvariantSpanProcessor",),
     "invariants._rule": ("InvariantViolation", "Violation", "invariant"),

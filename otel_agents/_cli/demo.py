@@ -2,19 +2,24 @@
 
 import importlib
 import itertools
+import shlex
 import time
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from rich.console import Group, RenderableType
 
 import otel_agents
 from otel_agents._cli.run_view import draw_run
 from otel_agents._cli.terminal import UsageError, console, plain
 from otel_agents._model.log import RunLog
 
-# Each module has SCENARIOS and DEFAULT_SCENARIOS.
-_EXAMPLES = {"fiber-cut": "otel_agents._examples.fiber_cut.scenarios"}
+# Each module has SCENARIOS and DEFAULT_SCENARIOS. A scenario may name a `figure` to follow and a `key` to audit.
+_EXAMPLES = {
+    "fiber-cut": "otel_agents._examples.fiber_cut.scenarios",
+    "writer": "otel_agents._examples.writer.scenarios",
+}
 
 
 def register(app: typer.Typer) -> None:
@@ -40,7 +45,7 @@ def demo(
     names = [name.replace("_", "-").replace(" ", "-") for name in names]
     if unknown := [name for name in names if name not in module.SCENARIOS]:
         raise UsageError(f"{example} has no scenario {unknown[0]!r}; it has {', '.join(module.SCENARIOS)}")
-    chat_model = _chat_model(model) if model else None
+    chosen_model = chat_model(model) if model else None
     out = console()
     otel_agents.instrument()
     destination, read_back = _tap()
@@ -52,16 +57,36 @@ def demo(
         out.print(
             plain(f"{example}, {name}", "bold reverse") + plain(f" {chosen.summary} ({model or 'simulated agents'})")
         )
-        chosen.play(seed + number, chat_model)
+        chosen.play(seed + number, chosen_model)
         logs = read_back()
         if not quiet:
             for log in logs:
-                out.print(draw_run(log, out.width), "")
+                if len(names) == 1 or not hasattr(chosen, "figure"):
+                    out.print(draw_run(log, out.width), "")
+                if hasattr(chosen, "figure"):
+                    out.print(_account_for(log, chosen.figure, chosen.key, briefly=len(names) > 1), "")
             if not logs:
                 out.print("Its trace was not sampled, so there is nothing to show.")
     if otel_agents.flush():
         hint = " Try `otel-agents runs` and `otel-agents show last`." if "local store" in destination else ""
         out.print(plain(f"The traces went to {destination}.{hint}"), soft_wrap=True)
+
+
+def _account_for(log: RunLog, figure: str, key: str, *, briefly: bool) -> RenderableType:
+    """What `why` and `audit` say of the recorded run."""
+    from otel_agents._cli.provenance_view import draw_audit, draw_provenance
+    from otel_agents._provenance.audit import audit_recorded
+    from otel_agents._provenance.citations import Marks
+    from otel_agents._provenance.subject import text_at
+
+    run = otel_agents.Run(log)
+    subject = text_at(run, key)
+    return Group(
+        plain(f"$ otel-agents why {log.id} {shlex.quote(figure)}", "dim"),
+        draw_provenance(otel_agents.why(run, figure)),
+        plain(f"$ otel-agents audit {log.id} --key {key}", "dim"),
+        draw_audit(audit_recorded(run, subject.text, subject.gap, None, Marks()), problems_only=briefly),
+    )
 
 
 def _tap() -> tuple[str, Callable[[], list[RunLog]]]:
@@ -89,10 +114,10 @@ def _tap() -> tuple[str, Callable[[], list[RunLog]]]:
     return route.description, read_back
 
 
-def _chat_model(name: str) -> Any:
+def chat_model(name: str) -> Any:
     try:
         return importlib.import_module("langchain.chat_models").init_chat_model(name)
     except ImportError as error:
-        raise UsageError(f"--model needs the langchain package and the provider's own: {error}") from error
+        raise UsageError(f"a chat model needs the langchain package and the provider's own: {error}") from error
     except Exception as error:
         raise UsageError(f"cannot use the model {name!r}: {error}") from error

@@ -1,7 +1,105 @@
 """`why` and `audit`."""
 
+import dataclasses
+from typing import Annotated, Any
+
 import typer
+
+from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
+from otel_agents._cli.provenance_view import draw_audit, draw_provenance
+from otel_agents._cli.terminal import UsageError, console, print_json
+from otel_agents._model.run import Run
+from otel_agents._provenance.links import Link
+
+_EXIT_CODES = {"supported": 0, "unsupported": 1, "unknown": 3, "unchecked": 3}
 
 
 def register(app: typer.Typer) -> None:
-    pass
+    # So that a negative number is a value, and not an option.
+    app.command(context_settings={"ignore_unknown_options": True})(why)
+    app.command()(audit)
+
+
+def why(
+    run: RunArgument,
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="A number, a date or a phrase.")],
+    source: FromOption = None,
+    headers: HeaderOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Follow a value through a run: where it first appeared, who carried it, who dropped it."""
+    from otel_agents._provenance.why import trace_value
+
+    runs = open_source(source, headers)
+    log = runs.find(run)
+    try:
+        found = trace_value(Run(log), value, runs.earlier(log))
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+    if as_json:
+        links = {"origin": _link(found.origin), "lost": _link(found.lost), "chain": list(map(_link, found.chain))}
+        print_json({"run_id": log.id, **_fields(found), **links})
+    else:
+        console().print(draw_provenance(found))
+    raise typer.Exit(3 if found.verdict == "unknown" else 0)
+
+
+def audit(
+    run: RunArgument,
+    key: Annotated[str, typer.Option(help="The state key that holds the text, or a path such as article.body.")],
+    step: Annotated[int | None, typer.Option(help="Audit the text as it was after this step.")] = None,
+    judge: Annotated[
+        str | None, typer.Option(help="Also judge meaning, with a chat model (provider:name) or file.py:name.")
+    ] = None,
+    citation: Annotated[
+        list[str] | None,
+        typer.Option(help="A further form of citation mark: a regular expression with groups source and paragraph."),
+    ] = None,
+    source: FromOption = None,
+    headers: HeaderOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check each sentence of a text against the run's sources."""
+    from otel_agents._model.run import Moment
+    from otel_agents._provenance.audit import audit_recorded
+    from otel_agents._provenance.citations import Marks
+    from otel_agents._provenance.subject import NoText, text_at
+
+    log = open_source(source, headers).find(run)
+    if step is not None and not (log.problems or log.opening_step <= step <= log.last_step):
+        raise UsageError(f"the run has steps {log.opening_step} to {log.last_step}, and no step {step}")
+    view = Run(log, None if step is None else Moment("after", sum(each.number <= step for each in log.steps)))
+    try:
+        subject = text_at(view, key)
+        result = audit_recorded(view, subject.text, subject.gap, judge and _load_judge(judge), Marks(citation))
+    except (NoText, ValueError) as error:
+        raise UsageError(str(error)) from error
+    if as_json:
+        about = {"run_id": log.id, "key": key, "writers": subject.writers, "verdict": result.verdict}
+        print_json({**about, "sentences": list(map(_fields, result))})
+    else:
+        console().print(draw_audit(result))
+    raise typer.Exit(_EXIT_CODES[result.verdict])
+
+
+def _load_judge(name: str) -> Any:
+    from otel_agents._cli.demo import chat_model
+    from otel_agents.invariants._loader import load_module
+
+    file, _, attribute = name.rpartition(":")
+    if not file.endswith(".py"):
+        return chat_model(name)
+    judge = getattr(load_module(file), attribute, None)
+    if not (callable(judge) or hasattr(judge, "invoke")):
+        raise UsageError(f"{file} has no function or chat model named {attribute!r}")
+    return judge
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.name[0] != "_"}
+
+
+def _link(link: Link | None) -> dict[str, Any] | None:
+    if link is None:
+        return None
+    return {**_fields(link), "writes": [{"node": node, "value": doc} for node, doc in link._writes]}

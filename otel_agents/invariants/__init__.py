@@ -1,5 +1,6 @@
 """Built-in rules. Each also takes the options of `otel_agents.invariant`."""
 
+from otel_agents.invariants._grounded import grounded
 from otel_agents.invariants._order_rules import at_most, must_run, never_runs, precedes, requires
 from otel_agents.invariants._rule import Invariant, merged
 from otel_agents.invariants._value_rules import conserved, consistent_view, min_confidence, no_hazards
@@ -9,6 +10,7 @@ __all__ = [
     "at_most",
     "conserved",
     "consistent_view",
+    "grounded",
     "merged",
     "min_confidence",
     "must_run",

@@ -22,7 +22,7 @@ _NOT_RECORDS = (str, bytes, int, float, list, tuple, set, enum.Enum, type, types
 
 def fields_of(state: Any) -> dict[str, Any] | None:
     """None for a value that has no named parts. Properties are not evaluated."""
-    cls: type = type(state)
+    cls: Any = type(state)
     if issubclass(cls, Mapping):
         return {str(key): value for key, value in list(state.items())}
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):

@@ -1,0 +1,69 @@
+"""Draws what `why` and `audit` found."""
+
+import itertools
+from collections import Counter
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from otel_agents._cli.brief import brief
+from otel_agents._cli.terminal import plain
+from otel_agents._provenance.links import Link, Provenance
+from otel_agents._provenance.verdicts import PROBLEMS, Audit
+from otel_agents._provenance.wording import actor, listed, place
+
+_STYLES = {
+    **dict.fromkeys(("given", "read", "supported"), "green"),
+    **dict.fromkeys(("introduced", "dropped", "omitted", "rejected", *PROBLEMS), "bold red"),
+    **dict.fromkeys(("wrote", "hidden", "inherited", "unknown"), "yellow"),
+    "computed": "magenta",
+    "unchecked": "dim",
+}
+_MAX_ROWS = 40
+_MAX_WRITES = 8
+
+
+def draw_provenance(found: Provenance) -> RenderableType:
+    table = Table.grid(padding=(0, 2))
+    for _ in range(4):
+        table.add_column(overflow="fold")
+    groups = [list(group) for _, group in itertools.groupby(found.chain, lambda link: (actor(link), link.action))]
+    for index, group in enumerate(groups):
+        first, last = group[0], group[-1]
+        if _MAX_ROWS // 2 <= index < len(groups) - _MAX_ROWS // 2 and first is not found.origin:
+            if index == _MAX_ROWS // 2:
+                table.add_row("  …", "", "", plain("--json lists every link", "dim"))
+            continue
+        steps = f"  step {first.step}" + (f"–{last.step}" if last.step != first.step else "")
+        action = plain(first.action, _STYLES.get(first.action, ""))
+        table.add_row(plain(steps, "dim"), plain(actor(first)), action, _where(group))
+    headline = plain(found.summary, "bold yellow" if found.verdict == "unknown" else "bold")
+    return Group(headline, table) if groups else headline
+
+
+def _where(group: list[Link]) -> Text:
+    link = group[0]
+    lines = [plain(listed(map(place, group)), "cyan")]
+    if link.action == "rejected":
+        lines.append(plain(f"because {link.detail}"))
+    if link.action not in ("carried", "merged", "dropped") and link.text:
+        lines.append(plain(link.text, "dim"))
+    if link.action in ("computed", "dropped"):
+        lines += (plain(f"{node} wrote {brief(doc)}") for node, doc in link._writes[:_MAX_WRITES])
+    return Text("\n").join(lines)
+
+
+def draw_audit(result: Audit, *, problems_only: bool = False) -> RenderableType:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for sentence in result.problems if problems_only else result:
+        style = _STYLES[sentence.verdict]
+        reason = plain(sentence.reason, "dim" if sentence.verdict in ("supported", "unchecked") else style)
+        table.add_row(plain(f"  {sentence.verdict}", style), Text("\n").join([plain(sentence.text), reason]))
+    counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(each.verdict for each in result).most_common())
+    headline = f"Sentences: {counts or 'none'}."
+    if not any("meaning" in sentence.checked for sentence in result):
+        headline += " Figures, dates, quotations and citations were checked; meaning was not."
+    return Group(plain(headline, "bold"), table)

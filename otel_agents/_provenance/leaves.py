@@ -1,0 +1,103 @@
+"""Walks a document, frozen or encoded, for its texts and for the places where something was withheld."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from otel_agents._state.atoms import describe
+from otel_agents._state.document import (
+    CLASS,
+    CUT,
+    ITEMS,
+    MAPPINGS,
+    MISSING,
+    RECORDS,
+    REDACTED,
+    SCRUBBED,
+    SEQUENCES,
+    SHAPE,
+    TYPE,
+    Doc,
+    Path,
+    is_object,
+    members,
+)
+from otel_agents._state.privacy import member_name
+from otel_agents._state.secrets import is_secret_name
+
+# A message's ids and token counts are bookkeeping, in which any number may turn up.
+_SAID = frozenset({"content", "tool_calls", "invalid_tool_calls", "artifact"})
+PARTLY_REDACTED = "was partly redacted"
+_GAPS = {CUT: "was cut", REDACTED: "was redacted", SCRUBBED: PARTLY_REDACTED, SHAPE: "was captured as a shape only"}
+_NO_TEXT = frozenset({"uuid", "timedelta", "complex", "int"})
+_LAST_TOKEN = re.compile(r"[\w.,]{0,32}\s?\w{0,8}\Z")
+_MAX_DEPTH = 200
+
+
+class Leaf(NamedTuple):
+    path: Path
+    text: str
+    #: How it was withheld, wholly or in part, or "" if it is all there.
+    gap: str = ""
+    #: Whether it is a number or a dict's key, and not a text.
+    is_data: bool = False
+
+
+def leaves(doc: Doc, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
+    """`within` restricts the walk to one place in the document. Paths name what the user would index by."""
+    if doc is None or doc is MISSING or type(doc) is bool:
+        return
+    if type(doc) is str:
+        yield Leaf(path, doc)
+    elif type(doc) is float or (type(doc) is int and doc.bit_length() < 1024):
+        yield Leaf(path, repr(doc), is_data=True)
+    elif len(path) > _MAX_DEPTH:
+        yield Leaf(path, "", "lies too deep")
+    elif type(doc) is list:
+        index = int(within[0]) if within and str(within[0]).isdigit() else len(doc)
+        for at in [index] if index < len(doc) else range(len(doc)):
+            yield from leaves(doc[at], (*path, at), within[1:] if at == index else ())
+    elif not is_object(doc):
+        yield from leaves(describe(doc), path)
+    elif (kind := doc.get(TYPE)) is not None and type(kind) is not str:
+        yield Leaf(path, "", "is damaged")
+    elif kind in SEQUENCES:
+        yield from leaves(doc.get(ITEMS), path, within[1:])
+    elif kind is None or kind in MAPPINGS or kind in RECORDS:
+        yield from _members(doc, kind, path, within)
+    else:
+        yield from _marker(doc, kind, path)
+
+
+def _members(doc: dict[str, Doc], kind: str | None, path: Path, within: Path) -> Iterator[Leaf]:
+    chosen = str(within[0]) if within and within[0] in doc else None
+    for slot, item in members(doc).items() if chosen is None else [(chosen, doc[chosen])]:
+        if kind == "message" and slot not in _SAID:
+            continue
+        try:
+            name = member_name(kind, slot)
+        except (json.JSONDecodeError, IndexError):
+            name = slot
+        if kind not in RECORDS:
+            yield Leaf((*path, name), name, is_data=True)
+        if not is_credential(name):
+            yield from leaves(item, (*path, name), within[1:] if chosen is not None else ())
+
+
+def is_credential(name: str) -> bool:
+    """A key or a password is always redacted, and is nowhere that a figure comes from. A "secret" may be."""
+    return is_secret_name(name) and "secret" not in name.lower()
+
+
+def _marker(doc: dict[str, Doc], kind: str, path: Path) -> Iterator[Leaf]:
+    if kind == CUT:
+        # The cut may have gone through a figure, and left 12 of 1200.
+        start = str(doc.get("start", ""))
+        yield Leaf(path, start[:-48] + _LAST_TOKEN.sub("", start[-48:]), _GAPS[CUT])
+    elif kind in _GAPS:
+        yield Leaf(path, str(doc.get("text", "")), _GAPS[kind])
+    elif "value" in doc and kind != "bytes":
+        yield from leaves(None if kind in _NO_TEXT else doc["value"], path)
+    elif kind != "enum":
+        yield Leaf(path, "", f"is a {doc.get(CLASS, kind)}, which cannot be read")

@@ -1,0 +1,56 @@
+"""Numbers written in English or Chinese words."""
+
+import re
+from decimal import Decimal
+
+_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
+_SMALL = {word: value for value, word in enumerate(f"{_UNITS} seventeen eighteen nineteen".split())}
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_SMALL.update((word, 20 + 10 * index) for index, word in enumerate(_TENS))
+ENGLISH_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+
+_WORD, _SCALE = "|".join(_SMALL), "|".join(ENGLISH_SCALES)
+_GROUP = rf"(?:(?:{'|'.join(_TENS)})[- ](?:{'|'.join(list(_SMALL)[1:10])})|{_WORD})\b"
+_SCALES = rf"(?:\s(?:{_SCALE})\b){{1,2}}"
+ENGLISH = rf"\b(?:(?:{_GROUP}|(?:half\s)?an?){_SCALES}(?:\s(?:and\s)?{_GROUP}(?:{_SCALES})?){{0,6}}|{_GROUP})"
+
+CHINESE_DIGITS = {**{digit: value for value, digit in enumerate("零一二三四五六七八九")}, "〇": 0, "两": 2, "兩": 2}
+CHINESE_PLACES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
+_DIGIT, _PLACE = "".join(CHINESE_DIGITS), "".join(CHINESE_PLACES)
+CHINESE = rf"[{_DIGIT}十][{_DIGIT}{_PLACE}]{{0,24}}(?:点[{_DIGIT}]{{1,6}}[{_PLACE}]{{0,2}})?"
+_CHINESE_PART = re.compile(rf"([\d.]+|[{_DIGIT}点]+)|([{_PLACE}])")
+
+
+def english_value(words: str) -> Decimal:
+    total = group = Decimal(0)
+    for word in re.split(r"[-\s]", words.lower()):
+        if word == "hundred":
+            group *= 100
+        elif word in ENGLISH_SCALES:
+            total, group = total + group * ENGLISH_SCALES[word], Decimal(0)
+        elif word == "half":
+            group = Decimal("-0.5")  # the "a" that follows adds one
+        elif word != "and":
+            group += _SMALL.get(word, 1)
+    return total + group
+
+
+def chinese_value(text: str) -> Decimal:
+    """Also of mixed forms, such as 3亿5000万."""
+    total = group = number = Decimal(0)
+    place = 1
+    for digits, mark in _CHINESE_PART.findall(text):
+        if digits:
+            number = Decimal("".join(str(CHINESE_DIGITS.get(each, each)) for each in digits).replace("点", "."))
+            place = place if len(digits) == 1 else 1
+            continue
+        place = CHINESE_PLACES[mark]
+        if place < 10**4:
+            group += (number or 1) * place
+        elif place > total:
+            total, group = (total + group + number) * place, Decimal(0)
+        else:
+            total, group = total + (group + number) * place, Decimal(0)
+        number = Decimal(0)
+    # A last digit alone takes the next lower place: 一万二 is 12,000.
+    return total + group + number * max(1, place // 10)

@@ -1,0 +1,317 @@
+"""Follows a value through one run's steps, and notes each thing that happens to it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.calls import Retrieval
+from otel_agents._model.log import RunLog
+from otel_agents._model.notes import Decision, Note, Observation, Source, ToolCall
+from otel_agents._model.steps import RUNNING, Merge, NodeRun, Step
+from otel_agents._model.timeline import States
+from otel_agents._provenance.citations import paragraphs
+from otel_agents._provenance.holdings import Holdings
+from otel_agents._provenance.labels import PIPELINE_CODE
+from otel_agents._provenance.leaves import is_credential, leaves
+from otel_agents._provenance.links import Action, Link
+from otel_agents._provenance.needle import Needle, Sighting
+from otel_agents._state.document import MISSING, Doc, Path
+from otel_agents._state.patch import to_pointer
+from otel_agents._state.unknown import UnknownValue
+
+
+@dataclass
+class Findings:
+    """Shared by a run and its subgraphs."""
+
+    needle: Needle
+    links: list[Link] = field(default_factory=list)
+    gaps: dict[str, None] = field(default_factory=dict)
+    #: For each link: which top-level step it is in, and how many gaps had been met by then.
+    places: list[tuple[int, int]] = field(default_factory=list)
+    #: For each top-level step, how many gaps had been met at its start.
+    gaps_at_start: list[int] = field(default_factory=lambda: [0])
+
+
+class Trail:
+    def __init__(self, findings: Findings, log: RunLog, via: tuple[str, ...] = ()) -> None:
+        self._findings = findings
+        self._log = log
+        self._via = via
+        self._callees: dict[NodeRun | None, list[NodeRun]] = {}
+        self._previous: list[NodeRun] = []
+        self._holders: set[NodeRun] = set()
+        #: Whether the value is in the run's context or in a resume's answer, which any node can read.
+        self._aside = False
+        self.state = Holdings(findings.needle)
+
+    def follow(
+        self, steps: list[Step], earlier: Sequence[RunLog] = (), caller: tuple[NodeRun, bool] | None = None
+    ) -> None:
+        """`earlier` are the invocations that it resumes. `caller` is a node, and whether it had the value."""
+        log = self._log
+        for problem in log.problems:
+            self._gap(f"the run is incomplete: {problem}")
+        for each in earlier:
+            self._open(each.timeline, each.opening_step, each, caller)
+            for step in each.steps:
+                if step.committed:
+                    self._step(step)
+        if log.resumed and not earlier:
+            self._follow_history(caller)
+        self._open(log.timeline, log.opening_step, log, caller)
+        for step in steps:
+            self._step(step)
+
+    def _follow_history(self, caller: tuple[NodeRun, bool] | None) -> None:
+        try:
+            history = self._log.history()
+        except UnknownValue as error:
+            self._gap(str(error))
+            return
+        if history.opening:
+            first = RunLog("", frozenset(), frozenset(), input=history.input, context=self._log.context)
+            first.checkpoint_start = "earlier" if history.opening.number > 0 else None
+            self._open(history.opening._states, history.opening.number, first, caller)
+        for step in history.steps:
+            if step._states is not self.state.states:
+                if step is not history.steps[0]:
+                    self._gap("the answers that the thread was resumed with earlier are not at hand")
+                self._open(step._states, step.number - 1, RunLog("", frozenset(), frozenset()), caller)
+            self._step(step)
+
+    def _open(self, states: States, step: int, log: RunLog, caller: tuple[NodeRun, bool] | None) -> None:
+        is_first = self.state.states is None
+        given = {name: self._scan(getattr(log, name), f"the {name}") for name in ("input", "command", "context")}
+        is_given = any(found.hits for found in given.values())
+        for key, before in self.state.open(states, step).items():
+            after = self.state[key]
+            if before.hits and not any(after):
+                self._add("dropped", "input", step, None, before, detail="between two invocations")
+            elif after.hits and not before.hits and not caller:
+                inherited = is_first and (log.resumed or log.checkpoint_start) and not is_given
+                if inherited:
+                    self._gap("an earlier run of the thread put it in the state")
+                self._add("inherited" if inherited else "given", "input", step, None, after)
+        if caller and self.state.has_value and is_first and not caller[1]:
+            self._handled(caller[0], False, Sighting({}, {}), f"in the input of {self._log.graph}", self._via[:-1])
+        for name, found in given.items():
+            if found.hits and not (name == "input" and self.state.has_value):
+                self._add("given", "input", step, None, found, detail=f"in the {name}")
+        self._aside |= bool(given["command"].hits or given["context"].hits)
+        self._note_state_gaps(self.state.keys)
+
+    def _step(self, step: Step) -> None:
+        if not self._via:
+            self._findings.gaps_at_start.append(len(self._findings.gaps))
+        attempts, self._callees = step._in_order(), defaultdict(list)
+        for node in attempts:
+            self._callees[node.caller if node.caller and node.caller.step == step.number else None].append(node)
+        has = {node: self._work(node, self._received(node)) for node in self._callees[None]}
+        handed = {
+            node: [(key, self._scan(doc, f"what {node.name} wrote", key)) for key, doc in node._write_docs]
+            for node in has
+        }
+        before = self.state.advance(step.number) if step.committed or step in self._log.steps[-1:] else {}
+        for node, (had, read) in has.items():
+            own = [self.state[key] for key in node._written if key not in dict(handed[node]) and step.committed]
+            written = [*(found for _, found in handed[node]), *own]
+            for found in written:
+                if found.hits:
+                    self._handled(node, had, found, "" if step.committed else "in a write that never became state")
+            edited = len(has) == 1 and any(self.state[key].hits for key in before)
+            passed_on = edited or any(map(any, written)) or not (read and node.completed and step.committed)
+            if not (passed_on or (node.next and self._sends_follow(step))):
+                self._add("omitted", "node", step.number, node.name)
+        merges = {merge.key: merge for merge in step.merges}
+        for key in dict.fromkeys([*before, *merges]):
+            old = before.get(key, self.state[key])
+            if key in merges:
+                writes = [found for node in has for name, found in handed[node] if name == key]
+                self._merge(step, merges[key], old, writes)
+            else:
+                self._plain_change(step, key, old, {node: had for node, (had, _) in has.items()})
+        self._note_state_gaps(before)
+        self._previous = list(has)
+        self._holders = {node for node, (had, _) in has.items() if had}
+
+    def _sends_follow(self, step: Step) -> bool:
+        """Whether the next step is sent the value, which is a way to pass it on without writing it."""
+        tasks = (task for each in self._log.steps if each.number == step.number + 1 for task in each.tasks)
+        return any(any(self._findings.needle.scan(leaves(task._input))) for task in tasks)
+
+    def _received(self, node: NodeRun) -> bool:
+        if node.task._input is MISSING:
+            return self._aside or self.state.has_value
+        found = self._scan(node.task._input, f"the input of {node.name}")
+        if found.hits:
+            senders = [each for each in self._previous if node.name in each.next]
+            had = self.state.has_value or self._aside or not self._holders.isdisjoint(senders)
+            names = sorted({each.name for each in senders}) or ["__start__"]
+            if len(names) > 1 and not had:
+                self._gap(f"any of {', '.join(names)} may have sent it to {node.name}")
+            action: Action = "carried" if had else "wrote" if self._findings.gaps else "introduced"
+            sender = names[0] if len(names) == 1 else None
+            self._add(action, "node", node.step - 1, sender, found, detail=f"in a Send to {node.name}")
+        return self._aside or bool(found.hits)
+
+    def _work(self, node: NodeRun, had: bool) -> tuple[bool, bool]:
+        """Whether the node has the value by its end, and whether it read it from a source."""
+        if node._notes_lost or node._writes_lost or node.outcome == semconv.CACHED:
+            self._gap(f"what {node.name} read in step {node.step} belongs to another invocation")
+        read = echoes = False
+        for item in sorted(
+            self._doings(node), key=lambda item: item.time if isinstance(item, Note) else item.start_time
+        ):
+            if isinstance(item, Source | Observation):
+                kept = self._source(node, item, echo=echoes)
+                had, read = had or kept, read or kept
+            elif isinstance(item, ToolCall | Retrieval):
+                found = self._scan(item._arguments, f"the arguments of {item.name}")
+                if found.hits:
+                    self._handled(node, had, found, f"in the arguments of {item.name}")
+                    had, echoes = True, echoes or not had
+            elif isinstance(item, Decision):
+                found = self._findings.needle.scan(leaves(list(item._docs.values())))
+                if found.hits:
+                    self._add("mentioned", "node", node.step, node.name, found, detail="in a decision")
+            elif isinstance(item, RunLog):
+                inner = Trail(self._findings, item, (*self._via, node.name))
+                inner.follow(item.steps, caller=(node, had))
+                had |= inner.state.has_value
+            elif isinstance(item, NodeRun):
+                found = self._scan(item.task._input, f"the input of {item.name}")
+                if found.hits:
+                    self._handled(node, had, found, f"in the input of {item.name}")
+                had |= bool(found.hits)
+                had |= self._call(item, bool(found.hits))
+        if (found := self._findings.needle.scan(leaves(node._interrupts))).hits:
+            self._add("mentioned", "node", node.step, node.name, found, detail="in an interrupt")
+        if (
+            node.task.kind != semconv.TASK_CALL
+            and (found := self._scan(node._output, f"what {node.name} returned")).hits
+        ):
+            self._handled(node, had, found, "in what it returned")
+        return had, read
+
+    def _doings(self, node: NodeRun) -> Iterator[Note | RunLog | NodeRun]:
+        yield from node._notes
+        yield from node._all_subgraphs
+        yield from self._callees.get(node, ())
+
+    def _call(self, call: NodeRun, had: bool) -> bool:
+        had, read = self._work(call, had)
+        found = self._scan(call._output, f"what {call.name} returned")
+        if call.outcome == semconv.RESTORED and call._output is MISSING:
+            self._gap(f"what {call.name} returned belongs to another invocation")
+        elif found.hits:
+            self._handled(call, had, found, "in what it returned")
+        elif read and not found.gaps and call.outcome != RUNNING:
+            self._add("omitted", "node", call.step, call.name)
+        return bool(found.hits)
+
+    def _source(self, node: NodeRun, note: Source | Observation, *, echo: bool) -> bool:
+        name, rejected = (note.id, note.rejected) if isinstance(note, Source) else (note.name, None)
+        found = self._scan(note._doc, f"the source {name}")
+        if found.hits:
+            whole = next(leaves(note._doc))
+            parts = paragraphs(whole.text) if isinstance(note, Source) and not (whole.path or whole.is_data) else []
+            number = next((n for n, part in enumerate(parts, 1) if self._findings.needle.find(part) is not None), None)
+            text = next(
+                iter((self._findings.needle.scan(leaves(parts[number - 1])) if number else found).hits.values())
+            )
+            action: Action = "carried" if echo else "read" if rejected is None else "rejected"
+            self._add(
+                action, "source", node.step, node.name, path=name, paragraph=number, text=text, detail=rejected or ""
+            )
+        return bool(found.hits) and rejected is None
+
+    def _merge(self, step: Step, merge: Merge, old: Sighting, writes: list[Sighting]) -> None:
+        new, number = self.state[merge.key], step.number
+        if merge._writers == ():
+            self._unwritten(step, merge, old)
+            return
+        docs = tuple(
+            (node.name, doc) for node in merge._writers or () for key, doc in node._write_docs if key == merge.key
+        )
+        offered = next((found for found in writes if found.hits), None)
+        facts: dict[str, Any] = {"detail": merge.reducer, "_writes": docs}
+        if new.hits and offered:
+            self._add("merged", "reducer", number, None, _gained(old, new), **facts)
+        elif new.hits and not old.hits:
+            if any(each.kind == semconv.IN_PLACE_MUTATION and each.key == merge.key for each in step._hazards or ()):
+                self._gap(f"{merge.key} was also edited in place in step {number}")
+            self._add("computed", "reducer", number, None, new, **facts)
+        elif not new.hits and (gone := old if old.hits else offered):
+            self._add("hidden" if new.gaps else "dropped", "reducer", number, None, gone, **facts)
+
+    def _unwritten(self, step: Step, merge: Merge, old: Sighting) -> None:
+        new, by_code = self.state[merge.key], merge.reducer == PIPELINE_CODE
+        detail = "by the code between two agents" if by_code else "by no node's write"
+        if new.hits and not old.hits:
+            if not by_code:
+                self._gap(
+                    f"{merge.key} changed in step {step.number}, and any node that was running may have edited it"
+                )
+            self._add(
+                "given" if by_code else "wrote", "input" if by_code else "node", step.number, None, new, detail=detail
+            )
+        elif old.hits and not new.hits:
+            action: Action = "hidden" if new.gaps else "dropped"
+            self._add(action, "input" if by_code else "node", step.number, None, old, detail=detail)
+
+    def _plain_change(self, step: Step, key: str, old: Sighting, has: dict[NodeRun, bool]) -> None:
+        new = self.state[key]
+        if bool(old.hits) == bool(new.hits):
+            return
+        writers = [node for node in has if key in node._written and step.committed]
+        # With no writer, it is an edit in place, which the recorder pins on a node only if it ran alone.
+        actors = writers or [node for node in step.nodes if node in has and node.outcome != semconv.RESTORED]
+        actor = actors[0] if len(actors) == 1 else None
+        if old.hits:
+            self._add("hidden" if new.gaps else "dropped", "node", step.number, actor.name if actor else None, old)
+        elif actor is None:
+            self._gap(f"the record does not say which node of step {step.number} wrote {key}")
+            self._add("wrote", "node", step.number, None, new)
+        elif not writers:
+            self._handled(actor, has[actor], new, "")
+
+    def _handled(
+        self, node: NodeRun, had: bool, found: Sighting, where: str, via: tuple[str, ...] | None = None
+    ) -> None:
+        action: Action = "carried" if had else "wrote" if self._findings.gaps else "introduced"
+        outer = {} if via is None else {"via": via, "graph": ""}
+        self._add(action, "node", node.step, node.name, found, detail=where, **outer)
+
+    def _add(
+        self, action: Action, kind: Any, step: int, node: str | None, found: Sighting | None = None, **more: Any
+    ) -> None:
+        path, text = next(iter(found.hits.items())) if found and found.hits else ((), "")
+        facts = {"path": to_pointer(path), "text": text, "graph": self._log.graph, "via": self._via, **more}
+        findings = self._findings
+        findings.links.append(Link(action, kind, step, node, **facts))
+        findings.places.append((len(findings.gaps_at_start) - 1, len(findings.gaps)))
+
+    def _scan(self, doc: Doc, what: str, key: str | None = None) -> Sighting:
+        found = self._findings.needle.scan(() if key and is_credential(key) else leaves(doc, (key,) if key else ()))
+        for path, gap in list(found.gaps.items())[:1]:
+            self._gap(_describe_gap(what, path, gap))
+        return found
+
+    def _note_state_gaps(self, keys: dict[str, Sighting]) -> None:
+        for key in ("", *keys):
+            if gaps := self.state[key].gaps:
+                self._gap(_describe_gap("the state", *next(iter(gaps.items()))))
+
+    def _gap(self, what: str) -> None:
+        self._findings.gaps[what] = None
+
+
+def _describe_gap(what: str, path: Path, gap: str) -> str:
+    return f"{to_pointer(path)} in {what} {gap}" if path else f"{what} {gap}"
+
+
+def _gained(old: Sighting, new: Sighting) -> Sighting:
+    return Sighting({path: text for path, text in new.hits.items() if path not in old.hits} or new.hits, {})

@@ -1,0 +1,69 @@
+"""`why`: where a value first appeared, who carried it and who dropped it."""
+
+from collections.abc import Sequence
+
+from otel_agents._model.log import RunLog
+from otel_agents._model.run import Run
+from otel_agents._provenance.links import Link, Provenance
+from otel_agents._provenance.needle import Needle
+from otel_agents._provenance.reach import require_run, visible_steps
+from otel_agents._provenance.trail import Findings, Trail
+from otel_agents._provenance.wording import summarise
+from otel_agents._state.patch import to_pointer
+from otel_agents._state.unknown import doubt
+
+# Within a step, which of several first appearances is the origin.
+_RANKS = {"given": 0, "inherited": 0, "read": 1, "introduced": 2, "wrote": 2, "rejected": 3, "computed": 4}
+_LOSSES = ("dropped", "omitted")
+
+
+def why(run: Run, value: object) -> Provenance:
+    """Follow a number, a date or a phrase through a run, live or stored."""
+    return trace_value(require_run(run), value)
+
+
+def trace_value(run: Run, value: object, earlier: Sequence[RunLog] = ()) -> Provenance:
+    """`earlier` are the invocations that a resumed run continues, if they are at hand."""
+    findings = Findings(Needle(value))
+    trail = Trail(findings, run._log)
+    trail.follow(visible_steps(run), earlier)
+    held = trail.state.keys.values()
+    paths = tuple(to_pointer(path) for found in held for path in found.hits)
+    origin, lost = _origin(findings), None
+    fate_is_open = not paths and (bool(run._log.problems) or any(found.gaps for found in held))
+    if not (paths or fate_is_open):
+        lost = _loss(findings)
+        # Who dropped it, or whether a kept source held it too, may be among what cannot be read.
+        if lost and ((lost.kind == "node" and not lost.node) or (lost.action != "dropped" and findings.gaps)):
+            findings.gaps.setdefault(f"the record does not say which node of step {lost.step} dropped it")
+            lost, fate_is_open = None, True
+    is_open = (fate_is_open or not origin or bool(run._log.problems)) and bool(findings.gaps)
+    if is_open:
+        doubt(next(iter(findings.gaps)))
+    gaps, chain = tuple(findings.gaps), tuple(findings.links)
+    summary = summarise(findings.needle.text, origin, lost, chain, paths, gaps if is_open else ())
+    verdict = "unknown" if is_open else "traced" if origin else "absent"
+    return Provenance(findings.needle.text, verdict, origin, lost, chain, paths, gaps, summary)  # type: ignore[arg-type]
+
+
+def _origin(findings: Findings) -> Link | None:
+    placed = list(zip(findings.links, findings.places, strict=True))
+    firsts = [(link, place) for link, place in placed if link.action in _RANKS] or placed
+    if not firsts:
+        return None
+    # A subgraph's steps are in order, but siblings have none.
+    first, (step, _) = firsts[0]
+    rivals = [(link, place) for link, place in firsts if place[0] == step and link.step == first.step]
+    link, (_, gaps) = min(rivals, key=lambda pair: _RANKS.get(pair[0].action, 9) if pair[0].via == first.via else 10)
+    if link.action == "read" or (link.action == "given" and step == 0):
+        gaps = findings.gaps_at_start[step]
+    elif link.action == "rejected":
+        gaps = [*findings.gaps_at_start, len(findings.gaps)][step + 1]
+    return None if gaps or link.action == "inherited" else link
+
+
+def _loss(findings: Findings) -> Link | None:
+    for actions in (_LOSSES, ("rejected",)):
+        if found := [link for link in findings.links if link.action in actions]:
+            return found[-1]
+    return None

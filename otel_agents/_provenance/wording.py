@@ -1,0 +1,76 @@
+"""A value's way through a run, in words."""
+
+from collections.abc import Iterable, Sequence
+
+from otel_agents._provenance.links import Link
+
+_MAX_NAMED = 4
+
+
+def listed(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - _MAX_NAMED} more" if len(distinct) > _MAX_NAMED else ""
+    return ", ".join(distinct[:_MAX_NAMED]) + more
+
+
+def actor(link: Link) -> str:
+    if link.kind == "reducer":
+        return f"the reducer {link.detail}"
+    if link.kind == "input":
+        return "the caller" if link.detail.startswith(("by ", "between ")) else "the input"
+    return "/".join((*link.via, link.node or "some node"))
+
+
+def place(link: Link) -> str:
+    if link.kind == "source":
+        return link.path + (f", paragraph {link.paragraph}" if link.paragraph else "")
+    if link.kind == "reducer" or not link.detail:
+        return link.path
+    return link.detail if link.detail.startswith("in ") else f"{link.path}, {link.detail}"
+
+
+def summarise(
+    value: str, origin: Link | None, lost: Link | None, chain: Sequence[Link], paths: Sequence[str], gaps: Sequence[str]
+) -> str:
+    """`gaps` is empty unless they leave something open."""
+    if not chain:
+        found = f"{value} is not in what can be read of this run" if gaps else f"{value} appears nowhere in this run"
+        return f"{found}: {listed(gaps)}." if gaps else f"{found}."
+    if origin is None:
+        return f"Where {value} came from is not known: {listed(gaps)}. It is first seen in step {chain[0].step}."
+    sentences = [f"{value} {_beginning(origin)}."]
+    others = [link for link in chain if link.action == "introduced" and actor(link) != actor(origin)]
+    if others:
+        sentences.append(f"It was also written by {listed(map(actor, others))}, from nothing that held it.")
+    if gaps:
+        sentences.append(f"What became of it is not known: {listed(gaps)}.")
+    elif paths:
+        sentences.append(f"The state holds it at {listed(paths)}.")
+    elif lost and lost.action == "omitted":
+        sentences.append(f"{actor(lost)} left it out of what it wrote in step {lost.step}.")
+    elif lost and lost.action == "dropped":
+        merging = f", merging the writes of {_writers(lost)}" if lost.kind == "reducer" else ""
+        sentences.append(f"It was dropped from {lost.path} by {actor(lost)} in step {lost.step}{merging}.")
+    else:
+        sentences.append("It is not in the state.")
+    return " ".join(sentences)
+
+
+def _beginning(link: Link) -> str:
+    who, where = f"{actor(link)} in step {link.step}", place(link)
+    at = f"at {where}" if where.startswith("/") else where
+    if link.action == "given":
+        return f"came from outside the agents, {at}" if link.detail else f"came with the input, {at}"
+    if link.action == "read":
+        return f"comes from {where}, read by {who}"
+    if link.action == "rejected":
+        return f"is in {where}, which was rejected by {who}: {link.detail.rstrip('.')}"
+    if link.action == "computed":
+        return f"was computed by {who}, {at}, from the writes of {_writers(link)}"
+    if link.action == "mentioned":
+        return f"is only mentioned by {who}, {at}"
+    return f"first appears in the output of {who}, {at}, and is in nothing that it was given"
+
+
+def _writers(link: Link) -> str:
+    return listed(node for node, _ in link._writes) or "an earlier invocation"

@@ -1,0 +1,49 @@
+"""The built-in rule that a text rests on the run's sources."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Unpack
+
+from otel_agents._model.run import Run
+from otel_agents._model.timeline import State
+from otel_agents._provenance.judges import as_judge
+from otel_agents._state.unknown import UnknownValue
+from otel_agents.invariants._rule import Invariant, NotYet, Options, Violation, build
+
+if TYPE_CHECKING:
+    from otel_agents._provenance.citations import Forms
+
+_MAX_QUOTED = 5
+
+
+def grounded(
+    key: str | Callable[[State], str], *, judge: Any = None, citations: "Forms" = None, **options: Unpack[Options]
+) -> Invariant:
+    """`audit` finds no problem in the text at this key or path, or in the one that this function picks from the state.
+
+    With no `graph`, `after` or `before`, it has no verdict on a run whose state lacks the key.
+    """
+    # Imported here: compiling their patterns would slow the start of every app.
+    from otel_agents._provenance.audit import audit_recorded
+    from otel_agents._provenance.citations import Marks
+    from otel_agents._provenance.subject import NoText, Subject, text_at
+
+    marks, judge = Marks(citations), as_judge(judge)
+    is_scoped = any(options.get(name) for name in ("graph", "after", "before"))
+
+    def check(run: Run) -> bool | Violation:
+        try:
+            subject = text_at(run, key) if isinstance(key, str) else Subject(key(run.state), "", ())
+        except NoText:
+            if is_scoped:
+                raise
+            raise NotYet from None
+        result = audit_recorded(run, subject.text, subject.gap, judge, marks)
+        if problems := result.problems:
+            quoted = [f'"{each.text}" is {each.verdict}: {each.reason}' for each in problems[:_MAX_QUOTED]]
+            more = [f"and {len(problems) - _MAX_QUOTED} more"] if len(problems) > _MAX_QUOTED else []
+            return Violation("; ".join([*quoted, *more]), subject.writers)
+        if unknown := [each for each in result if each.verdict == "unknown"]:
+            raise UnknownValue(unknown[0].reason)
+        return True
+
+    return build(check, f"grounded_{key}" if isinstance(key, str) else "grounded", options)
