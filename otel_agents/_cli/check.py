@@ -65,11 +65,11 @@ def check(
     # `--service ''` asks for every service, whatever the variable says.
     service = None if named else (os.environ.get("OTEL_SERVICE_NAME") if service is None else service) or None
     where = filters.run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
-    source = open_source(location, headers)
-    logs = map(source.find, named) if named else map(source.load, source.runs(limit or _DEFAULT_RUNS, where)[::-1])
     # What the user's rules print must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         rules = _load_rules(invariants)
+        source = open_source(location, headers)
+        logs = map(source.find, named) if named else map(source.load, source.runs(limit or _DEFAULT_RUNS, where)[::-1])
         result = _judge_all(logs, rules)
     if as_json:
         print_json({**result, "service": service})

@@ -18,7 +18,7 @@ _MODULES = {
     "report": ("report",),
     "provenance": ("why", "audit"),
     "check": ("check",),
-    "regression": ("golden", "replay", "explore"),
+    "regression": ("golden", "replay", "blame", "explore"),
     "export": ("export",),
     "prune": ("prune",),
     "doctor": ("doctor",),

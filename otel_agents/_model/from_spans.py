@@ -1,11 +1,12 @@
 """Rebuilds run logs from spans, which may come in any order, twice, damaged, or not at all."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import islice
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.conform import damage, mended
+from otel_agents._model.gaps import gaps, has_opening
 from otel_agents._model.log import RunLog
 from otel_agents._model.run_reader import RunReader, TraceFormatError
 from otel_agents._model.spans import SpanRecord
@@ -21,6 +22,15 @@ def logs_from_spans(spans: Iterable[SpanRecord]) -> list[RunLog]:
         traces[span.trace_id].append(span)
     logs = [log for trace in traces.values() for log in _Trace(trace).read()]
     return sorted(logs, key=lambda log: log.start_time)
+
+
+def require_known_format(span: SpanRecord) -> None:
+    version = span.attributes.get(semconv.SCHEMA)
+    if isinstance(version, int) and version > semconv.SCHEMA_VERSION:
+        raise TraceFormatError(
+            f"run {span.span_id} has format version {version}, and this release reads up to "
+            f"{semconv.SCHEMA_VERSION}; upgrade otel-agents"
+        )
 
 
 class _Trace:
@@ -44,12 +54,7 @@ class _Trace:
         if semconv.KIND not in span.attributes:
             self._spans.setdefault(span.span_id, span)
             return
-        version = span.attributes.get(semconv.SCHEMA)
-        if isinstance(version, int) and version > semconv.SCHEMA_VERSION:
-            raise TraceFormatError(
-                f"run {span.span_id} has format version {version}, and this release reads up to "
-                f"{semconv.SCHEMA_VERSION}; upgrade otel-agents"
-            )
+        require_known_format(span)
         span, twin = mended(span), self._spans.get(span.span_id)
         if flaw := damage(span) or (twin and _content(twin) != _content(span) and "it came twice, and the two differ"):
             self._damage[span.span_id] = f"span {span.span_id} is damaged: {flaw}"
@@ -97,41 +102,15 @@ class _Trace:
                 subgraph, count = self._read_run(child, depth + 1)
                 node._subgraphs.append(subgraph)
                 found += 0 if child.attributes.get(semconv.DETACHED) else count
-        gaps = damaged[:3] or list(_gaps(span, members, log, found))[:1]
-        log.problems += gaps
-        if gaps or not certain:
-            first = log.opening_step + _has_opening(span)
+        losses = damaged[:3] or list(islice(gaps(span, members, log, found), 1))
+        log.problems += losses
+        if losses or not certain:
+            first = log.opening_step + has_opening(span)
             log.timeline.lost_from = first if log.timeline.lost_from is None else min(first, log.timeline.lost_from)
         # Its own state is whole, but rules also read its subgraphs' decisions and hazards.
         if not log.problems and any(member.problems for member in log.family()):
             log.problems.append("the record of a subgraph is incomplete")
         return log, found
-
-
-def _gaps(span: SpanRecord, members: list[SpanRecord], log: RunLog, found: int) -> Iterator[str]:
-    """Where the spans fall short of what the run's own span says of them."""
-    expected = span.attributes.get(semconv.SPAN_COUNT)
-    if expected is None:
-        yield "the run's own span is missing or damaged: it may still be running, or have been killed"
-    elif found < expected:
-        yield f"{expected - found} of its {expected} spans are missing"
-    if log.problems:
-        return
-    if not _has_opening(span):
-        yield "its opening state is missing"
-    if not _follows_trajectory(span, log):
-        yield "its nodes' spans disagree with its trajectory"
-
-
-def _follows_trajectory(span: SpanRecord, log: RunLog) -> bool:
-    rebuilt = [step.names for step in log.steps if step.attempts]
-    # A long one is cut, by us or by a back end.
-    written = span.attributes.get(semconv.TRAJECTORY, "").removesuffix("…")
-    return json.dumps(rebuilt, ensure_ascii=False, separators=(",", ":")).startswith(written)
-
-
-def _has_opening(span: SpanRecord) -> bool:
-    return any(event.name == semconv.EVENT_DIFF for event in span.events)
 
 
 def _is_run(span: SpanRecord | None) -> bool:

@@ -21,7 +21,7 @@ def gaps(span: SpanRecord, members: list[SpanRecord], log: RunLog, found: int) -
         return
     if not has_opening(span):
         yield "its opening state is missing"
-    fields = get("otel_agents.event_fields")
+    fields = get(semconv.EVENT_FIELDS)
     if type(fields) is int and sum(count_fields(each.events) for each in (span, *members)) < fields:
         yield "some of its events, or of their attributes, are missing"
     if not _follows_trajectory(span, log):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+from otel_agents._model.from_spans import require_known_format
 from otel_agents._storage import otlp_json
 from otel_agents._storage.documents import documents
 from otel_agents._storage.errors import StorageError
@@ -36,7 +37,8 @@ class Files(RunSource):
                 for document, origin in documents(stream, str(path)):
                     count += 1
                     for trace_id, batches in otlp_json.by_trace(document, origin).items():
-                        self._spool.add(trace_id, batches, origin)
+                        for span in self._spool.add(trace_id, batches, origin):
+                            require_known_format(span)
         except OSError as error:
             raise StorageError(f"cannot read {path}: {error.strerror or error}") from error
         return count

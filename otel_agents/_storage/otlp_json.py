@@ -85,7 +85,7 @@ def _to_line(traces: Iterable[TracesData]) -> bytes:
         if batch.scope_spans
     ]
     _convert_ids(batches, lambda text, _: base64.b64decode(text).hex())
-    return json.dumps({"resourceSpans": batches}, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    return json.dumps({"resourceSpans": batches}, separators=(",", ":")).encode() + b"\n"
 
 
 def hex_id(text: Any, name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.spans import from_otlp
+from otel_agents._model.spans import SpanRecord, from_otlp
 from otel_agents._storage import errors, otlp_json
 from otel_agents._storage.otlp_json import Json
 from otel_agents._storage.summary import RunIndex
@@ -25,11 +25,14 @@ class Spool:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def add(self, trace_id: str, batches: list[Json], origin: str) -> None:
+    def add(self, trace_id: str, batches: list[Json], origin: str) -> list[SpanRecord]:
+        """Returns the spans that the list of runs was made from."""
         packed = zlib.compress(marshal.dumps(batches), 1)
         self.traces.setdefault(trace_id, []).append((self._file.seek(0, 2), len(packed), origin))
         self._file.write(packed)
-        self.index.add(from_otlp(otlp_json.to_protobuf(_heads(batches), origin).resource_spans))
+        heads = list(from_otlp(otlp_json.to_protobuf(_heads(batches), origin).resource_spans))
+        self.index.add(heads)
+        return heads
 
     def trace(self, trace_id: str) -> list[TracesData]:
         parts, size = [], 0
