@@ -12,7 +12,7 @@ from otel_agents._storage.errors import StorageError
 from otel_agents._storage.http import Server
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.spool import Spool
-from otel_agents._storage.summary import RunFilter, RunSummary
+from otel_agents._storage.summary import ANY, RunFilter, RunSummary
 
 #: How many traces are looked through for an id that cannot be searched for, or for runs that match a filter.
 MAX_SCANNED = 1000
@@ -38,6 +38,8 @@ class Backend(RunSource):
 
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
         count, most = min(limit, MAX_SCANNED), max(limit, MAX_SCANNED)
+        # No back end filters by these names, so stopping early could pass over a newer run of another graph.
+        count = most if {where.invariant, where.hazard} - {None, ANY} else count
         while True:
             more = self._search(count, where)
             found = self._spool.index.newest(limit, where)

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.reading.support import as_document, play_order
+from otel_agents._storage.store import Store
+from tests.reading.support import as_document, play, play_order, recording
 
 
 @pytest.fixture(autouse=True)
@@ -17,3 +18,11 @@ def order(traced):
         patch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
         play_order()
     return as_document(traced.spans)
+
+
+@pytest.fixture
+def template(tmp_path):
+    """A store with one run, for `writer.copies`."""
+    with recording(store=tmp_path / "template"):
+        play("healthy")
+    return Store(tmp_path / "template")

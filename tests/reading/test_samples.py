@@ -1,0 +1,40 @@
+"""Files that format 1 wrote. Every later release must open them whole, so never make them anew."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.reading.damage import RULES, read_every_way
+from tests.reading.support import FIBER_CUT_RULES, cli, play, recording, verdicts
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+
+
+@pytest.mark.parametrize("name", ["store-1.db", "archive-1.jsonl.gz"])
+def test_a_sample_opens_whole(name):
+    source = ("--from", shutil.copy(SAMPLES / name, name))
+    runs = cli("runs", "--json", *source).json
+    assert [(run["graph"], run["outcome"], run["violations"], run["hazards"]) for run in runs] == [
+        ("order", "ok", [], []),
+        ("order", "interrupted", [], []),
+        ("fiber-cut", "ok", [], ["lost_update"]),
+        ("fiber-cut", "ok", ["no_overcommit"], []),
+    ]
+    assert all(cli("show", run["run_id"], "--json", *source).json["complete"] for run in runs)
+    assert cli("state", "last", "--key", "value", *source).json == {
+        "price": 1200,
+        "route": {"$type": "tuple", "items": ["Köln", "北京"]},
+    }
+    (found,) = verdicts(cli("check", "last", "--invariants", RULES, "--json", *source))
+    assert list(found.values()) == ["held"] * 8
+    checked = cli("check", "--graph", "fiber-cut", "--invariants", FIBER_CUT_RULES, *source, expect=1)
+    assert "102% of the headroom" in checked.out
+    read_every_way(source[1])
+
+
+def test_the_sample_store_takes_new_runs():
+    shutil.copy(SAMPLES / "store-1.db", "old.db")
+    with recording(store="old.db", retention_days=0):
+        play("healthy")
+    assert len(cli("runs", "--json", "--from", "old.db").json) == 5
