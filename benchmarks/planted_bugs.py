@@ -108,7 +108,10 @@ BUGS = [
     Bug("Dallas plans on a reading that is 4 seconds old", flaw="stale_view"),
     Bug(
         "The edge totals the coordinator's estimates, not the regions' plans",
-        ('if flaws.faulty_edge else total_shift(state["regions"])', 'if flaws.faulty_edge else sum(state["needs"].values())'),
+        (
+            'if flaws.faulty_edge else total_shift(state["regions"])',
+            'if flaws.faulty_edge else sum(state["needs"].values())',
+        ),
     ),
     # Hand-offs
     Bug("San Francisco alone becomes bolder", flaw="model_upgrade"),
