@@ -1,0 +1,50 @@
+"""Fills in the page's template. Whatever comes from the trace is escaped, and only our own script may run."""
+
+import base64
+import hashlib
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from otel_agents._cli.report.lanes import Lanes
+from otel_agents._cli.report.states import state_data
+from otel_agents._cli.run_json import iso_time
+from otel_agents._cli.run_view import HAZARD_MEANINGS, VERDICT_MARKS
+from otel_agents._cli.terminal import duration, plain
+from otel_agents._model.log import RunLog
+from otel_agents._state.privacy import utf8_safe
+
+
+def render(log: RunLog) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_visible
+    )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    script, logs = _asset("page.js"), list(log.family())
+    lanes = Lanes(logs)
+    page = environment.from_string(_asset("page.html")).render(
+        log=log,
+        started=iso_time(log.start_time)[:19].replace("T", " "),
+        took=duration(log.start_time, log.end_time),
+        problems=list(dict.fromkeys(problem for member in logs for problem in member.problems)),
+        top=lanes.run(log),
+        verdicts=lanes.verdicts(),
+        hazards=lanes.hazards(),
+        meanings=HAZARD_MEANINGS,
+        marks=VERDICT_MARKS,
+        states=[state_data(member) for member in logs],
+        style=_asset("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return utf8_safe(page)
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _visible(value: Any) -> Any:
+    """Control characters are spelled out, since one could reverse the text around it."""
+    return "\n".join(plain(line).plain for line in value.split("\n")) if type(value) is str else value

@@ -1,0 +1,47 @@
+"""A run's state as the page's script replays it: the changes of each step, with values ready to show."""
+
+import json
+from collections import Counter, defaultdict
+from typing import Any
+
+from otel_agents._cli.brief import brief, kind_of
+from otel_agents._model.log import RunLog
+from otel_agents._state.document import MAPPINGS, MARKERS, RECORDS, SEQUENCES, Doc
+
+
+def state_data(log: RunLog) -> dict[str, Any]:
+    changes: dict[int, list[Any]] = defaultdict(list)
+    for key in log.timeline.all_keys():
+        for step, ops in log.timeline.changes(key):
+            changes[step] += ([op.op, [key, *map(str, op.path)], _tree(op.value)] for op in ops)
+    names = {log.opening_step: "the input"}
+    names.update((step.number, _label(step.names)) for step in log.steps)
+    lost = log.timeline.lost_from
+    steps = [
+        {
+            "number": number,
+            "label": names.get(number, ""),
+            "known": lost is None or number < lost,
+            "ops": changes[number],
+        }
+        for number in sorted({*names, *changes})
+    ]
+    return {"graph": log.graph, "steps": steps}
+
+
+def _label(names: tuple[str, ...]) -> str:
+    return ", ".join(name + f" × {count}" * (count > 1) for name, count in Counter(names).items())
+
+
+def _tree(doc: Doc) -> Any:
+    """A leaf is its text behind a letter for its kind, since JavaScript would round large numbers and reorder keys."""
+    if type(doc) is list:
+        return [_tree(item) for item in doc]
+    if type(doc) is str:
+        return f"s{doc}"
+    if type(doc) is not dict:
+        return f"n{json.dumps(doc)}"
+    kind = kind_of(doc)
+    if kind is None or kind in RECORDS or kind in MAPPINGS or kind in SEQUENCES:
+        return {"members": [[name, _tree(item)] for name, item in doc.items()]}
+    return ("w" if kind in MARKERS else "n") + brief(doc, 10**6)
