@@ -13,11 +13,11 @@ from otel_agents._model.run import Run
 from otel_agents._model.steps import NodeRun, Step
 from otel_agents._provenance.citations import Marks, paragraphs
 from otel_agents._provenance.figures import Figure, find_figures
-from otel_agents._provenance.leaves import PARTLY_REDACTED, leaves
+from otel_agents._provenance.leaves import PARTLY_REDACTED, leaves, role_of
 from otel_agents._provenance.reach import visible_steps
 from otel_agents._provenance.sentences import split_sentences
 from otel_agents._provenance.text import spaced, topics
-from otel_agents._state.document import Doc
+from otel_agents._state.document import Doc, is_object
 from otel_agents._state.patch import to_pointer
 from otel_agents._state.secrets import MASK
 from otel_agents._state.unknown import UnknownValue
@@ -78,8 +78,11 @@ class Evidence:
         self.losses: list[str] = []
         self.is_nested = run._log.nested
         self._seen: set[tuple[object, ...]] = set()
+        self._saw_calls = False
         log = run._log
         history = self._read_log(log, visible_steps(run))
+        if not self._saw_calls:
+            self._add_tool_messages(run)
         self.has_sources = bool(self.materials)
         given = (("input", history.input), ("command", log.command), ("context", log.context))
         for name, doc in given:
@@ -129,6 +132,7 @@ class Evidence:
         if node._notes_lost or node.outcome == semconv.CACHED:
             self.losses.append(f"what {node.name} read belongs to another invocation")
         calls = {note.end_time: note for note in node._notes if isinstance(note, ToolCall | Retrieval)}
+        self._saw_calls |= any(isinstance(call, ToolCall) for call in calls.values())
         for note in node._notes:
             if isinstance(note, Observation):
                 self._add(Material(note.name, is_numbered=False), note._doc, note.name)
@@ -142,6 +146,17 @@ class Evidence:
                 self._add(material, note._doc)
         for log in node._all_subgraphs:
             self._read_log(log, log.steps)
+
+    def _add_tool_messages(self, run: Run) -> None:
+        """Where tools were called unseen, their answers are known only from the conversation."""
+        log = run._log
+        for doc in (log.recorded(key, run._state_step) for key in log.timeline.all_keys() if not log.problems):
+            for message in doc if type(doc) is list else ():
+                if is_object(message) and role_of(message) == "tool":
+                    name = message.get("name")
+                    self._add(
+                        Material(name if type(name) is str else "tool", is_numbered=False), message.get("content")
+                    )
 
     def _add(self, material: Material, doc: Doc, label: str = "") -> None:
         found = list(leaves(doc))

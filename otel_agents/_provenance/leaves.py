@@ -85,6 +85,11 @@ def _members(doc: dict[str, Doc], kind: str | None, path: Path, within: Path) ->
             yield from leaves(item, (*path, name), within[1:] if chosen is not None else ())
 
 
+def role_of(message: dict[str, Doc]) -> Doc:
+    """Of a LangChain message, or of a dict in a provider's form."""
+    return message.get("type" if message.get(TYPE) == "message" else "role")
+
+
 def is_credential(name: str) -> bool:
     """A key or a password is always redacted, and is nowhere that a figure comes from. A "secret" may be."""
     return is_secret_name(name) and "secret" not in name.lower()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from otel_agents._model.run import Run
 from otel_agents._model.timeline import reads
-from otel_agents._provenance.leaves import leaves
+from otel_agents._provenance.leaves import leaves, role_of
 from otel_agents._provenance.reach import visible_steps
 from otel_agents._state.document import ITEMS, MARKERS, MISSING, SEQUENCES, Doc, is_object, type_of
 from otel_agents._state.privacy import parse_pattern
@@ -61,10 +61,10 @@ def _child(doc: Doc, part: str) -> Doc:
 
 def _last_reply(doc: Doc) -> Doc:
     items = doc if type(doc) is list else [doc]
-    messages = [item for item in items if is_object(item) and "content" in item and _role(item)]
+    messages = [item for item in items if is_object(item) and "content" in item and role_of(item)]
     if not messages:
         return doc
-    reply = next((each for each in reversed(messages) if _role(each) in ("ai", "assistant")), None)
+    reply = next((each for each in reversed(messages) if role_of(each) in ("ai", "assistant")), None)
     if reply is None:
         raise NoText("no message is a model's reply")
     content = reply["content"]
@@ -73,7 +73,3 @@ def _last_reply(doc: Doc) -> Doc:
         if type(content) is list
         else content
     )
-
-
-def _role(message: dict[str, Doc]) -> Doc:
-    return message.get("type") if type_of(message) == "message" else message.get("role")

@@ -6,6 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
@@ -13,6 +15,7 @@ import otel_agents
 from otel_agents import InvariantViolation, invariant, pipeline, traceable
 from otel_agents.invariants import at_most, must_run, no_hazards, precedes
 from tests.support.graphs import chain, thread
+from tests.support.tracing import Traced
 
 
 def agent(name, **update):
@@ -131,6 +134,11 @@ def test_concurrent_runs_of_one_pipeline_stay_apart(traced):
     assert [(run.state["n"], run.trajectory) for run in traced.stored_runs()] == [(n, [["a"], ["b"]]) for n in range(4)]
 
 
+def test_an_async_pipeline_behind_a_plain_function(traced):
+    asyncio.run(pipeline("p")(lambda state: slow("a", n=2)(state))({"n": 1}))
+    assert [(run.graph, run.trajectory) for run in traced.stored_runs()] == [("p", [["a"]])]
+
+
 def test_agents_that_are_cancelled_or_outlive_the_pipeline(traced):
     async def main():
         async with pipeline("p"):
@@ -229,3 +237,37 @@ def test_an_agent_as_a_langgraph_node(traced):
     run = traced.stored()
     assert (run.trajectory, run.violated, run.complete) == ([["own"], ["other", "ask"]], False, True)
     assert (run.visits("ask")[0].outcome, run.decisions[0].reason) == ("interrupted", "other")
+
+
+CALLS = st.tuples(st.integers(0, 3), st.sampled_from(["copy", "edit", "update", "fail", "nest"]))
+
+
+@settings(max_examples=60)
+@given(st.lists(st.lists(CALLS, min_size=1, max_size=3), min_size=1, max_size=3))
+def test_any_interleaving_is_recorded_whole_and_gated_on_the_right_state(chains):
+    seen, received = [], []
+    traced = Traced().instrument(invariant(lambda run: not seen.append(dict(run.state)), before="work"))
+
+    @traceable
+    async def work(state, key, turns, how):
+        received.append(dict(state))
+        await slow("inner" if how == "nest" else "wait", turns)(state)
+        if how == "fail":
+            raise KeyError(key)
+        return state.update({key: 1}) if how == "edit" else {key: 1} if how == "update" else {**state, key: 1}
+
+    async def follow(state, number, calls):
+        for index, call in enumerate(calls):
+            result = await work(state, f"k{number}{index}", *call)
+            state = {**state, **result} if result else state
+
+    async def main():
+        async with pipeline("p") as block:
+            state = {"n": 0}
+            await asyncio.gather(*(follow(state, *each) for each in enumerate(chains)), return_exceptions=True)
+        return block.run
+
+    live, stored = asyncio.run(main()), traced.stored()
+    assert stored.complete and not traced.open and seen == received
+    assert (stored.trajectory, dict(stored.state)) == (live.trajectory, dict(live.state))
+    assert len(stored.visits("work")) == len(received)

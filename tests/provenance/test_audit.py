@@ -49,6 +49,12 @@ def test_a_tool_supports_what_it_found_but_not_what_it_was_told(traced):
     assert verdicts(run, text) == ["supported", "unchecked", "unsupported"]
 
 
+def test_a_tools_answer_counts_even_if_its_call_was_not_seen(traced):
+    messages = [{"role": "tool", "content": "1200 cups"}, {"role": "assistant", "content": "555 cups"}]
+    run = run_of(agent("bot", messages=messages))
+    assert verdicts(run, "We sold 1,200. We sold 555.") == ["supported", "unsupported"]
+
+
 def test_what_was_cut_decides_nothing(traced):
     traced.instrument(max_string_length=64)
     long = "We sold 40 pots.\n\n" + "x " * 20 + "sold 1200 cups.\n\nAnd 77 mugs."

@@ -140,19 +140,17 @@ class pipeline:
             except BaseException as error:
                 scope.exit(None, error)
                 raise
+            if inspect.iscoroutine(result):
+                scope.leave()
+                return _await_pipeline(lambda: result, scope)
             scope.exit(result, None)
             return result
 
         async def acall(*args: Any, **kwargs: Any) -> Any:
             if (scope := self._begin(state_of(args, kwargs))) is None:
                 return await fn(*args, **kwargs)
-            try:
-                result = await fn(*args, **kwargs)
-            except BaseException as error:
-                scope.exit(None, error)
-                raise
-            scope.exit(result, None)
-            return result
+            scope.leave()
+            return await _await_pipeline(lambda: fn(*args, **kwargs), scope)
 
         return cast(F, _wraps(acall if _is_async(fn) else call, fn))
 
@@ -168,6 +166,17 @@ class pipeline:
             guard.caught("recording", error)
             return None
         return scope
+
+
+async def _await_pipeline(start: Callable[[], Awaitable[Any]], scope: "PipelineScope") -> Any:
+    scope.enter(_current)
+    try:
+        result = await start()
+    except BaseException as error:
+        scope.exit(None, error)
+        raise
+    scope.exit(result, None)
+    return result
 
 
 def _require_function(fn: Any, decorator: str) -> None:

@@ -42,10 +42,13 @@ class PipelineScope:
         self._current.__enter__()
         self._token = current.set(self)
 
-    def exit(self, returned: Any, error: BaseException | None) -> None:
+    def leave(self) -> None:
         with contextlib.suppress(ValueError):  # left in another context than it was entered in
             self._token.var.reset(self._token)
         self._current.__exit__()
+
+    def exit(self, returned: Any, error: BaseException | None) -> None:
+        self.leave()
         finish(self.recorder, returned, error)
 
 
