@@ -138,7 +138,9 @@ def long_runs(folder, most):
     for steps in lengths:
         run_python(folder, "long.py", str(steps))
         for command in commands:
-            results[command].append(measure(folder, command, 1))
+            # The quick ones take little more than Python's start, so one reading of them is mostly noise.
+            repeats = 5 if command in ("state last", "check last --invariants rules.py") else 1
+            results[command].append(measure(folder, command, repeats))
     print("\nOne run, by its number of steps: processor seconds and peak MB.")
     print("Growth is the cost of the longest over that of a quarter of it, above the cost of one step. Linear is 4.\n")
     print(f"| Command | {' | '.join(f'{steps:,}' for steps in lengths)} | Growth in time | Growth in memory |")

@@ -109,6 +109,9 @@ def _side_by_side(log: RunLog, nodes: list[NodeRun], width: int, values: StateVa
     calls = [node for node in nodes if node.task.kind == semconv.TASK_CALL]
     for group in ([node for node in nodes if node not in calls], calls):
         per_row = max(1, min(len(group), max(width // _MIN_COLUMN, 4 if width >= 72 else 1)))
+        if per_row == 1:  # a grid would double the time that a long run takes to draw
+            yield from (_node(log, node, values) for node in group)
+            continue
         for start in range(0, len(group), per_row):
             row = Table.grid(expand=True)
             for _ in range(per_row):

@@ -28,6 +28,8 @@ def gaps(span: SpanRecord, members: list[SpanRecord], log: RunLog, found: int) -
         yield "its nodes' spans disagree with its trajectory"
     if not _writers_agree(members, log):
         yield "its merges disagree with what its nodes wrote"
+    if log.command is not MISSING and type(log.command) is not dict:
+        yield "its command is damaged"
     if _lacks_attribute(span, log):
         yield "an attribute of the run's own span is missing"
 

@@ -22,7 +22,7 @@ def test_a_sample_opens_whole(name):
         ("fiber-cut", "ok", ["no_overcommit"], []),
     ]
     assert all(cli("show", run["run_id"], "--json", *source).json["complete"] for run in runs)
-    assert cli("state", "last", "--key", "value", *source).json == {
+    assert cli("state", runs[1]["run_id"], "--key", "value", *source).json == {
         "price": 1200,
         "route": {"$type": "tuple", "items": ["Köln", "北京"]},
     }
