@@ -18,18 +18,18 @@ def precedes(first: str | Merged, second: str | Merged, **options: Unpack[Option
         if isinstance(second, Merged):
             step, visit = next((merge.step for merge in run.merges(second.key)), None), None
         else:
-            visit = min(run.visits(second), key=lambda node: (node.step, node.start_time), default=None)
+            visits = run.visits(second)
+            # Times are comparable only within one invocation.
+            first_invocation = [node for node in visits if node.task._states is visits[0].task._states]
+            visit = min(first_invocation, key=lambda node: (node.start_time, node.step), default=None)
             step = visit.step if visit else None
         if step is None and not (isinstance(second, str) and _starting(run, second)):
             return True
         if isinstance(first, Merged):
             earlier = any(step is None or merge.step < step for merge in run.merges(first.key))
         else:
-            earlier = any(
-                node.completed
-                and (step is None or node.step < step or (node.step == step and _ends_before(node, visit)))
-                for node in run.visits(first)
-            )
+            completed = [node for node in run.visits(first) if node.completed]
+            earlier = any(step is None or _ends_before(node, step, visit) for node in completed)
         if earlier:
             return True
         when = "is about to run" if step is None else f"came in step {step}"
@@ -44,15 +44,16 @@ def precedes(first: str | Merged, second: str | Merged, **options: Unpack[Option
     )
 
 
-def _ends_before(node: NodeRun, other: NodeRun | None) -> bool:
-    """Order inside one step. `other` is None for the step's merge, which follows all its nodes."""
+def _ends_before(node: NodeRun, step: int, other: NodeRun | None) -> bool:
+    """`other` is None for that step's merge, which follows all its nodes."""
     if other is None:
-        return True
-    return (
-        node.task.kind == other.task.kind == semconv.TASK_CALL
-        and node is not other
-        and node.end_time <= other.start_time
-    )
+        return node.step <= step
+    if node.step < step:
+        # In a plain pipeline, a slow agent is carried into a later step than the one that it began in.
+        same_run = node.task._states is other.task._states
+        return not (same_run and other.start_time < node.end_time)
+    both_calls = node.task.kind == other.task.kind == semconv.TASK_CALL
+    return node.step == step and both_calls and node is not other and node.end_time <= other.start_time
 
 
 def _starting(run: Run, node: str) -> int:
