@@ -58,7 +58,7 @@ def to_protobuf(batches: list[Json], origin: str) -> TracesData:
     try:
         _convert_ids(batches, lambda text, name: base64.b64encode(bytes.fromhex(hex_id(text, name))).decode())
         return json_format.ParseDict({"resourceSpans": batches}, TracesData(), ignore_unknown_fields=True)
-    except (json_format.Error, ValueError, TypeError, AttributeError, LookupError, OverflowError) as error:
+    except Exception as error:  # on odd input the parser raises nearly anything, SystemError included
         # The parser names every field on the way down, and the cause last.
         cause = str(error).rpartition("Failed to parse ")[2]
         raise StorageError(f"{origin} is corrupt: {cause[:200]}") from error

@@ -91,6 +91,17 @@ def test_a_cut_diff_does_not_hide_an_earlier_missing_span(order, tmp_path):
     assert "not known from step 3" in refused("state", "last", "--step", 4, "--from", path)
 
 
+def test_a_lone_surrogate_where_an_object_belongs(order, tmp_path):
+    pair_named(spans_of(order)[-1], "graph.reducers")["value"]["arrayValue"]["values"][0] = "\ud800"
+    assert "is corrupt" in refused("runs", "--from", save(tmp_path / "t.json", order))
+
+
+def test_a_command_that_is_no_object(order, tmp_path):
+    event = next(each for each in spans_of(order)[-1]["events"] if each["name"] == "otel_agents.command")
+    pair_named(event, "value")["value"] = {"stringValue": "-1"}
+    assert "its command is damaged" in problems(save(tmp_path / "t.json", order))
+
+
 def test_spans_that_are_their_own_ancestors(order, tmp_path):
     span = span_named(order, "node ship")
     span["parentSpanId"] = span["spanId"]
