@@ -142,11 +142,18 @@ class Encoder:
                 return (*cursor, ("1",))
         return cursor
 
+    def afford(self, size: int) -> bool:
+        """Take this many bytes from the budget, unless that would leave too little for values."""
+        affordable = size <= max(_MARKER_SIZE * 4, self._left // 2)
+        self._left -= size * affordable
+        return affordable
+
     def is_safe_name(self, name: str) -> bool:
         return len(name) <= _MAX_NAME and self._privacy.scrub(name) == name
 
     def _text(self, text: str) -> Doc:
-        width = 1 if text.isascii() else 3
+        # Bytes for each character. Binary data that was decoded as text is mostly escapes.
+        width = 6 if "\0" in text[:1024] else 1 if text.isascii() else 3
         limit = min(self._policy.max_string_length, max(_MARKER_SIZE, self._left // width))
         if len(text) <= limit:
             self._left -= len(text) * width
@@ -174,13 +181,14 @@ class Encoder:
     def _container(self, doc: Doc, cursor: Cursor) -> Doc:
         before, spare = self._left, self._spare
         if doc and (before <= 0 or self._work <= 0 or len(doc) * _ITEM_SIZE > before + spare):
+            self._left -= _MARKER_SIZE
             return cut_container(doc)
         self._left -= len(doc) * _ITEM_SIZE
         self._work -= len(doc) * _ITEM_SIZE
         encoded = self._list(doc, cursor) if type(doc) is list else self._object(doc, cursor)
         if encoded is None:
             self._work -= before - self._left
-            self._left, self._spare = before, spare
+            self._left, self._spare = before - _MARKER_SIZE, spare
             return cut_container(doc)
         return encoded
 
@@ -202,6 +210,7 @@ class Encoder:
             self._left -= len(name)
             if tagged and name[0] == "$":
                 encoded[name] = item
+                self._left -= len(str(item))
             elif not (declared or self.is_safe_name(name)):
                 return {TYPE: REDACTED} if len(name) <= _MAX_NAME else None
             elif not cursor and (item is None or (type(item) in (list, dict) and not item)):

@@ -8,8 +8,8 @@ from otel_agents._state.encode import Encoder, cut_container, to_json
 from otel_agents._state.patch import edit, to_pointer
 from otel_agents._state.privacy import Cursor, Privacy
 
-# Past this, replacing the key is smaller than the operations' own overhead.
-_MAX_OPS = 2048
+# What an operation takes beside its path and its value, in bytes.
+_OP_SIZE = 40
 
 
 class Change(NamedTuple):
@@ -36,7 +36,7 @@ class Mirror:
                 written.append(to_json({"op": "remove", "path": to_pointer((key,))}))
                 continue
             cursor = encoder.key_cursor(key, doc)
-            if not ops[0].path or len(ops) > _MAX_OPS:
+            if not ops[0].path or not encoder.afford(_overhead(key, ops)):
                 op = "replace" if key in self._exported else "add"
                 written.append(_write(self._exported, op, (key,), encoder.encode(doc, cursor)))
                 continue
@@ -67,6 +67,10 @@ class Mirror:
             doc = doc[part]
         value = MISSING if op.op == "remove" else encoder.encode(op.value, cursor)
         return _write(holder, op.op, (key, *op.path), value)
+
+
+def _overhead(key: str, ops: list[Op]) -> int:
+    return sum([_OP_SIZE + len(key) + len(str(op.path)) for op in ops])
 
 
 def _write(holder: Doc, op: str, path: Path, value: Doc) -> str:

@@ -51,6 +51,7 @@ def test_gathered_agents_share_a_step(traced):
 
 def test_a_chain_beside_a_slow_agent(traced):
     rules = precedes("a", "c"), invariant(lambda run: run.state["a"] == 1, name="fresh", before="c", enforce=True)
+    rules += (precedes("a", "b"),)
     traced.instrument(*rules)
 
     async def a_then_c(state):
@@ -66,7 +67,7 @@ def test_a_chain_beside_a_slow_agent(traced):
     assert (
         sorted(traced.verdicts())
         == sorted(traced.judge_stored(*rules))
-        == [("a_precedes_c", "held"), ("fresh", "held")]
+        == [("a_precedes_b", "violated"), ("a_precedes_c", "held"), ("fresh", "held")]
     )
 
 
