@@ -1,5 +1,6 @@
 """Our metrics."""
 
+from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
 
@@ -9,6 +10,8 @@ from otel_agents._model.steps import NodeRun
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 _BATCH_NANOSECONDS = 500_000_000
+_INSTANT = 0.005
+_NO_SPAN = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 _SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
@@ -79,4 +82,6 @@ class Durations:
     def record(self) -> None:
         waiting, self._waiting = self._waiting, []
         for node, context in waiting:
-            self._instruments.node(self._graph, node.name, (node.end_time - node.start_time) / 1e9, context)
+            seconds = (node.end_time - node.start_time) / 1e9
+            # An exemplar costs a little, and nobody looks for the trace of a node that was instant.
+            self._instruments.node(self._graph, node.name, seconds, context if seconds > _INSTANT else _NO_SPAN)

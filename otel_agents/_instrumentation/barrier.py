@@ -46,7 +46,7 @@ class Barrier:
         self.hazards: list[tuple[Owner, Hazard]] = []
         for node, writes in results:
             if writes:
-                node._written = tuple({write.key: None for write in writes})
+                node._written = (writes[0].key,) if len(writes) == 1 else tuple({w.key: None for w in writes})
                 for write in writes:
                     self._writes.setdefault(write.key, []).append((node, write))
         for key, written in self._writes.items():

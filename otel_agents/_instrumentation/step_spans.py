@@ -1,6 +1,5 @@
 """Ends the spans of a step, once it is known what each node changed."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from otel_agents._instrumentation.attempt import Attempt
@@ -48,7 +47,7 @@ class StepSpans:
         span, attempt.span, node = attempt.span, None, attempt.node
         if span is not None:
             try:
-                calls = [call.export for call in attempt.calls]
+                calls = [call.export for call in attempt.calls] if attempt.calls else ()
                 self._spans.describe_node(span, node, changes, hazards, self._inputs.pop(node.task, None), calls)
             finally:
                 span.end(node.end_time)
@@ -63,9 +62,9 @@ class StepSpans:
     ) -> None:
         if self._privacy.is_selective or self._graph.private_outputs:
             self.learn(step.attempts, [change for owned in changes.values() for change in owned])
-        seen: dict[Owner, list[Hazard]] = defaultdict(list)
+        seen: dict[Owner, list[Hazard]] = {}
         for owner, hazard in hazards:
-            seen[owner].append(hazard)
+            seen.setdefault(owner, []).append(hazard)
         for attempt in attempts:
             self.end_node(attempt, changes.get(attempt.node, ()), seen.get(attempt.node, ()))
         for merge in step.merges:

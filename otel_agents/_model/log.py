@@ -1,12 +1,15 @@
 """The whole record of one invocation of a graph, live or read back. `Run` is the view that users get of it."""
 
 import difflib
+import threading
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from otel_agents._model.notes import Failure, Hazard, Verdict
-from otel_agents._model.steps import RUNNING, Step, Task
+from otel_agents._model.steps import RUNNING, NodeRun, Step, Task
 from otel_agents._model.timeline import Timeline
 from otel_agents._state.document import MISSING, TYPE, Doc
 from otel_agents._state.unknown import UnknownValue
@@ -69,6 +72,10 @@ class RunLog:
     #: Why the record is incomplete. Empty if it is whole.
     problems: list[str] = field(default_factory=list)
     _history: History | None = None
+    #: The visits of each node in the first `_indexed` steps, so that a rule on every step does not scan them all.
+    _visits: dict[str, list[NodeRun]] = field(default_factory=dict, repr=False)
+    _indexed: int = 0
+    _indexing: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     def history(self) -> History:
         """Raises UnknownValue if there are gaps."""
@@ -82,6 +89,17 @@ class RunLog:
         if self._history.gap:
             raise UnknownValue(self._history.gap)
         return self._history
+
+    def visits(self, node: str, done: int) -> list[NodeRun]:
+        """The last attempt of each visit, in the first `done` steps."""
+        with self._indexing:
+            while self._indexed < done and self.steps[self._indexed].committed:
+                for visit in self.steps[self._indexed].nodes:
+                    self._visits.setdefault(visit.name, []).append(visit)
+                self._indexed += 1
+            known, rest = self._visits.get(node, []), self.steps[self._indexed : done]
+            count = bisect_right(known, self.steps[done - 1].number, key=attrgetter("step")) if done else 0
+            return known[:count] + [visit for step in rest for visit in step.nodes if visit.name == node]
 
     @property
     def last_step(self) -> int:

@@ -1,6 +1,7 @@
 """`Run`: what a rule, a test or a reviewer node sees of a run, as of some moment."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -141,7 +142,7 @@ class Run:
     def visits(self, node: str) -> list[NodeRun]:
         """Each time that the node started, as the last attempt of that visit."""
         self._log.require_node(node)
-        found = [visit for step in self.steps for visit in step.nodes if visit.name == node]
+        found = _visits_in(self._log.history().steps, node) + self._own_visits(node)
         if all(visit.task.kind == semconv.TASK_CALL for visit in found):
             self._require_calls(node)
         return found
@@ -150,7 +151,7 @@ class Run:
         """Whether the node has run to completion."""
         self._log.require_node(node)
         # What this invocation saw is enough for a yes, even if the history has gaps.
-        return bool(_completed(self._own_steps, node)) or any(visit.completed for visit in self.visits(node))
+        return _any_completed(self._own_visits(node)) or _any_completed(self.visits(node))
 
     def state_before(self, node: str, visit: int = -1) -> State:
         """The state that the node received. `visit` is an index: by default the latest, or the one about to start."""
@@ -226,11 +227,15 @@ class Run:
     @cached_property
     def _own_steps(self) -> list[Step]:
         """The steps of this invocation in which something started."""
-        _, done, clock, call = self._moment
-        steps = self._log.steps[:done]
-        if clock is not None and done < len(self._log.steps):
-            steps.append(_as_of(self._log.steps[done], clock, call if self._moment.phase == "before" else None))
-        return [step for step in steps if step.attempts]
+        return [step for step in (*self._log.steps[: self._moment.done], *self._open_step) if step.attempts]
+
+    @cached_property
+    def _open_step(self) -> list[Step]:
+        """The step that the moment lies inside, if any, as it stood then."""
+        phase, done, clock, call = self._moment
+        if clock is None or done >= len(self._log.steps):
+            return []
+        return [_as_of(self._log.steps[done], clock, call if phase == "before" else None)]
 
     def _pending_tasks(self) -> Sequence[Task]:
         phase, done, clock, call = self._moment
@@ -248,11 +253,15 @@ class Run:
 
     def _visit(self, node: str, index: int) -> NodeRun:
         self._log.require_node(node)
-        recent = _completed(self._own_steps, node)
-        visits = recent if -len(recent) <= index < 0 else [visit for visit in self.visits(node) if visit.completed]
-        if not -len(visits) <= index < len(visits):
-            raise LookupError(f"{node} has no visit {index}" if visits else f"{node} has not run")
-        return visits[index]
+        # Counting back, this invocation may be enough, even if the history has gaps.
+        found = _nth_completed(self._own_visits(node), index) if index < 0 else None
+        found = found or _nth_completed(self.visits(node), index)
+        if found is None:
+            raise LookupError(f"{node} has no visit {index}" if self.ran(node) else f"{node} has not run")
+        return found
+
+    def _own_visits(self, node: str) -> list[NodeRun]:
+        return self._log.visits(node, self._moment.done) + _visits_in(self._open_step, node)
 
     def _notes(self, kind: type[NoteT]) -> list[NoteT]:
         return [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
@@ -279,8 +288,17 @@ def notes_under(node: NodeRun, kind: type[NoteT]) -> Iterator[NoteT]:
         yield from Run(log)._notes(kind)
 
 
-def _completed(steps: Sequence[Step], node: str) -> list[NodeRun]:
-    return [visit for step in steps for visit in step.nodes if visit.name == node and visit.completed]
+def _visits_in(steps: Sequence[Step], node: str) -> list[NodeRun]:
+    return [visit for step in steps for visit in step.nodes if visit.name == node]
+
+
+def _any_completed(visits: list[NodeRun]) -> bool:
+    return any(visit.completed for visit in visits)
+
+
+def _nth_completed(visits: list[NodeRun], index: int) -> NodeRun | None:
+    completed = (visit for visit in (reversed(visits) if index < 0 else visits) if visit.completed)
+    return next(itertools.islice(completed, -index - 1 if index < 0 else index, None), None)
 
 
 def _as_of(step: Step, clock: int, unstarted: Task | None) -> Step:

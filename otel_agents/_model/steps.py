@@ -192,6 +192,8 @@ class Step:
     @property
     def names(self) -> tuple[str, ...]:
         """Its nodes sorted by name, since they have no order, and then its calls as they were made."""
+        if len(self.attempts) == 1:
+            return (self.attempts[0].task.node,)
         tasks = [node.task for node in self.nodes]
         calls = [task.node for task in tasks if task.kind == semconv.TASK_CALL]
         return (*sorted(task.node for task in tasks if task.kind != semconv.TASK_CALL), *calls)

@@ -40,6 +40,7 @@ _HIDE: Cursor = ((),)
 # What a member costs at the least, and what one cut marker costs, in bytes of JSON.
 _ITEM_SIZE = 8
 _MARKER_SIZE = 64
+_DIGEST_PIECE = 16_384
 _MAX_NAME = 1024
 _SHORTEST_SECRET = 8
 
@@ -53,6 +54,14 @@ def to_json(doc: Doc) -> str:
 
 def cut_container(doc: Doc) -> dict[str, Any]:
     return {TYPE: CUT, "of": type_of(doc) or type(doc).__name__, "length": len(doc)}
+
+
+def _digest(text: str) -> str:
+    # In pieces, since one copy of a huge text costs more than hashing it.
+    digest = xxhash.xxh3_64()
+    for start in range(0, len(text), _DIGEST_PIECE):
+        digest.update(text[start : start + _DIGEST_PIECE].encode("utf-8", "surrogatepass"))
+    return digest.hexdigest()
 
 
 def _is_role(doc: Doc) -> bool:
@@ -163,8 +172,7 @@ class Encoder:
             return {TYPE: CUT, "of": "str", "length": len(text)}
         self._left -= limit * width + _MARKER_SIZE
         start = self._privacy.scrubbed_start(text, limit)
-        digest = xxhash.xxh3_64_hexdigest(text.encode("utf-8", "surrogatepass"))
-        return {TYPE: CUT, "of": "str", "length": len(text), "start": start, "digest": digest}
+        return {TYPE: CUT, "of": "str", "length": len(text), "start": start, "digest": _digest(text)}
 
     def _atom(self, value: Any) -> Doc:
         if type(value) is bytes:

@@ -11,7 +11,10 @@ class PatchError(ValueError):
 
 
 def to_pointer(path: Path) -> str:
-    return "".join(["/" + str(part).replace("~", "~0").replace("/", "~1") for part in path])
+    pointer = ""
+    for part in path:
+        pointer += "/" + str(part).replace("~", "~0").replace("/", "~1")
+    return pointer
 
 
 def from_pointer(pointer: str) -> tuple[str, ...]:

@@ -18,6 +18,8 @@ _MAX_DROPPED = 16
 
 def dropped_writes(loop: Any, engine_task: Any, node: NodeRun, returned: Any) -> list[Hazard]:
     """The keys that a node returned and the state lacks."""
+    if type(returned) is dict and returned.keys() <= loop.specs.keys():
+        return []
     unknown = [(key, value) for key, value in _updates(returned) if key not in loop.specs]
     # A subgraph hands back all its keys, and its caller takes those that it wants.
     if not unknown or any(not hasattr(graph, "channels") for graph in engine_task.subgraphs):
