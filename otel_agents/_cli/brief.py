@@ -19,7 +19,7 @@ def brief(doc: Doc, limit: int = 80) -> str:
 def words(doc: Doc, limit: int = 400) -> str:
     """Like `brief`, but a text goes without quotes."""
     text = doc.get("text", doc) if kind_of(doc) == "scrubbed" else doc
-    return (text if len(text) <= limit else text[: limit - 1] + "…") if type(text) is str else brief(doc, limit)
+    return (text if len(text) <= limit else text[: limit - 1] + "…") if isinstance(text, str) else brief(doc, limit)
 
 
 def kind_of(doc: Doc) -> str | None:

@@ -11,7 +11,7 @@ from otel_agents._instrumentation.tracker import StateTracker
 from otel_agents._model.notes import Hazard
 from otel_agents._model.steps import Merge, NodeRun, Step
 from otel_agents._state.diff import same
-from otel_agents._state.document import MISSING, Doc, type_of
+from otel_agents._state.document import MISSING, Doc, is_object, type_of
 from otel_agents._state.freeze import Freezer
 from otel_agents._state.mirror import Change
 from otel_agents._state.patch import to_pointer
@@ -21,6 +21,7 @@ from otel_agents.invariants._merge_hazards import Write, duplicators, lost_updat
 Owner = NodeRun | Merge | None
 # So that one runaway step cannot flood a trace.
 _MAX_LOSSES = 16
+_LAST_WINS = (None, "dict", "ordereddict", "defaultdict")
 _BY_KEY = attrgetter("key")
 
 
@@ -124,7 +125,8 @@ class Barrier:
             self._report(merge, semconv.IN_PLACE_MUTATION, key, self._suspects())
         elif nodes := duplicators(old, writes, new, key, self._returned_old[key]):
             self._report(merge, semconv.DUPLICATED_ITEMS, key, nodes)
-        if len(writes) > 1 and not info.lossless:
+        lossless = info.lossless or (info.union and not (is_object(new) and type_of(new) in _LAST_WINS))
+        if len(writes) > 1 and not lossless:
             losses = list(lost_updates(old, writes, new, blind=info.blind))
             losers = {node for loss in losses for node in loss.losers}
             merge.overwritten = tuple(node.name for node in merge._known_writers() if node in losers)

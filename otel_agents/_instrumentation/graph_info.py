@@ -20,6 +20,8 @@ class KeyInfo(NamedTuple):
     blind: bool = False
     #: Known never to lose a write.
     lossless: bool = False
+    #: `|`, which loses a write only on dicts.
+    union: bool = False
     #: Takes chat messages, and matches them by id.
     messages: bool = False
     #: Of a class that we do not know, which may change its value by itself.
@@ -57,3 +59,10 @@ class Written(NamedTuple):
     value: Any
     #: Whether it bypasses the reducer.
     overwrite: bool = False
+
+
+class Hidden(NamedTuple):
+    """What a task's code may have done, which we do not see when its result is reused."""
+
+    calls: tuple[str, ...] = ()
+    notes: bool = True

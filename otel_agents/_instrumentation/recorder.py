@@ -13,7 +13,7 @@ from otel_agents._export.instruments import Durations
 from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import Attempt, failure_of
 from otel_agents._instrumentation.barrier import Barrier, Owner, Result
-from otel_agents._instrumentation.graph_info import GraphInfo
+from otel_agents._instrumentation.graph_info import GraphInfo, Hidden
 from otel_agents._instrumentation.paused import Remembered
 from otel_agents._instrumentation.referee import Referee
 from otel_agents._instrumentation.session import Session, sessions
@@ -23,7 +23,7 @@ from otel_agents._model.log import RunLog
 from otel_agents._model.notes import Decision, Failure, Hazard
 from otel_agents._model.steps import RUNNING, NodeRun, Step, Task
 from otel_agents._model.to_spans import RunSpans
-from otel_agents._state.document import MISSING
+from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.freeze import freeze
 from otel_agents._state.privacy import Privacy
 from otel_agents.invariants._join_hazards import JoinWatch
@@ -212,17 +212,18 @@ class Recorder:
             if node.task.kind == semconv.TASK_CALL:
                 self._end_call(attempt)
 
-    def skip(self, task: Task, outcome: str, output: Any = MISSING) -> None:
+    def skip(self, task: Task, outcome: str, output: Doc, hidden: Hidden) -> None:
         """A task whose result came from the cache, or from before a pause."""
         if task in self._last or (attempt := self.start(task)) is None:
             return
         node = attempt.node
-        if outcome != semconv.CACHED:
-            earlier = self.remembered.finished.get(task.id)
-            node._notes_lost = earlier is None or earlier._notes_lost
-            node._notes = earlier._notes if earlier else []
-            node._earlier = earlier
-        attempt.returned = output
+        node._output = output
+        if outcome != semconv.CACHED and (earlier := self.remembered.finished.get(task.id)):
+            node._earlier, node._notes = earlier, earlier._notes
+            node._notes_lost, node._calls_lost = earlier._notes_lost, earlier._calls_lost
+        else:
+            node._notes_lost, node._calls_lost = hidden.notes or outcome != semconv.CACHED, hidden.calls
+        self.log.calls_lost.update(node._calls_lost)
         self.end(attempt, outcome)
 
     def reclassify(self, node: NodeRun, failure: Failure) -> None:

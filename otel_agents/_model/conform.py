@@ -39,6 +39,7 @@ def _is_number(value: Any) -> bool:
 _NAME_LISTS = (
     *(semconv.VIOLATIONS, semconv.HAZARDS, semconv.GRAPH_NODES, semconv.GRAPH_REDUCERS, semconv.WRITES, semconv.NEXT),
     *(semconv.WRITERS, semconv.OVERWRITTEN, semconv.INVARIANT_NODES, semconv.NODES, semconv.DECISION_REJECTED),
+    semconv.CALLS_LOST,
 )
 _LISTS = frozenset({*_NAME_LISTS, semconv.WRITER_INDEXES})
 _TEXTS = (
@@ -51,7 +52,7 @@ _INTEGERS = (
     *(semconv.STEP, semconv.TASK_INDEX, semconv.ATTEMPT, semconv.SPAN_COUNT, semconv.UNCOMMITTED_STEP, semconv.SCHEMA),
     *(semconv.INPUT_TOKENS, semconv.OUTPUT_TOKENS),
 )
-_FLAGS = (semconv.RESUMED, semconv.DETACHED, semconv.GRAPH_DYNAMIC, semconv.INVARIANT_ENFORCED)
+_FLAGS = (semconv.NOTES_LOST, semconv.RESUMED, semconv.DETACHED, semconv.GRAPH_DYNAMIC, semconv.INVARIANT_ENFORCED)
 _CHECKS: dict[str, _Check] = {
     **dict.fromkeys(_NAME_LISTS, _tuple_of(str)),
     **dict.fromkeys(_TEXTS, _is_text),

@@ -31,6 +31,8 @@ class History:
     gap: str | None = None
     #: Checkpoints do not name @task calls.
     calls_lost: bool = False
+    #: The attempts that a pause or a failure cut short. They are no visits, but their calls were made.
+    cut_short: tuple[NodeRun, ...] | None = ()
 
 
 @dataclass(eq=False)
@@ -66,6 +68,8 @@ class RunLog:
     steps: list[Step] = field(default_factory=list)
     #: The tasks due after the last step, or None if they were never worked out.
     pending: list[Task] | None = None
+    #: The @task functions that may have been called under a task which was restored or cached.
+    calls_lost: set[str] = field(default_factory=set)
     #: The calls that a gate stopped, each with its time.
     refused_calls: list[tuple[Task, int]] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
@@ -116,6 +120,10 @@ class RunLog:
     def hazards(self) -> list[Hazard]:
         """Those of this invocation alone, its subgraphs included."""
         return [hazard for log in self.family() for step in log.steps for hazard in step._hazards or ()]
+
+    def cut_short(self) -> list[NodeRun]:
+        """The attempts of its last step that a resume will not restore."""
+        return [node for step in self.steps[-1:] if not step.committed for node in step.attempts if not node.completed]
 
     def require_node(self, name: str) -> None:
         if name not in self.nodes:

@@ -195,7 +195,7 @@ class Run:
     def hazards(self) -> list[Hazard]:
         found: list[Hazard] = []
         for step in self.steps:
-            if step._hazards is None or any(node._notes_lost for node in step.attempts):
+            if step._hazards is None or any(n._notes_lost and n.outcome != semconv.CACHED for n in step.attempts):
                 raise UnknownValue("the hazards of an earlier invocation are not at hand")
             found += (hazard for subgraph in subgraphs_of(step) for hazard in subgraph.hazards)
             found += sorted(step._hazards, key=dataclasses.astuple)
@@ -267,15 +267,22 @@ class Run:
         return [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
 
     def _calls(self, kind: type[NoteT]) -> list[NoteT]:
-        attempts = [node for step in self.steps for node in step.attempts]
+        cut_short = self._log.history().cut_short
+        if cut_short is None:
+            raise UnknownValue("the calls that were made before the run was resumed are not at hand")
+        attempts = [*cut_short, *(node for step in self.steps for node in step.attempts)]
         found = [call for node in attempts for call in node._notes_of(kind)]
-        found += (call for node in attempts for log in node._all_subgraphs for call in Run(log)._calls(kind))
-        # A subgraph that a retry resumed shares its history with the attempt before.
-        return sorted({id(call): call for call in found}.values(), key=lambda call: call.time)
+        # Each invocation of a subgraph hangs under the attempt that made it, so its history would count twice.
+        below = (member for node in attempts for log in node._all_subgraphs for member in log.family())
+        nested = (node for log in below for step in log.steps for node in step.attempts)
+        found += (call for node in nested if node.outcome != semconv.RESTORED for call in node._notes_of(kind))
+        return sorted(found, key=lambda call: call.time)
 
     def _require_calls(self, node: str | None = None) -> None:
-        if self._log.history().calls_lost:
-            raise UnknownValue(f"checkpoints do not say whether an earlier step called {node or 'a task'}")
+        history, lost = self._log.history(), self._log.calls_lost.copy()
+        lost.update(name for step in history.steps for attempt in step.attempts for name in attempt._calls_lost)
+        if history.calls_lost or (lost if node is None else node in lost):
+            raise UnknownValue(f"it is not known whether a node that was not run again had called {node or 'a task'}")
 
 
 def subgraphs_of(step: Step) -> list[Run]:

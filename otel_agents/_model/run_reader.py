@@ -7,6 +7,7 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.calls import CALL_KINDS, read_call
+from otel_agents._model.events import UNDECLARED
 from otel_agents._model.log import RunLog
 from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Observation, Source, Verdict
 from otel_agents._model.span_writer import Event
@@ -14,7 +15,8 @@ from otel_agents._model.spans import SpanRecord
 from otel_agents._model.steps import RUNNING, Merge, NodeRun, Step, Task
 from otel_agents._state.document import CUT, MISSING, SAME_AS_STATE, TYPE, Doc, Op, type_of
 from otel_agents._state.patch import parse_ops
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._state.secrets import MASK
+from otel_agents._state.unknown import UnknownValue, WithheldText
 
 _VALUE_EVENTS = {semconv.EVENT_COMMAND: "command", semconv.EVENT_CONTEXT: "context"}
 _DECISION_FIELDS = {"reason": semconv.DECISION_REASON, "choice": semconv.DECISION_CHOICE}
@@ -130,9 +132,11 @@ class RunReader:
                 span_id=span.span_id,
                 next=_strings(get(semconv.NEXT)),
                 _written=_strings(get(semconv.WRITES)),
-                _notes_lost=get(semconv.OUTCOME) == semconv.RESTORED,
+                _notes_lost=get(semconv.OUTCOME) == semconv.RESTORED or bool(get(semconv.NOTES_LOST)),
+                _calls_lost=_strings(get(semconv.CALLS_LOST)),
             )
             self._step(node.step).attempts.append(node)
+            self._log.calls_lost.update(node._calls_lost)
             for event in self._events(span):
                 self._read_node_event(node, event)
         for span in self._by_kind[semconv.KIND_NODE]:
@@ -156,10 +160,10 @@ class RunReader:
         elif name == semconv.EVENT_INTERRUPT:
             node._interrupts.append(_value(attributes))
         elif name == semconv.EVENT_EXCEPTION and node.outcome == semconv.ERROR:
-            node.error = _failure(attributes)
+            node.error = _failure(attributes, self._log.shape_only)
         elif name == semconv.EVENT_HAZARD:
-            self._hazards.append(_hazard(attributes))
-        elif note := _note(node, event):
+            self._hazards.append(_hazard(attributes, self._log.shape_only))
+        elif note := _note(node, event, self._log.shape_only):
             node._notes.append(note)
 
     def _argument(self, attributes: Mapping[str, Any], step: int) -> Doc:
@@ -182,7 +186,9 @@ class RunReader:
         in_order = tuple(writers[index] for index in order if index in writers)
         overwritten = _strings(get(semconv.OVERWRITTEN))
         step.merges.append(Merge(key, step.number, str(get(semconv.REDUCER)), step._states, in_order, overwritten))
-        self._hazards += (_hazard(e.attributes) for e in self._events(span) if e.name == semconv.EVENT_HAZARD)
+        self._hazards += (
+            _hazard(e.attributes, self._log.shape_only) for e in self._events(span) if e.name == semconv.EVENT_HAZARD
+        )
 
     def _read_run_events(self) -> None:
         log = self._log
@@ -194,9 +200,9 @@ class RunReader:
             elif name == semconv.EVENT_DEFAULTS:
                 log.timeline.defaults = _Defaults(_value(attributes))
             elif name == semconv.EVENT_EXCEPTION:
-                log.error = _failure(attributes)
+                log.error = _failure(attributes, self._log.shape_only)
             elif name == semconv.EVENT_HAZARD:
-                self._hazards.append(_hazard(attributes))
+                self._hazards.append(_hazard(attributes, self._log.shape_only))
             elif name == semconv.EVENT_PENDING:
                 task = self._task(attributes)
                 if semconv.VALUE in attributes:
@@ -288,22 +294,30 @@ def _reads(entries: list[Any]) -> tuple[tuple[str, int], ...]:
     return tuple((str(entry["key"]), int(entry["step"])) for entry in entries)
 
 
-def _failure(attributes: Mapping[str, Any]) -> Failure:
-    names = (semconv.EXCEPTION_TYPE, semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE)
-    return Failure(*(str(attributes.get(name, "")) for name in names))
+def _failure(attributes: Mapping[str, Any], shape_only: bool) -> Failure:
+    texts = (
+        _free_text(attributes.get(name), shape_only)
+        for name in (semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE)
+    )
+    return Failure(str(attributes.get(semconv.EXCEPTION_TYPE, "")), *texts)
 
 
-def _hazard(attributes: Mapping[str, Any]) -> Hazard:
+def _free_text(value: Any, left_out: bool = False) -> str:
+    text = "" if value is None else str(value)
+    return WithheldText(text) if left_out or MASK in text or text.endswith("…") or text == UNDECLARED else text
+
+
+def _hazard(attributes: Mapping[str, Any], shape_only: bool) -> Hazard:
     return Hazard(
         str(attributes[semconv.HAZARD_KIND]),
-        str(attributes[semconv.KEY]),
+        _free_text(attributes[semconv.KEY]),
         _strings(attributes.get(semconv.NODES)),
         int(attributes[semconv.STEP]),
-        str(attributes.get(semconv.HAZARD_PATH, "")),
+        _free_text(attributes.get(semconv.HAZARD_PATH), shape_only),
     )
 
 
-def _note(node: NodeRun, event: Event) -> Note | None:
+def _note(node: NodeRun, event: Event, shape_only: bool) -> Note | None:
     name, attributes, time = event
     where, get = (node.name, node.step, time), attributes.get
     if name == semconv.EVENT_DECISION:
@@ -318,10 +332,13 @@ def _note(node: NodeRun, event: Event) -> Note | None:
         return Decision(*where, get(semconv.DECISION_CONFIDENCE), docs)
     if name == semconv.EVENT_OBSERVATION:
         return Observation(
-            *where, str(get(semconv.OBSERVATION_NAME)), get(semconv.OBSERVATION_AS_OF), _value(attributes)
+            *where, _free_text(get(semconv.OBSERVATION_NAME)), get(semconv.OBSERVATION_AS_OF), _value(attributes)
         )
     if name == semconv.EVENT_SOURCE:
-        return Source(*where, str(get(semconv.SOURCE_ID, "")), get(semconv.SOURCE_REJECTED), _value(attributes))
+        rejected = (
+            _free_text(get(semconv.SOURCE_REJECTED), shape_only) if semconv.SOURCE_REJECTED in attributes else None
+        )
+        return Source(*where, _free_text(get(semconv.SOURCE_ID), shape_only), rejected, _value(attributes))
     if name == semconv.EVENT_FAULT:
         return Fault(*where, str(get(semconv.FAULT_KIND)), str(get(semconv.FAULT_DETAIL, "")))
     return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.notes import Decision, Failure, Hazard, Note, Observation, Source
+from otel_agents._model.notes import Decision, Failure, Hazard, ModelCall, Note, Observation, Source, ToolCall
 from otel_agents._model.timeline import State, States
 from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.restore import restore
@@ -73,6 +73,8 @@ class NodeRun:
     _earlier: "NodeRun | None" = field(default=None, repr=False)
     #: True if it ran in an earlier invocation, of which only the checkpoints are at hand.
     _notes_lost: bool = field(default=False, repr=False)
+    #: For a task that was not run again, the @task functions that it may have called when it was.
+    _calls_lost: tuple[str, ...] = field(default=(), repr=False)
     #: True if even its writes and route are not known.
     _writes_lost: bool = field(default=False, repr=False)
 
@@ -126,7 +128,8 @@ class NodeRun:
         return self._earlier._all_subgraphs if self._earlier else self._subgraphs
 
     def _notes_of(self, kind: type[NoteT]) -> list[NoteT]:
-        if self._notes_lost:
+        # A cached node reuses an answer, with whatever was decided for it, but makes no call.
+        if self._notes_lost and not (self.outcome == semconv.CACHED and kind in (ToolCall, ModelCall)):
             raise UnknownValue(f"what {self.name} reported belongs to an earlier invocation")
         return [note for note in self._notes if isinstance(note, kind)]
 

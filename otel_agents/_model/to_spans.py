@@ -1,7 +1,7 @@
 """Writes a run's log as spans, piece by piece as the run goes on."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opentelemetry import trace
@@ -40,6 +40,7 @@ class RunSpans:
         self._run_events: list[Event] = []
         self._tokens: list[tuple[int, int]] = []
         self._opening: Event | None = None
+        self._opening_state: Mapping[str, Doc] = {}
         self.events = Events(privacy, message_keys)
         self.writer = SpanWriter(tracer)
         attributes: dict[str, Any] = {
@@ -56,16 +57,22 @@ class RunSpans:
         self.recording = self.span.is_recording()
 
     def opening(self, changes: Sequence[Change], state: Mapping[str, Doc]) -> None:
-        log, time, add = self._log, self._log.start_time, self._run_events.append
-        self._opening = self._diff(changes, log.opening_step, time)
+        self._opening = self._diff(changes, self._log.opening_step, self._log.start_time)
+        self._opening_state = dict(state)
+
+    def _what_it_was_given(self) -> Iterator[Event]:
+        """Encoded last, since an interrupt's answer may turn out to be a redacted value."""
+        log, time = self._log, self._log.start_time
         if log.input is not MISSING:
-            add(Event(semconv.EVENT_INPUT, {semconv.VALUE: self.events.argument(log.input, state)}, time))
+            yield Event(
+                semconv.EVENT_INPUT, {semconv.VALUE: self.events.argument(log.input, self._opening_state)}, time
+            )
         if log.command is not MISSING:
-            add(self.events.command(log.command, time))
+            yield self.events.command(log.command, time)
         if log.context is not MISSING:
-            add(self.events.value(semconv.EVENT_CONTEXT, log.context, time))
+            yield self.events.value(semconv.EVENT_CONTEXT, log.context, time)
         if log.timeline.defaults:
-            add(self.events.value(semconv.EVENT_DEFAULTS, dict(log.timeline.defaults), time))
+            yield self.events.value(semconv.EVENT_DEFAULTS, dict(log.timeline.defaults), time)
 
     def start_node(self, node: NodeRun, parent: Context) -> trace.Span:
         task = node.task
@@ -118,6 +125,10 @@ class RunSpans:
                 (e.attributes for e in reversed(events) if e.name == semconv.EVENT_DECISION), {}
             )
             attributes.update((name, last[name]) for name in _ON_NODE if name in last)
+        if node._calls_lost:
+            attributes[semconv.CALLS_LOST] = node._calls_lost
+        if node._notes_lost and node.outcome != semconv.RESTORED:
+            attributes[semconv.NOTES_LOST] = True
         if (node._notes or node._subgraphs) and any(tokens := tokens_used(node)):
             attributes[semconv.TOTAL_INPUT_TOKENS], attributes[semconv.TOTAL_OUTPUT_TOKENS] = tokens
             self._tokens.append(tokens)
@@ -189,7 +200,7 @@ class RunSpans:
         log = self._log
         if log.error:
             self._run_events.insert(0, self.fail(self.span, log.error, log.end_time))
-        self.writer.add_events(self.span, self._run_events, self._opening)
+        self.writer.add_events(self.span, [*self._what_it_was_given(), *self._run_events], self._opening)
         optional = {
             semconv.GRAPH_REDUCERS: sorted(log.reducer_keys),
             semconv.GRAPH_DYNAMIC: log.dynamic,

@@ -27,7 +27,9 @@ SHAPE: Final = "shape"
 OPAQUE: Final = "opaque"
 # Stands for the state key of the same name, so that it is not sent twice.
 SAME_AS_STATE: Final = "state"
-MARKERS: Final = frozenset({CUT, REDACTED, SCRUBBED, SHAPE, OPAQUE})
+# Stands for a default that only the user's factory can make.
+UNMADE: Final = "unmade"
+MARKERS: Final = frozenset({CUT, REDACTED, SCRUBBED, SHAPE, OPAQUE, UNMADE})
 
 SCALARS: Final = frozenset({str, int, float, bool, type(None)})
 

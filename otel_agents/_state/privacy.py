@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
+from otel_agents._state.atoms import describe, is_comparable
 from otel_agents._state.document import ITEMS, MAPPINGS, SEQUENCES, Doc, Op, is_object, members, type_of
 from otel_agents._state.patch import from_pointer
 from otel_agents._state.secrets import MASK, scrub
@@ -18,6 +19,8 @@ _SHORTEST_COPY = 4
 # Whole-value copies are found by lookup. Each value searched for inside text costs a scan.
 _MAX_SEARCHED = 512
 _MARGIN = 1024
+# LangGraph keeps an entrypoint's result, or a root state, under one name that the user's paths do not begin with.
+_WHOLE_STATE = frozenset({"__end__", "__previous__", "__root__"})
 
 
 def parse_pattern(path: str) -> Pattern:
@@ -75,6 +78,8 @@ class Privacy:
     def for_key(self, key: str) -> Cursor:
         if key in self.private_keys:
             return ((),)
+        if key in _WHOLE_STATE and self.policy.patterns:
+            return (*advance(self.policy.patterns, key), *self.for_copy())
         return advance(self.policy.patterns, key) if self.policy.patterns else ()
 
     def for_copy(self, key: str | None = None) -> Cursor:
@@ -121,6 +126,8 @@ class Privacy:
                     self.learn(child, cursor if matched else descend(cursor, doc, slot))
         elif matched and (type(doc) is str or (type(doc) in (int, float) and abs(doc) < 1e100)):
             self.hide(str(doc))
+        elif matched and is_comparable(doc):
+            self.hide(str(describe(doc).get("value", "")))
 
     def hide(self, text: str) -> None:
         if len(text) >= _SHORTEST_COPY and text not in self.hidden:

@@ -39,6 +39,7 @@ _REASONS = {
     "cut": "a value was cut to fit the size limit",
     "redacted": "a value was redacted",
     "scrubbed": "a secret was scrubbed from a text",
+    "unmade": "a key was never written, and its default comes from a factory",
     "shape": "only the shape of values was captured",
 }
 

@@ -142,3 +142,26 @@ class PartialDict(dict[Any, Any]):
 class StoredDefaultDict(PartialDict):
     def __missing__(self, key: Any) -> NoReturn:
         raise UnknownValue("a stored defaultdict has lost its default")
+
+
+class WithheldText(str):
+    """Free text that was masked, cut or left out. It can be shown, but a rule that uses it is `unknown`."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        doubt(_WITHHELD)
+        return super().__getattribute__(name)
+
+
+def _doubting(name: str) -> Any:
+    def method(self: str, *args: Any) -> Any:
+        doubt(_WITHHELD)
+        return getattr(str, name)(self, *args)
+
+    return method
+
+
+_WITHHELD = "a text was masked, cut or not captured"
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "hash", "len", "iter", "contains", "getitem", "add", "str", "format"):
+    setattr(WithheldText, f"__{_name}__", _doubting(f"__{_name}__"))

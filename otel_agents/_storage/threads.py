@@ -55,7 +55,9 @@ class Threads:
 
     def _history(self, chain: list[RunLog], count: int) -> History:
         steps = (step for log in chain[:count] for step in self.joined(log).steps if step.committed and step.attempts)
-        return History(tuple(steps), chain[0].input, Step(chain[0].opening_step, chain[0].timeline))
+        opening = Step(chain[0].opening_step, chain[0].timeline)
+        cut_short = tuple(node for log in chain[:count] for node in log.cut_short())
+        return History(tuple(steps), chain[0].input, opening, cut_short=cut_short)
 
     def _chain(self, log: RunLog) -> list[RunLog]:
         chain: list[RunLog] = []

@@ -123,7 +123,8 @@ def evaluate(rule: Invariant, run: Run, step: int) -> Verdict | None:
     try:
         kind, message, nodes = _interpret(rule, rule.check(run))
     except NotYet:
-        return None
+        if not doubted:
+            return None
     except AssertionError as error:
         kind, message, nodes = "violated", safe_str(error) or _fallback_message(rule, "failed an assertion"), ()
     except UnknownValue as error:

@@ -87,16 +87,13 @@ def _is_contained(doc: Doc, merged: Doc, *, blind: bool) -> bool:
     if part is None or whole is None:
         return False
     too_costly = len(part) * len(whole) > 10_000
-    return (too_costly and not blind) or (not too_costly and all(any(same(a, b) for b in whole) for a in part))
+    return too_costly or all(any(same(a, b) for b in whole) for a in part)
 
 
 def _may_be_deliberate(old: Doc, written: list[Doc], survivor: Doc) -> bool:
     """Whether a maximum, a minimum or a sum explains the survivor."""
-    if _items(survivor) is not None:
-        # A window that keeps only the newest items, or a top-k, can leave just the last write.
-        return _items(old) not in (None, []) and all(
-            len(_items(doc) or ()) <= len(_items(old) or ()) for doc in written
-        )
+    if (kept := _items(survivor)) is not None:
+        return _may_be_a_selection(_items(old) or [], [_items(doc) or [] for doc in written], kept)
     values = [value for value in (old, *written) if value is not MISSING and value is not None]
     if not all(type(value) in (str, bool) or is_comparable(value) for value in values):
         return True
@@ -105,11 +102,24 @@ def _may_be_deliberate(old: Doc, written: list[Doc], survivor: Doc) -> bool:
     return False
 
 
+def _may_be_a_selection(old: list[Doc], written: list[list[Doc]], kept: list[Doc]) -> bool:
+    """A window of the newest items, a top-k or the greatest of some tuples can each leave just the last write."""
+    if old and all(len(items) <= len(old) for items in written):
+        return True
+    if not all(type(item) is str or is_comparable(item) for items in (old, *written) for item in items):
+        return False
+    ranked = bool(kept) and type(kept[0]) is not str
+    candidates = written if ranked and not old else [old, *written]
+    with contextlib.suppress(TypeError, ArithmeticError):
+        return kept in (max(candidates), min(candidates))
+    return False
+
+
 def _is_best_record(old: Doc, records: Sequence[Write], survivor: Doc) -> bool:
     """Whether the survivor leads on some number, as under a reducer that keeps the best-scored record."""
     for name, score in members(survivor).items():
         scores = [_member(write.doc, name) for write in records]
-        contested = all(type(each) in (int, float) for each in scores) and len(set(scores)) > 1
+        contested = all(map(is_comparable, scores)) and any(differ(score, each) for each in scores)
         if contested and _may_be_deliberate(_member(old, name), scores, score):
             return True
     return False

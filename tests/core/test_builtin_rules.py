@@ -6,10 +6,11 @@ import time
 from decimal import Decimal
 
 import pytest
+from langgraph.cache.memory import InMemoryCache
 from langgraph.errors import GraphRecursionError, InvalidUpdateError
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START
-from langgraph.types import RetryPolicy, Send
+from langgraph.types import CachePolicy, RetryPolicy, Send
 
 import otel_agents
 from otel_agents.invariants import (
@@ -175,3 +176,13 @@ def test_a_task_that_was_never_called_can_still_be_required(traced):
     traced.instrument(must_run("audit", name="r"))
     flow.invoke(False)
     assert traced.verdicts() == [("r", "violated")]
+
+
+@pytest.mark.parametrize(("node", "verdicts"), [(decides(0.1), ["violated", "unknown"]), (writes(), ["held", "held"])])
+def test_what_a_cached_node_decided_is_unknown(traced, node, verdicts):
+    made = builder([(START, "a")], a=(node, {"cache_policy": CachePolicy()}), human=writes())
+    graph, rule = made.compile(cache=InMemoryCache()), min_confidence(0.5, "human", name="r")
+    traced.instrument(rule)
+    for verdict in verdicts:
+        graph.invoke({})
+        assert traced.verdicts() == traced.judge_stored(rule) == [("r", verdict)]

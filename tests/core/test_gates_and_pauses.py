@@ -4,6 +4,7 @@ import asyncio
 import pickle
 
 import pytest
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START
@@ -244,3 +245,61 @@ def test_tasks_keep_their_order_across_a_pause(traced):
     )
     flow.invoke(Command(resume=1), config)
     assert dict(traced.verdicts()) == {"r": "held", "once": "held"}
+
+
+@pytest.mark.parametrize(("restarted", "verdict"), [(False, "held"), (True, "unknown")])
+def test_the_calls_of_a_restored_task_are_remembered_or_unknown(traced, restarted, verdict):
+    @task
+    def check():
+        pass
+
+    @task
+    def prepare():
+        check().result()
+
+    @task
+    def pay():
+        pass
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(_):
+        prepare().result()
+        interrupt("go on?")
+        interrupt("sure?")
+        pay().result()
+
+    config, rules = (
+        thread(),
+        (must_run("check", name="ran"), precedes("check", "pay", name="order"), at_most("pay", 1, name="once")),
+    )
+    traced.instrument(*rules)
+    flow.invoke(1, config)
+    flow.invoke(Command(resume=1), config)
+    if restarted:
+        restart(traced, *rules)
+    flow.invoke(Command(resume=1), config)
+    assert dict(traced.verdicts()) == {"ran": verdict, "order": verdict, "once": "held"}
+    assert traced.stored().complete
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(("restarted", "verdict"), [(False, "violated"), (True, "unknown")])
+def test_a_tool_that_runs_again_on_a_resume_is_counted_twice(traced, nested, restarted, verdict):
+    @tool
+    def refund() -> str:
+        """Refund."""
+        return "done"
+
+    def careless(state):
+        refund.invoke({})
+        interrupt("all right?")
+
+    seen = []
+    rule = invariant(lambda run: not seen.append(len(run.tool_calls)) and seen[-1] <= 1, name="once")
+    graph, config = chain(checkpointer=InMemorySaver(), node=chain(inner=careless) if nested else careless), thread()
+    traced.instrument(rule)
+    graph.invoke({}, config)
+    if restarted:
+        restart(traced, rule)
+    graph.invoke(Command(resume=1), config)
+    assert (traced.verdicts(), seen) == ([("once", verdict)], [] if restarted else [2])

@@ -1,6 +1,8 @@
 """Each hazard on a graph that has it, and silence on graphs that only look alike."""
 
 import operator
+from collections import Counter
+from decimal import Decimal
 from typing import Annotated, TypedDict
 
 import pytest
@@ -56,7 +58,7 @@ def test_lost_update_names_the_path_and_the_overwritten_writer(traced):
         (deep, dict, {"m": {"u": 60}}, [{"m": {"u": 72, "a": 1}}, {"m": {"u": 68}}], "/m/u"),
         (lambda old, new: new, int, 1, [9, 5], None),
         (lambda old, new: new, dict, None, [{"a": 1}, {"b": 2}], None),
-        (lambda old, new: new, list, None, [["a"], ["b"]], None),
+        (lambda old, new: new, list, None, [["b"], ["a"]], None),
     ],
 )
 def test_lost_update_under_other_reducers(traced, reducer, kind, old, written, path):
@@ -74,6 +76,14 @@ def test_lost_update_under_other_reducers(traced, reducer, kind, old, written, p
         pytest.param(operator.or_, dict, {"u": 50}, [{"u": 50, "a": 1}, {"u": 68}], id="the old value handed back"),
         pytest.param(operator.or_, set, None, [{1}, {1, 2}], id="a union"),
         pytest.param(operator.or_, bool, None, [False, True], id="any"),
+        pytest.param(operator.or_, bool | None, None, [False, True], id="an optional flag"),
+        pytest.param(operator.or_, Counter, None, [Counter(a=1), Counter(a=2)], id="a counter's union"),
+        pytest.param(operator.or_, set, None, [set(range(110)), set(range(120))], id="a large union"),
+        pytest.param(lambda a, b: max(a, b), tuple, None, [(1, "a"), (2, "b")], id="the greatest tuple"),
+        pytest.param(lambda a, b: sorted(a + b)[:1], list, None, [[5], [3]], id="a top-k"),
+        pytest.param(
+            lambda a, b: b, dict, None, [{"p": Decimal(5), "x": 1}, {"p": Decimal(3)}], id="the cheapest record"
+        ),
         pytest.param(operator.add, int, -5, [5, 3], id="a sum that equals the last write"),
         pytest.param(lambda a, b: a + b, int, -5, [5, 3], id="an unknown sum"),
         pytest.param(lambda a, b: max(a, b), int, 1, [5, 9], id="a maximum"),

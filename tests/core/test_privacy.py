@@ -2,6 +2,8 @@
 
 import json
 import operator
+from datetime import date
+from decimal import Decimal
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -131,6 +133,61 @@ def test_redact_covers_diffs_writes_sends_and_interrupts(traced, paths):
 
     graph.invoke(Command(resume={"ssn": "resumed-1234"}, update={"users": [{"ssn": "updated-1234"}]}), config)
     assert b"-1234" not in traced.otlp()
+
+
+def test_redact_covers_an_entrypoints_result_and_its_next_turn(traced):
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(_):
+        return {"customer": {"ssn": SSN}}
+
+    traced.instrument(redact="customer.ssn")
+    config = thread()
+    flow.invoke(1, config), flow.invoke(2, config)
+    assert SSN.encode() not in traced.otlp()
+
+
+@pytest.mark.parametrize("answer", [SSN, Decimal("98765.43"), date(1980, 2, 3)])
+def test_redact_covers_an_answer_that_goes_to_a_redacted_key_and_its_copies(traced, answer):
+    graph = chain(
+        checkpointer=InMemorySaver(), ask=lambda s: {"value": interrupt("?")}, copy=lambda s: {"other": s["value"]}
+    )
+    traced.instrument(redact="value")
+    config = thread()
+    graph.invoke({}, config)
+    graph.invoke(Command(resume=answer), config)
+    assert str(answer).encode() not in traced.otlp()
+
+
+def test_message_text_is_left_out_of_an_update_given_as_pairs(traced):
+    graph, config = chain(MessagesState, InMemorySaver(), ask=lambda state: interrupt("?") and None), thread()
+    graph.invoke({"messages": []}, config)
+    graph.invoke(Command(resume=1, update=[("messages", "PRIVATE")]), config)
+    assert b"PRIVATE" not in traced.otlp()
+
+
+@pytest.mark.parametrize("options", [{"capture": "shape"}, {"redact": ["value"]}])
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda run: "gold" in run.steps[0].attempts[0].error.message,
+        lambda run: run.sources[0].id == "gold.md",
+        lambda run: run.sources[0].rejected.startswith("gold"),
+        lambda run: run.hazards[0].key == "golden",
+    ],
+)
+def test_free_text_that_was_withheld_gives_unknown(traced, options, check):
+    errors = [ConnectionError("gold is declined")]
+
+    def node(state):
+        otel_agents.source("gold.md", "text", rejected="gold is old")
+        if errors:
+            raise errors.pop()
+        return {"golden": 1}
+
+    rule = invariant(check, name="r")
+    traced.instrument(rule, **options)
+    chain(node=(node, {"retry_policy": types.RetryPolicy(initial_interval=0, jitter=False)})).invoke({"value": "gold"})
+    assert (traced.verdicts(), traced.judge_stored(rule)) == ([("r", "held")], [("r", "unknown")])
 
 
 def test_redact_covers_the_arguments_and_results_of_tasks(traced):

@@ -396,6 +396,18 @@ def test_a_rule_sees_the_default_of_a_key_that_nobody_wrote(traced, schema):
     assert traced.verdicts() == traced.judge_stored(rule) == [("under", "violated")]
 
 
+def test_a_default_from_the_users_own_factory_is_unknown(traced):
+    @dataclass
+    class Checked:
+        n: int = 0
+        checks: list = field(default_factory=lambda: ["kyc"])
+
+    rule = otel_agents.invariant(lambda run: not run.state.get("checks"), name="r")
+    traced.instrument(rule)
+    chain(Checked, a=writes(n=1)).invoke({"n": 0})
+    assert traced.verdicts() == traced.judge_stored(rule) == [("r", "unknown")]
+
+
 def test_notes_do_nothing_outside_a_run(traced):
     otel_agents.decision("why", choice="x")
     otel_agents.observe("load", 1)

@@ -11,7 +11,7 @@ from typing import Any
 from otel_agents._instrumentation.graph_info import GraphInfo, KeyInfo
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.langgraph.node_code import called_tasks
-from otel_agents._state.document import SCALARS, Doc
+from otel_agents._state.document import SCALARS, TYPE, UNMADE, Doc
 from otel_agents._state.freeze import freeze
 
 _known: "weakref.WeakKeyDictionary[Any, tuple[Any, GraphInfo]]" = weakref.WeakKeyDictionary()
@@ -60,17 +60,12 @@ def _key_info(channel: Any) -> KeyInfo:
     name = getattr(reducer, "__name__", type(reducer).__name__)
     ours = (getattr(reducer, "__module__", None) or "").startswith("langgraph.")
     messages = ours and "messages" in name
-    lossless = any(reducer is known for known in (operator.add, operator.iadd, operator.concat, operator.mul, max, min))
-    # On bools and flags, "or" keeps every write.
-    combines_bits = getattr(channel, "typ", None) in (bool, int)
-    blind = (reducer is operator.or_ or reducer is operator.ior) and not combines_bits
-    return KeyInfo(
-        name,
-        merges=True,
-        blind=blind,
-        lossless=lossless or (combines_bits and name in ("or_", "and_")),
-        messages=messages,
+    lossless = any(
+        reducer is known
+        for known in (operator.add, operator.iadd, operator.concat, operator.mul, operator.and_, max, min)
     )
+    union = reducer is operator.or_ or reducer is operator.ior
+    return KeyInfo(name, merges=True, blind=union, lossless=lossless, union=union, messages=messages)
 
 
 def _with_policy(graph: Any, processor: str) -> frozenset[str]:
@@ -97,6 +92,8 @@ def _defaults(schema: Any) -> dict[str, Doc]:
     for name, field in fields.items():
         if field.default_factory in (list, dict, set, tuple):
             found[name] = freeze(field.default_factory())
+        elif callable(field.default_factory) and field.default_factory is not dataclasses.MISSING:
+            found[name] = {TYPE: UNMADE}
         elif type(field.default) in SCALARS or not type(field.default).__module__.startswith(
             ("dataclasses", "pydantic")
         ):

@@ -1,5 +1,6 @@
 """Follows one of LangGraph's loops, and tells a recorder what happens in it."""
 
+import dataclasses
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
@@ -10,12 +11,13 @@ from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import Attempt, current_attempt, failure_of
 from otel_agents._instrumentation.barrier import Result
-from otel_agents._instrumentation.graph_info import Written
+from otel_agents._instrumentation.graph_info import Hidden, Written
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.langgraph.attempts import TracedProc, outcome_of, returned_by_call, running
 from otel_agents._instrumentation.langgraph.describe import describe, may_hold_private_outputs
 from otel_agents._instrumentation.langgraph.engine_hazards import dropped_writes, starved_joins
 from otel_agents._instrumentation.langgraph.history import HistoryReader
+from otel_agents._instrumentation.langgraph.node_code import hidden_by_reuse
 from otel_agents._instrumentation.recorder import Recorder, unfinished
 from otel_agents._instrumentation.session import sessions
 from otel_agents._model.notes import Failure
@@ -85,7 +87,11 @@ class LoopFollower:
             if (context := engine.runtime_context(loop.config)) is not None and not log.nested:
                 log.context = freeze(context)
             if isinstance(loop.input, Command):
-                parts = {"resume": loop.input.resume, "update": loop.input.update, "goto": loop.input.goto or None}
+                parts = {
+                    "resume": loop.input.resume,
+                    "update": _as_update(loop.input.update),
+                    "goto": loop.input.goto or None,
+                }
                 log.command = {name: freeze(value) for name, value in parts.items() if value is not None}
             if loop.checkpointer is not None:
                 self._note_thread(loop)
@@ -167,7 +173,7 @@ class LoopFollower:
         with self._recorder.guarded:
             for engine_task in engine_tasks:
                 if task := self._tasks.get(engine_task.id):
-                    self._recorder.skip(task, semconv.CACHED, returned_by_call(engine_task.writes))
+                    self._skip(engine_task, task, semconv.CACHED)
 
     def before_barrier(self, loop: Any) -> None:
         recorder = self._recorder
@@ -282,9 +288,31 @@ class LoopFollower:
         with recorder.guarded:
             if engine_task.writes:
                 failed = any(channel == engine.ERROR for channel, _ in engine_task.writes)
-                recorder.skip(task, semconv.ERROR if failed else semconv.RESTORED, returned_by_call(engine_task.writes))
+                self._skip(engine_task, task, semconv.ERROR if failed else semconv.RESTORED)
             else:
                 engine.replace_in_task(engine_task, "proc", TracedProc(engine_task, recorder, task))
+
+    def _skip(self, engine_task: Any, task: Task, outcome: str) -> None:
+        recorder = self._recorder
+        with recorder.lock:
+            if recorder.last_attempt(task) is None:
+                recorder.skip(
+                    task, outcome, freeze(returned_by_call(engine_task.writes)), hidden_by_reuse(engine_task.proc)
+                )
+                if outcome == semconv.RESTORED:
+                    self._restore_calls_under(task)
+
+    def _restore_calls_under(self, parent: Task) -> None:
+        """The engine replays the calls of a task that runs again, but not those of one that it restores."""
+        recorder = self._recorder
+        for earlier in recorder.remembered.calls_by(parent.id):
+            task = dataclasses.replace(
+                earlier.task, index=len(self._tasks), _states=recorder.log.timeline, step=parent.step
+            )
+            self._tasks[task.id] = task
+            recorder.admit(task, recorder.last_attempt(parent), gate=False)
+            recorder.skip(task, semconv.RESTORED, earlier._output, Hidden())
+            self._restore_calls_under(task)
 
     def _results(self, loop: Any, *, committing: bool) -> Iterator[Result]:
         recorder, keys = self._recorder, self._recorder.graph.keys
@@ -317,3 +345,11 @@ def _route(loop: Any, writes: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
         for name in loop.trigger_to_nodes.get(channel, ()):
             targets[name] = None
     return tuple(targets)
+
+
+def _as_update(update: Any) -> Any:
+    """A list of (key, value) pairs as a dict, so that each value is scrubbed as its key's."""
+    pairs = type(update) in (list, tuple) and all(
+        type(pair) is tuple and len(pair) == 2 and type(pair[0]) is str for pair in update
+    )
+    return dict(update) if pairs and update else update

@@ -30,6 +30,7 @@ class HistoryReader:
         self._config = {"configurable": {**loop.checkpoint_config["configurable"], "checkpoint_id": checkpoint_id}}
         self._graph = graph
         self._remembered = remembered
+        self._cut_short = None if remembered.cut_short is None else tuple(remembered.cut_short)
 
     def read(self) -> History:
         walk = self._walk()
@@ -90,7 +91,9 @@ class HistoryReader:
         opening = _step(first) + (fresh and self._has_start_node)
         if opening > _step(chain[-1]):
             return History(input=freeze(given))  # the input has yet to be spread over the keys
-        return History(tuple(steps), freeze(given), Step(opening, states), calls_lost=calls_lost)
+        return History(
+            tuple(steps), freeze(given), Step(opening, states), calls_lost=calls_lost, cut_short=self._cut_short
+        )
 
     def _rebuild_step(self, before: Any, after: Any, states: "_CheckpointStates") -> Step:
         number, writes = _step(after), before.pending_writes or ()

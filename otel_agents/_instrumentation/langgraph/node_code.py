@@ -5,7 +5,9 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from otel_agents._instrumentation.graph_info import Hidden
 from otel_agents._instrumentation.langgraph import engine
+from otel_agents._instrumentation.notes import decision, observe, source
 
 _MAX_FUNCTIONS = 64
 _LIBRARIES = ("langgraph.", "langchain_core.", "otel_agents._instrumentation.")
@@ -17,6 +19,17 @@ def called_tasks(runnable: Any) -> Iterator[str]:
         if type(found) is engine.TaskFunction:
             task: Any = found
             yield getattr(task.func, "__name__", None) or task.func.func.__name__
+
+
+def hidden_by_reuse(proc: Any) -> Hidden:
+    """`proc` is a task's body followed by its writers."""
+    body = getattr(proc, "steps", [proc])[0]
+    functions = [found for found in _reachable(body) if type(found) is types.FunctionType]
+    referred = [value for function in functions for value in _referred_to(function)]
+    takes_notes = any(value is known for value in referred for known in (decision, observe, source)) or any(
+        type(value) is types.ModuleType and value.__name__ == "otel_agents" for value in referred
+    )
+    return Hidden(tuple(sorted(set(called_tasks(body)))), takes_notes or not functions)
 
 
 def may_read(runnable: Any, key: str) -> bool:
