@@ -1,8 +1,9 @@
 """Keeps the steps of recently paused runs, since checkpoints lack their decisions, observations and hazards."""
 
+import dataclasses
 from dataclasses import dataclass, field
 
-from otel_agents._model.log import RunLog
+from otel_agents._model.log import History, RunLog
 from otel_agents._model.steps import NodeRun, Step
 
 MAX_THREADS = 128
@@ -16,6 +17,12 @@ class Remembered:
     finished: dict[str, NodeRun] = field(default_factory=dict)
     #: None unless this process has seen every invocation since the thread's last fresh input.
     cut_short: list[NodeRun] | None = None
+    #: What had finished of the step that began at each checkpoint. An update_state there makes it run again.
+    partial: dict[str, Step] = field(default_factory=dict)
+    #: The checkpoint at which the last invocation stopped, and the history up to it, if that was at hand.
+    reached: tuple[str | None, History] | None = None
+    #: False under durability="exit", where a verdict must not depend on which process resumes the thread.
+    saves_each_step: bool = True
 
     def calls_by(self, task_id: str) -> list[NodeRun]:
         return [node for node in self.finished.values() if node.caller and node.caller.task.id == task_id]
@@ -30,11 +37,23 @@ class PausedRuns:
         return found if found and log.resumed else Remembered(cut_short=None if log.resumed else [])
 
     def keep(self, log: RunLog, earlier: Remembered) -> None:
+        if log.checkpoint_end and (partial := log.partial_step()):
+            earlier.partial[log.checkpoint_end] = partial
         earlier.steps.update((step._checkpoint_id, step) for step in log.steps if step._checkpoint_id)
         if log.steps and not log.steps[-1].committed:
             earlier.finished = {node.task.id: node for node in log.steps[-1].nodes if node.completed}
         if earlier.cut_short is not None:
             earlier.cut_short = [*earlier.cut_short, *log.cut_short()]
+        earlier.reached = None
+        before = log._history if log.resumed else log.history()
+        if before and not before.gap and not log.problems and earlier.saves_each_step:
+            history = dataclasses.replace(
+                before,
+                steps=(*before.steps, *(step for step in log.steps if step.committed and step.attempts)),
+                opening=before.opening or Step(log.opening_step, log.timeline),
+                cut_short=None if earlier.cut_short is None else tuple(earlier.cut_short),
+            )
+            earlier.reached = (log.checkpoint_end, history)
         self._threads[log.thread_id, log.checkpoint_ns] = earlier
         for oldest in list(self._threads)[:-MAX_THREADS]:
             self._threads.pop(oldest, None)

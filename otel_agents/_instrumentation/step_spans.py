@@ -10,7 +10,8 @@ from otel_agents._model.steps import NodeRun, Step, Task
 from otel_agents._model.to_spans import RunSpans
 from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.mirror import Change
-from otel_agents._state.privacy import Privacy
+from otel_agents._state.privacy import Cursor, Privacy
+from otel_agents._state.secrets import is_secret_name
 
 
 class StepSpans:
@@ -24,9 +25,16 @@ class StepSpans:
         """Call before the state moves on, since an input refers to the keys that it shares with it."""
         for task in tasks:
             if task._input is not MISSING:
-                self._privacy.learn(task._input, self._privacy.for_copy())
-                private = task.node in self._graph.private_inputs
-                self._inputs[task] = self._spans.events.argument(task._input, state, private=private)
+                hidden = ((),) if task.node in self._graph.private_inputs else self._hidden_positions(task)
+                self._privacy.learn(task._input, (*self._privacy.for_copy(), *filter(None, hidden)))
+                self._inputs[task] = self._spans.events.argument(task._input, state, hidden)
+
+    def _hidden_positions(self, task: Task) -> Cursor:
+        """A call's positional arguments go by the names of its parameters."""
+        named = enumerate(task._parameters)
+        return tuple(
+            ("args", str(i)) for i, name in named if is_secret_name(name) or () in self._privacy.for_copy(name)
+        )
 
     def never_started(self, task: Task, time: int) -> None:
         self._spans.pending(task, self._inputs.pop(task, None), time)

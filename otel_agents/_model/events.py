@@ -8,7 +8,7 @@ from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Obs
 from otel_agents._model.span_writer import Event
 from otel_agents._state.document import SAME_AS_STATE, TYPE, Doc, is_object, members
 from otel_agents._state.encode import Encoder, to_json
-from otel_agents._state.privacy import Privacy, utf8_safe
+from otel_agents._state.privacy import Cursor, Privacy, utf8_safe
 
 UNDECLARED = "(undeclared)"
 _DECISION_BUDGET = 65_536
@@ -21,14 +21,14 @@ class Events:
         self._message_keys = message_keys
         self._shape_only = privacy.policy.shape_only
 
-    def value(self, name: str, doc: Doc, time: int, *, private: bool = False) -> Event:
-        return Event(name, {semconv.VALUE: self.argument(doc, {}, private=private)}, time)
+    def value(self, name: str, doc: Doc, time: int) -> Event:
+        return Event(name, {semconv.VALUE: self.argument(doc, {})}, time)
 
-    def argument(self, doc: Doc, state: Mapping[str, Doc], *, private: bool = False) -> str:
+    def argument(self, doc: Doc, state: Mapping[str, Doc], hidden: Cursor = ()) -> str:
         """JSON for a value that may mirror the state. Members that are the state's own are only referred to."""
         encoder = Encoder(self._privacy)
-        cursor = ((),) if private else self._privacy.for_copy()
-        if not is_object(doc) or private or self._shape_only:
+        cursor = self._privacy.for_copy() + hidden
+        if not is_object(doc) or () in hidden or self._shape_only:
             root_is_messages = "__root__" in self._message_keys
             return to_json(encoder.encode_messages(doc, cursor) if root_is_messages else encoder.encode(doc, cursor))
         shared = [name for name, item in members(doc).items() if name in state and item is state[name]]

@@ -121,6 +121,13 @@ class RunLog:
         """Those of this invocation alone, its subgraphs included."""
         return [hazard for log in self.family() for step in log.steps for hazard in step._hazards or ()]
 
+    def partial_step(self) -> Step | None:
+        """The nodes that finished in its last step, if that was not committed."""
+        for step in self.steps[-1:]:
+            if not step.committed and (finished := [node for node in step.attempts if node.completed]):
+                return Step(step.number, step._states, attempts=finished, _hazards=step._hazards)
+        return None
+
     def cut_short(self) -> list[NodeRun]:
         """The attempts of its last step that a resume will not restore."""
         return [node for step in self.steps[-1:] if not step.committed for node in step.attempts if not node.completed]

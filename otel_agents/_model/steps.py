@@ -33,6 +33,8 @@ class Task:
     #: "send", "call" (a @task), "error_handler", or None for a node that an edge led to.
     kind: str | None = None
     _input: Doc = field(default=MISSING, repr=False)
+    #: For a live call, the names of its function's positional parameters.
+    _parameters: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def input(self) -> Any:

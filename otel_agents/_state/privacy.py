@@ -133,7 +133,9 @@ class Privacy:
         if len(text) >= _SHORTEST_COPY and text not in self.hidden:
             self.hidden.add(text)
             if len(self._searched) < _MAX_SEARCHED and len(text) <= self.policy.max_string_length:
-                self._searched = sorted([*self._searched, text], key=len, reverse=True)
+                # Also as it looks inside a repr or JSON, where a quote or a newline is escaped.
+                forms = {text, repr(text)[1:-1], json.dumps(text)[1:-1]}
+                self._searched = sorted([*self._searched, *forms], key=len, reverse=True)
 
     def scrub(self, text: str) -> str:
         if self.hidden:

@@ -163,7 +163,7 @@ def _only_pruner(store: Store, wait: float) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             schema.create_private(path)
-            lock = stack.enter_context(contextlib.closing(sqlite3.connect(path, wait, isolation_level=None)))
+            lock = stack.enter_context(contextlib.closing(sqlite3.connect(path, timeout=wait, isolation_level=None)))
             lock.execute("PRAGMA journal_mode = OFF")
             lock.execute("BEGIN EXCLUSIVE")
         except (sqlite3.Error, OSError) as error:

@@ -157,7 +157,9 @@ class Store(RunSource):
     def _connection(self, options: str = "") -> Iterator[sqlite3.Connection]:
         try:
             with contextlib.closing(
-                sqlite3.connect(self.path.as_uri() + options, schema.BUSY_SECONDS, isolation_level=None, uri=True)
+                sqlite3.connect(
+                    self.path.as_uri() + options, timeout=schema.BUSY_SECONDS, isolation_level=None, uri=True
+                )
             ) as connection:
                 yield connection
         except (sqlite3.Error, UnicodeDecodeError) as error:

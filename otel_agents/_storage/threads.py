@@ -1,6 +1,7 @@
 """Joins a resumed run to the earlier runs of its thread, by their checkpoints' ids."""
 
 import functools
+import itertools
 import weakref
 from collections.abc import Callable
 
@@ -51,10 +52,15 @@ class Threads:
         for count, each in enumerate([*chain[1:], log], 1):
             if each.load_history is None:
                 _restore_notes(each, chain[count - 1])
-                each.load_history = functools.partial(self._history, chain, count)
+                each.load_history = functools.partial(self._history, [*chain, log], count)
 
     def _history(self, chain: list[RunLog], count: int) -> History:
-        steps = (step for log in chain[:count] for step in self.joined(log).steps if step.committed and step.attempts)
+        steps: list[Step] = []
+        for log, later in itertools.pairwise(chain[: count + 1]):
+            steps += (step for step in self.joined(log).steps if step.committed and step.attempts)
+            # After an update_state, what had finished of a paused step is not restored.
+            if later.checkpoint_start != log.checkpoint_end and (partial := log.partial_step()):
+                steps.append(partial)
         opening = Step(chain[0].opening_step, chain[0].timeline)
         cut_short = tuple(node for log in chain[:count] for node in log.cut_short())
         return History(tuple(steps), chain[0].input, opening, cut_short=cut_short)
@@ -80,7 +86,7 @@ class Threads:
                         return candidate
         except (StorageError, TraceFormatError) as error:
             raise _Gap(f"the earlier runs of its thread cannot be read: {error}") from error
-        raise _Gap("the run that stopped at its checkpoint is not here")
+        raise _Gap("the run that stopped at its checkpoint is not here, or more than one update_state lies between")
 
 
 def _leads_to(earlier: RunLog, log: RunLog) -> bool:

@@ -303,3 +303,32 @@ def test_a_tool_that_runs_again_on_a_resume_is_counted_twice(traced, nested, res
         restart(traced, rule)
     graph.invoke(Command(resume=1), config)
     assert (traced.verdicts(), seen) == ([("once", verdict)], [] if restarted else [2])
+
+
+def test_a_node_that_finished_before_an_update_state_and_runs_again_was_visited_twice(traced):
+    made = builder(
+        [(START, "fraud"), (START, "ask")], fraud=logs("fraud"), ask=lambda s: None if s.get("n") else asks(s)
+    )
+    graph, config = made.compile(InMemorySaver()), thread()
+    traced.instrument(at_most("fraud", 1, name="once"))
+    graph.invoke({}, config)
+    graph.update_state(config, {"n": 1}, as_node="__start__")
+    graph.invoke(None, config)
+    assert [attributes(span)["outcome"] for span in traced.named("node fraud")] == ["ok", "ok"]
+    assert traced.verdicts() == [("once", "violated")]
+
+
+def test_resuming_in_the_same_process_does_not_read_the_thread_again(traced):
+    class Counting(InMemorySaver):
+        reads = 0
+
+        async def aget_tuple(self, config):
+            self.reads += 1
+            return await super().aget_tuple(config)
+
+    saver, config, seen = Counting(), thread(), []
+    graph = builder([(START, "ask"), ("ask", "ask")], ask=asks).compile(saver)
+    traced.instrument(invariant(lambda run: not seen.append(run.trajectory.count("ask")), after="ask"))
+    for given in ({}, *(Command(resume=1) for _ in range(5))):
+        asyncio.run(graph.ainvoke(given, config))
+    assert (saver.reads, seen) == (6, [1, 2, 3, 4, 5])

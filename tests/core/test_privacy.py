@@ -190,6 +190,24 @@ def test_free_text_that_was_withheld_gives_unknown(traced, options, check):
     assert (traced.verdicts(), traced.judge_stored(rule)) == ([("r", "held")], [("r", "unknown")])
 
 
+def test_a_tasks_positional_arguments_go_by_their_parameters_names(traced):
+    @task
+    def log_in(user, password, pin):
+        return user
+
+    @entrypoint()
+    def flow(_):
+        return log_in("bob", "hunter2", 42).result()
+
+    traced.instrument(redact="pin")
+    flow.invoke(1)
+    assert json.loads(traced.events("input")[0]["value"])["args"] == [
+        "bob",
+        {"$type": "redacted"},
+        {"$type": "redacted"},
+    ]
+
+
 def test_redact_covers_the_arguments_and_results_of_tasks(traced):
     @task
     def look_up(ssn):

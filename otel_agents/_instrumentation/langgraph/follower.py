@@ -17,7 +17,7 @@ from otel_agents._instrumentation.langgraph.attempts import TracedProc, outcome_
 from otel_agents._instrumentation.langgraph.describe import describe, may_hold_private_outputs
 from otel_agents._instrumentation.langgraph.engine_hazards import dropped_writes, starved_joins
 from otel_agents._instrumentation.langgraph.history import HistoryReader
-from otel_agents._instrumentation.langgraph.node_code import hidden_by_reuse
+from otel_agents._instrumentation.langgraph.node_code import hidden_by_reuse, positional_names
 from otel_agents._instrumentation.recorder import Recorder, unfinished
 from otel_agents._instrumentation.session import sessions
 from otel_agents._model.notes import Failure
@@ -109,8 +109,12 @@ class LoopFollower:
                 # A checkpoint does not say who wrote each key.
                 recorder.privacy.private_keys.update(recorder.graph.keys.keys() & loop.checkpoint["channel_versions"])
         recorder.remembered = recorder.session.paused.take(log)
-        if log.resumed:
-            self._history = HistoryReader(loop, loaded, recorder.graph, recorder.remembered)
+        remembered = recorder.remembered
+        remembered.saves_each_step = loop.durability != "exit"
+        if log.resumed and remembered.reached and remembered.reached[0] == loaded:
+            log._history = remembered.reached[1]
+        elif log.resumed:
+            self._history = HistoryReader(loop, loaded, recorder.graph, remembered)
             if isinstance(loop, engine.SyncLoop):
                 log.load_history = self._history.read
 
@@ -120,8 +124,7 @@ class LoopFollower:
         rules = recorder.referee.rules if recorder.referee else ()
         wanted = any(log.nested or log.dynamic or applies(rule, log) for rule in rules)
         if self._history and (wanted or recorder.session is not sessions.process):
-            history = await self._history.aread()
-            log.load_history = lambda: history
+            log._history = await self._history.aread()
 
     def before_tick(self, loop: Any) -> None:
         if not self._opened:
@@ -159,6 +162,7 @@ class LoopFollower:
                 args, kwargs = engine_task.input
                 given = {"args": list(args), "kwargs": kwargs}
                 task = self._tasks.get(engine_task.id) or self._add(engine_task, semconv.TASK_CALL, given)
+                task._parameters = positional_names(engine_task.proc) if args and recorder.spans.recording else ()
                 caller = recorder.last_attempt(self._tasks[calling_task.id])
         if task is not None:
             self._join(loop, engine_task, task, caller)

@@ -80,7 +80,10 @@ class HistoryReader:
         fresh = first.metadata.get("source") == "input"
         steps, calls_lost = [], False
         for before, after in pairwise(chain):
-            if after.metadata.get("source") != "loop":
+            source = after.metadata.get("source")
+            if source == "update" and (partial := self._remembered.partial.get(before.checkpoint["id"])):
+                steps.append(partial)
+            if source != "loop":
                 continue
             if step := self._remembered.steps.get(after.checkpoint["id"]):
                 steps.append(step)

@@ -1,6 +1,7 @@
 """Looks through the code of a node or a router, and the helpers of the same package that it uses."""
 
 import functools
+import inspect
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -26,10 +27,17 @@ def hidden_by_reuse(proc: Any) -> Hidden:
     body = getattr(proc, "steps", [proc])[0]
     functions = [found for found in _reachable(body) if type(found) is types.FunctionType]
     referred = [value for function in functions for value in _referred_to(function)]
-    takes_notes = any(value is known for value in referred for known in (decision, observe, source)) or any(
-        type(value) is types.ModuleType and value.__name__ == "otel_agents" for value in referred
-    )
+    takes_notes = any(value is known for value in referred for known in (decision, observe, source))
     return Hidden(tuple(sorted(set(called_tasks(body)))), takes_notes or not functions)
+
+
+def positional_names(proc: Any) -> tuple[str, ...]:
+    body = getattr(proc, "steps", [proc])[0]
+    try:
+        parameters = inspect.signature(body.func or body.afunc).parameters.values()
+    except (AttributeError, TypeError, ValueError):
+        return ()
+    return tuple(parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD)
 
 
 def may_read(runnable: Any, key: str) -> bool:
@@ -66,7 +74,10 @@ def _codes(function: types.FunctionType) -> list[types.CodeType]:
 
 def _referred_to(function: types.FunctionType) -> Iterator[Any]:
     for code in _codes(function):
-        yield from (function.__globals__[name] for name in code.co_names if name in function.__globals__)
+        for value in (function.__globals__[name] for name in code.co_names if name in function.__globals__):
+            yield value
+            if type(value) is types.ModuleType:  # as in `tasks.review(...)`
+                yield from (vars(value)[name] for name in code.co_names if name in vars(value))
     for cell in function.__closure__ or ():
         try:
             yield cell.cell_contents
