@@ -1,9 +1,7 @@
 """`export`: runs as OTLP JSON, or their decision log."""
 
 import enum
-import gzip
 import json
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +11,7 @@ import typer
 
 from otel_agents._cli import filters
 from otel_agents._cli.options import FromOption, HeaderOption, open_source
+from otel_agents._cli.output_file import write_output
 from otel_agents._cli.run_json import decision_log
 from otel_agents._cli.terminal import UsageError, json_text, note, reader_left
 from otel_agents._model.log import RunLog
@@ -78,7 +77,7 @@ def export(
         except BrokenPipeError:
             reader_left()
     else:
-        _write(pieces, output, source)
+        write_output(pieces, output, source)
 
 
 def _otlp(source: RunSource, groups: list[list[str]]) -> Iterator[bytes]:
@@ -99,24 +98,3 @@ def _decisions(logs: Iterable[RunLog]) -> Iterator[bytes]:
             yield (separator + json_text(entry)).encode()
             separator = ",\n"
     yield b"\n]}\n"
-
-
-def _write(pieces: Iterator[bytes], output: Path, source: RunSource) -> None:
-    from otel_agents._storage.whole_file import replacing
-
-    try:
-        if output.exists() and not output.is_file():  # a pipe, or a device such as /dev/stdout
-            with open(output, "wb") as stream:
-                stream.writelines(pieces)
-            return
-        if output.exists() and os.path.exists(source.name) and output.samefile(source.name):
-            raise UsageError(f"{output} is where the runs are read from; choose another file")
-        target = output.resolve()
-        with replacing(target, target.with_name(f".{target.name}.{os.getpid()}.partial")) as file:
-            if output.suffix == ".gz":
-                with gzip.GzipFile("", "wb", 6, file) as zipped:
-                    zipped.writelines(pieces)
-            else:
-                file.writelines(pieces)
-    except OSError as error:
-        raise UsageError(f"cannot write {output}: {error.strerror or error}") from error

@@ -7,19 +7,25 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.calls import CALL_KINDS, read_call
-from otel_agents._model.events import UNDECLARED
+from otel_agents._model.event_reader import (
+    read_failure,
+    read_hazard,
+    read_json_list,
+    read_note,
+    read_reads,
+    read_strings,
+    read_value,
+)
 from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Observation, Source, Verdict
+from otel_agents._model.notes import Hazard, Verdict
 from otel_agents._model.span_writer import Event
 from otel_agents._model.spans import SpanRecord
 from otel_agents._model.steps import RUNNING, Merge, NodeRun, Step, Task
 from otel_agents._state.document import CUT, MISSING, SAME_AS_STATE, TYPE, Doc, Op, type_of
 from otel_agents._state.patch import parse_ops
-from otel_agents._state.secrets import MASK
-from otel_agents._state.unknown import UnknownValue, WithheldText
+from otel_agents._state.unknown import UnknownValue
 
 _VALUE_EVENTS = {semconv.EVENT_COMMAND: "command", semconv.EVENT_CONTEXT: "context"}
-_DECISION_FIELDS = {"reason": semconv.DECISION_REASON, "choice": semconv.DECISION_CHOICE}
 
 
 class TraceFormatError(ValueError):
@@ -58,8 +64,8 @@ class RunReader:
         span, get = self._span, self._span.attributes.get
         log = RunLog(
             graph=str(span.attributes[semconv.WORKFLOW_NAME]),
-            nodes=frozenset(_strings(get(semconv.GRAPH_NODES))),
-            reducer_keys=frozenset(_strings(get(semconv.GRAPH_REDUCERS))),
+            nodes=frozenset(read_strings(get(semconv.GRAPH_NODES))),
+            reducer_keys=frozenset(read_strings(get(semconv.GRAPH_REDUCERS))),
             dynamic=bool(get(semconv.GRAPH_DYNAMIC)),
             id=span.span_id,
             trace_id=span.trace_id,
@@ -130,10 +136,10 @@ class RunReader:
                 start_time=span.start_time,
                 end_time=span.end_time,
                 span_id=span.span_id,
-                next=_strings(get(semconv.NEXT)),
-                _written=_strings(get(semconv.WRITES)),
+                next=read_strings(get(semconv.NEXT)),
+                _written=read_strings(get(semconv.WRITES)),
                 _notes_lost=get(semconv.OUTCOME) == semconv.RESTORED or bool(get(semconv.NOTES_LOST)),
-                _calls_lost=_strings(get(semconv.CALLS_LOST)),
+                _calls_lost=read_strings(get(semconv.CALLS_LOST)),
             )
             self._step(node.step).attempts.append(node)
             self._log.calls_lost.update(node._calls_lost)
@@ -152,22 +158,22 @@ class RunReader:
         if name == semconv.EVENT_CALL:
             node._notes += read_call(node, attributes, time, int(attributes[semconv.END_TIME]))
         elif name == semconv.EVENT_WRITE:
-            node._write_docs.append((str(attributes[semconv.KEY]), _value(attributes)))
+            node._write_docs.append((str(attributes[semconv.KEY]), read_value(attributes)))
         elif name == semconv.EVENT_INPUT:
             node.task._input = self._argument(attributes, node.step - 1)
         elif name == semconv.EVENT_OUTPUT:
-            node._output = _value(attributes)
+            node._output = read_value(attributes)
         elif name == semconv.EVENT_INTERRUPT:
-            node._interrupts.append(_value(attributes))
+            node._interrupts.append(read_value(attributes))
         elif name == semconv.EVENT_EXCEPTION and node.outcome == semconv.ERROR:
-            node.error = _failure(attributes, self._log.shape_only)
+            node.error = read_failure(attributes, self._log.shape_only)
         elif name == semconv.EVENT_HAZARD:
-            self._hazards.append(_hazard(attributes, self._log.shape_only))
-        elif note := _note(node, event, self._log.shape_only):
+            self._hazards.append(read_hazard(attributes, self._log.shape_only))
+        elif note := read_note(node, event, self._log.shape_only):
             node._notes.append(note)
 
     def _argument(self, attributes: Mapping[str, Any], step: int) -> Doc:
-        doc = _value(attributes)
+        doc = read_value(attributes)
         if type(doc) is dict:
             for name, item in doc.items():
                 if type_of(item) == SAME_AS_STATE:
@@ -184,10 +190,12 @@ class RunReader:
         writers = {node.task.index: node for node in step.nodes if key in node._written}
         order = get(semconv.WRITER_INDEXES) or (writers if get(semconv.WRITERS) else ())
         in_order = tuple(writers[index] for index in order if index in writers)
-        overwritten = _strings(get(semconv.OVERWRITTEN))
+        overwritten = read_strings(get(semconv.OVERWRITTEN))
         step.merges.append(Merge(key, step.number, str(get(semconv.REDUCER)), step._states, in_order, overwritten))
         self._hazards += (
-            _hazard(e.attributes, self._log.shape_only) for e in self._events(span) if e.name == semconv.EVENT_HAZARD
+            read_hazard(e.attributes, self._log.shape_only)
+            for e in self._events(span)
+            if e.name == semconv.EVENT_HAZARD
         )
 
     def _read_run_events(self) -> None:
@@ -196,13 +204,13 @@ class RunReader:
             if name == semconv.EVENT_INPUT:
                 log.input = self._argument(attributes, log.opening_step)
             elif name in _VALUE_EVENTS:
-                setattr(log, _VALUE_EVENTS[name], _value(attributes))
+                setattr(log, _VALUE_EVENTS[name], read_value(attributes))
             elif name == semconv.EVENT_DEFAULTS:
-                log.timeline.defaults = _Defaults(_value(attributes))
+                log.timeline.defaults = _Defaults(read_value(attributes))
             elif name == semconv.EVENT_EXCEPTION:
-                log.error = _failure(attributes, self._log.shape_only)
+                log.error = read_failure(attributes, self._log.shape_only)
             elif name == semconv.EVENT_HAZARD:
-                self._hazards.append(_hazard(attributes, self._log.shape_only))
+                self._hazards.append(read_hazard(attributes, self._log.shape_only))
             elif name == semconv.EVENT_PENDING:
                 task = self._task(attributes)
                 if semconv.VALUE in attributes:
@@ -212,8 +220,10 @@ class RunReader:
 
     def _read_verdicts(self) -> None:
         verdicts = [
-            Verdict(str(held["name"]), "held", int(held["step"]), str(held["severity"]), reads=_reads(held["reads"]))
-            for held in _json_list(self._span.attributes.get(semconv.HELD_RULES))
+            Verdict(
+                str(held["name"]), "held", int(held["step"]), str(held["severity"]), reads=read_reads(held["reads"])
+            )
+            for held in read_json_list(self._span.attributes.get(semconv.HELD_RULES))
         ]
         for span in self._by_kind[semconv.KIND_INVARIANT]:
             attributes = span.attributes
@@ -224,8 +234,8 @@ class RunReader:
                     int(attributes[semconv.STEP]),
                     str(attributes.get(semconv.INVARIANT_SEVERITY, "")),
                     str(attributes.get(semconv.INVARIANT_MESSAGE, "")),
-                    _strings(attributes.get(semconv.INVARIANT_NODES)),
-                    _reads(_json_list(attributes.get(semconv.INVARIANT_READS))),
+                    read_strings(attributes.get(semconv.INVARIANT_NODES)),
+                    read_reads(read_json_list(attributes.get(semconv.INVARIANT_READS))),
                     bool(attributes.get(semconv.INVARIANT_ENFORCED)),
                 )
             )
@@ -268,77 +278,3 @@ def _lost_our_data(span: SpanRecord) -> bool:
     ours_only = all(event.name.startswith(semconv.SCOPE) or event.name == "exception" for event in span.events)
     required = all(name in span.attributes for name in (semconv.OUTCOME, semconv.NEXT, semconv.STEP))
     return bool((span.dropped_events and ours_only) or (span.dropped_attributes and not required))
-
-
-def _strings(value: Any) -> tuple[str, ...]:
-    return tuple(map(str, value)) if value else ()
-
-
-def _json(text: Any) -> Doc:
-    try:
-        return json.loads(text)
-    except (ValueError, TypeError, RecursionError):
-        return {TYPE: CUT}
-
-
-def _json_list(text: Any) -> list[Any]:
-    found = _json(text)
-    return found if type(found) is list else []
-
-
-def _value(attributes: Mapping[str, Any]) -> Doc:
-    return _json(attributes.get(semconv.VALUE))
-
-
-def _reads(entries: list[Any]) -> tuple[tuple[str, int], ...]:
-    return tuple((str(entry["key"]), int(entry["step"])) for entry in entries)
-
-
-def _failure(attributes: Mapping[str, Any], shape_only: bool) -> Failure:
-    texts = (
-        _free_text(attributes.get(name), shape_only)
-        for name in (semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE)
-    )
-    return Failure(str(attributes.get(semconv.EXCEPTION_TYPE, "")), *texts)
-
-
-def _free_text(value: Any, left_out: bool = False) -> str:
-    text = "" if value is None else str(value)
-    return WithheldText(text) if left_out or MASK in text or text.endswith("…") or text == UNDECLARED else text
-
-
-def _hazard(attributes: Mapping[str, Any], shape_only: bool) -> Hazard:
-    return Hazard(
-        str(attributes[semconv.HAZARD_KIND]),
-        _free_text(attributes[semconv.KEY]),
-        _strings(attributes.get(semconv.NODES)),
-        int(attributes[semconv.STEP]),
-        _free_text(attributes.get(semconv.HAZARD_PATH), shape_only),
-    )
-
-
-def _note(node: NodeRun, event: Event, shape_only: bool) -> Note | None:
-    name, attributes, time = event
-    where, get = (node.name, node.step, time), attributes.get
-    if name == semconv.EVENT_DECISION:
-        docs = {field: attributes[key] for field, key in _DECISION_FIELDS.items() if key in attributes}
-        if semconv.DECISION_REJECTED in attributes:
-            docs["rejected"] = list(_strings(get(semconv.DECISION_REJECTED)))
-        if semconv.DECISION_ATTRIBUTES in attributes:
-            docs["attributes"] = _json(get(semconv.DECISION_ATTRIBUTES))
-        if semconv.VALUE in attributes:
-            exact = _value(attributes)
-            docs.update(dict.fromkeys(docs, exact) if TYPE in exact else exact)
-        return Decision(*where, get(semconv.DECISION_CONFIDENCE), docs)
-    if name == semconv.EVENT_OBSERVATION:
-        return Observation(
-            *where, _free_text(get(semconv.OBSERVATION_NAME)), get(semconv.OBSERVATION_AS_OF), _value(attributes)
-        )
-    if name == semconv.EVENT_SOURCE:
-        rejected = (
-            _free_text(get(semconv.SOURCE_REJECTED), shape_only) if semconv.SOURCE_REJECTED in attributes else None
-        )
-        return Source(*where, _free_text(get(semconv.SOURCE_ID), shape_only), rejected, _value(attributes))
-    if name == semconv.EVENT_FAULT:
-        return Fault(*where, str(get(semconv.FAULT_KIND)), str(get(semconv.FAULT_DETAIL, "")))
-    return None

@@ -1,0 +1,31 @@
+"""Writes the file that `-o` names."""
+
+import gzip
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from otel_agents._cli.terminal import UsageError
+from otel_agents._storage.source import RunSource
+
+
+def write_output(pieces: Iterable[bytes], output: Path, source: RunSource) -> None:
+    """Whole or not at all, and gzipped if its name ends in .gz."""
+    from otel_agents._storage.whole_file import replacing
+
+    try:
+        if output.exists() and not output.is_file():  # a pipe, or a device such as /dev/stdout
+            with open(output, "wb") as stream:
+                stream.writelines(pieces)
+            return
+        if output.exists() and os.path.exists(source.name) and output.samefile(source.name):
+            raise UsageError(f"{output} is where the runs are read from; choose another file")
+        target = output.resolve()
+        with replacing(target, target.with_name(f".{target.name}.{os.getpid()}.partial")) as file:
+            if output.suffix == ".gz":
+                with gzip.GzipFile("", "wb", 6, file) as zipped:
+                    zipped.writelines(pieces)
+            else:
+                file.writelines(pieces)
+    except OSError as error:
+        raise UsageError(f"cannot write {output}: {error.strerror or error}") from error

@@ -1,0 +1,90 @@
+"""Reads back what `events` wrote: values, notes, hazards and failures."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.events import UNDECLARED
+from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Observation, Source
+from otel_agents._model.span_writer import Event
+from otel_agents._model.steps import NodeRun
+from otel_agents._state.document import CUT, TYPE, Doc
+from otel_agents._state.secrets import MASK
+from otel_agents._state.unknown import WithheldText
+
+_DECISION_FIELDS = {"reason": semconv.DECISION_REASON, "choice": semconv.DECISION_CHOICE}
+
+
+def read_strings(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, value)) if value else ()
+
+
+def _json(text: Any) -> Doc:
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return {TYPE: CUT}
+
+
+def read_json_list(text: Any) -> list[Any]:
+    found = _json(text)
+    return found if type(found) is list else []
+
+
+def read_value(attributes: Mapping[str, Any]) -> Doc:
+    return _json(attributes.get(semconv.VALUE))
+
+
+def read_reads(entries: list[Any]) -> tuple[tuple[str, int], ...]:
+    return tuple((str(entry["key"]), int(entry["step"])) for entry in entries)
+
+
+def read_failure(attributes: Mapping[str, Any], shape_only: bool) -> Failure:
+    texts = (
+        _free_text(attributes.get(name), shape_only)
+        for name in (semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE)
+    )
+    return Failure(str(attributes.get(semconv.EXCEPTION_TYPE, "")), *texts)
+
+
+def _free_text(value: Any, left_out: bool = False) -> str:
+    text = "" if value is None else str(value)
+    return WithheldText(text) if left_out or MASK in text or text.endswith("…") or text == UNDECLARED else text
+
+
+def read_hazard(attributes: Mapping[str, Any], shape_only: bool) -> Hazard:
+    return Hazard(
+        str(attributes[semconv.HAZARD_KIND]),
+        _free_text(attributes[semconv.KEY]),
+        read_strings(attributes.get(semconv.NODES)),
+        int(attributes[semconv.STEP]),
+        _free_text(attributes.get(semconv.HAZARD_PATH), shape_only),
+    )
+
+
+def read_note(node: NodeRun, event: Event, shape_only: bool) -> Note | None:
+    name, attributes, time = event
+    where, get = (node.name, node.step, time), attributes.get
+    if name == semconv.EVENT_DECISION:
+        docs = {field: attributes[key] for field, key in _DECISION_FIELDS.items() if key in attributes}
+        if semconv.DECISION_REJECTED in attributes:
+            docs["rejected"] = list(read_strings(get(semconv.DECISION_REJECTED)))
+        if semconv.DECISION_ATTRIBUTES in attributes:
+            docs["attributes"] = _json(get(semconv.DECISION_ATTRIBUTES))
+        if semconv.VALUE in attributes:
+            exact = read_value(attributes)
+            docs.update(dict.fromkeys(docs, exact) if TYPE in exact else exact)
+        return Decision(*where, get(semconv.DECISION_CONFIDENCE), docs)
+    if name == semconv.EVENT_OBSERVATION:
+        return Observation(
+            *where, _free_text(get(semconv.OBSERVATION_NAME)), get(semconv.OBSERVATION_AS_OF), read_value(attributes)
+        )
+    if name == semconv.EVENT_SOURCE:
+        rejected = (
+            _free_text(get(semconv.SOURCE_REJECTED), shape_only) if semconv.SOURCE_REJECTED in attributes else None
+        )
+        return Source(*where, _free_text(get(semconv.SOURCE_ID), shape_only), rejected, read_value(attributes))
+    if name == semconv.EVENT_FAULT:
+        return Fault(*where, str(get(semconv.FAULT_KIND)), str(get(semconv.FAULT_DETAIL, "")))
+    return None
