@@ -11,5 +11,5 @@ def count_fields(events: Iterable[tuple[str, Mapping[str, Any], int]]) -> int:
     count = 0
     for name, attributes, _ in events:
         if name.startswith(semconv.SCOPE):
-            count += 1 + sum(1 for value in attributes.values() if value or value == 0)
+            count += 1 + len([value for value in attributes.values() if value or value == 0])
     return count

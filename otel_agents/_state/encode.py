@@ -162,7 +162,7 @@ class Encoder:
 
     def _text(self, text: str) -> Doc:
         # Bytes for each character. Binary data that was decoded as text is mostly escapes.
-        width = 6 if "\0" in text[:1024] else 1 if text.isascii() else 3
+        width = 6 if "\0" in text[:64] else 1 if text.isascii() else 3
         limit = min(self._policy.max_string_length, max(_MARKER_SIZE, self._left // width))
         if len(text) <= limit:
             self._left -= len(text) * width
@@ -187,8 +187,10 @@ class Encoder:
         return doc
 
     def _container(self, doc: Doc, cursor: Cursor) -> Doc:
+        if not doc:
+            return type(doc)()
         before, spare = self._left, self._spare
-        if doc and (before <= 0 or self._work <= 0 or len(doc) * _ITEM_SIZE > before + spare):
+        if before <= 0 or self._work <= 0 or len(doc) * _ITEM_SIZE > before + spare:
             self._left -= _MARKER_SIZE
             return cut_container(doc)
         self._left -= len(doc) * _ITEM_SIZE
@@ -211,6 +213,7 @@ class Encoder:
     def _object(self, doc: dict[str, Doc], cursor: Cursor) -> Doc:
         tagged = type(doc) is Tagged
         declared = tagged and doc[TYPE] not in MAPPINGS
+        hides_text = not self._policy.message_text
         encoded = {}
         for name, item in doc.items():
             if self._left <= 0 and not self._spend_spare():
@@ -221,10 +224,12 @@ class Encoder:
                 self._left -= len(str(item))
             elif not (declared or self.is_safe_name(name)):
                 return {TYPE: REDACTED} if len(name) <= _MAX_NAME else None
-            elif not cursor and (item is None or (type(item) in (list, dict) and not item)):
-                encoded[name] = None if item is None else type(item)()
-            else:
+            elif cursor or is_secret_name(name) or (hides_text and name in _MAY_BE_TEXT):
                 encoded[name] = self.encode(item, self.child_cursor(cursor, doc, name))
+            elif item is None:
+                encoded[name] = None
+            else:
+                encoded[name] = self._text(item) if type(item) is str else self.encode(item)
         return encoded
 
     def _spend_spare(self) -> bool:

@@ -54,6 +54,8 @@ class Freezer:
         cls: type = type(value)
         if cls in SCALARS:
             return value
+        if (cls is dict or cls is list) and not value:
+            return cls(self.watch.add(value))
         if seen := self._seen.get(id(value)):
             self._met += seen[2]
             return Unexplored(value, "cycle") if seen[1] is MISSING else seen[1]
@@ -197,9 +199,6 @@ def _tag(origin: Any, header: dict[str, Any], names: Iterable[str], docs: Iterab
 def _read_mapping(freezer: Freezer, value: Any, watch: Watch) -> Doc:
     cls = type(value)
     base: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
-    if cls is dict and not value:
-        watch.add(value)
-        return {}
     keys = watch.add(base.keys(value))
     docs = freezer.freeze_all(watch.add(base.values(value))) if keys else []
     if cls is dict and _ONLY_STR.issuperset(map(type, keys)) and TYPE not in value:

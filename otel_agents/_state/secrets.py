@@ -39,7 +39,7 @@ _SHORTEST = 10
 _HINTS = tuple(
     (hint[0], re.compile(hint).search)
     for hint in (
-        r"-(?:----BEGIN|(?<=sk-)|(?<=glpat-)|(?<=tvly-)|(?<=pplx-)|(?<=xai-)|(?<=xox.-))",
+        r"-(?:(?<=[ktyxiabeprs]-)(?:(?<=sk-)|(?<=glpat-)|(?<=tvly-)|(?<=pplx-)|(?<=xai-)|(?<=xox.-))|----BEGIN)",
         r"_(?:(?<=k_)|(?<=gh._)|(?<=github_)|(?<=hf_)|(?<=lsv2_))",
         r"A(?:KIA|SIA|Iza)",
         r"J(?<=eyJ)",

@@ -23,7 +23,12 @@ SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "golden.schema.json").
 
 def test_the_published_schema_is_the_formats_own():
     assert schema().keys() == SCHEMA.keys()
-    assert schema()["properties"] == SCHEMA["properties"], "run python -m otel_agents.testing._golden.case"
+    # Newer pydantic spells out this default of JSON Schema.
+    made, published = (
+        json.dumps(each["properties"], sort_keys=True).replace('"additionalProperties": true, ', "")
+        for each in (schema(), SCHEMA)
+    )
+    assert made == published, "run python -m otel_agents.testing._golden.case"
     assert {name: part["properties"].keys() for name, part in schema()["$defs"].items()} == {
         name: part["properties"].keys() for name, part in SCHEMA["$defs"].items()
     }

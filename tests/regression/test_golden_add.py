@@ -77,6 +77,7 @@ def test_any_invocation_of_a_run_gives_the_whole_case_with_its_context(project, 
     assert seen == [(ticket(), Desk("eu", 9)), ANSWERS]
 
 
+@needs_langgraph("1.3.6")  # older SQLite checkpointers keep no task paths, and the command then says so
 def test_parallel_questions_get_their_own_answers_whatever_the_order(project, saver, add_after):
     graph = parallel(checkpointer=saver, z=asks("z"), a=asks("a"), m=chain(inner=asks("m")))
 

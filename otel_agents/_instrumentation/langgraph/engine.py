@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from otel_agents._state.document import MISSING
+
 START = "__start__"
 SENDS = "__pregel_tasks"
 RETURN = "__return__"
@@ -77,10 +79,11 @@ def replace_in_task(task: Any, field: str, value: Any) -> None:
     object.__setattr__(task, field, value)
 
 
-def written_value(entries: Any) -> tuple[Any, ...]:
-    """A node's return value, if these entries of `ChannelWrite.do_write` are about to pick the state's keys from it."""
-    first: Any = entries[0] if entries else None
-    return (first.value,) if getattr(getattr(first, "mapper", None), "__name__", "") == "_get_updates" else ()
+def returned_value(config: Any, entries: Any, task_id: str) -> Any:
+    """That task's return value, if this call of `ChannelWrite.do_write` is to pick the state's keys from it."""
+    mapper = getattr(entries[0], "mapper", None) if entries else None
+    picks_keys = getattr(mapper, "__name__", "") == "_get_updates"
+    return entries[0].value if picks_keys and calling_task_id(config) == task_id else MISSING
 
 
 def default_trace_policy() -> Any:

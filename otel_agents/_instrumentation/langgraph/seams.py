@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import current_attempt
 from otel_agents._instrumentation.hooks import Hooks, Seam
 from otel_agents._instrumentation.langchain.seams import call_seams
@@ -149,9 +150,10 @@ def _do_write(original: Any) -> Any:
     def do_write(config: Any, writes: Any, *args: Any, **kwargs: Any) -> Any:
         attempt = current_attempt.get()
         if attempt is not None and attempt.returned is MISSING:
-            with attempt.recorder.guarded:
-                if engine.calling_task_id(config) == attempt.node.task.id:
-                    attempt.returned, *_ = *engine.written_value(writes), MISSING
+            try:
+                attempt.returned = engine.returned_value(config, writes, attempt.node.task.id)
+            except Exception as error:
+                guard.caught("recording", error)
         return original(config, writes, *args, **kwargs)
 
     return do_write

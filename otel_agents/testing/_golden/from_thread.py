@@ -110,6 +110,8 @@ def _answers(thread: Thread, chain: list[Any], notes: list[str]) -> list[Any]:
             for task_id, values in by_task.items()
             for turn, value in enumerate(values)
         ]
+        if len(by_task) > 1 and not all(map(thread.task_paths.get, by_task)):
+            notes.append("This checkpointer does not record the order of parallel nodes. Check the order of `resume`.")
         answers += [value for *_, value in sorted(ranked, key=lambda entry: entry[:2])]
         if short:
             notes.append(f"LangGraph did not save answer {len(answers) + 1}. Add it, and any later ones, to `resume`.")
