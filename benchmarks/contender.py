@@ -74,7 +74,8 @@ def main(name: str, folder: str) -> None:
         complete()
         gc.collect()
         start, runs = time.process_time(), 0
-        while time.process_time() - start < SECONDS_PER_ROUND:
+        # Several runs to a round, or one full garbage collection would decide the figure.
+        while time.process_time() - start < SECONDS_PER_ROUND * min(int(scale), 5):
             run()
             exporter.clear()
             runs += 1
