@@ -1,14 +1,14 @@
 """Model, tool and retriever calls: as span attributes by the GenAI conventions, and back."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.event_reader import read_json
 from otel_agents._model.notes import ModelCall, Note, Source, ToolCall
 from otel_agents._model.steps import NodeRun
-from otel_agents._state.document import CUT, REDACTED, TYPE, Doc
+from otel_agents._state.document import REDACTED, TYPE, Doc
 
 
 @dataclass(slots=True)
@@ -82,10 +82,7 @@ def read_call(node: NodeRun, attributes: Mapping[str, Any], start: int, end: int
 
 
 def _content(text: Any) -> Doc:
-    try:
-        return {TYPE: REDACTED} if text is None else json.loads(text)
-    except (ValueError, TypeError, RecursionError):
-        return {TYPE: CUT}
+    return {TYPE: REDACTED} if text is None else read_json(text)
 
 
 def tokens_used(node: NodeRun) -> tuple[int, int]:

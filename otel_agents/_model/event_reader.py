@@ -20,7 +20,7 @@ def read_strings(value: Any) -> tuple[str, ...]:
     return tuple(map(str, value)) if value else ()
 
 
-def _json(text: Any) -> Doc:
+def read_json(text: Any) -> Doc:
     try:
         return json.loads(text)
     except (ValueError, TypeError, RecursionError):
@@ -28,12 +28,12 @@ def _json(text: Any) -> Doc:
 
 
 def read_json_list(text: Any) -> list[Any]:
-    found = _json(text)
+    found = read_json(text)
     return found if type(found) is list else []
 
 
 def read_value(attributes: Mapping[str, Any]) -> Doc:
-    return _json(attributes.get(semconv.VALUE))
+    return read_json(attributes.get(semconv.VALUE))
 
 
 def read_reads(entries: list[Any]) -> tuple[tuple[str, int], ...]:
@@ -71,7 +71,7 @@ def read_note(node: NodeRun, event: Event, shape_only: bool) -> Note | None:
         if semconv.DECISION_REJECTED in attributes:
             docs["rejected"] = list(read_strings(get(semconv.DECISION_REJECTED)))
         if semconv.DECISION_ATTRIBUTES in attributes:
-            docs["attributes"] = _json(get(semconv.DECISION_ATTRIBUTES))
+            docs["attributes"] = read_json(get(semconv.DECISION_ATTRIBUTES))
         if semconv.VALUE in attributes:
             exact = read_value(attributes)
             docs.update(dict.fromkeys(docs, exact) if TYPE in exact else exact)

@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import sys
-from typing import NamedTuple
 from unittest import mock
 
 from langchain_core.tools import tool
@@ -18,18 +17,9 @@ import otel_agents
 from otel_agents._cli.main import main
 from otel_agents._storage.otlp_json import to_lines
 from tests.support.graphs import builder, chain, logs, thread
+from tests.support.result import Result
 
 FIBER_CUT_RULES = "otel_agents._examples.fiber_cut.invariants"
-
-
-class Result(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
 
 
 def cli(*arguments, expect=0):

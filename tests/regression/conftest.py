@@ -1,23 +1,12 @@
-import json
 import sys
 import textwrap
 import types
-from typing import NamedTuple
 
 import pytest
 
 import otel_agents
 from otel_agents._cli.main import main
-
-
-class Result(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
+from tests.support.result import Result
 
 
 class Project:
