@@ -1,6 +1,6 @@
 """Builds span events. Every value passes the privacy policy here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
@@ -26,6 +26,24 @@ class Events:
 
     def argument(self, doc: Doc, state: Mapping[str, Doc], hidden: Cursor = ()) -> str:
         """JSON for a value that may mirror the state. Members that are the state's own are only referred to."""
+        return self._settled(lambda: self._argument(doc, state, hidden))
+
+    def _settled(self, encode: Callable[[], str]) -> str:
+        known = len(self._privacy.hidden)
+        text = encode()
+        return encode() if self._privacy.slipped_into(text, known) else text
+
+    def _copy(self, key: str, doc: Doc, *, messages: bool = False) -> str:
+        """JSON for a write or an observation, which is hidden wherever the state key of that name is."""
+
+        def encode() -> str:
+            encoder = Encoder(self._privacy)
+            cursor = encoder.key_cursor(key, doc, copy=True)
+            return to_json(encoder.encode_messages(doc, cursor) if messages else encoder.encode(doc, cursor))
+
+        return self._settled(encode)
+
+    def _argument(self, doc: Doc, state: Mapping[str, Doc], hidden: Cursor) -> str:
         encoder = Encoder(self._privacy)
         cursor = self._privacy.for_copy() + hidden
         if not is_object(doc) or () in hidden or self._shape_only:
@@ -49,10 +67,8 @@ class Events:
         return Event(semconv.EVENT_COMMAND, {semconv.VALUE: f"{{{text}}}"}, time)
 
     def write(self, key: str, doc: Doc, time: int) -> Event:
-        encoder = Encoder(self._privacy)
-        cursor = encoder.key_cursor(key, doc, copy=True)
-        encoded = encoder.encode_messages(doc, cursor) if key in self._message_keys else encoder.encode(doc, cursor)
-        return Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: to_json(encoded)}, time)
+        value = self._copy(key, doc, messages=key in self._message_keys)
+        return Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time)
 
     def hazard(self, hazard: Hazard, time: int) -> Event:
         undeclared = self._shape_only and hazard.kind == semconv.DROPPED_WRITE
@@ -93,6 +109,11 @@ class Events:
 
     def _decision(self, decision: Decision) -> dict[str, Any]:
         """Searchable attributes, plus the JSON of each field that they do not give back exactly."""
+        known = len(self._privacy.hidden)
+        attributes = self._decision_fields(decision)
+        return self._decision_fields(decision) if len(self._privacy.hidden) > known else attributes
+
+    def _decision_fields(self, decision: Decision) -> dict[str, Any]:
         attributes: dict[str, Any] = {}
         inexact: dict[str, Doc] = {}
         encoder, cursor = Encoder(self._privacy, _DECISION_BUDGET), self._privacy.for_copy()
@@ -120,12 +141,9 @@ class Events:
         return attributes
 
     def _observation(self, observation: Observation) -> dict[str, Any]:
-        name, doc = observation.name, observation._doc
-        encoder = Encoder(self._privacy)
-        cursor = encoder.key_cursor(name, doc, copy=True)
         attributes: dict[str, Any] = {
-            semconv.OBSERVATION_NAME: self._privacy.free_text(name, 256),
-            semconv.VALUE: to_json(encoder.encode(doc, cursor)),
+            semconv.OBSERVATION_NAME: self._privacy.free_text(observation.name, 256),
+            semconv.VALUE: self._copy(observation.name, observation._doc),
         }
         if observation._as_of is not None:
             attributes[semconv.OBSERVATION_AS_OF] = observation._as_of

@@ -2,7 +2,7 @@
 
 from otel_agents._state.atoms import describe, is_comparable
 from otel_agents._state.document import CLASS, SCALARS, TYPE, Doc, Op, Path, Tagged, Unexplored, is_object
-from otel_agents._state.freeze import identical_prefix
+from otel_agents._state.identity import identical_prefix
 
 # How far to look for the survivors of a list that lost its head, such as a sliding window.
 _MAX_SHIFT = 32

@@ -26,22 +26,27 @@ from otel_agents._state.document import (
     members,
     type_of,
 )
+from otel_agents._state.layout import (
+    MAX_NAME,
+    MAY_BE_TEXT,
+    MESSAGE_TEXT,
+    PAIRED_NAMES,
+    PAIRED_VALUE,
+    TOOL_CALLS,
+    layout_of,
+)
 from otel_agents._state.privacy import Cursor, Privacy, descend, member_name, utf8_safe
-from otel_agents._state.secrets import is_secret_name
+from otel_agents._state.secrets import is_secret_name, is_secret_pair
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
 _ROLES = frozenset({"user", "human", "assistant", "ai", "system", "developer", "tool", "function", "model"})
-_MESSAGE_TEXT = frozenset({"content", "additional_kwargs", "artifact"})
-_TOOL_CALLS = frozenset({"tool_calls", "invalid_tool_calls", "tool_call_chunks"})
-_MAY_BE_TEXT = _MESSAGE_TEXT | _TOOL_CALLS | {"args", ITEMS}
 _CALL_TEXT: Cursor = (("*", "args"), ("*", "function", "arguments"), ("*", "error"))
 _HIDE: Cursor = ((),)
 # What a member costs at the least, and what one cut marker costs, in bytes of JSON.
 _ITEM_SIZE = 8
 _MARKER_SIZE = 64
 _DIGEST_PIECE = 16_384
-_MAX_NAME = 1024
 _SHORTEST_SECRET = 8
 
 
@@ -129,9 +134,11 @@ class Encoder:
         """The cursor for one child, with the rules for secret names and message text applied."""
         cursor = descend(cursor, parent, slot) if cursor else ()
         if isinstance(slot, int):
-            return cursor
+            return _HIDE if slot == 1 and len(parent) == 2 and self._is_named_secret(*parent) else cursor
+        if slot == PAIRED_VALUE and any(self._is_named_secret(parent.get(n), parent.get(slot)) for n in PAIRED_NAMES):
+            return _HIDE
         secret = is_secret_name(member_name(parent.get(TYPE), slot) if slot[:1] == '"' else slot)
-        if not (secret or slot in _MAY_BE_TEXT) or _is_empty(child := parent.get(slot)):
+        if not (secret or slot in MAY_BE_TEXT) or _is_empty(child := parent.get(slot)):
             return cursor
         if secret:
             # Counts and flags such as `max_token` and `has_password` are no secrets.
@@ -141,15 +148,24 @@ class Encoder:
                 self._privacy.hide(child)
             return _HIDE
         if not self._policy.message_text:
-            if slot in _MESSAGE_TEXT and _is_message(parent):
+            if slot in MESSAGE_TEXT and _is_message(parent):
                 return _HIDE
-            if slot in _TOOL_CALLS and _is_message(parent):
+            if slot in TOOL_CALLS and _is_message(parent):
                 return (*cursor, *_CALL_TEXT)
             if slot == "args" and type(kind := parent.get("type")) is str and kind == "tool_call":
                 return _HIDE
             if slot == ITEMS and parent.get(TYPE) == "tuple" and len(child) == 2 and _is_role(child[0]):
                 return (*cursor, ("1",))
         return cursor
+
+    def _is_named_secret(self, name: Doc, value: Doc) -> bool:
+        """For a (header, value) pair, which must not be taken for two words such as ["password", "user_name"]."""
+        if type(name) is bytes and type(value) is bytes:
+            name, value = name[:MAX_NAME].decode("latin-1"), value[:MAX_NAME].decode("latin-1")
+        found = type(name) is str and type(value) is str and is_secret_pair(name, value)
+        if found and len(value) >= _SHORTEST_SECRET:
+            self._privacy.hide(value)
+        return found
 
     def afford(self, size: int) -> bool:
         """Take this many bytes from the budget, unless that would leave too little for values."""
@@ -158,21 +174,22 @@ class Encoder:
         return affordable
 
     def is_safe_name(self, name: str) -> bool:
-        return len(name) <= _MAX_NAME and self._privacy.scrub(name) == name
+        return len(name) <= MAX_NAME and self._privacy.scrub(name) == name
 
     def _text(self, text: str) -> Doc:
         # Bytes for each character. Binary data that was decoded as text is mostly escapes.
         width = 6 if "\0" in text[:64] else 1 if text.isascii() else 3
-        limit = min(self._policy.max_string_length, max(_MARKER_SIZE, self._left // width))
-        if len(text) <= limit:
-            self._left -= len(text) * width
+        length, cap = len(text), self._policy.max_string_length
+        if length <= cap and (length * width <= self._left or length <= _MARKER_SIZE):
+            self._left -= length * width
             clean = self._privacy.scrub(text)
             return text if clean == text else {TYPE: SCRUBBED, "text": clean}
         if self._left <= 0:
-            return {TYPE: CUT, "of": "str", "length": len(text)}
+            return {TYPE: CUT, "of": "str", "length": length}
+        limit = min(cap, max(_MARKER_SIZE, self._left // width))
         self._left -= limit * width + _MARKER_SIZE
         start = self._privacy.scrubbed_start(text, limit)
-        return {TYPE: CUT, "of": "str", "length": len(text), "start": start, "digest": _digest(text)}
+        return {TYPE: CUT, "of": "str", "length": length, "start": start, "digest": _digest(text)}
 
     def _atom(self, value: Any) -> Doc:
         if type(value) is bytes:
@@ -203,33 +220,37 @@ class Encoder:
         return encoded
 
     def _list(self, doc: list[Doc], cursor: Cursor) -> Doc:
-        encoded = []
+        encoded, is_pair = [], len(doc) == 2
         for index, item in enumerate(doc):
             if self._left <= 0 and not self._spend_spare():
                 return None
-            encoded.append(self.encode(item, descend(cursor, doc, index) if cursor else ()))
+            encoded.append(self.encode(item, self.child_cursor(cursor, doc, index) if cursor or is_pair else ()))
         return encoded
 
     def _object(self, doc: dict[str, Doc], cursor: Cursor) -> Doc:
-        tagged = type(doc) is Tagged
-        declared = tagged and doc[TYPE] not in MAPPINGS
-        hides_text = not self._policy.message_text
-        encoded = {}
-        for name, item in doc.items():
+        layout = layout_of(doc)
+        if not layout.harmless or (self._privacy.hidden and not layout.declared):
+            unsafe = next((name for name in layout.members if not self.is_safe_name(name)), None)
+            if unsafe is not None:
+                return {TYPE: REDACTED} if len(unsafe) <= MAX_NAME else None
+        self._left -= layout.size + (_ITEM_SIZE + len(doc.get(CLASS, "")) if type(doc) is Tagged else 0)
+        special = layout.secret if self._policy.message_text else layout.secret_or_text
+        encoded = dict(doc)
+        for name in layout.members:
+            item = doc[name]
+            cls = type(item)
             if self._left <= 0 and not self._spend_spare():
                 return None
-            self._left -= len(name)
-            if tagged and name[0] == "$":
-                encoded[name] = item
-                self._left -= len(str(item))
-            elif not (declared or self.is_safe_name(name)):
-                return {TYPE: REDACTED} if len(name) <= _MAX_NAME else None
-            elif cursor or is_secret_name(name) or (hides_text and name in _MAY_BE_TEXT):
+            if cursor:
                 encoded[name] = self.encode(item, self.child_cursor(cursor, doc, name))
             elif item is None:
-                encoded[name] = None
+                pass
+            elif (cls is dict or cls is list) and not item:
+                encoded[name] = cls()
+            elif name in special:
+                encoded[name] = self.encode(item, self.child_cursor((), doc, name))
             else:
-                encoded[name] = self._text(item) if type(item) is str else self.encode(item)
+                encoded[name] = self._text(item) if cls is str else self.encode(item)
         return encoded
 
     def _spend_spare(self) -> bool:

@@ -6,8 +6,6 @@ import functools
 import json
 import types
 from collections.abc import Callable, Iterable
-from itertools import compress, count
-from operator import is_not
 from typing import Any
 
 from otel_agents._state.atoms import describe
@@ -24,6 +22,7 @@ from otel_agents._state.document import (
     Unexplored,
     class_name,
 )
+from otel_agents._state.identity import identical_prefix
 from otel_agents._state.watch import LiveView, Watch
 
 MAX_DEPTH = 48
@@ -55,7 +54,8 @@ class Freezer:
         if cls in SCALARS:
             return value
         if (cls is dict or cls is list) and not value:
-            return cls(self.watch.add(value))
+            self.watch.empty.append(value)
+            return cls()
         if seen := self._seen.get(id(value)):
             self._met += seen[2]
             return Unexplored(value, "cycle") if seen[1] is MISSING else seen[1]
@@ -81,6 +81,22 @@ class Freezer:
     def adopt(self, value: Any, doc: Doc) -> None:
         """Take `doc` as the document of `value`."""
         self._seen[id(value)] = (value, doc, 1)
+
+    def freeze_record(self, origin: Any, header: dict[str, Any], fields: dict[str, Any]) -> Tagged:
+        doc = Tagged(header)
+        doc.update(fields)
+        doc.origin = origin
+        for name, item in fields.items():
+            cls = type(item)
+            if cls in SCALARS:
+                continue
+            # As in `freeze`, less the call: a message has several empty members.
+            if (cls is dict or cls is list) and not item:
+                self.watch.empty.append(item)
+                doc[name] = cls()
+            else:
+                doc[name] = self.freeze(item)
+        return doc
 
     def freeze_all(self, values: list[Any]) -> list[Doc]:
         if SCALARS.issuperset(map(type, values)):
@@ -148,11 +164,6 @@ class Shadow:
         self._items = items
         tail = freezer.freeze_all(items[kept:])
         return self.doc[:kept] + tail if kept else tail
-
-
-def identical_prefix(first: list[Any], second: list[Any]) -> int:
-    """How many leading items are the very same objects."""
-    return next(compress(count(), map(is_not, first, second)), min(len(first), len(second)))
 
 
 _Reader = Callable[[Freezer, Any, Watch], Doc]
@@ -240,19 +251,19 @@ def _read_model(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer
     if type(extra) is dict and (extra_names := watch.add(extra)):
         pairs = zip(extra_names, watch.add(extra.values()), strict=False)
         fields.update((name, item) for name, item in pairs if type(name) is str and name[:1] != "$")
-    return _tag(value, header, fields, freezer.freeze_all(list(fields.values())))
+    return freezer.freeze_record(value, header, fields)
 
 
 def _read_dataclass(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch) -> Doc:
     if hasattr(value, "__dict__") and all(map(value.__dict__.__contains__, names)):
         fields = watch.add_instance(value)
-        return _tag(value, header, names, freezer.freeze_all([fields[name] for name in names]))
+        return freezer.freeze_record(value, header, {name: fields[name] for name in names})
     slots = watch.add(LiveView(lambda: [getattr(value, name, MISSING) for name in names]))
     fields = {name: item for name, item in zip(names, slots, strict=True) if item is not MISSING}
-    return _tag(value, header, fields, freezer.freeze_all(list(fields.values())))
+    return freezer.freeze_record(value, header, fields)
 
 
 def _read_namespace(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Doc:
     watch.add(value.__dict__)
     fields = {name: item for name, item in watch.add_instance(value).items() if name[:1] != "$"}
-    return _tag(value, header, fields, freezer.freeze_all(list(fields.values())))
+    return freezer.freeze_record(value, header, fields)

@@ -1,6 +1,6 @@
 """Writes the JSON Patches of a run, from the changes to its frozen state."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from otel_agents._state.document import CUT, MARKERS, MISSING, Doc, Op, Path, type_of
@@ -27,12 +27,23 @@ class Mirror:
         self._privacy = privacy
         self._exported: dict[str, Doc] = {}
 
-    def patch(self, changes: Iterable[Change]) -> str:
+    def patch(self, changes: Sequence[Change]) -> str:
+        known = len(self._privacy.hidden)
+        patch = self._patch(changes)
+        if not self._privacy.slipped_into(patch, known):
+            return patch
+        # The mirror has moved on, so the second try sets each key whole.
+        for key, ops, _ in changes:
+            if ops[0].op == "add" and not ops[0].path:
+                del self._exported[key]
+        return self._patch([Change(key, [Op("replace", (), doc)], doc) for key, _, doc in changes])
+
+    def _patch(self, changes: Sequence[Change]) -> str:
         encoder = Encoder(self._privacy)
         written: list[str] = []
         for key, ops, doc in changes:
             if doc is MISSING:
-                del self._exported[key]
+                self._exported.pop(key, None)
                 written.append(to_json({"op": "remove", "path": to_pointer((key,))}))
                 continue
             cursor = encoder.key_cursor(key, doc)

@@ -137,6 +137,10 @@ class Privacy:
                 forms = {text, repr(text)[1:-1], json.dumps(text)[1:-1]}
                 self._searched = sorted([*self._searched, *forms], key=len, reverse=True)
 
+    def slipped_into(self, encoded: str, known: int) -> bool:
+        """Whether JSON that was begun with `known` hidden values holds a copy of one that was found further on."""
+        return len(self.hidden) > known and any(secret in encoded for secret in self._searched)
+
     def scrub(self, text: str) -> str:
         if self.hidden:
             if text in self.hidden:

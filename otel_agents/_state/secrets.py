@@ -10,6 +10,8 @@ _NAME = re.compile(
     r"|(?:api|access|secret|private|signing|encryption|license|subscription)_keys?|connection_string)$"
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
+_BARE_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
+_WORDS = re.compile(r"(?:[A-Z]?[a-z]{1,15}+|[A-Z]{1,15}+(?![a-z])|[\s_.,?!'-]|[^\x00-\x7f])*+")
 _KEYWORD = r"(?i:api[_-]?key|access[_-]?key|token|secret|passw(?:or)?d|pwd|signature|credential|authorization)"
 
 # Each pattern runs only if its needle is present, which is far cheaper than a regex scan.
@@ -53,6 +55,11 @@ _HINTS = tuple(
 @functools.lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     return bool(_NAME.search(_WORD_BREAK.sub("_", name[-64:]).strip("_").lower()))
+
+
+def is_secret_pair(name: str, value: str) -> bool:
+    """Whether two neighbouring texts are a secret's name and its value. Words and names are no secrets."""
+    return bool(_BARE_NAME.fullmatch(name) and is_secret_name(name) and not _WORDS.fullmatch(value[:256]))
 
 
 def scrub(text: str) -> str:

@@ -1,11 +1,11 @@
 """Tells whether any of many containers was edited, with one pass in C and no call to user code."""
 
 from collections.abc import Callable, Collection, Iterator
+from gc import get_referents
 from itertools import chain
-from operator import attrgetter, is_not
 from typing import Any
 
-_instance_dict = attrgetter("__dict__")
+from otel_agents._state.identity import Lineup
 
 
 class LiveView(Collection[Any]):
@@ -25,19 +25,20 @@ class LiveView(Collection[Any]):
 
 
 class Watch:
-    __slots__ = ("_children", "_dicts", "_empty", "_fixed", "_owners", "_sizes", "_views")
+    __slots__ = ("_attributes", "_children", "_fixed", "_instances", "_sizes", "_views", "empty")
 
     def __init__(self) -> None:
         self._views: list[Collection[Any]] = []
         self._sizes: list[int] = []
-        self._children: list[Any] = []
-        self._empty: list[Collection[Any]] = []
+        self._children = Lineup()
+        #: Containers that are to stay empty.
+        self.empty: list[Collection[Any]] = []
         self._fixed = 0
-        self._owners: list[Any] = []
-        self._dicts: list[dict[str, Any]] = []
+        self._instances: list[Any] = []
+        self._attributes = Lineup()
 
     def __len__(self) -> int:
-        return len(self._children) + len(self._empty) + self._fixed
+        return len(self._children.items) + len(self._attributes.items) + len(self.empty) + self._fixed
 
     def count(self, children: list[Any]) -> list[Any]:
         """The children of an immutable container need no watching, but add to the size."""
@@ -50,27 +51,46 @@ class Watch:
         if children:
             self._views.append(view)
             self._sizes.append(len(children))
-            self._children += children
+            self._children.items += children
         else:
-            self._empty.append(view)
+            self.empty.append(view)
         return children
 
     def add_instance(self, owner: Any) -> dict[str, Any]:
         """Watch an object's attributes, and return a copy of them."""
-        # pydantic's validate_assignment swaps the whole __dict__.
         attributes: dict[str, Any] = owner.__dict__
-        self._owners.append(owner)
-        self._dicts.append(attributes)
-        self.add(attributes.values())
+        # The owner too, since pydantic's validate_assignment swaps the whole __dict__.
+        self._instances += (owner, attributes)
+        self._attributes.items += _read_instances(owner, attributes)
         return attributes.copy()
 
     def intact(self) -> bool:
         try:
-            return not (
-                any(self._empty)
-                or list(map(len, self._views)) != self._sizes
-                or any(map(is_not, chain.from_iterable(self._views), self._children))
-                or any(map(is_not, map(_instance_dict, self._owners), self._dicts))
+            if any(self.empty):
+                return False
+            if self._instances:
+                attributes = _read_instances(*self._instances)
+                if len(attributes) != len(self._attributes.items) or not self._attributes.matches(attributes):
+                    return False
+            views = self._views
+            return not views or (
+                list(map(len, views)) == self._sizes and self._children.matches(chain.from_iterable(views))
             )
         except RuntimeError:  # another thread resized a container under us
             return False
+
+
+def _walk_instances(*pairs: Any) -> list[Any]:
+    return [item for owner in pairs[::2] for item in (owner.__dict__, *owner.__dict__.values())]
+
+
+def _collector_sees_all() -> bool:
+    """The garbage collector lists attributes several times faster, but does not promise to list them all."""
+    probe = LiveView(list)
+    leaves = {"text": "a leaf", "number": 7, "nothing": None}
+    probe.__dict__.update(leaves)
+    seen = set(map(id, get_referents(probe, probe.__dict__)))
+    return seen.issuperset(map(id, (probe.__dict__, *leaves.values())))
+
+
+_read_instances = get_referents if _collector_sees_all() else _walk_instances

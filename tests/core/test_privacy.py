@@ -41,6 +41,10 @@ class Client(BaseModel):
         {"db": {"Password": [BODY]}},
         {"accessToken": BODY},
         {1: 2, "client_secret": BODY},
+        {"note": f"log in with {BODY}", "later": {"password": BODY}},
+        [("Accept", "*/*"), ("X-Api-Key", BODY)],
+        [[b"authorization", BODY.encode()]],
+        [{"name": "DB_PASSWORD", "value": BODY}],
         {KEY: "as a dict's key"},
         {(KEY,): "inside a key"},
         Client(login=SecretStr(BODY)),
@@ -85,6 +89,13 @@ def test_a_secret_is_scrubbed_from_errors_reasons_and_verdicts(traced):
     assert b"hunter2" not in traced.otlp()
 
 
+def test_a_copy_is_hidden_even_if_it_comes_before_the_secret(traced):
+    graph = chain(a=lambda state: {"value": {**state["value"], "copy": BODY[::-1]}, "other": {"token": BODY[::-1]}})
+    graph.invoke({"value": {"note": f"use {BODY}", "kept": 1}, "metrics": {"api_key": BODY}})
+    assert not any(secret[:6].encode() in traced.otlp() for secret in (BODY, BODY[::-1]))
+    assert traced.rebuilt_state()["value"]["kept"] == 1
+
+
 def test_a_secret_key_added_later_does_not_leak_through_the_path(traced):
     result = chain(a=writes(metrics={"plain": 1}), b=writes(metrics={KEY: 1}), c=writes(metrics={"more": 2})).invoke({})
     assert BODY[:6].encode() not in traced.otlp()
@@ -98,6 +109,7 @@ def test_prose_and_counts_are_no_secrets(traced):
         "id": "task-0123456789abcdef0123456789abcdef",
         "usage": {"input_tokens": 12, "max_token": 5, "tokens": ["a", "b"], "has_password": True},
         "key": "primary",
+        "fields": [["password", "user_name"], ["token", "Expires at"], {"name": "token", "value": 3}],
         "url": "https://example.com:8080/a@b?page=2",
     }
     chain(a=writes(value=value)).invoke({})

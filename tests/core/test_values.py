@@ -138,6 +138,34 @@ def test_edits_inside_models_and_slots_are_seen(traced):
     assert traced.hazards() == []
 
 
+@dataclasses.dataclass
+class Stop:
+    name: Any
+
+
+@pytest.mark.parametrize("place", [0, 50, 99])
+@pytest.mark.parametrize(
+    ("make", "edit"),
+    [
+        (lambda: AIMessage("hi"), lambda item: setattr(item, "name", "ada")),
+        (lambda: AIMessage("hi"), lambda item: setattr(item, "undeclared", 1)),
+        (lambda: AIMessage("hi"), lambda item: item.response_metadata.update(n=1)),
+        (lambda: Plan(shift=1), lambda item: setattr(item, "shift", 2)),
+        (lambda: Stop(1), lambda item: setattr(item, "name", True)),
+        (lambda: Stop(1), lambda item: setattr(item, "__dict__", {"name": 2})),
+        (lambda: Stop(Hostile()), lambda item: setattr(item, "name", Hostile())),
+        (lambda: {"a": 1}, lambda item: item.update(b=item.pop("a"))),
+        (lambda: [[1], [2]], lambda item: item[1].insert(0, item[0].pop())),
+    ],
+)
+def test_one_edit_in_place_is_seen_among_many_items(traced, make, edit, place):
+    graph = chain(idle=writes(n=1), edit=lambda state: edit(state["value"][place]) or None, after=writes(n=2))
+    graph.invoke({"value": [make() for _ in range(100)]})
+    assert traced.hazards() == [("in_place_mutation", "value", ("edit",))]
+    operations = json.loads(traced.one("node edit").events[0].attributes["otel_agents.patch"])
+    assert {operation["path"].split("/")[2] for operation in operations} == {str(place)}
+
+
 class Hostile:
     """Fails the test if it is so much as looked at."""
 

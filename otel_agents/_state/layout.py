@@ -1,0 +1,57 @@
+"""What an object's names say about how to encode it. Most objects share their names with many others."""
+
+from typing import NamedTuple
+
+from otel_agents._state.document import ITEMS, MAPPINGS, TYPE, Doc, Tagged
+from otel_agents._state.secrets import is_secret_name, scrub
+
+MAX_NAME = 1024
+MESSAGE_TEXT = frozenset({"content", "additional_kwargs", "artifact"})
+TOOL_CALLS = frozenset({"tool_calls", "invalid_tool_calls", "tool_call_chunks"})
+MAY_BE_TEXT = MESSAGE_TEXT | TOOL_CALLS | {"args", ITEMS}
+#: As in {"name": "API_KEY", "value": ...}.
+PAIRED_VALUE = "value"
+PAIRED_NAMES = ("name", "key")
+
+_MAX_REMEMBERED = 512
+
+
+class Layout(NamedTuple):
+    #: The length of all its names together.
+    size: int
+    #: The names without the "$" ones that describe the object.
+    members: list[str]
+    #: Whether the names come from a class. If not, they are data.
+    declared: bool
+    #: Whether no name is too long, or shaped like a credential.
+    harmless: bool
+    #: The members whose values may have to be hidden.
+    secret: set[str]
+    secret_or_text: set[str]
+
+
+_remembered: dict[tuple[object, ...], Layout] = {}
+
+
+def layout_of(doc: dict[str, Doc]) -> Layout:
+    tagged = type(doc) is Tagged
+    if tagged and doc[TYPE] in MAPPINGS:  # its names hold on to the app's keys
+        return _work_out(doc, tagged=True, declared=False)
+    names = (tagged, *doc)
+    layout = _remembered.get(names)
+    if layout is None:
+        layout = _work_out(doc, tagged=tagged, declared=tagged)
+        if layout.harmless and layout.size <= MAX_NAME:
+            if len(_remembered) >= _MAX_REMEMBERED:
+                _remembered.clear()
+            _remembered[names] = layout
+    return layout
+
+
+def _work_out(doc: dict[str, Doc], *, tagged: bool, declared: bool) -> Layout:
+    members = [name for name in doc if name[0] != "$"] if tagged else list(doc)
+    harmless = declared or all(len(name) <= MAX_NAME and scrub(name) == name for name in members)
+    secret = set(filter(is_secret_name, members)) if harmless else set()
+    if PAIRED_VALUE in doc and any(name in doc for name in PAIRED_NAMES):
+        secret.add(PAIRED_VALUE)
+    return Layout(sum(map(len, doc)), members, declared, harmless, secret, secret | MAY_BE_TEXT)
