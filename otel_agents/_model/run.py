@@ -185,11 +185,11 @@ class Run:
     @property
     def tool_calls(self) -> list[ToolCall]:
         """In the order in which they began. Those of failed attempts count too, since they had their effect."""
-        return self._calls(ToolCall)
+        return [call for _, call in self._placed_calls(ToolCall)]
 
     @property
     def model_calls(self) -> list[ModelCall]:
-        return self._calls(ModelCall)
+        return [call for _, call in self._placed_calls(ModelCall)]
 
     @property
     def hazards(self) -> list[Hazard]:
@@ -266,17 +266,13 @@ class Run:
     def _notes(self, kind: type[NoteT]) -> list[NoteT]:
         return [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
 
-    def _calls(self, kind: type[NoteT]) -> list[NoteT]:
+    def _placed_calls(self, kind: type[NoteT]) -> list[tuple[tuple[NodeRun, ...], NoteT]]:
+        """Each call, under the attempts that led to it, outermost first."""
         cut_short = self._log.history().cut_short
         if cut_short is None:
             raise UnknownValue("the calls that were made before the run was resumed are not at hand")
-        attempts = [*cut_short, *(node for step in self.steps for node in step.attempts)]
-        found = [call for node in attempts for call in node._notes_of(kind)]
-        # Each invocation of a subgraph hangs under the attempt that made it, so its history would count twice.
-        below = (member for node in attempts for log in node._all_subgraphs for member in log.family())
-        nested = (node for log in below for step in log.steps for node in step.attempts)
-        found += (call for node in nested if node.outcome != semconv.RESTORED for call in node._notes_of(kind))
-        return sorted(found, key=lambda call: call.time)
+        attempts = (*cut_short, *(node for step in self.steps for node in step.attempts))
+        return sorted((found for node in attempts for found in _calls_under((node,), kind)), key=lambda f: f[1].time)
 
     def _require_calls(self, node: str | None = None) -> None:
         history, lost = self._log.history(), self._log.calls_lost.copy()
@@ -293,6 +289,14 @@ def notes_under(node: NodeRun, kind: type[NoteT]) -> Iterator[NoteT]:
     yield from node._notes_of(kind)
     for log in node._all_subgraphs:
         yield from Run(log)._notes(kind)
+
+
+def _calls_under(path: tuple[NodeRun, ...], kind: type[NoteT]) -> Iterator[tuple[tuple[NodeRun, ...], NoteT]]:
+    yield from ((path, call) for call in path[-1]._notes_of(kind))
+    for node in (node for log in path[-1]._all_subgraphs for step in log.steps for node in step.attempts):
+        # Each invocation of a subgraph hangs under the attempt that made it, so a restored node would count twice.
+        if node.outcome != semconv.RESTORED:
+            yield from _calls_under((*path, node), kind)
 
 
 def _visits_in(steps: Sequence[Step], node: str) -> list[NodeRun]:

@@ -2,12 +2,13 @@
 
 from otel_agents.invariants._grounded import grounded
 from otel_agents.invariants._order_rules import at_most, must_run, never_runs, precedes, requires
-from otel_agents.invariants._rule import Invariant, merged
+from otel_agents.invariants._rule import Invariant, called, merged
 from otel_agents.invariants._value_rules import conserved, consistent_view, min_confidence, no_hazards
 
 __all__ = [
     "Invariant",
     "at_most",
+    "called",
     "conserved",
     "consistent_view",
     "grounded",

@@ -1,78 +1,46 @@
-"""Built-in rules about which nodes run, and in what order."""
+"""Built-in rules about which nodes and tools run, and in what order."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any, Unpack
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.run import Run
-from otel_agents._model.steps import NodeRun
-from otel_agents.invariants._rule import Invariant, Merged, Options, Violation, build
+from otel_agents.invariants._occurrences import Occurrence, earliest, ends_before, occurrences
+from otel_agents.invariants._rule import Called, Invariant, Options, Subject, Violation, build
 
 
-def precedes(first: str | Merged, second: str | Merged, **options: Unpack[Options]) -> Invariant:
+def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Invariant:
     """Every visit of `second` has an earlier, completed one of `first`. Nodes of one step are unordered."""
 
     def check(run: Run) -> bool | Violation:
-        # Only the earliest visit needs a look: whatever precedes it precedes the rest.
-        if isinstance(second, Merged):
-            step, visit = next((merge.step for merge in run.merges(second.key)), None), None
-        else:
-            visits = run.visits(second)
-            # Times are comparable only within one invocation.
-            first_invocation = [node for node in visits if node.task._states is visits[0].task._states]
-            visit = min(first_invocation, key=lambda node: (node.start_time, node.step), default=None)
-            step = visit.step if visit else None
-        if step is None and not (isinstance(second, str) and _starting(run, second)):
+        later = earliest(occurrences(run, second))
+        if not (later or _starting(run, second)):
             return True
-        if isinstance(first, Merged):
-            earlier = any(step is None or merge.step < step for merge in run.merges(first.key))
-        else:
-            completed = [node for node in run.visits(first) if node.completed]
-            earlier = any(step is None or _ends_before(node, step, visit) for node in completed)
-        if earlier:
+        done = [each for each in occurrences(run, first) if each.completed]
+        early = next((each for each in later if not any(ends_before(before, each) for before in done)), None)
+        if done and early is None:
             return True
-        when = "is about to run" if step is None else f"came in step {step}"
-        return Violation(f"{second} {when} with no earlier {first}", [n for n in (second, first) if isinstance(n, str)])
+        when = "is about to run" if early is None else f"came in step {early.step}"
+        nodes = _to_blame([second, first], [early] if early else [])
+        return Violation(f"{second} {when} with no earlier {first}", nodes)
 
-    return build(
-        check,
-        f"{first}_precedes_{second}".replace("(", "_").replace(")", ""),
-        options,
-        (first, second),
-        irreversible=True,
-    )
+    return build(check, _name(first, "precedes", second), options, (first, second), irreversible=True)
 
 
-def _ends_before(node: NodeRun, step: int, other: NodeRun | None) -> bool:
-    """`other` is None for that step's merge, which follows all its nodes."""
-    if other is None:
-        return node.step <= step
-    if node.step < step:
-        # In a plain pipeline, a slow agent is carried into a later step than the one that it began in.
-        same_run = node.task._states is other.task._states
-        return not (same_run and other.start_time < node.end_time)
-    both_calls = node.task.kind == other.task.kind == semconv.TASK_CALL
-    return node.step == step and both_calls and node is not other and node.end_time <= other.start_time
-
-
-def _starting(run: Run, node: str) -> int:
-    """How many visits are about to start."""
-    return sum(task.node == node for task in run.pending) if run._moment.phase == "before" else 0
-
-
-def must_run(node: str, *others: str, **options: Unpack[Options]) -> Invariant:
+def must_run(node: str | Called, *others: str | Called, **options: Unpack[Options]) -> Invariant:
     """Each of these nodes runs to completion."""
     nodes = (node, *others)
 
     def check(run: Run) -> bool | Violation:
-        missing = [name for name in nodes if not run.ran(name)]
-        return Violation(f"{', '.join(missing)} did not run", missing) if missing else True
+        missing = [name for name in nodes if not _completed(run, name)]
+        return Violation(f"{', '.join(map(str, missing))} did not run", _to_blame(missing)) if missing else True
 
-    return build(check, "_".join(("must_run", *map(str, nodes))), options, nodes)
+    return build(check, _name("must_run", *nodes), options, nodes)
 
 
-def never_runs(node: str, *others: str, **options: Unpack[Options]) -> Invariant:
+def never_runs(node: str | Called, *others: str | Called, **options: Unpack[Options]) -> Invariant:
     """None of these nodes ever starts."""
     nodes = (node, *others)
 
@@ -80,25 +48,32 @@ def never_runs(node: str, *others: str, **options: Unpack[Options]) -> Invariant
         # What this invocation saw comes first, since it decides even if the history has gaps.
         started = {visit.name for step in run._own_steps for visit in step.attempts}
         found = [name for name in nodes if name in started or _starting(run, name)]
-        found = found or [name for name in nodes if run.visits(name)]
-        return Violation(f"{', '.join(found)} must never run", found) if found else True
+        seen = {} if found else {name: each for name in nodes if (each := occurrences(run, name))}
+        if not (found := found or list(seen)):
+            return True
+        return Violation(f"{', '.join(map(str, found))} must never run", _to_blame(found, chain(*seen.values())))
 
-    return build(check, "_".join(("never_runs", *map(str, nodes))), options, nodes, irreversible=True)
+    return build(check, _name("never_runs", *nodes), options, nodes, irreversible=True)
 
 
-def at_most(node: str, visits: int, **options: Unpack[Options]) -> Invariant:
+def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Invariant:
     """The node is visited at most this often. Each `Send` is a visit; a retry is not."""
     if not isinstance(visits, int) or visits < 0:
         raise ValueError(f"at_most needs a number of visits, got {visits!r}")
 
     def check(run: Run) -> bool | Violation:
-        count = len(run.visits(node)) + _starting(run, node)
-        return count <= visits or Violation(f"{count} visits of {node}, where at most {visits} are allowed", [node])
+        # A tool that paused is called again on the resume, and the two are one call.
+        seen = [each for each in occurrences(run, node) if not (each.call and each.call.outcome == semconv.INTERRUPTED)]
+        count = len(seen) + _starting(run, node)
+        if count <= visits:
+            return True
+        what = f"calls of {node.tool}" if isinstance(node, Called) else f"visits of {node}"
+        return Violation(f"{count} {what}, where at most {visits} are allowed", _to_blame([node], seen))
 
-    return build(check, f"at_most_{visits}_{node}", options, (node,), irreversible=True)
+    return build(check, _name(f"at_most_{visits}", node), options, (node,), irreversible=True)
 
 
-def requires(node: str, *, when: Callable[[Any], object], **options: Unpack[Options]) -> Invariant:
+def requires(node: str | Called, *, when: Callable[[Any], object], **options: Unpack[Options]) -> Invariant:
     """If `when(state)` is true, the node has run. If its parameter is named `run`, `when` gets the Run instead."""
     wants_run = next(iter(inspect.signature(when).parameters), None) == "run"
 
@@ -106,9 +81,30 @@ def requires(node: str, *, when: Callable[[Any], object], **options: Unpack[Opti
         needed = when(run if wants_run else run.state)
         if inspect.isawaitable(needed) or inspect.isgenerator(needed):
             raise TypeError(f"when= returned a {type(needed).__name__}, which is neither true nor false")
-        if not needed or run.ran(node):
+        if not needed or _completed(run, node):
             return True
         condition = getattr(when, "__name__", "<lambda>").replace("<lambda>", "its condition")
-        return Violation(f"{condition} is true, but {node} has not run", [node])
+        return Violation(f"{condition} is true, but {node} has not run", _to_blame([node]))
 
-    return build(check, f"requires_{node}", options, (node,))
+    return build(check, _name("requires", node), options, (node,))
+
+
+def _starting(run: Run, node: Subject) -> int:
+    """How many visits are about to start."""
+    if run._moment.phase != "before" or not isinstance(node, str):
+        return 0
+    return sum(task.node == node for task in run.pending)
+
+
+def _completed(run: Run, node: str | Called) -> bool:
+    return run.ran(node) if isinstance(node, str) else any(each.completed for each in occurrences(run, node))
+
+
+def _to_blame(named: Iterable[Subject], seen: Iterable[Occurrence] = ()) -> list[str]:
+    """The nodes that made these calls, and those that the rule names."""
+    callers = (each.attempts[-1].name for each in seen if each.call)
+    return list(dict.fromkeys((*callers, *(name for name in named if isinstance(name, str)))))
+
+
+def _name(*parts: Subject) -> str:
+    return "_".join(part if isinstance(part, str) else str(part).replace("(", "_").replace(")", "") for part in parts)

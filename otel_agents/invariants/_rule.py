@@ -44,6 +44,25 @@ def merged(key: str) -> Merged:
     return Merged(key)
 
 
+@dataclass(frozen=True)
+class Called:
+    tool: str
+
+    def __str__(self) -> str:
+        return f"called({self.tool})"
+
+
+def called(tool: Any) -> Called:
+    """Stands for the calls of a tool, given itself or its name, in the rules about order and counts."""
+    name = tool if isinstance(tool, str) else getattr(tool, "name", None) or getattr(tool, "__name__", None)
+    if not isinstance(name, str):
+        raise TypeError(f"called() takes a tool or its name, got {tool!r}")
+    return Called(name)
+
+
+Subject = str | Merged | Called
+
+
 class NotYet(Exception):
     """Raised by a built-in rule whose moment has not come, which leaves it with no verdict."""
 
@@ -114,7 +133,7 @@ def build(
     check: Callable[[Run], Any],
     default_name: str,
     options: Options,
-    names: Iterable[str | Merged] = (),
+    names: Iterable[Subject] = (),
     *,
     irreversible: bool = False,
 ) -> Invariant:
@@ -123,8 +142,10 @@ def build(
     after, before = as_tuple(options.get("after")), as_tuple(options.get("before"))
     named = (*names, *after, *before)
     for name in named:
-        if not isinstance(name, str | Merged):
+        if not isinstance(name, Subject):
             raise TypeError(f"expected a node's name, got {name!r}")
+    if any(isinstance(name, Called) for name in (*after, *before)):
+        raise ValueError("rules run between steps, so after= and before= take the node that calls the tool")
     if any(isinstance(name, Merged) for name in before):
         raise ValueError("before= takes node names; use after=merged(key) to check a merge")
     if options.get("enforce") and not before:

@@ -1,0 +1,78 @@
+"""What the rules about order can name: a node's visits, a key's merges or a tool's calls. And which came first."""
+
+from typing import NamedTuple
+
+from otel_agents import _semconv as semconv
+from otel_agents._model.notes import ToolCall
+from otel_agents._model.run import Run
+from otel_agents._model.steps import NodeRun
+from otel_agents.invariants._rule import Called, Merged, Subject
+
+
+class Occurrence(NamedTuple):
+    step: int
+    #: The attempt that it is, or the one that made the call and those around it, outermost first. A merge has none.
+    attempts: tuple[NodeRun, ...] = ()
+    call: ToolCall | None = None
+
+    @property
+    def completed(self) -> bool:
+        if self.call:
+            return self.call.outcome == semconv.OK
+        return not self.attempts or self.attempts[0].completed
+
+
+def occurrences(run: Run, subject: Subject) -> list[Occurrence]:
+    if isinstance(subject, Merged):
+        return [Occurrence(merge.step) for merge in run.merges(subject.key)]
+    if isinstance(subject, Called):
+        placed = run._placed_calls(ToolCall)
+        return [Occurrence(path[0].step, path, call) for path, call in placed if call.name == subject.tool]
+    return [Occurrence(visit.step, (visit,)) for visit in run.visits(subject)]
+
+
+def earliest(found: list[Occurrence]) -> list[Occurrence]:
+    """Whatever precedes these precedes the rest."""
+    if not found or found[0].call:
+        return found  # parallel calls have no earliest
+    if not found[0].attempts:
+        return found[:1]
+    # Times are comparable only within one invocation.
+    states = found[0].attempts[0].task._states
+    first_invocation = [each for each in found if each.attempts[0].task._states is states]
+    return [min(first_invocation, key=lambda each: (each.attempts[0].start_time, each.step))]
+
+
+def ends_before(first: Occurrence, second: Occurrence) -> bool:
+    # A merge follows all the nodes of its step.
+    if not first.attempts:
+        return first.step < second.step
+    if not second.attempts:
+        return first.step <= second.step
+    node, other = first.attempts[0], second.attempts[0]
+    if not (first.call or second.call):
+        return _visit_ends_before(node, other)
+    if node.task._states is not other.task._states and node.step != other.step:
+        return node.step < other.step  # two invocations may have run by different clocks
+    end = first.call.end_time if first.call else node.end_time
+    start = second.call.time if second.call else other.start_time
+    return end <= start and first.call is not second.call and not _under_parallel_nodes(first, second)
+
+
+def _under_parallel_nodes(first: Occurrence, second: Occurrence) -> bool:
+    """Two nodes of one step are unordered, whichever happened to be quicker."""
+    for node, other in zip(first.attempts, second.attempts, strict=False):
+        if node.task.id != other.task.id:
+            same_graph = node is first.attempts[0] or node.task._states is other.task._states
+            began_with_step = {node.task.kind, other.task.kind} <= {None, semconv.TASK_SEND}
+            return same_graph and began_with_step and node.step == other.step
+    return False
+
+
+def _visit_ends_before(node: NodeRun, other: NodeRun) -> bool:
+    if node.step < other.step:
+        # In a plain pipeline, a slow agent is carried into a later step than the one that it began in.
+        same_run = node.task._states is other.task._states
+        return not (same_run and other.start_time < node.end_time)
+    both_calls = node.task.kind == other.task.kind == semconv.TASK_CALL
+    return node.step == other.step and both_calls and node is not other and node.end_time <= other.start_time

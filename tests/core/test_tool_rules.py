@@ -1,0 +1,110 @@
+"""Built-in rules that name tools."""
+
+import contextlib
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.language_models import FakeMessagesListChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+
+from otel_agents.invariants import at_most, called, merged, must_run, never_runs, precedes, requires
+from tests.support.graphs import chain, logs, parallel, thread
+
+
+@tool
+def verify(fail: bool = False) -> str:
+    """Checks who is asking."""
+    if fail:
+        raise ValueError("unknown customer")
+    return "verified"
+
+
+@tool
+def refund(ask: bool = False) -> str:
+    """Pays the money back."""
+    return interrupt("sure?") if ask else "paid"
+
+
+def uses(*tools, **arguments):
+    def node(state):
+        for each in tools:
+            with contextlib.suppress(ValueError):
+                each.invoke(arguments)
+
+    return node
+
+
+def invokes(*graphs):
+    return lambda state: [graph.invoke({}) for graph in graphs] and None
+
+
+VERIFIED_FIRST = precedes(called(verify), called("refund"))
+
+
+@pytest.mark.parametrize(
+    ("rule", "graph", "verdict"),
+    [
+        (VERIFIED_FIRST, chain(a=uses(verify), b=uses(refund)), "held"),
+        (VERIFIED_FIRST, chain(a=uses(verify, refund)), "held"),
+        (VERIFIED_FIRST, chain(a=uses(verify)), "held"),
+        (VERIFIED_FIRST, chain(a=chain(x=uses(verify)), b=chain(x=uses(refund))), "held"),
+        (VERIFIED_FIRST, chain(a=invokes(chain(x=uses(verify)), chain(y=uses(refund)))), "held"),
+        (VERIFIED_FIRST, chain(a=uses(refund, verify, refund)), "violated"),
+        (VERIFIED_FIRST, chain(a=uses(verify, fail=True), b=uses(refund)), "violated"),
+        (VERIFIED_FIRST, parallel(a=uses(verify), b=uses(refund)), "violated"),
+        (VERIFIED_FIRST, parallel(a=uses(verify, refund), b=uses(refund)), "violated"),
+        (VERIFIED_FIRST, chain(a=parallel(x=uses(verify), y=uses(refund))), "violated"),
+        (precedes(called(refund), called(refund)), chain(a=uses(refund)), "violated"),
+        (precedes("a", called(refund)), chain(a=uses(), b=uses(refund)), "held"),
+        (precedes("a", called(refund)), chain(a=uses(refund)), "violated"),
+        (precedes(called(verify), "b"), chain(a=uses(verify), b=uses()), "held"),
+        (precedes(called(verify), "b"), chain(a=uses(), b=uses(verify)), "violated"),
+        (precedes(merged("log"), called(refund)), chain(a=logs("a"), b=uses(refund)), "held"),
+        (precedes(merged("log"), called(refund)), parallel(a=logs("a"), b=uses(refund)), "violated"),
+        (must_run(called(verify)), chain(a=uses(verify)), "held"),
+        (must_run(called(verify)), chain(a=uses(verify, fail=True)), "violated"),
+        (never_runs(called(refund)), chain(a=uses(verify)), "held"),
+        (never_runs(called(verify)), chain(a=uses(verify, fail=True)), "violated"),
+        (at_most(called(refund), 2), chain(a=uses(refund, verify, refund)), "held"),
+        (at_most(called(refund), 2), chain(a=uses(refund, refund), b=chain(x=uses(refund))), "violated"),
+        (requires(called(verify), when=lambda state: True), chain(a=uses(verify)), "held"),
+        (requires(called(verify), when=lambda state: True), chain(a=uses(refund)), "violated"),
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+@pytest.mark.parametrize("model_spans", [True, False])
+def test_a_rule_about_tools_says_the_same_live_and_stored(traced, rule, graph, verdict, model_spans):
+    traced.instrument(rule, model_spans=model_spans)
+    # One at a time, so that parallel nodes end in the order that would pass by time alone.
+    graph.invoke({}, {"max_concurrency": 1})
+    assert traced.verdicts() == traced.judge_stored(rule) == [(rule.name, verdict)]
+
+
+def test_a_tool_that_paused_is_called_once(traced):
+    rules = [at_most(called(refund), 1), VERIFIED_FIRST]
+    traced.instrument(*rules)
+    graph, config = chain(checkpointer=InMemorySaver(), a=uses(verify), b=uses(refund, ask=True)), thread()
+    graph.invoke({}, config)
+    graph.invoke(Command(resume="yes"), config)
+    assert traced.verdicts() == [("at_most_1_called_refund", "held"), ("called_verify_precedes_called_refund", "held")]
+
+
+def test_an_agent_that_refunds_unverified_is_caught(traced):
+    class Model(FakeMessagesListChatModel):
+        def bind_tools(self, tools, **options):
+            return self
+
+    replies = [AIMessage("", tool_calls=[{"name": "refund", "args": {}, "id": "1"}]), AIMessage("Done.")]
+    traced.instrument(VERIFIED_FIRST)
+    create_agent(Model(responses=replies), [verify, refund]).invoke({"messages": "My money, please."})
+    (violation,) = traced.stored().violations
+    assert violation.message == "called(refund) came in step 2 with no earlier called(verify)"
+    assert violation.nodes == ("tools",)
+
+
+def test_a_tool_is_no_moment_to_check_a_rule():
+    with pytest.raises(ValueError, match="the node that calls the tool"):
+        must_run("a", before=called(refund))
