@@ -6,3 +6,5 @@ PIPELINE_CODE = "pipeline code"
 CONCURRENT_EDIT = "concurrent edit"
 #: Several agents that ran at once returned the key.
 LAST_TO_END = "last to end"
+#: Agents overlapped on different states, and the record turns from one of these to another.
+OTHER_STATE = "another agent's state"

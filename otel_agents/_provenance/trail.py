@@ -13,7 +13,7 @@ from otel_agents._model.steps import RUNNING, Merge, NodeRun, Step
 from otel_agents._model.timeline import States
 from otel_agents._provenance.citations import paragraphs
 from otel_agents._provenance.holdings import Holdings
-from otel_agents._provenance.labels import PIPELINE_CODE
+from otel_agents._provenance.labels import OTHER_STATE, PIPELINE_CODE
 from otel_agents._provenance.leaves import is_credential, leaves
 from otel_agents._provenance.links import Action, Link
 from otel_agents._provenance.needle import Needle, Sighting
@@ -249,6 +249,10 @@ class Trail:
 
     def _unwritten(self, step: Step, merge: Merge, old: Sighting) -> None:
         new, by_code = self.state[merge.key], merge.reducer == PIPELINE_CODE
+        if merge.reducer == OTHER_STATE:
+            if old.hits and not new.hits:
+                self._add("hidden", "input", step.number, None, old, detail="by turning to another agent's state")
+            return
         detail = "by the code between two agents" if by_code else "by no node's write"
         if new.hits and not old.hits:
             if not by_code:

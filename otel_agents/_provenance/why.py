@@ -14,7 +14,7 @@ from otel_agents._state.unknown import doubt
 
 # Within a step, which of several first appearances is the origin.
 _RANKS = {"given": 0, "inherited": 0, "read": 1, "introduced": 2, "wrote": 2, "rejected": 3, "computed": 4}
-_LOSSES = ("dropped", "omitted")
+_LOSSES = ("dropped", "omitted", "hidden")
 
 
 def why(run: Run, value: object) -> Provenance:
@@ -28,7 +28,7 @@ def trace_value(run: Run, value: object, earlier: Sequence[RunLog] = ()) -> Prov
     trail = Trail(findings, run._log)
     trail.follow(visible_steps(run), earlier)
     held = trail.state.keys.values()
-    paths = tuple(to_pointer(path) for found in held for path in found.hits)
+    paths = tuple(to_pointer(path) for _, found in sorted(trail.state.keys.items()) for path in found.hits)
     origin, lost = _origin(findings), None
     fate_is_open = not paths and (bool(run._log.problems) or any(found.gaps for found in held))
     if not (paths or fate_is_open):
@@ -65,5 +65,5 @@ def _origin(findings: Findings) -> Link | None:
 def _loss(findings: Findings) -> Link | None:
     for actions in (_LOSSES, ("rejected",)):
         if found := [link for link in findings.links if link.action in actions]:
-            return found[-1]
+            return None if found[-1].action == "hidden" else found[-1]
     return None

@@ -158,6 +158,52 @@ def test_agents_that_return_only_their_changes_remove_nothing(traced, in_place):
     assert list(traced.rebuilt_states().values())[1:] == [{"topic": "tea", "plan": 1}, state]
 
 
+@pytest.mark.parametrize("update", [{"draft": "x"}, {"draft": "x", "status": "ok"}])
+def test_the_last_agents_update_removes_nothing(traced, update):
+    with pipeline("p"):
+        state = {"topic": "tea", "status": "ok"}
+        state.update(traceable(lambda state: update, name="a")(state))
+    assert traced.rebuilt_state() == state
+
+
+def test_an_agent_is_not_blamed_for_keys_that_were_not_passed_on(traced):
+    write = traceable(lambda state: {"draft": "x"}, name="write")
+    with pipeline("p"):
+        write({"topic": "tea", "n": 1})
+    assert traced.rebuilt_state() == {"topic": "tea", "n": 1, "draft": "x"}
+    with pipeline("p"):
+        note({"n": 1, **write({"topic": "tea", "n": 1})})
+    assert "topic" in traced.stored().state_after("write")
+
+
+def test_static_and_class_methods(traced):
+    class Team:
+        @traceable
+        @staticmethod
+        def first(state):
+            return {**state, "first": True}
+
+        @traceable
+        @classmethod
+        def second(cls, state):
+            return {**state, "second": cls.__name__}
+
+        @pipeline("p")
+        @staticmethod
+        def run(state):
+            return Team().second(Team().first(state))
+
+    assert Team().run({}) == traced.rebuilt_state() == {"first": True, "second": "Team"}
+
+
+def test_an_agent_that_returns_a_future(traced):
+    @pipeline("p")
+    async def run():
+        return await traceable(lambda state: asyncio.ensure_future(asyncio.sleep(0, 7)))({"n": 1})
+
+    assert (asyncio.run(run()), traced.stored().complete) == (7, True)
+
+
 def test_a_key_can_be_removed(traced):
     with pipeline("p"):
         note(traceable(lambda state: {"n": 2}, name="forget")({"n": 1, "big": "x"}))
@@ -226,9 +272,9 @@ def test_misuse_is_refused_where_it_is_written():
     def generator(state):
         yield state
 
-    for misuse in (lambda: traceable("name"), lambda: traceable(generator), lambda: pipeline(generator)):
+    for wrap, wrong in ((traceable, "name"), (traceable, generator), (traceable, Plain), (pipeline, generator)):
         with pytest.raises(TypeError):
-            misuse()
+            wrap(wrong)
 
 
 VALUES = st.recursive(st.integers(0, 3), lambda inner: st.lists(inner, max_size=3), max_leaves=5)

@@ -12,7 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
 import otel_agents
-from otel_agents import InvariantViolation, invariant, pipeline, traceable
+from otel_agents import InvariantViolation, invariant, pipeline, traceable, why
 from otel_agents.invariants import at_most, must_run, no_hazards, precedes
 from tests.support.graphs import chain, thread
 from tests.support.tracing import Traced
@@ -62,7 +62,7 @@ def test_a_chain_beside_a_slow_agent(traced):
         await asyncio.gather(a_then_c(state), slow("b", 9, b=2)(state))
 
     asyncio.run(run({"n": 0}))
-    assert traced.stored().trajectory == [["a"], ["b", "c"]]
+    assert traced.stored().trajectory == [["a"], ["c"], ["b"]]
     assert traced.rebuilt_state() == {"n": 0, "a": 1, "b": 2, "c": 3}
     assert (
         sorted(traced.verdicts())
@@ -80,6 +80,57 @@ def test_a_gate_sees_each_overlapping_agents_own_state(traced):
 
     assert [type(result) for result in asyncio.run(run())] == [dict, InvariantViolation, dict]
     assert traced.stored().complete and len(traced.stored().visits("pay")) == 2
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=2, max_size=5))
+def test_agents_on_separate_items_are_each_judged_on_their_own(items):
+    seen = []
+    rules = [
+        invariant(lambda run: not seen.append(("before", *run.state.values())), name="gate", before="work"),
+        invariant(lambda run: not seen.append(("after", *run.state.values())), name="result", after="work"),
+    ]
+    traced = Traced().instrument(*rules)
+
+    async def work(n, wait, turns):
+        for _ in range(wait):
+            await asyncio.sleep(0)
+        await slow("work", turns, twice=2 * n)({"n": n})
+
+    @pipeline("p")
+    async def run():
+        await asyncio.gather(*(work(n, *item) for n, item in enumerate(items)))
+
+    asyncio.run(run())
+    expected = sorted(each for n in range(len(items)) for each in (("before", n), ("after", n, 2 * n)))
+    live, seen[:] = sorted(seen), []
+    traced.judge_stored(*rules)
+    assert live == sorted(seen) == expected
+
+
+def test_a_gate_counts_the_agents_that_are_still_running(traced):
+    traced.instrument(at_most("pay", 2, before="pay", enforce=True))
+
+    @pipeline("p")
+    async def run():
+        return await asyncio.gather(*(slow("pay")({"n": n}) for n in range(3)), return_exceptions=True)
+
+    assert [type(result) for result in asyncio.run(run())] == [dict, dict, InvariantViolation]
+
+
+def test_a_slow_agent_is_answerable_for_what_it_received(traced):
+    async def a_then_c(state):
+        return await slow("c")(await slow("a", x=77)(state))
+
+    @pipeline("p")
+    async def run(state):
+        await asyncio.gather(a_then_c(state), slow("b", 9, y=77, z=88)(state))
+
+    asyncio.run(run({"n": 0}))
+    stored = traced.stored()
+    assert dict(stored.state_before("b")) == {"n": 0}
+    assert [link.node for link in why(stored, 77).chain if link.action == "introduced"] == ["a", "b"]
+    assert (why(stored, 77).paths, why(stored, 88).origin.node) == (("/x", "/y"), "b")
 
 
 def test_edits_of_a_shared_object_are_pinned_on_nobody(traced):
@@ -272,3 +323,5 @@ def test_any_interleaving_is_recorded_whole_and_gated_on_the_right_state(chains)
     assert stored.complete and not traced.open and seen == received
     assert (stored.trajectory, dict(stored.state)) == (live.trajectory, dict(live.state))
     assert len(stored.visits("work")) == len(received)
+    in_order = sorted(stored.visits("work"), key=lambda visit: visit.start_time)
+    assert [dict(visit.input) for visit in in_order] == received

@@ -34,6 +34,8 @@ def traceable(fn: F | None = None, *, name: str | None = None) -> F | Callable[[
     """
     if fn is None:
         return functools.partial(traceable, name=name)
+    if isinstance(fn, staticmethod | classmethod):
+        return cast(F, type(fn)(traceable(fn.__func__, name=name)))
     _require_function(fn, "traceable")
     label = str(name or _name_of(fn))
     # Wrapping twice must not record twice.
@@ -129,6 +131,8 @@ class pipeline:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, fn: F) -> F:
+        if isinstance(fn, staticmethod | classmethod):
+            return cast(F, type(fn)(self(fn.__func__)))
         _require_function(fn, "pipeline")
         state_of = _state_finder(fn)
 
@@ -183,6 +187,8 @@ def _require_function(fn: Any, decorator: str) -> None:
     if not callable(fn):
         hint = f'; to name an agent, write traceable(name="{fn}")' if isinstance(fn, str) else ""
         raise TypeError(f"{decorator} takes a function, got {fn!r}{hint}")
+    if inspect.isclass(fn):
+        raise TypeError(f"{decorator} would replace the class {_name_of(fn)} with a function; wrap one of its methods")
     if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
         raise TypeError(f"{decorator} cannot follow the generator {_name_of(fn)}; wrap the function that consumes it")
 

@@ -2,7 +2,8 @@
 
 Agents that start together share a step. A step is committed when the next agent starts, since only then is it known
 what the pipeline's own code made of the results. That code's changes are a step with no nodes, so that the state before
-an agent's step is what the agent received.
+an agent's step is what the agent received. For the same reason, agents that overlapped on different states get
+separate steps, in the order in which they ended, each after a step that goes back to its state.
 """
 
 import itertools
@@ -16,11 +17,11 @@ from otel_agents._instrumentation.attempt import Attempt
 from otel_agents._instrumentation.barrier import Result
 from otel_agents._instrumentation.graph_info import GraphInfo, KeyInfo, Written
 from otel_agents._instrumentation.plain.snapshots import Camera, Docs, SnapshotTracker, changed, fields_of, updated
-from otel_agents._instrumentation.plain.visit import Visit
+from otel_agents._instrumentation.plain.visit import Visit, by_state
 from otel_agents._instrumentation.recorder import Recorder, unfinished
 from otel_agents._instrumentation.session import Session
 from otel_agents._model.steps import RUNNING, Task
-from otel_agents._provenance.labels import CONCURRENT_EDIT, LAST_TO_END, PIPELINE_CODE
+from otel_agents._provenance.labels import CONCURRENT_EDIT, LAST_TO_END, OTHER_STATE, PIPELINE_CODE
 from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.restore import restore
 from otel_agents._state.unknown import UnknownValue
@@ -43,7 +44,8 @@ class PipelineRecorder(Recorder):
         self._refused: list[Task] = []
         self._carried: list[Attempt] = []
         self._indexes = itertools.count()
-        self._returns_updates = False
+        #: Whether its agents return only the keys that they changed, once one has shown it.
+        self._returns_updates: bool | None = None
         #: Whether it is the run of one agent that was called outside any pipeline.
         self.alone = False
         #: The objects that may hold the state now, the likeliest first.
@@ -101,11 +103,14 @@ class PipelineRecorder(Recorder):
             final = None if state is MISSING else self._camera.snapshot(state)
             self.states = ()
             if self._ended:
-                self._commit_agents(state, final)
+                combined = self._commit_agents(state, final)
+                if final is None and combined is not None:
+                    self._commit_edits(combined, OTHER_STATE)
             if final is not None and not self._running:
                 self._commit_edits(final, PIPELINE_CODE)
             if self._carried:
                 self._open_step([])
+            _stamp(self._attempts)
 
     def finish(self, *ending: Any, **options: Any) -> None:
         try:
@@ -123,12 +128,14 @@ class PipelineRecorder(Recorder):
             return returned
         if last.overlapped:
             return last.given if all(visit.state is last.given for visit in self._ended) else MISSING
-        if last.may_be_update:
+        if last.lacks_keys:
             applied = last.given is not MISSING and changed(last.after, self._camera.snapshot(last.given))
-            return last.given if applied else MISSING
+            return last.given if applied else MISSING if self._is_update(last, MISSING, None) else last.state
         return last.state
 
     def _schedule(self, name: str) -> tuple[Task, InvariantViolation | None]:
+        if self._carried:
+            self._open_step([])  # so that the gate sees the agents that are still running
         step = self._step
         if not self._running and step is None:
             self._indexes = itertools.count()
@@ -141,14 +148,29 @@ class PipelineRecorder(Recorder):
             step.tasks.append(task)
         return task, refusal
 
-    def _commit_agents(self, next_state: Any, received: Docs | None) -> None:
-        """`received` is the state that the pipeline went on with, if that is known."""
-        visits, self._ended = self._ended, []
+    def _commit_agents(self, next_state: Any, received: Docs | None) -> Docs | None:
+        """`received` is the state that the pipeline went on with, if that is known.
+
+        Returns the state with all their writes, unless two groups wrote one key, as agents on separate items do.
+        """
+        start, combined, clash = self.tracker.docs, dict[str, Doc](), False
+        for group in by_state(self._ended):
+            self._commit_edits(group[0].before, OTHER_STATE)
+            if self._step is None:
+                self._open_step([])
+            self._ended = [visit for visit in self._ended if visit not in group]
+            changes = self._commit_group(group, next_state, received)
+            clash |= not combined.keys().isdisjoint(changes)
+            combined.update(changes)
+        return None if clash else updated(start, combined)
+
+    def _commit_group(self, visits: list[Visit], next_state: Any, received: Docs | None) -> Docs:
         edits: Docs = {}
         writes: Docs = {}
         own: list[Docs] = []
         for visit in visits:
-            changes, edited = visit.effects(is_update=self._is_update(visit, received), next_state=next_state)
+            is_update = self._is_update(visit, next_state, received)
+            changes, edited = visit.effects(is_update=is_update, next_state=next_state)
             own.append(changes)
             writes.update(changes)
             edits.update(edited)
@@ -160,13 +182,18 @@ class PipelineRecorder(Recorder):
         self._label(edits, CONCURRENT_EDIT)
         self._label(writes, LAST_TO_END)
         self._commit(results, updated(self.tracker.docs, {**edits, **writes}))
+        return {**edits, **writes}
 
-    def _is_update(self, visit: Visit, received: Docs | None) -> bool:
-        if not visit.may_be_update:
+    def _is_update(self, visit: Visit, next_state: Any, received: Docs | None) -> bool:
+        """Whether the keys that it did not return live on. In doubt they do, so that no agent is wrongly blamed."""
+        if not visit.lacks_keys:
+            self._returns_updates = False if visit.repeats_keys else self._returns_updates
             return False
-        if received is None or visit.overlapped:
-            return visit.overlapped or self._returns_updates
-        self._returns_updates = visit.after.keys() <= received.keys()
+        if received is not None and not visit.overlapped:
+            self._returns_updates = not (next_state is visit.returned or visit.is_all_that_remains(received))
+            return self._returns_updates
+        if visit.overlapped or self._returns_updates is None:
+            return not visit.repeats_keys
         return self._returns_updates
 
     def _commit_edits(self, state: Docs, label: str) -> None:
@@ -181,10 +208,11 @@ class PipelineRecorder(Recorder):
         self._keys.update(dict.fromkeys(keys, KeyInfo(name, custom=True)))
 
     def _commit(self, results: list[Result], state: Docs) -> None:
-        """Agents that are still running leave the step, to join the next."""
+        """Agents that are still running, or wait for a step of their own, leave this one to join the next."""
         step = self._step
         assert step is not None
         moving = {attempt.node for attempt in self._attempts if attempt.node.outcome == RUNNING}
+        moving.update(visit.attempt.node for visit in self._ended)
         carried = [attempt for attempt in self._attempts if attempt.node in moving]
         if carried:
             tasks = {node.task for node in moving}
@@ -195,6 +223,7 @@ class PipelineRecorder(Recorder):
         for task in self._refused if self.spans.recording else ():
             self._step_spans.never_started(task, self.now())
         self._refused = []
+        _stamp(self._attempts)
         self.reach_barrier(results)
         for node, _ in results:
             node._written = tuple(key for key in node._written if key in state)
@@ -206,10 +235,10 @@ class PipelineRecorder(Recorder):
         for attempt in carried:
             task = attempt.node.task
             task.step = step.number
-            if attempt.span is not None:
-                attempt.span.set_attribute(semconv.STEP, step.number)
             if task.kind is None:
                 step.tasks.append(task)
+            else:
+                _stamp([attempt])
             step.attempts.append(attempt.node)
             self._attempts.append(attempt)
             self._last[task] = attempt
@@ -221,6 +250,13 @@ class PipelineRecorder(Recorder):
             nodes = self.log.nodes | known.get(self.log.graph, frozenset())
             if len(nodes) <= _MAX_REMEMBERED:
                 known[self.log.graph] = nodes
+
+
+def _stamp(attempts: Iterable[Attempt]) -> None:
+    """Put the step on spans that are about to end. Doing so at every move would slow a wide fan-out."""
+    for attempt in attempts:
+        if attempt.span is not None:
+            attempt.span.set_attribute(semconv.STEP, attempt.node.step)
 
 
 def _value(doc: Doc) -> Any:

@@ -35,10 +35,10 @@ def fields_of(state: Any) -> dict[str, Any] | None:
         found = {**vars(state), **(state.__pydantic_extra__ or {})}
     else:
         found = {name: getattr(state, name, MISSING) for name in _slots(cls)}
-        if not (found or cls.__dictoffset__):
+        own = getattr(state, "__dict__", None) if cls.__dictoffset__ else None
+        if not found and own is None:
             return None
-        own = list(vars(state).items()) if cls.__dictoffset__ else ()
-        found.update((name, value) for name, value in own if not name.startswith("_"))
+        found.update((name, value) for name, value in list((own or {}).items()) if not str(name).startswith("_"))
     return {name: value for name, value in found.items() if value is not MISSING}
 
 

@@ -10,6 +10,8 @@ from otel_agents._state.diff import same
 from otel_agents._state.document import MISSING
 from otel_agents._state.freeze import freeze
 
+_RECENT = 8
+
 
 @dataclass(eq=False)
 class Visit:
@@ -44,11 +46,23 @@ class Visit:
         return self.returned if self.returned_state else self.given
 
     @property
-    def may_be_update(self) -> bool:
-        """Whether it returned only keys that it changed, as a LangGraph node does."""
-        if self.result is None or not isinstance(self.returned, Mapping) or self.after.keys() <= self.result.keys():
-            return False
-        return not any(key in self.before and same(self.before[key], doc) for key, doc in self.result.items())
+    def lacks_keys(self) -> bool:
+        """Whether it may have returned only the keys that it changed, as a LangGraph node does."""
+        return (
+            self.result is not None
+            and isinstance(self.returned, Mapping)
+            and not self.after.keys() <= self.result.keys()
+        )
+
+    @property
+    def repeats_keys(self) -> bool:
+        """Whether it returned a key unchanged, as a copy of the state does."""
+        return any(key in self.before and same(self.before[key], doc) for key, doc in (self.result or {}).items())
+
+    def is_all_that_remains(self, state: Docs) -> bool:
+        """Whether that state has the keys that it returned, and none of those that it left out."""
+        returned = (self.result or {}).keys()
+        return returned <= state.keys() and state.keys().isdisjoint(self.after.keys() - returned)
 
     def effects(self, *, is_update: bool, next_state: Any) -> tuple[Docs, Docs]:
         """Its own changes, and the in-place edits that any agent on the same object may have made."""
@@ -58,6 +72,22 @@ class Visit:
         if self.shared:
             return changed(self.after, new), changed(self.before, self.after)
         return changed(self.before, new), {}
+
+
+def by_state(visits: list[Visit]) -> list[list[Visit]]:
+    """Groups those that received equal states. Visits come, and groups go, in the order of their last end."""
+    groups: list[list[Visit]] = []
+    for visit in visits:
+        # Only the latest few are compared, to keep this linear. A step more does no harm.
+        recent = range(max(0, len(groups) - _RECENT), len(groups))
+        at = next((at for at in recent if _is_equal(groups[at][0].before, visit.before)), None)
+        groups.append([] if at is None else groups.pop(at))
+        groups[-1].append(visit)
+    return groups
+
+
+def _is_equal(first: Docs, second: Docs) -> bool:
+    return first is second or (first.keys() == second.keys() and all(same(doc, second[k]) for k, doc in first.items()))
 
 
 def _is_same_kind(given: Any, returned: Any) -> bool:
