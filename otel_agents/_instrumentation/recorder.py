@@ -323,7 +323,9 @@ class Recorder:
                 with self.guarded:
                     if len(attempts) > 1 and any(node._notes or node._subgraphs for node in step.attempts):
                         found += ((None, hazard) for hazard in inconsistent_views(step.nodes, step.number))
-                    hazards = self._accept([*barrier.hazards, *found] if barrier else found, [step])
+                    if barrier:
+                        found[:0] = barrier.hazards
+                    hazards = self._accept(found, [step]) if found else found
                     if self.spans.recording:
                         changes = barrier.changes if barrier else {}
                         self._step_spans.end_step(step, attempts, changes, hazards, (self._barrier_start or now, now))

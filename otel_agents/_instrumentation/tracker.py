@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_agents._model.timeline import Timeline
 from otel_agents._state.diff import diff, same
-from otel_agents._state.document import MISSING, Doc, Op, is_object
+from otel_agents._state.document import MISSING, SCALARS, Doc, Op, is_object
 from otel_agents._state.freeze import Freezer, Shadow
 from otel_agents._state.mirror import Change
 
@@ -13,6 +13,7 @@ from otel_agents._state.mirror import Change
 class StateTracker:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
+        # Only for keys that have held something other than a scalar.
         self._shadows: dict[str, Shadow] = {}
         #: The state as of the last barrier.
         self.docs: dict[str, Doc] = {}
@@ -27,6 +28,11 @@ class StateTracker:
             old = docs.get(key, MISSING)
             if old is value:  # a leaf, since containers are copied
                 continue
+            if type(value) in SCALARS and key not in shadows:
+                docs[key] = value
+                if not same(old, value):
+                    changes.append(Change(key, [Op("add" if old is MISSING else "replace", (), value)], value))
+                continue
             shadow = shadows.get(key) or shadows.setdefault(key, Shadow())
             kept = value is shadow.source
             doc = docs[key] = shadow.refresh(value)
@@ -36,14 +42,15 @@ class StateTracker:
                     self.edited_in_place.append(key)
         if len(docs) > len(values):
             for key in [key for key in docs if key not in values]:
-                del docs[key], shadows[key]
+                del docs[key]
+                shadows.pop(key, None)
                 changes.append(Change(key, [Op("remove", ())], MISSING))
         for key, ops, doc in changes:
             self._timeline.record_live(key, step, ops, doc)
         return changes
 
     def source(self, key: str) -> Any:
-        """The live object that the key last held."""
+        """The live container that the key last held."""
         return self._shadows[key].source if key in self._shadows else MISSING
 
     def edited(self, key: str) -> Doc:

@@ -105,13 +105,14 @@ class Encoder:
             return self._text(doc)
         if cls is list or cls is dict or cls is Tagged:
             return self._container(doc, cursor)
-        if doc is None or cls is bool:
-            return doc
-        if (cls is int and doc.bit_length() < 1024) or (cls is float and math.isfinite(doc)):
-            self._left -= _ITEM_SIZE if cls is float else doc.bit_length() // 3
-            hidden = self._privacy.hidden
-            return {TYPE: REDACTED} if hidden and str(doc) in hidden else doc
-        return self._atom(doc)
+        if cls is int and (bits := doc.bit_length()) < 1024:
+            self._left -= bits // 3
+        elif cls is float and math.isfinite(doc):
+            self._left -= _ITEM_SIZE
+        else:
+            return doc if doc is None or cls is bool else self._atom(doc)
+        hidden = self._privacy.hidden
+        return {TYPE: REDACTED} if hidden and str(doc) in hidden else doc
 
     def encode_messages(self, doc: Doc, cursor: Cursor) -> Doc:
         """Encode what was handed to a message reducer, which takes a string or a [role, text] pair as a message."""

@@ -1,5 +1,6 @@
 """Writes the JSON Patches of a run, from the changes to its frozen state."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -48,8 +49,9 @@ class Mirror:
                 continue
             cursor = encoder.key_cursor(key, doc)
             if not ops[0].path or not encoder.afford(_overhead(key, ops)):
-                op = "replace" if key in self._exported else "add"
-                written.append(_write(self._exported, op, (key,), encoder.encode(doc, cursor)))
+                head = _head("replace" if key in self._exported else "add", key)
+                value = self._exported[key] = encoder.encode(doc, cursor)
+                written.append(f"{head}{value if type(value) is int else to_json(value)}}}")
                 continue
             replaced: set[Path] = set()
             for each in ops:
@@ -78,6 +80,12 @@ class Mirror:
             doc = doc[part]
         value = MISSING if op.op == "remove" else encoder.encode(op.value, cursor)
         return _write(holder, op.op, (key, *op.path), value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _head(op: str, key: str) -> str:
+    """The JSON of an operation on a whole key, up to its value."""
+    return f'{{"op":"{op}","path":{to_json(to_pointer((key,)))},"value":'
 
 
 def _overhead(key: str, ops: list[Op]) -> int:

@@ -97,11 +97,13 @@ class TracedProc:
         if running.get(node.task.id) is attempt:
             running.pop(node.task.id, None)
         with self._recorder.guarded:
-            outcome = outcome_of(error)
             if error is None:
                 if node.task.kind == semconv.TASK_CALL:
                     attempt.returned = returned_by_call(self._writes)
-            elif isinstance(error, GraphInterrupt) and error.args:
+                self._recorder.end(attempt, semconv.OK)
+                return
+            outcome = outcome_of(error)
+            if isinstance(error, GraphInterrupt) and error.args:
                 node._interrupts = [freeze(getattr(each, "value", each)) for each in as_tuple(error.args[0])]
             elif isinstance(error, ParentCommand):
                 targets = (goto.node if isinstance(goto, Send) else str(goto) for goto in as_tuple(error.args[0].goto))

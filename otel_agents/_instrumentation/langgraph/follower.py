@@ -343,11 +343,13 @@ class LoopFollower:
 
 def _route(loop: Any, writes: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
     targets: dict[str, None] = {}
+    triggers = loop.trigger_to_nodes
     for channel, value in writes:
         if channel == engine.SENDS and isinstance(value, Send):
             targets[value.node] = None
-        for name in loop.trigger_to_nodes.get(channel, ()):
-            targets[name] = None
+        elif channel in triggers:
+            for name in triggers[channel]:
+                targets[name] = None
     return tuple(targets)
 
 

@@ -131,15 +131,17 @@ def _then(method: Callable[..., None]) -> Callable[[Any], Any]:
 
     def wrap(original: Any) -> Any:
         def report(loop: Any, result: Any, args: tuple[Any, ...]) -> Any:
-            if result and (follower := getattr(loop, _FOLLOWER, None)):
+            if follower := getattr(loop, _FOLLOWER, None):
                 method(follower, loop, result, *args[:1])
             return result
 
         def call(loop: Any, *args: Any, **kwargs: Any) -> Any:
-            return report(loop, original(loop, *args, **kwargs), args)
+            result = original(loop, *args, **kwargs)
+            return result and report(loop, result, args)
 
         async def acall(loop: Any, *args: Any, **kwargs: Any) -> Any:
-            return report(loop, await original(loop, *args, **kwargs), args)
+            result = await original(loop, *args, **kwargs)
+            return result and report(loop, result, args)
 
         return acall if inspect.iscoroutinefunction(original) else call
 
