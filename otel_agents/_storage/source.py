@@ -1,6 +1,7 @@
 """What every place that holds runs can do."""
 
 import functools
+import gc
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -74,7 +75,14 @@ class RunSource(ABC):
 
     def _read_logs(self, trace_id: str) -> list[RunLog]:
         spans = from_otlp(batch for data in self.trace(trace_id) for batch in data.resource_spans)
-        return logs_from_spans(span for span in spans if span.trace_id == trace_id)
+        # All that is built here is kept, so the collector would only scan it over and over as it grows.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return logs_from_spans(span for span in spans if span.trace_id == trace_id)
+        finally:
+            if collecting:
+                gc.enable()
 
     def _log(self, trace_id: str, run_id: str | None) -> RunLog:
         logs = self._logs(trace_id)
