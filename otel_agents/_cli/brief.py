@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from otel_agents._state.document import CLASS, ITEMS, MAPPINGS, MISSING, RECORDS, SEQUENCES, Doc, members, type_of
 from otel_agents._state.privacy import member_name
 
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
+
 
 def brief(doc: Doc, limit: int = 80) -> str:
     text = ""
@@ -37,7 +39,7 @@ def key_name(kind: str | None, name: str) -> str:
 
 
 def _pieces(doc: Doc) -> Iterator[str]:
-    kind = kind_of(doc)
+    kind = kind_of(doc) if type(doc) is dict else None
     if doc is MISSING:
         yield "(unset)"
     elif type(doc) is list:
@@ -47,7 +49,7 @@ def _pieces(doc: Doc) -> Iterator[str]:
             yield from _pieces(item)
         yield "]"
     elif type(doc) is not dict:
-        yield json.dumps(doc, ensure_ascii=False)
+        yield str(doc) if type(doc) is int else _as_json(doc)
     elif kind in SEQUENCES:
         yield from _pieces(doc.get(ITEMS))
     elif kind is None or kind in MAPPINGS or kind in RECORDS:

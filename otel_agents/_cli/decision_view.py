@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from rich.console import RenderableType
-from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from otel_agents._cli.brief import brief, kind_of, words
+from otel_agents._cli.layout import Indented, Part
 from otel_agents._cli.note_facts import note_facts, shown_notes
 from otel_agents._cli.run_json import attempts_in
 from otel_agents._cli.run_view import header, outcome_text
@@ -23,7 +21,7 @@ _VALUE = 300
 _MAX_CHANGES = 20
 
 
-def decision_parts(log: RunLog) -> Iterator[RenderableType]:
+def decision_parts(log: RunLog) -> Iterator[Part]:
     yield from header(log)
     values = StateValues()
     for member, node in attempts_in(log):
@@ -31,15 +29,13 @@ def decision_parts(log: RunLog) -> Iterator[RenderableType]:
         facts = [f"step {node.step}" + (f" of {member.graph}" if member is not log else ""), started]
         facts += [duration(node.start_time, node.end_time), *([f"attempt {node.attempt}"] if node.attempt > 1 else [])]
         name = plain(node.name, "bold")
-        yield Text.assemble("\n", name, "  ", outcome_text(node.outcome), "  ", plain(" · ".join(facts), "dim"))
-        table = Table.grid(padding=(0, 1))
-        table.add_column(style="cyan", width=9)
-        table.add_column(overflow="fold")
+        yield Text()
+        yield Text.assemble(name, "  ", outcome_text(node.outcome), "  ", plain(" · ".join(facts), "dim"))
         previous = None
         for label, text in _facts(member, node, values):
-            table.add_row("" if label == previous and label in ("received", "changed") else label, plain(text))
+            repeated = label == previous and label in ("received", "changed")
+            yield Indented([plain(text)], 12, None if repeated else plain(f"  {label}", "cyan"))
             previous = label
-        yield Padding(table, (0, 0, 0, 2), expand=False)
 
 
 def _facts(log: RunLog, node: NodeRun, values: StateValues) -> Iterator[tuple[str, str]]:

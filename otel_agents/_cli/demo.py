@@ -11,7 +11,8 @@ import typer
 from rich.console import Group, RenderableType
 
 import otel_agents
-from otel_agents._cli.run_view import draw_run
+from otel_agents._cli.layout import draw
+from otel_agents._cli.run_view import run_parts
 from otel_agents._cli.terminal import UsageError, console, plain
 from otel_agents._model.log import RunLog
 
@@ -34,7 +35,7 @@ def demo(
     repeat: Annotated[
         int, typer.Option(min=0, help="Rounds to play, each with the next seed. 0 goes on until stopped.")
     ] = 1,
-    interval: Annotated[float, typer.Option(min=0, help="Seconds to wait between scenarios.")] = 0,
+    interval: Annotated[float, typer.Option(min=0, max=86_400, help="Seconds to wait between scenarios.")] = 0,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print one line for each scenario.")] = False,
 ) -> None:
     """Run an example app, and show what its trace reveals."""
@@ -62,7 +63,7 @@ def demo(
         if not quiet:
             for log in logs:
                 if len(names) == 1 or not hasattr(chosen, "figure"):
-                    out.print(draw_run(log, out.width), "")
+                    draw(out, [*run_parts(log, out.width), plain("")])
                 if hasattr(chosen, "figure"):
                     out.print(_account_for(log, chosen.figure, chosen.key, briefly=len(names) > 1), "")
             if not logs:

@@ -1,5 +1,6 @@
 """`runs` and `show`."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ from rich.text import Text
 
 from otel_agents._cli import filters
 from otel_agents._cli.decision_view import decision_parts
+from otel_agents._cli.layout import draw
 from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
 from otel_agents._cli.run_json import decision_log, run_json, summary_json
 from otel_agents._cli.run_view import outcome_text, run_parts
@@ -52,7 +54,7 @@ def runs(
         rows = [_cells(run) for run in found]
         unwanted = {"service"} if len({run.service for run in found}) == 1 else set()
         unwanted |= {"trace"} if source.finds_any_run_id else set()
-        _print_table([name for name in rows[0] if name not in unwanted], rows)
+        draw(console(), _table([name for name in rows[0] if name not in unwanted], rows), wrap=False)
 
 
 def _cells(run: RunSummary) -> dict[str, Text]:
@@ -70,17 +72,16 @@ def _cells(run: RunSummary) -> dict[str, Text]:
     }
 
 
-def _print_table(columns: list[str], rows: list[dict[str, Text]]) -> None:
+def _table(columns: list[str], rows: list[dict[str, Text]]) -> Iterator[Text]:
     """One line for each run, however wide, for grep."""
     rows = [{name: plain(name, "bold") for name in columns}, *rows]
     widths = {name: min(_WIDEST_COLUMN, max(cell_len(row[name].plain) for row in rows)) for name in columns}
-    out = console()
     for row in rows:
         line = Text()
         for name in columns:
             line.append_text(row[name]).append(" " * (2 + max(0, widths[name] - cell_len(row[name].plain))))
         line.rstrip()
-        out.print(line, soft_wrap=True)
+        yield line
 
 
 def show(
@@ -100,7 +101,6 @@ def show(
         print_json(decision_log(log) if decisions else {**run_json(log), "earlier_runs": earlier})
         return
     out = console()
-    for part in decision_parts(log) if decisions else run_parts(log, out.width):
-        out.print(part)
+    draw(out, decision_parts(log) if decisions else run_parts(log, out.width))
     if earlier:
         out.print(plain(f"It continues run {earlier[-1]}.", "dim"))

@@ -1,17 +1,16 @@
 """Draws a run in the terminal: steps from top to bottom, parallel nodes side by side."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
-from rich.padding import Padding
-from rich.panel import Panel
-from rich.table import Table
 from rich.text import Text
 
 from otel_agents import _semconv as semconv
 from otel_agents._cli.brief import brief, kind_of, words
+from otel_agents._cli.layout import Box, Indented, Part, Row
 from otel_agents._cli.note_facts import note_facts, shown_notes
+from otel_agents._cli.salience import standing_out
 from otel_agents._cli.state_values import StateValues
 from otel_agents._cli.terminal import clock, duration, plain
 from otel_agents._model.log import RunLog
@@ -26,6 +25,8 @@ _MIN_COLUMN = 28
 _MAX_NODES = 12
 _MAX_NOTES = 16
 _MAX_CHANGES = 4
+# Of a rule that gives the same verdict at every step, or in every subgraph.
+_MAX_REPEATS = 3
 _VALUE = 200
 
 HAZARD_MEANINGS = {
@@ -44,25 +45,21 @@ def outcome_text(outcome: str) -> Text:
     return plain(outcome, _STYLES.get(outcome, "yellow"))
 
 
-def draw_run(log: RunLog, width: int) -> RenderableType:
-    return Group(*run_parts(log, width))
-
-
-def run_parts(log: RunLog, width: int) -> Iterator[RenderableType]:
-    """For printing one by one, so that a long run begins to show at once."""
+def run_parts(log: RunLog, width: int) -> Iterator[Part]:
     yield from header(log)
     yield from _steps(log, width, StateValues())
     yield from _findings(log)
 
 
-def header(log: RunLog) -> Iterator[RenderableType]:
+def header(log: RunLog) -> Iterator[Part]:
     facts = [f"run {log.id}", clock(log.start_time), duration(log.start_time, log.end_time)]
     facts += [f"thread {log.thread_id}"] if log.thread_id else []
     facts += ["resumed"] if log.resumed else []
     yield Text.assemble(
         plain(log.graph, "bold"), "  ", outcome_text(log.outcome), "  ", plain(" · ".join(facts), "dim")
     )
-    for problem in (problem for member in log.family() for problem in member.problems):
+    yield plain(f"trace {log.trace_id}", "dim")
+    for problem in dict.fromkeys(problem for member in log.family() for problem in member.problems):
         yield plain(f"incomplete: {problem}", "bold yellow")
     for label, doc in (("input", log.input), ("command", log.command)):
         if doc is not MISSING:
@@ -71,27 +68,28 @@ def header(log: RunLog) -> Iterator[RenderableType]:
         yield plain(f"{log.error.type}: {words(log.error.message)}", "red")
 
 
-def _steps(log: RunLog, width: int, values: StateValues) -> Iterator[RenderableType]:
+def _steps(log: RunLog, width: int, values: StateValues) -> Iterator[Part]:
     for step in log.steps:
-        attempts = step._in_order()
+        shown = standing_out(step, _MAX_NODES)
         yield _step_title(log, step)
-        if len(attempts) > _MAX_NODES:
-            # Of a wide fan-out, show those that stand out.
-            shown = sorted(attempts, key=lambda node: node.completed)[:_MAX_NODES]
-            yield from _side_by_side(log, [node for node in attempts if node in shown], width, values)
-            yield plain(f"  … and {len(attempts) - _MAX_NODES} more; --json lists them all", "dim")
-        else:
-            yield from _side_by_side(log, attempts, width, values)
-        started = {node.task for node in attempts}
+        yield from _side_by_side(log, shown, width, values)
+        if more := len(step.attempts) - len(shown):
+            yield plain(f"  … and {more} more; --decisions lists them all", "dim")
+        started = {node.task for node in step.attempts}
         if unstarted := [task.node for task in step.tasks if task not in started]:
             yield plain(f"  never started: {_names(unstarted)}", "yellow")
         yield from (_merge(log, merge) for merge in step.merges)
-        for node in attempts[:_MAX_NODES]:
-            for subgraph in node._subgraphs:
-                title = plain(f"{node.name} ran {subgraph.graph}: ", "bold") + outcome_text(subgraph.outcome)
-                yield Padding(Group(title, *_steps(subgraph, width - 4, values)), (0, 0, 0, 4))
+        for node in shown:
+            yield from (Indented(_subgraph(node, subgraph, width - 4, values), 4) for subgraph in node._subgraphs)
     if log.pending:
         yield plain(f"next: {_names([task.node for task in log.pending])}", "yellow")
+
+
+def _subgraph(caller: NodeRun, log: RunLog, width: int, values: StateValues) -> Iterator[Part]:
+    given = "" if log.input is MISSING else f" · input {brief(log.input)}"
+    title = plain(f"{caller.name} ran {log.graph}: ", "bold")
+    yield Text.assemble(title, outcome_text(log.outcome), plain(f"  run {log.id}{given}", "dim"))
+    yield from _steps(log, width, values)
 
 
 def _step_title(log: RunLog, step: Step) -> Text:
@@ -104,23 +102,16 @@ def _step_title(log: RunLog, step: Step) -> Text:
     return title
 
 
-def _side_by_side(log: RunLog, nodes: list[NodeRun], width: int, values: StateValues) -> Iterator[RenderableType]:
+def _side_by_side(log: RunLog, nodes: list[NodeRun], width: int, values: StateValues) -> Iterator[Part]:
     # A call belongs under its caller, not beside it.
     calls = [node for node in nodes if node.task.kind == semconv.TASK_CALL]
     for group in ([node for node in nodes if node not in calls], calls):
         per_row = max(1, min(len(group), max(width // _MIN_COLUMN, 4 if width >= 72 else 1)))
-        if per_row == 1:  # a grid would double the time that a long run takes to draw
-            yield from (_node(log, node, values) for node in group)
-            continue
         for start in range(0, len(group), per_row):
-            row = Table.grid(expand=True)
-            for _ in range(per_row):
-                row.add_column(ratio=1)
-            row.add_row(*(_node(log, node, values) for node in group[start : start + per_row]))
-            yield row
+            yield Row([_node(log, node, values) for node in group[start : start + per_row]], per_row)
 
 
-def _node(log: RunLog, node: NodeRun, values: StateValues) -> Panel:
+def _node(log: RunLog, node: NodeRun, values: StateValues) -> Box:
     lines: list[Text] = []
     if node.outcome != semconv.OK or node.attempt > 1:
         lines.append(outcome_text(node.outcome) + plain(f", attempt {node.attempt}" if node.attempt > 1 else ""))
@@ -140,14 +131,8 @@ def _node(log: RunLog, node: NodeRun, values: StateValues) -> Panel:
         lines.append(plain(f"{node.error.type}: {words(node.error.message)}", "red"))
     if node.next:
         lines.append(_fact("next", _names(list(node.next))))
-    for line in lines:
-        line.overflow = "fold"
     border = "dim" if node.outcome == semconv.OK else _STYLES.get(node.outcome, "yellow")
-    took = plain(duration(node.start_time, node.end_time))
-    title = plain(node.name, "bold not dim")
-    return Panel(
-        Group(*lines), title=title, title_align="left", subtitle=took, subtitle_align="right", border_style=border
-    )
+    return Box(plain(node.name, "bold"), lines, duration(node.start_time, node.end_time), border)
 
 
 def _writes(log: RunLog, node: NodeRun, values: StateValues) -> Iterator[Text]:
@@ -180,16 +165,22 @@ def _merge(log: RunLog, merge: Merge) -> Text:
     return line
 
 
-def _findings(log: RunLog) -> Iterator[RenderableType]:
+def _findings(log: RunLog) -> Iterator[Part]:
     if hazards := log.hazards():
         yield plain("hazards", "bold")
         yield from map(_hazard, hazards)
     verdicts = [(member, verdict) for member in log.family() for verdict in member.verdicts]
     if verdicts:
         yield plain("invariants", "bold")
+    totals = Counter((verdict.invariant, verdict.verdict) for _, verdict in verdicts)
+    seen: Counter[tuple[str, str]] = Counter()
     # The violations come last, where the eye lands.
     for member, verdict in sorted(verdicts, key=lambda pair: pair[1].verdict == semconv.VERDICT_VIOLATED):
-        yield from _verdict(member, verdict)
+        seen[kind := (verdict.invariant, verdict.verdict)] += 1
+        if seen[kind] <= _MAX_REPEATS or verdict.enforced:
+            yield from _verdict(member, verdict)
+        if seen[kind] == _MAX_REPEATS < totals[kind]:
+            yield plain(f"    … {totals[kind]} times in all; --json lists them", "dim")
 
 
 def _hazard(hazard: Hazard) -> Text:
@@ -198,7 +189,7 @@ def _hazard(hazard: Hazard) -> Text:
     return Text.assemble(plain(f"  ! {hazard.kind}", "yellow"), plain(detail))
 
 
-def _verdict(log: RunLog, verdict: Verdict) -> Iterator[RenderableType]:
+def _verdict(log: RunLog, verdict: Verdict) -> Iterator[Part]:
     style = _STYLES.get(verdict.verdict, "yellow")
     where = f" at step {verdict.step}" + (f" of {log.graph}" if log.nested else "")
     line = Text.assemble(
@@ -212,8 +203,9 @@ def _verdict(log: RunLog, verdict: Verdict) -> Iterator[RenderableType]:
         details.append(
             _fact(f"read {key}", f"after step {step}: {brief(log.recorded(key, step), 72 if held else 600)}")
         )
-    if details:
-        yield Padding(Group(*details), (0, 0, 0, 6), style="dim" if held else "", expand=False)
+    for line in details if held else ():
+        line.stylize("dim")
+    yield Indented(details, 6)
 
 
 def _names(names: list[str]) -> str:

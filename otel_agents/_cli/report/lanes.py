@@ -7,6 +7,7 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._cli.brief import brief, words
 from otel_agents._cli.note_facts import note_facts, shown_notes
+from otel_agents._cli.salience import standing_out
 from otel_agents._cli.terminal import duration
 from otel_agents._model.log import RunLog
 from otel_agents._model.notes import Decision, Verdict
@@ -48,8 +49,7 @@ class Lanes:
 
     def _step(self, log: RunLog, step: Step) -> View:
         attempts = step._in_order()
-        # Of a wide fan-out, those that stand out come first.
-        shown = set(sorted(attempts, key=lambda node: (node.completed, _confidence(node)))[:_MAX_SHOWN])
+        shown = set(standing_out(step, _MAX_SHOWN))
         started = {node.task for node in attempts}
         return {
             "number": step.number,
@@ -151,11 +151,6 @@ class Lanes:
 
 def _given(log: RunLog) -> tuple[tuple[str, Doc], ...]:
     return ("input", log.input), ("command", log.command), ("context", log.context)
-
-
-def _confidence(node: NodeRun) -> float:
-    stated = (note.confidence for note in node._notes if isinstance(note, Decision))
-    return min((each for each in stated if each is not None), default=1.0)
 
 
 def _decision(decision: Decision) -> View:
