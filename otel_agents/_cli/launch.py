@@ -6,7 +6,8 @@ import functools
 import importlib.util
 import json
 import os
-import runpy
+import re
+import shutil
 import signal
 import sys
 import threading
@@ -17,6 +18,7 @@ from typing import Annotated
 import typer
 
 import otel_agents
+from otel_agents._cli.as_main import first_on_path, run_as_main
 from otel_agents._cli.options import InvariantsOption
 from otel_agents._cli.terminal import UsageError, console, plain
 from otel_agents._model.log import RunLog
@@ -45,7 +47,12 @@ def run(
     from otel_agents._instrumentation.session import sessions
 
     target = command[0]
-    sys.path[0] = os.getcwd() if module else str(Path(target).resolve().parent)
+    # In safe mode, the first entry is not the script's folder, and must not be lost.
+    if not sys.flags.safe_path:
+        del sys.path[0]
+    sys.path.insert(0, first_on_path(target, module=module))
+    if not module and re.fullmatch(r"python[\d.]*", Path(target).name) and shutil.which(target):
+        raise UsageError(f"leave out {target!r}: give the script itself, or -m and a module")
     if not (_module_exists(target) if module else Path(target).exists()):
         raise UsageError(f"there is no {'module' if module else 'file'} {target!r}")
     sys.argv = command
@@ -59,9 +66,7 @@ def run(
     if sessions.process:
         sessions.process.on_run = functools.partial(_count, violations)
         signal.signal(signal.SIGTERM, _flush_and_die)
-    if module:
-        raise Launch(functools.partial(runpy.run_module, target, run_name="__main__", alter_sys=True))
-    raise Launch(functools.partial(runpy.run_path, target, run_name="__main__"))
+    raise Launch(functools.partial(run_as_main, target, module=module))
 
 
 def _module_exists(name: str) -> bool:

@@ -58,11 +58,27 @@ def test_run_takes_a_module_that_instruments_itself_and_fails(tmp_path):
     assert done.stderr.endswith("EOFError: its own\notel-agents: violated: small\n")
 
 
+@pytest.mark.parametrize("target", [["app.py"], ["-m", "app"], ["folder"]])
+def test_a_script_sees_what_it_would_see_under_python(tmp_path, target):
+    script = """
+        import atexit, pickle, sys
+        class Job: ...
+        print(__file__, sys.argv, sys.path[0], __package__, type(__builtins__), type(__loader__), sys.excepthook)
+        atexit.register(lambda: print(pickle.loads(pickle.dumps(Job())).__class__, sys.argv))
+    """
+    (tmp_path / "folder").mkdir()
+    for name in ("app.py", "folder/__main__.py"):
+        write_script(tmp_path, script, name=name)
+    plain, traced = python(*target, "--", "x", cwd=tmp_path), cli("run", *target, "--", "x", cwd=tmp_path)
+    assert (traced.stdout, traced.stderr) == (plain.stdout, "") and "__main__.Job" in plain.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
         (["run", "missing.py"], "there is no file 'missing.py'"),
         (["run", "--invariants", "empty.py", "empty.py"], "defines no invariants"),
+        (["run", sys.executable, "empty.py"], "give the script itself"),
         (["demo", "--scenario", "nope"], "has no scenario 'nope'"),
     ],
 )
