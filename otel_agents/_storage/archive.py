@@ -14,12 +14,19 @@ from otel_agents._storage.whole_file import make_folder, replacing
 _HEADER = json.dumps({"resourceSpans": [], ARCHIVE_FORMAT: ARCHIVE_VERSION}).encode() + b"\n"
 
 
-def write_archive(folder: Path, oldest: int, lines: Iterable[bytes], partial_name: str) -> Path:
-    """When this returns, the archive is on disk. Until then it is no file that a reader would open."""
+def write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str) -> Path:
+    """When this returns, the archive is on disk. Until then it is no file that a reader would open.
+
+    What a killed process of the same `owner` left is removed.
+    """
     make_folder(folder)
-    moment = datetime.fromtimestamp(oldest / 1e9, UTC)
-    path = folder / f"traces-{moment:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}.jsonl.gz"
-    with replacing(path, folder / partial_name) as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+    for left in folder.glob(f".{owner}-*.partial"):
+        left.unlink(missing_ok=True)
+    moment, unique = datetime.fromtimestamp(oldest / 1e9, UTC), secrets.token_hex(4)
+    path = folder / f"traces-{moment:%Y%m%dT%H%M%SZ}-{unique}.jsonl.gz"
+    # With a name that two writers could share, one might take the other's file for its own and remove its runs.
+    partial = folder / f".{owner}-{unique}.partial"
+    with replacing(path, partial) as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
         zipped.write(_HEADER)
         for line in lines:
             zipped.write(line)

@@ -111,10 +111,8 @@ class _Pruning:
                     saved[trace_id] = len(parts)
                 self._pause()
 
-        # One name for each store, so that what a killed process left is overwritten by the next.
-        partial = f".{zlib.crc32(os.fsencode(self._store.path)):08x}.partial"
         try:
-            path = write_archive(folder, oldest, lines(), partial)
+            path = write_archive(folder, oldest, lines(), self._owner())
             if saved:
                 self.pruned.archives.append(path)
             else:
@@ -124,6 +122,10 @@ class _Pruning:
                 f"cannot write an archive in {folder}: {error.strerror or error}; its runs are still in the store"
             ) from error
         return saved
+
+    def _owner(self) -> str:
+        """Tells this store from others that archive to the same folder, even from the same path on other machines."""
+        return f"{zlib.crc32(os.fsencode(f'{self._store.path} {self._store.path.stat().st_ino}')):08x}"
 
     def _remove(self, traces: dict[str, int | None]) -> None:
         with self._store.writing() as connection:

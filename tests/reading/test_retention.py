@@ -7,6 +7,7 @@ import pytest
 
 from otel_agents._guard import guard
 from otel_agents._storage import janitor, retention
+from otel_agents._storage.errors import StorageError
 from otel_agents._storage.store import Store
 from tests.reading.support import cli, play, recording, refused
 from tests.reading.writer import copies
@@ -169,3 +170,30 @@ def test_a_stuck_or_failing_round_holds_up_no_export(store, add, monkeypatch, ca
     release.set()
     sweep(retention_days=0)
     assert "No space left on device" in caplog.text and traces() > old
+
+
+def test_two_stores_that_archive_to_one_folder_at_once_lose_nothing(store, add, template, tmp_path, monkeypatch):
+    # Machines made from one image can have the same path and inode.
+    monkeypatch.setattr(retention._Pruning, "_owner", lambda self: "same")
+    old, other, shared = add(2, 40), Store(tmp_path / "other"), tmp_path / "shared"
+    other.write(*zip(*copies(template, 1, 40), strict=True))
+    writing, done = threading.Event(), threading.Event()
+
+    def stall():
+        writing.set()
+        done.wait(60)
+
+    rival = threading.Thread(target=retention.prune, args=(other, retention.cutoff(1), shared), kwargs={"pause": stall})
+
+    def let_the_rival_begin():
+        if not writing.is_set():
+            rival.start()
+            writing.wait(60)
+
+    try:
+        with pytest.raises(StorageError, match="still in the store"):
+            retention.prune(store, retention.cutoff(1), shared, pause=let_the_rival_begin)
+    finally:
+        done.set()
+        rival.join()
+    assert traces() == old and len(traces("--from", shared)) == 1
