@@ -16,6 +16,10 @@ _BLANK = re.compile(r"[ \t\r\n\ufeff]*")
 _decoder = json.JSONDecoder()
 
 
+class _Unended(StorageError):
+    pass
+
+
 def documents(stream: "io.BufferedReader[Any]", name: str) -> Iterator[tuple[Any, str]]:
     """Each document, and words that say where it is."""
     try:
@@ -44,24 +48,21 @@ def _as_text(stream: "io.BufferedReader[Any]", name: str) -> io.TextIOWrapper:
 
 
 def _read(text: io.TextIOWrapper, name: str) -> Iterator[tuple[Any, str]]:
-    limit, number, first = errors.MAX_DOCUMENT_BYTES, 0, True
+    limit, number = errors.MAX_DOCUMENT_BYTES, 0
     while line := text.readline(limit + 1):
         number += 1
         if len(line) > limit:
             raise errors.too_large(f"line {number} of {name}", limit)
-        if _BLANK.fullmatch(line):
-            continue
-        if first and _continues(line):
+        try:
+            found = list(_parse(line, number, name))
+        except _Unended:
+            # The document may go on, and then the rest of the file is read as one text.
             line += text.read(limit + 1 - len(line))
             if len(line) > limit:
-                raise errors.too_large(f"the document in {name}", limit)
-        first = False
-        yield from _parse(line, number, name)
-
-
-def _continues(line: str) -> bool:
-    """Whether the first line only begins a document, which then takes the file to be one text."""
-    return line.count("{") + line.count("[") > line.count("}") + line.count("]") and len(line) < 4096
+                raise errors.too_large(f"the document that begins on line {number} of {name}", limit) from None
+            break
+        yield from found
+    yield from _parse(line, number, name)
 
 
 def _parse(text: str, number: int, name: str) -> Iterator[tuple[Any, str]]:
@@ -75,7 +76,7 @@ def _parse(text: str, number: int, name: str) -> Iterator[tuple[Any, str]]:
             # A cut inside a number or a word such as `true` is reported at its start.
             cut = error.msg.startswith("Unterminated") or re.fullmatch(r"[\w.+\\-]*\s*", text[error.pos :][:4096])
             if cut and text[position] in "{[":
-                raise StorageError(f"{name} is truncated: the JSON that begins on line {number} has no end") from error
+                raise _Unended(f"{name} is truncated: the JSON that begins on line {number} has no end") from error
             cause = f"{error.msg.removesuffix(' at')} at line {line}, column {error.colno}"
             raise StorageError(f"{name} is corrupt, or not JSON: {cause}") from error
         except RecursionError:

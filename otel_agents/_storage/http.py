@@ -45,7 +45,7 @@ class Server:
                     if len(body) > errors.MAX_DOCUMENT_BYTES:
                         raise errors.too_large(f"the answer of {self.name}{path}", errors.MAX_DOCUMENT_BYTES)
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-            raise StorageError(f"cannot read from {self.name}: {error or type(error).__name__}") from error
+            raise StorageError(f"cannot read from {self.name}: {str(error) or type(error).__name__}") from error
         if response.is_success:
             return bytes(body)
         if response.status_code == httpx.codes.NOT_FOUND:

@@ -52,6 +52,8 @@ FORMS = {
         json.dumps(with_spans(order, [span]), indent=1) for span in spans_of(order)
     ),
     "in a list": lambda order: json.dumps([order]),
+    "in a list, one on each line": lambda order: "[" + lines(order, ",\n")[:-2].replace("{", "{" + " " * 5000, 1) + "]",
+    "a line, and then indented": lambda order: "{}\n" + json.dumps(order, indent=2),
     "lines": lines,
     "CRLF and blank lines": lambda order: "\r\n" + lines(order, "\r\n \r\n"),
     "BOM": lambda order: codecs.BOM_UTF8 + lines(order).encode(),
