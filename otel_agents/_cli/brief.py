@@ -1,6 +1,7 @@
 """An encoded value in a few words."""
 
 import json
+import os
 from collections.abc import Iterator
 
 from otel_agents._state.document import CLASS, ITEMS, MAPPINGS, MISSING, RECORDS, SEQUENCES, Doc, members, type_of
@@ -22,6 +23,16 @@ def words(doc: Doc, limit: int = 400) -> str:
     """Like `brief`, but a text goes without quotes."""
     text = doc.get("text", doc) if kind_of(doc) == "scrubbed" else doc
     return (text if len(text) <= limit else text[: limit - 1] + "…") if isinstance(text, str) else brief(doc, limit)
+
+
+def told_apart(old: Doc, new: Doc, limit: int) -> tuple[str, str]:
+    """Two values in brief. If they look alike so, their JSON from just before where it differs."""
+    if brief(old, limit) != brief(new, limit):
+        return brief(old, limit), brief(new, limit)
+    texts = _as_json(old), _as_json(new)
+    start = max(0, len(os.path.commonprefix(texts)) - limit // 4)  # noqa: RUF071
+    before, after = ("…" * bool(start) + words(text[start:], limit) for text in texts)
+    return before, after
 
 
 def kind_of(doc: Doc) -> str | None:

@@ -1,11 +1,12 @@
 """Compares encoded values, and finds where they hold less than the real ones."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from otel_agents._cli.brief import kind_of
 from otel_agents._state.diff import same
-from otel_agents._state.document import CLASS, CUT, MARKERS, MISSING, Doc, Path
+from otel_agents._state.document import CLASS, CUT, ITEMS, MARKERS, MISSING, Doc, Path
 from otel_agents._state.patch import to_pointer
 
 
@@ -31,6 +32,8 @@ def differences(old: Doc, new: Doc, path: Path = ()) -> Iterator[dict[str, Any]]
             yield _difference("changed", path, old, new)
     elif type(old) is type(new) is list:
         yield from _in_lists(old, new, path)
+    elif _is_whole_set(old) and _is_whole_set(new) and _same_kind(old, new):
+        yield from _in_sets(old[ITEMS], new[ITEMS], (*path, ITEMS))
     elif type(old) is type(new) is dict and _same_kind(old, new):
         for name in {**old, **new}:
             yield from differences(old.get(name, MISSING), new.get(name, MISSING), (*path, name))
@@ -51,6 +54,16 @@ def _in_lists(old: list[Doc], new: list[Doc], path: Path) -> Iterator[dict[str, 
         yield from differences(next(pair), next(pair), (*path, index))
     for index in range(-tail, 0):
         yield from differences(old[index], new[index], (*path, len(new) + index))
+
+
+def _in_sets(old: list[Doc], new: list[Doc], path: Path) -> Iterator[dict[str, Any]]:
+    before, after = ({json.dumps(item): index for index, item in enumerate(items)} for items in (old, new))
+    yield from (_difference("removed", (*path, i), old[i], MISSING) for text, i in before.items() if text not in after)
+    yield from (_difference("added", (*path, i), MISSING, new[i]) for text, i in after.items() if text not in before)
+
+
+def _is_whole_set(doc: Doc) -> bool:
+    return kind_of(doc) in ("set", "frozenset") and type(doc.get(ITEMS)) is list and not any(withheld(doc))
 
 
 def _has_digest(doc: Doc) -> bool:

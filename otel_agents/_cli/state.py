@@ -1,13 +1,15 @@
 """`state`: the state after any step, the history of one key, and differences."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import typer
+from rich.text import Text
 
-from otel_agents._cli.brief import brief
+from otel_agents._cli.brief import brief, told_apart
 from otel_agents._cli.compare import differences, withheld
+from otel_agents._cli.layout import draw
 from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
 from otel_agents._cli.state_values import StateValues
 from otel_agents._cli.terminal import UsageError, console, note, plain, print_json
@@ -20,6 +22,8 @@ from otel_agents._storage.source import RunSource
 _SIGNS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow"), "unknown": ("?", "dim")}
 _VALUE = 300
 _MAX_LISTED = 8
+
+_Entries = list[dict[str, Any]]
 
 
 def register(app: typer.Typer) -> None:
@@ -51,10 +55,10 @@ def state(
     if key is not None:
         _require_key(key, states, other)
     if history and key is not None:
-        _print_history(list(states.history(key, step)), as_json)
+        _print(list(states.history(key, step)), _history_lines, as_json)
     elif comparing:
         old = other.after(step if diff_step is None else diff_step, key)
-        _print_differences(list(differences(old, states.after(step, key))), as_json)
+        _print(list(differences(old, states.after(step, key))), _difference_lines, as_json)
     else:
         found = states.after(step, key)
         if key is not None and key not in found:
@@ -131,30 +135,33 @@ def _require_key(key: str, *runs: _States) -> None:
         raise UsageError(f"the recorded state has no key {key!r}; {hint}")
 
 
-def _print_history(entries: list[dict[str, Any]], as_json: bool) -> None:
+def _print(entries: _Entries, lines: Callable[[_Entries], Iterator[Text]], as_json: bool) -> None:
     if as_json:
         print_json(entries)
-        return
-    out = console()
+    else:
+        draw(console(), lines(entries), wrap=False)
+
+
+def _history_lines(entries: _Entries) -> Iterator[Text]:
     for entry in entries:
         who = "the opening state" if entry["opening"] else ", ".join(entry["writers"]) or "no writer"
         merged = f" (merged by {entry['reducer']})" if entry["reducer"] else ""
-        out.print(plain(f"step {entry['step']}", "bold") + plain(f"  {who}{merged}"), soft_wrap=True)
+        yield plain(f"step {entry['step']}", "bold") + plain(f"  {who}{merged}")
+        if not entry["patch"] and "value" in entry:
+            yield plain(f"  the default, {brief(entry['value'], _VALUE)}")
         for op in entry["patch"]:
             sign, style = _SIGNS[{"add": "added", "remove": "removed"}.get(op["op"], "changed")]
             value = f" {brief(op['value'], _VALUE)}" if "value" in op else ""
-            out.print(plain(f"  {sign} {op['path']}", style) + plain(value), soft_wrap=True)
+            yield plain(f"  {sign} {op['path']}", style) + plain(value)
 
 
-def _print_differences(found: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
-        print_json(found)
-        return
-    out = console()
+def _difference_lines(found: _Entries) -> Iterator[Text]:
     for difference in found:
         sign, style = _SIGNS[difference["change"]]
-        sides = " → ".join(brief(difference[side], _VALUE) for side in ("old", "new") if side in difference)
+        docs = [difference[side] for side in ("old", "new") if side in difference]
+        changed = difference["change"] == "changed"
+        sides = " → ".join(told_apart(docs[0], docs[1], _VALUE) if changed else (brief(doc, _VALUE) for doc in docs))
         doubt = " (the trace cannot tell)" if difference["change"] == "unknown" else ""
-        out.print(plain(f"{sign} {difference['path']} ", style) + plain(sides + doubt), soft_wrap=True)
+        yield plain(f"{sign} {difference['path']} ", style) + plain(sides + doubt)
     if not found:
-        out.print("No difference.")
+        yield plain("No difference.")

@@ -27,10 +27,12 @@ class StateValues:
         return self._within_budget(log.recorded(key, step), key, step)
 
     def state(self, log: RunLog, step: int) -> dict[str, Doc] | None:
-        """None if it is not known. Kept for the step's other nodes, since going back in a timeline replays it."""
+        """As a node sees it, with the schema's defaults. None if it is not known."""
+        # Kept for the step's other nodes, since going back in a timeline replays it.
         if log not in self._last_state or self._last_state[log][0] != step:
             try:
-                state = {key: log.recorded(key, step) for key in log.timeline.keys(step)}
+                defaults = () if TYPE in log.timeline.defaults else log.timeline.defaults
+                state = {key: log.recorded(key, step) for key in sorted({*log.timeline.keys(step), *defaults})}
             except UnknownValue:
                 state = None
             self._last_state[log] = step, state

@@ -1,6 +1,7 @@
 import datetime
 import decimal
 
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -114,3 +115,29 @@ def test_a_state_that_missing_spans_may_have_changed_is_not_printed(order, tmp_p
     run = next(run for run in cli("runs", "--json", "--from", path).json if run["outcome"] == "ok")["run_id"]
     assert "spans are missing" in refused("state", run, "--from", path)
     assert cli("state", run, "--step", 2, "--key", "n", "--from", path).json == 1
+
+
+def test_a_difference_shows_what_differs():
+    text = "x" * 1000
+    with recording():
+        chain(a=writes(value=(1, 2), other=text + "new", n={"b", "c"})).invoke(
+            {"value": [1, 2], "other": text + "old", "n": {"a", "b"}}
+        )
+    lines = cli("state", "last", "--diff-step", 0).out.replace("x", "").splitlines()
+    assert lines == [
+        '- /n/items/0 "a"',
+        '+ /n/items/1 "c"',
+        '~ /other …old" → …new"',
+        '~ /value [1, 2] → {"$type": "tuple", "items": [1, 2]}',
+    ]
+
+
+def test_a_default_of_the_schema_is_received_and_has_a_history():
+    class Order(pydantic.BaseModel):
+        n: int
+        limit: int = 7
+
+    with recording():
+        chain(Order, a=lambda state: {"limit": state.limit + 1}).invoke({"n": 0})
+    assert cli("show", "last", "--decisions", "--json").json[0]["received"] == {"limit": 7, "n": 0}
+    assert "the default, 7" in cli("state", "last", "--key", "limit", "--history").out
