@@ -2,7 +2,6 @@
 
 import enum
 import json
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +10,9 @@ import typer
 
 from otel_agents._cli import filters
 from otel_agents._cli.options import FromOption, HeaderOption, open_source
-from otel_agents._cli.output_file import write_output
+from otel_agents._cli.output_file import STANDARD_OUTPUT, write_output
 from otel_agents._cli.run_json import decision_log
-from otel_agents._cli.terminal import UsageError, json_text, note, reader_left
+from otel_agents._cli.terminal import UsageError, json_text, note
 from otel_agents._model.log import RunLog
 from otel_agents._storage.source import EVERY_RUN, RunSource
 
@@ -70,14 +69,7 @@ def export(
         logs = map(source.load, found)
         groups = [[trace_id] for trace_id in {each.trace_id: None for each in found}]
     pieces = _otlp(source, groups) if form is Format.OTLP else _decisions(logs)
-    if output is None or str(output) == "-":
-        try:
-            sys.stdout.buffer.writelines(pieces)
-            sys.stdout.buffer.flush()
-        except BrokenPipeError:
-            reader_left()
-    else:
-        write_output(pieces, output, source)
+    write_output(pieces, output or STANDARD_OUTPUT, source)
 
 
 def _otlp(source: RunSource, groups: list[list[str]]) -> Iterator[bytes]:

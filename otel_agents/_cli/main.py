@@ -1,13 +1,12 @@
 """Assembles the commands."""
 
 import importlib
+import os
 import sys
 from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
-
-from otel_agents._cli.terminal import UsageError, fail
 
 # The commands that each module registers. Only the module of the command that was typed is imported.
 _MODULES = {
@@ -54,31 +53,26 @@ def main() -> None:
     app = build_app(needed or _MODULES)
     launch = sys.modules.get(f"{__package__}.launch")
     launches: Any = launch.Launch if launch else ()
+    for name in () if launch else ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by `>&-`
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    excepthook = sys.excepthook
     try:
         app(prog_name="otel-agents")
     except launches as request:
         start = request.start
-    except RecursionError:
-        fail("a value is nested too deeply to be handled")
-        sys.exit(2)
-    except _input_errors() as error:
-        fail(str(error))
-        sys.exit(2)
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        from otel_agents._cli.failure import give_up
+
+        give_up(error)
     else:
         return
+    finally:
+        sys.excepthook = excepthook
     # Outside every handler, so that the script's exceptions and exit code stay its own.
     start()
-
-
-def _input_errors() -> tuple[type[Exception], ...]:
-    if not isinstance(sys.exception(), Exception):
-        return ()  # every command ends in SystemExit, and should not pay for these imports
-    from otel_agents._model.run_reader import TraceFormatError
-    from otel_agents._settings import ConfigurationError
-    from otel_agents._storage.errors import StorageError
-    from otel_agents.invariants._loader import LoadError
-
-    return UsageError, StorageError, TraceFormatError, ConfigurationError, LoadError
 
 
 def __getattr__(name: str) -> typer.Typer:

@@ -1,6 +1,7 @@
 """`prune`: retention on demand."""
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -47,7 +48,7 @@ def prune(
     if is_url(location or "") or not isinstance(store := open_source(location), Store):
         raise UsageError("only a store can be pruned, and --from names something else")
     archiving = archive or (not delete and settings.retention_action == "archive")
-    folder = (archive or store.archive).expanduser().absolute() if archiving else None
+    folder = Path(os.path.expanduser(archive or store.archive)).absolute() if archiving else None
     size, before = _size(store), retention.cutoff(days)
     pruned = (
         retention.count_old(store, before) if dry_run else retention.prune(store, before, folder, wait=_WAIT_SECONDS)

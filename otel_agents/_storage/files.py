@@ -23,7 +23,7 @@ class Files(RunSource):
         """`location` is a file, or a folder of them."""
         super().__init__(str(location))
         self._spool = Spool()
-        paths = sorted(_trace_files(location)) if location.is_dir() else [location]
+        paths = self._paths = sorted(_trace_files(location)) if location.is_dir() else [location]
         if not paths:
             raise StorageError(f"there is no store in {location}, and no file of OTLP JSON (.json or .jsonl, or .gz)")
         # A Collector's file is empty until its first batch, so that is only an error if there is nothing else.
@@ -48,6 +48,9 @@ class Files(RunSource):
 
     def trace(self, trace_id: str) -> list[TracesData]:
         return self._spool.trace(trace_id)
+
+    def is_kept_in(self, file: Path) -> bool:
+        return any(os.path.realpath(path) == str(file) for path in self._paths)
 
     def _beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
         traces = ((trace_id, None) for trace_id in self._spool.traces)

@@ -4,6 +4,7 @@ import functools
 import gc
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
@@ -41,6 +42,10 @@ class RunSource(ABC):
     @abstractmethod
     def _beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
         """(trace id, run id) for the runs whose id has this prefix, and (trace id, None) for such traces."""
+
+    def is_kept_in(self, file: Path) -> bool:
+        """Whether replacing that file, whose links are resolved, would lose runs."""
+        return False
 
     def _where_else(self) -> str:
         """Advice for when a run is not found."""

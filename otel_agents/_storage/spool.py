@@ -12,7 +12,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._model.spans import SpanRecord, from_otlp
 from otel_agents._storage import errors, otlp_json
 from otel_agents._storage.otlp_json import Json
-from otel_agents._storage.summary import RunIndex
+from otel_agents._storage.summary import RunIndex, is_child_of_run
 
 _IN_MEMORY = 32 * 2**20
 
@@ -46,20 +46,21 @@ class Spool:
 
 
 def _heads(batches: list[Json]) -> list[Json]:
-    """Only what the list of runs needs, since protobuf's JSON parser is slow: runs, and one node of each."""
+    """Only what the list of runs needs, since protobuf's JSON parser is slow: runs, and a few children."""
     for scope in (scope for batch in batches for scope in batch["scopeSpans"]):
         runs: list[Json] = []
-        nodes: dict[str, Json] = {}
+        children: dict[tuple[str, str, str], Json] = {}
         for span in scope["spans"]:
             span.pop("events", None)
             kind = _text(span, semconv.KIND)
             if kind == semconv.KIND_RUN:
                 runs.append(span)
-            elif kind == semconv.KIND_NODE and _text(span, semconv.TASK_KIND) is None:
-                nodes.setdefault(str(span.get("parentSpanId", span.get("parent_span_id"))), span)
-        for run in runs:
-            nodes.pop(str(run.get("spanId")), None)
-        scope["spans"] = [*runs, *nodes.values()]
+            elif is_child_of_run(kind, _text(span, semconv.TASK_KIND)):
+                parent = str(span.get("parentSpanId", span.get("parent_span_id")))
+                name, verdict = _text(span, semconv.INVARIANT_NAME), _text(span, semconv.INVARIANT_VERDICT)
+                children.setdefault((parent, str(name), str(verdict)), span)
+        finished = {str(run.get("spanId")) for run in runs}
+        scope["spans"] = [*runs, *(span for (parent, _, _), span in children.items() if parent not in finished)]
     return [batch for batch in batches if batch["scopeSpans"][0]["spans"]]
 
 

@@ -21,6 +21,10 @@ from otel_agents._storage.summary import ANY, RunFilter, RunSummary
 
 FILE_NAME = "traces.db"
 FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_ADD_VIOLATIONS = f"""
+    ON CONFLICT (run_id, trace_id) DO UPDATE SET violations = (SELECT json_group_array(value) FROM (
+        SELECT value FROM json_each(runs.violations) UNION SELECT value FROM json_each(excluded.violations)))
+    WHERE outcome = '{RUNNING}' AND excluded.violations != '[]'"""
 
 
 class _ForkGuard:
@@ -58,7 +62,7 @@ class TraceChunk(NamedTuple):
 class Store(RunSource):
     def __init__(self, location: Path) -> None:
         """`location` is the store's folder, or its database file."""
-        location = location.expanduser().absolute()
+        location = Path(os.path.expanduser(location)).absolute()
         self.path = location if location.suffix in FILE_SUFFIXES or os.path.isfile(location) else location / FILE_NAME
         self.archive = self.path.parent / "archive"
         super().__init__(str(self.path))
@@ -70,7 +74,8 @@ class Store(RunSource):
         with self.writing() as connection:
             connection.execute("BEGIN IMMEDIATE")
             connection.executemany("INSERT INTO spans (trace_id, end_time, otlp) VALUES (?, ?, ?)", rows)
-            connection.executemany(f"INSERT OR IGNORE {into}", [_row(run) for run in runs if run.outcome == RUNNING])
+            unfinished = [_row(run) for run in runs if run.outcome == RUNNING]
+            connection.executemany(f"INSERT {into} {_ADD_VIOLATIONS}", unfinished)
             connection.executemany(f"INSERT OR REPLACE {into}", [_row(run) for run in runs if run.outcome != RUNNING])
             connection.execute("COMMIT")
 
@@ -120,6 +125,9 @@ class Store(RunSource):
                 "SELECT DISTINCT trace_id, NULL FROM spans WHERE trace_id >= ? AND trace_id < ? LIMIT 4", bounds
             ),
         ]
+
+    def is_kept_in(self, file: Path) -> bool:
+        return str(file) in (os.path.realpath(self.path) + ending for ending in ("", "-wal", "-shm"))
 
     def _where_else(self) -> str:
         return f"; for archived runs, add --from {self.archive}" if self.archive.is_dir() else ""

@@ -70,15 +70,27 @@ class RunIndex:
             kind = span.attributes.get(semconv.KIND)
             if kind == semconv.KIND_RUN:
                 self.runs[span.trace_id, span.span_id] = _summarise(mended(span))
-            elif kind == semconv.KIND_NODE and semconv.TASK_KIND not in span.attributes:
-                # A run's span comes last. If the process was killed, its nodes are all that tells of it.
-                self.runs.setdefault((span.trace_id, span.parent_id), _unfinished(span))
+            elif is_child_of_run(kind, span.attributes.get(semconv.TASK_KIND)):
+                self._add_unfinished(span)
+
+    def _add_unfinished(self, span: SpanRecord) -> None:
+        """A run's span comes last. If the process was killed, its children are all that tells of it."""
+        key = span.trace_id, span.parent_id
+        run = self.runs.get(key) or self.runs.setdefault(key, _unfinished(span))
+        if run.outcome == RUNNING and span.attributes.get(semconv.INVARIANT_VERDICT) == semconv.VERDICT_VIOLATED:
+            names = {*run.violations, str(span.attributes.get(semconv.INVARIANT_NAME))}
+            self.runs[key] = run._replace(violations=tuple(sorted(names)))
 
     def newest(self, limit: int, where: RunFilter) -> list[RunSummary]:
         return sorted(filter(where.matches, self.runs.values()), key=lambda run: -run.start_time)[:limit]
 
     def beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
         return ids_beginning_with(prefix, self.runs)
+
+
+def is_child_of_run(kind: object, task_kind: object) -> bool:
+    """A @task's span hangs under the node that called it."""
+    return kind == semconv.KIND_INVARIANT or (kind == semconv.KIND_NODE and task_kind != semconv.TASK_CALL)
 
 
 def ids_beginning_with(prefix: str, ids: Iterable[tuple[str, str | None]]) -> list[tuple[str, str | None]]:
@@ -114,9 +126,9 @@ def _summarise(span: SpanRecord) -> RunSummary:
     )
 
 
-def _unfinished(node: SpanRecord) -> RunSummary:
-    times = node.start_time, node.end_time
-    return RunSummary(node.parent_id, node.trace_id, False, node.service, UNKNOWN_GRAPH, None, *times, RUNNING, (), ())
+def _unfinished(span: SpanRecord) -> RunSummary:
+    times = span.start_time, span.end_time
+    return RunSummary(span.parent_id, span.trace_id, False, span.service, UNKNOWN_GRAPH, None, *times, RUNNING, (), ())
 
 
 def _names(value: Any) -> tuple[str, ...]:

@@ -133,6 +133,10 @@ def test_a_failed_export_destroys_nothing(tmp_path):
     assert "no matching runs" in refused("export", "--graph", "other", "-o", "kept.json")
     assert "not both" in refused("export", "last", "--graph", "other")
     assert "is where the runs are read from" in refused("export", "-o", ".otel-agents/traces.db")
+    assert "is where the runs are read from" in refused("export", "-o", ".otel-agents/traces.db-wal")
+    (tmp_path / "cold").mkdir()
+    cli("export", "-o", "cold/day.json")
+    assert "is where the runs are read from" in refused("export", "last", "--from", "cold", "-o", "cold/day.json")
     assert "cannot write" in refused("export", "-o", "no/such/folder.json")
     assert (tmp_path / "kept.json").read_text() == "precious" and len(cli("runs", "--json").json) == 1
 
@@ -148,3 +152,11 @@ def test_a_closed_pipe_is_no_violation():
         )
         assert (done.returncode, done.stderr) == (141, b"")
     os.close(writing)
+
+
+def test_a_report_goes_to_a_file_or_to_standard_output(tmp_path):
+    with recording():
+        play("healthy")
+    written = cli("report", "last", "--json").json
+    assert written["output"] == f"run-{cli('runs', '--json').json[0]['run_id']}.html"
+    assert cli("report", "last", "-o", "-").out == (tmp_path / written["output"]).read_text(encoding="utf-8")
