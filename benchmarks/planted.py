@@ -21,7 +21,7 @@ ONE_FAULT = Limits(budget=150, max_faults=1)
 
 
 def cases_on(graph, rules=BASIC_INVARIANTS):
-    return Suite(lambda: graph, rules).cases([GOLDEN])
+    return Suite(lambda configurable: graph, rules).cases([GOLDEN])
 
 
 def names(problems):

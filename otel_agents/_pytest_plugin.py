@@ -1,5 +1,6 @@
 """The pytest plugin. pytest imports it at every start, so all but its options and one fixture load on first use."""
 
+import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,13 @@ def pytest_configure(config: pytest.Config) -> None:
     if folders := config.getini("otel_agents_golden"):
         if not config.getini("otel_agents_graph"):
             raise pytest.UsageError("otel_agents_golden needs otel_agents_graph, the graph to replay the cases on")
+        if not re.fullmatch(r"\d+\.?\d*", str(config.getini("otel_agents_timeout"))):
+            raise pytest.UsageError("otel_agents_timeout is a number of seconds, such as 300")
         config.pluginmanager.register(_GoldenCollector(folders), "otel_agents_golden")
+        if config.args_source == config.ArgsSource.TESTPATHS:
+            # Otherwise cases outside `testpaths` would never run, and nothing would say so.
+            visited = [(config.rootpath / each).resolve() for each in config.args]
+            config.args += [str(each) for each in folders if not any(map(each.resolve().is_relative_to, visited))]
 
 
 @pytest.fixture
@@ -27,12 +34,12 @@ def agent_runs(request: pytest.FixtureRequest) -> Iterator[Any]:
     """A list of every graph run in this test, with `.last` and `.record(...)`. A failed test shows their paths."""
     from otel_agents._model.run import Run
     from otel_agents.testing._pytest import AgentRuns
-    from otel_agents.testing._scope import instrumented_rules, scope
+    from otel_agents.testing._scope import watching
 
     if not request.config.pluginmanager.has_plugin("otel_agents_runs"):
         request.config.pluginmanager.register(_RunReporter(), "otel_agents_runs")
     runs = request.node.stash[_RUNS] = AgentRuns()
-    with scope(instrumented_rules(), lambda log: runs.append(Run(log))):
+    with watching(lambda log: runs.append(Run(log))):
         yield runs
     del request.node.stash[_RUNS]
 

@@ -6,9 +6,11 @@ from typing import Any, NoReturn
 from otel_agents import _semconv as semconv
 from otel_agents._model.notes import Verdict
 from otel_agents._model.run import Run
+from otel_agents._model.steps import NodeRun
 from otel_agents.invariants._judge import judge_finished
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
 from otel_agents.testing._explain import explain
+from otel_agents.testing._paths import attempts_at, logs_of, misspelt
 from otel_agents.testing._recorded_run import invocations
 
 __tracebackhide__ = True
@@ -42,10 +44,21 @@ def assert_violates(run: Run, invariant: Rule) -> None:
 
 def assert_ran(run: Run, *nodes: str, without: Iterable[str] = ()) -> None:
     """Each of `nodes` ran to completion, and none of `without` started."""
-    if missing := [node for node in nodes if not run.ran(node)]:
+    if missing := [node for node in nodes if not any(each.completed for each in _attempts(run, node))]:
         _fail(f"{', '.join(missing)} did not run", run)
-    if unwanted := [node for node in ([without] if isinstance(without, str) else without) if run.visits(node)]:
+    if unwanted := [node for node in ([without] if isinstance(without, str) else without) if _attempts(run, node)]:
         _fail(f"{', '.join(unwanted)} ran", run)
+
+
+def _attempts(run: Run, name: str) -> list[NodeRun]:
+    """A name that no graph of the run has is an error, since it could never be found."""
+    if problem := misspelt(run, name):
+        raise ValueError(problem)
+    first = name.partition("/")[0]
+    inner = any(first in log.nodes for prefix, log in logs_of(run) if prefix)
+    # The run's own view reaches back over earlier invocations, and refuses an unknown name.
+    own = [] if inner and first not in run._log.nodes else run.visits(first)
+    return [*(own if first == name else ()), *attempts_at(run, name)]
 
 
 def _verdicts(run: Run, rule: Rule) -> tuple[str, list[Verdict]]:

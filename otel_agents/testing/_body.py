@@ -45,6 +45,13 @@ def error_for(fault: Fault) -> BaseException:
     return error if isinstance(error, BaseException) else ConnectionError(error or f"injected by {fault}")
 
 
+def as_crash(error: Exception | SystemExit) -> Exception:
+    """A SystemExit would end the test run, perhaps with a code that says all is well."""
+    if isinstance(error, Exception):
+        return error
+    return RuntimeError(f"the app called sys.exit({error.code!r})").with_traceback(error.__traceback__)
+
+
 def fresh_copy(value: Any) -> Any:
     """Reducers and nodes edit values in place, and the caller's own must survive that."""
     return restore(freeze(value))
@@ -73,8 +80,8 @@ class Body(Runnable[Any, Any]):
         except GraphInterrupt:
             self._visit.disturbed = True
             raise
-        except SystemExit as error:  # it would end the test run, perhaps with a code that says all is well
-            raise RuntimeError(f"the node called sys.exit({error.code!r})") from error
+        except SystemExit as error:
+            raise as_crash(error) from error
         finally:
             current_visit.reset(token)
 
@@ -102,7 +109,8 @@ class Body(Runnable[Any, Any]):
             raise Crash(str(fault))
         if take:
             take.keep(output)
-        return output
+        amend = self._visit.steering.amend
+        return amend(self._visit, output) if amend else output
 
     def _stand_in(self, stub: Any) -> Runnable[Any, Any]:
         if isinstance(stub, Runnable):

@@ -1,18 +1,29 @@
 """A run and its verdicts in plain text, for a failed test."""
 
-import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from otel_agents._model.notes import Verdict
 from otel_agents._model.run import Run
 from otel_agents._model.steps import NodeRun, Step
+from otel_agents._state.document import (
+    CLASS,
+    ITEMS,
+    MAPPINGS,
+    MARKERS,
+    MISSING,
+    RECORDS,
+    SCRUBBED,
+    SEQUENCES,
+    Doc,
+    members,
+    type_of,
+)
 from otel_agents._state.unknown import UnknownValue
+from otel_agents.testing._discretion import Discretion
 from otel_agents.testing._recorded_run import invocations
 
 _MAX_WRITES = 12
-_short = reprlib.Repr()
-_short.maxdict = _short.maxlist = 8
-_short.maxstring = _short.maxother = 80
+_MAX_LENGTH = 240
 
 
 def path_text(steps: Iterable[Sequence[str]]) -> str:
@@ -30,11 +41,7 @@ def trajectory_of(run: Run) -> list[tuple[str, ...]]:
     return [step.names for step in steps_of(run)]
 
 
-def verdict_text(verdict: Verdict) -> str:
-    return f"{verdict.invariant} {verdict.verdict} in step {verdict.step}: {verdict.message}"
-
-
-def writes_behind(run: Run, verdict: Verdict) -> list[str]:
+def writes_behind(run: Run, verdict: Verdict, discretion: Discretion) -> list[str]:
     """The writes that made the values which the rule read, and those of the nodes that it names."""
     steps = steps_of(run)
     found: dict[tuple[NodeRun, str], None] = {}
@@ -48,25 +55,53 @@ def writes_behind(run: Run, verdict: Verdict) -> list[str]:
         named = (node for step in steps for node in step.nodes if node.name in verdict.nodes)
         found = {(node, key): None for node in named for key in node._written}
     ordered = sorted(found, key=lambda write: write[0].step)
-    lines = [f"step {node.step}: {node.name} wrote {key} = {_value(node, key)}" for node, key in ordered[-_MAX_WRITES:]]
+    lines = [
+        f"step {node.step}: {node.name} wrote {key} = {_written(node, key, discretion)}"
+        for node, key in ordered[-_MAX_WRITES:]
+    ]
     return lines if len(ordered) <= _MAX_WRITES else [f"({len(ordered) - _MAX_WRITES} earlier writes)", *lines]
 
 
 def explain(run: Run, verdicts: Iterable[Verdict] = ()) -> Iterator[str]:
+    discretion = Discretion(run)
     for verdict in verdicts:
-        yield verdict_text(verdict)
-        yield from (f"  {line}" for line in writes_behind(run, verdict))
+        yield f"{verdict.invariant} {verdict.verdict} in step {verdict.step}: {discretion.text(verdict.message)}"
+        yield from (f"  {line}" for line in writes_behind(run, verdict, discretion))
     yield f"trajectory: {path_text(trajectory_of(run))}"
     if faults := getattr(run, "faults", ()):
         yield f"faults: {', '.join(dict.fromkeys(map(str, faults)))}"
     if error := run._log.error:
-        yield f"error: {error.type}: {error.message}"
+        yield f"error: {error.type}: {discretion.text(error.message)}"
     elif run.outcome != "ok":
         yield f"outcome: {run.outcome}"
 
 
-def _value(node: NodeRun, key: str) -> str:
+def value_text(doc: Doc, limit: int = _MAX_LENGTH) -> str:
+    """An encoded value, much as Python would show it."""
+    text = _spelt(doc)
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def _spelt(doc: Doc) -> str:
+    kind = type_of(doc)
+    if type(doc) is list or (kind in SEQUENCES and type(doc.get(ITEMS)) is list):
+        return f"[{', '.join(map(_spelt, (doc if kind is None else doc[ITEMS])[:_MAX_LENGTH]))}]"
+    if not isinstance(doc, dict):
+        return repr(doc[:_MAX_LENGTH] if type(doc) is str else doc)
+    if kind in MARKERS:
+        return repr(doc["text"][:_MAX_LENGTH]) if kind == SCRUBBED else f"<{doc.get(CLASS, kind)}>"
+    items = list(members(doc).items())[:_MAX_LENGTH]
+    if kind in RECORDS:
+        told = ((name, item) for name, item in items if kind != "message" or (item and name not in ("id", "type")))
+        return f"{str(doc.get(CLASS)).rpartition('.')[2]}({', '.join(f'{n}={_spelt(item)}' for n, item in told)})"
+    if kind and kind not in MAPPINGS:
+        return str(doc.get("value", f"<{kind}>"))
+    return "{" + ", ".join(f"{name if kind else repr(name)}: {_spelt(item)}" for name, item in items) + "}"
+
+
+def _written(node: NodeRun, key: str, discretion: Discretion) -> str:
     try:
-        return _short.repr(node.writes[key])
-    except (UnknownValue, KeyError):
-        return "(not recorded)"
+        doc = dict(node._write_docs).get(key, node.task._states.doc(key, node.step))
+    except UnknownValue:
+        doc = MISSING
+    return "(not recorded)" if node._writes_lost or doc is MISSING else value_text(discretion.encode(doc, key))

@@ -1,10 +1,13 @@
 """What can be learned of a compiled graph without running it."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from otel_agents._instrumentation.langgraph.describe import describe
+
+_SYNC_REFUSED = re.compile(r"(?i)\b(?:sync(?:hronous(?:ly)?)?|async(?:hronous)?|ainvoke)\b")
 
 
 def compiled(graph: Any) -> Any:
@@ -58,6 +61,11 @@ def needs_async(graph: Any) -> bool:
         if _any_async([*(node.bound for node in member.nodes.values()), *edges]):
             return True
     return False
+
+
+def asks_for_async(error: Exception | None) -> bool:
+    """Whether this is how LangChain refuses to `invoke` async-only middleware or tools, which nothing shows earlier."""
+    return isinstance(error, NotImplementedError | TypeError) and bool(_SYNC_REFUSED.search(str(error)))
 
 
 def _any_async(runnables: Iterable[Any]) -> bool:

@@ -2,40 +2,41 @@
 
 import asyncio
 import collections
-import concurrent.futures
+import concurrent.futures.thread
 import contextlib
 import contextvars
-import functools
 import inspect
 import threading
 import uuid
-from collections.abc import Coroutine, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
 from otel_agents import _semconv as semconv
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._model.log import RunLog
 from otel_agents.invariants._rule import Invariant
-from otel_agents.testing._body import Crash, fresh_copy
+from otel_agents.testing._body import Crash, as_crash, fresh_copy
 from otel_agents.testing._graphs import has_breakpoints, needs_async
+from otel_agents.testing._loop import retire_if_blocked, shared_loop
 from otel_agents.testing._recorded_run import RecordedRun
+from otel_agents.testing._savers import Savers, saver_hooks
 from otel_agents.testing._scope import scope
 from otel_agents.testing._steering import Steering
 from otel_agents.testing._tools import tool_hooks
 
-T = TypeVar("T")
 # The name of a method of the graph, and its arguments.
 _Request = tuple[str, tuple[Any, ...], dict[str, Any]]
 
 
+@dataclass
 class OutOfTime(Exception):
-    pass
+    #: Whether the event loop was held up, perhaps by another run.
+    blocked: bool
 
 
 @dataclass
@@ -51,11 +52,18 @@ class Play:
     state: Mapping[str, Any] = field(default_factory=dict)
     export: bool = True
     force_async: bool = False
+    #: The answers that no interrupt has asked for yet.
+    unasked: collections.deque[Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.unasked = collections.deque(self.resume)
 
     def run(self, time_limit: float | None = None) -> RecordedRun:
         stubs = (*self.steering.stubs.values(), *(fault.value for fault in self.steering.faults))
+        loop = None
         if self.force_async or needs_async(self.graph) or any(map(inspect.iscoroutinefunction, stubs)):
-            future = on_shared_loop(self.arun())
+            loop = shared_loop()
+            future = asyncio.run_coroutine_threadsafe(self.arun(), loop)
         elif time_limit is None:
             return self._run_here()
         else:
@@ -63,9 +71,11 @@ class Play:
         try:
             if concurrent.futures.wait([future], time_limit).done:
                 return future.result()
-            raise OutOfTime
+            self.steering.stopped = True
+            _abandon_threads()
+            raise OutOfTime(loop is not None and retire_if_blocked(loop))
         finally:
-            self.steering.stopped = not future.done()
+            self.steering.stopped |= not future.done()
             future.cancel()
 
     async def arun(self) -> RecordedRun:
@@ -74,8 +84,8 @@ class Play:
             while not isinstance(request := script.send(reply), RecordedRun):
                 try:
                     reply = await getattr(graph, f"a{request[0]}")(*request[1], **request[2])
-                except Exception as error:
-                    reply = _Raised(error)
+                except (Exception, SystemExit) as error:
+                    reply = _Raised(as_crash(error))
             return request
 
     def _run_here(self) -> RecordedRun:
@@ -84,8 +94,8 @@ class Play:
             while not isinstance(request := script.send(reply), RecordedRun):
                 try:
                     reply = getattr(graph, request[0])(*request[1], **request[2])
-                except Exception as error:
-                    reply = _Raised(error)
+                except (Exception, SystemExit) as error:
+                    reply = _Raised(as_crash(error))
             return request
 
     def _run_in_thread(self) -> concurrent.futures.Future[RecordedRun]:
@@ -107,9 +117,11 @@ class Play:
         logs: list[RunLog] = []
         with scope(self.rules, logs.append, self.steering, export=self.export):
             tool_hooks.acquire()
+            saver_hooks.acquire()
             try:
                 yield graph, self._script(config, logs, resumable=bool(graph.checkpointer))
             finally:
+                saver_hooks.release()
                 tool_hooks.release()
 
     def _thread(self) -> tuple[Any, dict[str, Any]]:
@@ -120,20 +132,21 @@ class Play:
             if self.state:
                 raise ValueError("state= starts a fresh thread, so it cannot go with a thread_id")
             return graph, dict(self.config)
+        savers = self.steering.savers = Savers()
         config: Any = {**self.config, "configurable": {"thread_id": f"test-{uuid.uuid4().hex}", **configurable}}
         crashes = any(fault.kind == "crash" for fault in self.steering.faults)
         if not (own or self.resume or self.state or crashes or has_breakpoints(graph)):
             return graph, config  # its state need not be serializable
-        saver = InMemorySaver(serde=getattr(own, "serde", None) or JsonPlusSerializer(pickle_fallback=True))
+        graph = savers.isolated(graph)
         if self.state:
-            _seed(saver, config["configurable"]["thread_id"], self.state, graph)
-        return graph.copy({"checkpointer": saver}), config
+            _seed(graph.checkpointer, config["configurable"]["thread_id"], self.state, graph)
+        return graph, config
 
     def _script(
         self, config: dict[str, Any], logs: list[RunLog], *, resumable: bool
     ) -> Generator[_Request | RecordedRun, Any, None]:
         """Yields each call to make, and at last the run, so that one script serves both sync and async."""
-        answers, payload = collections.deque(self.resume), fresh_copy(self.input)
+        answers, payload = self.unasked, fresh_copy(self.input)
         options = {} if self.context is None else {"context": self.context}
         while True:
             count = len(logs)
@@ -159,7 +172,10 @@ class Play:
             payload = _answer(answers, [each.id for task in tasks for each in task.interrupts])
             if payload is _NO_ANSWER:
                 break
-        yield RecordedRun(logs, error, self.steering.struck)
+        private = (
+            name for visit in list(self.steering.visits.values()) for name in visit.recorder.graph.private_outputs
+        )
+        yield RecordedRun(logs, error, self.steering.struck, private)
 
 
 @dataclass
@@ -187,6 +203,18 @@ def _answer(answers: collections.deque[Any], interrupts: list[str]) -> Any:
     return Command(resume=given)
 
 
+def _abandon_threads() -> None:
+    """At exit Python waits for every pool's threads, daemons too, and so for ever for a node that hangs."""
+    awaited = getattr(concurrent.futures.thread, "_threads_queues", {})
+    for thread in threading.enumerate():
+        if thread.daemon:
+            awaited.pop(thread, None)
+
+
+def unasked_text(count: int) -> str:
+    return f"the run ended without asking for the last {f'{count} answers' if count > 1 else 'answer'} in `resume`"
+
+
 def _seed(saver: InMemorySaver, thread_id: str, state: Mapping[str, Any], graph: Any) -> None:
     """Written as a checkpoint, since an update would pass through the reducers and wake a node."""
     checkpoint = empty_checkpoint()
@@ -195,21 +223,3 @@ def _seed(saver: InMemorySaver, thread_id: str, state: Mapping[str, Any], graph:
     versions.update(dict.fromkeys(checkpoint["channel_values"], saver.get_next_version(None, None)))
     where: Any = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
     saver.put(where, checkpoint, {"source": "loop", "step": -2, "parents": {}}, versions)
-
-
-def on_shared_loop(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-    """One loop serves every run, since a model's async client stays bound to the loop that first used it."""
-    with _loop_lock:
-        return asyncio.run_coroutine_threadsafe(coroutine, _shared_loop())
-
-
-_loop_lock = threading.Lock()
-
-
-@functools.cache
-def _shared_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    # The default is a handful of threads, for which the sync nodes of concurrent runs would queue.
-    loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(256))
-    threading.Thread(target=loop.run_forever, name="otel-agents-testing", daemon=True).start()
-    return loop

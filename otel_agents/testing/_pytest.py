@@ -12,9 +12,10 @@ from otel_agents._model.run import Run
 from otel_agents.invariants._loader import LoadError
 from otel_agents.testing._explain import explain
 from otel_agents.testing._golden.files import load_case
+from otel_agents.testing._graphs import no_such_node
 from otel_agents.testing._record import Options, record
 from otel_agents.testing._recorded_run import RecordedRun
-from otel_agents.testing._replay.results import Policy, replay_cases
+from otel_agents.testing._replay.results import Policy, never_applied, replay_cases
 from otel_agents.testing._replay.suite import BoundCase, Suite
 
 _MAX_SHOWN = 5
@@ -52,13 +53,21 @@ class GoldenItem(pytest.Item):
     def runtest(self) -> None:
         try:
             suite = _suite(self.config)
-            (result,) = replay_cases([BoundCase(suite, load_case(self.path))], Policy())
+            case = BoundCase(suite, load_case(self.path))
+            (result,) = replay_cases([case], Policy())
         except LoadError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         if result.status != "passed":
             pytest.fail("\n".join(result.lines()), pytrace=False)
         if result.drifted:
             warnings.warn_explicit(f"drift: {result.drift}", DriftWarning, str(self.path), 1)
+        for note in result.notes:
+            warnings.warn_explicit(note, UserWarning, str(self.path), 1)
+        # One case cannot tell whether a rule applies to another, unless the graph has none of its nodes.
+        for rule in case.rules:
+            problems = [no_such_node(case.graph, name) for name in rule._nodes]
+            if problems and all(problems) and rule.name in never_applied([result]):
+                warnings.warn(f"{rule.name} applied to no run: {problems[0]}", stacklevel=1)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"golden case {self.name}"

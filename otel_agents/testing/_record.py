@@ -4,11 +4,13 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
+from otel_agents import _semconv as semconv
 from otel_agents._model.run import Run
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
 from otel_agents.testing._fault import Fault
 from otel_agents.testing._graphs import compiled, no_such_node
-from otel_agents.testing._play import Play
+from otel_agents.testing._paths import misspelt
+from otel_agents.testing._play import Play, unasked_text
 from otel_agents.testing._recorded_run import RecordedRun
 from otel_agents.testing._scope import instrumented_rules
 from otel_agents.testing._steering import Steering
@@ -71,11 +73,11 @@ def _prepare(graph: Any, input: Any, options: Options) -> Play:
 def _conclude(play: Play, run: RecordedRun) -> RecordedRun:
     if run.error and not (run.faults or isinstance(run.error, InvariantViolation)):
         raise run.error
-    for fault in idle_faults(play.steering):
+    for fault in play.steering.idle(play.steering.faults):
         warnings.warn(f"{fault} never struck, so this run did not test it", stacklevel=3)
+    if play.unasked and run.outcome == semconv.OK:
+        warnings.warn(unasked_text(len(play.unasked)), stacklevel=3)
+    for name in play.steering.stubs:
+        if problem := misspelt(run, name):
+            raise ValueError(f"{problem}. The real node may have run.")
     return run
-
-
-def idle_faults(steering: Steering) -> list[Fault]:
-    struck = set(map(id, steering.struck))
-    return [fault for fault in steering.faults if fault.probability == 1 and id(fault) not in struck]

@@ -1,6 +1,6 @@
 """The `Run` that `record` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from otel_agents._model.log import RunLog
 from otel_agents._model.notes import Verdict
@@ -11,9 +11,13 @@ from otel_agents.testing._fault import Fault
 class RecordedRun(Run):
     """A run from its input to its end, however often it was paused or crashed and then resumed."""
 
-    def __init__(self, logs: Sequence[RunLog], error: Exception | None = None, faults: Sequence[Fault] = ()) -> None:
+    def __init__(
+        self, logs: Sequence[RunLog], error: Exception | None, faults: Sequence[Fault], private_nodes: Iterable[str]
+    ) -> None:
         super().__init__(logs[-1])
         self._logs = tuple(logs)
+        #: The nodes whose TracePolicy keeps their output out of traces.
+        self._private_nodes = frozenset(private_nodes)
         #: What the graph raised, if anything.
         self.error = error
         #: The faults that struck, once for each time.

@@ -1,8 +1,10 @@
-"""Gives the runs of one call a session of their own."""
+"""The sessions that runs are recorded under in tests."""
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from opentelemetry.metrics import NoOpMeterProvider
@@ -12,40 +14,66 @@ from otel_agents._export.destination import Destination
 from otel_agents._instrumentation.langgraph.seams import hooks
 from otel_agents._instrumentation.session import Session, sessions
 from otel_agents._model.log import RunLog
-from otel_agents._settings import load_settings
+from otel_agents._settings import Settings, load_settings
 from otel_agents.invariants._processor import InvariantSpanProcessor
 from otel_agents.invariants._rule import Invariant
+
+_OnRun = Callable[[RunLog], None]
 
 
 def instrumented_rules() -> tuple[Invariant, ...]:
     return sessions.process.processor.invariants if sessions.process else ()
 
 
+def current_settings() -> Settings:
+    return sessions.process.settings if sessions.process else load_settings()
+
+
 @contextlib.contextmanager
-def scope(
-    rules: Sequence[Invariant], on_run: Callable[[RunLog], None], interceptor: Any = None, *, export: bool = True
-) -> Iterator[None]:
+def scope(rules: Sequence[Invariant], on_run: _OnRun, interceptor: Any, *, export: bool) -> Iterator[None]:
     """With `export`, spans and metrics go where `instrument()` sends them, if it was called."""
-    process, outer = sessions.process, sessions.scoped.get()
-    settings = process.settings if process else load_settings()
+    process = sessions.process
     destination = process.destination if process and export else _nowhere()
-
-    def finished(log: RunLog) -> None:
-        on_run(log)
-        if outer and outer.on_run and outer.interceptor is None:
-            outer.on_run(log)
-
-    session = Session(settings, InvariantSpanProcessor(rules), destination, finished, interceptor)
-    sessions.scoped.set(session)
+    finished = _both(on_run, process.on_run if process else None)
+    session = Session(current_settings(), InvariantSpanProcessor(rules), destination, finished, interceptor)
+    token = sessions.scoped.set(session)
     hooks.acquire()
     try:
         yield
     finally:
         hooks.release()
-        # Not a reset: a fixture may be torn down in another context than it was set up in.
-        sessions.scoped.set(outer)
+        sessions.scoped.reset(token)
         if process:
             process.applied.update((rule, True) for rule in rules if session.applied[rule] and rule in process.applied)
+
+
+@contextlib.contextmanager
+def watching(on_run: _OnRun) -> Iterator[None]:
+    """Tells of every run in the process, in whichever thread or task, with or without `instrument()`."""
+    session = instrumented = sessions.process
+    if session is None:
+        # instrument() takes this session's place, hooks and all. With another store, it makes its own destination.
+        settings = load_settings().model_copy(update={"store": Path(os.devnull)})
+        session = sessions.process = Session(settings, InvariantSpanProcessor(()), _nowhere.__wrapped__())
+        hooks.acquire()
+    before, session.on_run = session.on_run, _both(on_run, session.on_run)
+    try:
+        yield
+    finally:
+        if sessions.process is session and instrumented is None:
+            sessions.process = None
+            hooks.release()
+        elif sessions.process:
+            sessions.process.on_run = before
+
+
+def _both(first: _OnRun, second: _OnRun | None) -> _OnRun:
+    def both(log: RunLog) -> None:
+        first(log)
+        if second:
+            second(log)
+
+    return both
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from otel_agents.testing._barrier import Contention, disturb_barrier
 from otel_agents.testing._body import with_body
 from otel_agents.testing._fault import Fault
 from otel_agents.testing._graphs import is_named
+from otel_agents.testing._savers import Savers
 from otel_agents.testing._tape import Tape
 from otel_agents.testing._visit import StandIn, Visit, current_visit
 
@@ -30,6 +31,8 @@ class Steering:
     tape: Tape | None = None
     #: Gives what stands in for a task, if it is not to run.
     recorded: Callable[[Visit], StandIn | None] | None = None
+    #: Has the last word on each task's output.
+    amend: Callable[[Visit, Any], Any] | None = None
 
     def __post_init__(self) -> None:
         self.visits: dict[str, Visit] = {}
@@ -40,6 +43,8 @@ class Steering:
         self.reused = 0
         #: Set once the time limit has passed, after which no node starts.
         self.stopped = False
+        #: None if the caller asked for the app's own checkpointer.
+        self.savers: Savers | None = None
         self.lock = threading.RLock()
         self._parents: dict[Recorder, Visit | None] = {}
         self._numbers: collections.Counter[tuple[Visit | None, str]] = collections.Counter()
@@ -50,7 +55,9 @@ class Steering:
         if self.stopped:
             raise TimeoutError("the time limit has passed")
         with self.lock:
-            parent = self._parents.setdefault(recorder, current_visit.get() if recorder.parent else None)
+            if recorder not in self._parents:
+                self._parents[recorder] = self._caller_of(recorder)
+            parent = self._parents[recorder]
             if visit := self.visits.get(task.id):
                 visit.recorder, visit.task = recorder, task
             else:
@@ -59,6 +66,13 @@ class Steering:
         # A cache would hide today's node, and must never be filled with what a stub returned.
         engine.replace_in_task(engine_task, "cache_key", None)
         engine.replace_in_task(engine_task, "proc", with_body(engine_task, visit))
+
+    def _caller_of(self, recorder: Recorder) -> Visit | None:
+        if recorder.parent is None:
+            return None
+        # A thread that a node starts has no context, and is known only by the config that it was handed.
+        callers = (visit for visit in self.visits.values() if visit.node and recorder.log in visit.node._subgraphs)
+        return current_visit.get() or next(callers, None)
 
     def before_barrier(self, recorder: Recorder, tasks: Sequence[tuple[Task, Any]]) -> None:
         known = []
@@ -77,6 +91,11 @@ class Steering:
 
     def stub_for(self, visit: Visit) -> str | None:
         return max((name for name in self.stubs if is_named(visit.path, name)), key=len, default=None)
+
+    def idle(self, faults: Sequence[Fault]) -> list[Fault]:
+        """Those of these faults that were certain to strike, given the chance, and never had it."""
+        struck = set(map(id, self.struck))
+        return [fault for fault in faults if fault.probability == 1 and id(fault) not in struck]
 
     def aimed_at(self, visit: Visit) -> Iterator[tuple[int, Fault]]:
         for index, fault in enumerate(self.faults):

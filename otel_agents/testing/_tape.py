@@ -1,21 +1,19 @@
 """Keeps what nodes returned, so that a later run need not ask them the same thing again."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import xxhash
 
-from otel_agents._model.notes import Decision, Note, Observation, Source
+from otel_agents._model.calls import Call
+from otel_agents._model.notes import Fault, Note, Observation
 from otel_agents._state.atoms import describe
 from otel_agents._state.document import CLASS, OPAQUE, SCALARS, TYPE, Doc, is_object
 from otel_agents._state.freeze import freeze
 from otel_agents._state.restore import restore
 from otel_agents._state.unknown import UnknownValue
 from otel_agents.testing._visit import Visit
-
-#: What a node says of itself, and rules can read. Its model and tool calls are not repeated, so they are not copied.
-SPOKEN = (Decision, Observation, Source)
 
 
 class _Kept(NamedTuple):
@@ -72,20 +70,24 @@ class Take:
         doc = freeze(output)
         try:
             if not is_object(doc) or _fingerprint(restore(doc))[0] == _fingerprint(output)[0]:
-                notes: list[Note] = [note for note in node._notes if isinstance(note, SPOKEN)]
+                notes = [note for note in node._notes if not isinstance(note, Fault)]
                 self._tape.kept.setdefault(self._key, _Kept(doc, notes, frozenset(visit.tools), self._message_ids))
         except UnknownValue:
             return
 
 
-def repeat_notes(visit: Visit, notes: Iterable[Note]) -> None:
-    """Say again what the node said, as of now. An observation stays as old as it was then."""
+def repeat_notes(visit: Visit, notes: Sequence[Note]) -> None:
+    """Rules read what a node said and called, so that is repeated too: in its order, as of now."""
     node, now = visit.node, visit.recorder.now()
     assert node is not None
+    times = sorted({time for note in notes for time in (note.time, getattr(note, "end_time", note.time))})
+    moved = {time: now + rank for rank, time in enumerate(times)}
     for note in notes:
-        twin = dataclasses.replace(note, node=node.name, step=node.step, time=now)
-        if isinstance(twin, Observation) and twin._as_of is not None:
-            twin._as_of += (now - note.time) / 1e9
+        twin = dataclasses.replace(note, node=node.name, step=node.step, time=moved[note.time])
+        if isinstance(twin, Call):
+            twin.end_time = moved[twin.end_time]
+        elif isinstance(twin, Observation) and twin._as_of is not None:
+            twin._as_of += (twin.time - note.time) / 1e9  # it stays as old as it was then
         node._notes.append(twin)
 
 

@@ -8,7 +8,10 @@ import uuid
 from pathlib import Path
 from typing import Annotated, Any
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
@@ -99,3 +102,33 @@ def handle_ticket(checkpointer, context=None):
     graph, config = support_desk([], checkpointer), {"configurable": {"thread_id": "t-1"}}
     for payload in (ticket(), *(Command(resume=answer) for answer in ANSWERS)):
         graph.invoke(payload, config, context=context)
+
+
+def unseen(graph):
+    """A node that calls a graph which LangGraph cannot find from outside."""
+    registry = {"graph": graph}
+    return lambda state: registry["graph"].invoke(state)
+
+
+@tool
+def refund(amount: int) -> str:
+    """Pay money back."""
+    return f"refunded {amount}"
+
+
+class Cashier(BaseChatModel):
+    """Asks for two refunds at once, and then says that it is done."""
+
+    amount: int = 5
+
+    @property
+    def _llm_type(self):
+        return "cashier"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        calls = [{"name": "refund", "args": {"amount": n}, "id": uuid.uuid4().hex} for n in (self.amount, 1)]
+        reply = AIMessage("done") if isinstance(messages[-1], ToolMessage) else AIMessage("", tool_calls=calls)
+        return ChatResult(generations=[ChatGeneration(message=reply)])

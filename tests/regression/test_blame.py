@@ -1,15 +1,18 @@
 import collections
 import itertools
+import uuid
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
 
 import otel_agents
 from otel_agents.invariants import consistent_view
-from tests.regression.apps import rule
+from tests.regression.apps import Cashier, refund, rule
 from tests.support.graphs import builder, chain, parallel, writes
 
 FITS = rule(lambda state: sum(state["metrics"].values()) <= 10, "fits")
@@ -181,3 +184,58 @@ def test_damaged_writes_are_refused(project, text):
     project.case("input: {}").with_suffix(".writes.json").write_text(text)
     result = project.replay(team(a=1))
     assert (result.code, "case.writes.json" in result.err) == (2, True)
+
+
+def relay(amount, factor, wrap=lambda update: update):
+    """The second node passes the first one's amount on, beside words that differ every time."""
+
+    def second(state):
+        return wrap({"value": {"total": state["n"] * factor, "said": uuid.uuid4().hex}})
+
+    return chain(first=writes(n=amount), second=second)
+
+
+@pytest.mark.parametrize("wrap", [lambda update: update, lambda update: Command(update=update)])
+@pytest.mark.parametrize(
+    ("amount", "factor", "culprits", "carriers"),
+    [(9, 2, [["first"]], ["second"]), (1, 20, [["second"]], []), (3, 4, [["first", "second"]], [])],
+)
+def test_a_node_is_not_blamed_for_differences_that_do_not_matter(project, wrap, amount, factor, culprits, carriers):
+    rules = [rule(lambda state: state["value"]["total"] < 10)]
+    blame = blamed(project, relay(1, 2, wrap), relay(amount, factor, wrap), rules=rules)
+    assert (blame["culprits"], blame["carriers"]) == (culprits, carriers)
+
+
+def test_a_rule_on_tool_calls_finds_the_model_that_asked_for_them(project):
+    @otel_agents.invariant
+    def small_refunds(run):
+        return len(run.model_calls) == 2 and 0 < sum(call.arguments["amount"] for call in run.tool_calls) < 10
+
+    good, bad = (create_agent(Cashier(amount=amount), [refund]) for amount in (5, 50))
+    blame = blamed(project, good, bad, rules=[small_refunds], case="input: {messages: [hi]}")
+    assert (blame["culprits"], blame["carriers"]) == ([["model"]], ["tools"])
+    assert blame["changes"][0] == "model: messages.0.tool_calls.0.args.amount was 5, and is now 50"
+    assert not any(".id was" in line for line in blame["changes"])
+
+
+def test_a_node_that_edits_in_place_is_never_cleared(project):
+    def graph(amount):
+        return chain(a=lambda state: state["value"].update(n=amount), b=writes(n=1))
+
+    rules = [rule(lambda state: state["value"]["n"] < 10)]
+    blame = blamed(project, graph(1), graph(20), rules=rules, case="input: {value: {n: 99}}")
+    assert (blame["culprits"], blame["unrecorded"]) == ([], ["a"])
+
+
+def test_blame_says_that_it_does_not_follow_a_store(project):
+    good, bad = (team(a=amount).copy({"store": InMemoryStore()}) for amount in (1, 20))
+    assert blamed(project, good, bad)["has_store"]
+    assert "the store is not followed" in project.replay(bad, rules=[FITS]).out
+
+
+def test_a_good_run_of_another_input_is_refused(project):
+    graph = chain(a=lambda state: {"metrics": {"a": state["n"]}})
+    project.trace(lambda: graph.invoke({"n": 1}))
+    project.case("input: {n: 20}")
+    result = project.command("blame", graph, "--good", "last", rules=[FITS], target="golden/case.yaml")
+    assert (result.code, "n was 1, and is now 20" in result.err) == (2, True)

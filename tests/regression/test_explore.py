@@ -1,6 +1,7 @@
 import collections
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState
@@ -8,7 +9,7 @@ from langgraph.types import Send, interrupt
 
 import otel_agents
 from otel_agents.invariants import consistent_view
-from tests.regression.apps import rule
+from tests.regression.apps import Cashier, refund, rule
 from tests.support.graphs import builder, chain, logs, parallel, writes
 
 ANYTHING = rule(lambda state: True)
@@ -197,3 +198,19 @@ def test_a_case_that_already_fails_and_one_that_checks_nothing(project):
     found = explored(project, two_steps(), rule(lambda state: False))
     assert (found["status"], found["changes"], found["runs"]) == ("failed", [], 1)
     assert project.explore(chain(a=logs("a"))).code == 3
+
+
+def test_a_reused_node_still_shows_its_calls_to_the_rules(project):
+    @otel_agents.invariant
+    def both_refunds_were_made(run):
+        results = sorted(call.result for call in run.tool_calls)
+        return results == ["refunded 1", "refunded 5"] and len(run.model_calls) == 2
+
+    found = explored(project, create_agent(Cashier(), [refund]), both_refunds_were_made, case="input: {messages: [hi]}")
+    assert (found["status"], found["runs"], found["reused"] > 0) == ("passed", 2, True)
+
+
+def test_a_rule_that_a_fault_keeps_from_deciding_is_no_pass(project):
+    found = explored(project, chain(a=writes(value=1)), rule(lambda state: state["value"] < 5), "--faults")
+    assert (found["status"], found["problems"][0]["message"]) == ("undecided", "error: KeyError: 'value'")
+    assert len(found["changes"]) == 1

@@ -234,3 +234,33 @@ def test_an_existing_case_is_not_overwritten(project):
     path = project.case("input: mine\n")
     assert "pass --force" in project.cli("golden", "add", "last", "-o", path).err
     assert path.read_text() == "input: mine\n"
+
+
+def test_tasks_that_are_answered_by_id_get_their_answers(project, saver, add_after):
+    results = []
+
+    @task
+    def ask(question):
+        return interrupt(question)
+
+    @entrypoint(checkpointer=saver)
+    def main(questions):
+        results.append([ask(question).result() for question in questions])
+
+    def converse():
+        reply = main.invoke(["z", "a"], CONFIG)
+        while reply and "__interrupt__" in reply:
+            reply = main.invoke(Command(resume={i.id: i.value.upper() for i in reply["__interrupt__"]}), CONFIG)
+
+    assert add_after(converse).code == 0
+    assert project.replay(main).code == 0
+    assert results == [["Z", "A"], ["Z", "A"]]
+
+
+@pytest.mark.parametrize("pause", ["interrupt", "breakpoint", None])
+def test_only_a_run_that_ended_in_a_pause_may_pause(project, saver, add_after, pause):
+    made = builder([(START, "a"), ("a", "b")], a=logs("a"), b=asks("b") if pause == "interrupt" else logs("b"))
+    graph = made.compile(saver, interrupt_before=["b"] if pause == "breakpoint" else [])
+    assert add_after(lambda: graph.invoke({"n": 0}, CONFIG)).code == 0
+    assert case_data(project).get("expect") == (pause and {"may_pause": True})
+    assert project.replay(made.compile(interrupt_before=["b"])).code == (0 if pause else 3)

@@ -80,9 +80,71 @@ def test_a_suite_that_does_not_use_it_loads_nothing(project):
 
 @pytest.mark.parametrize(
     ("configuration", "message"),
-    [(CONFIGURATION, "there are no cases in"), ("[pytest]\notel_agents_golden = golden", "needs otel_agents_graph")],
+    [
+        (CONFIGURATION, "there are no cases in"),
+        ("[pytest]\notel_agents_golden = golden", "needs otel_agents_graph"),
+        (CONFIGURATION + "    otel_agents_timeout = 5m", "a number of seconds"),
+    ],
 )
 def test_a_configuration_that_would_test_nothing_is_an_error(project, configuration, message):
     (project.folder / "pytest.ini").write_text(textwrap.dedent(configuration))
     done = run_pytest(project.folder)
     assert (done.returncode, message in done.stderr) == (4, True)
+
+
+def test_the_fixture_sees_other_threads_and_an_instrument_call_in_the_test(project):
+    tests = """
+        import threading
+        import otel_agents
+        from app import graph, small
+
+        def test_thread(agent_runs):
+            thread = threading.Thread(target=graph.invoke, args=({"n": 1},))
+            thread.start()
+            thread.join()
+            assert agent_runs.last.state["n"] == 2
+
+        def test_nothing_is_left_behind(pytestconfig):
+            assert not (pytestconfig.rootpath / ".otel-agents").exists()
+            from langgraph.pregel._loop import PregelLoop
+            assert not hasattr(PregelLoop.tick, "__wrapped__")
+
+        def test_instrument(agent_runs):
+            otel_agents.instrument(invariants=[small])
+            graph.invoke({"n": 8})
+            assert agent_runs.last.violated
+
+        def test_already_instrumented(agent_runs):
+            graph.invoke({"n": 1})
+            assert [each.verdict for each in agent_runs.last.verdicts] == ["held"]
+    """
+    write_script(project.folder, COUNTER_APP, RULES)
+    write_script(project.folder, tests, name="test_app.py")
+    done = run_pytest(project.folder)
+    assert "4 passed" in done.stdout, done.stdout
+    assert len(project.cli("runs", "--json").json) == 2
+
+
+def test_cases_outside_testpaths_run_and_one_that_hangs_lets_pytest_end(project):
+    more = """
+        import time
+        from otel_agents.invariants import must_run
+        builder.add_node("wait", lambda state: time.sleep(state["n"])).add_edge(START, "wait")
+        graph = builder.compile()
+        typo = must_run("addd", name="typo")
+    """
+    write_script(project.folder, COUNTER_APP, RULES, more)
+    (project.folder / "tests").mkdir()
+    (project.folder / "pytest.ini").write_text(
+        textwrap.dedent(CONFIGURATION) + "testpaths = tests\notel_agents_timeout = 3\n"
+    )
+    project.case("input: {n: 600}", "hangs")
+    project.case("input: {n: 0}\nresume: [yes]", "quick")
+    done = run_pytest(project.folder)
+    for text in (
+        "1 failed, 1 passed",
+        "wait timed out",
+        "typo applied to no run",
+        "without asking for the last answer",
+    ):
+        assert text in done.stdout

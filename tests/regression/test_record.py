@@ -13,7 +13,7 @@ from langgraph.types import CachePolicy, Command, interrupt
 import otel_agents
 from otel_agents.invariants import must_run
 from otel_agents.testing import arecord, assert_holds, assert_ran, assert_violates, faults, record
-from tests.regression.apps import rule
+from tests.regression.apps import rule, unseen
 from tests.support.graphs import builder, chain, logs, parallel, raises, thread, writes
 
 
@@ -199,3 +199,63 @@ def test_a_run_that_did_not_end_does_not_hold():
     run = record(chain(a=logs("a"), b=asks), {}, invariants=[rule(lambda state: True, after="a")])
     with pytest.raises(AssertionError, match="did not reach its end"):
         assert_holds(run)
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+def test_a_graph_that_a_node_calls_on_its_own_thread_keeps_off_its_checkpointer(kind):
+    saver, memory = InMemorySaver(), {"configurable": {"thread_id": "memory"}}
+    helper = chain(checkpointer=saver, note=logs("noted"))
+
+    def calls(state):
+        helper.invoke({"n": 1}, memory)
+        helper.update_state(memory, {"log": ["edited"]})
+        return {"value": helper.get_state(memory).values["log"]}
+
+    async def acalls(state):
+        await helper.ainvoke({"n": 1}, memory)
+        await helper.aupdate_state(memory, {"log": ["edited"]})
+        return {"value": (await helper.aget_state(memory)).values["log"]}
+
+    graph = chain(a=calls if kind == "sync" else acalls)
+    assert [record(graph, {"n": 0}).state["value"] for _ in range(2)] == [["noted", "edited"]] * 2
+    assert list(saver.list(None)) == []
+
+
+def test_a_stub_reaches_a_subgraph_that_runs_in_a_thread_of_the_nodes_own():
+    inner = chain(pay=raises(AssertionError("paid")))
+
+    def team(state, config):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(inner.invoke, state, config).result()
+
+    assert record(chain(team=team), {"n": 0}, stubs={"team/pay": {"n": 7}}).state["n"] == 7
+
+
+def test_a_misspelt_stub_in_an_unseen_subgraph_is_an_error():
+    with pytest.raises(ValueError, match="no node 'payy'; did you mean 'pay'"):
+        record(chain(team=unseen(chain(pay=logs("paid")))), {"n": 0}, stubs={"team/payy": None})
+
+
+def test_an_answer_that_nothing_asked_for_is_reported():
+    with pytest.warns(UserWarning, match="without asking for the last answer"):
+        record(chain(a=asks), {"n": 0}, resume=["yes", "and yes"])
+
+
+def test_assert_ran_looks_into_subgraphs():
+    run = record(chain(team=builder([(START, "writer")], writer=logs("w"), editor=logs("e")).compile()), {"n": 0})
+    assert_ran(run, "team", "writer", "team/writer", without=["editor", "team/editor"])
+    with pytest.raises(AssertionError, match="team/writer ran"):
+        assert_ran(run, without=["team/writer"])
+    with pytest.raises(AssertionError, match="editor did not run"):
+        assert_ran(run, "editor")
+    for typo in ("writr", "team/writr", "taem/writer"):
+        with pytest.raises((ValueError, LookupError), match="has no node"):
+            assert_ran(run, without=[typo])
+
+
+def test_a_failed_assertion_on_a_stored_run_shows_its_writes(traced):
+    traced.instrument()
+    chain(a=writes(value={"pair": (1, "x"), 2: {3}})).invoke({"n": 0})
+    with pytest.raises(AssertionError) as failure:
+        assert_holds(traced.stored(), rule(lambda state: not state["value"]))
+    assert "a wrote value = {\"pair\": [1, 'x'], 2: [3]}" in str(failure.value)

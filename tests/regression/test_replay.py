@@ -1,19 +1,25 @@
 import asyncio
 import itertools
 import json
+import os
+import signal
+import subprocess
+import sys
 import threading
 from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
-from langgraph.types import interrupt
+from langgraph.types import RetryPolicy, interrupt
 
 from otel_agents.invariants import must_run
 from otel_agents.testing._replay.drift import measure
-from tests.regression.apps import rule
+from tests.regression.apps import Cashier, refund, rule, unseen
 from tests.support.graphs import builder, chain, logs, parallel, raises, writes
 from tests.support.processes import COUNTER_APP, cli, write_script
 
@@ -44,9 +50,27 @@ def asks(state):
         ("", {"a": chain(inner=raises(KeyError("x")))}, 1, [("crash", "a/inner")]),
         ("config: {recursion_limit: 1}", {"a": writes(n=1), "b": logs("b")}, 1, [("crash", "the graph")]),
         ("", {"a": logs("a")}, 3, [("undecided", "small")]),
-        ("", {"a": writes(n=1), "b": asks}, 3, [("undecided", "small")]),
-        ("baseline: [[a], [b]]", {"a": writes(n=1), "b": asks}, 3, [("undecided", "the case")]),
-        ("baseline: [[a], [b]]\nexpect: {must_run: [a]}", {"a": writes(n=1), "b": asks}, 0, []),
+        ("", {"a": writes(n=1), "b": asks}, 3, [("undecided", "the case")]),
+        ("expect: {invariants: [], must_not_run: [b]}", {"a": asks, "b": logs("b")}, 3, [("undecided", "the case")]),
+        ("expect: {may_pause: true}", {"a": writes(n=1), "b": asks}, 3, [("undecided", "the case")]),
+        ("expect: {may_pause: true, must_run: [a]}", {"a": writes(n=1), "b": asks}, 0, []),
+        ("expect: {may_pause: true}", {"a": raises(KeyError("x"))}, 1, [("crash", "a")]),
+        (
+            "baseline: [[a], [b]]\nexpect: {must_run: [a]}",
+            {"a": writes(n=1), "b": asks},
+            3,
+            [("undecided", "the case")],
+        ),
+        ("faults: [{kind: drop_write, node: b}]", {"a": writes(n=1), "b": writes(n=9)}, 0, []),
+        (
+            "faults: [{kind: drop_write, node: b}]\nexpect: {may_stop: true}",
+            {"a": raises(KeyError("API_KEY")), "b": writes(n=1)},
+            3,
+            [("undecided", "the case")],
+        ),
+        ("expect: {must_not_run: [a/pay]}", {"a": unseen(chain(pay=writes(n=1)))}, 1, [("forbidden", "a/pay")]),
+        ("expect: {must_not_run: [a/payy]}", {"a": unseen(chain(pay=writes(n=1)))}, 3, [("undecided", "a/payy")]),
+        ("stubs: {a/payy: null}", {"a": unseen(chain(pay=writes(n=1)))}, 3, [("undecided", "a/payy")]),
         ("resume: [go]", {"a": writes(n=1), "b": asks}, 0, []),
         ("stubs: {a: {n: 1}}", {"a": raises(AssertionError("ran"))}, 0, []),
     ],
@@ -65,7 +89,7 @@ def test_a_failure_outranks_a_doubt_and_both_are_named(project):
     assert "failed    big" in result.out
     assert "small was violated" in result.out
     assert "undecided typo" in result.out
-    assert "the graph has no key nn" in result.out
+    assert "input has no key nn" in result.out
     assert "real nodes, side effects included" in result.err
 
 
@@ -110,6 +134,118 @@ def test_a_hung_node_is_named_and_the_command_still_ends(project, sleep):
     done = cli("replay", "golden", "--graph", "app.py:builder", "--timeout", 2, "--json", cwd=project.folder)
     (problem,) = json.loads(done.stdout)["cases"][0]["problems"]
     assert (done.returncode, problem["kind"], problem["name"]) == (1, "timeout", "hang")
+
+
+def test_a_node_that_blocks_the_event_loop_fails_only_its_own_case(project):
+    more = """
+        import time
+        async def hang(state): time.sleep(state["n"])
+        builder.add_node(hang).add_edge(START, "hang")
+    """
+    write_script(project.folder, COUNTER_APP, more)
+    project.case("input: {n: 600}", "first")
+    project.case("input: {n: 0}", "second")
+    done = cli("replay", "golden", "--graph", "app.py:builder", "--timeout", 3, "-j", 1, "--json", cwd=project.folder)
+    assert [case["status"] for case in json.loads(done.stdout)["cases"]] == ["failed", "passed"]
+    assert "blocked the event loop" in done.stdout
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_ctrl_c_ends_the_command_while_a_node_runs(project):
+    more = """
+        import signal, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def hang(state):
+            print("started", flush=True)
+            time.sleep(600)
+        builder.add_node(hang).add_edge(START, "hang")
+    """
+    write_script(project.folder, COUNTER_APP, more)
+    project.case("input: {n: 1}")
+    command = [sys.executable, "-m", "otel_agents", "replay", "golden", "--graph", "app.py:builder"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert "started\n" in process.stderr
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("arguments", [(), ("--async",)])
+def test_an_edge_that_exits_is_a_crash(project, arguments):
+    project.case("input: {}")
+    graph = builder([(START, "a")], a=logs("a")).add_conditional_edges("a", raises(SystemExit(0)))
+    result = project.replay(graph, "--json", *arguments)
+    assert (result.code, [kind for kind, _ in problems(result)]) == (1, ["crash"])
+
+
+def test_a_crash_is_not_pinned_on_a_node_whose_retry_succeeded(project):
+    project.case("input: {}\nconfig: {recursion_limit: 4}\nfaults: [{kind: fail, node: flaky, times: 1}]")
+    flaky = (logs("f"), {"retry_policy": RetryPolicy(initial_interval=0, jitter=False)})
+    graph = builder([(START, "flaky"), ("flaky", "loop"), ("loop", "loop")], flaky=flaky, loop=logs("l"))
+    assert problems(project.replay(graph, "--json")) == [("crash", "the graph")]
+
+
+def test_what_was_never_used_is_named(project):
+    project.case("input: {n: 1}\nstate: {nn: 1}\nresume: [approve]")
+    result = project.replay(chain(validate=logs("a")), "--json", rules=[SMALL, must_run("validat", name="typo")])
+    assert (result.code, result.json["never_applied"]) == (0, ["typo"])
+    assert result.json["cases"][0]["notes"] == [
+        "the graph's state has no key nn, so that part is ignored",
+        "the run ended without asking for the last answer in `resume`",
+    ]
+    assert "typo applied to no run" in project.replay(chain(a=logs("a")), rules=[must_run("b", name="typo")]).out
+
+
+def test_a_node_that_drift_cannot_see_cannot_be_watched(project):
+    project.case("input: {}\nbaseline: [[team]]")
+    result = project.replay(chain(team=chain(writer=logs("w"))), "--watch", "writer")
+    assert (result.code, "a subgraph as one node" in result.err) == (2, True)
+
+
+def test_an_agent_with_async_only_middleware_needs_no_flag(project):
+    @wrap_model_call
+    async def passes_on(request, handler):
+        return await handler(request)
+
+    project.case("input: {messages: [hello]}\nexpect: {must_run: [tools]}")
+    assert project.replay(create_agent(Cashier(), [refund], middleware=[passes_on])).code == 0
+
+
+def test_a_factory_gets_the_cases_config(project):
+    project.case("input: {}\nconfig: {configurable: {amount: 9}}", "big")
+    project.case("input: {}", "usual")
+    result = project.replay(
+        lambda config: chain(a=writes(n=config["configurable"].get("amount", 1))), "--json", rules=[SMALL]
+    )
+    assert [case["status"] for case in result.json["cases"]] == ["failed", "passed"]
+
+
+def test_rules_can_come_from_the_environment(project, monkeypatch):
+    monkeypatch.setenv("OTEL_AGENTS_INVARIANTS", "project_app")
+    project.app.small = SMALL
+    project.case("input: {}")
+    assert problems(project.replay(chain(a=writes(n=9)), "--json")) == [("invariant", "small")]
+
+
+def test_a_file_in_a_package_is_loaded_once_and_its_children_print_aside(project):
+    package = project.folder / "src" / "agent"
+    package.mkdir(parents=True)
+    write_script(package, "", name="__init__.py")
+    write_script(package, "STEP = 1", name="steps.py")
+    write_script(package, COUNTER_APP, "from .steps import STEP\nimport os\nos.system('echo noise')", name="graph.py")
+    rules = """
+        import otel_agents
+        from agent.graph import graph
+        never = otel_agents.invariant(lambda run: False, name="never", graph=graph)
+    """
+    write_script(project.folder, rules, name="rules.py")
+    project.case("input: {n: 1}")
+    arguments = ("--graph", "src/agent/graph.py:graph", "--invariants", "rules.py", "--json")
+    done = cli("replay", "golden", *arguments, cwd=project.folder)
+    assert [problem["kind"] for problem in json.loads(done.stdout)["cases"][0]["problems"]] == ["invariant"]
+    assert done.stderr.count("noise") == 1
 
 
 def test_repeats_give_a_pass_rate(project):

@@ -12,6 +12,7 @@ from otel_agents._cli.regression.golden import good_recording
 from otel_agents._cli.terminal import UsageError, note, print_json
 
 if TYPE_CHECKING:
+    from otel_agents._model.log import RunLog
     from otel_agents.testing._golden.files import CaseFile
     from otel_agents.testing._replay.writes import Recording
 
@@ -34,15 +35,18 @@ def blame(
     """Name the nodes whose change makes a once-good run fail. Their real code runs, unless you --stub them."""
     from otel_agents._cli.regression import reports
     from otel_agents.testing._replay.blame import find_blame
+    from otel_agents.testing._replay.changes import other_start
     from otel_agents.testing._replay.results import CaseResult, Policy
     from otel_agents.testing._replay.suite import BoundCase
     from otel_agents.testing._tape import Tape
 
-    file, recording = _case_and_writes(target, good, source, headers)
-    with options.nodes_output_aside():
+    file, recording, start = _case_and_writes(target, good, source, headers)
+    with options.running_nodes():
         case = BoundCase(options.load_suite(graph, invariants, stubs, timeout, False, force_async), file)
         note("blame runs the real nodes, side effects included, several times. --stub NODE keeps one from running.")
         outcome = case.play(tape=Tape())
+        if start and outcome.run and (other := other_start(start, outcome.run)):
+            raise UsageError(f"run {start.id} began with other values than the case, so it cannot stand in: {other}")
         result = CaseResult(case, Policy(), [outcome])
         if outcome.failures and outcome.run is not None:
             result.blame = find_blame(case, recording, outcome, budget)
@@ -56,7 +60,8 @@ def blame(
 
 def _case_and_writes(
     target: str, good: str | None, source: str | None, headers: list[str] | None
-) -> "tuple[CaseFile, Recording]":
+) -> "tuple[CaseFile, Recording, RunLog | None]":
+    """The last is the first invocation of the run that --good names."""
     from otel_agents.testing._golden.files import SUFFIXES, load_case, parse_case
     from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
     from otel_agents.testing._replay.writes import load_recording, writes_path
@@ -67,11 +72,14 @@ def _case_and_writes(
             raise UsageError(f"--good goes with a case's file, and {target} is none")
         logs = invocations_around(open_source(source, headers), target)
         fields = {"name": f"run {logs[-1].id}", **draft_from_trace(logs).fields()}
-        return parse_case(json.dumps(fields), Path(logs[-1].id)), good_recording(logs)
+        return parse_case(json.dumps(fields), Path(logs[-1].id)), good_recording(logs), None
     file = load_case(path)
-    recording = good_recording(invocations_around(open_source(source, headers), good)) if good else load_recording(path)
+    if good:
+        logs = invocations_around(open_source(source, headers), good)
+        return file, good_recording(logs), logs[0]
+    recording = load_recording(path)
     if recording is None:
         raise UsageError(f"there is no {writes_path(path)}; name a good run with --good, or use `replay --save-writes`")
     if not recording.fits(file):
         raise UsageError(f"the input of {path} has changed since its writes were saved; name a good run with --good")
-    return file, recording
+    return file, recording, None

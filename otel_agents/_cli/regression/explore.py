@@ -43,7 +43,7 @@ def explore(
 
     files = [load_case(path) for path in find_cases(places)]
     limits = Limits(budget, seed, max_faults if faults else 0, not no_reuse)
-    with options.nodes_output_aside():
+    with options.running_nodes():
         suite = options.load_suite(graph, invariants, stubs, timeout, trace, force_async)
         cases = [BoundCase(suite, file) for file in files]
         note("explore runs the real nodes, side effects included, many times. --stub NODE keeps one from running.")

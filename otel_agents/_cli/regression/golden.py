@@ -59,6 +59,8 @@ def add(
     elif writes_path(output).exists():
         note(f"{writes_path(output)} is from another run. Delete it, or renew it with `replay --save-writes`.")
     console().print(plain(f"Wrote {output}" + (f" and {writes_path(output)}" if recording else "")), soft_wrap=True)
+    if draft.paused:
+        note("The run ended in a pause. To replay past it, add the answer under `resume`, and remove `may_pause`.")
     for remark in draft.notes:
         note(remark)
 
@@ -72,7 +74,7 @@ def good_recording(logs: "list[RunLog]") -> "Recording":
         raise UsageError(f"run {last.id} violated {violated[0]}, and blame needs the writes of a good run")
     if last.error or logs[0].resumed or any(log.problems for log in logs):
         raise UsageError(f"run {last.id} failed or is incomplete, and blame needs the writes of a whole, good run")
-    recording = recording_of(logs, live=False)
+    recording = recording_of(logs)
     if recording.withheld:
         note(f"The writes of {', '.join(recording.withheld)} were cut or redacted, so blame cannot stand in for them.")
     return recording

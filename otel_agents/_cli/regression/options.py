@@ -60,14 +60,21 @@ def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 @contextlib.contextmanager
-def nodes_output_aside() -> Iterator[None]:
-    """What the app prints goes to standard error, so that standard output holds only the result."""
+def running_nodes() -> Iterator[None]:
+    """What the app or its child processes print goes to standard error, so standard output holds only the result."""
     futures = logging.getLogger("concurrent.futures")
     futures.addFilter(_is_news)
+    stdout = os.dup(1)
+    os.dup2(2, 1)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
+    except KeyboardInterrupt:
+        _leave_now(130)  # the runs under way would otherwise go on, side effects included
     finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
         futures.removeFilter(_is_news)
 
 
@@ -88,9 +95,12 @@ def leave(suite: "Suite", statuses: Iterable[str]) -> NoReturn:
     found = set(statuses)
     code = 1 if "failed" in found else 3 if "undecided" in found else 0
     if suite.has_hung:
-        # Python would wait at exit for a node that hangs.
-        otel_agents.flush()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(code)
+        _leave_now(code)  # what the app does at exit may wait for the node that hangs
     raise typer.Exit(code)
+
+
+def _leave_now(code: int) -> NoReturn:
+    otel_agents.flush()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)

@@ -46,17 +46,20 @@ def replay(
     if not min_pass_rate > 0:
         raise UsageError("--min-pass-rate must be above 0, or no case could fail")
     from otel_agents._cli.regression import reports
+    from otel_agents._instrumentation.langgraph.describe import describe
     from otel_agents.testing._golden.files import find_cases, load_case, write_file
     from otel_agents.testing._replay.results import Policy, replay_cases
     from otel_agents.testing._replay.suite import BoundCase
 
     files = [load_case(path) for path in find_cases(places)]
-    with options.nodes_output_aside():
+    with options.running_nodes():
         suite = options.load_suite(graph, invariants, stubs, timeout, trace, force_async)
         cases = [BoundCase(suite, file) for file in files]
         for node in watch or ():
             if not any(node in step for file in files for step in file.case.baseline or ()):
                 suite.require_node(node, "watch")
+                if node not in describe(suite.graph).nodes:
+                    raise UsageError(f"cannot watch {node}: drift sees a subgraph as one node, so watch that")
         note("replay runs the real nodes, side effects included. --stub NODE keeps one from running.")
         if not suite.rules:
             note("no invariants were loaded, so only crashes, `expect` and drift are checked. See --invariants.")
@@ -91,4 +94,7 @@ def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:
         set_baseline(file, path)
         result.accepted = path
     if writes and good[0].run:
-        recording_of(good[0].run._logs, live=True).save(file)
+        recording = recording_of(good[0].run)
+        recording.save(file)
+        if withheld := ", ".join(recording.withheld):
+            note(f"{file.path}: the writes of {withheld} are secret, redacted or not storable, so they were not saved.")

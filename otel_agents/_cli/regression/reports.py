@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from otel_agents._cli.terminal import plain
 from otel_agents.testing._replay.blame import Blame
 from otel_agents.testing._replay.outcome import Problem
-from otel_agents.testing._replay.results import CaseResult
+from otel_agents.testing._replay.results import CaseResult, never_applied
 
 FORMAT_VERSION = 1
 
@@ -28,7 +28,8 @@ def summary(results: Sequence[CaseResult]) -> str:
     counts = collections.Counter(result.status for result in results)
     text = ", ".join(f"{counts[status]} {status}" for status in ("failed", "undecided", "passed") if counts[status])
     drifted = sum(result.drifted for result in results)
-    return f"{text}; {drifted} drifted from the baseline" if drifted else text
+    text += f"; {drifted} drifted from the baseline" if drifted else ""
+    return f"{text}; {', '.join(idle)} applied to no run" if (idle := never_applied(results)) else text
 
 
 def problem_json(problem: Problem) -> dict[str, Any]:
@@ -42,7 +43,8 @@ def blame_json(blame: Blame) -> dict[str, Any]:
 def as_json(results: Sequence[CaseResult]) -> dict[str, Any]:
     counts = {status: sum(each.status == status for each in results) for status in ("passed", "failed", "undecided")}
     drifted = sum(result.drifted for result in results)
-    return {"version": FORMAT_VERSION, **counts, "drifted": drifted, "cases": list(map(_case_json, results))}
+    totals = {**counts, "drifted": drifted, "never_applied": never_applied(results)}
+    return {"version": FORMAT_VERSION, **totals, "cases": list(map(_case_json, results))}
 
 
 def _case_json(result: CaseResult) -> dict[str, Any]:
@@ -99,7 +101,7 @@ def as_markdown(results: Sequence[CaseResult]) -> str:
     ranks = {"failed": 0, "undecided": 1, "drifted": 2, "passed": 3}
     ordered = sorted(results, key=lambda result: ranks[label(result)])
     lines = [
-        f"## Golden cases: {summary(results)}",
+        f"## Golden cases: {_inline(summary(results))}",
         "",
         "| Case | Result | Runs passed | Why | Blame |",
         "|---|---|---|---|---|",

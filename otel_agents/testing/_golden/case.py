@@ -39,6 +39,7 @@ class Expect(_Section):
     invariants: _Names | None = Field(default=None, description="The rules to check. By default, all that were loaded.")
     must_run: _Names = Field(default=[], description="Nodes that must run to completion.")
     must_not_run: _Names = Field(default=[], description="Nodes that must not start.")
+    may_pause: bool = Field(default=False, description="Whether the run may end in a pause that has no answer.")
     may_stop: bool = Field(default=False, description="Whether a crash, a pause or a shut gate is a good enough end.")
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """A case as it is first read from a trace or a thread."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,6 +37,8 @@ class Draft:
     context: Doc = MISSING
     resume: list[Doc] = field(default_factory=list)
     baseline: list[list[str]] | None = None
+    #: Whether the run ended in a pause.
+    paused: bool = False
     #: What the person should know about the case.
     notes: list[str] = field(default_factory=list)
     #: For a trace, the arguments that would read the same run from its checkpointer.
@@ -53,7 +56,8 @@ class Draft:
             raise CaseError(f"--omit {unused[0]}: the case has no such value; paths look like input.customer.token")
         if porter.withheld:
             raise CaseError(self._refusal(porter.withheld))
-        return {"description": self.description, **fields, "baseline": self.baseline}
+        expect = {"may_pause": True} if self.paused else None
+        return {"description": self.description, **fields, "expect": expect, "baseline": self.baseline}
 
     def _refusal(self, withheld: dict[str, str]) -> str:
         listed = [f"{path} {_WHY.get(kind, 'is not known')}" for path, kind in withheld.items()]
@@ -64,6 +68,10 @@ class Draft:
             if not all(path.startswith("context") for path in withheld):
                 cures.insert(0, f"read the whole input from the app's checkpointer, with {self.thread_hint}")
         return f"the case would not be the run: {', '.join(listed[:_MAX_PATHS])}{more}. You can {'; or '.join(cures)}"
+
+
+def looks_like_ids(answer: Doc) -> bool:
+    return isinstance(answer, dict) and bool(answer) and all(re.fullmatch("[0-9a-f]{32}", key) for key in answer)
 
 
 def interrupt_id(namespace: str, node: str, task_id: str, answered: int) -> str:

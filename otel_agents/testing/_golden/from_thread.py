@@ -43,8 +43,7 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
         draft.notes.append("The thread was edited with update_state after its input. The case does not repeat that.")
     if chain[0].parent_config and chain[0].metadata.get("counters_since_delta_snapshot"):
         draft.notes.append("A DeltaChannel's earlier value is not in a checkpoint. Add it under `state` if it matters.")
-    if any(channel == _INTERRUPT for _, channel, _ in chain[-1].pending_writes or ()):
-        draft.notes.append("The thread ended in a pause. To replay past it, add the answer under `resume`.")
+    draft.paused = _is_paused(chain[-1])
     draft.notes.append("Checkpoints hold no context or config. If the graph reads them, add `context` or `config`.")
     return draft
 
@@ -62,6 +61,13 @@ def _turns(thread: Thread) -> list[list[Any]]:
             chain = []
         saved = by_id.pop(saved.parent_config["configurable"]["checkpoint_id"], None) if saved.parent_config else None
     return turns[::-1]
+
+
+def _is_paused(saved: Any) -> bool:
+    """At an interrupt, or at a breakpoint, which leaves nothing but the nodes that are due."""
+    written = {channel for _, channel, _ in saved.pending_writes or ()}
+    due = _sent_to(saved) or any(key.startswith("branch:to:") for key in saved.checkpoint["channel_values"])
+    return _INTERRUPT in written or (bool(due) and engine.ERROR not in written)
 
 
 def _namespace(saved: Any) -> str:

@@ -13,7 +13,7 @@ from otel_agents._state.document import MISSING, RECORDS, Doc, members, type_of
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.draft import Draft, interrupt_id
+from otel_agents.testing._golden.draft import Draft, interrupt_id, looks_like_ids
 from otel_agents.testing._golden.portable import command
 
 _MAX_LATER = 1000
@@ -57,8 +57,11 @@ def draft_from_trace(logs: Sequence[RunLog]) -> Draft:
         draft.notes.append(
             "The thread was edited with update_state while it was paused. The case does not repeat that."
         )
-    if last.outcome == semconv.INTERRUPTED:
-        draft.notes.append("The run ended in a pause. To replay past it, add the answer under `resume`.")
+    if any(map(looks_like_ids, draft.resume)):
+        draft.notes.append(
+            "An answer in `resume` is under an interrupt's id, which a replay lacks. Keep only its value."
+        )
+    draft.paused = last.outcome == semconv.INTERRUPTED
     if any(verdict.verdict == semconv.VERDICT_VIOLATED for log in logs for verdict in log.verdicts) or last.error:
         draft.notes.append("The baseline is the incident's own path. Once it is fixed, replay with --accept-drift.")
     return draft
@@ -111,7 +114,14 @@ def _waiting(log: RunLog, rank: tuple[Any, ...] = ()) -> Iterator[tuple[_Asker, 
             place = (*rank, *_rank(node))
             inner = [pair for subgraph in node._subgraphs for pair in _waiting(subgraph, place)]
             if not any(other.caller is node and other._interrupts for other in log.steps[-1].nodes):
-                yield from inner or [((log.checkpoint_ns, node.name, node.task.id), place)]
+                yield from inner or [((_namespace(log, node), node.name, node.task.id), place)]
+
+
+def _namespace(log: RunLog, node: NodeRun) -> str:
+    """That of a @task lies inside its caller's."""
+    if (caller := node.caller) is None:
+        return log.checkpoint_ns
+    return "|".join(filter(None, (_namespace(log, caller), f"{caller.name}:{caller.task.id}")))
 
 
 def _rank(node: NodeRun) -> tuple[int, str]:

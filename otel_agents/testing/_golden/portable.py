@@ -18,12 +18,12 @@ from otel_agents._state.document import (
 from otel_agents._state.encode import Encoder
 from otel_agents._state.privacy import Policy, Privacy, member_name
 
-_UNCUT = Policy(message_text=True, max_string_length=10**9, max_event_size=10**10)
+UNCUT = Policy(message_text=True, max_string_length=10**9, max_event_size=10**10)
 
 
 def encoded(frozen: Doc) -> Doc:
     """Whole, but without secrets: a case ends up in a repository."""
-    return Encoder(Privacy(_UNCUT)).encode(frozen)
+    return Encoder(Privacy(UNCUT)).encode(frozen)
 
 
 class Porter:

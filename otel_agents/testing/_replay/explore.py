@@ -16,7 +16,7 @@ from otel_agents.testing._fault import Fault
 from otel_agents.testing._golden.files import save_case
 from otel_agents.testing._golden.portable import Porter, encoded
 from otel_agents.testing._replay.moves import Choice, fault_choices, order_choice
-from otel_agents.testing._replay.outcome import Outcome, Problem, Status
+from otel_agents.testing._replay.outcome import Outcome, Problem, Status, verdict_problems
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._tape import Tape
 
@@ -108,6 +108,15 @@ def _only_orders(changes: list[Fault]) -> bool:
     return all(change.kind == "merge_order" for change in changes)
 
 
+def _problems(outcome: Outcome, changes: list[Fault]) -> list[Problem]:
+    """Under a fault, a crash or a detour can be just what should happen. Only a broken invariant never is."""
+    if _only_orders(changes):
+        return outcome.problems
+    if outcome.run is None:
+        return [Problem("undecided", "the case", str(problem)) for problem in outcome.problems]
+    return list(verdict_problems(outcome.run, past_gates=True))
+
+
 def fault_data(fault: Fault) -> dict[str, Any]:
     given = {name: getattr(fault, name) for name in Fault.model_fields if name in fault.model_fields_set}
     return dict(Porter().port(encoded(freeze({**given, **({"order": list(fault.order)} if fault.order else {})})), ""))
@@ -156,17 +165,18 @@ class _Search:
 
     @staticmethod
     def _failures(outcome: Outcome, changes: list[Fault]) -> list[Problem]:
-        """Under a fault, a crash or a detour can be just what should happen. Only a broken invariant never is."""
-        return outcome.failures if _only_orders(changes) else outcome.broken_invariants
+        return [problem for problem in _problems(outcome, changes) if problem.fails]
 
     def _note_doubts(self, outcome: Outcome, changes: list[Fault]) -> None:
-        result = self._result
-        if not result.problems and _only_orders(changes):
-            result.problems, result.changes = (outcome.problems, changes) if outcome.problems else ([], [])
-            if not changes and not outcome.problems and not (outcome.run and outcome.run.verdicts):
-                expect = self._case.file.case.expect
-                if self._limits.max_faults or not (expect.must_run or expect.must_not_run):
-                    result.problems = [Problem("undecided", "the case", "no invariant applied, so none could break")]
+        """The first is kept, since it has the fewest changes. The search goes on, as a failure outranks it."""
+        result, expect = self._result, self._case.file.case.expect
+        if result.problems:
+            return
+        path_is_enough = not self._limits.max_faults and (expect.must_run or expect.must_not_run)
+        if doubts := _problems(outcome, changes):
+            result.problems, result.changes, result.trajectory = doubts, changes, outcome.trajectory
+        elif not (changes or path_is_enough or (outcome.run and outcome.run.verdicts)):
+            result.problems = [Problem("undecided", "the case", "no invariant applied, so none could break")]
 
     def _branch(self, changes: _Changes, outcome: Outcome) -> None:
         choices = [self._order_choice(each) for each in sorted(set(outcome.steering.contentions))]

@@ -5,7 +5,9 @@ import contextlib
 import inspect
 import json
 import sys
+import threading
 from collections.abc import Callable, Iterable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,10 @@ from langgraph.store.memory import InMemoryStore
 
 from otel_agents.invariants._loader import LoadError, load_module
 from otel_agents.testing._graphs import compiled, nearest
-from otel_agents.testing._play import on_shared_loop
+from otel_agents.testing._loop import on_shared_loop
 
-GraphFactory = Callable[[], Any]
+#: Takes a case's `configurable`.
+GraphFactory = Callable[[dict[str, Any]], Any]
 
 
 def load_graph(source: str) -> GraphFactory:
@@ -24,20 +27,41 @@ def load_graph(source: str) -> GraphFactory:
     if not file.endswith(".json"):
         return _factory(load_object(source), source)
     make = _factory(load_object(_entry(Path(file), name)), source)
-    # LangGraph's server gives every graph a store, so such graphs count on one.
-    return lambda: graph if (graph := make()).store is not None else graph.copy({"store": InMemoryStore()})
+
+    def with_store(configurable: dict[str, Any]) -> Any:
+        """LangGraph's server gives every graph one, so such graphs count on it."""
+        graph = make(configurable)
+        return graph if graph.store is not None else graph.copy({"store": InMemoryStore()})
+
+    return with_store
 
 
 def load_object(source: str) -> Any:
     module, _, name = source.rpartition(":")
     if not (module and name.replace(".", "_").isidentifier()):
         raise LoadError(f"{source!r} names nothing to load; write file.py:name or module:name")
-    found: Any = load_module(module)
+    found: Any = load_module(importable(module))
     for part in name.split("."):
         if not hasattr(found, part):
             raise LoadError(f"{module} has no {name!r}{nearest(part, dir(found))}")
         found = getattr(found, part)
     return found
+
+
+def importable(source: str) -> str:
+    """A file inside a package goes by its dotted name, so that its relative imports work and it is loaded once."""
+    path = Path(source).resolve()
+    if path.suffix != ".py" or not path.is_file():
+        return source
+    root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
+    parts = path.relative_to(root).with_suffix("").parts
+    if root == path.parent or not all(part.isidentifier() for part in parts):
+        return source
+    # Its folder too, as for any other file, so that it can import a neighbour by its bare name.
+    sys.path += [str(folder) for folder in (root, path.parent) if str(folder) not in sys.path]
+    package = getattr(sys.modules.get(parts[0]), "__spec__", None) or PathFinder.find_spec(parts[0])
+    is_same = package and package.origin and Path(package.origin).resolve().parent == root / parts[0]
+    return ".".join(parts).removesuffix(".__init__") if is_same else source
 
 
 def load_stubs(entries: Iterable[str]) -> dict[str, Any]:
@@ -66,25 +90,43 @@ def _factory(found: Any, source: str) -> GraphFactory:
     def checked(make: Callable[[], Any]) -> Any:
         try:
             return make()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise LoadError(f"cannot get a graph from {source}: {type(error).__name__}: {error}") from error
 
     if hasattr(found, "nodes") or not callable(found):
         graph = checked(lambda: compiled(found))
-        return lambda: graph
-    # LangGraph's server passes a factory the config.
-    required = [each for each in inspect.signature(found).parameters.values() if each.default is each.empty]
-    arguments: list[Any] = [{"configurable": {}}] if [each.name for each in required] == ["config"] else []
+        return lambda configurable: graph
+    takes_config = checked(lambda: _takes_config(found))
+    entered: dict[str, Any] = {}
+    lock = threading.Lock()
 
-    def call() -> Any:
-        made = found(*arguments)
-        return on_shared_loop(made).result() if inspect.iscoroutine(made) else made
+    def build(configurable: dict[str, Any]) -> Any:
+        key = repr(configurable) if takes_config else ""
+        if key in entered:
+            return entered[key]
+        made = found({"configurable": configurable}) if takes_config else found()
+        made = on_shared_loop(made).result() if inspect.iscoroutine(made) else made
+        if not isinstance(made, contextlib.AbstractContextManager | contextlib.AbstractAsyncContextManager):
+            return compiled(made)
+        with lock:
+            if key not in entered:
+                entered[key] = compiled(_enter(made))
+            return entered[key]
 
-    first = checked(call)
-    if isinstance(first, contextlib.AbstractContextManager | contextlib.AbstractAsyncContextManager):
-        return _factory(checked(lambda: _enter(first)), source)
-    spare = [checked(lambda: compiled(first))]
-    return lambda: checked(lambda: compiled(spare.pop() if spare else call()))
+    # Built now, since a factory may call instrument(), whose rules are the default.
+    spare = [checked(lambda: build({}))]
+    return lambda configurable: spare.pop() if spare and not configurable else checked(lambda: build(configurable))
+
+
+def _takes_config(factory: Any) -> bool:
+    """As LangGraph's server passes it."""
+    first = next(iter(inspect.signature(factory).parameters.values()), None)
+    if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
+        return False
+    is_runnable_config = "RunnableConfig" in str(first.annotation)
+    return is_runnable_config or (
+        first.name.lstrip("_") in ("config", "cfg", "") and first.default in (first.empty, None)
+    )
 
 
 def _enter(manager: Any) -> Any:

@@ -1,22 +1,36 @@
 """Judges one run of a case."""
 
+import site
+import sysconfig
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.steps import RUNNING, NodeRun
+from otel_agents._model.log import RunLog
+from otel_agents._model.steps import RUNNING
+from otel_agents._state.secrets import scrub
 from otel_agents.invariants._judge import safe_str
-from otel_agents.invariants._rule import Invariant, InvariantViolation
+from otel_agents.invariants._rule import InvariantViolation
+from otel_agents.testing._discretion import Discretion
 from otel_agents.testing._explain import trajectory_of, writes_behind
 from otel_agents.testing._golden.case import Case
-from otel_agents.testing._graphs import is_named, nearest
+from otel_agents.testing._graphs import nearest
+from otel_agents.testing._paths import attempts_at, misspelt
+from otel_agents.testing._play import Play, unasked_text
 from otel_agents.testing._recorded_run import RecordedRun
 from otel_agents.testing._steering import Steering
 
 Status = Literal["passed", "failed", "undecided"]
 _FAILURES = ("invariant", "missing", "forbidden", "crash", "timeout")
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    str(Path(__file__).parents[2] / "_"),
+    str(Path(__file__).parents[1]),
+)
 _HEADINGS = {
     "invariant": "{} was violated",
     "missing": "{} did not run",
@@ -52,16 +66,11 @@ class Outcome:
     problems: list[Problem]
     #: None if the run never began or never ended.
     run: RecordedRun | None = None
+    notes: Sequence[str] = ()
 
     @property
     def failures(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.fails]
-
-    @property
-    def broken_invariants(self) -> list[Problem]:
-        """The violations that no gate stopped."""
-        violated = [problem for problem in self.problems if problem.kind == "invariant"]
-        return _past_gates(violated, self.run) if self.run else []
 
     @property
     def status(self) -> Status:
@@ -72,60 +81,78 @@ class Outcome:
         return None if self.run is None else trajectory_of(self.run)
 
     @classmethod
-    def out_of_time(cls, steering: Steering, limit: float | None) -> "Outcome":
+    def out_of_time(cls, steering: Steering, limit: float | None, *, blocked: bool) -> "Outcome":
         visits = list(steering.visits.values())
         busy = sorted({visit.path for visit in visits if (node := visit.node) and node.outcome == RUNNING})
-        return cls(steering, [Problem("timeout", ", ".join(busy) or "the graph", f"not done after {limit:g} s")])
+        message = f"not done after {limit:g} s"
+        if blocked:
+            message += ", while async code blocked the event loop that runs share; --jobs 1 tells whose it is"
+        if blocked and not visits:
+            return cls(steering, [Problem("undecided", "the case", message)])
+        return cls(steering, [Problem("timeout", ", ".join(busy) or "the graph", message)])
 
     @classmethod
     def never_started(cls, steering: Steering, error: Exception) -> "Outcome":
         return cls(steering, [_crash("the graph", error)])
 
 
-def judge_case(case: Case, rules: Sequence[Invariant], run: RecordedRun, steering: Steering) -> Outcome:
-    problems = [*_violations(run), *_path_problems(case, run)]
-    if case.expect.may_stop and run.outcome != semconv.OK:
-        return Outcome(steering, _past_gates(list(dict.fromkeys(problems)), run), run)
-    if run.error and not (isinstance(run.error, InvariantViolation) and problems):
-        failed = [path for path, node in _attempts(run) if node.outcome == semconv.ERROR]
-        problems.insert(0, _crash(failed[-1] if failed else "the graph", run.error))
-    problems += _doubts(case, rules, run) if not problems else ()
-    return Outcome(steering, list(dict.fromkeys(problems)), run)
+def judge_case(case: Case, play: Play, run: RecordedRun) -> Outcome:
+    steering, stopped = play.steering, run.outcome != semconv.OK
+    excused = case.expect.may_stop and stopped
+    problems = [*verdict_problems(run, past_gates=excused), *_path_problems(case, run)]
+    if run.error and not (excused or (isinstance(run.error, InvariantViolation) and problems)):
+        problems.insert(0, _crash(_raiser(run._log) or "the graph", run.error, Discretion(run).text))
+    names = (*case.expect.must_not_run, *steering.stubs)
+    problems += (Problem("undecided", name, why) for name in names if (why := misspelt(run, name)))
+    problems = problems or list(_doubts(case, play, run))
+    notes = [unasked_text(len(play.unasked))] if play.unasked and not stopped else []
+    return Outcome(steering, list(dict.fromkeys(problems)), run, notes)
 
 
-def _past_gates(problems: list[Problem], run: RecordedRun) -> list[Problem]:
-    """A gate that stopped the run has done its job."""
-    shut = {verdict.invariant for verdict in run.verdicts if verdict.enforced}
-    return [problem for problem in problems if problem.name not in shut]
-
-
-def _crash(name: str, error: Exception) -> Problem:
-    lines = "".join(traceback.format_tb(error.__traceback__, limit=-2)).splitlines()
-    return Problem("crash", name, f"{type(error).__name__}: {safe_str(error)}", [line[2:] for line in lines])
-
-
-def _violations(run: RecordedRun) -> Iterator[Problem]:
+def verdict_problems(run: RecordedRun, *, past_gates: bool = False) -> Iterator[Problem]:
+    """With `past_gates`, a gate that stopped the run has done its job, and is no problem."""
+    seen = set()
     for verdict in run.verdicts:
+        if verdict.verdict == semconv.VERDICT_HELD or (past_gates and verdict.enforced):
+            continue
+        if (problem := (verdict.invariant, verdict.verdict == semconv.VERDICT_VIOLATED)) in seen:
+            continue
+        seen.add(problem)
+        discretion = Discretion(run)
+        message = discretion.text(verdict.message)
         if verdict.verdict == semconv.VERDICT_VIOLATED:
-            yield Problem("invariant", verdict.invariant, verdict.message, writes_behind(run, verdict))
-        elif verdict.verdict != semconv.VERDICT_HELD:
-            yield Problem("undecided", verdict.invariant, f"{verdict.verdict}: {verdict.message}")
+            yield Problem("invariant", verdict.invariant, message, writes_behind(run, verdict, discretion))
+        else:
+            yield Problem("undecided", verdict.invariant, f"{verdict.verdict}: {message}")
 
 
-def _attempts(run: RecordedRun) -> Iterator[tuple[str, NodeRun]]:
-    """Every attempt with its path. A node comes before those of its subgraphs."""
-    stack = [("", log) for log in reversed(run._logs)]
-    while stack:
-        prefix, log = stack.pop()
-        for node in (node for step in log.steps for node in step.attempts):
-            yield prefix + node.name, node
-            stack += ((f"{prefix}{node.name}/", inner) for inner in node._subgraphs)
+def _raiser(log: RunLog) -> str | None:
+    """The path of the node whose error ended the run. Others may have failed too, and been retried or handled."""
+    error = log.error and (log.error.type, log.error.message)
+    nodes = log.steps[-1].nodes if log.steps and not log.steps[-1].committed else []
+    failed = [node for node in nodes if node.outcome == semconv.ERROR]
+    exact = [node for node in failed if node.error and (node.error.type, node.error.message) == error]
+    if not failed:
+        return None
+    # A @task comes after the node that called it.
+    node = (exact or failed)[-1]
+    ended_alike = (
+        inner for inner in node._subgraphs if inner.error and node.error and inner.error.type == node.error.type
+    )
+    return "/".join([node.name, *list(filter(None, map(_raiser, ended_alike)))[-1:]])
+
+
+def _crash(name: str, error: Exception, scrub: Callable[[str], str] = scrub) -> Problem:
+    frames = traceback.extract_tb(error.__traceback__)
+    # The last frames are mostly a library's, which say nothing of where the app went wrong.
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    lines = "".join(traceback.format_list(own[-2:])).splitlines()
+    return Problem("crash", name, scrub(f"{type(error).__name__}: {safe_str(error)}"), [scrub(x[2:]) for x in lines])
 
 
 def _path_problems(case: Case, run: RecordedRun) -> Iterator[Problem]:
-    attempts = list(_attempts(run))
     for name in case.expect.must_run:
-        if not any(node.completed and is_named(path, name) for path, node in attempts):
+        if not any(node.completed for node in attempts_at(run, name)):
             why = ""
             if name not in run._log.nodes and "/" not in name and (near := nearest(name, run._log.nodes)):
                 why = f"the graph has no such node{near}"
@@ -133,29 +160,25 @@ def _path_problems(case: Case, run: RecordedRun) -> Iterator[Problem]:
                 why = _pause(run)
             yield Problem("missing", name, why)
     for name in case.expect.must_not_run:
-        if steps := [node.step for path, node in attempts if is_named(path, name)]:
-            yield Problem("forbidden", name, f"it started in step {steps[0]}")
+        if started := attempts_at(run, name):
+            yield Problem("forbidden", name, f"it started in step {started[0].step}")
 
 
-def _doubts(case: Case, rules: Sequence[Invariant], run: RecordedRun) -> Iterator[Problem]:
+def _doubts(case: Case, play: Play, run: RecordedRun) -> Iterator[Problem]:
     """Why a run with no failure is still no pass."""
-    judged = {verdict.invariant for verdict in run.verdicts}
-    silent = [rule.name for rule in rules if rule.name not in judged]
+    expect, judged = case.expect, {verdict.invariant for verdict in run.verdicts}
     if not run.complete:
         yield Problem("undecided", "the case", "its run was not recorded whole")
-    elif run.outcome == semconv.INTERRUPTED and silent and not _meant_to_pause(case, run):
-        yield Problem("undecided", ", ".join(silent), _pause(run))
-    elif case.expect.may_stop:
-        return
-    elif case.expect.invariants and silent:
+    elif run.outcome == semconv.INTERRUPTED and not (expect.may_pause or expect.may_stop):
+        yield Problem("undecided", "the case", f"{_pause(run)}; add one, or set expect.may_pause")
+    # The case's own faults come first, before those that a search adds.
+    elif idle := play.steering.idle(play.steering.faults[: len(case.faults)]):
+        yield Problem("undecided", "the case", f"{idle[0]} never struck, so it was not tested; correct or remove it")
+    elif expect.invariants and not expect.may_stop:
+        silent = (name for name in expect.invariants if name not in judged)
         yield from (Problem("undecided", name, "its moment never came, so it checked nothing") for name in silent)
-    elif rules and not judged and not (case.expect.must_run or case.expect.must_not_run):
+    elif play.rules and not (judged or expect.must_run or expect.must_not_run or expect.may_stop):
         yield Problem("undecided", "the case", "no invariant applied to its run")
-
-
-def _meant_to_pause(case: Case, run: RecordedRun) -> bool:
-    path = trajectory_of(run)
-    return bool(case.baseline and path and set(case.baseline[-1]) == set(path[-1]))
 
 
 def _pause(run: RecordedRun) -> str:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from otel_agents.testing._explain import path_text
-from otel_agents.testing._record import idle_faults
 from otel_agents.testing._replay.blame import Blame, find_blame
 from otel_agents.testing._replay.drift import Drift, measure
 from otel_agents.testing._replay.outcome import Outcome, Problem, Status
@@ -85,10 +84,7 @@ class CaseResult:
 
     @property
     def notes(self) -> list[str]:
-        idle = (fault for outcome in self.outcomes[:1] for fault in idle_faults(outcome.steering))
-        notes = [f"{fault} never struck" for fault in idle]
-        if ignored := self.case.ignored_input:
-            notes.append(f"the graph has no key {', '.join(ignored)}, so that part of the input is ignored")
+        notes = [*self.case.notes, *dict.fromkeys(note for outcome in self.outcomes for note in outcome.notes)]
         if self.writes_outdated:
             notes.append("no blame, since the case's input has changed since its writes were saved")
         return notes
@@ -109,6 +105,13 @@ class CaseResult:
         elif self.drifted:
             yield f"drift: {self.drift}"
         yield from (f"note: {note}" for note in self.notes)
+
+
+def never_applied(results: Sequence[CaseResult]) -> list[str]:
+    """The rules that checked nothing in any case, as happens with a misspelt node."""
+    runs = (outcome.run for result in results for outcome in result.outcomes if outcome.run)
+    judged = {verdict.invariant for run in runs for verdict in run.verdicts}
+    return list(dict.fromkeys(rule.name for result in results for rule in result.case.rules if rule.name not in judged))
 
 
 def replay_cases(

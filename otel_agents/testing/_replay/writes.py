@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,27 +12,31 @@ from pydantic import BaseModel, ValidationError
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Decision, Note, Observation, Source
-from otel_agents._model.run import notes_under
+from otel_agents._model.notes import Decision, ModelCall, Note, Observation, Source, ToolCall
+from otel_agents._model.run import Run, notes_under
 from otel_agents._model.steps import NodeRun, Step
 from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.freeze import freeze
 from otel_agents._state.unknown import UnknownValue
+from otel_agents.testing._discretion import Discretion
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.files import CaseFile, dotted, write_file
-from otel_agents.testing._golden.portable import Porter, encoded
+from otel_agents.testing._golden.portable import Porter
 from otel_agents.testing._golden.values import Builder
+from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._tape import repeat_notes
 from otel_agents.testing._visit import Visit
 
 VERSION = 1
 SUFFIX = ".writes.json"
+_Encode = Callable[[Doc, str], Doc]
 
 
 class Said(BaseModel):
-    """A decision, an observation or a source."""
+    """A decision, an observation or a source, or a call of a tool or a model."""
 
-    kind: Literal["decision", "observation", "source"]
+    kind: Literal["decision", "observation", "source", "tool", "model"]
+    #: For a call, the other fields of its note.
     value: Any
     name: str = ""
     #: A decision's confidence, or an observation's age in seconds.
@@ -75,7 +79,8 @@ class Recording(BaseModel):
 
 def _given(file: CaseFile) -> str:
     case = file.case
-    return xxhash.xxh3_64_hexdigest(ascii((case.input, case.state, case.context, case.resume)).encode())
+    given = (case.input, case.state, case.context, case.resume, *filter(None, [case.config.configurable]))
+    return xxhash.xxh3_64_hexdigest(ascii(given).encode())
 
 
 def writes_path(case_path: Path) -> Path:
@@ -97,7 +102,10 @@ def load_recording(case_path: Path) -> Recording | None:
         raise CaseError(f"cannot read {path}: {error}") from error
 
 
-def recording_of(logs: Sequence[RunLog], *, live: bool) -> Recording:
+def recording_of(run: Run | Sequence[RunLog]) -> Recording:
+    """Of a live run, or of the invocations of a stored one, whose values are encoded already."""
+    logs = invocations(run) if isinstance(run, Run) else run
+    encode: _Encode = Discretion(run).encode if isinstance(run, Run) else lambda doc, name: doc
     steps = [(log, step) for log in logs for step in log.steps if step.committed]
     asked = collections.Counter(
         node.task.id for log in logs for step in log.steps for node in step.attempts if node._interrupts
@@ -106,29 +114,33 @@ def recording_of(logs: Sequence[RunLog], *, live: bool) -> Recording:
     recording = Recording(version=VERSION, visits=[])
     for (log, step), following in zip(steps, [*(step for _, step in steps[1:]), None], strict=True):
         sends = [task for task in following.tasks if task.kind == semconv.TASK_SEND] if following else []
+        editors = {
+            name for each in step._hazards or () if each.kind == semconv.IN_PLACE_MUTATION for name in each.nodes
+        }
         for node in step.nodes:
             numbers[node.name] += 1
-            # A node that calls tasks always runs, and its calls are recorded instead.
-            if not node.completed or _makes_calls(node, step):
+            # A node that calls tasks always runs, and its calls are recorded instead. An edit in place is no write.
+            if not node.completed or _makes_calls(node, step) or node.name in editors:
                 continue
             own = [task for task in sends if task.node in node.next]
             sends = [task for task in sends if task not in own]
             porter = Porter()
 
-            def port(doc: Doc, porter: Porter = porter) -> Any:
+            def port(doc: Doc, name: str = "", porter: Porter = porter) -> Any:
                 if doc is MISSING:
                     porter.withheld[""] = "unknown"
-                return porter.port(encoded(doc) if live else doc, "")
+                    return None
+                return porter.port(encode(doc, name), "")
 
             written = Written(
                 node=node.name,
                 visit=numbers[node.name],
-                update=[(key, port(doc)) for key, doc in _writes(log, node)],
+                update=[(key, port(doc, key)) for key, doc in _writes(log, node)],
                 output=None if node._output is MISSING else port(node._output),
                 next=[name for name in node.next if all(task.node != name for task in own)],
                 sends=[(task.node, port(task._input)) for task in own],
                 asked=asked[node.task.id],
-                said=list(_said(node, live)),
+                said=list(_said(node, encode)),
             )
             if porter.withheld:
                 recording.withheld = sorted({*recording.withheld, node.name})
@@ -148,9 +160,9 @@ def _writes(log: RunLog, node: NodeRun) -> Iterator[tuple[str, Doc]]:
     yield from ((key, log.recorded(key, node.step)) for key in node._written if key not in handed)
 
 
-def _said(node: NodeRun, live: bool) -> Iterator[Said]:
-    def port(doc: Doc) -> Any:
-        return Porter().port(encoded(doc) if live else doc, "")
+def _said(node: NodeRun, encode: _Encode) -> Iterator[Said]:
+    def port(doc: Doc, name: str = "") -> Any:
+        return Porter().port(encode(doc, name), "")
 
     try:
         notes = list(notes_under(node, Note))
@@ -161,16 +173,22 @@ def _said(node: NodeRun, live: bool) -> Iterator[Said]:
             yield Said(kind="decision", value=port(note._docs), number=note.confidence)
         elif isinstance(note, Observation):
             age = None if note._as_of is None else round(note.time / 1e9 - note._as_of, 2)
-            yield Said(kind="observation", name=note.name, value=port(note._doc), number=age)
+            yield Said(kind="observation", name=note.name, value=port(note._doc, note.name), number=age)
         elif isinstance(note, Source):
             yield Said(kind="source", name=note.id, value=port(note._doc), rejected=note.rejected)
+        elif isinstance(note, ToolCall):
+            call = {"outcome": note.outcome, "arguments": port(note._arguments), "result": port(note._result)}
+            yield Said(kind="tool", name=note.name, value=call)
+        elif isinstance(note, ModelCall):
+            call = {"outcome": note.outcome, "input_tokens": note.input_tokens, "output_tokens": note.output_tokens}
+            yield Said(kind="model", name=note.model, value=call)
 
 
 def act(written: Written, visit: Visit, graph: Any, builder: Builder) -> Any:
     """Do what the node did, and return what it returned."""
     for _ in range(written.asked):
         interrupt(f"the recorded question of {written.node}")  # uses up its answer
-    repeat_notes(visit, (_note(said, builder) for said in written.said))
+    repeat_notes(visit, [_note(said, time, builder) for time, said in enumerate(written.said)])
     if visit.is_call:
         return builder.build(written.output, ())
     update = [(key, builder.build(value, (key,))) for key, value in written.update]
@@ -195,10 +213,14 @@ def _goes_by_command(graph: Any, node: str, target: str) -> bool:
     return not any(branch.ends is None or target in branch.ends.values() for branch in branches)
 
 
-def _note(said: Said, builder: Builder) -> Note:
+def _note(said: Said, time: int, builder: Builder) -> Note:
     doc = freeze(builder.build(said.value, ()))
     if said.kind == "decision":
-        return Decision("", 0, 0, said.number, doc)
+        return Decision("", 0, time, said.number, doc)
     if said.kind == "observation":
-        return Observation("", 0, 0, said.name, None if said.number is None else -said.number, doc)
-    return Source("", 0, 0, said.name, said.rejected, doc)
+        return Observation("", 0, time, said.name, None if said.number is None else -said.number, doc)
+    if said.kind == "tool":
+        return ToolCall("", 0, time, said.name, doc["outcome"], time, doc["arguments"], doc["result"])
+    if said.kind == "model":
+        return ModelCall("", 0, time, said.name, doc["outcome"], time, doc["input_tokens"], doc["output_tokens"])
+    return Source("", 0, time, said.name, said.rejected, doc)

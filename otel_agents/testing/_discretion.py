@@ -1,0 +1,44 @@
+"""Keeps secrets, and what the app redacts, out of the files and reports that are made from a run."""
+
+import dataclasses
+
+from otel_agents._model.run import Run
+from otel_agents._state.document import MISSING, Doc
+from otel_agents._state.encode import Encoder
+from otel_agents._state.privacy import Privacy, parse_pattern
+from otel_agents.testing._golden.portable import UNCUT
+from otel_agents.testing._paths import logs_of
+from otel_agents.testing._recorded_run import RecordedRun
+from otel_agents.testing._scope import current_settings
+
+
+class Discretion:
+    def __init__(self, run: Run) -> None:
+        patterns = tuple(map(parse_pattern, current_settings().redact))
+        self._privacy = privacy = Privacy(dataclasses.replace(UNCUT, patterns=patterns))
+        logs = [log for _, log in logs_of(run)]
+        private = run._private_nodes if isinstance(run, RecordedRun) else frozenset()
+        nodes = (node for log in logs for step in log.steps for node in step.attempts)
+        privacy.private_keys.update(key for node in nodes if node.name in private for key in node._written)
+        # What is hidden in one place must be known before a copy of it turns up in another.
+        for log in logs:
+            self._learn("", log.input)
+            self._learn("", log.context)
+            for key in log.timeline.all_keys():
+                for step, ops in log.timeline.changes(key):
+                    privacy.learn(log.recorded(key, step) if privacy.for_key(key) else None, privacy.for_key(key))
+                    for op in ops:
+                        self._learn(str(op.path[-1]) if op.path else key, op.value)
+
+    def encode(self, doc: Doc, name: str = "") -> Doc:
+        """Whole, but for what must be hidden. `name` is the key or the observation that it belongs to."""
+        encoder = Encoder(self._privacy)
+        return encoder.encode(doc, encoder.key_cursor(name, doc, copy=True) if name else self._privacy.for_copy())
+
+    def text(self, text: str) -> str:
+        return self._privacy.scrub(text)
+
+    def _learn(self, name: str, doc: Doc) -> None:
+        if doc is not MISSING:
+            self._privacy.learn(doc, self._privacy.for_copy())
+            self.encode(doc, name)

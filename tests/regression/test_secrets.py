@@ -1,0 +1,88 @@
+"""Saved writes go into a repository, and reports into CI's logs."""
+
+from typing import Any, TypedDict
+
+import langgraph.types
+import pytest
+
+import otel_agents
+from otel_agents.testing import assert_holds, record
+from tests.regression.apps import rule
+from tests.support.graphs import chain, writes
+
+SECRET = "correct-horse-battery"
+TOKEN = "sk-" + "a1B2" * 10
+
+
+class Account(TypedDict, total=False):
+    api_key: str
+    customer: Any
+    note: str
+
+
+def observes(state):
+    otel_agents.observe("password", SECRET)
+    return {"note": "seen"}
+
+
+def private():
+    if not hasattr(langgraph.types, "TracePolicy"):
+        pytest.skip("this LangGraph has no TracePolicy")
+    return {"a": (writes(note=SECRET), {"trace_policy": langgraph.types.TracePolicy(process_outputs=lambda _: None)})}
+
+
+LEAKS = {
+    "under a secret key": lambda: {"a": writes(api_key=SECRET)},
+    "copied from one": lambda: {"a": writes(note=f"using {SECRET}"), "b": writes(api_key=SECRET)},
+    "shaped like a token": lambda: {"a": writes(note=f"using {TOKEN}")},
+    "observed": lambda: {"a": observes},
+    "redacted": lambda: {"a": writes(customer={"email": SECRET}), "b": writes(note=f"mailed {SECRET}")},
+    "kept out of traces": private,
+}
+
+
+@otel_agents.invariant
+def tells_all(run):
+    return otel_agents.Violation(f"the state is {dict(run.state)}")
+
+
+@pytest.fixture(params=LEAKS)
+def graph(request, monkeypatch):
+    monkeypatch.setenv("OTEL_AGENTS_REDACT", "customer.email")
+    return chain(Account, harmless=writes(customer={"plan": "gold"}), **LEAKS[request.param]())
+
+
+def assert_clean(text):
+    assert SECRET not in text
+    assert TOKEN not in text
+
+
+def test_saved_writes_hold_no_secret(project, graph):
+    project.case("input: {}")
+    assert project.replay(graph, "--save-writes", rules=[rule(bool)]).code == 0
+    saved = (project.folder / "golden" / "case.writes.json").read_text()
+    assert "gold" in saved
+    assert_clean(saved)
+
+
+def test_reports_hold_no_secret(project, graph):
+    project.case("input: {}")
+    result = project.replay(graph, "--junit", "r.xml", "--markdown", "r.md", rules=[tells_all])
+    for text in (result.out, *((project.folder / name).read_text() for name in ("r.xml", "r.md"))):
+        assert " wrote " in text
+        assert_clean(text)
+
+
+def test_a_failed_assertion_holds_no_secret(graph):
+    with pytest.raises(AssertionError, match=" wrote ") as failure:
+        assert_holds(record(graph, {}), tells_all)
+    assert_clean(str(failure.value))
+
+
+def test_a_crash_report_holds_no_secret(project):
+    def calls(state):
+        raise PermissionError(f"{state['api_key']} was refused")
+
+    project.case("input: {}")
+    result = project.replay(chain(Account, a=writes(api_key=SECRET), b=calls))
+    assert "[redacted] was refused" in result.out
