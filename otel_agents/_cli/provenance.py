@@ -37,8 +37,8 @@ def why(
     except ValueError as error:
         raise UsageError(str(error)) from error
     if as_json:
-        links = {"origin": _link(found.origin), "lost": _link(found.lost), "chain": list(map(_link, found.chain))}
-        print_json({"run_id": log.id, **_fields(found), **links})
+        links = {"origin": _link(found.origin), "lost": _link(found.lost), "basis": _link(found.basis)}
+        print_json({"run_id": log.id, **_fields(found), **links, "chain": list(map(_link, found.chain))})
     else:
         console().print(draw_provenance(found))
     raise typer.Exit(3 if found.verdict == "unknown" else 0)

@@ -1,16 +1,22 @@
 """Checks one sentence against the evidence."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
+from otel_agents._provenance.arithmetic import hints_in, is_computed
 from otel_agents._provenance.citations import Citation
-from otel_agents._provenance.evidence import Evidence, Passage
+from otel_agents._provenance.evidence import Evidence
 from otel_agents._provenance.figures import Figure, find_figures
 from otel_agents._provenance.judges import Judge
 from otel_agents._provenance.leaves import PARTLY_REDACTED
-from otel_agents._provenance.matching import Claim, is_computed, is_growth, match, rivals, years_of
+from otel_agents._provenance.matching import Claim, Match, matches, rivals
+from otel_agents._provenance.passages import Passage
+from otel_agents._provenance.readings import other_readings
 from otel_agents._provenance.sentences import Quotation, Span, find_quotations
 from otel_agents._provenance.text import has_han, spaced, topics
+from otel_agents._provenance.undecided import in_other_notation, in_other_terms
 from otel_agents._provenance.verdicts import PROBLEMS, Sentence, SentenceVerdict
 from otel_agents._provenance.wording import listed
 
@@ -19,6 +25,9 @@ _WORST_FIRST = (*PROBLEMS, "unknown", "unchecked", "supported")
 _JUDGE_BUDGET = 24_000
 _MAX_TRIES = 3
 _SHORTEST_COPY = 4
+_DOUBTABLE = ("unsupported", "contradicted")
+_FEW = 6
+_MAX_NEAR = 24
 
 
 class Outcome(NamedTuple):
@@ -36,6 +45,8 @@ class Checker:
         self._topics = topics(span.prose)
         self._cited: list[Passage] = []
         self._cited_gap = ""
+        self._hints = hints_in(span.prose)
+        self._readings = list(other_readings(span.prose))
         found: list[Claim] = [*find_figures(span.prose), *find_quotations(span.prose)]
         self._claims = [claim for claim in found if not claim.doubtful]
         self._skipped = [
@@ -57,8 +68,8 @@ class Checker:
         telling = [outcome for outcome in outcomes if outcome.verdict in kinds]
         if self._skipped and verdict in ("supported", "unchecked") and "meaning" not in checked:
             telling.append(Outcome(verdict, f"not taken for a figure, and so not checked: {listed(self._skipped)}"))
-        passages = [outcome.passage for outcome in telling if outcome.passage]
-        passage = max(passages, key=passages.count, default=None)
+        passages = Counter(outcome.passage for outcome in telling if outcome.passage)
+        passage = max(passages, key=passages.__getitem__, default=None)
         cited = next(((each.source, next(iter(each.paragraphs), None)) for each in span.citations), (None, None))
         return Sentence(
             span.text,
@@ -114,20 +125,30 @@ class Checker:
             self._check_cited(claim) if marks and (leads or claim.start < marks[-1].start) else self._check_free(claim)
             for claim in self._claims
         ]
-        given = [outcome.claim for outcome in outcomes if outcome.verdict == "supported" and outcome.claim]
-        for index, (claim, outcome) in enumerate(zip(self._claims, outcomes, strict=True)):
-            if outcome.verdict in ("unsupported", "contradicted"):
-                near = self._cited or [passage for passage in self._evidence.passages if self._overlap(passage)]
-                if is_computed(claim, given) or any(is_growth(claim, passage) for passage in near):
-                    reason = f"{claim.text} is in no source, but can be computed from figures that are"
-                    outcomes[index] = Outcome("unchecked", reason, None, claim)
-        return outcomes
+        given = [each.claim for each in outcomes if each.verdict == "supported" and isinstance(each.claim, Figure)]
+        if not any(outcome.verdict in _DOUBTABLE for outcome in outcomes):
+            return outcomes
+        near = self._near(outcome.passage for outcome in outcomes if outcome.passage)
+        return [self._unless_undecided(outcome, given, near) for outcome in outcomes]
+
+    def _unless_undecided(self, outcome: Outcome, given: list[Figure], near: list[Passage]) -> Outcome:
+        claim = outcome.claim
+        if outcome.verdict not in _DOUBTABLE or not isinstance(claim, Figure):
+            return outcome
+        passage = in_other_notation(claim, self._readings, self._cited or self._evidence.passages)
+        if passage := passage or in_other_terms(claim, near):
+            return Outcome("unchecked", f"{claim.text} may restate a figure of {passage}, or may not", passage, claim)
+        if is_computed(claim, self._hints, given, near):
+            return Outcome(
+                "unchecked", f"{claim.text} is in no source, but can be computed from figures that are", None, claim
+            )
+        return outcome
 
     def _check_cited(self, claim: Claim) -> Outcome:
-        if found := self._find(claim, self._cited, cited=True):
+        if found := self._find(claim, sorted(self._cited, key=self._overlap, reverse=True), cited=True):
             return found
         if isinstance(claim, Figure) and claim.is_year:
-            dated = next((passage for passage in self._cited if int(claim.values[0]) in years_of(passage)), None)
+            dated = next((passage for passage in self._cited if claim.values[0] in passage.material.years), None)
             if dated:
                 return Outcome("supported", f"{claim.text} is in {dated.material.id}", dated, claim)
         if self._cited_gap or not self._cited:
@@ -141,37 +162,34 @@ class Checker:
             return free
         elsewhere = f", and {free.reason}" if free.verdict == "supported" else ""
         for passage in self._cited:
-            others = [seen.text for seen in rivals(claim, passage) if not self._is_claimed(seen)]
+            others = [str(seen) for seen in rivals(claim, passage) if not self._is_claimed(seen)]
             if others:
                 return Outcome(
-                    "contradicted", f"{passage} gives {listed(others)}, not {claim.text}{elsewhere}", passage, claim
+                    "contradicted", f"{passage} gives {listed(others)}, not {claim}{elsewhere}", passage, claim
                 )
         if free.verdict == "unsupported":
             return free._replace(passage=None)
         return Outcome("miscited", f"{claim.text} is not in {listed(map(str, self._cited))}{elsewhere}", None, claim)
 
     def _is_claimed(self, seen: Figure) -> bool:
-        return any(isinstance(c, Figure) and (c.values, c.days) == (seen.values, seen.days) for c in self._claims)
+        """Whether the sentence gives this figure too, so that it is no rival to another."""
+        return any(isinstance(each, Figure) and each.is_same_as(seen) for each in self._claims)
 
     def _check_free(self, claim: Claim) -> Outcome:
         evidence = self._evidence
-        if found := self._find(claim, evidence.passages, cited=False):
+        if found := self._find(claim, self._ranked, cited=False):
             return found
-        scripts = {has_han(passage.text) for passage in self._cited or evidence.passages if passage.paragraph}
-        if isinstance(claim, Quotation) and not evidence.gaps and scripts == {not has_han(claim.text)}:
+        if isinstance(claim, Quotation) and not evidence.gaps and self._scripts == {not has_han(claim.text)}:
             return Outcome("unchecked", f"{claim.text} is in another language than the sources", None, claim)
         aside = [
             p for each in evidence.materials if each.rejected is not None or each.is_hearsay for p in each.passages
         ]
-        seen = [passage for passage in aside if match(claim, passage) == "exact"]
-        hearsay = next(
-            (
-                f"it is only in {p}, which an agent may have written"
-                for p in aside
-                if p.material.is_hearsay and match(claim, p)
-            ),
-            None,
+        found_aside = list(matches(claim, aside))
+        seen = [passage for passage, kind in found_aside if kind == "exact" or self._overlap(passage)]
+        doubted = (
+            f"it is only in {p}, which an agent may have written" for p, _ in found_aside if p.material.is_hearsay
         )
+        hearsay = next(doubted, None)
         if doubt := hearsay or next(iter(evidence.gaps), None):
             return Outcome("unknown", f"{claim.text} cannot be checked: {doubt}", None, claim)
         if seen:
@@ -181,10 +199,15 @@ class Checker:
         return Outcome("unsupported", f"{claim.text} is in no source", None, claim)
 
     def _find(self, claim: Claim, passages: Sequence[Passage], *, cited: bool) -> Outcome | None:
-        found = [(passage, kind) for passage in passages if (kind := match(claim, passage))]
+        """`passages` come closest first."""
+        found: list[tuple[Passage, Match]] = []
+        for each in matches(claim, passages):
+            found.append(each)
+            if each[1] == "exact":
+                break
         firm = [(p, kind) for p, kind in found if kind == "exact" or (kind == "loose" and (cited or self._overlap(p)))]
         if firm:
-            passage, kind = max(firm, key=lambda pair: (pair[1] == "exact", self._overlap(pair[0])))
+            passage, _ = max(firm, key=lambda pair: (pair[1] == "exact", self._overlap(pair[0])))
             wanted = set(map(abs, claim.values)) if isinstance(claim, Figure) and not claim.is_year else None
             is_rounded = wanted and all(wanted.isdisjoint(map(abs, seen.values)) for seen in passage.figures)
             verb = "agrees with a figure in" if is_rounded else "is in"
@@ -192,6 +215,21 @@ class Checker:
         if found:
             return Outcome("unchecked", f"{claim.text} may be what {found[0][0]} gives, or may not", found[0][0], claim)
         return None
+
+    @cached_property
+    def _scripts(self) -> set[bool]:
+        return {has_han(passage.text) for passage in self._cited or self._evidence.passages if passage.paragraph}
+
+    @cached_property
+    def _ranked(self) -> list[Passage]:
+        return sorted(self._evidence.passages, key=self._overlap, reverse=True)
+
+    def _near(self, used: Iterable[Passage]) -> list[Passage]:
+        """The passages that the sentence may rest on, the closest first. `used` gave its other figures."""
+        passages = [each for each in self._cited or self._ranked if each.figures]
+        if not self._cited and len(passages) > _FEW:
+            passages = [each for each in passages if self._overlap(each)]
+        return sorted(dict.fromkeys([*used, *passages]), key=self._overlap, reverse=True)[:_MAX_NEAR]
 
     def _overlap(self, passage: Passage) -> int:
         return len(self._topics & passage.topics)
@@ -206,7 +244,7 @@ class Checker:
 
     def _check_meaning(self, judge: Judge, outcomes: list[Outcome]) -> list[Outcome]:
         found = [outcome.passage for outcome in outcomes if outcome.passage]
-        rest = [] if self._cited else sorted(self._evidence.passages, key=self._overlap, reverse=True)
+        rest = [] if self._cited else self._ranked
         passages = [passage for passage in dict.fromkeys([*found, *self._cited, *rest]) if passage.text]
         shown: list[Passage] = []
         size = 0

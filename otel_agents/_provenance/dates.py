@@ -25,10 +25,13 @@ _FORMS = [
     for pattern in (
         rf"{_START}(?P<y>[12]\d{{3}})(?P<s>[-/.])(?P<m>\d\d?)(?P=s)(?P<d>\d\d?)(?!\d){_TIME}",
         rf"{_START}(?P<d>\d\d?)(?P<either>[-/.])(?P<m>\d\d?)(?P=either){_YEAR}",
+        rf"{_START}(?<!/)(?P<d>\d\d?)(?P<either>/)(?P<m>\d\d?)/(?P<y>\d\d)(?!/){_END}",
+        rf"{_START}(?P<d>\d\d?)[-/]{_MONTH}[-/](?P<y>\d\d(?:\d\d)?){_END}",
         rf"{_START}(?:(?P<d2>\d\d?){_TO})?{_DAY}\s(?:of\s)?{_MONTH}(?:,?\s{_YEAR}|(?!\s\d\d?\b))",
         rf"{_MONTH}\s{_DAY}(?:{_TO}(?P<d2>\d\d?)(?:st|nd|rd|th)?(?=[,.;)]|$){_END})?(?:,?\s{_YEAR})?",
         rf"{_MONTH},?\s(?:of\s)?{_YEAR}",
         rf"{_START}(?:{_ZH_YEAR})?(?P<m>{_ZH})\s?月\s?(?P<d>{_ZH})\s?(?:[日号]?[-–~至到](?P<d2>{_ZH}))?[日号]",
+        rf"{_START}(?:{_ZH_YEAR})?(?:{_ZH})[-–~至到](?P<m>{_ZH})\s?月",
         rf"{_START}(?:{_ZH_YEAR})?(?P<m>{_ZH})\s?月",
         rf"{_START}(?P<y>(?:19|20)\d\d)-(?P<m>0[1-9]|1[0-2])(?![\d-])",
     )
@@ -41,6 +44,13 @@ class Day(NamedTuple):
     year: int | None
     month: int
     day: int | None
+
+    @property
+    def month_name(self) -> str:
+        return _NAMES.split()[self.month - 1]
+
+    def covers(self, other: "Day") -> bool:
+        return all(part in (None, given) for part, given in zip(self, other, strict=True))
 
 
 class FoundDate(NamedTuple):
@@ -56,6 +66,7 @@ def find_dates(text: str) -> Iterator[FoundDate]:
         for match in form.finditer(text):
             parts = match.groupdict()
             year, month, day, other = (_number(parts.get(name)) for name in ("y", "m", "d", "d2"))
+            year = year + (2000 if year < 70 else 1900) if year is not None and year < 100 else year
             readings = [Day(year, month or 0, day)]
             if parts.get("either"):
                 readings.append(Day(year, day or 0, month))

@@ -2,73 +2,24 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.calls import FetchedSource, Retrieval
 from otel_agents._model.log import History, RunLog
-from otel_agents._model.notes import Observation, Source, ToolCall
+from otel_agents._model.notes import ModelCall, Observation, Source, ToolCall
 from otel_agents._model.run import Run
 from otel_agents._model.steps import NodeRun, Step
-from otel_agents._provenance.citations import Marks, paragraphs
-from otel_agents._provenance.figures import Figure, find_figures
-from otel_agents._provenance.leaves import PARTLY_REDACTED, leaves, role_of
+from otel_agents._provenance.citations import paragraphs
+from otel_agents._provenance.figures import find_figures
+from otel_agents._provenance.leaves import PARTLY_REDACTED, Leaf, leaves, replies, role_of, unpacked
+from otel_agents._provenance.outside_edits import between_agents, between_invocations
+from otel_agents._provenance.passages import Material, Passage
 from otel_agents._provenance.reach import visible_steps
-from otel_agents._provenance.sentences import split_sentences
-from otel_agents._provenance.text import spaced, topics
 from otel_agents._state.document import Doc, is_object
 from otel_agents._state.patch import to_pointer
 from otel_agents._state.secrets import MASK
 from otel_agents._state.unknown import UnknownValue
-
-
-@dataclass(eq=False)
-class Passage:
-    material: "Material"
-    #: None for a part of a structured value.
-    paragraph: int | None
-    text: str
-    #: What the place is called, in a structured value.
-    label: str = ""
-    is_data: bool = False
-    #: Whether some of it was withheld.
-    is_partial: bool = False
-
-    @cached_property
-    def figures(self) -> list[Figure]:
-        return find_figures(Marks().split(self.text)[0])
-
-    @cached_property
-    def words(self) -> str:
-        return spaced(self.text)
-
-    @cached_property
-    def sentences(self) -> frozenset[str]:
-        return frozenset(spaced(span.prose) for span in split_sentences(self.text, Marks()))
-
-    @cached_property
-    def topics(self) -> frozenset[str]:
-        return topics(f"{self.label} {self.text}")
-
-    def __str__(self) -> str:
-        return self.material.id + (f", paragraph {self.paragraph}" if self.paragraph else "")
-
-
-@dataclass(eq=False)
-class Material:
-    id: str
-    passages: list[Passage] = field(default_factory=list)
-    #: Why it was set aside, and by whom.
-    rejected: str | None = None
-    #: How some of it was withheld, if it was.
-    gap: str = ""
-    #: Whether it may be an agent's own words: a thread's earlier state, or what a subgraph was given.
-    is_hearsay: bool = False
-    #: Whether its paragraphs are those of the file that it names, as those of a retrieved chunk need not be.
-    is_numbered: bool = True
-    #: The figures that the tool was called with. Finding them in its answer shows nothing.
-    asked: list[Figure] = field(default_factory=list)
 
 
 class Evidence:
@@ -81,12 +32,19 @@ class Evidence:
         self._saw_calls = False
         log = run._log
         history = self._read_log(log, visible_steps(run))
-        if not self._saw_calls:
-            self._add_tool_messages(run)
+        self._add_tool_messages(run)
         self.has_sources = bool(self.materials)
         given = (("input", history.input), ("command", log.command), ("context", log.context))
         for name, doc in given:
             self._add_given(name, doc, text, hearsay=log.nested and name == "input")
+        self._add_leaves(
+            "the state, as the pipeline's code left it, at ", between_agents(run, text), text, hearsay=True
+        )
+        try:
+            for found, is_sure in between_invocations(log, history):
+                self._add_leaves("the edit of the state at ", found, text, hearsay=not is_sure)
+        except UnknownValue as error:
+            self.losses.append(str(error))
         opening = history.opening or (None if log.resumed else Step(log.opening_step, log.timeline))
         if opening and (opening.number > 0 if log.resumed else log.checkpoint_start):
             self._add_opening(opening, text)
@@ -143,24 +101,26 @@ class Evidence:
                 material = Material(note.id, rejected=rejected, is_numbered=not isinstance(note, FetchedSource))
                 if isinstance(note, FetchedSource) and isinstance(call := calls.get(note.time), ToolCall):
                     material.asked = [each for leaf in leaves(call._arguments) for each in find_figures(leaf.text)]
+                    material.is_hearsay = _ran_an_agent(node, call)
                 self._add(material, note._doc)
         for log in node._all_subgraphs:
             self._read_log(log, log.steps)
 
     def _add_tool_messages(self, run: Run) -> None:
-        """Where tools were called unseen, their answers are known only from the conversation."""
+        """The errors of tools, and the answers of those that were called unseen, are only in the conversation."""
         log = run._log
         for doc in (log.recorded(key, run._state_step) for key in log.timeline.all_keys() if not log.problems):
             for message in doc if type(doc) is list else ():
                 if is_object(message) and role_of(message) == "tool":
-                    name = message.get("name")
-                    self._add(
-                        Material(name if type(name) is str else "tool", is_numbered=False), message.get("content")
-                    )
+                    # An error may quote the arguments.
+                    name, failed = message.get("name"), message.get("status") == "error"
+                    if failed or not self._saw_calls:
+                        material = Material(name if type(name) is str else "tool", is_numbered=False, is_hearsay=failed)
+                        self._add(material, message.get("content"))
 
     def _add(self, material: Material, doc: Doc, label: str = "") -> None:
-        found = list(leaves(doc))
-        identity = (material.id, material.rejected, *found)
+        found = list(unpacked(leaves(doc)))
+        identity = (material.id, material.rejected, material.is_hearsay, *found)
         if identity not in self._seen:
             self._seen.add(identity)
             self.materials.append(material)
@@ -173,14 +133,19 @@ class Evidence:
                     material.passages += _paragraphs(material, text, gap, label)
 
     def _add_given(self, name: str, doc: Doc, audited: str, *, hearsay: bool) -> None:
-        for path, text, gap, is_data in leaves(doc):
-            # A text that came with the input is no evidence for itself.
-            if text.strip() != audited.strip():
-                material = Material(name + to_pointer(path), gap=gap, is_hearsay=hearsay)
-                label = " ".join(map(str, path))
-                material.passages += [Passage(material, None, text, label, True)] if is_data else []
-                material.passages += [] if is_data else _paragraphs(material, text, gap, label)
-                self.materials.append(material)
+        said = set(replies(doc))
+        for leaf in leaves(doc):
+            is_reply = any(leaf.path[:length] in said for length in range(len(leaf.path)))
+            self._add_leaves(name, [leaf], audited, hearsay=hearsay or is_reply)
+
+    def _add_leaves(self, name: str, found: Iterable[Leaf], audited: str, *, hearsay: bool) -> None:
+        # A text that came with the input is no evidence for itself.
+        for path, text, gap, is_data in unpacked(leaf for leaf in found if leaf.text.strip() != audited.strip()):
+            material = Material(name + to_pointer(path), gap=gap, is_hearsay=hearsay)
+            label = " ".join(map(str, path))
+            material.passages += [Passage(material, None, text, label, True)] if is_data else []
+            material.passages += [] if is_data else _paragraphs(material, text, gap, label)
+            self.materials.append(material)
 
     def _add_opening(self, opening: Step, audited: str) -> None:
         try:
@@ -189,6 +154,13 @@ class Evidence:
             self.losses.append(str(error))
         else:
             self._add_given("the thread's earlier state at ", state, audited, hearsay=True)
+
+
+def _ran_an_agent(node: NodeRun, call: ToolCall) -> bool:
+    """Whether a graph or a model ran while the tool did, so that its answer may be their words."""
+    times = [(log.start_time, log.end_time) for log in node._all_subgraphs]
+    times += [(note.time, note.end_time) for note in node._notes if isinstance(note, ModelCall)]
+    return any(call.time <= start <= end <= call.end_time for start, end in times)
 
 
 def _paragraphs(material: Material, text: str, gap: str, label: str) -> Iterator[Passage]:

@@ -7,7 +7,9 @@ from decimal import Decimal
 
 from otel_agents._provenance import numerals
 from otel_agents._provenance.dates import MONTH_NAME, Day, find_dates
+from otel_agents._provenance.shares import find_shares
 from otel_agents._provenance.text import blank, narrow
+from otel_agents._provenance.units import Measure, currency_at, currency_before, measure_at
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +25,13 @@ class Figure:
     scale: Decimal = Decimal(1)
     #: "%", a currency's sign, or "".
     unit: str = ""
-    #: "about", "over", "under" or "".
+    measure: Measure | None = None
+    #: The start of the next word, which may be what it counts.
+    noun: str = ""
+    #: "about", "nearly", "over", "under" or "".
     hedge: str = ""
+    #: 1 for a rise, -1 for a fall, or 0.
+    trend: int = 0
     #: It may be no figure at all, like the numbers in "one of them", "GPT-4" and "Table 2".
     doubtful: bool = False
 
@@ -33,54 +40,74 @@ class Figure:
         """Like "one of" and 一个, which count nothing."""
         return self.doubtful and self.text.lower() in ("one", "一")
 
+    def __str__(self) -> str:
+        name = self.measure.name if self.measure else ""
+        return self.text if self.text.endswith(name) else f"{self.text} {name}"
+
+    def is_same_as(self, other: "Figure") -> bool:
+        units_agree = not (self.measure and other.measure) or self.measure.agrees_with(other.measure)
+        return units_agree and (self.values, self.days) == (other.values, other.days)
+
+    @property
+    def is_money(self) -> bool:
+        return self.unit not in ("", "%")
+
     @property
     def is_year(self) -> bool:
-        return len(self.text) == 4 and bool(self.values) and 1500 <= self.values[0] < 2200 and not self.unit
+        return (
+            len(self.text) == 4
+            and bool(self.values)
+            and 1500 <= self.values[0] < 2200
+            and not (self.unit or self.measure)
+        )
 
 
-_DIGITS = r"\d{1,3}(?:(?:,\d\d){1,8},\d{3}|(?:[,\u00a0\u202f\u2009]\d{3}){1,12})(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+"
+_DIGITS = r"\d{1,3}(?:(?:,\d\d){1,8},\d{3}|(?:[,'’\u00a0\u202f\u2009]\d{3}){1,12})(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+"
+# Forms that can only have a decimal comma, or points between thousands. Four groups of three may be an IP address.
+_EUROPEAN = (
+    r"(?<![\d.,])(?:[1-9]\d{0,2}(?:[. \u00a0\u202f]\d{3}){1,6},\d\d?|[1-9]\d{0,2}(?:\.\d{3}){2}(?:\.[3-9]00|\.000)?"
+    r"|\d{1,9},\d\d?(?=\s?(?:[%€]|(?i:eur|percent|[mb]illion|mio|mrd)))|(?<=€)\d{1,9},\d\d?)(?!\d|[.,]\d)"
+)
 _PLACES = "[百千万萬亿億]"
 _NUMBER = re.compile(
-    rf"(?<!\d)(?P<digits>{_DIGITS})(?P<exponent>[eE][+-]?\d\d?\b)?"
-    rf"(?P<places>\s?[多余]?(?!千[米克瓦卡兆焦升]|百分|千分){_PLACES}{{1,3}}(?:\d{{1,4}}{_PLACES}{{1,2}}){{0,3}})?"
+    rf"(?<!\d)(?P<digits>(?P<european>{_EUROPEAN})|{_DIGITS})(?P<exponent>[eE][+-]?\d\d?\b)?"
+    rf"(?P<places>\s?[多余]?(?!千[米克瓦卡兆焦升]|百分|千分){_PLACES}{{1,3}}(?:\d{{1,4}}{_PLACES}{{1,2}}){{0,3}}(?:\d(?![\d\w]))?)?"
     rf"|(?P<english>(?i:{numerals.ENGLISH}))|(?P<chinese>{numerals.CHINESE})"
 )
 _NO_FIGURES = re.compile(
     r"(?:https?://|www\.)[!-~]+|(?<![\w.+-])[\w.+-]{1,64}@[\w-]+\.[\w.]+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
-    r"|(?<![\w-])[\w-]{1,64}\.(?:md|txt|pdf|csv|json|html?|docx?|xlsx?|py)\b|(?<![\d.])\d+(?:\.\d+){2,}",
+    r"|(?<![\w-])[\w-]{1,64}\.(?:md|txt|pdf|csv|json|html?|docx?|xlsx?|py)\b"
+    rf"|(?<![\d.])(?!{_EUROPEAN})\d+(?:\.\d+){{2,}}",
     re.ASCII,
 )
 _SCALES = {**numerals.ENGLISH_SCALES, "lakh": 10**5, "crore": 10**7, "mn": 10**6, "bn": 10**9, "tn": 10**12}
-_LETTER_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
-_SCALE = re.compile(rf"[\s-]?({'|'.join(_SCALES)})(?![a-z])|([kmbt])(?![a-z\d/])", re.IGNORECASE | re.ASCII)
+_SCALES |= {"mil": 10**6, "mln": 10**6, "mio": 10**6, "bln": 10**9, "mrd": 10**9}
+_LETTER_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12, "mm": 10**6, "w": 10**4}
+_SCALE = re.compile(
+    rf"[\s-]?({'|'.join(_SCALES)})(?![a-z])|([kmbt]|(?-i:MM|w))(?![a-z\d/²³])", re.IGNORECASE | re.ASCII
+)
 _PERCENT = re.compile(r"\s?(?:%|per\s?cent(?:age\spoints?)?\b|pct\b|pp\b|个百分点)", re.IGNORECASE)
 _HUNDREDTHS = re.compile(r"\s?(?:basis points?\b|cents?\b|个基点)")
-_FRACTIONS = {"half": 50, "一半": 50, "半数": 50, "a quarter of": 25, "three quarters of": 75}
-_FRACTION = re.compile(
-    r"\b(?<!first )(?<!second )half(?= of| the)|一半|半数|\b(?:a quarter|three quarters) of", re.IGNORECASE
-)
-_MEASURE = re.compile(
-    r"(?!(?-i:G)\b)(?:x|[kmcnµ]?[mgsl]|[kmgtp]i?b(?:ps|it)?|[kmg]?(?:wh?|hz)|mph|min|hr?s?|lbs?|ft)(?![a-z\d])", re.I
-)
+_GLUED = re.compile(r"(?!x\b)[A-Za-z]", re.ASCII)
+_SUFFIX = re.compile(r"[A-Za-z]{1,4}(?![A-Za-z\d])")
 _ZH_MEASURE = re.compile("[多余]?(?:[人名个家元台辆吨件次户位倍年天岁项份所座条款种笔米]|[美欧]元|公[里斤]|小时|分钟)")
-_CURRENCIES = {
-    "$": r"\$|USD|(?:US\s)?dollars?|美元",
-    "€": "€|EUR|euros?|欧元",
-    "£": "£|GBP|英镑",
-    "¥": "[¥￥]|RMB|CNY|JPY|yuan|yen|日?元|人民币",
-}
-_BEFORE = {sign: re.compile(rf"(?:{names})\s?-?$") for sign, names in _CURRENCIES.items() if sign != "¥"}
-_BEFORE["¥"] = re.compile(r"(?:[¥￥]|RMB|CNY|JPY|人民币)\s?-?$")
-_AFTER = {sign: re.compile(rf"\s?[多余]?(?:{names})(?!\d)") for sign, names in _CURRENCIES.items()}
 _HEDGES = {
     hedge: re.compile(rf"(?:{words})\s?(?:US)?[$€£¥]?(?:百分之)?$", re.IGNORECASE)
     for hedge, words in (
-        ("under", r"\b(?:nearly|almost|under|below|(?:less|fewer) than|up to|close to)|近|不到|不足|低于|<"),
+        ("nearly", r"\b(?:nearly|almost|close to)|近"),
+        ("under", r"\b(?:under|below|(?:less|fewer) than|up to)|不到|不足|低于|不超过|<"),
         ("over", r"\b(?:over|above|more than|at least|exceed(?:s|ed|ing)?|topp(?:ed|ing))|超过?|逾|突破|至少|高于|>"),
         ("about", r"\b(?:about|around|roughly|approx(?:imately|\.)|some|circa|estimated)|约[为有]?|大概|[~≈]"),
     )
 }
 _HEDGE_AFTER = re.compile(r"(?P<over>[多余+]|\D?以上)|(?P<about>\D{0,2}(?:左右|上下))")
+_TREND = re.compile(
+    r"(?:(?P<rise>\b(?:up|r[io]se[sn]?|gr[eo]w(?:n|s|th)?|(?:increas|gain|jump|climb)(?:e[ds]?|s)?)|增[长加]|上[升涨]|提[高升])"
+    r"|\b(?:down|f[ae]ll(?:en|s)?|shrank|(?:decreas|declin|dropp?)(?:e[ds]?|s)?)|下[降跌滑]|减少|降低)"
+    r"(?: by| of|了)?\s?(?:about |nearly |[约近])?(?:[$€£¥]|百分之)?$",
+    re.IGNORECASE,
+)
+_NOUN = re.compile(r"\s?([A-Za-z]{1,4}|[\u3400-\u9fff])")
 _LABELS = (
     "table|fig(?:ure|\\.)|section|chapter|step|page|pp?\\.|para(?:graph|\\.)?|part|appendix|item|no\\.|version|phase"
 )
@@ -88,10 +115,13 @@ _LABELLED = re.compile(rf"(?:\b(?i:{_LABELS})s?\s?|[第#§¶]\s?|(?<![代发试�
 _NAMED = re.compile(
     rf"(?:[a-z,]\s(?!{MONTH_NAME})[A-Z][A-Za-z]+|\b[A-Za-z]+[A-Z][A-Za-z]*|[^\x00-\x7f]\s?[A-Z][a-z]+)\s$"
 )
-_NOT_A_COUNT = re.compile(r"(?:st|nd|rd|th|'s)\b|(?<=0)s\b|[:/]\d|\s?(?:[ap]\.?m\b|年代|世纪|季度|点(?!\d)|[号时])")
+_NOT_A_COUNT = re.compile(
+    r"(?:st|nd|rd|th|'s)\b|(?<=0)s\b|[:/]\d|\s?(?:[ap]\.?m\b|年代|世纪|季度|[号时])|(?<!\d{3})点(?!\d)", re.I
+)
 # A text that counts its own parts, as in "3 takeaways", takes that number from no source.
 _OWN_PARTS = re.compile(
-    r"\s(?:(?:key|main|simple)\s)?(?:takeaways|reasons|steps|ways|things|tips|lessons|findings|factors|questions)\b"
+    r"\s(?:(?:key|main|simple)\s)?"
+    r"(?:takeaways|reasons|steps|ways|things|tips|lessons|findings|factors|questions|sources|results|options)\b"
     r"|[个大](?:原因|方面|要点|步骤|建议|因素)",
     re.IGNORECASE,
 )
@@ -116,8 +146,7 @@ def find_figures(text: str) -> list[Figure]:
         first, second = numbers[index : index + 2]
         if _RANGE.fullmatch(text, first.end, second.start):
             numbers[index : index + 2] = _range(first, second)
-    for share in _FRACTION.finditer(text):
-        value = Decimal(_FRACTIONS.get(share[0].lower(), 50))
+    for share, value in find_shares(text):
         numbers.append(Figure(share[0], *share.span(), (value,), unit="%", doubtful=True))
     return sorted([*dates, *numbers], key=lambda figure: figure.start)
 
@@ -128,7 +157,7 @@ def _range(first: Figure, second: Figure) -> tuple[Figure, Figure]:
         return first, replace(second, doubtful=True)
     if first.scale == 1 and not first.is_year and first.unit in ("", second.unit or first.unit):
         values = dict.fromkeys((first.values[0] * second.scale, *first.values))
-        first = replace(first, values=tuple(values), unit=first.unit or second.unit)
+        first = replace(first, values=tuple(values), unit=first.unit or second.unit, measure=second.measure)
     return first, second
 
 
@@ -139,10 +168,11 @@ def _numbers(text: str) -> Iterator[Figure]:
 
 
 def _written(text: str, match: re.Match[str]) -> Figure | None:
-    (start, end), digits = match.span(), re.sub(r"[^\d.]", "", match["digits"])
+    digits = match["digits"].replace(".", "").replace(",", ".") if match["european"] else match["digits"]
+    (start, end), digits = match.span(), re.sub(r"[^\d.]", "", digits)
     before = text[max(0, start - _CONTEXT) : start]
-    priced = any(sign.search(before) for sign in _BEFORE.values())
-    if digits[0] == "." and before[-1:].strip() and not priced:  # a full stop with no space after it
+    priced = currency_before(before)
+    if digits[0] == "." and before[-1:].strip() and priced in ("", "INR"):  # a full stop with no space after it
         start, digits, before = start + 1, digits[1:], before + "."
     if re.search("[A-Za-z]$", before) and not priced:
         return None
@@ -157,8 +187,10 @@ def _written(text: str, match: re.Match[str]) -> Figure | None:
     doubtful = bool(
         _LABELLED.search(before) or _NOT_A_COUNT.match(text, end) or (number <= 10 and _OWN_PARTS.match(text, end))
     )
-    if re.match("[A-Za-z]", text[end : end + 1]) and not (doubtful or _MEASURE.match(text, end) or _unit(text, end)):
-        return None
+    if _GLUED.match(text, end) and not (doubtful or measure_at(text, end) or _unit(text, end)):
+        if not _SUFFIX.match(text, end):
+            return None
+        doubtful = True
     doubtful |= (
         scale == 1 and "," not in match[0] and bool(_NAMED.search(before)) and not _unit(text, end) and not priced
     )
@@ -177,8 +209,6 @@ def _spelled(text: str, match: re.Match[str]) -> Figure | None:
         certain: object = (value > 12 and not words.lower().startswith("a")) or _PERCENT.match(text, end)
     else:
         value, counted = numerals.chinese_value(words), _ZH_MEASURE.match(text, end)
-        if text[end : end + 1] == "成" and len(words) == 1:
-            return Figure(words + "成", start, end + 1, (value * 10,), precision=Decimal(10), unit="%", doubtful=True)
         if len(words) == 1 and not (counted or before.endswith("百分之")):
             return None
         # Two digits in a row are a guess (三四十) or a name (十四五), unless they spell a year.
@@ -195,10 +225,11 @@ def _spelled(text: str, match: re.Match[str]) -> Figure | None:
 def _unit(text: str, end: int) -> tuple[str, int] | None:
     if percent := _PERCENT.match(text, end):
         return "%", percent.end()
-    return next(((sign, end) for sign, names in _AFTER.items() if names.match(text, end)), None)
+    return (sign, end) if (sign := currency_at(text, end)) else None
 
 
 def _with_surroundings(text: str, figure: Figure) -> Figure:
+    start, before = figure.start, text[max(0, figure.start - _CONTEXT) : figure.start]
     if part := _HUNDREDTHS.match(text, figure.end):
         values, words = (figure.values[0] / 100, *figure.values), text[figure.start : part.end()]
         unit = "" if "cent" in part[0] else "%"
@@ -209,14 +240,38 @@ def _with_surroundings(text: str, figure: Figure) -> Figure:
             values=values[: 1 if unit else 2],
             precision=figure.precision / 100,
             unit=unit,
+            trend=_trend(before, figure),
         )
-    start, before = figure.start, text[max(0, figure.start - _CONTEXT) : figure.start]
-    priced = next((sign for sign, names in _BEFORE.items() if names.search(before)), figure.unit)
+    priced = currency_before(before)
     unit, end = (None if priced else _unit(text, figure.end)) or (priced, figure.end)
     if before.endswith("百分之"):
         unit, start = "%", start - 3
     after = _HEDGE_AFTER.match(text, end)
     hedge = next((name for name, words in _HEDGES.items() if words.search(before)), after and after.lastgroup)
     hedge = "over" if re.search("[多余]", figure.text) else hedge or ""
-    doubtful = figure.doubtful and (unit != "%" or figure.unit == "%")
-    return replace(figure, text=text[start:end], start=start, end=end, unit=unit, hedge=hedge, doubtful=doubtful)
+    noun = _NOUN.match(text, end)
+    return replace(
+        figure,
+        text=text[start:end],
+        start=start,
+        end=end,
+        unit=unit,
+        measure=None if unit else _measure(text, figure),
+        noun=noun[1].lower() if noun else "",
+        hedge=hedge,
+        trend=_trend(before, figure),
+        doubtful=figure.doubtful and unit != "%",
+    )
+
+
+def _measure(text: str, figure: Figure) -> Measure | None:
+    if figure.is_year and re.match(r"\s?(?:年|year|s\b)", text[figure.end : figure.end + 5]):
+        return None
+    # The letter of "1500m" was taken for a scale, but may be the unit.
+    return measure_at(text, figure.end - (len(figure.values) > 1 and figure.text.endswith("m")))
+
+
+def _trend(before: str, figure: Figure) -> int:
+    if words := _TREND.search(before):
+        return 1 if words["rise"] else -1
+    return -1 if figure.values[0] < 0 else int(before.endswith(" +"))

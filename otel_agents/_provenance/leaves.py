@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from otel_agents._state.atoms import describe
@@ -22,6 +22,7 @@ from otel_agents._state.document import (
     Path,
     is_object,
     members,
+    type_of,
 )
 from otel_agents._state.privacy import member_name
 from otel_agents._state.secrets import is_secret_name
@@ -32,6 +33,7 @@ PARTLY_REDACTED = "was partly redacted"
 _GAPS = {CUT: "was cut", REDACTED: "was redacted", SCRUBBED: PARTLY_REDACTED, SHAPE: "was captured as a shape only"}
 _NO_TEXT = frozenset({"uuid", "timedelta", "complex", "int"})
 _LAST_TOKEN = re.compile(r"[\w.,]{0,32}\s?\w{0,8}\Z")
+_JSON = re.compile(r"\s*[\[{]")
 _MAX_DEPTH = 200
 
 
@@ -88,6 +90,41 @@ def _members(doc: dict[str, Doc], kind: str | None, path: Path, within: Path) ->
 def role_of(message: dict[str, Doc]) -> Doc:
     """Of a LangChain message, or of a dict in a provider's form."""
     return message.get("type" if message.get(TYPE) == "message" else "role")
+
+
+def replies(doc: Doc, path: Path = ()) -> Iterator[Path]:
+    """Where it holds a model's messages, as objects or as (role, text) pairs."""
+    items = doc.get(ITEMS) if type_of(doc) == "tuple" else doc
+    if len(path) > _MAX_DEPTH:
+        return
+    if type(items) is list:
+        if len(items) == 2 and _is_model(items[0]):
+            yield path
+        for at, item in enumerate(items):
+            yield from replies(item, (*path, at))
+    elif is_object(doc):
+        if _is_model(role_of(doc)):
+            yield path
+        for name, item in members(doc).items():
+            yield from replies(item, (*path, name))
+
+
+def _is_model(role: Doc) -> bool:
+    return type(role) is str and role in ("ai", "assistant")
+
+
+def unpacked(found: Iterable[Leaf]) -> Iterator[Leaf]:
+    """A text that is JSON, as a tool's answer often is, gives way to its values."""
+    for leaf in found:
+        if leaf.gap or not _JSON.match(leaf.text):
+            yield leaf
+            continue
+        try:
+            doc = json.loads(leaf.text, object_hook=lambda item: {k: v for k, v in item.items() if k != TYPE})
+        except (ValueError, RecursionError):
+            yield leaf
+        else:
+            yield from leaves(doc, leaf.path)
 
 
 def is_credential(name: str) -> bool:

@@ -66,6 +66,8 @@ class Provenance:
     #: What was cut, redacted or missing.
     gaps: tuple[str, ...]
     summary: str
+    #: If a node introduced it, but had a figure that it could be rounded or converted from: that figure's origin.
+    basis: Link | None = None
 
     def __str__(self) -> str:
         return self.summary

@@ -2,123 +2,140 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Literal, TypeAlias
 
-from otel_agents._provenance.evidence import Passage
 from otel_agents._provenance.figures import Figure
-from otel_agents._provenance.numerals import CHINESE_PLACES, ENGLISH_SCALES
+from otel_agents._provenance.passages import Passage
 from otel_agents._provenance.sentences import Quotation
+from otel_agents._provenance.units import same_unit
 
 Claim: TypeAlias = Figure | Quotation
 #: `loose` counts only where the passage is on the subject. `partial` neither confirms nor denies.
 Match: TypeAlias = Literal["exact", "loose", "partial"]
 
-_TABLE_SCALE = re.compile(r"\bin (thousand|million|billion)s\b|[:：(（]\s?([万亿])", re.IGNORECASE)
-_SCALES = {**ENGLISH_SCALES, **CHINESE_PLACES}
+_BEST_FIRST: tuple[Match, ...] = ("exact", "loose", "partial")
+_NEGATION = re.compile(r" (?:not|never|no|t|不|没|未) ")
+_SHORT_CUT = 24
 _ABOUT = Decimal("0.1")
-_MAX_OPERANDS = 8
 # With this many digits, a rounded figure is unlikely to agree by chance.
 _TELLING_DIGITS = 3
 
 
-def match(claim: Claim, passage: Passage) -> Match | None:
+def matches(claim: Claim, passages: Iterable[Passage]) -> Iterator[tuple[Passage, Match]]:
     if isinstance(claim, Quotation):
-        at = 0
-        for part in claim.parts:
-            if (at := passage.words.find(part, at)) < 0:
-                return None
-            at += len(part) - 1
-        return "exact"
+        return ((passage, kind) for passage in passages if (kind := _match_quotation(claim, passage)))
+    if not (claim.days or claim.measure):
+        # Most passages have nothing near it, and a long text has many figures.
+        windows = [(abs(value), abs(value) if claim.hedge else claim.precision) for value in claim.values]
+        passages = (p for p in passages if any(p.has_value(at - reach, at + reach) for at, reach in windows))
+    return ((passage, kind) for passage in passages if (kind := _match_figure(claim, passage)))
+
+
+def _match_quotation(claim: Quotation, passage: Passage) -> Match | None:
+    at, drops_a_not = 0, False
+    for part in claim.parts:
+        if (start := passage.words.find(part, at)) < 0:
+            return None
+        if at and start - at < _SHORT_CUT and _NEGATION.search(passage.words, at, start + 1):
+            drops_a_not = True
+        at = start + len(part) - 1
+    return "partial" if drops_a_not else "exact"
+
+
+def _match_figure(claim: Figure, passage: Passage) -> Match | None:
     found = {(_match_date if claim.days else _match_number)(claim, seen, passage) for seen in passage.figures}
-    echoed = any((each.values, each.days) == (claim.values, claim.days) for each in passage.material.asked)
-    if echoed and any(found):
+    if any(found) and any(each.is_same_as(claim) for each in passage.material.asked):
         return "partial"
-    kinds: tuple[Match, ...] = ("exact", "loose", "partial")
-    return next((kind for kind in kinds if kind in found), None)
+    return next((kind for kind in _BEST_FIRST if kind in found), None)
 
 
 def _match_date(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
     for wanted, day in itertools.product(claim.days, seen.days):
-        if wanted.month == day.month and wanted.day in (None, day.day):
-            if wanted.year in (None, day.year):
-                return "exact"
-            if day.year is None:
-                return "exact" if wanted.year in years_of(passage) else "partial"
+        if wanted.covers(day):
+            return "exact"
+        if day.year is None and wanted._replace(year=None).covers(day):
+            return "exact" if wanted.year in passage.material.years else "partial"
     return None
-
-
-def years_of(passage: Passage) -> Iterator[int | None]:
-    """A text often names its year once, in its heading."""
-    for each in passage.material.passages:
-        yield from (int(f.values[0]) if f.is_year else f.days[0].year for f in each.figures if f.is_year or f.days)
-    yield from map(int, re.findall(r"(?<!\d)\d{4}(?!\d)", passage.material.id))
 
 
 def _match_number(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
     if seen.days:
         return "exact" if claim.is_year and seen.days[0].year == claim.values[0] else None
+    kind = _match_value(claim, seen, passage)
+    if kind is None:
+        return None
+    # The digits agree, but the words around them may not.
+    is_reversed = claim.trend * seen.trend < 0 or {claim.hedge, seen.hedge} == {"over", "under"}
+    is_label = seen.doubtful and seen.text[0].isdigit() and seen.noun != claim.noun and not claim.measure
+    in_points = {bool(re.search("percentage|百分点|pp", each.text)) for each in (claim, seen)}
+    return "partial" if is_reversed or is_label or (len(in_points) > 1 and seen.unit) else kind
+
+
+def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
     # Signs are not compared, since "fell 3%" and "-3%" say the same.
-    values = [abs(value) for value in seen.values]
+    values, wanted = [abs(value) for value in seen.values], [abs(value) for value in claim.values]
+    if claim.measure and seen.measure and not claim.measure.agrees_with(seen.measure):
+        if any(
+            rounds_to(value, claim) and abs(value - wanted[0]) <= value * _ABOUT / 2
+            for value in conversions(seen, claim)
+        ):
+            return "loose"
+        if len(values) == len(wanted) == 1:
+            return None
     if claim.unit == "%" and not seen.unit:
-        if not (passage.is_data or re.search(r"[(（]%[)）]", passage.text)):
+        if not (passage.is_data or passage.has_percent_column):
             return None
         values.append(values[0] * 100)
-    elif claim.unit != seen.unit and (seen.unit == "%" or (claim.unit and seen.unit)):
+    elif not same_unit(claim.unit, seen.unit) and (seen.unit == "%" or (claim.unit and seen.unit)):
         return None
-    if seen.scale == 1 and claim.scale != 1 and (table := _TABLE_SCALE.search(passage.text)):
-        values.append(values[0] * _SCALES[(table[1] or table[2]).lower()])
-    wanted = [abs(value) for value in claim.values]
+    if seen.scale == 1 and claim.scale != 1:
+        values.append(values[0] * passage.table_scale)
     if not set(values).isdisjoint(wanted):
-        is_common = (wanted[0] <= 10 and claim.precision >= 1 and not claim.unit) or seen.doubtful
-        return "loose" if is_common else "exact"
-    rounded = not (claim.is_year or seen.is_year) and any(_rounds_to(value, claim) for value in values)
+        return "loose" if _may_be_chance(claim, seen, passage) else "exact"
+    # Years are not rounded, but "1987 users" is no year.
+    is_count = claim.hedge and (passage.is_data or claim.noun == seen.noun != "")
+    if ((claim.is_year or seen.is_year) and not is_count) or not any(rounds_to(value, claim) for value in values):
+        return None
     is_telling = len(claim.values[0].normalize().as_tuple().digits) >= _TELLING_DIGITS
-    return None if not rounded else "exact" if is_telling and claim.scale > 1 else "loose"
+    return "exact" if is_telling and claim.scale > 1 else "loose"
 
 
-def _rounds_to(value: Decimal, claim: Figure) -> bool:
+def _may_be_chance(claim: Figure, seen: Figure, passage: Passage) -> bool:
+    """Whether the same digits may well stand for something else."""
+    is_small = abs(claim.values[0]) < 100 and claim.precision >= 1 and not (claim.is_money or claim.measure)
+    is_unlike = (claim.is_money, claim.is_year) != (seen.is_money, seen.is_year) and not passage.is_data
+    is_round = len(claim.values) == 1 and len(claim.values[0].normalize().as_tuple().digits) < _TELLING_DIGITS
+    return is_small or seen.doubtful or (is_unlike and is_round) or (len(seen.values) > 1 and claim.text != seen.text)
+
+
+def conversions(seen: Figure, claim: Figure) -> Iterator[Decimal]:
+    """What was seen, in the claim's unit of measure."""
+    if seen.measure and claim.measure:
+        yield from map(abs, seen.measure.convert(seen.values[-1], claim.measure))
+
+
+def rounds_to(value: Decimal, claim: Figure) -> bool:
     wanted = abs(claim.values[0])
     if (value / claim.precision).to_integral_value(ROUND_HALF_UP) * claim.precision == wanted:
         return True
+    if not claim.hedge:
+        return False
     last_digit = Decimal(1).scaleb(int(wanted.normalize().as_tuple().exponent))
     if claim.hedge == "over":
         return wanted < value < wanted + last_digit
-    if claim.hedge == "under":
+    if claim.hedge in ("under", "nearly"):
         return max(wanted - last_digit, wanted * (1 - 2 * _ABOUT)) <= value < wanted
-    return claim.hedge == "about" and abs(value - wanted) <= min(last_digit / 2, wanted * _ABOUT)
+    return abs(value - wanted) <= min(last_digit / 2, wanted * _ABOUT)
 
 
 def rivals(claim: Claim, passage: Passage) -> list[Figure]:
     """The passage's figures of the claim's kind."""
     if isinstance(claim, Quotation):
         return []
-    return [seen for seen in passage.figures if _kind(seen) == _kind(claim) and not seen.is_article]
+    return [seen for seen in passage.figures if kind_of(seen) == kind_of(claim) and not seen.is_article]
 
 
-def _kind(figure: Figure) -> str:
+def kind_of(figure: Figure) -> str:
     return "date" if figure.days or figure.is_year else "percentage" if figure.unit == "%" else "number"
-
-
-def is_computed(claim: Claim, others: Sequence[Claim]) -> bool:
-    """Whether it is the sum, difference, ratio or growth of two of the others."""
-    if isinstance(claim, Quotation) or claim.days or claim.is_year:
-        return False
-    operands = [abs(each.values[0]) for each in others if isinstance(each, Figure) and each.values][:_MAX_OPERANDS]
-    factor = 100 if claim.unit == "%" else 1
-    results = [sum(operands, Decimal(0))] if len(operands) > 2 else []
-    for first, second in itertools.permutations(operands, 2):
-        results += [first + second, abs(first - second)]
-        results += [first / second * factor, abs(first - second) / second * factor] if second else []
-    return any(_rounds_to(result, claim) for result in results)
-
-
-def is_growth(claim: Claim, passage: Passage) -> bool:
-    """Whether it is the change, in percent, between two neighbouring amounts of the passage."""
-    if isinstance(claim, Quotation) or claim.unit != "%":
-        return False
-    amounts = [each for each in passage.figures if _kind(each) == "number" and not each.doubtful]
-    pairs = [(a.values[0], b.values[0]) for a, b in itertools.pairwise(amounts) if a.unit == b.unit]
-    changes = [abs(a - b) / abs(base) * 100 for a, b in pairs if a * b > 0 and a < 3 * b < 9 * a for base in (a, b)]
-    return any(_rounds_to(change, claim) for change in changes)

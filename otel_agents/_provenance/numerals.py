@@ -11,8 +11,9 @@ ENGLISH_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion"
 
 _WORD, _SCALE = "|".join(_SMALL), "|".join(ENGLISH_SCALES)
 _GROUP = rf"(?:(?:{'|'.join(_TENS)})[- ](?:{'|'.join(list(_SMALL)[1:10])})|{_WORD})\b"
-_SCALES = rf"(?:\s(?:{_SCALE})\b){{1,2}}"
-ENGLISH = rf"\b(?:(?:{_GROUP}|(?:half\s)?an?){_SCALES}(?:\s(?:and\s)?{_GROUP}(?:{_SCALES})?){{0,6}}|{_GROUP})"
+_SCALES = rf"(?:\s(?:{_SCALE}|dozen)\b){{1,2}}"
+_FIRST = rf"{_GROUP}(?:\sand\sa\shalf\b|\spoint\s(?:{'|'.join(list(_SMALL)[:10])})\b)?"
+ENGLISH = rf"\b(?:(?:{_FIRST}|(?:half\s)?an?){_SCALES}(?:\s(?:and\s)?{_GROUP}(?:{_SCALES})?){{0,6}}|{_FIRST})"
 
 CHINESE_DIGITS = {**{digit: value for value, digit in enumerate("零一二三四五六七八九")}, "〇": 0, "两": 2, "兩": 2}
 CHINESE_PLACES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
@@ -23,9 +24,11 @@ _CHINESE_PART = re.compile(rf"([\d.]+|[{_DIGIT}点]+)|([{_PLACE}])")
 
 def english_value(words: str) -> Decimal:
     total = group = Decimal(0)
-    for word in re.split(r"[-\s]", words.lower()):
-        if word == "hundred":
-            group *= 100
+    for word in re.findall(r"point \w+|\w+", " ".join(words.lower().split()).replace("and a half", "point five")):
+        if word in ("hundred", "dozen"):
+            group *= ENGLISH_SCALES.get(word, 12)
+        elif word.startswith("point "):
+            group += Decimal(_SMALL.get(word[6:], 0)) / 10
         elif word in ENGLISH_SCALES:
             total, group = total + group * ENGLISH_SCALES[word], Decimal(0)
         elif word == "half":

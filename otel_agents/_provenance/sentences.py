@@ -15,13 +15,15 @@ _LEADER = re.compile(rf"^[ \t>]*(?:#{{1,6}}\s+(?:\d+(?:\.\d+)+\.?\s|{_ITEM})?|\*
 # A line break alone ends nothing, since prose may be wrapped.
 _BLOCK_BREAK = re.compile(r"\n[ \t\r]*(?=\n)|\n(?=[ \t]*\|)|(?<=[|:：])[ \r]*\n")
 _CODE = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
-_STOP = re.compile(r"""[.!?…]+["'”’)\]*_]*(?=\s|$|[\u3400-\u9fff])|[。！？]+[”’」』）*]*""")
+_STOP = re.compile(r"""(?<![.!?…])[.!?…]++["'”’)\]*_]*+(?=\s|$|[\u3400-\u9fff])|[。！？]+[”’」』）*]*""")
 _NEVER_LAST = "mr mrs ms dr prof st mt gen sen rep gov vs cf e.g i.e approx ca est fig vol no p pp para al"
 _MAYBE_LAST = "inc ltd co corp jr sr etc dept jan feb mar apr jun jul aug sep sept oct nov dec"
 _QUOTATION = re.compile(
     r'(?<![A-Za-z\d])"([^"]{1,1000})"|“([^“”]{1,1000})”|「([^「」]{1,1000})」|‘([^‘’]{1,1000})’(?![a-z])'
 )
 _SPEECH = re.compile(r"\b(?:said|says|wrote|writes|told|stated|called|calls|described|added)\b|说|表示|写道|指出|强调")
+
+_EXAMPLE = re.compile(r"(?:\b(?:ask|try|type|search for|such as|like|e\.g\.)|例如|比如|试试)[\s,:，：]{0,2}$", re.I)
 
 
 class Span(NamedTuple):
@@ -98,9 +100,11 @@ class Quotation(NamedTuple):
 
 
 def find_quotations(prose: str) -> Iterator[Quotation]:
+    shortest = 2 if _SPEECH.search(prose) else 5
     for match in _QUOTATION.finditer(prose):
         words = match[match.lastindex or 0]
         parts = tuple(spaced(part) for part in re.split(r"\.{3,}|…+|\[[^\]]*\]", words) if spaced(part).strip())
         length = len(spaced(words).split()) / (2.5 if has_han(words) else 1)
         if parts:
-            yield Quotation(match[0], match.start(), parts, length < (2 if _SPEECH.search(prose) else 5))
+            is_example = _EXAMPLE.search(prose, max(0, match.start() - 16), match.start()) is not None
+            yield Quotation(match[0], match.start(), parts, length < shortest or is_example)

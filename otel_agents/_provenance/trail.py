@@ -43,7 +43,7 @@ class Trail:
         self._callees: dict[NodeRun | None, list[NodeRun]] = {}
         self._previous: list[NodeRun] = []
         self._holders: set[NodeRun] = set()
-        #: Whether the value is in the run's context or in a resume's answer, which any node can read.
+        #: Whether any node may be handed the value: from the context, a resume's answer, or what an agent returned.
         self._aside = False
         self.state = Holdings(findings.needle)
 
@@ -120,6 +120,7 @@ class Trail:
             written = [*(found for _, found in handed[node]), *own]
             for found in written:
                 if found.hits:
+                    found = self._placed(found, before)
                     self._handled(node, had, found, "" if step.committed else "in a write that never became state")
             edited = len(has) == 1 and any(self.state[key].hits for key in before)
             passed_on = edited or any(map(any, written)) or not (read and node.completed and step.committed)
@@ -134,8 +135,16 @@ class Trail:
             else:
                 self._plain_change(step, key, old, {node: had for node, (had, _) in has.items()})
         self._note_state_gaps(before)
+        self._aside |= any(self._findings.needle.scan(leaves(n._output)).hits for n in has if not n.task.kind)
         self._previous = list(has)
         self._holders = {node for node, (had, _) in has.items() if had}
+
+    def _placed(self, written: Sighting, before: dict[str, Sighting]) -> Sighting:
+        """An item of a write has another index once a reducer has appended it."""
+        path, text = next(iter(written.hits.items()))
+        key = str(path[0])
+        gained = _gained(before[key], self.state[key]).hits if key in before else {}
+        return next((Sighting({at: text}, {}) for at in (path, *gained) if gained.get(at) == text), written)
 
     def _sends_follow(self, step: Step) -> bool:
         """Whether the next step is sent the value, which is a way to pass it on without writing it."""
@@ -275,12 +284,23 @@ class Trail:
         actors = writers or [node for node in step.nodes if node in has and node.outcome != semconv.RESTORED]
         actor = actors[0] if len(actors) == 1 else None
         if old.hits:
+            actor = actor and self._dropper(actor, key)
             self._add("hidden" if new.gaps else "dropped", "node", step.number, actor.name if actor else None, old)
         elif actor is None:
             self._gap(f"the record does not say which node of step {step.number} wrote {key}")
             self._add("wrote", "node", step.number, None, new)
         elif not writers:
             self._handled(actor, has[actor], new, "")
+
+    def _dropper(self, node: NodeRun, key: str) -> NodeRun:
+        """The one agent under this node that was handed the key with the value, and returned it without."""
+        scan, suspects = self._findings.needle.scan, []
+        for call in self._callees.get(node, ()):
+            given = scan(leaves(call.task._input)).hits
+            returned = [leaf for leaf in leaves(call._output) if leaf.path[:1] == (key,)]
+            if any(path[:3] == ("args", 0, key) for path in given) and returned and not any(scan(returned)):
+                suspects.append(call)
+        return self._dropper(suspects[0], key) if len(suspects) == 1 else node
 
     def _handled(
         self, node: NodeRun, had: bool, found: Sighting, where: str, via: tuple[str, ...] | None = None

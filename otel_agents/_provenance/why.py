@@ -41,9 +41,22 @@ def trace_value(run: Run, value: object, earlier: Sequence[RunLog] = ()) -> Prov
     if is_open:
         doubt(next(iter(findings.gaps)))
     gaps, chain = tuple(findings.gaps), tuple(findings.links)
-    summary = summarise(findings.needle.text, origin, lost, chain, paths, gaps if is_open else ())
+    basis = _basis(run, findings.needle, origin, earlier)
+    summary = summarise(findings.needle.text, origin, basis, lost, chain, paths, gaps if is_open else ())
     verdict = "unknown" if is_open else "traced" if origin else "absent"
-    return Provenance(findings.needle.text, verdict, origin, lost, chain, paths, gaps, summary)  # type: ignore[arg-type]
+    return Provenance(findings.needle.text, verdict, origin, lost, chain, paths, gaps, summary, basis)  # type: ignore[arg-type]
+
+
+def _basis(run: Run, needle: Needle, origin: Link | None, earlier: Sequence[RunLog]) -> Link | None:
+    if not (origin and origin.action == "introduced" and needle.amount):
+        return None
+    findings = Findings(Needle(needle.text, roughly=True))
+    Trail(findings, run._log).follow(visible_steps(run), earlier)
+    same = (
+        link for link in findings.links if (link.node, link.step, link.via) == (origin.node, origin.step, origin.via)
+    )
+    handled = next((link.action for link in same if link.kind == "node"), None)
+    return _origin(findings) if handled == "carried" else None
 
 
 def _origin(findings: Findings) -> Link | None:

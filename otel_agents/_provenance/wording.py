@@ -30,7 +30,13 @@ def place(link: Link) -> str:
 
 
 def summarise(
-    value: str, origin: Link | None, lost: Link | None, chain: Sequence[Link], paths: Sequence[str], gaps: Sequence[str]
+    value: str,
+    origin: Link | None,
+    basis: Link | None,
+    lost: Link | None,
+    chain: Sequence[Link],
+    paths: Sequence[str],
+    gaps: Sequence[str],
 ) -> str:
     """`gaps` is empty unless they leave something open."""
     if not chain:
@@ -38,10 +44,17 @@ def summarise(
         return f"{found}: {listed(gaps)}." if gaps else f"{found}."
     if origin is None:
         return f"Where {value} came from is not known: {listed(gaps)}. It is first seen in step {chain[0].step}."
-    sentences = [f"{value} {_beginning(origin)}."]
+    if basis:
+        sentences = [
+            f"{value} {_beginning(origin)}.",
+            f"It may be rounded or converted from a figure that {_beginning(basis)}.",
+        ]
+    else:
+        unseen = ", and is in nothing that the trace shows it was given" * (origin.action == "introduced")
+        sentences = [f"{value} {_beginning(origin)}{unseen}."]
     others = [link for link in chain if link.action == "introduced" and actor(link) != actor(origin)]
     if others:
-        sentences.append(f"It was also written by {listed(map(actor, others))}, from nothing that held it.")
+        sentences.append(f"It was also written by {listed(map(actor, others))}, from nothing in the trace.")
     if gaps:
         sentences.append(f"What became of it is not known: {listed(gaps)}.")
     elif paths:
@@ -69,7 +82,7 @@ def _beginning(link: Link) -> str:
         return f"was computed by {who}, {at}, from the writes of {_writers(link)}"
     if link.action == "mentioned":
         return f"is only mentioned by {who}, {at}"
-    return f"first appears in the output of {who}, {at}, and is in nothing that it was given"
+    return f"first appears in the output of {who}, {at}"
 
 
 def _writers(link: Link) -> str:

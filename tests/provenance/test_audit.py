@@ -55,6 +55,53 @@ def test_a_tools_answer_counts_even_if_its_call_was_not_seen(traced):
     assert verdicts(run, "We sold 1,200. We sold 555.") == ["supported", "unsupported"]
 
 
+def test_an_earlier_reply_in_the_input_is_no_evidence(traced):
+    for reply in (("assistant", "We sold 777."), AIMessage("We sold 777."), {"role": "ai", "content": "We sold 777."}):
+        run = run_of(agent("bot"), state={"messages": [("user", "I bought 555."), reply]})
+        assert verdicts(run, "You bought 555. We sold 777.") == ["supported", "unknown"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda: chain(invent=lambda state: {"value": "We sold 777."}).invoke({"n": 0})["value"],
+        lambda: FakeListChatModel(responses=["We sold 777."]).invoke("?").content,
+    ],
+)
+def test_an_agent_behind_a_tool_is_no_source(traced, answer):
+    @tool
+    def expert() -> str:
+        """Ask."""
+        return answer()
+
+    run = otel_agents.testing.record(chain(ask=lambda state: {"value": expert.invoke({})}), {"n": 0})
+    assert verdicts(run, "We sold 777.") == verdicts(traced.stored(), "We sold 777.") == ["unknown"]
+
+
+def test_what_a_person_edited_during_a_pause_counts():
+    otel_agents.instrument(invariants=[grounded("other")])
+    graph = chain(
+        checkpointer=InMemorySaver(),
+        read=lambda state: otel_agents.source("a.md", NOTES["a.md"]) or {"value": 555},
+        wait=lambda state: interrupt("?"),
+        write=lambda state: {"other": f"We sold {state['n']}. We sold {state['value']}."},
+    )
+    config = thread()
+    graph.invoke({"n": 0}, config)
+    graph.update_state(config, {"n": 777}, as_node="wait")
+    graph.invoke(None, config)
+    found = command("audit", "last", "--key", "other", "--json")[1]["sentences"]
+    assert [each["verdict"] for each in found] == ["supported", "unsupported"]
+    shown = command("show", "last")[1]
+    assert "555 is in no source" in shown and "777 is in no source" not in shown
+
+
+def test_what_the_pipelines_code_added_is_not_called_unsupported(traced):
+    plan = otel_agents.traceable(lambda state: "say 555", name="plan")
+    run = run_of(READ, lambda state: {**state, "plan": plan(state), "row": "777 pots"}, agent("writer"))
+    assert verdicts(run, "We sold 777. We sold 555.") == ["unknown", "unsupported"]
+
+
 def test_what_was_cut_decides_nothing(traced):
     traced.instrument(max_string_length=64)
     long = "We sold 40 pots.\n\n" + "x " * 20 + "sold 1200 cups.\n\nAnd 77 mugs."

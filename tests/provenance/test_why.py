@@ -56,6 +56,11 @@ def both(traced, run, value):
         ("营收增长", "公司营收增长很快", True),
         ("Dallas", "位于Dallas的工厂", True),
         ("Dallas", {"dallas": 1}, True),
+        (0.3, 0.1 + 0.2, True),
+        ("1.200,50", 1200.5, True),
+        ("15%", '{"growth": 0.15}', True),
+        (200, "[100,200,300]", True),
+        ("营收", '["\\u8425\\u6536"]', True),
         ("🙂", "so 🙂", True),
         *(
             (15, held, False)
@@ -97,6 +102,34 @@ def test_a_rejected_source_does_not_excuse_the_writer(traced):
 def test_the_pipelines_own_code_is_no_agent(traced):
     found = both(traced, run_of(agent("a"), lambda state: {**state, "n": 77}, agent("b", m=77)), 77)
     assert (found.origin.kind, found.origin.node, found.chain[-1].action) == ("input", None, "carried")
+
+
+@pytest.mark.parametrize(
+    ("given_", "written", "basis"),
+    [("$4,213,000", "$4.2 million", "a.md"), ("1500 ms", "1.5 seconds", "a.md"), ("$4,313,000", "$4.2 million", None)],
+)
+def test_a_rounded_figure_is_not_said_to_be_invented(traced, given_, written, basis):
+    found = both(traced, run_of(reader({"a.md": given_}, notes=given_), agent("writer", draft=written)), written)
+    assert (found.origin.node, found.basis and found.basis.path) == ("writer", basis)
+    assert ("is in nothing" in found.summary) == (basis is None)
+
+
+def test_what_an_agent_returned_may_be_handed_to_another(traced):
+    search = traceable(lambda state: ["77 cups"], name="search")
+    write = traceable(lambda state, notes: {**state, "draft": notes[0]}, name="write")
+    assert story(run_of(lambda state: write(state, search(state))), 77) == [
+        ("introduced", "search"),
+        ("carried", "write"),
+    ]
+
+
+def test_the_agent_under_an_orchestrator_is_named_for_a_loss(traced):
+    boss = traceable(lambda state: agent("write", m=1)(agent("budget", n=0)(agent("plan")(state))), name="boss")
+    assert both(traced, run_of(boss, state={"n": 77}), 77).lost.node == "budget"
+
+
+def test_the_path_of_an_appended_item_is_that_in_the_state(traced):
+    assert both(traced, record(chain(a=writes(log=["x", 77])), {"log": ["y"]}), 77).origin.path == "/log/2"
 
 
 def test_an_edit_of_a_shared_object_has_no_culprit(traced):
