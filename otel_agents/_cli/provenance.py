@@ -30,6 +30,8 @@ def why(
     """Follow a value through a run: where it first appeared, who carried it, who dropped it."""
     from otel_agents._provenance.why import trace_value
 
+    if value.startswith("--"):
+        raise UsageError(f"there is no option {value}; to follow it as a phrase, leave out the dashes")
     runs = open_source(source, headers)
     log = runs.find(run)
     try:

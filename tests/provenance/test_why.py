@@ -278,7 +278,7 @@ def test_the_command():
     assert (code, found["origin"]["writes"]) == (0, [{"node": "a", "value": -700}, {"node": "b", "value": 500}])
     assert "a wrote -700 b wrote 500" in command("why", "last", "-200")[1]
     assert command("why", "last", "5") == (0, "5 appears nowhere in this run.")
-    assert command("why", "last", " ")[0] == command("why", "ffff", "5")[0] == 2
+    assert command("why", "last", " ")[0] == command("why", "ffff", "5")[0] == command("why", "last", "--jsno")[0] == 2
 
 
 @given(st.lists(st.lists(st.sampled_from([77, 770, "x 77", {"k": 77}, [7]]), max_size=4), min_size=1, max_size=6))
