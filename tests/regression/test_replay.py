@@ -19,7 +19,7 @@ from langgraph.types import RetryPolicy, interrupt
 
 from otel_agents.invariants import must_run
 from otel_agents.testing._replay.drift import measure
-from tests.regression.apps import Cashier, refund, rule, unseen
+from tests.regression.apps import Cashier, refund, rule, support_desk, unseen
 from tests.support.graphs import builder, chain, logs, parallel, raises, writes
 from tests.support.processes import COUNTER_APP, cli, write_script
 
@@ -385,3 +385,16 @@ def test_what_graph_can_name(project, source, error):
     project.case("input: {n: 1}\nexpect: {must_run: [add]}")
     result = project.cli("replay", "golden", "--graph", source)
     assert (result.code, error in result.err) == (2 if error else 0, True), result
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("{$type: dataclass, $class: Desk, region: eu, limt: 9}", "context.limt: Desk has no such field; did you mean"),
+        ("{$type: model, $class: Approval, buy: ops}", "context.buy: Approval has no such field; did you mean"),
+    ],
+)
+def test_a_misspelt_field_of_a_model_is_refused(project, value, message):
+    project.case(f"input: {{}}\ncontext: {value}")
+    result = project.replay(support_desk([]))
+    assert (result.code, f"case.yaml:2: {message}" in result.err) == (2, True)

@@ -19,7 +19,7 @@ from otel_agents._state.atoms import revive
 from otel_agents._state.document import CLASS, ITEMS, MAPPINGS, MARKERS, RECORDS, SEQUENCES, TYPE, members
 from otel_agents._state.document import Path as Place
 from otel_agents._state.restore import _BUILDERS, _message_classes
-from otel_agents.testing._graphs import family
+from otel_agents.testing._graphs import family, nearest
 
 
 class BadValue(Exception):
@@ -72,7 +72,12 @@ class Builder:
             return revive(doc)
         if cls := _LIBRARY.get(str(doc[CLASS]).removeprefix("langgraph.types.")):
             return cls(**fields)
-        return self._record(self._find(doc[CLASS], place), fields)
+        cls = self._find(doc[CLASS], place)
+        known = _field_names(cls)
+        for name in fields:
+            if known is not None and name not in known:
+                raise BadValue((*place, name), f"{cls.__name__} has no such field{nearest(name, known)}")
+        return self._record(cls, fields)
 
     def _record(self, cls: Any, fields: dict[str, Any]) -> Any:
         if issubclass(cls, tuple) and hasattr(cls, "_fields"):
@@ -143,6 +148,16 @@ def _is_data(cls: Any) -> bool:
     if not isinstance(cls, type) or issubclass(cls, Runnable) or hasattr(cls, "__del__"):
         return False
     return issubclass(cls, BaseModel | enum.Enum) or dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
+
+
+def _field_names(cls: Any) -> set[str] | None:
+    """None if it takes any. A checkpoint also holds a model's computed fields, and perhaps aliases."""
+    if not issubclass(cls, BaseModel):
+        return set(getattr(cls, "_fields", None) or (field.name for field in dataclasses.fields(cls)))
+    if cls.model_config.get("extra") == "allow":
+        return None
+    aliases = (field.serialization_alias for field in cls.model_fields.values())
+    return {*cls.model_fields, *cls.model_computed_fields, *filter(None, aliases)}
 
 
 def _hints(owner: Any) -> dict[str, Any]:
