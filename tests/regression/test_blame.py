@@ -1,5 +1,6 @@
 import collections
 import itertools
+import json
 import uuid
 
 import pytest
@@ -239,3 +240,21 @@ def test_a_good_run_of_another_input_is_refused(project):
     project.case("input: {n: 20}")
     result = project.command("blame", graph, "--good", "last", rules=[FITS], target="golden/case.yaml")
     assert (result.code, "n was 1, and is now 20" in result.err) == (2, True)
+
+
+def test_a_crash_is_blamed_on_the_node_that_made_the_bad_value(project):
+    def graph(amount):
+        def passes_on(state):
+            return {"value": state["n"], "log": [uuid.uuid4().hex]}
+
+        return chain(a=writes(n=amount), b=passes_on, c=lambda state: {"other": 1 // state["value"]})
+
+    blame = blamed(project, graph(1), graph(0), rules=())
+    assert (blame["culprits"], blame["carriers"]) == ([["a"]], ["b", "c"])
+
+
+def test_a_damaged_decision_in_the_writes_is_refused(project):
+    visit = {"node": "a", "visit": 1, "said": [{"kind": "decision", "value": 3}]}
+    project.case("input: {}").with_suffix(".writes.json").write_text(json.dumps({"version": 1, "visits": [visit]}))
+    result = project.replay(team(a=20), rules=[FITS])
+    assert (result.code, "case.writes.json: visits.0.said.0" in result.err) == (2, True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_agents.testing._golden.values import BadValue
 from otel_agents.testing._paths import attempts_at
-from otel_agents.testing._replay.changes import can_take_back, changes, taken_back
+from otel_agents.testing._replay.changes import CannotTakeBack, can_take_back, changes, taken_back
 from otel_agents.testing._replay.outcome import Outcome, Problem
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._replay.writes import Recording, Written, act, recording_of
@@ -171,6 +171,8 @@ class _Search:
             pairs = self._pairs(node)
             if len(nodes) - len(cleared) > 1 and pairs and all(can_take_back(*pair) for pair in pairs.values()):
                 outcome = self._rerun(frozenset((*nodes, *steady)), {**cleared, node: pairs})
-                if self._failure in outcome.failures and self._failure.kind != "crash":
+                if self._failure in outcome.failures and not (
+                    outcome.run and isinstance(outcome.run.error, CannotTakeBack)
+                ):
                     cleared[node] = pairs
         return tuple(node for node in nodes if node not in cleared)

@@ -19,6 +19,10 @@ _MAX_LENGTH = 80
 _Build = Callable[[Any], Any]
 
 
+class CannotTakeBack(TypeError):
+    """A TypeError, since a retry policy leaves those alone."""
+
+
 def changes(was: Written, now: Written) -> list[str]:
     found = [*differences(_wrote(was), _wrote(now)), *differences(_said(was), _said(now))]
     if not found and set(was.next) != set(now.next):
@@ -65,12 +69,12 @@ def can_take_back(was: Written, now: Written) -> bool:
 
 
 def taken_back(output: Any, was: Written, now: Written, build: _Build) -> Any:
-    """A live output, with the old value wherever `now` differs from `was`. Raises TypeError if it has no such parts."""
+    """A live output, with the old value wherever `now` differs from `was`."""
     if differ(was.output, now.output):
         return _mended(output, was.output, now.output, build)
     update = output.update if isinstance(output, Command) else output
     if not isinstance(update, dict):
-        raise TypeError("only a dict of writes can be taken back in part")
+        raise CannotTakeBack("only a dict of writes can be taken back in part")
     update = _mended(update, dict(was.update), dict(now.update), build)
     return dataclasses.replace(output, update=update) if isinstance(output, Command) else update
 

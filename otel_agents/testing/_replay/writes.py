@@ -4,11 +4,11 @@ import collections
 import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import xxhash
 from langgraph.types import Command, Send, interrupt
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.log import RunLog
@@ -29,6 +29,11 @@ from otel_agents.testing._visit import Visit
 
 VERSION = 1
 SUFFIX = ".writes.json"
+_FIELDS = {
+    "decision": set(),
+    "tool": {"outcome", "arguments", "result"},
+    "model": {"outcome", "input_tokens", "output_tokens"},
+}
 _Encode = Callable[[Doc, str], Doc]
 
 
@@ -42,6 +47,13 @@ class Said(BaseModel):
     #: A decision's confidence, or an observation's age in seconds.
     number: float | None = None
     rejected: str | None = None
+
+    @model_validator(mode="after")
+    def _has_its_fields(self) -> Self:
+        needed = _FIELDS.get(self.kind)
+        if needed is not None and not (isinstance(self.value, dict) and needed <= self.value.keys()):
+            raise ValueError(f"this is not the value of a {self.kind}")
+        return self
 
 
 class Written(BaseModel):
@@ -170,7 +182,9 @@ def _said(node: NodeRun, encode: _Encode) -> Iterator[Said]:
         return
     for note in notes:
         if isinstance(note, Decision):
-            yield Said(kind="decision", value=port(note._docs), number=note.confidence)
+            yield Said(
+                kind="decision", value={name: port(doc) for name, doc in note._docs.items()}, number=note.confidence
+            )
         elif isinstance(note, Observation):
             age = None if note._as_of is None else round(note.time / 1e9 - note._as_of, 2)
             yield Said(kind="observation", name=note.name, value=port(note._doc, note.name), number=age)
