@@ -214,3 +214,16 @@ def test_a_rule_that_a_fault_keeps_from_deciding_is_no_pass(project):
     found = explored(project, chain(a=writes(value=1)), rule(lambda state: state["value"] < 5), "--faults")
     assert (found["status"], found["problems"][0]["message"]) == ("undecided", "error: KeyError: 'value'")
     assert len(found["changes"]) == 1
+
+
+def test_a_failure_that_only_reuse_causes_is_no_finding(project):
+    def notes(state, runtime):
+        runtime.context["seen"].append("a")
+        return {"log": ["a"]}
+
+    edges = [(START, "a"), (START, "b"), (["a", "b"], "c")]
+    graph = builder(edges, a=notes, b=logs("b"), c=lambda state, runtime: {"n": len(runtime.context["seen"])})
+    check, case = rule(lambda state: state["n"] == 1), "input: {}\ncontext: {seen: []}"
+    found = explored(project, graph, check, case=case)
+    assert (found["status"], "--no-reuse" in found["problems"][0]["message"]) == ("undecided", True)
+    assert explored(project, graph, check, "--no-reuse", case=case)["status"] == "passed"

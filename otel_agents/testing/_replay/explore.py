@@ -51,7 +51,7 @@ class Exploration:
     changes: list[Fault] = field(default_factory=list)
     trajectory: list[tuple[str, ...]] | None = None
     saved: Path | None = None
-    #: Whether the saved case failed in the same way with every node live.
+    #: Whether it failed in the same way when run again with every node live, if it was.
     reproduced: bool | None = None
 
     @property
@@ -63,6 +63,8 @@ class Exploration:
         limits, runs = self.limits, f"{self.runs} run{'s' * (self.runs != 1)}"
         if self.status == "failed":
             return f"found in run {self.runs}" + ("" if self.changes else ", with nothing changed")
+        if self.reproduced is False:
+            return f"stopped after {runs}"
         if self.exhaustive:
             scope = (
                 f"every merge order with up to {limits.max_faults} faults" if limits.max_faults else "every merge order"
@@ -101,7 +103,7 @@ class Exploration:
         paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}.yaml" for n in itertools.count(1))
         self.saved = next(path for path in paths if not path.exists())
         save_case(fields, self.saved)
-        self.reproduced = failure in self.case.play(self.changes).failures
+        self.reproduced = self.reproduced or failure in self.case.play(self.changes).failures
 
 
 def _only_orders(changes: list[Fault]) -> bool:
@@ -150,6 +152,8 @@ class _Search:
                 result.changes, outcome = self._shrink(list(changes.values()), failures[0], outcome)
                 result.problems = sorted(self._failures(outcome, result.changes), key=lambda p: p != failures[0])
                 result.trajectory = outcome.trajectory
+                if outcome.steering.reused:
+                    self._confirm(failures[0])
                 return result
             self._note_doubts(outcome, list(changes.values()))
             self._branch(changes, outcome)
@@ -157,6 +161,14 @@ class _Search:
         result.exhaustive = changes is None and not self._left_out
         result.singles_done = not (self._waiting[1] or 1 in self._left_out or len(changes or ()) == 1)
         return result
+
+    def _confirm(self, failure: Problem) -> None:
+        """A reused node does nothing to a store or the context, and that alone can make a later node fail."""
+        result = self._result
+        result.reproduced = failure in self._failures(self._case.play(result.changes), result.changes)
+        if not result.reproduced:
+            why = "but not with every node live. If nodes share more than the state, pass --no-reuse"
+            result.problems = [Problem("undecided", failure.name, f"with reused outputs, {failure}; {why}")]
 
     def _play(self, changes: list[Fault]) -> Outcome:
         outcome = self._case.play(changes, tape=self._tape)
