@@ -252,9 +252,14 @@ def test_tasks_that_are_answered_by_id_get_their_answers(project, saver, add_aft
         while reply and "__interrupt__" in reply:
             reply = main.invoke(Command(resume={i.id: i.value.upper() for i in reply["__interrupt__"]}), CONFIG)
 
-    assert add_after(converse).code == 0
-    assert project.replay(main).code == 0
-    assert results == [["Z", "A"], ["Z", "A"]]
+    added = add_after(converse)
+    assert (added.code, project.replay(main).code) == (0, 0)
+    # Older SQLite savers do not keep the order of tasks, and the command must then say so.
+    keeps_order = "task_path" in {row[1] for row in saver.conn.execute("PRAGMA table_info(writes)")}
+    if keeps_order or "Thread" not in case_data(project)["description"]:
+        assert results == [["Z", "A"], ["Z", "A"]]
+    else:
+        assert (sorted(results[1]), "Check the order of `resume`" in added.err) == (["A", "Z"], True)
 
 
 @pytest.mark.parametrize("pause", ["interrupt", "breakpoint", None])
