@@ -41,7 +41,16 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(text: object, style: str = "") -> Text:
-    return Text(_CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), utf8_safe(str(text))), style)
+    return Text(_CONTROL.sub(_spelled_out, utf8_safe(str(text))), style)
+
+
+def visible(text: str) -> str:
+    """For a page: line breaks and tabs stay. Other controls are spelled out, as one could reverse what is around it."""
+    return _CONTROL.sub(lambda match: match[0] if match[0] in "\n\t" else _spelled_out(match), text)
+
+
+def _spelled_out(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
 
 
 def json_text(value: Any, *, indent: int | None = None, ascii_only: bool = False) -> str:

@@ -1,5 +1,6 @@
 """What can be told of the page without a browser. tests/stack/test_report.py drives it in one."""
 
+import json
 from html.parser import HTMLParser
 
 import pytest
@@ -8,6 +9,7 @@ import otel_agents
 from otel_agents._cli.report.page import render
 from tests.provenance.support import agent, command, run_of
 from tests.report import runs
+from tests.support.graphs import chain, writes
 
 
 class Page(HTMLParser):
@@ -61,3 +63,17 @@ def test_the_command(tmp_path, monkeypatch):
     assert code == 2 and "cannot write" in message
     before = (tmp_path / "a.html").read_bytes()
     assert command("report", "ffff", "-o", "a.html")[0] == 2 and (tmp_path / "a.html").read_bytes() == before
+
+
+def test_controls_are_spelled_out_in_the_state_view_too(traced):
+    text = "a\u202eb\x1b"
+    chain(name=text, a=writes(value={text: [text]}), **{text: writes(value={text: [text, "x\ny"]})}).invoke({})
+    html = render(traced.stored()._log)
+    states = json.loads(html.partition('id="states">')[2].partition("</script>")[0])
+    assert states[0]["steps"][-1]["ops"] == [["add", ["value", r"a\u202eb\x1b", "1"], "sx\ny"]]
+    assert not {"\u202e", "\x1b"} & set(html + json.dumps(states, ensure_ascii=False).replace(r"\u001b", "\x1b"))
+
+
+def test_a_short_value_is_shown_whole_and_not_as_its_edits(traced):
+    chain(a=writes(value=[0, 2, 3])).invoke({"value": [1, 2, 3]})
+    assert "value ← [0, 2, 3]" in Page(render(traced.stored()._log)).text

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._cli.brief import brief, words
+from otel_agents._cli.brief import brief, kind_of, words
 from otel_agents._cli.note_facts import note_facts, shown_notes
 from otel_agents._cli.salience import standing_out
 from otel_agents._cli.terminal import duration
@@ -91,6 +91,10 @@ class Lanes:
     def _written(self, log: RunLog, node: NodeRun, key: str) -> str:
         if handed := [brief(doc, _VALUE) for name, doc in node._write_docs if name == key]:
             return "; ".join(handed[:_MAX_CHANGES])
+        # A short value says more than the edits that lead to it.
+        doc = log.recorded(key, node.step) if node.step in self._changes[log].get(key, ()) else MISSING
+        if doc is not MISSING and kind_of(doc) != "unknown" and len(whole := brief(doc, _VALUE)) < _VALUE:
+            return whole
         return self._change(log, key, node.step)
 
     def _change(self, log: RunLog, key: str, step: int) -> str:

@@ -11,7 +11,7 @@ from otel_agents._cli.report.lanes import Lanes
 from otel_agents._cli.report.states import state_data
 from otel_agents._cli.run_json import iso_time
 from otel_agents._cli.run_view import HAZARD_MEANINGS, VERDICT_MARKS
-from otel_agents._cli.terminal import duration, plain
+from otel_agents._cli.terminal import duration, visible
 from otel_agents._model.log import RunLog
 from otel_agents._state.privacy import utf8_safe
 
@@ -46,5 +46,4 @@ def _asset(name: str) -> str:
 
 
 def _visible(value: Any) -> Any:
-    """Control characters are spelled out, since one could reverse the text around it."""
-    return "\n".join(plain(line).plain for line in value.split("\n")) if type(value) is str else value
+    return visible(value) if type(value) is str else value

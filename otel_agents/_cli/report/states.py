@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from otel_agents._cli.brief import brief, kind_of
+from otel_agents._cli.terminal import visible
 from otel_agents._model.log import RunLog
 from otel_agents._state.document import MAPPINGS, MARKERS, RECORDS, SEQUENCES, Doc
 
@@ -13,20 +14,20 @@ def state_data(log: RunLog) -> dict[str, Any]:
     changes: dict[int, list[Any]] = defaultdict(list)
     for key in log.timeline.all_keys():
         for step, ops in log.timeline.changes(key):
-            changes[step] += ([op.op, [key, *map(str, op.path)], _tree(op.value)] for op in ops)
+            changes[step] += ([op.op, [visible(str(part)) for part in (key, *op.path)], _tree(op.value)] for op in ops)
     names = {log.opening_step: "the input"}
     names.update((step.number, _label(step.names)) for step in log.steps)
     lost = log.timeline.lost_from
     steps = [
         {
             "number": number,
-            "label": names.get(number, ""),
+            "label": visible(names.get(number, "")),
             "known": lost is None or number < lost,
             "ops": changes[number],
         }
         for number in sorted({*names, *changes})
     ]
-    return {"graph": log.graph, "steps": steps}
+    return {"graph": visible(log.graph), "steps": steps}
 
 
 def _label(names: tuple[str, ...]) -> str:
@@ -38,10 +39,10 @@ def _tree(doc: Doc) -> Any:
     if type(doc) is list:
         return [_tree(item) for item in doc]
     if type(doc) is str:
-        return f"s{doc}"
+        return f"s{visible(doc)}"
     if type(doc) is not dict:
         return f"n{json.dumps(doc)}"
     kind = kind_of(doc)
     if kind is None or kind in RECORDS or kind in MAPPINGS or kind in SEQUENCES:
-        return {"members": [[name, _tree(item)] for name, item in doc.items()]}
-    return ("w" if kind in MARKERS else "n") + brief(doc, 10**6)
+        return {"members": [[visible(name), _tree(item)] for name, item in doc.items()]}
+    return ("w" if kind in MARKERS else "n") + visible(brief(doc, 10**6))
