@@ -69,7 +69,11 @@ def check(
     with contextlib.redirect_stdout(sys.stderr):
         rules = _load_rules(invariants)
         source = open_source(location, headers)
-        logs = map(source.find, named) if named else map(source.load, source.runs(limit or _DEFAULT_RUNS, where)[::-1])
+        logs: Iterable[RunLog]
+        if named:
+            logs = (log for reference in named for log in source.find_all(reference))
+        else:
+            logs = map(source.load, source.runs(limit or _DEFAULT_RUNS, where)[::-1])
         result = _judge_all(logs, rules)
     if as_json:
         print_json({**result, "service": service})

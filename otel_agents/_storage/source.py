@@ -55,6 +55,12 @@ class RunSource(ABC):
         """The run that `last`, a run id, a trace id or a unique prefix of one names."""
         return self._threads.joined(self._log(*self._resolve(reference)))
 
+    def find_all(self, reference: str) -> list[RunLog]:
+        """Like `find`, but a trace stands for each of its runs."""
+        trace_id, run_id = self._resolve(reference)
+        logs = self._top_runs(trace_id) if run_id is None else [self._log(trace_id, run_id)]
+        return [self._threads.joined(log) for log in logs]
+
     def load(self, run: RunSummary) -> RunLog:
         return self._threads.joined(self._log(run.trace_id, run.run_id))
 
@@ -89,17 +95,20 @@ class RunSource(ABC):
             if collecting:
                 gc.enable()
 
+    def _top_runs(self, trace_id: str) -> list[RunLog]:
+        if not (logs := self._logs(trace_id)):
+            raise StorageError(f"trace {trace_id} in {self.name} holds no run of otel-agents")
+        return [log for log in logs if not log.nested] or logs
+
     def _log(self, trace_id: str, run_id: str | None) -> RunLog:
-        logs = self._logs(trace_id)
         if run_id is not None:
+            logs = self._logs(trace_id)
             named = [member for log in logs for member in log.family() if member.id == run_id]
             # What was listed as unfinished can be a subgraph whose span is lost: its caller stands for it.
             if found := named or [log for log in logs if log.problems]:
                 return found[-1]
             raise StorageError(f"the spans of run {run_id} are missing from {self.name}")
-        if not logs:
-            raise StorageError(f"trace {trace_id} in {self.name} holds no run of otel-agents")
-        *others, last = [log for log in logs if not log.nested] or logs
+        *others, last = self._top_runs(trace_id)
         if others:
             ids = ", ".join(log.id for log in others[-8:])
             self.notify(f"the trace holds {len(others) + 1} runs, and this is the last. Before it came {ids}")

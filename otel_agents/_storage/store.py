@@ -63,7 +63,8 @@ class Store(RunSource):
     def __init__(self, location: Path) -> None:
         """`location` is the store's folder, or its database file."""
         location = Path(os.path.expanduser(location)).absolute()
-        self.path = location if location.suffix in FILE_SUFFIXES or os.path.isfile(location) else location / FILE_NAME
+        is_file = os.path.isfile(location) or (location.suffix in FILE_SUFFIXES and not os.path.isdir(location))
+        self.path = location if is_file else location / FILE_NAME
         self.archive = self.path.parent / "archive"
         super().__init__(str(self.path))
 

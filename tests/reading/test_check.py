@@ -1,7 +1,18 @@
 import pytest
 
 from otel_agents._examples.fiber_cut.scenarios import SCENARIOS
-from tests.reading.support import FIBER_CUT_RULES, cli, play, recording, refused, save, spans_of, verdicts, with_spans
+from tests.reading.support import (
+    FIBER_CUT_RULES,
+    as_document,
+    cli,
+    play,
+    recording,
+    refused,
+    save,
+    spans_of,
+    verdicts,
+    with_spans,
+)
 from tests.support.graphs import chain, writes
 from tests.support.processes import write_script
 
@@ -92,3 +103,10 @@ def test_a_run_whose_graph_is_not_known_is_no_pass(order, rule, tmp_path):
         "incomplete: the run's own span is missing"
         in cli("check", "--invariants", always, "--from", path, expect=3).out
     )
+
+
+def test_a_trace_id_stands_for_all_its_runs(traced, tmp_path):
+    with traced.provider.get_tracer("app").start_as_current_span("request") as request:
+        play("overcommit", "healthy")
+    path, trace_id = save(tmp_path / "t.json", as_document(traced.spans)), f"{request.context.trace_id:032x}"
+    assert "Checked 2 runs." in cli("check", trace_id, "--invariants", FIBER_CUT_RULES, "--from", path, expect=1).out

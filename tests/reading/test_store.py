@@ -98,3 +98,10 @@ def test_the_store_is_its_owners_alone_and_git_ignores_it(tmp_path):
             assert subprocess.check_output(["git", "status", "--porcelain", "--untracked-files=all"]) == b""
     finally:
         os.umask(previous)
+
+
+def test_a_folder_may_be_named_like_a_database(tmp_path):
+    (tmp_path / "mounted.db").mkdir()
+    with recording(store=tmp_path / "mounted.db"):
+        play("healthy")
+    assert len(cli("runs", "--json", "--from", "mounted.db").json) == 1
