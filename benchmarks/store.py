@@ -131,7 +131,8 @@ def large_store(folder, count):
 def long_runs(folder, most):
     (folder / "long.py").write_text(LONG_RUN)
     (folder / "rules.py").write_text(RULES)
-    commands = ("show last", "show last --json", "state last", "state last --key seen --history --json")
+    commands = ("show last", "show last --decisions", "show last --json", "report last")
+    commands += ("state last", "state last --key seen --history --json")
     commands += ("check last --invariants rules.py", "export last", "export last --format decisions")
     lengths = (1, most // 4, most)
     results = {command: [] for command in commands}
