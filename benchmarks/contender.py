@@ -1,4 +1,4 @@
-"""One tracer in a process of its own. Reads "WORKLOAD SCALE" lines, and answers each with a measurement."""
+"""One tracer in a process of its own. Reads "WORKLOAD TASKS STATE" lines, and answers each with a measurement."""
 
 import functools
 import gc
@@ -61,21 +61,21 @@ def main(name: str, folder: str) -> None:
     complete = set_up(name, exporter, folder)
 
     @functools.cache
-    def prepared(workload: str, scale: int) -> tuple[Callable[[], object], int]:
-        run = WORKLOADS[workload](scale)
+    def prepared(workload: str, tasks: int, state: int) -> tuple[Callable[[], object], int]:
+        run = WORKLOADS[workload](tasks, state)
         run()
         size = encode_spans(exporter.get_finished_spans()).ByteSize()
         exporter.clear()
         return run, size
 
     for line in sys.stdin:
-        workload, scale = line.split()
-        run, size = prepared(workload, int(scale))
+        workload, tasks, state = line.split()
+        run, size = prepared(workload, int(tasks), int(state))
         complete()
         gc.collect()
         start, runs = time.process_time(), 0
         # Several runs to a round, or one full garbage collection would decide the figure.
-        while time.process_time() - start < SECONDS_PER_ROUND * min(int(scale), 5):
+        while time.process_time() - start < SECONDS_PER_ROUND * min(max(int(tasks), int(state)), 5):
             run()
             exporter.clear()
             runs += 1

@@ -7,12 +7,14 @@ Each contender has a process of its own. They take turns within each round, and 
 
 import argparse
 import contextlib
+import itertools
 import json
 import statistics
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 PEERS = {
@@ -23,6 +25,15 @@ PEERS = {
 TARGETS = {"chain": (0.6, 1.3), "fan-out": (0.8, 1.3), "chat": (0.1, 0.025), "big-value": (0.05, 0.02)}
 
 Rounds = dict[str, list[dict[str, float]]]
+
+
+class Case(NamedTuple):
+    workload: str
+    tasks: int = 1
+    state: int = 1
+
+
+PLAIN = [Case(workload) for workload in TARGETS]
 
 
 def interpreter(contender: str) -> Path:
@@ -45,8 +56,8 @@ def interpreter(contender: str) -> Path:
     return python
 
 
-def measure(contenders: Sequence[str], scale: int, rounds: int) -> dict[str, Rounds]:
-    results: dict[str, Rounds] = {workload: {name: [] for name in contenders} for workload in TARGETS}
+def measure(contenders: Sequence[str], rounds: int, cases: Sequence[Case] = PLAIN) -> dict[Case, Rounds]:
+    results: dict[Case, Rounds] = {case: {name: [] for name in contenders} for case in cases}
     with contextlib.ExitStack() as stack:
         pipe = subprocess.PIPE
         commands = {name: [str(interpreter(name)), str(HERE / "contender.py"), name] for name in contenders}
@@ -54,12 +65,11 @@ def measure(contenders: Sequence[str], scale: int, rounds: int) -> dict[str, Rou
             name: stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
             for name, command in commands.items()
         }
-        for workload in TARGETS:
-            for _ in range(rounds):
-                for name, worker in workers.items():
-                    assert worker.stdin and worker.stdout
-                    print(workload, scale, file=worker.stdin, flush=True)
-                    results[workload][name].append(json.loads(worker.stdout.readline()))
+        for _, sizes in itertools.groupby(cases, key=lambda case: case.workload):
+            for _, case, (name, worker) in itertools.product(range(rounds), sizes, workers.items()):
+                assert worker.stdin and worker.stdout
+                print(*case, file=worker.stdin, flush=True)
+                results[case][name].append(json.loads(worker.stdout.readline()))
     return results
 
 
@@ -83,7 +93,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def peers(rounds: int) -> None:
     rows = []
-    for workload, found in measure(["untraced", "otel-agents", *PEERS], 1, rounds).items():
+    for (workload, *_), found in measure(["untraced", "otel-agents", *PEERS], rounds).items():
         cpu = (multiple(found, "otel-agents") - 1) / min(multiple(found, peer) - 1 for peer in PEERS)
         size = found["otel-agents"][0]["bytes"] / min(found[peer][0]["bytes"] for peer in PEERS)
         shares = [
@@ -97,19 +107,22 @@ def peers(rounds: int) -> None:
 
 def options(rounds: int) -> None:
     names = ["otel-agents", "five invariants", "unsampled", "local store"]
-    results = measure(["untraced", *names], 1, rounds)
+    results = measure(["untraced", *names], rounds)
     table(
         ["Workload", *names],
-        ([w, *(f"{multiple(found, name):.2f}x" for name in names)] for w, found in results.items()),
+        ([case.workload, *(f"{multiple(found, name):.2f}x" for name in names)] for case, found in results.items()),
     )
 
 
 def scaled(rounds: int) -> None:
-    small, large = (measure(["untraced", "otel-agents"], scale, rounds) for scale in (1, 10))
-    table(
-        ["Workload", "Size 1", "Size 10"],
-        ([w, cell(small[w], "otel-agents"), cell(large[w], "otel-agents")] for w in TARGETS),
-    )
+    sizes = {"Size 1": (1, 1), "Size 10": (10, 10), "Only the state at size 10": (1, 10)}
+    cases = [Case(workload, *size) for workload in TARGETS for size in sizes.values()]
+    # The other two have no state to speak of.
+    wanted = [case for case in cases if case.tasks == case.state or case.workload in ("chat", "big-value")]
+    cells = {
+        case: cell(found, "otel-agents") for case, found in measure(["untraced", "otel-agents"], rounds, wanted).items()
+    }
+    table(["Workload", *sizes], ([w, *(cells.get(Case(w, *size), "") for size in sizes.values())] for w in TARGETS))
 
 
 def imports(rounds: int) -> None:

@@ -1,4 +1,4 @@
-"""The four graphs that overhead is measured on. `scale` multiplies each one's size."""
+"""The four graphs that overhead is measured on. `tasks` multiplies how many nodes run, and `state` what they run on."""
 
 import operator
 import random
@@ -38,35 +38,35 @@ def _counting(nodes: int) -> Any:
     return builder.compile()
 
 
-def chain(scale: int) -> Workload:
+def chain(tasks: int, state: int) -> Workload:
     """20 nodes, each of which adds 1."""
-    graph = _counting(20 * scale)
+    graph = _counting(20 * tasks)
     return lambda: graph.invoke({"n": 0}, _CONFIG)
 
 
-def fan_out(scale: int) -> Workload:
+def fan_out(tasks: int, state: int) -> Workload:
     """50 Sends into one list."""
     builder: Any = StateGraph(Results)
     builder.add_node("work", lambda job: {"results": [job["index"]]})
-    builder.add_conditional_edges(START, lambda state: [Send("work", {"index": n}) for n in range(50 * scale)])
+    builder.add_conditional_edges(START, lambda _: [Send("work", {"index": n}) for n in range(50 * tasks)])
     graph = builder.compile()
     return lambda: graph.invoke({"results": []}, _CONFIG)
 
 
-def chat(scale: int) -> Workload:
-    """50 turns on 200 messages of 1 KB. Scaling lengthens the chat that the turns are added to."""
-    texts = [_text(1000, seed) for seed in range(200 * scale + 50)]
+def chat(tasks: int, state: int) -> Workload:
+    """50 turns on 200 messages of 1 KB."""
+    texts = [_text(1000, seed) for seed in range(200 * state + 50 * tasks)]
     builder = StateGraph(MessagesState)
-    builder.add_node("reply", lambda state: {"messages": [AIMessage(texts[len(state["messages"])])]})
+    builder.add_node("reply", lambda now: {"messages": [AIMessage(texts[len(now["messages"])])]})
     builder.add_edge(START, "reply")
-    builder.add_conditional_edges("reply", lambda state: "reply" if len(state["messages"]) < len(texts) else END)
+    builder.add_conditional_edges("reply", lambda now: "reply" if len(now["messages"]) < len(texts) else END)
     graph: Any = builder.compile()
-    return lambda: graph.invoke({"messages": [HumanMessage(text) for text in texts[:-50]]}, _CONFIG)
+    return lambda: graph.invoke({"messages": [HumanMessage(text) for text in texts[: 200 * state]]}, _CONFIG)
 
 
-def big_value(scale: int) -> Workload:
+def big_value(tasks: int, state: int) -> Workload:
     """10 nodes beside an untouched 1 MB."""
-    graph, document = _counting(10), _text(1_000_000 * scale, 0)
+    graph, document = _counting(10 * tasks), _text(1_000_000 * state, 0)
     return lambda: graph.invoke({"n": 0, "document": document}, _CONFIG)
 
 
