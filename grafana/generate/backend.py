@@ -6,6 +6,9 @@ from typing import Literal
 
 from otel_agents import _semconv as semconv
 
+# How far back a link searches. Jaeger 2.20's page refuses a link that has no time range.
+LOOKBACK = "2d"
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -21,7 +24,7 @@ class Backend:
         if self.name == "jaeger":
             tags = f'{{"{semconv.INVARIANT_NAME}":%q,"{semconv.INVARIANT_VERDICT}":"{verdict}"}}'
             return (
-                f"{self.jaeger_url}/search?service={_escaped('$labels.service')}"
+                f"{self.jaeger_url}/search?lookback={LOOKBACK}&service={_escaped('$labels.service')}"
                 f"&tags={_escaped(f'printf `{tags}` $labels.invariant')}"
             )
         traceql = (
@@ -29,7 +32,7 @@ class Backend:
             f' && span.{semconv.INVARIANT_VERDICT} = "{verdict}" }} with (most_recent=true)'
         )
         query = {"refId": "A", "datasource": {"type": "tempo", "uid": "tempo"}, "queryType": "traceql", "query": "%q"}
-        pane = {"datasource": "tempo", "queries": [query], "range": {"from": "now-24h", "to": "now"}}
+        pane = {"datasource": "tempo", "queries": [query], "range": {"from": f"now-{LOOKBACK}", "to": "now"}}
         panes = json.dumps({"a": pane}, separators=(",", ":")).replace('"%q"', "%q")
         filled = f"printf `{panes}` (printf `{traceql}` $labels.service $labels.invariant)"
         return f"{self.grafana_url}/explore?schemaVersion=1&panes={_escaped(filled)}"

@@ -22,7 +22,7 @@ groups:
     labels: {}
     annotations:
       summary: '{{ $labels.service }}: a run of {{ $labels.graph }} violated {{ $labels.invariant }}'
-      search_url: http://localhost:16686/search?service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"violated"}` $labels.invariant | urlquery }}
+      search_url: http://localhost:16686/search?lookback=2d&service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"violated"}` $labels.invariant | urlquery }}
   - alert: InvariantRuleError
     expr: |-
       sum by (service, graph, invariant, process) (
@@ -43,7 +43,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, so a run of {{ $labels.graph }} went unchecked'
-      search_url: http://localhost:16686/search?service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"error"}` $labels.invariant | urlquery }}
+      search_url: http://localhost:16686/search?lookback=2d&service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"error"}` $labels.invariant | urlquery }}
   - alert: PipelineDown
     expr: |-
       1 - up{job="otel-agents-apps"} > 0 or absent(up{job="otel-agents-apps"})

@@ -22,7 +22,7 @@ groups:
     labels: {}
     annotations:
       summary: '{{ $labels.service }}: a run of {{ $labels.graph }} violated {{ $labels.invariant }}'
-      search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-24h","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "violated" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
+      search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "violated" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
   - alert: InvariantRuleError
     expr: |-
       sum by (service, graph, invariant, process) (
@@ -43,7 +43,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, so a run of {{ $labels.graph }} went unchecked'
-      search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-24h","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "error" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
+      search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "error" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
   - alert: PipelineDown
     expr: |-
       1 - up{job="otel-agents-apps"} > 0 or absent(up{job="otel-agents-apps"})

@@ -1,6 +1,7 @@
 """From a violation to a webhook, through the Collector, Prometheus and Alertmanager at their shipped intervals."""
 
-from urllib.parse import urlsplit
+import time
+from urllib.parse import parse_qsl, urlsplit
 
 from tests.stack.support import eventually, http, promql, run_orders
 
@@ -18,10 +19,13 @@ def firing(webhook, name, service):
 
 
 def follow_link(jaeger, alert):
-    """The traces that Jaeger's page would list: it passes the link's query on to this API."""
+    """The traces that Jaeger's page would list: it turns the link's lookback into a start and an end."""
     link = urlsplit(alert["annotations"]["search_url"])
     assert (link.netloc, link.path) == ("localhost:16686", "/search")
-    found = http.get(f"{jaeger.url}/api/traces?{link.query}").raise_for_status().json()["data"]
+    query = dict(parse_qsl(link.query))
+    now, days = time.time_ns() // 1000, int(query["lookback"].removesuffix("d"))
+    query |= {"start": now - days * 86_400_000_000, "end": now}
+    found = http.get(f"{jaeger.url}/api/traces", params=query).raise_for_status().json()["data"]
     return {trace["traceID"].zfill(32) for trace in found}
 
 

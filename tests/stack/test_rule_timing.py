@@ -149,7 +149,7 @@ def test_the_alert_names_the_violation_and_links_to_its_search(tmp_path, backend
     quoted = json.dumps(invariant, ensure_ascii=False)
     if backend == "jaeger":
         tags = f'{{"otel_agents.invariant.name":{quoted},"otel_agents.invariant.verdict":"violated"}}'
-        link = "http://localhost:16686/search?" + urlencode({"service": "shop", "tags": tags})
+        link = "http://localhost:16686/search?" + urlencode({"lookback": "2d", "service": "shop", "tags": tags})
     else:
         traceql = (
             f'{{ resource.service.name = "shop" && span.otel_agents.invariant.name = {quoted}'
@@ -159,7 +159,7 @@ def test_the_alert_names_the_violation_and_links_to_its_search(tmp_path, backend
         pane = {
             "datasource": "tempo",
             "queries": [query | {"query": traceql}],
-            "range": {"from": "now-24h", "to": "now"},
+            "range": {"from": "now-2d", "to": "now"},
         }
         panes = json.dumps({"a": pane}, separators=(",", ":"), ensure_ascii=False)
         link = "http://localhost:3000/explore?" + urlencode({"schemaVersion": 1, "panes": panes})

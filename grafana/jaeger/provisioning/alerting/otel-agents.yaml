@@ -71,7 +71,7 @@ groups:
     title: InvariantViolated
     annotations:
       summary: '{{ $labels.service }}: a run of {{ $labels.graph }} violated {{ $labels.invariant }}'
-      search_url: http://localhost:16686/search?service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"violated"}` $labels.invariant | urlquery }}
+      search_url: http://localhost:16686/search?lookback=2d&service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"violated"}` $labels.invariant | urlquery }}
     labels: {}
     notification_settings:
       receiver: otel-agents
@@ -143,7 +143,7 @@ groups:
     title: InvariantRuleError
     annotations:
       summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, so a run of {{ $labels.graph }} went unchecked'
-      search_url: http://localhost:16686/search?service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"error"}` $labels.invariant | urlquery }}
+      search_url: http://localhost:16686/search?lookback=2d&service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"error"}` $labels.invariant | urlquery }}
     labels:
       severity: warning
     notification_settings:
