@@ -1,11 +1,13 @@
 """`make stack`: runs the four servers in the foreground until a signal arrives or one of them stops."""
 
 import argparse
+import fcntl
 import os
 import signal
 import sys
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -23,8 +25,10 @@ def main() -> int:
     arguments = parser.parse_args()
     if not 0 <= arguments.port_offset <= 40000:
         parser.error("--port-offset must be from 0 to 40000")
+    data = arguments.data.resolve()
     try:
-        run(arguments.data.resolve(), arguments.sampling, arguments.port_offset)
+        with _reserved(data):
+            run(data, arguments.sampling, arguments.port_offset)
     except StackError as error:
         print(error, file=sys.stderr)
         return 1
@@ -64,6 +68,24 @@ def run(data: Path, sampling: bool, port_offset: int) -> None:
         # Ctrl-C reaches the servers too, and they may be gone before we look.
         if not received:
             raise
+
+
+@contextmanager
+def _reserved(data: Path) -> Iterator[None]:
+    """A second stack would rewrite the target files that a running Prometheus watches, and so end its alerts."""
+    try:
+        data.mkdir(parents=True, exist_ok=True)
+        lock = (data / "lock").open("w")
+    except OSError as error:
+        raise StackError(f"Cannot keep data in {data}: {error.strerror}.") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StackError(
+                f"Another stack is using {data}. A second needs its own --data and --port-offset."
+            ) from None
+        yield
 
 
 def _webhook_url() -> str | None:

@@ -83,6 +83,27 @@ def test_a_port_in_use_is_named_and_nothing_is_left_running(tmp_path, offset):
         assert [port for port in PORTS if not is_free(port + offset)] == [9093]
 
 
+def test_a_second_stack_on_the_same_data_is_refused_and_leaves_the_first_alone(tmp_path, offset):
+    def targets():
+        return {path.name: path.read_text() for path in tmp_path.glob("prometheus/targets/*")}
+
+    with make_stack(tmp_path, offset) as first:
+        wait_until_ready(first)
+        before = targets()
+        with make_stack(tmp_path, offset + 5) as second:
+            printed = second.communicate(timeout=60)[0]
+        assert targets() == before != {}
+        assert f"Another stack is using {tmp_path}" in printed
+        assert second.returncode != 0
+
+
+def test_a_data_folder_that_cannot_be_made_is_named(tmp_path, offset):
+    (tmp_path / "file").touch()
+    with make_stack(tmp_path / "file", offset) as process:
+        assert f"Cannot keep data in {tmp_path / 'file'}" in process.communicate(timeout=60)[0]
+        assert process.returncode != 0
+
+
 def test_a_bad_webhook_is_named(tmp_path, offset):
     with make_stack(tmp_path, offset, ALERT_WEBHOOK_URL="pager") as process:
         assert "ALERT_WEBHOOK_URL must start with http" in process.communicate(timeout=60)[0]
