@@ -119,7 +119,7 @@ services:
       - {source: jaeger-rules, target: /etc/prometheus/rules.yaml}
       - {source: app-targets, target: /etc/prometheus/targets/apps.yaml}
       - {source: jaeger-targets, target: /etc/prometheus/targets/pipeline.yaml}
-    profiles: [jaeger, both]
+    profiles: [jaeger]
   prometheus-tempo:
     <<: *prometheus
     configs:
@@ -127,6 +127,13 @@ services:
       - {source: app-targets, target: /etc/prometheus/targets/apps.yaml}
       - {source: tempo-targets, target: /etc/prometheus/targets/pipeline.yaml}
     profiles: [tempo]
+  prometheus-both:
+    <<: *prometheus
+    configs:
+      - {source: jaeger-rules, target: /etc/prometheus/rules.yaml}
+      - {source: app-targets, target: /etc/prometheus/targets/apps.yaml}
+      - {source: both-targets, target: /etc/prometheus/targets/pipeline.yaml}
+    profiles: [both]
 
   grafana-jaeger:
     <<: *grafana
@@ -149,7 +156,8 @@ configs:
   tempo-rules: {file: ../grafana/tempo/prometheus-rules.yaml}
   app-targets: {content: '[{targets: ["collector:8889"]}]'}
   jaeger-targets: {content: '[{targets: ["collector:8888", "jaeger:18888"]}]'}
-  tempo-targets: {content: '[{targets: ["collector:8888"]}]'}
+  tempo-targets: {content: '[{targets: ["collector:8888", "tempo:3200"]}]'}
+  both-targets: {content: '[{targets: ["collector:8888", "jaeger:18888", "tempo:3200"]}]'}
 
 volumes:
   collector:

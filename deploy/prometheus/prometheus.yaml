@@ -16,7 +16,7 @@ scrape_configs:
     honor_labels: true
     file_sd_configs:
       - files: [targets/apps.yaml]
-  # The Collector's and Jaeger's metrics about themselves.
+  # The Collector's and the back ends' metrics about themselves.
   - job_name: otel-agents-pipeline
     file_sd_configs:
       - files: [targets/pipeline.yaml]

@@ -91,15 +91,20 @@ def _stalled() -> Alert:
 
 
 def _lost() -> Alert:
+    component = ("instance", "receiver", "transport", "exporter")
     causes = {
-        "spans refused": "otelcol_receiver_refused_spans",
-        "metrics refused": "otelcol_receiver_refused_metric_points",
-        "queue full": "otelcol_exporter_enqueue_failed_spans",
-        "spans not stored": "otelcol_exporter_send_failed_spans",
+        "spans refused": Counter("otelcol_receiver_refused_spans", component),
+        "metrics refused": Counter("otelcol_receiver_refused_metric_points", component),
+        "queue full": Counter("otelcol_exporter_enqueue_failed_spans", component),
+        "spans not stored": Counter("otelcol_exporter_send_failed_spans", component),
+        # Tempo applies its size limits after it has answered. Of its rate limit, the Collector knows.
+        "spans discarded": Counter(
+            "tempo_discarded_spans_total", ("instance", "tenant", "reason"), ['reason!="rate_limited"']
+        ),
     }
     branches = []
-    for cause, metric in causes.items():
-        grew = Counter(metric, ("instance", "receiver", "transport", "exporter")).where(PIPELINE_JOB).grew(WINDOW)
+    for cause, counter in causes.items():
+        grew = counter.where(PIPELINE_JOB).grew(WINDOW)
         branches.append(f'label_replace(sum by (instance) {block(grew)}, "cause", "{cause}", "", "")')
     return Alert(
         "PipelineLosingData",

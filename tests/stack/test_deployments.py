@@ -88,7 +88,7 @@ def test_the_collector_and_jaeger_accept_what_compose_gives_them(tmp_path, servi
         validate("jaeger", [f"--config={jaeger['volumes'][0]['source']}"], jaeger["environment"])
 
 
-def test_prometheus_accepts_what_compose_gives_it(tmp_path, project, services):
+def test_prometheus_accepts_what_compose_gives_it(tmp_path, profile, project, services):
     shutil.copy(ROOT / "deploy/prometheus/prometheus.yaml", tmp_path)
     (tmp_path / "targets").mkdir()
     for mount in services["prometheus"]["configs"]:
@@ -97,7 +97,7 @@ def test_prometheus_accepts_what_compose_gives_it(tmp_path, project, services):
         (tmp_path / Path(mount["target"]).relative_to("/etc/prometheus")).write_text(text)
     subprocess.run([installed("promtool"), "check", "config", tmp_path / "prometheus.yaml"], check=True)
     targets = [target for path in tmp_path.glob("targets/*") for target in load_yaml(path)[0]["targets"]]
-    assert {target.split(":")[0] for target in targets} == {"collector", "jaeger"} & set(services)
+    assert {target.split(":")[0] for target in targets} == {"collector", *BACKENDS[profile]}
 
 
 def test_the_manifests_fit_the_kubernetes_schema(manifests):

@@ -136,11 +136,17 @@ def test_a_back_end_that_never_answered_stalls_the_queue(tmp_path):
         ("PipelineLosingData", f"otelcol_receiver_refused_metric_points{{{PIPELINE}}}"),
         ("PipelineLosingData", f"otelcol_exporter_enqueue_failed_spans{{{PIPELINE}}}"),
         ("PipelineLosingData", f"otelcol_exporter_send_failed_spans{{{PIPELINE}}}"),
+        ("PipelineLosingData", f'tempo_discarded_spans_total{{{PIPELINE},reason="trace_too_large"}}'),
         ("TracerFailing", 'otel_agents_internal_errors_total{service_name="shop",otel_agents_error_source="diff"}'),
     ],
 )
 def test_the_first_loss_fires(tmp_path, alert, counter):
     check_timing(tmp_path, alert, {counter: samples((None, 30), (7, 210))}, five_minutes_from(30), {35})
+
+
+def test_tempos_rate_limit_is_no_loss(tmp_path):
+    inputs = {f'tempo_discarded_spans_total{{{PIPELINE},reason="rate_limited"}}': "0+9x240"}
+    check_timing(tmp_path, "PipelineLosingData", inputs)
 
 
 @pytest.mark.parametrize("backend", ["jaeger", "tempo"])

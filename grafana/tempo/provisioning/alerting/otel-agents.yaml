@@ -321,6 +321,14 @@ groups:
             ) > 0
             or max by (instance, receiver, transport, exporter) (increase(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]) and resets(otelcol_exporter_send_failed_spans{job="otel-agents-pipeline"}[5m]) > 0) > 0
           ), "cause", "spans not stored", "", "")
+          or label_replace(sum by (instance) (
+            (
+              max by (instance, tenant, reason) (last_over_time(tempo_discarded_spans_total{reason!="rate_limited", job="otel-agents-pipeline"}[5m]))
+                - max by (instance, tenant, reason) (last_over_time(tempo_discarded_spans_total{reason!="rate_limited", job="otel-agents-pipeline"}[1h] offset 5m)) >= 0
+              or max by (instance, tenant, reason) (last_over_time(tempo_discarded_spans_total{reason!="rate_limited", job="otel-agents-pipeline"}[5m]))
+            ) > 0
+            or max by (instance, tenant, reason) (increase(tempo_discarded_spans_total{reason!="rate_limited", job="otel-agents-pipeline"}[5m]) and resets(tempo_discarded_spans_total{reason!="rate_limited", job="otel-agents-pipeline"}[5m]) > 0) > 0
+          ), "cause", "spans discarded", "", "")
         datasource:
           type: prometheus
           uid: prometheus
