@@ -115,7 +115,10 @@ def _lost() -> Alert:
 
 
 def _tracer_failing() -> Alert:
-    grew = library_counter(semconv.METRIC_INTERNAL_ERRORS).grew(WINDOW)
+    # A failed export of metrics is only heard of through a later one, whose totals make up for it.
+    grew = (
+        library_counter(semconv.METRIC_INTERNAL_ERRORS).where(f'{name(semconv.ERROR_SOURCE)}!="metrics"').grew(WINDOW)
+    )
     return Alert(
         "TracerFailing",
         relabelled(grew, service=SERVICE, source=name(semconv.ERROR_SOURCE)),

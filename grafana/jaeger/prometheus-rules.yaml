@@ -118,11 +118,11 @@ groups:
       sum by (service, source) (
         label_replace(label_replace(
           (
-            max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total[5m]))
-              - max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total[1h] offset 5m)) >= 0
-            or max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total[5m]))
+            max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total{otel_agents_error_source!="metrics"}[5m]))
+              - max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total{otel_agents_error_source!="metrics"}[1h] offset 5m)) >= 0
+            or max by (service_name, service_instance_id, otel_agents_error_source) (last_over_time(otel_agents_internal_errors_total{otel_agents_error_source!="metrics"}[5m]))
           ) > 0
-          or max by (service_name, service_instance_id, otel_agents_error_source) (increase(otel_agents_internal_errors_total[5m]) and resets(otel_agents_internal_errors_total[5m]) > 0) > 0
+          or max by (service_name, service_instance_id, otel_agents_error_source) (increase(otel_agents_internal_errors_total{otel_agents_error_source!="metrics"}[5m]) and resets(otel_agents_internal_errors_total{otel_agents_error_source!="metrics"}[5m]) > 0) > 0
         , "service", "$1", "service_name", "(?s)(.*)")
         , "source", "$1", "otel_agents_error_source", "(?s)(.*)")
       )

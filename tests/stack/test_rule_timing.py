@@ -144,9 +144,15 @@ def test_the_first_loss_fires(tmp_path, alert, counter):
     check_timing(tmp_path, alert, {counter: samples((None, 30), (7, 210))}, five_minutes_from(30), {35})
 
 
-def test_tempos_rate_limit_is_no_loss(tmp_path):
-    inputs = {f'tempo_discarded_spans_total{{{PIPELINE},reason="rate_limited"}}': "0+9x240"}
-    check_timing(tmp_path, "PipelineLosingData", inputs)
+@pytest.mark.parametrize(
+    ("alert", "counter"),
+    [
+        ("PipelineLosingData", f'tempo_discarded_spans_total{{{PIPELINE},reason="rate_limited"}}'),
+        ("TracerFailing", 'otel_agents_internal_errors_total{service_name="shop",otel_agents_error_source="metrics"}'),
+    ],
+)
+def test_a_failure_that_a_retry_makes_good_is_quiet(tmp_path, alert, counter):
+    check_timing(tmp_path, alert, {counter: samples((None, 30), (7, 210))})
 
 
 @pytest.mark.parametrize("backend", ["jaeger", "tempo"])
