@@ -11,9 +11,11 @@ grafana: $(VENV)/.installed-stack
 	$(BIN)/python -m grafana.generate $(GRAFANA_ARGS)
 
 # The tests mostly wait for servers, so there are more workers than cores. A file's tests share their servers.
+# One test lasts over two minutes by design, which leaves a busy machine too little of the usual time limit.
 test-stack: check-stack-sources tests/stack/traceql/node_modules/.installed
 	@deploy/build-servers >/dev/null
-	PATH="$$PATH:$(STACK_CACHE)/tools/bin" $(BIN)/python -m pytest --quiet --numprocesses 3 --dist loadfile tests/stack
+	PATH="$$PATH:$(STACK_CACHE)/tools/bin" $(BIN)/python -m pytest --quiet --numprocesses 3 --dist loadfile \
+		--timeout 600 tests/stack
 
 check-stack-sources: $(VENV)/.installed-stack
 	$(BIN)/python -m grafana.generate --check

@@ -88,7 +88,7 @@ def main(kinds):
         print(json.dumps({"kind": kind, "thread": thread, "trace_id": trace_ids[-1], "state": state}))
         # Faster than any real agent, this loop would overflow the SDK's queue.
         if number % 100 == 0:
-            assert otel_agents.flush()
+            assert otel_agents.flush(timeout=60)
 
 
 if __name__ == "__main__":

@@ -101,7 +101,10 @@ def send(collector, *spans):
 def app_environment(collector, service, **variables):
     """The environment of a process that sends its telemetry to this Collector, and to nowhere else."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "LANGSMITH_"))}
-    return inherited | {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_SERVICE_NAME": service} | variables
+    # On a busy machine, a Collector can take longer to answer than an exiting app waits by default.
+    patient = {"OTEL_AGENTS_EXIT_TIMEOUT": "60", "OTEL_EXPORTER_OTLP_TIMEOUT": "60"}
+    route = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_SERVICE_NAME": service}
+    return inherited | patient | route | variables
 
 
 def run_python(collector, service, *arguments, **variables):

@@ -51,7 +51,8 @@ def test_violations_of_short_processes_alert_and_healthy_runs_do_not(jaeger, col
 
     # The healthy runs came first, so any alert about them would have arrived by now.
     assert {alert["labels"].get("service") for alert in webhook.alerts} == {"shop"}
-    assert {alert["metric"]["alertname"] for alert in promql(prometheus, "ALERTS")} == {"InvariantViolated"}
+    # Nor is one pending, except after a slow scrape.
+    eventually(lambda: not promql(prometheus, 'ALERTS{alertname!="InvariantViolated"}'))
 
 
 def test_a_rule_that_ends_in_error_alerts_and_odd_names_survive_the_link(jaeger, collector, prometheus, webhook):

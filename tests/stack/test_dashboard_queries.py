@@ -8,7 +8,7 @@ from string import Template
 import pytest
 
 from deploy.stack.programs import ROOT
-from tests.stack.support import eventually, http, load_yaml, promql, received, run_demo, run_orders, search
+from tests.stack.support import eventually, has_root, http, load_yaml, promql, received, run_demo, run_orders, search
 
 SERVICE = "example"
 STEP_SECONDS = 30
@@ -43,8 +43,10 @@ def run_spans(collector, prometheus):
     run_demo(collector, SERVICE)
     run_demo(collector, SERVICE, "fiber-cut", "--scenario", "all", "--quiet")
     # The example's simulated agents call no model.
-    run_orders(collector, SERVICE, "chat", "overspent")
-    eventually(lambda: len(promql(prometheus, "count by (service_instance_id) (otel_agents_runs_total)")) == 3)
+    *_, last = run_orders(collector, SERVICE, "chat", "overspent")
+    # The last run of the last process, since a slow one exports before its end too.
+    eventually(lambda: promql(prometheus, 'otel_agents_runs_total{otel_agents_graph="orders"} == 2'))
+    eventually(lambda: has_root(received(collector)[last["trace_id"]]))
     return {
         trace_id: {attribute["key"]: attribute["value"] for attribute in span["attributes"]}
         for trace_id, spans in received(collector).items()
@@ -61,11 +63,11 @@ def violating(run_spans):
 @pytest.mark.parametrize("title", PROMETHEUS_PANELS)
 def test_each_panel_has_data(prometheus, run_spans, title):
     for target in TARGETS[title]:
-        eventually(lambda target=target: sum(map(sum, values(prometheus, target))) > 0, seconds=15)
+        eventually(lambda target=target: sum(map(sum, values(prometheus, target))) > 0)
 
 
 def test_the_run_counts_are_exact_although_each_process_was_seen_only_at_its_end(prometheus, run_spans):
-    eventually(lambda: summed(prometheus, "Runs") == summed(prometheus, "Runs by outcome") == len(run_spans), 15)
+    eventually(lambda: summed(prometheus, "Runs") == summed(prometheus, "Runs by outcome") == len(run_spans))
 
 
 def test_the_token_counts_are_those_that_the_model_reported(prometheus, run_spans):

@@ -119,4 +119,4 @@ def test_each_search_of_the_cookbook_finds_a_run_of_the_example(jaeger, collecto
         assert [tags for tags in searches if not search(jaeger, "cookbook", tags)] == []
         return True
 
-    eventually(all_find_something, seconds=20)
+    eventually(all_find_something)
