@@ -50,10 +50,14 @@ class Guarded:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
         if not isinstance(error, Exception):
             return False
+        self.caught(error)
+        return True
+
+    def caught(self, error: Exception) -> None:
+        """For code that runs at every step, where `try` is free and `with` costs two calls."""
         if not self._log.problems:
             self._log.problems.append(f"otel-agents failed while recording it ({type(error).__name__})")
         guard.caught("recording", error)
-        return True
 
 
 class Recorder:
@@ -149,8 +153,10 @@ class Recorder:
         self._step = Step(number, self.log.timeline, tasks)
         self.log.steps.append(self._step)
         if self.spans.recording:
-            with self.guarded:
+            try:
                 self._step_spans.encode_inputs(tasks, self.tracker.docs)
+            except Exception as fault:
+                self.guarded.caught(fault)
         if self.referee is None:
             return None
         self._judge_last_step(index - 1)
@@ -250,11 +256,13 @@ class Recorder:
         step = self._step
         assert step is not None
         step.committed, step._checkpoint_id, self._unjudged = True, checkpoint_id, True
-        with self.guarded:
+        try:
             assert self._barrier is not None
             self._barrier.commit(values)
             if self.joins:
                 self._found += ((self._node_named(step, h.key), h) for h in self.joins.repeated(step))
+        except Exception as fault:
+            self.guarded.caught(fault)
         self._close_step(step)
 
     def abandon(self, values: Mapping[str, Any] | None) -> None:
@@ -312,7 +320,7 @@ class Recorder:
     def _close_step(self, step: Step) -> None:
         with self.lock:
             attempts, barrier, found = self._attempts, self._barrier, self._found
-            unstarted = [task for task in step.tasks if task not in self._last] if not step.committed else ()
+            unstarted = () if step.committed else [task for task in step.tasks if task not in self._last]
             self._step = self._barrier = None
             self._attempts, self._found, self._last, self._callers = [], [], {}, {}
             now = self.now()
@@ -320,17 +328,18 @@ class Recorder:
                 if attempt.node.outcome == RUNNING:
                     attempt.node.outcome, attempt.node.end_time = semconv.CANCELLED, now
             try:
-                with self.guarded:
-                    if len(attempts) > 1 and any(node._notes or node._subgraphs for node in step.attempts):
-                        found += ((None, hazard) for hazard in inconsistent_views(step.nodes, step.number))
-                    if barrier:
-                        found[:0] = barrier.hazards
-                    hazards = self._accept(found, [step]) if found else found
-                    if self.spans.recording:
-                        changes = barrier.changes if barrier else {}
-                        self._step_spans.end_step(step, attempts, changes, hazards, (self._barrier_start or now, now))
-                        for task in unstarted:
-                            self._step_spans.never_started(task, now)
+                if len(attempts) > 1 and any(node._notes or node._subgraphs for node in step.attempts):
+                    found += ((None, hazard) for hazard in inconsistent_views(step.nodes, step.number))
+                if barrier:
+                    found = barrier.hazards + found
+                hazards = found and self._accept(found, [step])
+                if self.spans.recording:
+                    changes = barrier.changes if barrier else {}
+                    self._step_spans.end_step(step, attempts, changes, hazards, (self._barrier_start or now, now))
+                    for task in unstarted:
+                        self._step_spans.never_started(task, now)
+            except Exception as fault:
+                self.guarded.caught(fault)
             finally:
                 for attempt in attempts:
                     attempt.release()

@@ -84,10 +84,12 @@ class TracedProc:
     def _begin(self) -> tuple[Attempt | None, Current]:
         recorder = self._recorder
         if self._task is not None:
-            with recorder.guarded:
+            try:
                 if attempt := recorder.start(self._task):
                     running[self._task.id] = attempt
                     return attempt, Current(attempt.context, attempt)
+            except Exception as fault:
+                recorder.guarded.caught(fault)
         return None, Current(recorder.spans.context, None)
 
     def _end(self, attempt: Attempt | None, error: BaseException | None) -> None:
@@ -96,7 +98,7 @@ class TracedProc:
         node = attempt.node
         if running.get(node.task.id) is attempt:
             running.pop(node.task.id, None)
-        with self._recorder.guarded:
+        try:
             if error is None:
                 if node.task.kind == semconv.TASK_CALL:
                     attempt.returned = returned_by_call(self._writes)
@@ -111,6 +113,8 @@ class TracedProc:
             elif isinstance(error, asyncio.CancelledError) and not _is_being_cancelled():
                 outcome = semconv.ERROR
             self._recorder.end(attempt, outcome, error if outcome == semconv.ERROR else None)
+        except Exception as fault:
+            self._recorder.guarded.caught(fault)
 
 
 def _is_being_cancelled() -> bool:

@@ -135,7 +135,7 @@ class LoopFollower:
 
     def step_prepared(self, loop: Any) -> None:
         recorder, refusal = self._recorder, None
-        with recorder.guarded:
+        try:
             self._followed_tasks = loop.tasks
             if not self._opened:
                 if all(task.name == engine.START for task in loop.tasks.values()):
@@ -147,6 +147,8 @@ class LoopFollower:
             refusal = recorder.begin_step(
                 loop.step, [task for task in self._tasks.values() if task.kind != semconv.TASK_HANDLER]
             )
+        except Exception as fault:
+            recorder.guarded.caught(fault)
         if refusal:
             raise refusal
         for task_id, task in list(self._tasks.items()):
@@ -184,20 +186,24 @@ class LoopFollower:
         if self._step is not None and self._interceptor:
             followed = [(self._tasks[key], task) for key, task in list(loop.tasks.items()) if key in self._tasks]
             self._interceptor.before_barrier(recorder, followed)
-        with recorder.guarded:
+        try:
             if self._step is not None:
                 self._at_barrier = True
                 recorder.reach_barrier(self._results(loop, committing=True))
             elif recorder.joins:
                 for task in loop.tasks.values():
                     recorder.joins.routed(task.name, _route(loop, task.writes))
+        except Exception as fault:
+            recorder.guarded.caught(fault)
 
     def after_barrier(self, loop: Any) -> None:
         # The step number moves on only if the writes were applied.
         if self._step is not None and loop.step > self._step:
             self._step, self._at_barrier, self._tasks = None, False, {}
-            with self._recorder.guarded:
+            try:
                 self._recorder.commit(self._values(), loop.checkpoint["id"] if loop.checkpointer is not None else None)
+            except Exception as fault:
+                self._recorder.guarded.caught(fault)
 
     def leaving(self, loop: Any) -> None:
         """Before the engine's exit, which applies a paused step's writes to the channels for show."""
@@ -289,12 +295,14 @@ class LoopFollower:
         recorder = self._recorder
         if self._interceptor and not engine_task.writes:
             self._interceptor.before_task(recorder, task, engine_task)
-        with recorder.guarded:
+        try:
             if engine_task.writes:
                 failed = any(channel == engine.ERROR for channel, _ in engine_task.writes)
                 self._skip(engine_task, task, semconv.ERROR if failed else semconv.RESTORED)
             else:
                 engine.replace_in_task(engine_task, "proc", TracedProc(engine_task, recorder, task))
+        except Exception as fault:
+            recorder.guarded.caught(fault)
 
     def _skip(self, engine_task: Any, task: Task, outcome: str) -> None:
         recorder = self._recorder
