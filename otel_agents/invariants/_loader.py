@@ -38,10 +38,8 @@ def _load_file(path: Path, shown: str) -> ModuleType:
     if not path.is_file():
         raise LoadError(f"cannot load {shown}: no such file")
     _make_importable(path.parent)
-    # Under its own name if `import` would find this very file, so that the app and we share one copy.
-    importable = path.stem.isidentifier() and path.stem != "__main__" and importlib.util.find_spec(path.stem)
-    if importable and importable.origin and Path(importable.origin).resolve() == path:
-        return importlib.import_module(path.stem)
+    if own_name := _import_name(path):
+        return importlib.import_module(own_name)
     name = f"_otel_agents_{xxhash.xxh3_64_hexdigest(str(path).encode(errors='replace'))}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
@@ -54,6 +52,19 @@ def _load_file(path: Path, shown: str) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _import_name(path: Path) -> str | None:
+    """The name under which `import` finds this very file, so that relative imports work and the app shares our copy."""
+    root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
+    parts = path.relative_to(root).with_suffix("").parts
+    if parts[-1] == "__main__" or not all(part.isidentifier() for part in parts):
+        return None
+    _make_importable(root)
+    found = importlib.util.find_spec(parts[0])
+    expected = path if root == path.parent else root / parts[0] / "__init__.py"
+    is_same = found and found.origin and Path(found.origin).resolve() == expected
+    return ".".join(parts).removesuffix(".__init__") if is_same else None
 
 
 def load_invariants(sources: Iterable[str]) -> tuple[Invariant, ...]:

@@ -19,6 +19,7 @@ from langgraph.types import Command
 from otel_agents import _semconv as semconv
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._model.log import RunLog
+from otel_agents._model.steps import RUNNING
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._body import Crash, as_crash, fresh_copy
 from otel_agents.testing._graphs import has_breakpoints, needs_async
@@ -35,6 +36,8 @@ _Request = tuple[str, tuple[Any, ...], dict[str, Any]]
 
 @dataclass
 class OutOfTime(Exception):
+    #: The nodes that were running. Read before the run is cancelled, which ends them.
+    busy: list[str]
     #: Whether the event loop was held up, perhaps by another run.
     blocked: bool
 
@@ -71,9 +74,11 @@ class Play:
         try:
             if concurrent.futures.wait([future], time_limit).done:
                 return future.result()
+            visits = list(self.steering.visits.values())
+            busy = sorted({visit.path for visit in visits if (node := visit.node) and node.outcome == RUNNING})
             self.steering.stopped = True
             _abandon_threads()
-            raise OutOfTime(loop is not None and retire_if_blocked(loop))
+            raise OutOfTime(busy, loop is not None and retire_if_blocked(loop))
         finally:
             self.steering.stopped |= not future.done()
             future.cancel()

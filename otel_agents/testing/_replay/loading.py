@@ -7,7 +7,6 @@ import json
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -40,28 +39,12 @@ def load_object(source: str) -> Any:
     module, _, name = source.rpartition(":")
     if not (module and name.replace(".", "_").isidentifier()):
         raise LoadError(f"{source!r} names nothing to load; write file.py:name or module:name")
-    found: Any = load_module(importable(module))
+    found: Any = load_module(module)
     for part in name.split("."):
         if not hasattr(found, part):
             raise LoadError(f"{module} has no {name!r}{nearest(part, dir(found))}")
         found = getattr(found, part)
     return found
-
-
-def importable(source: str) -> str:
-    """A file inside a package goes by its dotted name, so that its relative imports work and it is loaded once."""
-    path = Path(source).resolve()
-    if path.suffix != ".py" or not path.is_file():
-        return source
-    root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
-    parts = path.relative_to(root).with_suffix("").parts
-    if root == path.parent or not all(part.isidentifier() for part in parts):
-        return source
-    # Its folder too, as for any other file, so that it can import a neighbour by its bare name.
-    sys.path += [str(folder) for folder in (root, path.parent) if str(folder) not in sys.path]
-    package = getattr(sys.modules.get(parts[0]), "__spec__", None) or PathFinder.find_spec(parts[0])
-    is_same = package and package.origin and Path(package.origin).resolve().parent == root / parts[0]
-    return ".".join(parts).removesuffix(".__init__") if is_same else source
 
 
 def load_stubs(entries: Iterable[str]) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import Literal
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.log import RunLog
-from otel_agents._model.steps import RUNNING
 from otel_agents._state.secrets import scrub
 from otel_agents.invariants._judge import safe_str
 from otel_agents.invariants._rule import InvariantViolation
@@ -81,13 +80,11 @@ class Outcome:
         return None if self.run is None else trajectory_of(self.run)
 
     @classmethod
-    def out_of_time(cls, steering: Steering, limit: float | None, *, blocked: bool) -> "Outcome":
-        visits = list(steering.visits.values())
-        busy = sorted({visit.path for visit in visits if (node := visit.node) and node.outcome == RUNNING})
+    def out_of_time(cls, steering: Steering, limit: float | None, busy: list[str], *, blocked: bool) -> "Outcome":
         message = f"not done after {limit:g} s"
         if blocked:
             message += ", while async code blocked the event loop that runs share; --jobs 1 tells whose it is"
-        if blocked and not visits:
+        if blocked and not steering.visits:
             return cls(steering, [Problem("undecided", "the case", message)])
         return cls(steering, [Problem("timeout", ", ".join(busy) or "the graph", message)])
 

@@ -16,7 +16,7 @@ from otel_agents.testing._golden.files import CaseFile, find_cases, load_case
 from otel_agents.testing._golden.values import BadValue, Builder
 from otel_agents.testing._graphs import asks_for_async, nearest, no_such_node
 from otel_agents.testing._play import OutOfTime, Play
-from otel_agents.testing._replay.loading import GraphFactory, importable, load_graph, load_stubs
+from otel_agents.testing._replay.loading import GraphFactory, load_graph, load_stubs
 from otel_agents.testing._replay.outcome import Outcome, judge_case
 from otel_agents.testing._scope import instrumented_rules
 from otel_agents.testing._steering import Steering
@@ -47,7 +47,7 @@ class Suite:
     def load(cls, graph: str, invariants: Sequence[str], stubs: Iterable[str], **options: Any) -> "Suite":
         make_graph = load_graph(graph)
         # With none named, the rules are those that the app would run with.
-        rules = load_invariants(map(importable, invariants)) or instrumented_rules()
+        rules = load_invariants(invariants) or instrumented_rules()
         rules = rules or load_invariants(load_settings().invariants)
         return cls(make_graph, rules, load_stubs(stubs), **options)
 
@@ -130,7 +130,7 @@ class BoundCase:
             run = play.run(suite.time_limit)
         except OutOfTime as late:
             suite.has_hung = True
-            return Outcome.out_of_time(steering, suite.time_limit, blocked=late.blocked)
+            return Outcome.out_of_time(steering, suite.time_limit, late.busy, blocked=late.blocked)
         except Exception as error:
             return Outcome.never_started(steering, error)
         if not play.force_async and asks_for_async(run.error):
