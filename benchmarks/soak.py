@@ -205,8 +205,8 @@ def faulty_collector(fault: str, runs: int) -> bool:
             wave(start)
         seconds = time.perf_counter() - began
         otel_agents.flush(120)
-        delivered, lost = len(receiver.spans), guard.counts["spans"] + guard.counts["dropped_spans"]
         otel_agents.uninstrument()
+        delivered, lost = len(receiver.spans), guard.counts["spans"] + guard.counts["dropped_spans"]
     print(f"{fault:>8}: {seconds:.1f} s for {runs} jobs; {len(made)} spans, {delivered} arrived, {lost} counted lost")
     return delivered + lost == len(made)
 

@@ -4,6 +4,7 @@ import functools
 import os
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from opentelemetry import metrics, trace
@@ -45,10 +46,11 @@ class SpanRoute:
 class MetricRoute:
     provider: metrics.MeterProvider
     description: str
+    on_violation: Callable[[], None] | None = None
 
     @functools.cached_property
     def instruments(self) -> Instruments:
-        return Instruments(self.provider)
+        return Instruments(self.provider, self.on_violation)
 
 
 class Destination:
@@ -115,8 +117,9 @@ class Destination:
         if not done:
             target = self._spans.description if self._queue else self._metrics.description
             guard.report("spans", f"gave up on {target} after {self._exit_timeout:g} s, so some telemetry is lost")
-        for worker in self._workers():
-            worker.stop()
+        for owner in (self._queue, self._pump):
+            if owner:
+                owner.shutdown()
 
     def _workers(self) -> list[Worker]:
         return [owner.worker for owner in (self._queue, self._pump) if owner]
@@ -141,9 +144,9 @@ class Destination:
     def _own_metrics(self) -> MetricRoute:
         if not environment.switched_off("METRICS") and environment.wants_otlp("METRICS"):
             try:
-                self._pump = MetricPump(self._exit_timeout)
+                self._pump = MetricPump(self._exit_timeout, lambda: getattr(self._spans.provider, "resource", None))
                 provider = MeterProvider([self._pump], _resource(), shutdown_on_exit=False)
-                return MetricRoute(provider, otlp.describe("METRICS"))
+                return MetricRoute(provider, otlp.describe("METRICS"), self._pump.hurry)
             except Exception as error:
                 guard.report("metrics", f"cannot export metrics to {otlp.describe('METRICS')}: {error}")
         return MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)

@@ -1,5 +1,7 @@
 """Our metrics."""
 
+from collections.abc import Callable
+
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
@@ -16,7 +18,8 @@ _SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
 class Instruments:
-    def __init__(self, provider: MeterProvider) -> None:
+    def __init__(self, provider: MeterProvider, on_violation: Callable[[], None] | None) -> None:
+        self._on_violation = on_violation
         meter = provider.get_meter(semconv.SCOPE)
         self._runs = meter.create_counter(semconv.METRIC_RUNS, "{run}", "Runs of a graph or subgraph that have ended")
         self._evaluations = meter.create_counter(semconv.METRIC_EVALUATIONS, "{evaluation}", "Verdicts of invariants")
@@ -44,6 +47,8 @@ class Instruments:
         labels[semconv.INVARIANT_SEVERITY] = verdict.severity
         if verdict.verdict == semconv.VERDICT_VIOLATED:
             self._violations.add(1, labels, context)
+            if self._on_violation:
+                self._on_violation()
 
     def hazard(self, graph: str, kind: str, context: Context) -> None:
         self._hazards.add(1, {semconv.GRAPH: graph, semconv.HAZARD_KIND: kind}, context)

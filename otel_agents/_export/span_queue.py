@@ -3,6 +3,7 @@
 import collections
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
@@ -15,6 +16,16 @@ from otel_agents._guard import guard
 _MAX_BATCH_SIZE = 2_000_000
 _MAX_QUEUE_SIZE = 256_000_000
 _SPAN_OVERHEAD = 1000
+# An exporter spends up to 10 s on a collector that is down, so these tries outlast a restart of some minutes.
+_MAX_TRIES = 30
+_MAX_HELD_SIZE = 64_000_000
+
+
+@dataclass(slots=True)
+class _Batch:
+    spans: list[ReadableSpan]
+    size: int
+    tries: int = 0
 
 
 class SpanQueue(SpanProcessor):
@@ -23,7 +34,8 @@ class SpanQueue(SpanProcessor):
         self._target = target
         self._max_spans = int(number("OTEL_BSP_MAX_QUEUE_SIZE", 65_536))
         self._batch_spans = int(number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512))
-        self.worker = Worker("spans", self._drain, number("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000, exit_timeout)
+        interval = number("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
+        self.worker = Worker("spans", self._drain, interval, exit_timeout, is_behind=lambda: bool(self._held))
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -32,6 +44,8 @@ class SpanQueue(SpanProcessor):
         self._queue: collections.deque[tuple[ReadableSpan, int]] = collections.deque()
         # Updated without a lock: an estimate is enough, and it is zeroed whenever the queue runs empty.
         self._queued_size = 0
+        # Batches that failed. They wait apart, since one that is refused for good must not hold up the rest.
+        self._held: collections.deque[_Batch] = collections.deque()
         self._dropped = False
         self.delivered = 0
 
@@ -57,34 +71,54 @@ class SpanQueue(SpanProcessor):
 
     def shutdown(self) -> None:
         self.worker.stop()
+        held, self._held = self._held, collections.deque()
+        if self._pid == os.getpid():
+            for batch in held.copy():
+                self._lose(batch)
 
     def _drain(self) -> bool:
-        succeeded, self._dropped = not self._dropped, False
-        due = len(self._queue)
+        due, held = len(self._queue), self._held
+        to_retry = len(held)
         while due > 0:
-            batch, size = list[ReadableSpan](), 0
-            while self._queue and len(batch) < self._batch_spans:
-                if batch and size + self._queue[0][1] > _MAX_BATCH_SIZE:
-                    break
-                span, span_size = self._queue.popleft()
-                batch.append(span)
-                size += span_size
-            self._queued_size = self._queued_size - size if self._queue else 0
-            due -= len(batch)
-            succeeded &= self._export(batch)
-        return succeeded
+            batch = self._next_batch()
+            due -= len(batch.spans)
+            self._send(batch)
+        while to_retry and self._send(held.popleft()):
+            to_retry -= 1
+        dropped, self._dropped = self._dropped, False
+        return not dropped
 
-    def _export(self, batch: list[ReadableSpan]) -> bool:
+    def _next_batch(self) -> _Batch:
+        batch = _Batch([], 0)
+        while self._queue and len(batch.spans) < self._batch_spans:
+            if batch.spans and batch.size + self._queue[0][1] > _MAX_BATCH_SIZE:
+                break
+            span, size = self._queue.popleft()
+            batch.spans.append(span)
+            batch.size += size
+        self._queued_size = self._queued_size - batch.size if self._queue else 0
+        return batch
+
+    def _send(self, batch: _Batch) -> bool:
         try:
             self._exporter = self._exporter or self._make_exporter()
-            if self._exporter.export(batch) is SpanExportResult.SUCCESS:
-                self.delivered += len(batch)
+            if self._exporter.export(batch.spans) is SpanExportResult.SUCCESS:
+                self.delivered += len(batch.spans)
                 return True
             cause = last_complaint()
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
-        guard.report("spans", f"cannot export spans to {self._target}: {cause}", count=len(batch))
+        guard.warn_once("spans", f"cannot export spans to {self._target}: {cause}. Those that are lost are counted.")
+        batch.tries += 1
+        if batch.tries < _MAX_TRIES and sum(each.size for each in self._held) + batch.size <= _MAX_HELD_SIZE:
+            self._held.append(batch)
+        else:
+            self._lose(batch)
         return False
+
+    def _lose(self, batch: _Batch) -> None:
+        self._dropped = True
+        guard.report("spans", f"gave up on spans for {self._target}", count=len(batch.spans))
 
 
 def _estimate(span: ReadableSpan) -> int:

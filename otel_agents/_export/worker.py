@@ -14,9 +14,17 @@ _inside = threading.local()
 
 
 class Worker:
-    """`job` returns whether it succeeded. The thread starts on first use, and again after a fork."""
+    """`job` returns whether nothing was lost. The thread starts on first use, and again after a fork."""
 
-    def __init__(self, name: str, job: Callable[[], bool], interval: float, exit_timeout: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        job: Callable[[], bool],
+        interval: float,
+        exit_timeout: float,
+        is_behind: Callable[[], bool] = bool,
+    ) -> None:
+        self._is_behind = is_behind
         self._name = name
         self._job = job
         self._interval = interval
@@ -78,7 +86,7 @@ class Worker:
                 self._failed = True
                 guard.report(self._name, f"cannot export {self._name}: {error}")
             for done, result in waiting:
-                result.append(not self._failed)
+                result.append(not (self._failed or self._is_behind()))
                 done.set()
             self._failed &= not waiting
 

@@ -5,10 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from langgraph.graph import START
 from langgraph.types import Send
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
 
 import otel_agents
 from otel_agents._guard import guard
@@ -56,9 +59,38 @@ def test_a_tagged_trace_and_its_metrics_arrive_before_the_process_ends(tmp_path,
 def test_a_violations_exemplar_is_still_in_the_last_export(tmp_path):
     with HttpReceiver() as receiver:
         python(write_script(tmp_path, COUNTER_APP, VIOLATING, "otel_agents.flush()"), cwd=tmp_path, env=receiver.env)
-    _, last = (export.resource_metrics[0].scope_metrics[0].metrics for export in receiver.metrics)
+    assert len(receiver.metrics) >= 2
+    last = receiver.metrics[-1].resource_metrics[0].scope_metrics[0].metrics
     (point,) = next(metric for metric in last if metric.name == "otel_agents.invariant.violations").sum.data_points
     assert [exemplar.trace_id.hex() for exemplar in point.exemplars] == [receiver.spans[0].trace_id]
+
+
+def test_a_violation_is_counted_at_once_and_under_the_name_of_the_apps_service(monkeypatch):
+    with HttpReceiver() as receiver:
+        setenv(monkeypatch, {**receiver.env, "OTEL_METRIC_EXPORT_INTERVAL": "3600000"})
+        provider = TracerProvider(resource=Resource({"service.name": "shop"}), shutdown_on_exit=False)
+        otel_agents.instrument(tracer_provider=provider, invariants=[otel_agents.invariant(lambda run: False)])
+        chain(a=writes()).invoke({})
+        while not receiver.metrics:
+            time.sleep(0.01)
+        assert receiver.total("otel_agents.invariant.violations") == 1
+        otel_agents.uninstrument()
+    resource = {each.key: each.value for each in receiver.metrics[0].resource_metrics[0].resource.attributes}
+    assert (resource["service.name"].string_value, "service.instance.id" in resource) == ("shop", True)
+
+
+@pytest.mark.parametrize(("failed_flushes", "arrived", "lost"), [(3, 4, 0), (30, 2, 2)])
+def test_spans_outlast_an_outage_but_are_not_tried_for_ever(monkeypatch, failed_flushes, arrived, lost):
+    with HttpReceiver(status=400) as receiver:
+        setenv(monkeypatch, {**receiver.env, "OTEL_BSP_SCHEDULE_DELAY": "3600000", "OTEL_METRICS_EXPORTER": "none"})
+        otel_agents.instrument()
+        chain(a=writes()).invoke({})
+        assert not any(otel_agents.flush() for _ in range(failed_flushes))
+        receiver.status = 200
+        chain(b=writes()).invoke({})
+        assert otel_agents.flush()
+        otel_agents.uninstrument()
+    assert (len(receiver.spans), guard.counts["spans"]) == (arrived, lost)
 
 
 def test_the_standard_variables_for_headers_and_compression_apply(monkeypatch):
@@ -201,9 +233,9 @@ def test_forked_workers_do_not_report_their_parents_counts_again(tmp_path):
     """
     with HttpReceiver() as receiver:
         python(write_script(tmp_path, COUNTER_APP, VIOLATING, forking), cwd=tmp_path, env=receiver.env)
-    child, parent = receiver.metrics[0], receiver.metrics[-1]
+    parent = receiver.metrics[-1]
+    child = next(e for e in receiver.metrics if e.resource_metrics[0].resource != parent.resource_metrics[0].resource)
     assert (b"invariant.violations" in child.SerializeToString(), receiver.total("otel_agents.runs")) == (False, 1)
-    assert child.resource_metrics[0].resource != parent.resource_metrics[0].resource
 
 
 def test_sigterm_under_run_delivers_finished_and_unfinished_runs(tmp_path):
