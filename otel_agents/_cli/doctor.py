@@ -71,6 +71,7 @@ def _facts(session: "Session") -> dict[str, Any]:
 
 def _warnings(session: "Session") -> Iterator[str]:
     from otel_agents._export.destination import NOWHERE
+    from otel_agents._export.otlp import endpoint_problem
     from otel_agents._instrumentation.langgraph.seams import hooks
 
     spans = session.destination.spans()
@@ -87,6 +88,8 @@ def _warnings(session: "Session") -> Iterator[str]:
         yield "spans go nowhere, because OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER switches them off"
     if session.destination.metrics().description == NOWHERE:
         yield "metrics go nowhere, so no alert can fire. Set OTEL_EXPORTER_OTLP_ENDPOINT to send them."
+    for problem in dict.fromkeys(filter(None, [endpoint_problem("TRACES"), endpoint_problem("METRICS")])):
+        yield f"the OTLP endpoint {problem}"
     if spans.store:
         yield from _store_problems(spans.store)
 

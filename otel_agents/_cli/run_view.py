@@ -96,7 +96,7 @@ def _step_title(log: RunLog, step: Step) -> Text:
     title = plain(f"step {step.number}" + ("" if step.committed else " (not committed)"), "bold")
     if step.attempts:
         title += plain(f"  at +{duration(log.start_time, min(node.start_time for node in step.attempts))}", "dim")
-    if any(node.task._input is MISSING for node in step.attempts):
+    if not log.entrypoint and any(node.task._input is MISSING for node in step.attempts):
         with contextlib.suppress(UnknownValue):
             title += plain(f" · received {_names(log.timeline.keys(step.number - 1)) or 'an empty state'}", "dim")
     return title

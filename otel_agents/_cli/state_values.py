@@ -39,9 +39,11 @@ class StateValues:
         return self._last_state[log][1]
 
     def received(self, log: RunLog, node: NodeRun) -> Doc:
-        """The argument of a Send or a call, or else the state."""
+        """The argument of a Send or a call, an entrypoint's input, or else the state."""
         if node.task._input is not MISSING:
             return node.task._input
+        if log.entrypoint:
+            return {TYPE: "unknown"} if log.input is MISSING else log.input
         if (state := self.state(log, node.step - 1)) is None:
             return {TYPE: "unknown"}
         return {key: self._within_budget(doc, key, node.step - 1) for key, doc in state.items() if doc is not MISSING}

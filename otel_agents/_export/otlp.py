@@ -27,6 +27,23 @@ def describe(signal: Signal) -> str:
     return f"OTLP over {'gRPC' if transport == 'grpc' else 'HTTP'} at {shown}"
 
 
+def endpoint_problem(signal: Signal) -> str | None:
+    """Why the configured endpoint cannot work, as far as that shows without connecting to it."""
+    endpoint, is_grpc = otlp_option(signal, "ENDPOINT"), _transport(signal) == "grpc"
+    if not endpoint or (is_grpc and endpoint.startswith(("unix:", "dns:"))):
+        return None
+    try:
+        parts = urlsplit(endpoint if "://" in endpoint else f"//{endpoint}")
+        port = parts.port
+    except ValueError:
+        return "is not a URL"
+    if not parts.hostname or parts.scheme not in (("http", "https", "") if is_grpc else ("http", "https")):
+        return "must begin with http:// or https:// and a host"
+    if port == (4318 if is_grpc else 4317):
+        return f"has port {port}, which is usually the other protocol's; see OTEL_EXPORTER_OTLP_PROTOCOL"
+    return None
+
+
 def exporter_class(signal: Signal) -> Any:
     module, name = ("trace", "OTLPSpanExporter") if signal == "TRACES" else ("metric", "OTLPMetricExporter")
     found = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{_transport(signal)}.{module}_exporter")

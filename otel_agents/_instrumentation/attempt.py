@@ -14,9 +14,11 @@ from otel_agents.invariants._judge import safe_str
 
 if TYPE_CHECKING:
     from otel_agents._instrumentation.open_call import OpenCall
+    from otel_agents._instrumentation.plain.scopes import PipelineScope
     from otel_agents._instrumentation.recorder import Recorder
 
 current_attempt: ContextVar["Attempt | None"] = ContextVar("otel_agents_attempt", default=None)
+current_pipeline: ContextVar["PipelineScope | None"] = ContextVar("otel_agents_pipeline", default=None)
 
 
 class Attempt:

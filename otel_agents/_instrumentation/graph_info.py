@@ -34,6 +34,7 @@ class GraphInfo:
     nodes: frozenset[str]
     keys: Mapping[str, KeyInfo] = field(default_factory=dict)
     dynamic: bool = False
+    entrypoint: bool = False
     #: Nodes that several plain edges lead to, each with the edges' sources.
     joins: Mapping[str, frozenset[str]] = field(default_factory=dict)
     defaults: Mapping[str, Doc] = field(default_factory=dict)

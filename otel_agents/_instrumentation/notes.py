@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from otel_agents._guard import guard
-from otel_agents._instrumentation.attempt import Attempt, current_attempt
+from otel_agents._instrumentation.attempt import Attempt, current_attempt, current_pipeline
 from otel_agents._model.notes import Decision, Observation, Source
 from otel_agents._model.run import Moment, Run
 from otel_agents._model.steps import RUNNING
@@ -40,6 +40,8 @@ def decision(
             note = Decision(node.name, node.step, recorder.now(), _number(confidence, "confidence"), docs)
             node._notes.append(note)
             recorder.note_confidence(attempt, note)
+    else:
+        _warn_between_agents("decision")
 
 
 def observe(name: str, value: Any, *, as_of: datetime | float | None = None) -> None:
@@ -51,6 +53,8 @@ def observe(name: str, value: Any, *, as_of: datetime | float | None = None) -> 
         with recorder.guarded:
             seconds = as_of.timestamp() if isinstance(as_of, datetime) else _number(as_of, "as_of")
             node._notes.append(Observation(node.name, node.step, recorder.now(), str(name), seconds, freeze(value)))
+    else:
+        _warn_between_agents("observe")
 
 
 def source(id: str, text: str, *, rejected: str | None = None) -> None:
@@ -60,6 +64,9 @@ def source(id: str, text: str, *, rejected: str | None = None) -> None:
         with recorder.guarded:
             why = str(rejected) if rejected else None
             node._notes.append(Source(node.name, node.step, recorder.now(), str(id), why, freeze(text)))
+    elif (pipeline := current_pipeline.get()) and not pipeline.recorder.log.end_time:
+        with pipeline.recorder.lock, pipeline.recorder.guarded:
+            pipeline.recorder.loose_sources.append((str(id), str(rejected) if rejected else None, freeze(text)))
 
 
 def current_run() -> Run | None:
@@ -68,6 +75,11 @@ def current_run() -> Run | None:
         recorder = attempt.recorder
         return Run(recorder.log, Moment("after", len(recorder.log.steps) - 1, recorder.now()))
     return None
+
+
+def _warn_between_agents(function: str) -> None:
+    if current_pipeline.get() and not current_attempt.get():
+        guard.warn_once(function, f"{function}() records nothing in a pipeline's own code; call it inside an agent")
 
 
 def _number(value: Any, argument: str) -> float | None:

@@ -92,6 +92,7 @@ class Recorder:
         self.privacy: Privacy = self.parent.privacy if self.parent else Privacy(session.policy(route.message_text))
         log = self.log = RunLog(graph.name, graph.nodes, graph.reducer_keys, graph.dynamic, thread_id=thread_id)
         log.nested, log.shape_only, log.start_time = caller is not None, self.privacy.policy.shape_only, self.now()
+        log.entrypoint = graph.entrypoint
         self.guarded = Guarded(log)
         self.tracker = StateTracker(log.timeline)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.event_fields import was_shortened
 from otel_agents._model.events import UNDECLARED
 from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Observation, Source
 from otel_agents._model.span_writer import Event
@@ -41,9 +42,9 @@ def read_reads(entries: list[Any]) -> tuple[tuple[str, int], ...]:
 
 
 def read_failure(attributes: Mapping[str, Any], shape_only: bool) -> Failure:
+    withheld = shape_only or was_shortened(attributes)
     texts = (
-        _free_text(attributes.get(name), shape_only)
-        for name in (semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE)
+        _free_text(attributes.get(name), withheld) for name in (semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE)
     )
     return Failure(str(attributes.get(semconv.EXCEPTION_TYPE, "")), *texts)
 
@@ -54,22 +55,31 @@ def _free_text(value: Any, left_out: bool = False) -> str:
 
 
 def read_hazard(attributes: Mapping[str, Any], shape_only: bool) -> Hazard:
+    cut = was_shortened(attributes)
     return Hazard(
         str(attributes[semconv.HAZARD_KIND]),
-        _free_text(attributes[semconv.KEY]),
+        _free_text(attributes[semconv.KEY], cut),
         read_strings(attributes.get(semconv.NODES)),
         int(attributes[semconv.STEP]),
-        _free_text(attributes.get(semconv.HAZARD_PATH), shape_only),
+        _free_text(attributes.get(semconv.HAZARD_PATH), shape_only or cut),
     )
+
+
+def _perhaps_cut(doc: Doc) -> Doc:
+    return list(map(_perhaps_cut, doc)) if type(doc) is list else {TYPE: CUT, "of": "str", "start": doc}
 
 
 def read_note(node: NodeRun, event: Event, shape_only: bool) -> Note | None:
     name, attributes, time = event
     where, get = (node.name, node.step, time), attributes.get
+    cut = was_shortened(attributes)
+    withheld = shape_only or cut
     if name == semconv.EVENT_DECISION:
         docs = {field: attributes[key] for field, key in _DECISION_FIELDS.items() if key in attributes}
         if semconv.DECISION_REJECTED in attributes:
             docs["rejected"] = list(read_strings(get(semconv.DECISION_REJECTED)))
+        if cut:
+            docs = {field: _perhaps_cut(doc) for field, doc in docs.items()}
         if semconv.DECISION_ATTRIBUTES in attributes:
             docs["attributes"] = read_json(get(semconv.DECISION_ATTRIBUTES))
         if semconv.VALUE in attributes:
@@ -78,13 +88,14 @@ def read_note(node: NodeRun, event: Event, shape_only: bool) -> Note | None:
         return Decision(*where, get(semconv.DECISION_CONFIDENCE), docs)
     if name == semconv.EVENT_OBSERVATION:
         return Observation(
-            *where, _free_text(get(semconv.OBSERVATION_NAME)), get(semconv.OBSERVATION_AS_OF), read_value(attributes)
+            *where,
+            _free_text(get(semconv.OBSERVATION_NAME), cut),
+            get(semconv.OBSERVATION_AS_OF),
+            read_value(attributes),
         )
     if name == semconv.EVENT_SOURCE:
-        rejected = (
-            _free_text(get(semconv.SOURCE_REJECTED), shape_only) if semconv.SOURCE_REJECTED in attributes else None
-        )
-        return Source(*where, _free_text(get(semconv.SOURCE_ID), shape_only), rejected, read_value(attributes))
+        rejected = _free_text(get(semconv.SOURCE_REJECTED), withheld) if semconv.SOURCE_REJECTED in attributes else None
+        return Source(*where, _free_text(get(semconv.SOURCE_ID), withheld), rejected, read_value(attributes))
     if name == semconv.EVENT_FAULT:
         return Fault(*where, str(get(semconv.FAULT_KIND)), str(get(semconv.FAULT_DETAIL, "")))
     return None

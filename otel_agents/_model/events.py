@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.event_fields import measured
 from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Observation, Source
 from otel_agents._model.span_writer import Event
 from otel_agents._state.document import SAME_AS_STATE, TYPE, Doc, is_object, members
@@ -80,7 +81,7 @@ class Events:
         }
         if hazard.path and not self._shape_only and not self._privacy.hides_path(hazard.key, hazard.path):
             attributes[semconv.HAZARD_PATH] = self._privacy.free_text(hazard.path, 256)
-        return Event(semconv.EVENT_HAZARD, attributes, time)
+        return Event(semconv.EVENT_HAZARD, measured(attributes), time)
 
     def failure(self, failure: Failure, time: int) -> Event:
         attributes = {semconv.EXCEPTION_TYPE: failure.type}
@@ -88,15 +89,15 @@ class Events:
             attributes[semconv.EXCEPTION_MESSAGE] = self._privacy.free_text(failure.message)
             if failure.stacktrace:
                 attributes[semconv.EXCEPTION_STACKTRACE] = self._privacy.free_text(failure.stacktrace, 16_384)
-        return Event(semconv.EVENT_EXCEPTION, attributes, time)
+        return Event(semconv.EVENT_EXCEPTION, measured(attributes), time)
 
     def note(self, note: Note) -> Event:
         if isinstance(note, Decision):
-            return Event(semconv.EVENT_DECISION, self._decision(note), note.time)
+            return Event(semconv.EVENT_DECISION, measured(self._decision(note)), note.time)
         if isinstance(note, Observation):
-            return Event(semconv.EVENT_OBSERVATION, self._observation(note), note.time)
+            return Event(semconv.EVENT_OBSERVATION, measured(self._observation(note)), note.time)
         if isinstance(note, Source):
-            return Event(semconv.EVENT_SOURCE, self._source(note), note.time)
+            return Event(semconv.EVENT_SOURCE, measured(self._source(note)), note.time)
         assert isinstance(note, Fault)
         return Event(
             semconv.EVENT_FAULT,

@@ -3,7 +3,7 @@
 import difflib
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
@@ -42,8 +42,12 @@ class RunLog:
     reducer_keys: frozenset[str]
     #: Whether it can make @task calls that `nodes` does not list.
     dynamic: bool = False
+    #: Whether it is an @entrypoint, whose function receives the input rather than the state.
+    entrypoint: bool = False
     #: Live only: what stays the same when the graph is copied or compiled again.
     identity: Any = None
+    #: Live only: names that are no misspellings, though it has not called them yet.
+    callable_names: Container[str] = ()
     id: str = ""
     trace_id: str = ""
     service: str = ""
@@ -136,7 +140,9 @@ class RunLog:
         if name not in self.nodes:
             # A graph with calls may simply not have made this one, so only a near miss is taken for a typo.
             near = difflib.get_close_matches(name, self.nodes, n=1, cutoff=0.88 if self.dynamic else 0)
-            if near or not self.dynamic:
+            if near and self.dynamic and name in self.callable_names:
+                self.nodes |= {name}  # so that the stored run does not take it for one either
+            elif near or not self.dynamic:
                 raise UnknownName(_no_such(f"graph {self.graph!r} has no node {name!r}", near))
 
     def require_reducer(self, key: str) -> None:

@@ -15,6 +15,8 @@ from otel_agents._state.document import MISSING
 from otel_agents._state.restore import restore
 from otel_agents._state.unknown import UnknownValue
 
+_HAZARDS_LOST = "the hazards of an earlier invocation are not at hand"
+
 
 class Moment(NamedTuple):
     phase: Literal["before", "after", "end"]
@@ -24,6 +26,8 @@ class Moment(NamedTuple):
     clock: int | None = None
     #: The @task call that the moment is about, if any.
     call: Task | None = None
+    #: On a stored run: whether the steps do not tell which agents had run by then, because they overlapped.
+    blurred: bool = False
 
 
 class Trajectory(tuple[tuple[str, ...], ...]):
@@ -195,10 +199,17 @@ class Run:
     def hazards(self) -> list[Hazard]:
         found: list[Hazard] = []
         for step in self.steps:
-            if step._hazards is None or any(n._notes_lost and n.outcome != semconv.CACHED for n in step.attempts):
-                raise UnknownValue("the hazards of an earlier invocation are not at hand")
-            found += (hazard for subgraph in subgraphs_of(step) for hazard in subgraph.hazards)
-            found += sorted(step._hazards, key=dataclasses.astuple)
+            nested = False
+            for node in step.attempts:
+                if node._notes_lost and node.outcome != semconv.CACHED:
+                    raise UnknownValue(_HAZARDS_LOST)
+                nested |= bool(node._earlier or node._subgraphs)
+            if step._hazards is None:
+                raise UnknownValue(_HAZARDS_LOST)
+            if nested:
+                found += (hazard for subgraph in subgraphs_of(step) for hazard in subgraph.hazards)
+            if step._hazards:
+                found += sorted(step._hazards, key=dataclasses.astuple)
         return found
 
     @property
@@ -227,18 +238,19 @@ class Run:
     @cached_property
     def _own_steps(self) -> list[Step]:
         """The steps of this invocation in which something started."""
+        self._require_sharp()
         return [step for step in (*self._log.steps[: self._moment.done], *self._open_step) if step.attempts]
 
     @cached_property
     def _open_step(self) -> list[Step]:
         """The step that the moment lies inside, if any, as it stood then."""
-        phase, done, clock, call = self._moment
+        phase, done, clock, call, _ = self._moment
         if clock is None or done >= len(self._log.steps):
             return []
         return [_as_of(self._log.steps[done], clock, call if phase == "before" else None)]
 
     def _pending_tasks(self) -> Sequence[Task]:
-        phase, done, clock, call = self._moment
+        phase, done, clock, call, _ = self._moment
         steps = self._log.steps
         if clock is not None:
             return [call] if call and phase == "before" else []
@@ -261,6 +273,7 @@ class Run:
         return found
 
     def _own_visits(self, node: str) -> list[NodeRun]:
+        self._require_sharp()
         return self._log.visits(node, self._moment.done) + _visits_in(self._open_step, node)
 
     def _notes(self, kind: type[NoteT]) -> list[NoteT]:
@@ -273,6 +286,10 @@ class Run:
             raise UnknownValue("the calls that were made before the run was resumed are not at hand")
         attempts = (*cut_short, *(node for step in self.steps for node in step.attempts))
         return sorted((found for node in attempts for found in _calls_under((node,), kind)), key=lambda f: f[1].time)
+
+    def _require_sharp(self) -> None:
+        if self._moment.blurred:
+            raise UnknownValue("agents overlapped, so it is not known which of them had run when this one began")
 
     def _require_calls(self, node: str | None = None) -> None:
         history, lost = self._log.history(), self._log.calls_lost.copy()

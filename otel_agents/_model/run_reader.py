@@ -67,6 +67,7 @@ class RunReader:
             nodes=frozenset(read_strings(get(semconv.GRAPH_NODES))),
             reducer_keys=frozenset(read_strings(get(semconv.GRAPH_REDUCERS))),
             dynamic=bool(get(semconv.GRAPH_DYNAMIC)),
+            entrypoint=bool(get(semconv.GRAPH_ENTRYPOINT)),
             id=span.span_id,
             trace_id=span.trace_id,
             service=span.service,

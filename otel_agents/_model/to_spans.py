@@ -204,6 +204,7 @@ class RunSpans:
         optional = {
             semconv.GRAPH_REDUCERS: sorted(log.reducer_keys),
             semconv.GRAPH_DYNAMIC: log.dynamic,
+            semconv.GRAPH_ENTRYPOINT: log.entrypoint,
             semconv.CHECKPOINT_START: log.checkpoint_start,
             semconv.CHECKPOINT_PARENT: log.checkpoint_parent,
             semconv.CHECKPOINT_END: log.checkpoint_end,

@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from math import inf
 from typing import Any
 
 from otel_agents import _semconv as semconv
@@ -52,11 +54,11 @@ class Judge:
         self._after = [rule for rule in rules if rule.after or rule.every_step]
         self._asked: set[Invariant] = set()
 
-    def before_step(self, index: int) -> list[Finding]:
+    def before_step(self, index: int, *, blurred: bool = False) -> list[Finding]:
         step = self._log.steps[index]
         names = {task.node for task in step.tasks} if self._before else set()
         due = [rule for rule in self._before if not names.isdisjoint(rule.before)]
-        return self._ask(due, Moment("before", index), step.number)
+        return self._ask(due, Moment("before", index, blurred=blurred), step.number)
 
     def after_step(self, index: int) -> list[Finding]:
         if not self._after:
@@ -171,8 +173,9 @@ def judge_finished(log: RunLog, rules: Sequence[Invariant]) -> list[Verdict]:
 
 def _replay_moments(log: RunLog, rules: Sequence[Invariant]) -> Iterator[Finding]:
     judge = Judge(rules, log)
+    overlapped = _overlapped_steps(log) if any(rule.before for rule in rules) else set()
     for index, step in enumerate(log.steps):
-        yield from judge.before_step(index)
+        yield from judge.before_step(index, blurred=step.number in overlapped)
         for node in sorted(step.attempts, key=lambda node: node.start_time):
             if node.task.kind in (semconv.TASK_CALL, semconv.TASK_HANDLER) and node.outcome != semconv.RESTORED:
                 if node.attempt == 1:
@@ -185,3 +188,20 @@ def _replay_moments(log: RunLog, rules: Sequence[Invariant]) -> Iterator[Finding
         if step.committed:
             yield from judge.after_step(index)
     yield from judge.at_end()
+
+
+def _overlapped_steps(log: RunLog) -> set[int]:
+    """The steps with an agent that began before an earlier step was over, or after a later one had begun.
+
+    Only plain pipelines have any, since their steps follow the order in which agents end.
+    """
+    steps = [step for step in log.steps if step.attempts]
+    starts = [[node.start_time for node in step.attempts if node.task.kind is None] for step in steps]
+    ends = [max(node.end_time for node in step.attempts) for step in steps]
+    earlier_end = accumulate(ends, max, initial=0)
+    later_start = list(accumulate((min(each, default=inf) for each in starts[:0:-1]), min, initial=inf))[::-1]
+    return {
+        step.number
+        for step, own, end, start in zip(steps, starts, earlier_end, later_start, strict=False)
+        if own and (min(own) < end or max(own) > start)
+    }

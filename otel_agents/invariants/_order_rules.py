@@ -63,8 +63,9 @@ def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Inva
 
     def check(run: Run) -> bool | Violation:
         # A tool that paused is called again on the resume, and the two are one call.
-        seen = [each for each in occurrences(run, node) if not (each.call and each.call.outcome == semconv.INTERRUPTED)]
-        count = len(seen) + _starting(run, node)
+        calls = [] if isinstance(node, str) else occurrences(run, node)
+        seen = [each for each in calls if not (each.call and each.call.outcome == semconv.INTERRUPTED)]
+        count = len(run.visits(node)) + _starting(run, node) if isinstance(node, str) else len(seen)
         if count <= visits:
             return True
         what = f"calls of {node.tool}" if isinstance(node, Called) else f"visits of {node}"

@@ -102,6 +102,39 @@ def test_doctor_says_where_telemetry_goes_and_warns(tmp_path):
     assert ("warning" in remote.stdout, "hunter2" in remote.stdout, "left out" in remote.stdout) == (False, False, True)
 
 
+@pytest.mark.parametrize(
+    ("endpoint", "problem"),
+    [
+        ("127.0.0.1:4318", "must begin with http"),
+        ("http://127.0.0.1:x", "not a URL"),
+        ("http://127.0.0.1:4317", "4317"),
+    ],
+)
+def test_doctor_warns_of_an_endpoint_that_cannot_work(tmp_path, endpoint, problem):
+    found = json.loads(cli("doctor", "--json", cwd=tmp_path, env={"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}).stdout)
+    assert [problem in warning for warning in found["warnings"]] == [True]
+
+
+def test_rules_in_a_package_share_the_apps_graph(tmp_path):
+    package = tmp_path / "src" / "shop"
+    package.mkdir(parents=True)
+    write_script(package, "", name="__init__.py")
+    write_script(package, COUNTER_APP, name="graph.py")
+    rules = "import otel_agents\nfrom .graph import graph\nnever = otel_agents.invariant(bool, name='own', graph=graph)"
+    write_script(package, rules, name="rules.py")
+    app = write_script(tmp_path, "from shop.graph import graph\ngraph.invoke({'n': 1})")
+    done = cli("run", "--invariants", package / "rules.py", app, cwd=tmp_path)
+    assert (done.returncode, "never applied" in done.stderr) == (0, False)
+    assert "own: held in 1" in cli("check", "--invariants", package / "rules.py", cwd=tmp_path).stdout
+
+
+def test_an_entrypoint_is_shown_to_have_received_its_input(tmp_path):
+    app = "from langgraph.func import entrypoint\nentrypoint()(lambda order: 1).invoke({'item': 'tea'})"
+    cli("run", write_script(tmp_path, app), cwd=tmp_path)
+    shown = json.loads(cli("show", "last", "--json", cwd=tmp_path).stdout)
+    assert shown["steps"][0]["nodes"][0]["received"] == {"item": "tea"}
+
+
 def test_opentelemetry_instrument_needs_no_code_change(tmp_path, monkeypatch):
     write_script(tmp_path, RULES, name="rules.py")
     script = write_script(tmp_path, COUNTER_APP, "graph.invoke({'n': 1})")

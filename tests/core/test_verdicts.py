@@ -248,3 +248,24 @@ def test_a_patch_that_the_sdk_truncated_makes_a_stored_verdict_unknown():
 def test_a_bad_declaration_fails_where_it_is_written(declare, problem):
     with pytest.raises((TypeError, ValueError), match=problem):
         declare()
+
+
+LONG = "x" * 400 + " approved"
+
+
+@pytest.mark.parametrize(
+    ("say", "read"),
+    [
+        (lambda: otel_agents.decision(LONG), lambda run: run.decisions[0].reason),
+        (lambda: otel_agents.decision("why", choice=LONG), lambda run: run.decisions[0].choice),
+        (lambda: otel_agents.decision("why", rejected=[LONG]), lambda run: run.decisions[0].rejected[0]),
+        (lambda: otel_agents.source(LONG, "text"), lambda run: run.sources[0].id),
+        (lambda: otel_agents.source("id", "text", rejected=LONG), lambda run: run.sources[0].rejected),
+    ],
+)
+@pytest.mark.parametrize(("limit", "stored"), [(256, "unknown"), (1000, "held")])
+def test_a_text_that_the_apps_length_limit_cut_is_not_judged(say, read, limit, stored):
+    rule = invariant(lambda run: "approved" in read(run), name="r")
+    traced = Traced(span_limits=SpanLimits(max_attribute_length=limit)).instrument(rule)
+    chain(a=lambda state: say()).invoke({})
+    assert (traced.verdicts(), traced.judge_stored(rule)) == ([("r", "held")], [("r", stored)])

@@ -13,7 +13,7 @@ from langgraph.types import interrupt
 
 import otel_agents
 from otel_agents import InvariantViolation, invariant, pipeline, traceable, why
-from otel_agents.invariants import at_most, must_run, no_hazards, precedes
+from otel_agents.invariants import at_most, must_run, no_hazards, precedes, requires
 from tests.support.graphs import chain, thread
 from tests.support.tracing import Traced
 
@@ -116,6 +116,41 @@ def test_a_gate_counts_the_agents_that_are_still_running(traced):
         return await asyncio.gather(*(slow("pay")({"n": n}) for n in range(3)), return_exceptions=True)
 
     assert [type(result) for result in asyncio.run(run())] == [dict, dict, InvariantViolation]
+
+
+@pytest.mark.parametrize("turns", [(1, 3), (3, 1)])
+def test_who_had_run_before_an_overlapping_agent_is_not_guessed_later(traced, turns):
+    rule = requires("a", when=lambda state: True, before="b", name="r")
+    traced.instrument(rule)
+
+    async def both():
+        async with pipeline("p"):
+            await asyncio.gather(slow("a", turns[0])({"i": 1}), slow("b", turns[1])({"i": 2}))
+
+    asyncio.run(both())
+    assert (traced.verdicts(), traced.judge_stored(rule)) == ([("r", "violated")], [("r", "unknown")])
+
+
+def test_an_agent_that_has_yet_to_run_is_no_misspelling_of_its_twin(traced):
+    first, second = agent("researcher_1"), agent("researcher_2")
+    rule = invariant(lambda run: not run.ran("researcher_2"), before="researcher_1", name="r")
+    traced.instrument(rule)
+    with pipeline("p"):
+        first({})
+    assert traced.verdicts() == traced.judge_stored(rule) == [("r", "held")]
+    assert second({}) == {}
+
+
+def test_a_source_from_the_pipelines_own_code_goes_to_the_next_agent(traced, caplog):
+    with pipeline("p"):
+        otel_agents.source("notes.md", "There are 3,700 riders.")
+        otel_agents.decision("no agent made it")
+        agent("writer", draft="3,700 riders")({})
+        otel_agents.source("late.md", "Nothing new.")
+    run = traced.stored()
+    assert [(each.node, each.id) for each in run.sources] == [("writer", "notes.md"), ("writer", "late.md")]
+    assert why(run, "3,700").origin.kind == "source"
+    assert (run.decisions, "decision() records nothing" in caplog.text) == ([], True)
 
 
 def test_a_slow_agent_is_answerable_for_what_it_received(traced):

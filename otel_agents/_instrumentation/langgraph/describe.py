@@ -33,11 +33,13 @@ def _describe(graph: Any) -> GraphInfo:
     sources: dict[str, set[str]] = defaultdict(set)
     for source, target in builder.edges if builder else ():
         sources[target].add(source)
+    entrypoint = builder is None and "__previous__" in graph.channels
     return GraphInfo(
         name=str(graph.name or "LangGraph"),
         nodes=frozenset(graph.nodes.keys() - {engine.START} | calls),
         keys={key: _key_info(channel) for key, channel in channels.items()},
-        dynamic=bool(calls) or (builder is None and "__previous__" in graph.channels),
+        dynamic=bool(calls) or entrypoint,
+        entrypoint=entrypoint,
         joins={name: frozenset(found) for name, found in sources.items() if len(found) > 1 and name in graph.nodes},
         defaults=_defaults(builder.state_schema) if builder else {},
         private_inputs=_with_policy(graph, "process_inputs"),

@@ -4,10 +4,10 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 from otel_agents._guard import guard
+from otel_agents._instrumentation.attempt import current_pipeline
 from otel_agents._instrumentation.session import sessions
 from otel_agents._model.run import Run
 from otel_agents._state.document import MISSING
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NAME = "_otel_agents_name"
-_current: ContextVar["PipelineScope | None"] = ContextVar("otel_agents_pipeline", default=None)
+_MAX_NAMES = 10_000
+#: The name of every agent that has been wrapped.
+agent_names: set[str] = set()
 
 
 @overload
@@ -38,12 +40,14 @@ def traceable(fn: F | None = None, *, name: str | None = None) -> F | Callable[[
         return cast(F, type(fn)(traceable(fn.__func__, name=name)))
     _require_function(fn, "traceable")
     label = str(name or _name_of(fn))
+    if len(agent_names) < _MAX_NAMES:
+        agent_names.add(label)
     # Wrapping twice must not record twice.
     inner: Any = vars(fn)["__wrapped__"] if getattr(fn, _NAME, (None, None))[1] is fn else fn
     state_of = _state_finder(inner)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> "tuple[AgentScope, Any] | None":
-        session, pipeline = sessions.active(), _current.get()
+        session, pipeline = sessions.active(), current_pipeline.get()
         if session is None and (pipeline is None or is_evaluating()):
             return None
         from otel_agents._instrumentation.plain.scopes import AgentScope
@@ -117,7 +121,7 @@ class pipeline:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._open:
-            current = _current.get()
+            current = current_pipeline.get()
             scope = current if current in self._open else self._open[-1]
             assert scope is not None
             self._open.remove(scope)
@@ -165,7 +169,7 @@ class pipeline:
             from otel_agents._instrumentation.plain.scopes import PipelineScope
 
             scope = PipelineScope(session, self._name, self._agents, self._thread_id, state)
-            scope.enter(_current)
+            scope.enter()
         except Exception as error:
             guard.caught("recording", error)
             return None
@@ -173,7 +177,7 @@ class pipeline:
 
 
 async def _await_pipeline(start: Callable[[], Awaitable[Any]], scope: "PipelineScope") -> Any:
-    scope.enter(_current)
+    scope.enter()
     try:
         result = await start()
     except BaseException as error:

@@ -16,11 +16,13 @@ from otel_agents import _semconv as semconv
 from otel_agents._instrumentation.attempt import Attempt
 from otel_agents._instrumentation.barrier import Result
 from otel_agents._instrumentation.graph_info import GraphInfo, KeyInfo, Written
+from otel_agents._instrumentation.plain.api import agent_names
 from otel_agents._instrumentation.plain.snapshots import Camera, Docs, SnapshotTracker, changed, fields_of, updated
 from otel_agents._instrumentation.plain.visit import Visit, by_state
 from otel_agents._instrumentation.recorder import Recorder, unfinished
 from otel_agents._instrumentation.session import Session
-from otel_agents._model.steps import RUNNING, Task
+from otel_agents._model.notes import Source
+from otel_agents._model.steps import RUNNING, NodeRun, Task
 from otel_agents._provenance.labels import CONCURRENT_EDIT, LAST_TO_END, OTHER_STATE, PIPELINE_CODE
 from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.restore import restore
@@ -44,6 +46,8 @@ class PipelineRecorder(Recorder):
         self._refused: list[Task] = []
         self._carried: list[Attempt] = []
         self._indexes = itertools.count()
+        #: What the pipeline's own code registered as sources, for the next agent: id, why rejected, text.
+        self.loose_sources: list[tuple[str, str | None, Doc]] = []
         #: Whether its agents return only the keys that they changed, once one has shown it.
         self._returns_updates: bool | None = None
         #: Whether it is the run of one agent that was called outside any pipeline.
@@ -53,6 +57,7 @@ class PipelineRecorder(Recorder):
         nodes = agents or _known_agents.get(session, {}).get(name, frozenset())
         super().__init__(session, GraphInfo(name, nodes, self._keys, dynamic=not agents), thread_id, caller)
         self.tracker = SnapshotTracker(self.log.timeline)
+        self.log.callable_names = agent_names
 
     def enter(self, name: str, state: Any) -> Visit | InvariantViolation | None:
         """An agent is about to run. None if the pipeline is over."""
@@ -75,6 +80,7 @@ class PipelineRecorder(Recorder):
                 return refusal
             attempt = self.start(task)
             assert attempt is not None
+            self._hand_sources_to(attempt.node)
             visit = Visit(attempt, state, self.tracker.docs, bool(self._running), bool(sharers))
             for other in self._running:
                 other.overlapped, other.shared = True, other.shared or other.given is state
@@ -99,6 +105,8 @@ class PipelineRecorder(Recorder):
             if not self._opened:
                 self._opened = True
                 self.open({}, 0)
+            if self._ended:
+                self._hand_sources_to(self._ended[-1].attempt.node)
             state = self._final_state(returned)
             final = None if state is MISSING else self._camera.snapshot(state)
             self.states = ()
@@ -118,6 +126,10 @@ class PipelineRecorder(Recorder):
             self._remember_agents()
         finally:
             super().finish(*ending, **options)
+
+    def _hand_sources_to(self, node: NodeRun) -> None:
+        sources, self.loose_sources = self.loose_sources, []
+        node._notes += (Source(node.name, node.step, node.start_time, *source) for source in sources)
 
     def _final_state(self, returned: Any) -> Any:
         """The object that certainly holds the last state, or MISSING."""

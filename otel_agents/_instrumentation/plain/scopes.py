@@ -3,14 +3,13 @@
 import contextlib
 import itertools
 import threading
-from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry import trace
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
-from otel_agents._instrumentation.attempt import Attempt, Current, current_attempt
+from otel_agents._instrumentation.attempt import Attempt, Current, current_attempt, current_pipeline
 from otel_agents._instrumentation.langgraph.attempts import outcome_of
 from otel_agents._instrumentation.notes import running_attempt
 from otel_agents._instrumentation.plain.recorder import PipelineRecorder
@@ -37,14 +36,14 @@ class PipelineScope:
         self.recorder = PipelineRecorder(session, name, agents, thread_id, caller)
         self.recorder.states = (state,)
 
-    def enter(self, current: "ContextVar[PipelineScope | None]") -> None:
+    def enter(self) -> None:
         self._current = Current(trace.set_span_in_context(self.recorder.spans.span), self.outer)
         self._current.__enter__()
-        self._token = current.set(self)
+        self._token = current_pipeline.set(self)
 
     def leave(self) -> None:
         with contextlib.suppress(ValueError):  # left in another context than it was entered in
-            self._token.var.reset(self._token)
+            current_pipeline.reset(self._token)
         self._current.__exit__()
 
     def exit(self, returned: Any, error: BaseException | None) -> None:
