@@ -65,7 +65,7 @@ def _pieces(doc: Doc) -> Iterator[str]:
         yield from _pieces(doc.get(ITEMS))
     elif kind is None or kind in MAPPINGS or kind in RECORDS:
         yield f"{str(doc.get(CLASS, '')).rpartition('.')[2]}{{"
-        shown = {name: item for name, item in members(doc).items() if kind != "message" or (item and name != "type")}
+        shown = _telling_members(doc) if kind == "message" else members(doc)
         for index, (name, item) in enumerate(shown.items()):
             yield f"{', ' if index else ''}{key_name(kind, name)}: "
             yield from _pieces(item)
@@ -77,3 +77,9 @@ def _pieces(doc: Doc) -> Iterator[str]:
         parts = (None if kind in ("shape", "opaque") else kind, doc.get("of", doc.get(CLASS)), size)
         yield f"<{' '.join(str(part) for part in parts if part is not None)}>"
         yield str(doc.get("start", ""))
+
+
+def _telling_members(message: dict[str, Doc]) -> dict[str, Doc]:
+    """Its id would take half the line, so that is shown only where it is all there is, as in a RemoveMessage."""
+    filled = {name: item for name, item in members(message).items() if item and name != "type"}
+    return {name: item for name, item in filled.items() if name != "id"} or filled

@@ -92,8 +92,14 @@ def _subgraph(caller: NodeRun, log: RunLog, width: int, values: StateValues) -> 
     yield from _steps(log, width, values)
 
 
+def handed_off(log: RunLog, step: Step) -> bool:
+    """Only a Command to the parent graph ends a run well in mid-step."""
+    return log.outcome == semconv.OK and not step.committed and any(node.completed for node in step.attempts)
+
+
 def _step_title(log: RunLog, step: Step) -> Text:
-    title = plain(f"step {step.number}" + ("" if step.committed else " (not committed)"), "bold")
+    remark = "" if step.committed else " (handed off)" if handed_off(log, step) else " (not committed)"
+    title = plain(f"step {step.number}{remark}", "bold")
     if step.attempts:
         title += plain(f"  at +{duration(log.start_time, min(node.start_time for node in step.attempts))}", "dim")
     if not log.entrypoint and any(node.task._input is MISSING for node in step.attempts):

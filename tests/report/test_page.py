@@ -4,6 +4,8 @@ import json
 from html.parser import HTMLParser
 
 import pytest
+from langchain_core.messages import AIMessage
+from langgraph.types import Command
 
 import otel_agents
 from otel_agents._cli.report.page import render
@@ -77,3 +79,12 @@ def test_controls_are_spelled_out_in_the_state_view_too(traced):
 def test_a_short_value_is_shown_whole_and_not_as_its_edits(traced):
     chain(a=writes(value=[0, 2, 3])).invoke({"value": [1, 2, 3]})
     assert "value ← [0, 2, 3]" in Page(render(traced.stored()._log)).text
+
+
+def test_a_handoff_is_no_lost_write_and_a_message_is_shown_by_its_text(traced, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
+    handoff = Command(graph=Command.PARENT, update={"log": [AIMessage("over to you", id="m-1")]})
+    chain(team=chain(triage=lambda state: handoff)).invoke({})
+    page = render(traced.stored()._log)
+    assert ("handed off to the parent" in page, "did not become state" in page) == (True, False)
+    assert 'AIMessage{content: "over to you"}' in Page(page).text

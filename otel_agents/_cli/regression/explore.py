@@ -60,7 +60,8 @@ def explore(
         broken = dict.fromkeys(each.problems[0].name for each in found if each.status == "failed")
         runs, reused = sum(each.runs for each in found), sum(each.reused for each in found)
         result = f"Broke {', '.join(broken)}" if broken else "Nothing broke"
-        console().print("", plain(f"{result} in {runs} runs, which reused {reused} outputs of nodes", "bold"), sep="\n")
+        totals = f"Runs: {runs}. Outputs of nodes reused: {reused}."
+        console().print("", plain(f"{result}. {totals}", "bold"), sep="\n")
     options.leave(suite, (each.status for each in found))
 
 

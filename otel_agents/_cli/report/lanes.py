@@ -7,6 +7,7 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._cli.brief import brief, kind_of, words
 from otel_agents._cli.note_facts import note_facts, shown_notes
+from otel_agents._cli.run_view import handed_off
 from otel_agents._cli.salience import standing_out
 from otel_agents._cli.terminal import duration
 from otel_agents._model.log import RunLog
@@ -54,6 +55,7 @@ class Lanes:
         return {
             "number": step.number,
             "committed": step.committed,
+            "handed_off": handed_off(log, step),
             "nodes": [self._node(log, node) for node in attempts if node in shown],
             "more": [self._node(log, node) for node in attempts if node not in shown],
             "unstarted": listed(task.node for task in step.tasks if task not in started),
