@@ -49,8 +49,9 @@ def layout_of(doc: dict[str, Doc]) -> Layout:
 
 
 def _work_out(doc: dict[str, Doc], *, tagged: bool, declared: bool) -> Layout:
-    members = [name for name in doc if name[0] != "$"] if tagged else list(doc)
-    harmless = declared or all(len(name) <= MAX_NAME and scrub(name) == name for name in members)
+    members = [name for name in doc if name[:1] != "$"] if tagged else list(doc)
+    # Declared names too, since a namespace's attributes and a model's extra fields can be data.
+    harmless = all(len(name) <= MAX_NAME and scrub(name) == name for name in members)
     secret = set(filter(is_secret_name, members)) if harmless else set()
     if PAIRED_VALUE in doc and any(name in doc for name in PAIRED_NAMES):
         secret.add(PAIRED_VALUE)

@@ -4,6 +4,7 @@ import json
 import operator
 from datetime import date
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -47,6 +48,7 @@ class Client(BaseModel):
         [{"name": "DB_PASSWORD", "value": BODY}],
         {KEY: "as a dict's key"},
         {(KEY,): "inside a key"},
+        SimpleNamespace(**{KEY: "as an attribute's name"}),
         Client(login=SecretStr(BODY)),
         f"postgres://admin:{BODY}@db/app",
         f"https://example.com/v1?q=1&api_key={BODY}&page=2",

@@ -270,3 +270,11 @@ def test_a_patch_is_as_small_as_the_change(traced, change, operations):
     patches = [json.loads(event.attributes["otel_agents.patch"]) for event in traced.one("node a").events]
     assert sum(map(len, patches)) == operations
     assert traced.rebuilt_state() == result
+
+
+def test_an_extra_field_may_have_an_empty_name(traced):
+    class Row(BaseModel, extra="allow"):
+        pass
+
+    chain(a=writes(value=Row.model_validate({"": 0, "city": "Oslo"}))).invoke({})
+    assert (traced.rebuilt_state()["value"][""], traced.stored().state["value"].city) == (0, "Oslo")
