@@ -2,6 +2,7 @@
 
 import collections
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,13 +19,16 @@ _MAX_QUEUE_SIZE = 256_000_000
 _SPAN_OVERHEAD = 1000
 # An exporter spends up to 10 s on a collector that is down, so these tries outlast a restart of some minutes.
 _MAX_TRIES = 30
+# Seconds. Held batches take turns, so under steady traffic none would use up its tries, and no loss would be counted.
+_MAX_AGE = 600
 _MAX_HELD_SIZE = 64_000_000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Batch:
     spans: list[ReadableSpan]
     size: int
+    made: float
     tries: int = 0
 
 
@@ -85,11 +89,15 @@ class SpanQueue(SpanProcessor):
             self._send(batch)
         while to_retry and self._send(held.popleft()):
             to_retry -= 1
+        oldest = time.monotonic() - _MAX_AGE
+        for batch in [each for each in held if each.made <= oldest]:
+            held.remove(batch)
+            self._lose(batch)
         dropped, self._dropped = self._dropped, False
         return not dropped
 
     def _next_batch(self) -> _Batch:
-        batch = _Batch([], 0)
+        batch = _Batch([], 0, time.monotonic())
         while self._queue and len(batch.spans) < self._batch_spans:
             if batch.spans and batch.size + self._queue[0][1] > _MAX_BATCH_SIZE:
                 break

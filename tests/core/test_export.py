@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from langgraph.graph import START
@@ -14,6 +15,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_agents
+from otel_agents._export import span_queue
 from otel_agents._guard import guard
 from otel_agents._model.from_spans import logs_from_spans
 from tests.support.graphs import builder, chain, writes
@@ -91,6 +93,22 @@ def test_spans_outlast_an_outage_but_are_not_tried_for_ever(monkeypatch, failed_
         assert otel_agents.flush()
         otel_agents.uninstrument()
     assert (len(receiver.spans), guard.counts["spans"]) == (arrived, lost)
+
+
+def test_under_steady_traffic_a_lasting_refusal_is_counted_within_minutes(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(span_queue, "time", clock, raising=False)
+    with HttpReceiver(status=401) as receiver:
+        setenv(monkeypatch, {**receiver.env, "OTEL_BSP_SCHEDULE_DELAY": "3600000", "OTEL_METRICS_EXPORTER": "none"})
+        otel_agents.instrument()
+        for minute in range(15):
+            clock.now = 60 * minute
+            chain(a=writes()).invoke({})
+            assert not otel_agents.flush()
+        lost = guard.counts["spans"]
+        receiver.status = 200
+        otel_agents.flush()
+    assert (lost, len(receiver.spans)) == (2 * 5, 2 * 10)
 
 
 def test_the_standard_variables_for_headers_and_compression_apply(monkeypatch):
