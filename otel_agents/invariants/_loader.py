@@ -16,11 +16,14 @@ class LoadError(ValueError):
     """A file or module that the user named cannot be loaded."""
 
 
-def load_module(source: str) -> ModuleType:
-    """Import `path/to/file.py` or `dotted.module`, once."""
+def load_module(source: str, *, take_name: bool = True) -> ModuleType:
+    """Import `path/to/file.py` or `dotted.module`, once.
+
+    Without `take_name`, a lone file gets its own name only if `import` finds it already.
+    """
     try:
         if source.endswith(".py") or "/" in source or Path(source).is_file():
-            return _load_file(Path(source).resolve(), source)
+            return _load_file(Path(source).resolve(), source, take_name)
         _make_importable(Path.cwd())
         return importlib.import_module(source)
     except LoadError:
@@ -34,14 +37,15 @@ def _make_importable(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
-def _load_file(path: Path, shown: str) -> ModuleType:
+def _load_file(path: Path, shown: str, take_name: bool) -> ModuleType:
     if not path.is_file():
         raise LoadError(f"cannot load {shown}: no such file")
-    _make_importable(path.parent)
-    if own_name := _import_name(path):
-        return importlib.import_module(own_name)
     name = f"_otel_agents_{xxhash.xxh3_64_hexdigest(str(path).encode(errors='replace'))}"
+    own_name = _import_name(path, take_name)
+    _make_importable(path.parent)
     if name not in sys.modules:
+        if own_name:
+            return importlib.import_module(own_name)
         spec = importlib.util.spec_from_file_location(name, path)
         if spec is None or spec.loader is None:
             raise LoadError(f"cannot load {shown}: not a Python file")
@@ -54,13 +58,14 @@ def _load_file(path: Path, shown: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _import_name(path: Path) -> str | None:
+def _import_name(path: Path, take_name: bool) -> str | None:
     """The name under which `import` finds this very file, so that relative imports work and the app shares our copy."""
     root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
     parts = path.relative_to(root).with_suffix("").parts
     if parts[-1] == "__main__" or not all(part.isidentifier() for part in parts):
         return None
-    _make_importable(root)
+    if take_name or root != path.parent:
+        _make_importable(root)
     found = importlib.util.find_spec(parts[0])
     expected = path if root == path.parent else root / parts[0] / "__init__.py"
     is_same = found and found.origin and Path(found.origin).resolve() == expected
@@ -71,7 +76,9 @@ def load_invariants(sources: Iterable[str]) -> tuple[Invariant, ...]:
     """The rules at each module's top level, alone or in a list, tuple, set or dict."""
     rules: list[Invariant] = []
     for source in sources:
-        found = [rule for value in vars(load_module(source)).values() for rule in _rules_in(value)]
+        # The app's folder may not be on the path yet, and may have a rules.py of its own.
+        module = load_module(source, take_name=False)
+        found = [rule for value in vars(module).values() for rule in _rules_in(value)]
         if not found:
             raise LoadError(f"{source} defines no invariants; decorate a function with @otel_agents.invariant")
         rules += found

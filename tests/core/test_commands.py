@@ -151,6 +151,24 @@ def test_opentelemetry_instrument_needs_no_code_change(tmp_path, monkeypatch):
     assert "invariant small" in [span.name for span in receiver.spans]
 
 
+def test_a_file_of_rules_does_not_take_the_name_of_one_of_the_apps_modules(tmp_path):
+    for folder in ("ops", "src"):
+        (tmp_path / folder).mkdir()
+    write_script(tmp_path, RULES, "print('loaded')", name="ops/rules.py")
+    write_script(tmp_path, "LIMIT = 3", name="src/rules.py")
+    # As under opentelemetry-instrument, the app's folder joins the path only after the rules are loaded.
+    app = """
+        import sys, otel_agents
+        otel_agents.instrument()
+        otel_agents.instrument()
+        sys.path.insert(0, "src")
+        import rules
+        print(rules.LIMIT)
+    """
+    done = python(write_script(tmp_path, app), cwd=tmp_path, env={"OTEL_AGENTS_INVARIANTS": "ops/rules.py"})
+    assert done.stdout == "loaded\n3\n"
+
+
 def test_importing_the_package_loads_no_command_line_library(tmp_path):
     heavy = {"typer", "rich", "jinja2", "httpx", "langgraph"}
     code = f"import sys; from otel_agents import *; print(sorted({heavy} & set(sys.modules)))"
