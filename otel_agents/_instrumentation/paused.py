@@ -17,12 +17,22 @@ class Remembered:
     finished: dict[str, NodeRun] = field(default_factory=dict)
     #: None unless this process has seen every invocation since the thread's last fresh input.
     cut_short: list[NodeRun] | None = None
+    #: The checkpoints at which its invocations stopped, and the marks that they left there.
+    stops: set[str] = field(default_factory=set)
+    marks: set[tuple[object, ...]] = field(default_factory=set)
     #: What had finished of the step that began at each checkpoint. An update_state there makes it run again.
     partial: dict[str, Step] = field(default_factory=dict)
     #: The checkpoint at which the last invocation stopped, and the history up to it, if that was at hand.
     reached: tuple[str | None, History] | None = None
     #: False under durability="exit", where a verdict must not depend on which process resumes the thread.
     saves_each_step: bool = True
+
+    def missed_an_invocation(self, marks: set[tuple[object, ...]]) -> bool:
+        """Another process may have resumed the thread, and stopped again in the same step."""
+        missed = bool(self.stops) and not marks <= self.marks
+        if missed:
+            self.cut_short = self.reached = None
+        return missed
 
     def calls_by(self, task_id: str) -> list[NodeRun]:
         return [node for node in self.finished.values() if node.caller and node.caller.task.id == task_id]
@@ -37,8 +47,10 @@ class PausedRuns:
         return found if found and log.resumed else Remembered(cut_short=None if log.resumed else [])
 
     def keep(self, log: RunLog, earlier: Remembered) -> None:
-        if log.checkpoint_end and (partial := log.partial_step()):
-            earlier.partial[log.checkpoint_end] = partial
+        if log.checkpoint_end:
+            earlier.stops.add(log.checkpoint_end)
+            if partial := log.partial_step():
+                earlier.partial[log.checkpoint_end] = partial
         earlier.steps.update((step._checkpoint_id, step) for step in log.steps if step._checkpoint_id)
         if log.steps and not log.steps[-1].committed:
             earlier.finished = {node.task.id: node for node in log.steps[-1].nodes if node.completed}

@@ -63,6 +63,8 @@ class RunLog:
     checkpoint_end: str | None = None
     checkpoint_ns: str = ""
     resumed: bool = False
+    #: Live only: whether another process has resumed it since this one last did.
+    missed_invocation: bool = False
     load_history: Callable[[], History] | None = None
     opening_step: int = -1
     input: Doc = MISSING

@@ -16,6 +16,7 @@ from otel_agents._state.restore import restore
 from otel_agents._state.unknown import UnknownValue
 
 _HAZARDS_LOST = "the hazards of an earlier invocation are not at hand"
+_CALLS_LOST = "the calls that were made before the run was resumed are not at hand"
 
 
 class Moment(NamedTuple):
@@ -283,7 +284,7 @@ class Run:
         """Each call, under the attempts that led to it, outermost first."""
         cut_short = self._log.history().cut_short
         if cut_short is None:
-            raise UnknownValue("the calls that were made before the run was resumed are not at hand")
+            raise UnknownValue(_CALLS_LOST)
         attempts = (*cut_short, *(node for step in self.steps for node in step.attempts))
         return sorted((found for node in attempts for found in _calls_under((node,), kind)), key=lambda f: f[1].time)
 
@@ -310,6 +311,8 @@ def notes_under(node: NodeRun, kind: type[NoteT]) -> Iterator[NoteT]:
 
 def _calls_under(path: tuple[NodeRun, ...], kind: type[NoteT]) -> Iterator[tuple[tuple[NodeRun, ...], NoteT]]:
     yield from ((path, call) for call in path[-1]._notes_of(kind))
+    if any(log.missed_invocation for log in path[-1]._all_subgraphs):
+        raise UnknownValue(_CALLS_LOST)
     for node in (node for log in path[-1]._all_subgraphs for step in log.steps for node in step.attempts):
         # Each invocation of a subgraph hangs under the attempt that made it, so a restored node would count twice.
         if node.outcome != semconv.RESTORED:

@@ -52,11 +52,25 @@ def ends_before(first: Occurrence, second: Occurrence) -> bool:
     node, other = first.attempts[0], second.attempts[0]
     if not (first.call or second.call):
         return _visit_ends_before(node, other)
+    if not second.call and _is_within(node, other):
+        return False  # a retry or a resume is the same visit, which began before any call that it made
+    node, other = _as_it_ran(node), _as_it_ran(other)
     if node.task._states is not other.task._states and node.step != other.step:
         return node.step < other.step  # two invocations may have run by different clocks
     end = first.call.end_time if first.call else node.end_time
     start = second.call.time if second.call else other.start_time
     return end <= start and first.call is not second.call and not _under_parallel_nodes(first, second)
+
+
+def _is_within(node: NodeRun, visit: NodeRun) -> bool:
+    return node.task.id == visit.task.id or (node.caller is not None and _is_within(node.caller, visit))
+
+
+def _as_it_ran(node: NodeRun) -> NodeRun:
+    """A restored task has the times of the resume, whereas calls keep their own."""
+    while node._earlier:
+        node = node._earlier
+    return node
 
 
 def _under_parallel_nodes(first: Occurrence, second: Occurrence) -> bool:

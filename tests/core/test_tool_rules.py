@@ -1,6 +1,7 @@
 """Built-in rules that name tools."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
@@ -8,8 +9,10 @@ from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command, interrupt
+from langgraph.func import entrypoint, task
+from langgraph.types import Command, RetryPolicy, interrupt
 
+from otel_agents._instrumentation.session import sessions
 from otel_agents.invariants import at_most, called, merged, must_run, never_runs, precedes, requires
 from tests.support.graphs import chain, logs, parallel, thread
 
@@ -90,6 +93,112 @@ def test_a_tool_that_paused_is_called_once(traced):
     graph.invoke({}, config)
     graph.invoke(Command(resume="yes"), config)
     assert traced.verdicts() == [("at_most_1_called_refund", "held"), ("called_verify_precedes_called_refund", "held")]
+
+
+@pytest.mark.parametrize("call", [verify.invoke, lambda given: task(lambda: verify.invoke(given))().result()])
+def test_a_call_of_a_nodes_failed_attempt_does_not_precede_that_node(traced, call):
+    failures = [ConnectionError()]
+
+    def pay(state):
+        call({})
+        if failures:
+            raise failures.pop()
+
+    rule = precedes(called(verify), "pay")
+    traced.instrument(rule)
+    chain(pay=(pay, {"retry_policy": RetryPolicy(initial_interval=0, jitter=False)})).invoke({})
+    assert traced.verdicts() == traced.judge_stored(rule) == [(rule.name, "violated")]
+
+
+@pytest.mark.parametrize(
+    ("rule", "verdict"), [(precedes("check", called(refund)), "held"), (precedes(called(refund), "check"), "violated")]
+)
+def test_a_restored_task_keeps_its_place_among_the_calls(traced, rule, verdict):
+    @task
+    def check():
+        pass
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(order):
+        check().result()
+        refund.invoke({})
+        return interrupt("Anything else?"), interrupt("Sure?")
+
+    traced.instrument(rule)
+    config = thread()
+    for given in ("order", Command(resume="no"), Command(resume="yes")):
+        flow.invoke(given, config)
+    assert traced.verdicts() == [(rule.name, verdict)]
+
+
+def test_calls_in_a_thread_that_was_given_only_the_config_belong_to_their_node(traced):
+    model = FakeMessagesListChatModel(responses=[AIMessage("Hello.")])
+
+    def node(state, config):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(refund.invoke, {}, config).result()
+            pool.submit(model.invoke, "Hi.", config).result()
+            pool.submit(list, model.stream("Hi.", config)).result()
+
+    rule = never_runs(called(refund))
+    traced.instrument(rule)
+    chain(a=node).invoke({})
+    assert traced.verdicts() == traced.judge_stored(rule) == [(rule.name, "violated")]
+    parents = [span.parent for span in traced.of_kind("tool") + traced.of_kind("model")]
+    assert parents == [traced.one("node a").context] * 3
+
+
+@contextlib.contextmanager
+def untraced():
+    """As if another process ran it: ours keeps what it remembers, and sees only the checkpoints change."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sessions, "process", None)
+        yield
+
+
+def asks(*tools):
+    def node(state):
+        for each in tools:
+            interrupt("Go on?")
+            each.invoke({})
+
+    return node
+
+
+@pytest.mark.parametrize(
+    ("make", "allowed"),
+    [
+        (lambda saver: chain(checkpointer=saver, a=asks(verify, refund)), 1),
+        (lambda saver: chain(checkpointer=saver, a=chain(x=asks(verify, refund))), 1),
+        (lambda saver: chain(checkpointer=saver, a=chain(x=asks(verify), y=asks(refund))), 0),
+    ],
+    ids=["node", "node of a subgraph", "steps of a subgraph"],
+)
+@pytest.mark.parametrize(("elsewhere", "verdict"), [(False, "violated"), (True, "unknown")])
+def test_calls_are_not_known_once_another_process_has_had_a_turn(traced, make, allowed, elsewhere, verdict):
+    rule = at_most(called(verify), allowed, name="r")
+    graph, config = make(InMemorySaver()), thread()
+    traced.instrument(rule)
+    graph.invoke({}, config)
+    with untraced() if elsewhere else contextlib.nullcontext():
+        graph.invoke(Command(resume="yes"), config)
+    graph.invoke(Command(resume="yes"), config)
+    assert traced.verdicts() == [("r", verdict)]
+
+
+def test_calls_of_an_earlier_turn_do_not_count_in_one_that_another_process_began(traced):
+    def pay(state):
+        if state["n"] == 1:
+            refund.invoke({"ask": True})
+
+    rule = never_runs(called(refund))
+    graph, config = chain(checkpointer=InMemorySaver(), pay=pay), thread()
+    traced.instrument(rule)
+    graph.invoke({"n": 1}, config)
+    with untraced():
+        graph.invoke({"n": 2}, config, interrupt_before=["pay"])
+    graph.invoke(None, config)
+    assert traced.verdicts() == [(rule.name, "unknown")]
 
 
 def test_an_agent_that_refunds_unverified_is_caught(traced):

@@ -10,12 +10,14 @@ from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 
-from otel_agents._instrumentation.attempt import Current
+from otel_agents._instrumentation.attempt import Attempt, Current
 from otel_agents._instrumentation.hooks import Seam
 from otel_agents._instrumentation.langchain.calls import GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
-from otel_agents._instrumentation.langgraph.attempts import outcome_of
+from otel_agents._instrumentation.langgraph import engine
+from otel_agents._instrumentation.langgraph.attempts import outcome_of, running
 from otel_agents._instrumentation.notes import running_attempt
 from otel_agents._instrumentation.open_call import OpenCall
+from otel_agents._model.steps import RUNNING
 from otel_agents._state.document import MISSING
 from otel_agents.invariants._judge import is_evaluating
 
@@ -24,11 +26,23 @@ _calling: ContextVar[object] = ContextVar("otel_agents_calling", default=None)
 
 
 def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenCall | None:
-    attempt = running_attempt()
+    current = running_attempt()
+    attempt = current or _attempt_in_config(args, kwargs)
     if attempt is not None and not is_evaluating() and not (kind is GENERATE and _calling.get() is target):
         with attempt.recorder.guarded:
-            return kind.begin(attempt, target, *args, **kwargs)
+            if current:
+                return kind.begin(attempt, target, *args, **kwargs)
+            with Current(attempt.context, attempt):
+                return kind.begin(attempt, target, *args, **kwargs)
     return None
+
+
+def _attempt_in_config(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt | None:
+    """For a call from a thread that has the node's config but not our context."""
+    config = args[1] if len(args) > 1 else kwargs.get("config")
+    metadata = (config if isinstance(config, dict) else kwargs).get("metadata")
+    attempt = running.get(engine.task_id_in_metadata(metadata))
+    return attempt if attempt is not None and attempt.node.outcome == RUNNING else None
 
 
 def _end(kind: CallKind, opened: OpenCall, result: Any, error: BaseException | None) -> None:

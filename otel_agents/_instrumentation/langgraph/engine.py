@@ -14,6 +14,8 @@ RETURN = "__return__"
 ERROR = "__error__"
 ERROR_SOURCE_NODE = "__error_source_node__"
 NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
+_INTERRUPT = "__interrupt__"
+_RESUME = "__resume__"
 _OVERWRITE = "__overwrite__"
 _AGENT_POLICIES = "langchain.agents.middleware._trace_policy"
 
@@ -68,6 +70,26 @@ def is_overwrite(value: Any) -> bool:
 def calling_task_id(config: Any) -> str | None:
     task_id: str | None = config.get("configurable", {}).get("__pregel_task_id")
     return task_id
+
+
+def task_id_in_metadata(metadata: Any) -> str:
+    """A model is handed only the config's metadata, where a task's namespace ends in its id."""
+    namespace = metadata.get("langgraph_checkpoint_ns") if isinstance(metadata, dict) else None
+    return namespace.rpartition(":")[2] if isinstance(namespace, str) else ""
+
+
+def stop_marks(loop: Any) -> set[tuple[object, ...]]:
+    """What invocations that stopped in the current step have left at its checkpoint: questions, answers and errors."""
+    marks: set[tuple[object, ...]] = set()
+    for task_id, channel, value in tuple(loop.checkpoint_pending_writes):
+        items = value if isinstance(value, list | tuple) else (value,)
+        if channel == _INTERRUPT:
+            marks.update((task_id, channel, getattr(each, "id", None)) for each in items)
+        elif channel == _RESUME and task_id != NULL_TASK_ID:
+            marks.update((task_id, channel, index) for index in range(len(items)))
+        elif channel == ERROR:
+            marks.add((task_id, channel))
+    return marks
 
 
 def runtime_context(config: Any) -> Any:

@@ -111,6 +111,8 @@ class LoopFollower:
         recorder.remembered = recorder.session.paused.take(log)
         remembered = recorder.remembered
         remembered.saves_each_step = loop.durability != "exit"
+        if log.resumed:
+            log.missed_invocation = remembered.missed_an_invocation(engine.stop_marks(loop))
         if log.resumed and remembered.reached and remembered.reached[0] == loaded:
             log._history = remembered.reached[1]
         elif log.resumed:
@@ -237,6 +239,8 @@ class LoopFollower:
                     hazards = list(starved_joins(loop, recorder.log))
                 if self._opened and loop.checkpointer is not None:
                     recorder.log.checkpoint_end = loop.checkpoint["id"]
+                    if outcome != semconv.OK:
+                        recorder.remembered.marks |= engine.stop_marks(loop)
                 elif not self._opened:
                     recorder.open({}, -1)
         finally:

@@ -31,6 +31,7 @@ class HistoryReader:
         self._graph = graph
         self._remembered = remembered
         self._cut_short = None if remembered.cut_short is None else tuple(remembered.cut_short)
+        self._known = {*remembered.stops, *remembered.steps}
 
     def read(self) -> History:
         walk = self._walk()
@@ -94,9 +95,10 @@ class HistoryReader:
         opening = _step(first) + (fresh and self._has_start_node)
         if opening > _step(chain[-1]):
             return History(input=freeze(given))  # the input has yet to be spread over the keys
-        return History(
-            tuple(steps), freeze(given), Step(opening, states), calls_lost=calls_lost, cut_short=self._cut_short
-        )
+        # What this process remembers may be from before an input that another one was given.
+        ids = {saved.checkpoint["id"] for saved in chain}
+        cut_short = None if ids.isdisjoint(self._known) else self._cut_short
+        return History(tuple(steps), freeze(given), Step(opening, states), calls_lost=calls_lost, cut_short=cut_short)
 
     def _rebuild_step(self, before: Any, after: Any, states: "_CheckpointStates") -> Step:
         number, writes = _step(after), before.pending_writes or ()
