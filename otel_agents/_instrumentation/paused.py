@@ -52,7 +52,8 @@ class PausedRuns:
             if partial := log.partial_step():
                 earlier.partial[log.checkpoint_end] = partial
         earlier.steps.update((step._checkpoint_id, step) for step in log.steps if step._checkpoint_id)
-        if log.steps and not log.steps[-1].committed:
+        # A gate that refuses a resume leaves the step as it was.
+        if log.steps and not log.steps[-1].committed and log.steps[-1].attempts:
             earlier.finished = {node.task.id: node for node in log.steps[-1].nodes if node.completed}
         if earlier.cut_short is not None:
             earlier.cut_short = [*earlier.cut_short, *log.cut_short()]

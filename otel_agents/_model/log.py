@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
+from otel_agents import _semconv as semconv
 from otel_agents._model.notes import Failure, Hazard, Verdict
 from otel_agents._model.steps import RUNNING, NodeRun, Step, Task
 from otel_agents._model.timeline import Timeline
@@ -31,7 +32,7 @@ class History:
     gap: str | None = None
     #: Checkpoints do not name @task calls.
     calls_lost: bool = False
-    #: The attempts that a pause or a failure cut short. They are no visits, but their calls were made.
+    #: The attempts of the steps that a pause or a failure cut short. Visits or not, their calls were made.
     cut_short: tuple[NodeRun, ...] | None = ()
 
 
@@ -135,8 +136,9 @@ class RunLog:
         return None
 
     def cut_short(self) -> list[NodeRun]:
-        """The attempts of its last step that a resume will not restore."""
-        return [node for step in self.steps[-1:] if not step.committed for node in step.attempts if not node.completed]
+        """What ran of its last step, if that was not committed."""
+        attempts = (node for step in self.steps[-1:] if not step.committed for node in step.attempts)
+        return [node for node in attempts if node.outcome != semconv.RESTORED]
 
     def require_node(self, name: str) -> None:
         if name not in self.nodes:

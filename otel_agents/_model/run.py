@@ -286,7 +286,9 @@ class Run:
         if cut_short is None:
             raise UnknownValue(_CALLS_LOST)
         attempts = (*cut_short, *(node for step in self.steps for node in step.attempts))
-        return sorted((found for node in attempts for found in _calls_under((node,), kind)), key=lambda f: f[1].time)
+        # A task that had finished is met again once it is restored, with the very same calls.
+        placed = {id(found[1]): found for node in attempts for found in _calls_under((node,), kind)}
+        return sorted(placed.values(), key=lambda found: found[1].time)
 
     def _require_sharp(self) -> None:
         if self._moment.blurred:

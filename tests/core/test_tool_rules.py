@@ -12,6 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.types import Command, RetryPolicy, interrupt
 
+from otel_agents import InvariantViolation
 from otel_agents._instrumentation.session import sessions
 from otel_agents.invariants import at_most, called, merged, must_run, never_runs, precedes, requires
 from tests.support.graphs import chain, logs, parallel, thread
@@ -146,6 +147,19 @@ def test_calls_in_a_thread_that_was_given_only_the_config_belong_to_their_node(t
     assert traced.verdicts() == traced.judge_stored(rule) == [(rule.name, "violated")]
     parents = [span.parent for span in traced.of_kind("tool") + traced.of_kind("model")]
     assert parents == [traced.one("node a").context] * 3
+
+
+def test_a_gate_on_a_resume_sees_the_calls_of_a_sibling_that_had_finished(traced):
+    graph, config = parallel(checkpointer=InMemorySaver(), a=uses(refund), b=asks(verify)), thread()
+    once = at_most(called(refund), 1, name="once")
+    traced.instrument(once, never_runs(called(refund), before="b", enforce=True))
+    graph.invoke({}, config)
+    with pytest.raises(InvariantViolation, match="must never run"):
+        graph.invoke(Command(resume="yes"), config)
+    # The refused resume restored nothing, which is no reason to forget it.
+    traced.instrument(once)
+    graph.invoke(Command(resume="yes"), config)
+    assert traced.verdicts() == [("once", "held")]
 
 
 @contextlib.contextmanager
