@@ -64,7 +64,10 @@ class RunLog:
     checkpoint_end: str | None = None
     checkpoint_ns: str = ""
     resumed: bool = False
-    #: Live only: whether another process has resumed it since this one last did.
+    #: How many answers to interrupts its first and its last checkpoint held.
+    start_answers: int = 0
+    end_answers: int = 0
+    #: Whether an invocation that is not at hand lies between this one and the one before.
     missed_invocation: bool = False
     load_history: Callable[[], History] | None = None
     opening_step: int = -1

@@ -80,6 +80,8 @@ class RunReader:
             checkpoint_start=get(semconv.CHECKPOINT_START),
             checkpoint_parent=get(semconv.CHECKPOINT_PARENT),
             checkpoint_end=get(semconv.CHECKPOINT_END),
+            start_answers=int(get(semconv.CHECKPOINT_START_ANSWERS, 0)),
+            end_answers=int(get(semconv.CHECKPOINT_END_ANSWERS, 0)),
             checkpoint_ns=str(get(semconv.CHECKPOINT_NS, "")),
             resumed=bool(get(semconv.RESUMED)),
         )

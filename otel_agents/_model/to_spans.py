@@ -208,6 +208,8 @@ class RunSpans:
             semconv.CHECKPOINT_START: log.checkpoint_start,
             semconv.CHECKPOINT_PARENT: log.checkpoint_parent,
             semconv.CHECKPOINT_END: log.checkpoint_end,
+            semconv.CHECKPOINT_START_ANSWERS: log.start_answers,
+            semconv.CHECKPOINT_END_ANSWERS: log.end_answers,
             semconv.CHECKPOINT_NS: log.checkpoint_ns,
             semconv.RESUMED: log.resumed,
             semconv.CAPTURE: log.shape_only and "shape",

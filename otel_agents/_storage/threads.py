@@ -47,11 +47,13 @@ class Threads:
             chain = self._chain(log)
         except _Gap as gap:
             history = History(gap=f"the run was resumed, and {gap}")
-            log.load_history = lambda: history
+            log.load_history, log.missed_invocation = lambda: history, True
             return
         for count, each in enumerate([*chain[1:], log], 1):
             if each.load_history is None:
                 _restore_notes(each, chain[count - 1])
+                # One that paused again in the same step moved no checkpoint on, and only its answer shows.
+                each.missed_invocation = each.start_answers > chain[count - 1].end_answers
                 each.load_history = functools.partial(self._history, [*chain, log], count)
 
     def _history(self, chain: list[RunLog], count: int) -> History:
@@ -63,7 +65,8 @@ class Threads:
                 steps.append(partial)
         opening = Step(chain[0].opening_step, chain[0].timeline)
         cut_short = tuple(node for log in chain[:count] for node in log.cut_short())
-        return History(tuple(steps), chain[0].input, opening, cut_short=cut_short)
+        missed = any(log.missed_invocation for log in chain[: count + 1])
+        return History(tuple(steps), chain[0].input, opening, cut_short=None if missed else cut_short)
 
     def _chain(self, log: RunLog) -> list[RunLog]:
         chain: list[RunLog] = []

@@ -102,8 +102,8 @@ def _completed(run: Run, node: str | Called) -> bool:
 
 
 def _to_blame(named: Iterable[Subject], seen: Iterable[Occurrence] = ()) -> list[str]:
-    """The nodes that made these calls, and those that the rule names."""
-    callers = (each.attempts[-1].name for each in seen if each.call)
+    """This graph's nodes under which these calls were made, and those that the rule names."""
+    callers = (each.attempts[0].name for each in seen if each.call)
     return list(dict.fromkeys((*callers, *(name for name in named if isinstance(name, str)))))
 
 

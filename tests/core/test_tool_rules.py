@@ -1,6 +1,7 @@
 """Built-in rules that name tools."""
 
 import contextlib
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,8 +14,11 @@ from langgraph.func import entrypoint, task
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from otel_agents import InvariantViolation
+from otel_agents._cli.options import open_source
 from otel_agents._instrumentation.session import sessions
 from otel_agents.invariants import at_most, called, merged, must_run, never_runs, precedes, requires
+from otel_agents.invariants._judge import judge_finished
+from tests.reading.support import as_document
 from tests.support.graphs import chain, logs, parallel, thread
 
 
@@ -189,7 +193,7 @@ def asks(*tools):
     ids=["node", "node of a subgraph", "steps of a subgraph"],
 )
 @pytest.mark.parametrize(("elsewhere", "verdict"), [(False, "violated"), (True, "unknown")])
-def test_calls_are_not_known_once_another_process_has_had_a_turn(traced, make, allowed, elsewhere, verdict):
+def test_calls_are_not_known_once_another_process_has_had_a_turn(traced, tmp_path, make, allowed, elsewhere, verdict):
     rule = at_most(called(verify), allowed, name="r")
     graph, config = make(InMemorySaver()), thread()
     traced.instrument(rule)
@@ -198,6 +202,9 @@ def test_calls_are_not_known_once_another_process_has_had_a_turn(traced, make, a
         graph.invoke(Command(resume="yes"), config)
     graph.invoke(Command(resume="yes"), config)
     assert traced.verdicts() == [("r", verdict)]
+    (tmp_path / "runs.json").write_text(json.dumps(as_document(traced.spans)))
+    stored = open_source(str(tmp_path / "runs.json")).find("last")
+    assert [each.verdict for each in judge_finished(stored, [rule])] == [verdict]
 
 
 def test_calls_of_an_earlier_turn_do_not_count_in_one_that_another_process_began(traced):
@@ -226,6 +233,12 @@ def test_an_agent_that_refunds_unverified_is_caught(traced):
     (violation,) = traced.stored().violations
     assert violation.message == "called(refund) came in step 2 with no earlier called(verify)"
     assert violation.nodes == ("tools",)
+
+
+def test_a_subgraphs_call_is_blamed_on_the_node_that_ran_it(traced):
+    traced.instrument(never_runs(called(refund)))
+    chain(billing=chain(tools=uses(refund))).invoke({})
+    assert [verdict.nodes for verdict in traced.stored().violations] == [("billing",)]
 
 
 def test_a_tool_is_no_moment_to_check_a_rule():

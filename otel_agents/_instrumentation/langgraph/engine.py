@@ -92,6 +92,10 @@ def stop_marks(loop: Any) -> set[tuple[object, ...]]:
     return marks
 
 
+def answers_among(marks: set[tuple[object, ...]]) -> int:
+    return sum(mark[1] == _RESUME for mark in marks)
+
+
 def runtime_context(config: Any) -> Any:
     return getattr(config.get("configurable", {}).get("__pregel_runtime"), "context", None)
 

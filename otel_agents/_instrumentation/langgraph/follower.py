@@ -112,7 +112,9 @@ class LoopFollower:
         remembered = recorder.remembered
         remembered.saves_each_step = loop.durability != "exit"
         if log.resumed:
-            log.missed_invocation = remembered.missed_an_invocation(engine.stop_marks(loop))
+            marks = engine.stop_marks(loop)
+            log.missed_invocation = remembered.missed_an_invocation(marks)
+            log.start_answers = engine.answers_among(marks)
         if log.resumed and remembered.reached and remembered.reached[0] == loaded:
             log._history = remembered.reached[1]
         elif log.resumed:
@@ -240,7 +242,8 @@ class LoopFollower:
                 if self._opened and loop.checkpointer is not None:
                     recorder.log.checkpoint_end = loop.checkpoint["id"]
                     if outcome != semconv.OK:
-                        recorder.remembered.marks |= engine.stop_marks(loop)
+                        recorder.remembered.marks |= (marks := engine.stop_marks(loop))
+                        recorder.log.end_answers = engine.answers_among(marks)
                 elif not self._opened:
                     recorder.open({}, -1)
         finally:
