@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import TracebackType
 from typing import Any
 
 from opentelemetry import trace
@@ -14,6 +13,7 @@ from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import Attempt, failure_of
 from otel_agents._instrumentation.barrier import Barrier, Owner, Result
 from otel_agents._instrumentation.graph_info import GraphInfo, Hidden
+from otel_agents._instrumentation.guarded import Guarded
 from otel_agents._instrumentation.paused import Remembered
 from otel_agents._instrumentation.referee import Referee
 from otel_agents._instrumentation.session import Session, sessions
@@ -34,30 +34,6 @@ from otel_agents.invariants._views import inconsistent_views
 
 #: The runs under way, so that they can be closed at exit.
 unfinished: set["Recorder"] = set()
-
-
-class Guarded:
-    """A `with` block whose failure marks the run incomplete, and goes no further."""
-
-    __slots__ = ("_log",)
-
-    def __init__(self, log: RunLog) -> None:
-        self._log = log
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        if not isinstance(error, Exception):
-            return False
-        self.caught(error)
-        return True
-
-    def caught(self, error: Exception) -> None:
-        """For code that runs at every step, where `try` is free and `with` costs two calls."""
-        if not self._log.problems:
-            self._log.problems.append(f"otel-agents failed while recording it ({type(error).__name__})")
-        guard.caught("recording", error)
 
 
 class Recorder:
@@ -184,40 +160,53 @@ class Recorder:
             return refusal
 
     def start(self, task: Task) -> Attempt | None:
-        """None if the task's step is already over, as for a thread that outlived a cancelled run."""
-        with self.lock:
-            step, earlier = self._step, self._last.get(task)
-            if step is None or step.number != task.step:
-                return None
-            caller, admitted = self._callers.get(task, (None, 0))
-            # A call begins when it is made, which is also when its gate is checked.
-            start_time = admitted if admitted and not earlier else self.now()
-            node = NodeRun(task, earlier.node.attempt + 1 if earlier else 1, RUNNING, start_time)
-            if earlier and earlier.node.outcome in (RUNNING, semconv.CANCELLED) and task.kind != semconv.TASK_CALL:
-                self.reclassify(earlier.node, Failure("TimeoutError", "the attempt was cut off, and then retried"))
-            span = None
-            if caller:
-                node.caller = caller.node
-            if self.spans.recording:
-                span = self.spans.start_node(node, caller.context if caller else self.spans.context)
-                node.span_id = f"{span.get_span_context().span_id:016x}"
-            attempt = self._last[task] = Attempt(self, node, span, trace.set_span_in_context(span or self.spans.span))
-            self._attempts.append(attempt)
-            step.attempts.append(node)
-            return attempt
+        """None if the task's step is already over, as for a thread that outlived a cancelled run.
+
+        This and `end` avoid the lock. A wide step's threads would queue for it, which also slows the engine's own.
+        """
+        attempts, last, step = self._attempts, self._last, self._step
+        if step is None or step.number != task.step:
+            return None
+        earlier = last.get(task)
+        caller, admitted = self._callers.get(task, (None, 0))
+        # A call begins when it is made, which is also when its gate is checked.
+        start_time = admitted if admitted and not earlier else self.now()
+        node = NodeRun(task, earlier.node.attempt + 1 if earlier else 1, RUNNING, start_time)
+        if earlier and earlier.node.outcome in (RUNNING, semconv.CANCELLED) and task.kind != semconv.TASK_CALL:
+            self.reclassify(earlier.node, Failure("TimeoutError", "the attempt was cut off, and then retried"))
+        span = None
+        if caller:
+            node.caller = caller.node
+        if self.spans.recording:
+            span = self.spans.start_node(node, caller.context if caller else self.spans.context)
+            node.span_id = f"{span.get_span_context().span_id:016x}"
+        attempt = last[task] = Attempt(self, node, span, trace.set_span_in_context(span or self.spans.span))
+        attempts.append(attempt)
+        step.attempts.append(node)
+        if self._step is not step:
+            with self.lock:  # the step was closed meanwhile, with or without it
+                self.end(attempt, semconv.CANCELLED)
+                self._step_spans.end_node(attempt)
+        return attempt
 
     def end(self, attempt: Attempt, outcome: str, error: BaseException | None = None) -> None:
-        node = attempt.node
-        with self.lock:
-            if node.outcome != RUNNING:
-                return
-            node.outcome, node.end_time = outcome, self.now()
-            if error is not None:
-                node.error = failure_of(error, with_stack=attempt.span is not None)
-            if outcome not in (semconv.CACHED, semconv.RESTORED):
-                self._durations.add(node, attempt.context)
-            if node.task.kind == semconv.TASK_CALL:
-                self._end_call(attempt)
+        if attempt.node.task.kind == semconv.TASK_CALL:
+            with self.lock:
+                if self._settle(attempt, outcome, error):
+                    self._end_call(attempt)
+        else:
+            self._settle(attempt, outcome, error)
+
+    def _settle(self, attempt: Attempt, outcome: str, error: BaseException | None) -> bool:
+        """False if its step was closed first."""
+        node, now = attempt.node, self.now()
+        failure = None if error is None else failure_of(error, with_stack=attempt.span is not None)
+        if node.outcome != RUNNING:
+            return False
+        node.outcome, node.end_time, node.error = outcome, now, failure
+        if outcome not in (semconv.CACHED, semconv.RESTORED):
+            self._durations.add(node, attempt.context)
+        return True
 
     def skip(self, task: Task, outcome: str, output: Doc, hidden: Hidden) -> None:
         """A task whose result came from the cache, or from before a pause."""
@@ -249,13 +238,16 @@ class Recorder:
         self._found.append((owner, hazard))
 
     def reach_barrier(self, results: Iterable[Result]) -> None:
-        assert self._step is not None
+        if self._step is None:
+            self.log.problems.append("it went on after it was closed, as the process began to exit")
+            return
         self._barrier_start = self.now()
         self._barrier = Barrier(self.graph, self.tracker, self._step, results)
 
     def commit(self, values: Mapping[str, Any], checkpoint_id: str | None = None) -> None:
         step = self._step
-        assert step is not None
+        if step is None:
+            return
         step.committed, step._checkpoint_id, self._unjudged = True, checkpoint_id, True
         try:
             assert self._barrier is not None
@@ -320,9 +312,11 @@ class Recorder:
 
     def _close_step(self, step: Step) -> None:
         with self.lock:
-            attempts, barrier, found = self._attempts, self._barrier, self._found
-            unstarted = () if step.committed else [task for task in step.tasks if task not in self._last]
+            barrier, found = self._barrier, self._found
             self._step = self._barrier = None
+            # Read only now, so that `start` either is among these or sees that the step is closed.
+            attempts = self._attempts[:]
+            unstarted = () if step.committed else [task for task in step.tasks if task not in self._last]
             self._attempts, self._found, self._last, self._callers = [], [], {}, {}
             now = self.now()
             for attempt in attempts:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import threading
 import time
 import weakref
 
@@ -18,10 +19,12 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import StreamWriter, interrupt
 from opentelemetry import context
+from opentelemetry.sdk.trace import SpanProcessor
 from pydantic import BaseModel, ValidationError
 
 import otel_agents
 from otel_agents import InvariantViolation, invariant
+from otel_agents._instrumentation.lifecycle import lifecycle
 from otel_agents._instrumentation.tracker import StateTracker
 from otel_agents._model.to_spans import RunSpans
 from otel_agents.invariants import must_run
@@ -182,3 +185,33 @@ def test_nothing_of_a_finished_run_is_kept(traced):
         del payload
     gc.collect()
     assert [reference() for reference in references] == [None] * 3
+
+
+def test_a_node_that_starts_as_its_run_ends_leaves_no_span_open(traced):
+    starting, run_ended, node_ran = threading.Event(), threading.Event(), threading.Event()
+
+    class Slow(SpanProcessor):
+        def on_start(self, span, parent_context=None):
+            if span.name == "node late":
+                starting.set()
+                run_ended.wait()
+
+    def ends_the_run(state):
+        starting.wait()
+        lifecycle.end_unfinished_runs()  # as at exit
+        run_ended.set()
+
+    traced.provider.add_span_processor(Slow())
+    parallel(first=ends_the_run, late=lambda state: node_ran.set()).invoke({})
+    assert (node_ran.is_set(), traced.one("node late").attributes["otel_agents.outcome"]) == (True, "cancelled")
+
+
+def test_the_record_of_a_parallel_run_is_freed_without_a_collection(traced):
+    logs = []
+    graph = parallel(a=lambda state: logs.append(weakref.ref(otel_agents.current_run()._log)), b=writes())
+    gc.disable()
+    try:
+        graph.invoke({})
+        assert [log() for log in logs] == [None]
+    finally:
+        gc.enable()

@@ -1,7 +1,7 @@
 """Runs each attempt of a task inside its span."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
@@ -115,6 +115,13 @@ class TracedProc:
             self._recorder.end(attempt, outcome, error if outcome == semconv.ERROR else None)
         except Exception as fault:
             self._recorder.guarded.caught(fault)
+
+
+def disarm(engine_tasks: Iterable[Any]) -> None:
+    """Parallel tasks stay in a cycle of the engine's, which would keep our whole record until a full collection."""
+    for task in tuple(engine_tasks):
+        if type(task.proc) is TracedProc:
+            engine.replace_in_task(task, "proc", task.proc._proc)
 
 
 def _is_being_cancelled() -> bool:

@@ -13,7 +13,7 @@ from otel_agents._instrumentation.attempt import Attempt, current_attempt, failu
 from otel_agents._instrumentation.barrier import Result
 from otel_agents._instrumentation.graph_info import Hidden, Written
 from otel_agents._instrumentation.langgraph import engine
-from otel_agents._instrumentation.langgraph.attempts import TracedProc, outcome_of, returned_by_call, running
+from otel_agents._instrumentation.langgraph.attempts import TracedProc, disarm, outcome_of, returned_by_call, running
 from otel_agents._instrumentation.langgraph.describe import describe, may_hold_private_outputs
 from otel_agents._instrumentation.langgraph.engine_hazards import dropped_writes, starved_joins
 from otel_agents._instrumentation.langgraph.history import HistoryReader
@@ -206,6 +206,8 @@ class LoopFollower:
             self._step, self._at_barrier, self._tasks = None, False, {}
             try:
                 self._recorder.commit(self._values(), loop.checkpoint["id"] if loop.checkpointer is not None else None)
+                if len(loop.tasks) > 1:
+                    disarm(loop.tasks.values())
             except Exception as fault:
                 self._recorder.guarded.caught(fault)
 
