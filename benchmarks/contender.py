@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 from workloads import WORKLOADS
 
-SECONDS_PER_ROUND = 0.25
+SECONDS_PER_ROUND = 0.5
 PEERS = {
     "OpenInference": ("openinference.instrumentation.langchain", "LangChainInstrumentor"),
     "Traceloop": ("opentelemetry.instrumentation.langchain", "LangchainInstrumentor"),
@@ -75,7 +75,7 @@ def main(name: str, folder: str) -> None:
         gc.collect()
         start, runs = time.process_time(), 0
         # Several runs to a round, or one full garbage collection would decide the figure.
-        while time.process_time() - start < SECONDS_PER_ROUND * min(max(int(tasks), int(state)), 5):
+        while time.process_time() - start < SECONDS_PER_ROUND * min(max(int(tasks), int(state)), 3):
             run()
             exporter.clear()
             runs += 1
