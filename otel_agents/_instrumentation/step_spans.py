@@ -25,8 +25,10 @@ class StepSpans:
         """Call before the state moves on, since an input refers to the keys that it shares with it."""
         for task in tasks:
             if task._input is not MISSING:
-                hidden = ((),) if task.node in self._graph.private_inputs else self._hidden_positions(task)
-                self._privacy.learn(task._input, (*self._privacy.for_copy(), *filter(None, hidden)))
+                private = task.node in self._graph.private_inputs
+                hidden = ((),) if private else self._hidden_positions(task) if task._parameters else ()
+                if hidden or self._privacy.is_selective:
+                    self._privacy.learn(task._input, (*self._privacy.for_copy(), *filter(None, hidden)))
                 self._inputs[task] = self._spans.events.argument(task._input, state, hidden)
 
     def _hidden_positions(self, task: Task) -> Cursor:

@@ -14,13 +14,22 @@ _PLAIN_TEXT = (
 _NEVER_CUT = 32
 
 
-def count_fields(events: Iterable[tuple[str, Mapping[str, Any], int]]) -> int:
-    """One for each of our events, and one for each of its attributes. Empty ones are left out, as a back end may."""
-    count = 0
+def tally(events: Iterable[tuple[str, Mapping[str, Any], int]]) -> tuple[int, int]:
+    """The number of fields, and the characters of text.
+
+    A field is one of our events or one of its attributes. Empty ones are left out, as a back end may do.
+    """
+    fields = size = 0
     for name, attributes, _ in events:
+        filled = 1
+        for value in attributes.values():
+            if value or value == 0:
+                filled += 1
+                if type(value) is str:
+                    size += len(value)
         if name.startswith(semconv.SCOPE):
-            count += 1 + len([value for value in attributes.values() if value or value == 0])
-    return count
+            fields += filled
+    return fields, size
 
 
 def measured(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -27,22 +27,19 @@ class Events:
 
     def argument(self, doc: Doc, state: Mapping[str, Doc], hidden: Cursor = ()) -> str:
         """JSON for a value that may mirror the state. Members that are the state's own are only referred to."""
-        return self._settled(lambda: self._argument(doc, state, hidden))
+        return self._settled(self._argument, doc, state, hidden)
 
-    def _settled(self, encode: Callable[[], str]) -> str:
-        known = len(self._privacy.hidden)
-        text = encode()
-        return encode() if self._privacy.slipped_into(text, known) else text
+    def _settled(self, encode: Callable[..., str], *arguments: Any) -> str:
+        """Encodes again if a secret turned up after a copy of it had been written."""
+        privacy = self._privacy
+        known, text = len(privacy.hidden), encode(*arguments)
+        return encode(*arguments) if privacy.hidden and privacy.slipped_into(text, known) else text
 
-    def _copy(self, key: str, doc: Doc, *, messages: bool = False) -> str:
+    def _copy(self, key: str, doc: Doc, messages: bool) -> str:
         """JSON for a write or an observation, which is hidden wherever the state key of that name is."""
-
-        def encode() -> str:
-            encoder = Encoder(self._privacy)
-            cursor = encoder.key_cursor(key, doc, copy=True)
-            return to_json(encoder.encode_messages(doc, cursor) if messages else encoder.encode(doc, cursor))
-
-        return self._settled(encode)
+        encoder = Encoder(self._privacy)
+        cursor = encoder.key_cursor(key, doc, copy=True)
+        return to_json(encoder.encode_messages(doc, cursor) if messages else encoder.encode(doc, cursor))
 
     def _argument(self, doc: Doc, state: Mapping[str, Doc], hidden: Cursor) -> str:
         encoder = Encoder(self._privacy)
@@ -50,6 +47,8 @@ class Events:
         if not is_object(doc) or () in hidden or self._shape_only:
             root_is_messages = "__root__" in self._message_keys
             return to_json(encoder.encode_messages(doc, cursor) if root_is_messages else encoder.encode(doc, cursor))
+        if state.keys().isdisjoint(doc) and self._message_keys.isdisjoint(doc):
+            return to_json(encoder.encode(doc, cursor))
         shared = [name for name, item in members(doc).items() if name in state and item is state[name]]
         chats = [name for name in self._message_keys if name in doc and name not in shared]
         if not (shared or chats):
@@ -68,7 +67,7 @@ class Events:
         return Event(semconv.EVENT_COMMAND, {semconv.VALUE: f"{{{text}}}"}, time)
 
     def write(self, key: str, doc: Doc, time: int) -> Event:
-        value = self._copy(key, doc, messages=key in self._message_keys)
+        value = self._settled(self._copy, key, doc, key in self._message_keys)
         return Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time)
 
     def hazard(self, hazard: Hazard, time: int) -> Event:
@@ -144,7 +143,7 @@ class Events:
     def _observation(self, observation: Observation) -> dict[str, Any]:
         attributes: dict[str, Any] = {
             semconv.OBSERVATION_NAME: self._privacy.free_text(observation.name, 256),
-            semconv.VALUE: self._copy(observation.name, observation._doc),
+            semconv.VALUE: self._settled(self._copy, observation.name, observation._doc, False),
         }
         if observation._as_of is not None:
             attributes[semconv.OBSERVATION_AS_OF] = observation._as_of

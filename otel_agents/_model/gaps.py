@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.event_fields import count_fields
+from otel_agents._model.event_fields import tally
 from otel_agents._model.log import RunLog
 from otel_agents._model.spans import SpanRecord
 from otel_agents._state.document import MISSING
@@ -22,7 +22,7 @@ def gaps(span: SpanRecord, members: list[SpanRecord], log: RunLog, found: int) -
     if not has_opening(span):
         yield "its opening state is missing"
     fields = get(semconv.EVENT_FIELDS)
-    if type(fields) is int and sum(count_fields(each.events) for each in (span, *members)) < fields:
+    if type(fields) is int and sum(tally(each.events)[0] for each in (span, *members)) < fields:
         yield "some of its events, or of their attributes, are missing"
     if not _follows_trajectory(span, log):
         yield "its nodes' spans disagree with its trajectory"

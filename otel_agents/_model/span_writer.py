@@ -7,7 +7,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.event_fields import count_fields
+from otel_agents._model.event_fields import tally
 
 # The SDK keeps 128 events on a span, and a gRPC receiver takes 4 MiB in a request.
 _MAX_EVENTS = 120
@@ -45,10 +45,13 @@ class SpanWriter:
             span.add_event(*diff)
         if not events:
             return
-        self.fields.append(count_fields(events))
-        # The app's own events are counted only where they could matter, since that takes a copy of them.
-        taken = len(getattr(span, "events", ())) if len(events) > _FEW_EVENTS else 0
-        pages = _paginate(events, taken, text=_text_size(diff) if diff else 0)
+        fields, size = tally(events)
+        self.fields.append(fields)
+        diff_size = len(diff.attributes[semconv.PATCH]) if diff else 0
+        pages: Sequence[Sequence[Event]] = (events,)
+        if len(events) > _FEW_EVENTS or diff_size + size > _MAX_TEXT:
+            # The app's own events are counted only here, since that takes a copy of them.
+            pages = _paginate(events, len(getattr(span, "events", ())), diff_size)
         for event in pages[0]:
             span.add_event(*event)
         for page in pages[1:]:
@@ -62,7 +65,7 @@ class SpanWriter:
 def _paginate(events: Sequence[Event], taken: int, text: int) -> list[list[Event]]:
     pages: list[list[Event]] = [[]]
     for event in events:
-        size = _text_size(event)
+        size = tally((event,))[1]
         if taken >= _MAX_EVENTS or (text and text + size > _MAX_TEXT):
             pages.append([])
             taken = text = 0
@@ -70,11 +73,3 @@ def _paginate(events: Sequence[Event], taken: int, text: int) -> list[list[Event
         taken += 1
         text += size
     return pages
-
-
-def _text_size(event: Event) -> int:
-    size = 0
-    for value in event.attributes.values():
-        if type(value) is str:
-            size += len(value)
-    return size

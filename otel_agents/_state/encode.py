@@ -69,6 +69,17 @@ def _digest(text: str) -> str:
     return digest.hexdigest()
 
 
+def _size_of_numbers(items: list[Doc]) -> int | None:
+    """The bytes that a list takes, if it holds only floats or only integers that JSON has, as an embedding does."""
+    cls = type(items[0])
+    if (cls is not int and cls is not float) or not {cls}.issuperset(map(type, items)):
+        return None
+    if cls is float:
+        return len(items) * _ITEM_SIZE if math.isfinite(sum(items)) else None
+    bits: int = max(map(int.bit_length, items))
+    return len(items) * (bits // 3) if bits <= 64 else None
+
+
 def _is_role(doc: Doc) -> bool:
     return type(doc) is str and doc in _ROLES
 
@@ -221,6 +232,9 @@ class Encoder:
         return encoded
 
     def _list(self, doc: list[Doc], cursor: Cursor) -> Doc:
+        if not (cursor or self._privacy.hidden) and (size := _size_of_numbers(doc)) is not None and size < self._left:
+            self._left -= size
+            return doc.copy()
         encoded, is_pair = [], len(doc) == 2
         for index, item in enumerate(doc):
             if self._left <= 0 and not self._spend_spare():

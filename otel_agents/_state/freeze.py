@@ -59,6 +59,10 @@ class Freezer:
         if seen := self._seen.get(id(value)):
             self._met += seen[2]
             return Unexplored(value, "cycle") if seen[1] is MISSING else seen[1]
+        if (cls is list or cls is dict) and (doc := self._copy_flat(value)) is not None:
+            self._seen[id(value)] = (value, doc, 1)
+            self._met += 1
+            return doc
         reader = _reader_for(cls)
         if reader is None:
             return value
@@ -76,6 +80,20 @@ class Freezer:
         if self._met - met > _MAX_REPEATS and self._met - met > 16 * len(self.watch):
             doc, self._met = Unexplored(value, "shared too many times"), met + 1
         self._seen[id(value)] = (value, doc, self._met - met)
+        return doc
+
+    def _copy_flat(self, value: Any) -> Doc:
+        """A copy of a plain list or dict of scalars, which has no cycles or depth to follow. None for any other."""
+        is_dict = type(value) is dict
+        # Keys first, since copying a dict can compare them.
+        if is_dict and (not _ONLY_STR.issuperset(map(type, value)) or TYPE in value):
+            return None
+        doc = value.copy()
+        if not SCALARS.issuperset(map(type, doc.values() if is_dict else doc)):
+            return None
+        if is_dict:
+            self.watch.expect(value.values(), doc.values())
+        self.watch.expect(value, doc)
         return doc
 
     def adopt(self, value: Any, doc: Doc) -> None:

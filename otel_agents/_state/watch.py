@@ -56,6 +56,12 @@ class Watch:
             self.empty.append(view)
         return children
 
+    def expect(self, view: Collection[Any], children: Collection[Any]) -> None:
+        """Start watching a view whose children were just copied."""
+        self._views.append(view)
+        self._sizes.append(len(children))
+        self._children.items += children
+
     def add_instance(self, owner: Any) -> dict[str, Any]:
         """Watch an object's attributes, and return a copy of them."""
         attributes: dict[str, Any] = owner.__dict__
