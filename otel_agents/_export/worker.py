@@ -4,13 +4,18 @@ import logging
 import multiprocessing.util
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 
 from otel_agents._guard import guard
+from otel_agents._storage.store import fork_guard
 
 _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 _inside = threading.local()
+_forking = threading.local()
+# Seconds. A round that takes longer is past its imports, and waits for the network or the disk.
+_FORK_WAIT = 2.0
 
 
 class Worker:
@@ -37,6 +42,8 @@ class Worker:
         self._stopped = False
         self._failed = False
         self._once = threading.Lock()
+        self._busy = threading.Lock()
+        self._busy_since = 0.0
         self._wake = threading.Event()
         self._waiting: list[tuple[threading.Event, list[bool]]] = []
 
@@ -81,7 +88,9 @@ class Worker:
             self._wake.clear()
             waiting = [self._waiting.pop() for _ in range(len(self._waiting))]
             try:
-                self._failed |= not self._job()
+                self._busy_since = time.monotonic()
+                with self._busy:
+                    self._failed |= not self._job()
             except Exception as error:
                 self._failed = True
                 guard.report(self._name, f"cannot export {self._name}: {error}")
@@ -111,10 +120,26 @@ def silence_exporter_logs() -> None:
             logging.getLogger(name).addFilter(_keep_complaint)
 
 
-def _after_fork() -> None:
+def _before_fork() -> None:
+    """A child would inherit the locks of a round under way, such as an import's, locked for ever."""
+    _forking.held = []
+    for worker in list(_workers):
+        if worker._busy.acquire(timeout=max(0.0, worker._busy_since + _FORK_WAIT - time.monotonic())):
+            _forking.held.append(worker._busy)
+    fork_guard.wait()
+
+
+def _after_fork_in_parent() -> None:
+    fork_guard.release()
+    for lock in vars(_forking).pop("held", ()):
+        lock.release()
+
+
+def _after_fork_in_child() -> None:
+    fork_guard.renew()
     for worker in list(_workers):
         worker._reset()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

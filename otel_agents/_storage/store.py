@@ -33,22 +33,21 @@ class _ForkGuard:
     def __init__(self) -> None:
         self.writing = threading.RLock()
         self._held = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._wait, after_in_parent=self._release, after_in_child=self._renew)
 
-    def _wait(self) -> None:
+    def wait(self) -> None:
         self._held = self.writing.acquire(timeout=2)
 
-    def _release(self) -> None:
+    def release(self) -> None:
         if self._held:
             self._held = False
             self.writing.release()
 
-    def _renew(self) -> None:
+    def renew(self) -> None:
         self.writing, self._held = threading.RLock(), False
 
 
-_fork_guard = _ForkGuard()
+#: The export workers' fork hooks call it, since they must first let their own rounds end.
+fork_guard = _ForkGuard()
 
 
 class TraceChunk(NamedTuple):
@@ -147,7 +146,7 @@ class Store(RunSource):
             raise StorageError(f"there is no store at {self.path}; run something first, such as `otel-agents demo`")
         # SQLite keeps a file beside the store even to read it, unless it is told that nobody writes.
         frozen = not (os.access(self.path.parent, os.W_OK) or os.path.exists(f"{self.path}-wal"))
-        with _fork_guard.writing, self._connection("?immutable=1" if frozen else "") as connection:
+        with fork_guard.writing, self._connection("?immutable=1" if frozen else "") as connection:
             if not schema.is_initialised(connection, self.path):
                 return []
             return connection.execute(statement, parameters).fetchall()
@@ -155,7 +154,7 @@ class Store(RunSource):
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A connection to the store, which is created if need be."""
-        with _fork_guard.writing:
+        with fork_guard.writing:
             schema.create_files(self.path)
             with self._connection() as connection:
                 schema.initialise(connection, self.path)

@@ -256,6 +256,27 @@ def test_forked_workers_do_not_report_their_parents_counts_again(tmp_path):
     assert (b"invariant.violations" in child.SerializeToString(), receiver.total("otel_agents.runs")) == (False, 1)
 
 
+def test_a_fork_during_an_export_leaves_the_child_no_held_lock(tmp_path):
+    slow = "import __main__, time\n__main__.importing.set()\ntime.sleep(0.2)"
+    write_script(tmp_path, slow, name="slow_to_import.py")
+    forking = """
+        import multiprocessing, threading, otel_agents
+        from otel_agents._export import worker
+        from otel_agents._storage.store import Store
+
+        worker._FORK_WAIT = 100
+        importing, write = threading.Event(), Store.write
+        Store.write = lambda *arguments: __import__("slow_to_import") and write(*arguments)
+        otel_agents.instrument()
+        graph.invoke({"n": 0})
+        importing.wait()
+        child = multiprocessing.get_context("fork").Process(target=__import__, args=("slow_to_import",), daemon=True)
+        child.start(), child.join(30)
+        print(child.exitcode)
+    """
+    assert python(write_script(tmp_path, COUNTER_APP, forking), cwd=tmp_path).stdout == "0\n"
+
+
 def test_sigterm_under_run_delivers_finished_and_unfinished_runs(tmp_path):
     waiting = """
         import time
