@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from otel_agents._instrumentation.api import flush, instrument, uninstrument
     from otel_agents._instrumentation.notes import current_run, decision, observe, source
     from otel_agents._instrumentation.plain.api import pipeline, traceable
+    from otel_agents._instrumentation.processor import InvariantSpanProcessor
     from otel_agents._model.notes import Decision, Hazard, ModelCall, Observation, Source, ToolCall, Verdict
     from otel_agents._model.run import Run
     from otel_agents._model.steps import Merge, NodeRun, Step
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from otel_agents._provenance.verdicts import Audit, Sentence
     from otel_agents._provenance.why import why
     from otel_agents._state.unknown import UnknownValue
-    from otel_agents.invariants._processor import InvariantSpanProcessor
     from otel_agents.invariants._rule import InvariantViolation, Violation, invariant
 
 __all__ = [
@@ -57,6 +57,7 @@ _HOMES = {
     "_instrumentation.api": ("flush", "instrument", "uninstrument"),
     "_instrumentation.notes": ("current_run", "decision", "observe", "source"),
     "_instrumentation.plain.api": ("pipeline", "traceable"),
+    "_instrumentation.processor": ("InvariantSpanProcessor",),
     "_model.notes": ("Decision", "Hazard", "ModelCall", "Observation", "Source", "ToolCall", "Verdict"),
     "_model.run": ("Run",),
     "_model.steps": ("Merge", "NodeRun", "Step"),
@@ -65,7 +66,6 @@ _HOMES = {
     "_provenance.verdicts": ("Audit", "Sentence"),
     "_provenance.why": ("why",),
     "_state.unknown": ("UnknownValue",),
-    "invariants._processor": ("InvariantSpanProcessor",),
     "invariants._rule": ("InvariantViolation", "Violation", "invariant"),
 }
 

@@ -127,7 +127,11 @@ def _judge(log: RunLog, rules: Sequence[Invariant]) -> dict[str, Any]:
         "problems": problems,
         "verdict": _worst(kinds),
         "verdicts": [
-            {name: value for name, value in dataclasses.asdict(verdict).items() if name not in ("reads", "enforced")}
+            {
+                name: value
+                for name, value in dataclasses.asdict(verdict).items()
+                if name not in ("reads", "enforced", "caught")
+            }
             for verdict in first.values()
         ],
     }

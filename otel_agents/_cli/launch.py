@@ -21,6 +21,7 @@ import otel_agents
 from otel_agents._cli.as_main import first_on_path, run_as_main
 from otel_agents._cli.options import InvariantsOption
 from otel_agents._cli.terminal import UsageError, console, plain
+from otel_agents._instrumentation.workers import instrument_workers
 from otel_agents._model.log import RunLog
 from otel_agents._settings import PREFIX, load_settings
 
@@ -66,6 +67,7 @@ def run(
     if sessions.process:
         sessions.process.on_run = functools.partial(_count, violations)
         signal.signal(signal.SIGTERM, _flush_and_die)
+        instrument_workers()
     raise Launch(functools.partial(run_as_main, target, module=module))
 
 

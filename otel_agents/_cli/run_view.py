@@ -195,13 +195,20 @@ def _hazard(hazard: Hazard) -> Text:
     return Text.assemble(plain(f"  ! {hazard.kind}", "yellow"), plain(detail))
 
 
+def gate_effect(verdict: Verdict) -> str:
+    """What follows the verdict in a sentence, if it shut a gate."""
+    if verdict.caught:
+        return "; the gate shut, but the app caught its exception and went on"
+    return ", and stopped the run" if verdict.enforced else ""
+
+
 def _verdict(log: RunLog, verdict: Verdict) -> Iterator[Part]:
     style = _STYLES.get(verdict.verdict, "yellow")
     where = f" at step {verdict.step}" + (f" of {log.graph}" if log.nested else "")
     line = Text.assemble(
         plain(f"  {VERDICT_MARKS[verdict.verdict]} {verdict.invariant} {verdict.verdict}", style), plain(where)
     )
-    yield line + plain(", and stopped the run" if verdict.enforced else "")
+    yield line + plain(gate_effect(verdict))
     held = verdict.verdict == semconv.VERDICT_HELD
     details = [plain(verdict.message, style)] if verdict.message else []
     details += [_fact("nodes", _names(list(verdict.nodes)))] if verdict.nodes else []

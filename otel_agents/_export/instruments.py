@@ -1,20 +1,36 @@
 """Our metrics."""
 
+import functools
 from collections.abc import Callable
+from typing import ParamSpec
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.metrics import MeterProvider
+from opentelemetry.metrics import MeterProvider, NoOpMeterProvider
 
 from otel_agents import _semconv as semconv
+from otel_agents._guard import guard
 from otel_agents._model.notes import ModelCall, Verdict
 from otel_agents._model.steps import NodeRun
 
+_P = ParamSpec("_P")
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 _BATCH_NANOSECONDS = 500_000_000
 _INSTANT = 0.005
 _NO_SPAN = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 _SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
+
+
+def _harmless(method: Callable[_P, None]) -> Callable[_P, None]:
+    """A meter provider runs the app's code too, such as its exemplar filter. No run or verdict depends on that."""
+
+    def record(*args: _P.args, **kwargs: _P.kwargs) -> None:
+        try:
+            method(*args, **kwargs)
+        except Exception as error:
+            guard.report("metrics", "cannot record metrics", error=error)
+
+    return record
 
 
 class Instruments:
@@ -38,9 +54,11 @@ class Instruments:
             semconv.METRIC_CONFIDENCE, "", "Confidence of decisions", explicit_bucket_boundaries_advisory=_SHARES
         )
 
+    @_harmless
     def run(self, graph: str, outcome: str, context: Context) -> None:
         self._runs.add(1, {semconv.GRAPH: graph, semconv.OUTCOME: outcome}, context)
 
+    @_harmless
     def verdict(self, graph: str, verdict: Verdict, context: Context) -> None:
         labels = {semconv.GRAPH: graph, semconv.INVARIANT_NAME: verdict.invariant}
         self._evaluations.add(1, {**labels, semconv.INVARIANT_VERDICT: verdict.verdict}, context)
@@ -50,15 +68,19 @@ class Instruments:
             if self._on_violation:
                 self._on_violation()
 
+    @_harmless
     def hazard(self, graph: str, kind: str, context: Context) -> None:
         self._hazards.add(1, {semconv.GRAPH: graph, semconv.HAZARD_KIND: kind}, context)
 
+    @_harmless
     def node(self, graph: str, node: str, seconds: float, context: Context) -> None:
         self._duration.record(seconds, {semconv.GRAPH: graph, semconv.NODE: node}, context)
 
+    @_harmless
     def confidence(self, graph: str, node: str, confidence: float, context: Context) -> None:
         self._confidence.record(confidence, {semconv.GRAPH: graph, semconv.NODE: node}, context)
 
+    @_harmless
     def tokens(self, graph: str, call: ModelCall, context: Context) -> None:
         labels = {semconv.GRAPH: graph, semconv.NODE: call.node, semconv.REQUEST_MODEL: call.model}
         for counter, count in ((self._input_tokens, call.input_tokens), (self._output_tokens, call.output_tokens)):
@@ -67,6 +89,11 @@ class Instruments:
 
     def internal_error(self, source: str, count: int) -> None:
         self._errors.add(count, {semconv.ERROR_SOURCE: source})
+
+
+@functools.cache
+def no_instruments() -> Instruments:
+    return Instruments(NoOpMeterProvider(), None)
 
 
 class Durations:

@@ -38,9 +38,11 @@ class Attempt:
         """End whatever spans a fault of ours left open, and let go of the app's objects."""
         calls, span, self.calls, self.span, self.returned = self.calls, self.span, [], None, MISSING
         for call in calls:
-            call.discard()
+            with self.recorder.tracing:
+                call.discard()
         if span is not None:
-            span.end(self.node.end_time)
+            with self.recorder.tracing:
+                span.end(self.node.end_time)
 
 
 class Current:

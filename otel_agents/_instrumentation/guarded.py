@@ -1,18 +1,17 @@
-"""Keeps a fault in recording from the app, and from the run's verdicts."""
+"""Keeps a fault in recording from the app, and notes what it has left incomplete."""
 
 from types import TracebackType
 
 from otel_agents._guard import guard
-from otel_agents._model.log import RunLog
 
 
 class Guarded:
-    """A `with` block whose failure marks the run incomplete, and goes no further."""
+    """A `with` block whose failure is added to `problems`, and goes no further."""
 
-    __slots__ = ("_log",)
+    __slots__ = ("_problems",)
 
-    def __init__(self, log: RunLog) -> None:
-        self._log = log
+    def __init__(self, problems: list[str]) -> None:
+        self._problems = problems
 
     def __enter__(self) -> None:
         pass
@@ -25,6 +24,6 @@ class Guarded:
 
     def caught(self, error: Exception) -> None:
         """For code that runs at every step, where `try` is free and `with` costs two calls."""
-        if not self._log.problems:
-            self._log.problems.append(f"otel-agents failed while recording it ({type(error).__name__})")
+        if not self._problems:
+            self._problems.append(f"otel-agents failed while recording it ({type(error).__name__})")
         guard.caught("recording", error)

@@ -15,6 +15,8 @@ class Seam(NamedTuple):
     wrap: Callable[[Any], Any]
     #: What cannot be recorded without it. None if only some versions of LangGraph have the feature.
     gives: str | None
+    #: Whether it is of use even if runs cannot be followed.
+    alone: bool = False
 
 
 class Hooks:
@@ -60,7 +62,7 @@ class Hooks:
             guard.warn_once("seams", f"{message}, and no invariant can hold; upgrade otel-agents")
         still_wrapped = {seam[:2] for seam, _, _ in self._installed}
         for seam, original in present.items():
-            if original is not None and "runs" not in self.lost and seam[:2] not in still_wrapped:
+            if original is not None and (seam.alone or "runs" not in self.lost) and seam[:2] not in still_wrapped:
                 function = getattr(original, "__func__", original)
                 wrapper = functools.wraps(function)(seam.wrap(function))
                 placed = staticmethod(wrapper) if isinstance(original, staticmethod) else wrapper

@@ -38,8 +38,9 @@ class OpenCall:
                 name, attributes = identify(call)
                 attributes[semconv.CALLER] = attempt.node.span_id
                 kind = trace.SpanKind.CLIENT if isinstance(call, ModelCall) else trace.SpanKind.INTERNAL
-                self._span = recorder.spans.writer.start(name, self.context, attributes, call.time, kind)
-                self.context = trace.set_span_in_context(self._span)
+                with recorder.tracing:
+                    self._span = recorder.spans.writer.start(name, self.context, attributes, call.time, kind)
+                    self.context = trace.set_span_in_context(self._span)
             attempt.calls.append(self)
             attempt.node._notes.append(call)
 

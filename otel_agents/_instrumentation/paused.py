@@ -24,12 +24,14 @@ class Remembered:
     partial: dict[str, Step] = field(default_factory=dict)
     #: The checkpoint at which the last invocation stopped, and the history up to it, if that was at hand.
     reached: tuple[str | None, History] | None = None
+    #: The invocations that kept a journal, by their ids in it, each with the step that it stopped in.
+    invocations: dict[str, Step | None] = field(default_factory=dict)
     #: False under durability="exit", where a verdict must not depend on which process resumes the thread.
     saves_each_step: bool = True
 
-    def missed_an_invocation(self, marks: set[tuple[object, ...]]) -> bool:
-        """Another process may have resumed the thread, and stopped again in the same step."""
-        missed = bool(self.stops) and not marks <= self.marks
+    def missed_an_invocation(self, marks: set[tuple[object, ...]], *, others: bool) -> bool:
+        """Another process may have resumed and stopped again in the same step. `others`: the journal says so."""
+        missed = bool(self.stops) and (others or not marks <= self.marks)
         if missed:
             self.cut_short = self.reached = None
         return missed

@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opentelemetry import trace
 
 from otel_agents import _semconv as semconv
-from otel_agents._export.instruments import Durations
+from otel_agents._export.instruments import Durations, no_instruments
 from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import Attempt, failure_of
 from otel_agents._instrumentation.barrier import Barrier, Owner, Result
@@ -19,6 +19,7 @@ from otel_agents._instrumentation.referee import Referee
 from otel_agents._instrumentation.session import Session, sessions
 from otel_agents._instrumentation.step_spans import StepSpans
 from otel_agents._instrumentation.tracker import StateTracker
+from otel_agents._model.caught import mark_caught
 from otel_agents._model.log import RunLog
 from otel_agents._model.notes import Decision, Failure, Hazard
 from otel_agents._model.steps import RUNNING, NodeRun, Step, Task
@@ -28,7 +29,7 @@ from otel_agents._state.freeze import freeze
 from otel_agents._state.privacy import Privacy
 from otel_agents.invariants._join_hazards import JoinWatch
 from otel_agents.invariants._judge import Finding, Judge
-from otel_agents.invariants._processor import InvariantSpanProcessor, enlisting, processors_of
+from otel_agents.invariants._processor import RuleProcessor, enlisting
 from otel_agents.invariants._rule import InvariantViolation
 from otel_agents.invariants._views import inconsistent_views
 
@@ -42,12 +43,17 @@ class Recorder:
     """
 
     def __init__(self, session: Session, graph: GraphInfo, thread_id: str | None, caller: Attempt | None) -> None:
-        self._clock_offset = time.time_ns() - time.perf_counter_ns()
         self.session = session
         self.graph = graph
         self.parent = caller.recorder if caller else None
+        self._clock_offset: int = self.parent._clock_offset if self.parent else time.time_ns() - time.perf_counter_ns()
+        self.calling_node = caller.node if caller else None
         self.lock = threading.RLock()
+        #: Held, in the top run, while gates judge a tool call.
+        self.tool_lock = threading.RLock()
         self.violations: dict[str, None] = {}
+        #: Here or in a subgraph.
+        self.shut_a_gate = False
         self.remembered = Remembered()
         self._hazard_kinds: dict[str, None] = {}
         self._nested_spans: list[int] = []
@@ -61,35 +67,47 @@ class Recorder:
         self._unjudged = False
         self.joins = JoinWatch(graph.joins, graph.nodes) if graph.joins else None
 
-        route = session.destination.spans()
-        self.instruments = session.destination.instruments()
+        log = self.log = RunLog(graph.name, graph.nodes, graph.reducer_keys, graph.dynamic, thread_id=thread_id)
+        log.nested, log.start_time, log.entrypoint = caller is not None, self.now(), graph.entrypoint
+        #: A fault under `guarded` damages the record, so rules give `unknown`. One under `tracing` only damages spans.
+        self.guarded, self.tracing = Guarded(log.problems), Guarded(log.span_problems)
+        self.tracker = StateTracker(log.timeline)
+        self.instruments = no_instruments()
+        with self.tracing:
+            self.instruments = session.destination.instruments()
         self._durations = Durations(self.instruments, graph.name, self.now())
         guard.on_count = self.instruments.internal_error
-        self.privacy: Privacy = self.parent.privacy if self.parent else Privacy(session.policy(route.message_text))
-        log = self.log = RunLog(graph.name, graph.nodes, graph.reducer_keys, graph.dynamic, thread_id=thread_id)
-        log.nested, log.shape_only, log.start_time = caller is not None, self.privacy.policy.shape_only, self.now()
-        log.entrypoint = graph.entrypoint
-        self.guarded = Guarded(log)
-        self.tracker = StateTracker(log.timeline)
 
-        processors: list[InvariantSpanProcessor] = [session.processor, *processors_of(route.provider)]
-        token = enlisting.set(processors)
+        enlisted: list[RuleProcessor] = []
+        token = enlisting.set(enlisted)
         try:
-            parent = None if caller is None or _is_inside(caller) else caller.context
-            self.spans = RunSpans(route.tracer, log, self.privacy, graph.message_keys, parent)
+            route = session.destination.spans()
+            self._start_span(route.tracer, route.message_text, caller)
+        except Exception as fault:
+            # With no span of its own, only its caller's can say that something is missing.
+            (self.parent or self).tracing.caught(fault)
+            self._start_span(trace.NoOpTracer(), False, caller)
         finally:
             enlisting.reset(token)
         self._step_spans = StepSpans(self.spans, graph, self.privacy)
-        ids = self.spans.span.get_span_context()
-        log.id, log.trace_id = f"{ids.span_id:016x}", f"{ids.trace_id:032x}"
-        rules = tuple({rule: None for processor in processors for rule in processor.invariants})
-        self.referee = Referee(rules, Judge(rules, log)) if rules else None
+        rules = tuple(dict.fromkeys((*session.rules(), *(rule for each in enlisted for rule in each.invariants))))
+        self.referee = Referee(rules, Judge(rules, log), report_only=session.settings.report_only) if rules else None
+        if session.gates_only:
+            guard.warn_once("gates only", "gates are enforced, but nothing is traced until instrument() is called")
         for rule in rules:
             session.applied.setdefault(rule, False)
-        self._caller_id = caller.node.span_id if caller else None
         if caller:
             caller.node._subgraphs.append(log)
         unfinished.add(self)
+
+    def _start_span(self, tracer: trace.Tracer, message_text: bool, caller: Attempt | None) -> None:
+        log = self.log
+        self.privacy: Privacy = self.parent.privacy if self.parent else Privacy(self.session.policy(message_text))
+        log.shape_only = self.privacy.policy.shape_only
+        parent = None if caller is None or _is_inside(caller) else caller.context
+        self.spans = RunSpans(tracer, log, self.privacy, self.graph.message_keys, parent)
+        ids = self.spans.span.get_span_context()
+        log.id, log.trace_id = f"{ids.span_id:016x}", f"{ids.trace_id:032x}"
 
     def now(self) -> int:
         """Wall time that cannot run backwards within a run."""
@@ -109,18 +127,19 @@ class Recorder:
             log.timeline.defaults = {key: doc for key, doc in self.graph.defaults.items() if key not in values}
             if input is not MISSING:
                 log.input = self.tracker.freeze_input(input)
-            if self.spans.recording:
-                if self.privacy.is_selective:
-                    self._step_spans.learn((), changes)
-                    for doc in (log.input, log.command, log.context):
-                        self.privacy.learn(doc, self.privacy.for_copy())
-                self.spans.opening(changes, self.tracker.docs)
+            with self.tracing:
+                if self.spans.recording:
+                    if self.privacy.is_selective:
+                        self._step_spans.learn((), changes)
+                        for doc in (log.input, log.command, log.context):
+                            self.privacy.learn(doc, self.privacy.for_copy())
+                    self.spans.opening(changes, self.tracker.docs)
 
     def announce(self, tasks: list[Task]) -> None:
         """The tasks that are due next, though they will not start in this invocation."""
         self.log.pending = tasks
         if self.spans.recording:
-            with self.guarded:
+            with self.tracing:
                 self._step_spans.encode_inputs(tasks, self.tracker.docs)
                 for task in tasks:
                     self._step_spans.never_started(task, self.now())
@@ -133,11 +152,11 @@ class Recorder:
             try:
                 self._step_spans.encode_inputs(tasks, self.tracker.docs)
             except Exception as fault:
-                self.guarded.caught(fault)
+                self.tracing.caught(fault)
         if self.referee is None:
             return None
         self._judge_last_step(index - 1)
-        return self._ask(lambda judge: judge.before_step(index), gate=True)
+        return self.referee.ask(self, lambda judge: judge.before_step(index), gate=True)
 
     def admit(self, task: Task, caller: Attempt | None, *, gate: bool = True) -> InvariantViolation | None:
         """A call or an error handler joins the step."""
@@ -146,11 +165,11 @@ class Recorder:
             if task.node not in log.nodes:
                 log.nodes, log.dynamic = log.nodes | {task.node}, True
             if self.spans.recording and task not in self._last:
-                with self.guarded:
+                with self.tracing:
                     self._step_spans.encode_inputs([task], self.tracker.docs)
-            refusal = (
-                self._ask(lambda judge: judge.before_call(len(log.steps) - 1, task, now), gate=True) if gate else None
-            )
+            refusal, index = None, len(log.steps) - 1
+            if gate and self.referee:
+                refusal = self.referee.ask(self, lambda judge: judge.before_call(index, task, now), gate=True)
             if refusal is None:
                 self._callers.setdefault(task, (caller, now))
             else:
@@ -158,6 +177,11 @@ class Recorder:
                 if self.spans.recording:
                     self._step_spans.never_started(task, now)
             return refusal
+
+    def after_fault(self, fault: Exception, nodes: Collection[str], step: int) -> InvariantViolation | None:
+        """For an adapter whose call of `begin_step` or `admit` failed, or was not reached."""
+        self.guarded.caught(fault)
+        return self.referee.after_fault(self, nodes, step) if self.referee else None
 
     def start(self, task: Task) -> Attempt | None:
         """None if the task's step is already over, as for a thread that outlived a cancelled run.
@@ -178,15 +202,19 @@ class Recorder:
         if caller:
             node.caller = caller.node
         if self.spans.recording:
-            span = self.spans.start_node(node, caller.context if caller else self.spans.context)
-            node.span_id = f"{span.get_span_context().span_id:016x}"
+            try:
+                span = self.spans.start_node(node, caller.context if caller else self.spans.context)
+                node.span_id = f"{span.get_span_context().span_id:016x}"
+            except Exception as fault:
+                self.tracing.caught(fault)
         attempt = last[task] = Attempt(self, node, span, trace.set_span_in_context(span or self.spans.span))
         attempts.append(attempt)
         step.attempts.append(node)
         if self._step is not step:
             with self.lock:  # the step was closed meanwhile, with or without it
                 self.end(attempt, semconv.CANCELLED)
-                self._step_spans.end_node(attempt)
+                with self.tracing:
+                    self._step_spans.end_node(attempt)
         return attempt
 
     def end(self, attempt: Attempt, outcome: str, error: BaseException | None = None) -> None:
@@ -216,7 +244,7 @@ class Recorder:
         node._output = output
         if outcome != semconv.CACHED and (earlier := self.remembered.finished.get(task.id)):
             node._earlier, node._notes = earlier, earlier._notes
-            node._notes_lost, node._calls_lost = earlier._notes_lost, earlier._calls_lost
+            node._notes_lost, node._calls_lost, node._kept = earlier._notes_lost, earlier._calls_lost, earlier._kept
         else:
             node._notes_lost, node._calls_lost = hidden.notes or outcome != semconv.CACHED, hidden.calls
         self.log.calls_lost.update(node._calls_lost)
@@ -244,11 +272,11 @@ class Recorder:
         self._barrier_start = self.now()
         self._barrier = Barrier(self.graph, self.tracker, self._step, results)
 
-    def commit(self, values: Mapping[str, Any], checkpoint_id: str | None = None) -> None:
+    def commit(self, values: Mapping[str, Any]) -> None:
         step = self._step
         if step is None:
             return
-        step.committed, step._checkpoint_id, self._unjudged = True, checkpoint_id, True
+        step.committed = self._unjudged = True
         try:
             assert self._barrier is not None
             self._barrier.commit(values)
@@ -278,8 +306,9 @@ class Recorder:
                     log.outcome = outcome
                     log.error = failure_of(error, with_stack=False) if isinstance(error, BaseException) else error
                     for _, hazard in self._accept([(None, hazard) for hazard in hazards], log.steps[-1:]):
-                        if self.spans.recording:
-                            self.spans.run_hazard(hazard, self.now())
+                        with self.tracing:
+                            if self.spans.recording:
+                                self.spans.run_hazard(hazard, self.now())
                 self._judge_last_step(len(log.steps) - 1)
                 self._ask(Judge.at_end)
             finally:
@@ -287,11 +316,10 @@ class Recorder:
         if self.parent is None and self.session.on_run:
             self.session.on_run(log)
 
-    def _ask(self, moment: Callable[[Judge], list[Finding]], *, gate: bool = False) -> InvariantViolation | None:
+    def _ask(self, moment: Callable[[Judge], list[Finding]]) -> None:
         if self.referee is not None:
             with self.guarded:
-                return self.referee.ask(self, moment, gate=gate)
-        return None
+                self.referee.ask(self, moment)
 
     def _judge_last_step(self, index: int) -> None:
         """Rules that follow a step wait until the next is worked out, so that they can read `pending`."""
@@ -305,8 +333,9 @@ class Recorder:
         if node.completed and attempt.returned is not MISSING:
             node._output, attempt.returned = freeze(attempt.returned), MISSING
         if attempt.span is not None and node.outcome != semconv.CANCELLED:
-            self._step_spans.learn([node], ())
-            self._step_spans.end_node(attempt)
+            with self.tracing:
+                self._step_spans.learn([node], ())
+                self._step_spans.end_node(attempt)
         if node.completed and node.outcome != semconv.RESTORED:
             self._ask(lambda judge: judge.after_call(len(self.log.steps) - 1, node))
 
@@ -328,11 +357,14 @@ class Recorder:
                 if barrier:
                     found = barrier.hazards + found
                 hazards = found and self._accept(found, [step])
-                if self.spans.recording:
-                    changes = barrier.changes if barrier else {}
-                    self._step_spans.end_step(step, attempts, changes, hazards, (self._barrier_start or now, now))
-                    for task in unstarted:
-                        self._step_spans.never_started(task, now)
+                try:
+                    if self.spans.recording:
+                        changes = barrier.changes if barrier else {}
+                        self._step_spans.end_step(step, attempts, changes, hazards, (self._barrier_start or now, now))
+                        for task in unstarted:
+                            self._step_spans.never_started(task, now)
+                except Exception as fault:
+                    self.tracing.caught(fault)
             except Exception as fault:
                 self.guarded.caught(fault)
             finally:
@@ -357,25 +389,30 @@ class Recorder:
 
     def _end_run(self, outcome: str) -> None:
         log, spans = self.log, self.spans
-        log.end_time = self.now()
+        log.end_time, caught = self.now(), list[str]()
         try:
             with self.guarded:
+                if self.shut_a_gate:
+                    mark_caught(log)
+                    caught = sorted({v.invariant for member in log.family() for v in member.verdicts if v.caught})
                 self._durations.record()
                 self.instruments.run(log.graph, outcome, spans.context)
                 has_readers = self.referee or self.session is not sessions.process
                 if has_readers and log.checkpoint_end and outcome != semconv.OK:
                     self.session.paused.keep(log, self.remembered)
             if spans.recording:
-                spans.tag(outcome, tuple(self.violations), tuple(self._hazard_kinds))
+                with self.tracing:
+                    spans.tag(outcome, tuple(self.violations), tuple(self._hazard_kinds))
                 detached = self.parent is not None and self.parent not in unfinished
-                with self.guarded:
-                    spans.describe_run(
-                        {semconv.CALLER: self._caller_id, semconv.DETACHED: detached}, sum(self._nested_spans)
-                    )
+                with self.tracing:
+                    caller_id = self.calling_node.span_id if self.calling_node else None
+                    extra = {semconv.CALLER: caller_id, semconv.DETACHED: detached, semconv.CAUGHT: caught}
+                    spans.describe_run(extra, sum(self._nested_spans))
                 if self.parent:
                     self.parent._nested_spans.append(len(spans.writer.started) + sum(self._nested_spans))
         finally:
-            spans.span.end(log.end_time)
+            with self.tracing:
+                spans.span.end(log.end_time)
 
 
 def _is_inside(caller: Attempt) -> bool:

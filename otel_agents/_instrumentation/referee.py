@@ -2,11 +2,12 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import logger
+from otel_agents._instrumentation.gates import ENDINGS, refusal, unjudged
 from otel_agents._model.notes import Verdict
 from otel_agents.invariants._judge import Finding, Judge
 from otel_agents.invariants._rule import Invariant, InvariantViolation
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
 
 
 class Referee:
-    def __init__(self, rules: Sequence[Invariant], judge: Judge) -> None:
+    def __init__(self, rules: Sequence[Invariant], judge: Judge, *, report_only: bool) -> None:
         self.rules = rules
+        self.gates = () if report_only else tuple(rule for rule in rules if rule.enforce)
         self._judge = judge
 
     def ask(
@@ -25,43 +27,51 @@ class Referee:
     ) -> InvariantViolation | None:
         """Evaluate the rules that are due. Returns the exception to raise, if a gate is shut."""
         start = recorder.now()
-        enforcing = gate and not recorder.session.settings.report_only
         blocking = []
         for rule, verdict in moment(self._judge):
-            if enforcing and rule.enforce and verdict.verdict != semconv.VERDICT_HELD:
+            if gate and rule in self.gates and verdict.verdict != semconv.VERDICT_HELD:
                 verdict = dataclasses.replace(verdict, enforced=True)
                 blocking.append(verdict)
             recorder.session.applied[rule] = True
-            recorder.log.verdicts.append(verdict)
-            with recorder.guarded:
-                _publish(recorder, verdict, start)
-        if not blocking:
-            return None
-        reasons = (f"invariant {v.invariant} {_ENDINGS[v.verdict]} before step {v.step}: {v.message}" for v in blocking)
-        return InvariantViolation("; ".join(reasons), blocking)
+            _record(recorder, verdict, start)
+        return refusal(blocking)
+
+    def after_fault(self, recorder: "Recorder", nodes: Collection[str], step: int) -> InvariantViolation | None:
+        """Recording failed on the way to these nodes, so their gates may not have been asked."""
+        in_scope = [gate for gate in self.gates if not isinstance(gate.graph, str) or gate.graph == recorder.log.graph]
+        stop = unjudged(in_scope, nodes, recorder.log.problems[0], step)
+        with recorder.guarded:
+            for verdict in stop.verdicts if stop else ():
+                _record(recorder, verdict, recorder.now())
+        return stop
 
 
-_ENDINGS = {"violated": "was violated", "unknown": "could not be decided", "error": "ended in an error"}
-
-
-def _publish(recorder: "Recorder", verdict: Verdict, start: int) -> None:
+def _record(recorder: "Recorder", verdict: Verdict, start: int) -> None:
     spans, log = recorder.spans, recorder.log
-    violated = verdict.verdict == semconv.VERDICT_VIOLATED
-    if violated:
-        for member in recorder.lineage():
+    log.verdicts.append(verdict)
+    for member in recorder.lineage() if verdict.verdict != semconv.VERDICT_HELD else ():
+        member.shut_a_gate |= verdict.enforced
+        if verdict.verdict == semconv.VERDICT_VIOLATED:
             member.violations[verdict.invariant] = None
     recorder.instruments.verdict(log.graph, verdict, spans.context)
-    if verdict.verdict == semconv.VERDICT_HELD:
-        return
-    if spans.recording:
-        spans.verdict(verdict, start, recorder.now())
+    if verdict.verdict != semconv.VERDICT_HELD:
+        with recorder.tracing:
+            _log(recorder, verdict)
+        with recorder.tracing:
+            if spans.recording:
+                spans.verdict(verdict, start, recorder.now())
+
+
+def _log(recorder: "Recorder", verdict: Verdict) -> None:
+    spans, log = recorder.spans, recorder.log
     # With no trace to show it, the log is the only place left. A test reports its verdicts itself.
-    exported = spans.span.get_span_context().trace_flags.sampled
-    level = logging.WARNING if violated and not exported and not recorder.session.interceptor else logging.INFO
+    exported = spans.recording and spans.span.get_span_context().trace_flags.sampled
+    unseen = verdict.verdict == semconv.VERDICT_VIOLATED and not exported and not recorder.session.interceptor
+    level = logging.WARNING if unseen else logging.INFO
     if logger.isEnabledFor(level):
         where = f"trace {log.trace_id}" if exported else "not sampled"
         message = spans.events.text(verdict.message)
-        ending = _ENDINGS[verdict.verdict]
+        ending = ENDINGS[verdict.verdict]
         logger.log(
             level, "otel-agents: invariant %s %s in %s (%s): %r", verdict.invariant, ending, log.graph, where, message
         )

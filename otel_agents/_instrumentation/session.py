@@ -1,5 +1,6 @@
 """What runs are recorded under: settings, rules and a destination."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -12,14 +13,14 @@ from otel_agents._model.log import RunLog
 from otel_agents._settings import Settings
 from otel_agents._state.privacy import Policy, parse_pattern
 from otel_agents.invariants._judge import is_evaluating
-from otel_agents.invariants._processor import InvariantSpanProcessor
+from otel_agents.invariants._processor import RuleProcessor, rules_on
 from otel_agents.invariants._rule import Invariant
 
 
 @dataclass(eq=False)
 class Session:
     settings: Settings
-    processor: InvariantSpanProcessor
+    processor: RuleProcessor
     destination: Destination
     #: Called with each top-level run as it ends.
     on_run: Callable[[RunLog], None] | None = None
@@ -28,6 +29,8 @@ class Session:
     #: Whether each rule seen so far has had a verdict.
     applied: dict[Invariant, bool] = field(default_factory=dict)
     paused: PausedRuns = field(default_factory=PausedRuns)
+    #: Whether it stands in for `instrument()` only so that a processor's gates hold, and traces nothing.
+    gates_only: bool = False
 
     def __post_init__(self) -> None:
         self._patterns = tuple(map(parse_pattern, self.settings.redact))
@@ -39,6 +42,16 @@ class Session:
         settings = self.settings
         shape_only = settings.capture == "shape"
         return Policy(shape_only, message_text, self._patterns, settings.max_string_length, settings.max_event_size)
+
+    def rules(self) -> list[Invariant]:
+        """Its own, and those of the app's processors. A run of a test has only the gates that it asked for."""
+        provider = None
+        with contextlib.suppress(Exception):  # reported when the run's span is started
+            provider = self.destination.spans().provider
+        return [*self.processor.invariants, *rules_on(provider, unplaced_gates=self.interceptor is None)]
+
+    def gates(self) -> list[Invariant]:
+        return [] if self.settings.report_only else [rule for rule in dict.fromkeys(self.rules()) if rule.enforce]
 
     def ignores(self, kind: str, key: str) -> bool:
         ignored = self.settings.ignore_hazards

@@ -26,6 +26,8 @@ class Retrieval(Note):
 class FetchedSource(Source):
     """A source that a call returned. It is exported once, as that call's result."""
 
+    by_tool: bool = False
+
 
 Call = ModelCall | ToolCall | Retrieval
 CALL_KINDS = (semconv.KIND_MODEL, semconv.KIND_TOOL, semconv.KIND_RETRIEVAL)
@@ -60,7 +62,8 @@ def sources_of(call: Call) -> list[Source]:
             else (call.name, item)
             for item in call._result
         ]
-    return [FetchedSource(call.node, call.step, call.end_time, name, None, doc) for name, doc in found]
+    by_tool = isinstance(call, ToolCall)
+    return [FetchedSource(call.node, call.step, call.end_time, name, None, doc, by_tool) for name, doc in found]
 
 
 def read_call(node: NodeRun, attributes: Mapping[str, Any], start: int, end: int) -> list[Note]:
@@ -74,6 +77,7 @@ def read_call(node: NodeRun, attributes: Mapping[str, Any], start: int, end: int
     call: ToolCall | Retrieval
     if kind == semconv.KIND_TOOL:
         call = ToolCall(*where, str(get(semconv.TOOL_NAME)), outcome, end, _content(get(semconv.TOOL_ARGUMENTS)), None)
+        call._refused = bool(get(semconv.CALL_REFUSED))
     else:
         call = Retrieval(*where, str(get(semconv.DATA_SOURCE_ID)), outcome, end, get(semconv.RETRIEVAL_QUERY), None)
     if outcome == semconv.OK:

@@ -39,7 +39,7 @@ def _is_number(value: Any) -> bool:
 _NAME_LISTS = (
     *(semconv.VIOLATIONS, semconv.HAZARDS, semconv.GRAPH_NODES, semconv.GRAPH_REDUCERS, semconv.WRITES, semconv.NEXT),
     *(semconv.WRITERS, semconv.OVERWRITTEN, semconv.INVARIANT_NODES, semconv.NODES, semconv.DECISION_REJECTED),
-    semconv.CALLS_LOST,
+    *(semconv.CALLS_LOST, semconv.CAUGHT),
 )
 _LISTS = frozenset({*_NAME_LISTS, semconv.WRITER_INDEXES})
 _TEXTS = (
@@ -53,7 +53,10 @@ _INTEGERS = (
     *(semconv.INPUT_TOKENS, semconv.OUTPUT_TOKENS, semconv.TEXT_LENGTH),
     *(semconv.CHECKPOINT_START_ANSWERS, semconv.CHECKPOINT_END_ANSWERS),
 )
-_FLAGS = (semconv.NOTES_LOST, semconv.RESUMED, semconv.DETACHED, semconv.GRAPH_DYNAMIC, semconv.INVARIANT_ENFORCED)
+_FLAGS = (
+    *(semconv.NOTES_LOST, semconv.RESUMED, semconv.DETACHED, semconv.GRAPH_DYNAMIC, semconv.INVARIANT_ENFORCED),
+    semconv.CALL_REFUSED,
+)
 _CHECKS: dict[str, _Check] = {
     **dict.fromkeys(_NAME_LISTS, _tuple_of(str)),
     **dict.fromkeys(_TEXTS, _is_text),

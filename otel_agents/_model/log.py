@@ -34,6 +34,8 @@ class History:
     calls_lost: bool = False
     #: The attempts of the steps that a pause or a failure cut short. Visits or not, their calls were made.
     cut_short: tuple[NodeRun, ...] | None = ()
+    #: The first step in which an invocation stopped without leaving a record, so that `cut_short` may lack calls.
+    unrecorded_from: int | None = None
 
 
 @dataclass(eq=False)
@@ -45,8 +47,10 @@ class RunLog:
     dynamic: bool = False
     #: Whether it is an @entrypoint, whose function receives the input rather than the state.
     entrypoint: bool = False
-    #: Live only: what stays the same when the graph is copied or compiled again.
-    identity: Any = None
+    #: Live only: the graph object.
+    live_graph: Any = field(default=None, repr=False)
+    #: Whether it is a run of the graph object that each rule names, once that has been worked out.
+    in_scope: dict[object, bool] = field(default_factory=dict, repr=False)
     #: Live only: names that are no misspellings, though it has not called them yet.
     callable_names: Container[str] = ()
     id: str = ""
@@ -85,6 +89,8 @@ class RunLog:
     verdicts: list[Verdict] = field(default_factory=list)
     #: Why the record is incomplete. Empty if it is whole.
     problems: list[str] = field(default_factory=list)
+    #: Live only: why its spans are incomplete. Live rules read the record, so these do not concern them.
+    span_problems: list[str] = field(default_factory=list)
     _history: History | None = None
     #: The visits of each node in the first `_indexed` steps, so that a rule on every step does not scan them all.
     _visits: dict[str, list[NodeRun]] = field(default_factory=dict, repr=False)
@@ -133,10 +139,7 @@ class RunLog:
 
     def partial_step(self) -> Step | None:
         """The nodes that finished in its last step, if that was not committed."""
-        for step in self.steps[-1:]:
-            if not step.committed and (finished := [node for node in step.attempts if node.completed]):
-                return Step(step.number, step._states, attempts=finished, _hazards=step._hazards)
-        return None
+        return self.steps[-1]._finished_part() if self.steps and not self.steps[-1].committed else None
 
     def cut_short(self) -> list[NodeRun]:
         """What ran of its last step, if that was not committed."""

@@ -86,6 +86,8 @@ class ToolCall(Note):
     end_time: int
     _arguments: Doc
     _result: Doc
+    #: A gate stopped it, so the tool did not run.
+    _refused: bool = field(default=False, repr=False)
 
     @property
     def arguments(self) -> Any:
@@ -138,8 +140,10 @@ class Verdict:
     nodes: tuple[str, ...] = ()
     #: The state keys that the rule read, each with the step after which it read them.
     reads: tuple[tuple[str, int], ...] = ()
-    #: Whether this verdict stopped the run.
+    #: Whether this verdict shut a gate, which raised `InvariantViolation`.
     enforced: bool = False
+    #: Whether the app caught that exception, so that it did not end the run. Known once the run is over.
+    caught: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -15,8 +16,8 @@ from otel_agents._state.document import MISSING
 from otel_agents._state.restore import restore
 from otel_agents._state.unknown import UnknownValue
 
-_HAZARDS_LOST = "the hazards of an earlier invocation are not at hand"
-_CALLS_LOST = "the calls that were made before the run was resumed are not at hand"
+_HAZARDS_LOST = "the hazards of an earlier invocation were not kept"
+_CALLS_LOST = "the calls that were made before the run was resumed were not kept"
 
 
 class Moment(NamedTuple):
@@ -29,6 +30,8 @@ class Moment(NamedTuple):
     call: Task | None = None
     #: On a stored run: whether the steps do not tell which agents had run by then, because they overlapped.
     blurred: bool = False
+    #: The tool call that is about to be made, if the moment is about one. Calls that began after it are not visible.
+    tool: ToolCall | None = None
 
 
 class Trajectory(tuple[tuple[str, ...], ...]):
@@ -202,13 +205,11 @@ class Run:
         for step in self.steps:
             nested = False
             for node in step.attempts:
-                if node._notes_lost and node.outcome != semconv.CACHED:
-                    raise UnknownValue(_HAZARDS_LOST)
-                nested |= bool(node._earlier or node._subgraphs)
+                nested |= bool(node._notes_lost or node._earlier or node._subgraphs)
             if step._hazards is None:
                 raise UnknownValue(_HAZARDS_LOST)
             if nested:
-                found += (hazard for subgraph in subgraphs_of(step) for hazard in subgraph.hazards)
+                found += (hazard for node in step._in_order() for hazard in hazards_under(node))
             if step._hazards:
                 found += sorted(step._hazards, key=dataclasses.astuple)
         return found
@@ -245,13 +246,13 @@ class Run:
     @cached_property
     def _open_step(self) -> list[Step]:
         """The step that the moment lies inside, if any, as it stood then."""
-        phase, done, clock, call, _ = self._moment
+        phase, done, clock, call, *_ = self._moment
         if clock is None or done >= len(self._log.steps):
             return []
         return [_as_of(self._log.steps[done], clock, call if phase == "before" else None)]
 
     def _pending_tasks(self) -> Sequence[Task]:
-        phase, done, clock, call, _ = self._moment
+        phase, done, clock, call, *_ = self._moment
         steps = self._log.steps
         if clock is not None:
             return [call] if call and phase == "before" else []
@@ -280,14 +281,19 @@ class Run:
     def _notes(self, kind: type[NoteT]) -> list[NoteT]:
         return [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
 
-    def _placed_calls(self, kind: type[NoteT]) -> list[tuple[tuple[NodeRun, ...], NoteT]]:
-        """Each call, under the attempts that led to it, outermost first."""
-        cut_short = self._log.history().cut_short
-        if cut_short is None:
+    def _placed_calls(self, kind: type[NoteT], *, recorded: bool = False) -> list[tuple[tuple[NodeRun, ...], NoteT]]:
+        """Each call, under the attempts that led to it, outermost first. With `recorded`, there may have been more."""
+        history, about = self._log.history(), self._moment.tool
+        if history.cut_short is None:
             raise UnknownValue(_CALLS_LOST)
-        attempts = (*cut_short, *(node for step in self.steps for node in step.attempts))
-        # A task that had finished is met again once it is restored, with the very same calls.
-        placed = {id(found[1]): found for node in attempts for found in _calls_under((node,), kind)}
+        if history.unrecorded_from is not None and not recorded:
+            raise UnknownValue(
+                f"the calls made in step {history.unrecorded_from} are not known, since a process that ran it was "
+                "killed, is still running, or did not have this gate"
+            )
+        attempts = (*history.cut_short, *(node for step in self.steps for node in step.attempts))
+        # A node that finished in a step which was then given up is in both.
+        placed = {id(found[1]): found for node in attempts for found in calls_of(node, kind, about)}
         return sorted(placed.values(), key=lambda found: found[1].time)
 
     def _require_sharp(self) -> None:
@@ -306,12 +312,42 @@ def subgraphs_of(step: Step) -> list[Run]:
 
 
 def notes_under(node: NodeRun, kind: type[NoteT]) -> Iterator[NoteT]:
+    if node._kept and kind in node._kept:
+        yield from (note for _, note in node._kept[kind])
+        return
     yield from node._notes_of(kind)
     for log in node._all_subgraphs:
         yield from Run(log)._notes(kind)
 
 
+def hazards_under(node: NodeRun) -> list[Hazard]:
+    """Those of its subgraphs."""
+    if node._kept and Hazard in node._kept:
+        return [hazard for _, hazard in node._kept[Hazard]]
+    if node._notes_lost and node.outcome != semconv.CACHED:
+        raise UnknownValue(_HAZARDS_LOST)
+    return [hazard for log in node._all_subgraphs for hazard in Run(log).hazards]
+
+
+def calls_of(
+    node: NodeRun, kind: type[NoteT], about: ToolCall | None = None
+) -> list[tuple[tuple[NodeRun, ...], NoteT]]:
+    """The calls that were made under this attempt. With `about`, that call and those that began before it."""
+    if node.outcome == semconv.RESTORED and node._earlier:
+        return []  # they count under the attempt that made them
+    # Another invocation may have run by another clock, and came earlier whatever that says.
+    until = about.time if about and node._kept is None else math.inf
+    return [
+        (path, call)
+        for path, call in _calls_under((node,), kind)
+        if call is about or (call.time <= until and not (isinstance(call, ToolCall) and call._refused))
+    ]
+
+
 def _calls_under(path: tuple[NodeRun, ...], kind: type[NoteT]) -> Iterator[tuple[tuple[NodeRun, ...], NoteT]]:
+    if (kept := path[-1]._kept) and kind in kept:
+        yield from (((*path, *under), call) for under, call in kept[kind])
+        return
     yield from ((path, call) for call in path[-1]._notes_of(kind))
     if any(log.missed_invocation for log in path[-1]._all_subgraphs):
         raise UnknownValue(_CALLS_LOST)

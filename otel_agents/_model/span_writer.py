@@ -22,8 +22,9 @@ class Event(NamedTuple):
 
 
 class SpanWriter:
-    def __init__(self, tracer: trace.Tracer) -> None:
+    def __init__(self, tracer: trace.Tracer, graph: str) -> None:
         self._tracer = tracer
+        self._graph = graph
         self.started: list[None] = []
         self.fields: list[int] = []
 
@@ -55,7 +56,7 @@ class SpanWriter:
         for event in pages[0]:
             span.add_event(*event)
         for page in pages[1:]:
-            attributes = {semconv.KIND: semconv.KIND_OVERFLOW}
+            attributes = {semconv.KIND: semconv.KIND_OVERFLOW, semconv.WORKFLOW_NAME: self._graph}
             child = self.start(semconv.SPAN_OVERFLOW, trace.set_span_in_context(span), attributes, page[0].time)
             for event in page:
                 child.add_event(*event)

@@ -1,6 +1,6 @@
 """The parts of a run: steps, their tasks, each attempt at a task, and merges."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
 
 RUNNING = "running"
 COMPLETED = frozenset({semconv.OK, semconv.CACHED, semconv.RESTORED})
+
+NOT_KEPT = "belong to an earlier invocation, and were not kept"
+_PLURALS: dict[type, str] = {
+    Decision: "decisions",
+    Observation: "observations",
+    Source: "sources",
+    ToolCall: "tool calls",
+    ModelCall: "model calls",
+}
 
 NoteT = TypeVar("NoteT", bound=Note)
 
@@ -79,6 +88,8 @@ class NodeRun:
     _calls_lost: tuple[str, ...] = field(default=(), repr=False)
     #: True if even its writes and route are not known.
     _writes_lost: bool = field(default=False, repr=False)
+    #: The lost notes that a checkpoint kept, by kind. Each comes with the nodes of subgraphs under which it was made.
+    _kept: "Mapping[type, list[tuple[tuple[NodeRun, ...], Any]]] | None" = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
@@ -130,9 +141,11 @@ class NodeRun:
         return self._earlier._all_subgraphs if self._earlier else self._subgraphs
 
     def _notes_of(self, kind: type[NoteT]) -> list[NoteT]:
+        if self._kept and kind in self._kept:
+            return [note for under, note in self._kept[kind] if not under]
         # A cached node reuses an answer, with whatever was decided for it, but makes no call.
         if self._notes_lost and not (self.outcome == semconv.CACHED and kind in (ToolCall, ModelCall)):
-            raise UnknownValue(f"what {self.name} reported belongs to an earlier invocation")
+            raise UnknownValue(f"the {_PLURALS.get(kind, 'notes')} of {self.name} in step {self.step} {NOT_KEPT}")
         return [note for note in self._notes if isinstance(note, kind)]
 
 
@@ -207,6 +220,11 @@ class Step:
     def state(self) -> State:
         """The state after this step."""
         return State(self._states, self.number)
+
+    def _finished_part(self) -> "Step | None":
+        """Of a step that was not committed, the nodes that finished."""
+        finished = [node for node in self.attempts if node.completed]
+        return Step(self.number, self._states, attempts=finished, _hazards=self._hazards) if finished else None
 
     def _in_order(self) -> list[NodeRun]:
         if len(self.attempts) < 2:

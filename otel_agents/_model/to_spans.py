@@ -42,7 +42,7 @@ class RunSpans:
         self._opening: Event | None = None
         self._opening_state: Mapping[str, Doc] = {}
         self.events = Events(privacy, message_keys)
-        self.writer = SpanWriter(tracer)
+        self.writer = SpanWriter(tracer, log.graph)
         attributes: dict[str, Any] = {
             semconv.KIND: semconv.KIND_RUN,
             semconv.OPERATION_NAME: semconv.SPAN_RUN,
@@ -78,6 +78,7 @@ class RunSpans:
         task = node.task
         attributes: dict[str, Any] = {
             semconv.KIND: semconv.KIND_NODE,
+            semconv.WORKFLOW_NAME: self._log.graph,
             semconv.NODE: task.node,
             semconv.STEP: task.step,
             semconv.TASK_ID: task.id,
@@ -138,6 +139,7 @@ class RunSpans:
     def merge(self, merge: Merge, change: Change | None, hazards: Sequence[Hazard], start: int, end: int) -> None:
         attributes: dict[str, Any] = {
             semconv.KIND: semconv.KIND_REDUCER,
+            semconv.WORKFLOW_NAME: self._log.graph,
             semconv.KEY: merge.key,
             semconv.REDUCER: merge.reducer,
             semconv.STEP: merge.step,
@@ -159,6 +161,7 @@ class RunSpans:
         message = self.events.text(verdict.message)
         attributes: dict[str, Any] = {
             semconv.KIND: semconv.KIND_INVARIANT,
+            semconv.WORKFLOW_NAME: self._log.graph,
             semconv.INVARIANT_NAME: verdict.invariant,
             semconv.INVARIANT_VERDICT: verdict.verdict,
             semconv.INVARIANT_SEVERITY: verdict.severity,
@@ -214,7 +217,7 @@ class RunSpans:
             semconv.RESUMED: log.resumed,
             semconv.CAPTURE: log.shape_only and "shape",
             semconv.HELD_RULES: self._held(),
-            semconv.INCOMPLETE: "; ".join(log.problems),
+            semconv.INCOMPLETE: "; ".join(dict.fromkeys((*log.problems, *log.span_problems))),
             **extra,
         }
         attributes: dict[str, Any] = {name: value for name, value in optional.items() if value}

@@ -91,7 +91,9 @@ class Evidence:
             self.losses.append(f"what {node.name} read belongs to another invocation")
         calls = {note.end_time: note for note in node._notes if isinstance(note, ToolCall | Retrieval)}
         self._saw_calls |= any(isinstance(call, ToolCall) for call in calls.values())
-        for note in node._notes:
+        kept = (note for kind in (Source, Observation) for _, note in (node._kept or {}).get(kind, ()))
+        # A checkpoint does not say whether a tool's answer was an agent's words.
+        for note in (*node._notes, *(note for note in kept if not getattr(note, "by_tool", False))):
             if isinstance(note, Observation):
                 self._add(Material(note.name, is_numbered=False), note._doc, note.name)
             elif isinstance(note, Source):

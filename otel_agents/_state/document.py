@@ -31,6 +31,9 @@ SAME_AS_STATE: Final = "state"
 UNMADE: Final = "unmade"
 MARKERS: Final = frozenset({CUT, REDACTED, SCRUBBED, SHAPE, OPAQUE, UNMADE})
 
+#: Why a value is `Unexplored`, if reading it raised.
+UNREADABLE: Final = "unreadable"
+
 SCALARS: Final = frozenset({str, int, float, bool, type(None)})
 
 
@@ -61,7 +64,7 @@ class KeyName(str):
 
 
 class Unexplored:
-    """A frozen leaf for a container that closes a cycle, lies too deep or is too vast."""
+    """A frozen leaf for a container that closes a cycle, lies too deep, is too vast or raises when it is read."""
 
     __slots__ = ("origin", "reason")
 

@@ -1,6 +1,7 @@
 """Takes frozen documents of live values, at a cost that follows the change."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import json
@@ -16,6 +17,7 @@ from otel_agents._state.document import (
     MISSING,
     SCALARS,
     TYPE,
+    UNREADABLE,
     Doc,
     KeyName,
     Tagged,
@@ -27,6 +29,7 @@ from otel_agents._state.watch import LiveView, Watch
 
 MAX_DEPTH = 48
 _MAX_REPEATS = 4096
+_MAX_TRIES = 2
 _ONLY_STR = frozenset({str})
 _MAPPING_TYPES: dict[type, str] = {
     dict: "dict",
@@ -74,6 +77,8 @@ class Freezer:
         self._met += 1
         try:
             doc = reader(self, value, self.watch)
+        except Exception:
+            doc = _read_again(reader, self, value, self.watch)
         finally:
             self._depth -= 1
         # Objects that refer to each other can be small, and yet vast when written out as a tree.
@@ -167,7 +172,10 @@ class Shadow:
             self.doc = self._refresh_list(freezer, self._top.add(value))
         else:
             self._items = []
-            self.doc = reader(freezer, value, self._top)
+            try:
+                self.doc = reader(freezer, value, self._top)
+            except Exception:
+                self.doc = _read_again(reader, freezer, value, self._top)
         if started_over:
             self._limit = 2 * len(freezer.watch) + 256
         self.source = value
@@ -187,9 +195,25 @@ class Shadow:
 _Reader = Callable[[Freezer, Any, Watch], Doc]
 
 
+def _read_again(reader: _Reader, freezer: Freezer, value: Any, watch: Watch) -> Doc:
+    """Another thread may have resized it while it was read. Otherwise its own code raises, as a lazy field can."""
+    watch.spoil()
+    for _ in range(_MAX_TRIES):
+        with contextlib.suppress(Exception):
+            return reader(freezer, value, watch)
+    return Unexplored(value, UNREADABLE)
+
+
 @functools.lru_cache(maxsize=1024)
 def _reader_for(cls: type) -> _Reader | None:
     """How to open a container of this class, or None for a leaf."""
+    try:
+        return _find_reader(cls)
+    except Exception:  # a metaclass that raises for what it lacks
+        return None
+
+
+def _find_reader(cls: type) -> _Reader | None:
     if cls is list:
         return lambda freezer, value, watch: freezer.freeze_all(watch.add(value))
     if issubclass(cls, dict):
@@ -228,9 +252,9 @@ def _tag(origin: Any, header: dict[str, Any], names: Iterable[str], docs: Iterab
 def _read_mapping(freezer: Freezer, value: Any, watch: Watch) -> Doc:
     cls = type(value)
     base: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
-    keys = watch.add(base.keys(value))
-    docs = freezer.freeze_all(watch.add(base.values(value))) if keys else []
-    if cls is dict and _ONLY_STR.issuperset(map(type, keys)) and TYPE not in value:
+    keys, values = watch.add_mapping(base, value)
+    docs = freezer.freeze_all(values)
+    if cls is dict and _ONLY_STR.issuperset(map(type, keys)) and TYPE not in keys:
         return dict(zip(keys, docs, strict=False))
     names: dict[str, None] = {}
     for key in keys:
@@ -266,8 +290,10 @@ def _read_model(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer
     if len(fields) != len(names):  # a cached_property, or a partly constructed model
         fields = {name: fields[name] for name in names if name in fields}
     extra = getattr(value, "__pydantic_extra__", None)
-    if type(extra) is dict and (extra_names := watch.add(extra)):
-        pairs = zip(extra_names, watch.add(extra.values()), strict=False)
+    if type(extra) is dict and not extra:
+        watch.empty.append(extra)
+    elif type(extra) is dict:
+        pairs = zip(*watch.add_mapping(dict, extra), strict=True)
         fields.update((name, item) for name, item in pairs if type(name) is str and name[:1] != "$")
     return freezer.freeze_record(value, header, fields)
 

@@ -18,10 +18,12 @@ from otel_agents._state.document import (
     SCALARS,
     SEQUENCES,
     TYPE,
+    UNREADABLE,
     Doc,
     KeyName,
     Tagged,
     Unexplored,
+    class_name,
     members,
 )
 from otel_agents._state.freeze import freeze
@@ -63,7 +65,10 @@ def _restore(doc: Doc) -> Any:
         return PartialDict(entries) if Unreadable in map(type, entries.values()) else entries
     if cls is Tagged:
         return _thaw(doc)
-    return doc.origin if cls is Unexplored else doc
+    if cls is Unexplored:
+        is_lost = doc.reason == UNREADABLE
+        return Unreadable(f"a {class_name(type(doc.origin))} raised when it was read") if is_lost else doc.origin
+    return doc
 
 
 def _restore_members(doc: dict[str, Doc]) -> dict[str, Any]:

@@ -62,6 +62,18 @@ class Watch:
         self._sizes.append(len(children))
         self._children.items += children
 
+    def add_mapping(self, base: Any, mapping: Any) -> tuple[list[Any], list[Any]]:
+        """Start watching a dict, and return its keys and values. Both are read at once, as a thread may edit it."""
+        pairs = list(chain.from_iterable(base.items(mapping)))
+        keys, values = pairs[::2], pairs[1::2]
+        self.expect(base.keys(mapping), keys)
+        self.expect(base.values(mapping), values)
+        return keys, values
+
+    def spoil(self) -> None:
+        """Something could not be watched, so nothing is taken to be unchanged."""
+        self.empty.append((None,))
+
     def add_instance(self, owner: Any) -> dict[str, Any]:
         """Watch an object's attributes, and return a copy of them."""
         attributes: dict[str, Any] = owner.__dict__
@@ -82,7 +94,7 @@ class Watch:
             return not views or (
                 list(map(len, views)) == self._sizes and self._children.matches(chain.from_iterable(views))
             )
-        except RuntimeError:  # another thread resized a container under us
+        except Exception:  # another thread resized a container under us, or a lazy field raised
             return False
 
 

@@ -46,4 +46,4 @@ def grounded(
             raise UnknownValue(unknown[0].reason)
         return True
 
-    return build(check, f"grounded_{key}" if isinstance(key, str) else "grounded", options)
+    return build(check, f"grounded_{key}" if isinstance(key, str) else "grounded", options, reads=["audit"])

@@ -4,40 +4,18 @@ import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from math import inf
-from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.log import RunLog, UnknownName
-from otel_agents._model.notes import Verdict, VerdictKind
+from otel_agents._model.notes import ToolCall, Verdict, VerdictKind
 from otel_agents._model.run import Moment, Run
 from otel_agents._model.steps import NodeRun, Task
 from otel_agents._model.timeline import reads
 from otel_agents._state.unknown import UnknownValue, doubts
 from otel_agents.invariants._rule import Invariant, Merged, NotYet, Violation
+from otel_agents.invariants._scope import applies
 
 Finding = tuple[Invariant, Verdict]
-
-
-def graph_identity(graph: Any) -> Any:
-    """What a graph shares with its copies, and with other compilations of its builder."""
-    return getattr(graph, "builder", graph if hasattr(graph, "compile") else next(iter(graph.nodes.values()), graph))
-
-
-def applies(rule: Invariant, log: RunLog) -> bool:
-    graph = rule.graph
-    if isinstance(graph, str):
-        return graph == log.graph
-    if graph is not None:
-        if getattr(graph, "name", log.graph) != log.graph:
-            return False
-        if log.identity is not None:
-            return graph_identity(graph) is log.identity
-        nodes = {name for name in graph.nodes if not name.startswith("__")}
-        stored = {name for name in log.nodes if not name.startswith("__")}
-        return nodes <= stored if log.dynamic else nodes == stored
-    if rule._nodes:
-        return not log.nodes.isdisjoint(rule._nodes)
-    return not log.reducer_keys.isdisjoint(rule._keys) if rule._keys else not log.nested
 
 
 def is_evaluating() -> bool:
@@ -53,12 +31,14 @@ class Judge:
         self._before = [rule for rule in rules if rule.before]
         self._after = [rule for rule in rules if rule.after or rule.every_step]
         self._asked: set[Invariant] = set()
+        # Tasks that went ahead though a rule did not hold. Their calls would only say the same again.
+        self._reported: set[tuple[Invariant, Task]] = set()
 
     def before_step(self, index: int, *, blurred: bool = False) -> list[Finding]:
         step = self._log.steps[index]
         names = {task.node for task in step.tasks} if self._before else set()
         due = [rule for rule in self._before if not names.isdisjoint(rule.before)]
-        return self._ask(due, Moment("before", index, blurred=blurred), step.number)
+        return self._ask_before(due, Moment("before", index, blurred=blurred), step.number, step.tasks)
 
     def after_step(self, index: int) -> list[Finding]:
         if not self._after:
@@ -71,7 +51,14 @@ class Judge:
 
     def before_call(self, index: int, task: Task, time: int) -> list[Finding]:
         due = [rule for rule in self._before if task.node in rule.before]
-        return self._ask(due, Moment("before", index, time, task), task.step)
+        return self._ask_before(due, Moment("before", index, time, task), task.step, [task])
+
+    def before_tool(self, node: NodeRun, call: ToolCall) -> list[Finding]:
+        """A call begins somewhere under this node. A `held` was recorded before the node, and is not repeated."""
+        due = [rule for rule in self._before if call.name in rule._limits and node.name in rule.before]
+        due = [rule for rule in due if (rule, node.task) not in self._reported]
+        found = self._ask(due, Moment("before", len(self._log.steps), call.time, tool=call), node.step)
+        return [finding for finding in found if finding[1].verdict != semconv.VERDICT_HELD]
 
     def after_call(self, index: int, node: NodeRun) -> list[Finding]:
         due = [rule for rule in self._after if node.name in rule.after]
@@ -91,6 +78,13 @@ class Judge:
         for rule in self._rules:
             if rule not in judged and applies(rule, log) and (answer := _obstacle(rule, log)):
                 found.append((rule, Verdict(rule.name, answer[0], log.last_step, rule.severity, answer[1])))
+        return found
+
+    def _ask_before(self, rules: list[Invariant], moment: Moment, step: int, tasks: list[Task]) -> list[Finding]:
+        found = self._ask(rules, moment, step)
+        for rule, verdict in found:
+            if rule._limits and verdict.verdict == semconv.VERDICT_VIOLATED:
+                self._reported.update((rule, task) for task in tasks)
         return found
 
     def _ask(self, rules: Iterable[Invariant], moment: Moment, step: int) -> list[Finding]:
@@ -124,9 +118,10 @@ def evaluate(rule: Invariant, run: Run, step: int) -> Verdict | None:
     tokens = doubts.set(doubted), reads.set(read)
     try:
         kind, message, nodes = _interpret(rule, rule.check(run))
-    except NotYet:
-        if not doubted:
+    except NotYet as reason:
+        if not (doubted or (rule.enforce and run._moment.phase == "before")):
             return None
+        kind, message, nodes = "unknown", str(reason), ()
     except AssertionError as error:
         kind, message, nodes = "violated", safe_str(error) or _fallback_message(rule, "failed an assertion"), ()
     except UnknownValue as error:
@@ -182,12 +177,27 @@ def _replay_moments(log: RunLog, rules: Sequence[Invariant]) -> Iterator[Finding
                     yield from judge.before_call(index, node.task, node.start_time)
                 if node.completed and node.task.kind == semconv.TASK_CALL:
                     yield from judge.after_call(index, node)
+        if any(rule._limits and rule.before for rule in rules):
+            for node, call in sorted(_tool_calls(step.attempts), key=lambda placed: placed[1].time):
+                yield from judge.before_tool(node, call)
         for task, time in log.refused_calls:
             if task.step == step.number:
                 yield from judge.before_call(index, task, time)
         if step.committed:
             yield from judge.after_step(index)
     yield from judge.at_end()
+
+
+def _tool_calls(attempts: Iterable[NodeRun]) -> Iterator[tuple[NodeRun, ToolCall]]:
+    """Each call that began in these attempts or their subgraphs, with each of this graph's nodes that it lay under."""
+    for attempt in attempts:
+        inner = (node for sub in attempt._subgraphs for log in sub.family() for s in log.steps for node in s.attempts)
+        ran = (node for node in (attempt, *inner) if node.outcome != semconv.RESTORED)
+        for call in (note for node in ran for note in node._notes if isinstance(note, ToolCall)):
+            above: NodeRun | None = attempt
+            while above is not None:
+                yield above, call
+                above = above.caller
 
 
 def _overlapped_steps(log: RunLog) -> set[int]:

@@ -22,11 +22,11 @@ class Occurrence(NamedTuple):
         return not self.attempts or self.attempts[0].completed
 
 
-def occurrences(run: Run, subject: Subject) -> list[Occurrence]:
+def occurrences(run: Run, subject: Subject, *, recorded: bool = False) -> list[Occurrence]:
     if isinstance(subject, Merged):
         return [Occurrence(merge.step) for merge in run.merges(subject.key)]
     if isinstance(subject, Called):
-        placed = run._placed_calls(ToolCall)
+        placed = run._placed_calls(ToolCall, recorded=recorded)
         return [Occurrence(path[0].step, path, call) for path, call in placed if call.name == subject.tool]
     return [Occurrence(visit.step, (visit,)) for visit in run.visits(subject)]
 

@@ -8,25 +8,39 @@ from typing import Any, Unpack
 from otel_agents import _semconv as semconv
 from otel_agents._model.run import Run
 from otel_agents.invariants._occurrences import Occurrence, earliest, ends_before, occurrences
-from otel_agents.invariants._rule import Called, Invariant, Options, Subject, Violation, build
+from otel_agents.invariants._requested_calls import requested_calls
+from otel_agents.invariants._rule import Called, Invariant, Options, Subject, Violation, as_tuple, build
+
+_STEPS = ("steps",)
 
 
 def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Invariant:
     """Every visit of `second` has an earlier, completed one of `first`. Nodes of one step are unordered."""
 
-    def check(run: Run) -> bool | Violation:
-        later = earliest(occurrences(run, second))
-        if not (later or _starting(run, second)):
+    def judge(run: Run, *, recorded: bool) -> bool | Violation:
+        later = earliest(occurrences(run, second, recorded=recorded))
+        if not (later or _starting(run, second, options)):
             return True
-        done = [each for each in occurrences(run, first) if each.completed]
+        done = [each for each in occurrences(run, first, recorded=recorded) if each.completed]
         early = next((each for each in later if not any(ends_before(before, each) for before in done)), None)
         if done and early is None:
             return True
-        when = "is about to run" if early is None else f"came in step {early.step}"
+        is_past = early and not (early.call and early.call is run._moment.tool)
+        when = f"came in step {early.step}" if early and is_past else "is about to run"
         nodes = _to_blame([second, first], [early] if early else [])
         return Violation(f"{second} {when} with no earlier {first}", nodes)
 
-    return build(check, _name(first, "precedes", second), options, (first, second), irreversible=True)
+    def check(run: Run) -> bool | Violation:
+        gap = run._log.history().unrecorded_from
+        # Whatever calls went unrecorded, they cannot undo a `first` that came before them.
+        if gap is not None and judge(run, recorded=True):
+            done = [each for each in occurrences(run, first, recorded=True) if each.completed]
+            if not isinstance(second, Called) or any(each.step < gap for each in done):
+                return True
+        return judge(run, recorded=False)
+
+    name = _name(first, "precedes", second)
+    return build(check, name, options, (first, second), irreversible=True, limits=[second], reads=_STEPS)
 
 
 def must_run(node: str | Called, *others: str | Called, **options: Unpack[Options]) -> Invariant:
@@ -37,7 +51,7 @@ def must_run(node: str | Called, *others: str | Called, **options: Unpack[Option
         missing = [name for name in nodes if not _completed(run, name)]
         return Violation(f"{', '.join(map(str, missing))} did not run", _to_blame(missing)) if missing else True
 
-    return build(check, _name("must_run", *nodes), options, nodes)
+    return build(check, _name("must_run", *nodes), options, nodes, reads=_STEPS)
 
 
 def never_runs(node: str | Called, *others: str | Called, **options: Unpack[Options]) -> Invariant:
@@ -47,13 +61,14 @@ def never_runs(node: str | Called, *others: str | Called, **options: Unpack[Opti
     def check(run: Run) -> bool | Violation:
         # What this invocation saw comes first, since it decides even if the history has gaps.
         started = {visit.name for step in run._own_steps for visit in step.attempts}
-        found = [name for name in nodes if name in started or _starting(run, name)]
-        seen = {} if found else {name: each for name in nodes if (each := occurrences(run, name))}
+        named = [name for name in nodes if isinstance(name, Called) or not run._moment.tool]
+        found = [name for name in named if name in started or _starting(run, name, options)]
+        seen = {} if found else {name: each for name in named if (each := occurrences(run, name))}
         if not (found := found or list(seen)):
             return True
         return Violation(f"{', '.join(map(str, found))} must never run", _to_blame(found, chain(*seen.values())))
 
-    return build(check, _name("never_runs", *nodes), options, nodes, irreversible=True)
+    return build(check, _name("never_runs", *nodes), options, nodes, irreversible=True, limits=nodes, reads=_STEPS)
 
 
 def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Invariant:
@@ -65,13 +80,15 @@ def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Inva
         # A tool that paused is called again on the resume, and the two are one call.
         calls = [] if isinstance(node, str) else occurrences(run, node)
         seen = [each for each in calls if not (each.call and each.call.outcome == semconv.INTERRUPTED)]
-        count = len(run.visits(node)) + _starting(run, node) if isinstance(node, str) else len(seen)
+        count = len(run.visits(node) if isinstance(node, str) else seen) + _starting(run, node, options)
         if count <= visits:
             return True
         what = f"calls of {node.tool}" if isinstance(node, Called) else f"visits of {node}"
         return Violation(f"{count} {what}, where at most {visits} are allowed", _to_blame([node], seen))
 
-    return build(check, _name(f"at_most_{visits}", node), options, (node,), irreversible=True)
+    return build(
+        check, _name(f"at_most_{visits}", node), options, (node,), irreversible=True, limits=[node], reads=_STEPS
+    )
 
 
 def requires(node: str | Called, *, when: Callable[[Any], object], **options: Unpack[Options]) -> Invariant:
@@ -87,18 +104,23 @@ def requires(node: str | Called, *, when: Callable[[Any], object], **options: Un
         condition = getattr(when, "__name__", "<lambda>").replace("<lambda>", "its condition")
         return Violation(f"{condition} is true, but {node} has not run", _to_blame([node]))
 
-    return build(check, _name("requires", node), options, (node,))
+    return build(check, _name("requires", node), options, (node,), reads=(*_STEPS, when) if wants_run else _STEPS)
 
 
-def _starting(run: Run, node: Subject) -> int:
-    """How many visits are about to start."""
-    if run._moment.phase != "before" or not isinstance(node, str):
+def _starting(run: Run, node: Subject, options: Options) -> int:
+    """How many visits are about to start, or how many calls the nodes in `before=` are about to make."""
+    if run._moment.phase != "before":
         return 0
+    if isinstance(node, Called):
+        return requested_calls(run, as_tuple(options.get("before"))).count(node.tool)
     return sum(task.node == node for task in run.pending)
 
 
 def _completed(run: Run, node: str | Called) -> bool:
-    return run.ran(node) if isinstance(node, str) else any(each.completed for each in occurrences(run, node))
+    if isinstance(node, str):
+        return run.ran(node)
+    # The recorded calls are enough for a yes.
+    return any(each.completed for recorded in (True, False) for each in occurrences(run, node, recorded=recorded))
 
 
 def _to_blame(named: Iterable[Subject], seen: Iterable[Occurrence] = ()) -> list[str]:

@@ -1,7 +1,7 @@
 """Declaring a rule."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack, overload
 
@@ -64,7 +64,7 @@ Subject = str | Merged | Called
 
 
 class NotYet(Exception):
-    """Raised by a built-in rule whose moment has not come, which leaves it with no verdict."""
+    """Says why a built-in rule has nothing to judge yet. It then has no verdict, or as a gate `unknown`."""
 
 
 class Options(TypedDict, total=False):
@@ -94,6 +94,10 @@ class Invariant:
     _keys: tuple[str, ...] = ()
     #: Nothing later can mend a violation, so it counts even in a run that paused or failed.
     _irreversible: bool = False
+    #: The tools of which one more call can break it.
+    _limits: tuple[str, ...] = ()
+    #: What it reads of a run's past: the names of members, or functions in whose code to look. None for `check`.
+    _reads: tuple[str | Callable[..., Any], ...] | None = None
 
     def __call__(self, run: Run) -> Any:
         return self.check(run)
@@ -136,6 +140,8 @@ def build(
     names: Iterable[Subject] = (),
     *,
     irreversible: bool = False,
+    limits: Iterable[Subject] = (),
+    reads: Iterable[str | Callable[..., Any]] | None = None,
 ) -> Invariant:
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
@@ -151,7 +157,7 @@ def build(
     if options.get("enforce") and not before:
         raise ValueError("enforce=True needs before=: a gate after a node would be passed by simply resuming")
     graph = options.get("graph")
-    if not (graph is None or isinstance(graph, str) or hasattr(graph, "nodes")):
+    if not (graph is None or isinstance(graph, str) or graphs_in(graph)):
         raise TypeError(f"graph= takes a graph or its name, got {graph!r}")
     return Invariant(
         name=str(options.get("name") or default_name),
@@ -165,7 +171,20 @@ def build(
         _nodes=tuple(dict.fromkeys(name for name in named if isinstance(name, str))),
         _keys=tuple(name.key for name in named if isinstance(name, Merged)),
         _irreversible=irreversible,
+        _limits=tuple(name.tool for name in limits if isinstance(name, Called)),
+        _reads=None if reads is None else (*reads, *("tool_calls" for name in named if isinstance(name, Called))),
     )
+
+
+def graphs_in(runnable: Any) -> list[Any]:
+    """The graph or builder itself, or those inside a wrapper such as `with_retry`, `bind` or `with_fallbacks`."""
+    # Only its own attributes, since a wrapper hands on those of what it wraps.
+    own = getattr(runnable, "__dict__", {})
+    if isinstance(own.get("nodes"), Mapping):
+        return [runnable]
+    inner = [own.get("bound"), own.get("runnable"), own.get("default"), *own.get("fallbacks", ())]
+    inner += own.get("alternatives", {}).values()
+    return [graph for each in inner if each is not None for graph in graphs_in(each)]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

@@ -29,7 +29,7 @@ def conserved(
         elif run.ran(since):
             baseline = run.state_after(since, 0)
         else:
-            raise NotYet
+            raise NotYet(f"{since} has not run, so there is no value to compare with")
         was, now = quantity(baseline), quantity(run.state)
         if was is None or now is None:
             raise TypeError("the conserved quantity is None")
@@ -38,7 +38,8 @@ def conserved(
         return Violation(f"was {was} {f'after {since}' if since else 'at the start'}, and is now {now}")
 
     label = getattr(quantity, "__name__", "<lambda>")
-    return build(check, "conserved" if label == "<lambda>" else f"conserved_{label}", options, [since] if since else [])
+    name = "conserved" if label == "<lambda>" else f"conserved_{label}"
+    return build(check, name, options, [since] if since else [], reads=["steps"])
 
 
 def _agree(first: Any, second: Any, tolerance: float) -> bool:
@@ -85,12 +86,11 @@ def consistent_view(
         steps = [_judgeable(run, step) for step in _steps_to_judge(run)]
         seen = {note.name for nodes in steps for node in nodes for note in notes_under(node, Observation)}
         if not (observation in seen if observation else seen):
-            raise NotYet
+            raise NotYet(f"no node has observed {repr(observation) if observation else 'anything'}")
         return next((problem for nodes in steps for problem in problems(nodes)), True)
 
-    return build(
-        check, f"consistent_view_{observation}" if observation else "consistent_view", options, irreversible=True
-    )
+    name = f"consistent_view_{observation}" if observation else "consistent_view"
+    return build(check, name, options, irreversible=True, reads=["observations", "value"])
 
 
 def _judgeable(run: Run, step: Step) -> list[NodeRun]:
@@ -127,7 +127,7 @@ def min_confidence(threshold: float, escalate_to: str, **options: Unpack[Options
         message = f"confidence below {threshold:g} from {doubts}, and {escalate_to} did not follow"
         return Violation(message, list(dict.fromkeys(decision.node for decision in unanswered)))
 
-    return build(check, "min_confidence", options, (escalate_to,))
+    return build(check, "min_confidence", options, (escalate_to,), reads=["decisions"])
 
 
 def no_hazards(*kinds: str, **options: Unpack[Options]) -> Invariant:
@@ -143,4 +143,4 @@ def no_hazards(*kinds: str, **options: Unpack[Options]) -> Invariant:
         message = "; ".join(f"{hazard.kind} on {hazard.key} in step {hazard.step}" for hazard in found[:8])
         return Violation(message, list(dict.fromkeys(node for hazard in found for node in hazard.nodes)))
 
-    return build(check, "no_hazards", options, irreversible=True)
+    return build(check, "no_hazards", options, irreversible=True, reads=["hazards"])

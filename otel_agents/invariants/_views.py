@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.notes import Hazard, Observation
+from otel_agents._model.run import notes_under
 from otel_agents._model.steps import NodeRun
 from otel_agents._state.diff import differ
 
@@ -21,7 +22,7 @@ def parallel_observations(nodes: Sequence[NodeRun]) -> Iterator[list[Observation
 
 
 def _observed_under(node: NodeRun) -> Iterator[Observation]:
-    yield from node.observations
+    yield from notes_under(node, Observation) if node._kept else node.observations
     for log in node._subgraphs:
         yield from (seen for step in log.steps for n in step.nodes if not n._notes_lost for seen in _observed_under(n))
 

@@ -15,7 +15,7 @@ from otel_agents._instrumentation.langgraph.seams import hooks
 from otel_agents._instrumentation.session import Session, sessions
 from otel_agents._model.log import RunLog
 from otel_agents._settings import Settings, load_settings
-from otel_agents.invariants._processor import InvariantSpanProcessor
+from otel_agents.invariants._processor import RuleProcessor
 from otel_agents.invariants._rule import Invariant
 
 _OnRun = Callable[[RunLog], None]
@@ -35,7 +35,7 @@ def scope(rules: Sequence[Invariant], on_run: _OnRun, interceptor: Any, *, expor
     process = sessions.process
     destination = process.destination if process and export else _nowhere()
     finished = _both(on_run, process.on_run if process else None)
-    session = Session(current_settings(), InvariantSpanProcessor(rules), destination, finished, interceptor)
+    session = Session(current_settings(), RuleProcessor(rules), destination, finished, interceptor)
     token = sessions.scoped.set(session)
     hooks.acquire()
     try:
@@ -54,7 +54,7 @@ def watching(on_run: _OnRun) -> Iterator[None]:
     if session is None:
         # instrument() takes this session's place, hooks and all. With another store, it makes its own destination.
         settings = load_settings().model_copy(update={"store": Path(os.devnull)})
-        session = sessions.process = Session(settings, InvariantSpanProcessor(()), _nowhere.__wrapped__())
+        session = sessions.process = Session(settings, RuleProcessor(()), _nowhere.__wrapped__())
         hooks.acquire()
     before, session.on_run = session.on_run, _both(on_run, session.on_run)
     try:

@@ -10,7 +10,7 @@ import jinja2
 from otel_agents._cli.report.lanes import Lanes
 from otel_agents._cli.report.states import state_data
 from otel_agents._cli.run_json import iso_time
-from otel_agents._cli.run_view import HAZARD_MEANINGS, VERDICT_MARKS
+from otel_agents._cli.run_view import HAZARD_MEANINGS, VERDICT_MARKS, gate_effect
 from otel_agents._cli.terminal import duration, visible
 from otel_agents._model.log import RunLog
 from otel_agents._state.privacy import utf8_safe
@@ -33,6 +33,7 @@ def render(log: RunLog) -> str:
         hazards=lanes.hazards(),
         meanings=HAZARD_MEANINGS,
         marks=VERDICT_MARKS,
+        gate_effect=gate_effect,
         states=[state_data(member) for member in logs],
         style=_asset("page.css"),
         script=script,

@@ -17,6 +17,7 @@ from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.langgraph.attempts import outcome_of, running
 from otel_agents._instrumentation.notes import running_attempt
 from otel_agents._instrumentation.open_call import OpenCall
+from otel_agents._instrumentation.tool_gates import begin_gated, limiting_callers
 from otel_agents._model.steps import RUNNING
 from otel_agents._state.document import MISSING
 from otel_agents.invariants._judge import is_evaluating
@@ -28,12 +29,17 @@ _calling: ContextVar[object] = ContextVar("otel_agents_calling", default=None)
 def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenCall | None:
     current = running_attempt()
     attempt = current or _attempt_in_config(args, kwargs)
-    if attempt is not None and not is_evaluating() and not (kind is GENERATE and _calling.get() is target):
-        with attempt.recorder.guarded:
-            if current:
-                return kind.begin(attempt, target, *args, **kwargs)
-            with Current(attempt.context, attempt):
-                return kind.begin(attempt, target, *args, **kwargs)
+    if attempt is None or is_evaluating() or (kind is GENERATE and _calling.get() is target):
+        return None
+
+    def begin() -> OpenCall:
+        with contextlib.nullcontext() if current else Current(attempt.context, attempt):
+            return kind.begin(attempt, target, *args, **kwargs)
+
+    if kind is TOOL and (callers := limiting_callers(attempt, getattr(target, "name", None))):
+        return begin_gated(callers, begin)
+    with attempt.recorder.guarded:
+        return begin()
     return None
 
 

@@ -37,6 +37,8 @@ class TracedProc:
     """Stands in for `task.proc`. With no `task`, as for `__start__`, it only makes the run's span current."""
 
     __slots__ = ("_proc", "_recorder", "_task", "_writes")
+    #: A task is given one of these only once its gates have held.
+    passed_its_gates = True
 
     def __init__(self, engine_task: Any, recorder: Recorder, task: Task | None) -> None:
         self._proc = engine_task.proc

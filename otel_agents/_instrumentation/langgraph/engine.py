@@ -32,6 +32,8 @@ Loop = find("pregel._loop", "PregelLoop")
 SyncLoop = find("pregel._loop", "SyncPregelLoop")
 AsyncLoop = find("pregel._loop", "AsyncPregelLoop")
 ChannelWrite = find("pregel._write", "ChannelWrite")
+#: The module whose functions `run_with_retry` and `arun_with_retry` start every task.
+runner = sys.modules.get("langgraph.pregel._runner")
 TaskFunction = find("func", "_TaskFunction")
 EMPTY = find("_internal._typing", "MISSING")
 _Overwrite = find("types", "Overwrite")
@@ -78,10 +80,10 @@ def task_id_in_metadata(metadata: Any) -> str:
     return namespace.rpartition(":")[2] if isinstance(namespace, str) else ""
 
 
-def stop_marks(loop: Any) -> set[tuple[object, ...]]:
-    """What invocations that stopped in the current step have left at its checkpoint: questions, answers and errors."""
+def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
+    """What invocations that stopped in a step have left at its checkpoint: questions, answers and errors."""
     marks: set[tuple[object, ...]] = set()
-    for task_id, channel, value in tuple(loop.checkpoint_pending_writes):
+    for task_id, channel, value in tuple(pending_writes or ()):
         items = value if isinstance(value, list | tuple) else (value,)
         if channel == _INTERRUPT:
             marks.update((task_id, channel, getattr(each, "id", None)) for each in items)

@@ -14,17 +14,17 @@ from otel_agents._instrumentation.barrier import Result
 from otel_agents._instrumentation.graph_info import Hidden, Written
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.langgraph.attempts import TracedProc, disarm, outcome_of, returned_by_call, running
-from otel_agents._instrumentation.langgraph.describe import describe, may_hold_private_outputs
+from otel_agents._instrumentation.langgraph.describe import describe
 from otel_agents._instrumentation.langgraph.engine_hazards import dropped_writes, starved_joins
-from otel_agents._instrumentation.langgraph.history import HistoryReader
 from otel_agents._instrumentation.langgraph.node_code import hidden_by_reuse, positional_names
+from otel_agents._instrumentation.langgraph.thread import ThreadFollower
 from otel_agents._instrumentation.recorder import Recorder, unfinished
 from otel_agents._instrumentation.session import sessions
 from otel_agents._model.notes import Failure
 from otel_agents._model.steps import RUNNING, Task
-from otel_agents._state.document import MISSING
+from otel_agents._state.document import MISSING, UNREADABLE, Unexplored
 from otel_agents._state.freeze import Freezer, freeze
-from otel_agents.invariants._judge import applies, graph_identity, is_evaluating
+from otel_agents.invariants._judge import is_evaluating
 
 
 class Interceptor(Protocol):
@@ -54,7 +54,7 @@ def follow(loop: Any, lost: Sequence[str]) -> "LoopFollower | None":
         thread = loop.config.get("configurable", {}).get("thread_id")
         caller = caller if caller and caller.recorder.session is session else None
         recorder = Recorder(session, describe(graph), None if thread is None else str(thread), caller)
-        recorder.log.identity = graph_identity(graph)
+        recorder.log.live_graph = graph
         if lost:
             recorder.log.problems.append(f"this version of LangGraph hides {', '.join(lost)}")
         return LoopFollower(loop, recorder)
@@ -76,7 +76,7 @@ class LoopFollower:
         self._at_barrier = False
         self._tasks: dict[str, Task] = {}
         self._followed_tasks: Any = None
-        self._history: HistoryReader | None = None
+        self.thread = ThreadFollower(recorder) if loop.checkpointer is not None else None
         self._dropped = weakref.finalize(loop, self._close, semconv.CANCELLED)
         self._dropped.atexit = False
 
@@ -93,42 +93,8 @@ class LoopFollower:
                     "goto": loop.input.goto or None,
                 }
                 log.command = {name: freeze(value) for name, value in parts.items() if value is not None}
-            if loop.checkpointer is not None:
-                self._note_thread(loop)
-
-    def _note_thread(self, loop: Any) -> None:
-        recorder, log = self._recorder, self._recorder.log
-        loaded, source = loop.checkpoint_id_saved, loop.checkpoint_metadata.get("source")
-        log.checkpoint_ns = "|".join(loop.checkpoint_ns)
-        log.resumed = source is not None and (source != "input" or loop.checkpoint["id"] == loaded)
-        if log.resumed or loop.step > 0:
-            log.checkpoint_start = loaded
-            if source == "update" and loop.prev_checkpoint_config:
-                log.checkpoint_parent = loop.prev_checkpoint_config["configurable"].get("checkpoint_id")
-            if may_hold_private_outputs(engine.graph_of(loop), loop.checkpoint["versions_seen"]):
-                # A checkpoint does not say who wrote each key.
-                recorder.privacy.private_keys.update(recorder.graph.keys.keys() & loop.checkpoint["channel_versions"])
-        recorder.remembered = recorder.session.paused.take(log)
-        remembered = recorder.remembered
-        remembered.saves_each_step = loop.durability != "exit"
-        if log.resumed:
-            marks = engine.stop_marks(loop)
-            log.missed_invocation = remembered.missed_an_invocation(marks)
-            log.start_answers = engine.answers_among(marks)
-        if log.resumed and remembered.reached and remembered.reached[0] == loaded:
-            log._history = remembered.reached[1]
-        elif log.resumed:
-            self._history = HistoryReader(loop, loaded, recorder.graph, remembered)
-            if isinstance(loop, engine.SyncLoop):
-                log.load_history = self._history.read
-
-    async def prefetch_history(self, loop: Any) -> None:
-        """A rule cannot await, so an async run reads its thread's history ahead, if any rule may need it."""
-        recorder, log = self._recorder, self._recorder.log
-        rules = recorder.referee.rules if recorder.referee else ()
-        wanted = any(log.nested or log.dynamic or applies(rule, log) for rule in rules)
-        if self._history and (wanted or recorder.session is not sessions.process):
-            log._history = await self._history.aread()
+            if self.thread:
+                self.thread.entered(loop)
 
     def before_tick(self, loop: Any) -> None:
         if not self._opened:
@@ -140,7 +106,7 @@ class LoopFollower:
     def step_prepared(self, loop: Any) -> None:
         recorder, refusal = self._recorder, None
         try:
-            self._followed_tasks = loop.tasks
+            self._followed_tasks, self._tasks = loop.tasks, {}
             if not self._opened:
                 if all(task.name == engine.START for task in loop.tasks.values()):
                     for task in loop.tasks.values():
@@ -152,7 +118,7 @@ class LoopFollower:
                 loop.step, [task for task in self._tasks.values() if task.kind != semconv.TASK_HANDLER]
             )
         except Exception as fault:
-            recorder.guarded.caught(fault)
+            refusal = recorder.after_fault(fault, [task.name for task in loop.tasks.values()], loop.step)
         if refusal:
             raise refusal
         for task_id, task in list(self._tasks.items()):
@@ -200,16 +166,31 @@ class LoopFollower:
         except Exception as fault:
             recorder.guarded.caught(fault)
 
+    def saving(self, loop: Any, metadata: dict[str, Any]) -> None:
+        """A checkpoint is about to be saved. If a step made it, the journal needs that step's hazards now."""
+        if self.thread and self.thread.journal and loop.durability != "exit":
+            with self._recorder.guarded:
+                step = self._recorder.log.steps[-1] if self._at_barrier else None
+                if step:
+                    self._commit(loop)
+                if not self._recorder.log.problems:
+                    self.thread.journal.checkpoint(metadata, step)
+
     def after_barrier(self, loop: Any) -> None:
         # The step number moves on only if the writes were applied.
         if self._step is not None and loop.step > self._step:
-            self._step, self._at_barrier, self._tasks = None, False, {}
-            try:
-                self._recorder.commit(self._values(), loop.checkpoint["id"] if loop.checkpointer is not None else None)
-                if len(loop.tasks) > 1:
-                    disarm(loop.tasks.values())
-            except Exception as fault:
-                self._recorder.guarded.caught(fault)
+            self._commit(loop)
+        if self.thread and (steps := self._recorder.log.steps) and steps[-1].number == loop.step - 1:
+            steps[-1]._checkpoint_id = loop.checkpoint["id"]
+
+    def _commit(self, loop: Any) -> None:
+        self._step, self._at_barrier, self._tasks = None, False, {}
+        try:
+            self._recorder.commit(self._values())
+            if len(loop.tasks) > 1:
+                disarm(loop.tasks.values())
+        except Exception as fault:
+            self._recorder.guarded.caught(fault)
 
     def leaving(self, loop: Any) -> None:
         """Before the engine's exit, which applies a paused step's writes to the channels for show."""
@@ -225,6 +206,8 @@ class LoopFollower:
             else:
                 recorder.reach_barrier(self._results(loop, committing=False))
                 recorder.abandon(self._values())
+            if self.thread:
+                self.thread.leaving(loop)
 
     def finish(self, loop: Any, error: BaseException | None) -> None:
         recorder, outcome = self._recorder, outcome_of(error)
@@ -241,11 +224,8 @@ class LoopFollower:
                     outcome = semconv.INTERRUPTED
                 elif error is None:
                     hazards = list(starved_joins(loop, recorder.log))
-                if self._opened and loop.checkpointer is not None:
-                    recorder.log.checkpoint_end = loop.checkpoint["id"]
-                    if outcome != semconv.OK:
-                        recorder.remembered.marks |= (marks := engine.stop_marks(loop))
-                        recorder.log.end_answers = engine.answers_among(marks)
+                if self._opened and self.thread:
+                    self.thread.finished(loop, outcome)
                 elif not self._opened:
                     recorder.open({}, -1)
         finally:
@@ -267,7 +247,14 @@ class LoopFollower:
         self._recorder.open(self._values(), loop.step - 1, loop.input if fresh else MISSING)
 
     def _values(self) -> dict[str, Any]:
-        return {key: channel.get() for key, channel in self._channels if channel.is_available()}
+        values = {}
+        for key, channel in self._channels:
+            try:
+                if channel.is_available():
+                    values[key] = channel.get()
+            except Exception:  # a channel of the app's own, which only a rule that reads it should suffer from
+                values[key] = Unexplored(channel, UNREADABLE)
+        return values
 
     def _make_tasks(self, loop: Any) -> dict[str, Task]:
         timeline, tasks = self._recorder.log.timeline, {}
@@ -292,9 +279,10 @@ class LoopFollower:
         return task
 
     def _join(self, loop: Any, engine_task: Any, task: Task, caller: Attempt | None) -> None:
-        refusal = None
-        with self._recorder.guarded:
+        try:
             refusal = self._recorder.admit(task, caller, gate=not engine_task.writes)
+        except Exception as fault:
+            refusal = self._recorder.after_fault(fault, [task.node], task.step)
         if refusal:
             loop.tasks.pop(task.id, None)
             raise refusal

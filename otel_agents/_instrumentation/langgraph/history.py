@@ -1,7 +1,6 @@
-"""Reads from the checkpointer what a resumed thread has done since its last fresh input."""
+"""Works out from its checkpoints what a resumed thread has done since its last fresh input."""
 
-from bisect import bisect_right
-from collections.abc import Generator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -10,98 +9,160 @@ from langgraph.types import Send
 from otel_agents import _semconv as semconv
 from otel_agents._instrumentation.graph_info import GraphInfo
 from otel_agents._instrumentation.langgraph import engine
+from otel_agents._instrumentation.langgraph.checkpoint_chain import (
+    Gap,
+    Link,
+    Reading,
+    aread,
+    chain_to,
+    children_of,
+    read,
+    step_of,
+)
+from otel_agents._instrumentation.langgraph.journal import KEY, Journal, record_in, records_among
 from otel_agents._instrumentation.paused import Remembered
+from otel_agents._model.kept_steps import Json, read_step
 from otel_agents._model.log import History
 from otel_agents._model.steps import Merge, NodeRun, Step, Task
 from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.freeze import freeze
 from otel_agents._state.unknown import UnknownValue
 
-MAX_CHECKPOINTS = 1000
 # What these hold is not in the checkpoint itself.
 _NOT_SAVED = ("UntrackedValue", "DeltaChannel", "TranscriptChannel")
 
 
 class HistoryReader:
-    def __init__(self, loop: Any, checkpoint_id: str, graph: GraphInfo, remembered: Remembered) -> None:
+    """Takes each step from this process's memory, or else from the journal, or else from the checkpoints alone."""
+
+    def __init__(
+        self, loop: Any, checkpoint_id: str, graph: GraphInfo, remembered: Remembered, journal: Journal | None
+    ) -> None:
         self._saver = loop.checkpointer
         self._specs = loop.specs
         self._has_start_node = engine.START in loop.nodes
         self._config = {"configurable": {**loop.checkpoint_config["configurable"], "checkpoint_id": checkpoint_id}}
         self._graph = graph
         self._remembered = remembered
+        self._journal = journal
         self._cut_short = None if remembered.cut_short is None else tuple(remembered.cut_short)
         self._known = {*remembered.stops, *remembered.steps}
+        #: Whether an invocation that kept no journal had stopped at the last checkpoint.
+        self.missed = False
 
     def read(self) -> History:
-        walk = self._walk()
         try:
-            config = next(walk)
-            while True:
-                config = walk.send(self._saver.get_tuple(config))
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
+            return read(self._saver, self._reading())
         except Exception as error:
             return _unreadable(error)
 
     async def aread(self) -> History:
-        walk = self._walk()
         try:
-            config = next(walk)
-            while True:
-                config = walk.send(await self._saver.aget_tuple(config))
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
+            return await aread(self._saver, self._reading())
         except Exception as error:
             return _unreadable(error)
 
-    def _walk(self) -> Generator[Any, Any, History]:
-        """Yields the config of each checkpoint that it wants, newest first, and is sent that checkpoint."""
-        chain: list[Any] = []
-        config = self._config
-        while len(chain) < MAX_CHECKPOINTS:
-            saved = yield config
-            if saved is None or (chain and _step(saved) != _step(chain[-1]) - 1):
-                break
-            chain.append(saved)
-            source = saved.metadata.get("source")
-            # A thread can also begin with update_state.
-            if source == "input" or (saved.parent_config is None and source == "update"):
-                return self._build(chain[::-1])
-            if saved.parent_config is None:
-                break
-            config = {"configurable": {**self._config["configurable"], **saved.parent_config["configurable"]}}
-        if len(chain) == MAX_CHECKPOINTS:
-            return History(gap=f"the thread has more than {MAX_CHECKPOINTS} checkpoints since its last input")
-        return History(gap='the checkpoints of the thread have gaps, as with durability="exit"')
+    def _reading(self) -> Reading[History]:
+        chain = yield from chain_to(self._config, whole=self._journal is not None)
+        self._states = _CheckpointStates(chain, self._specs, self._graph)
+        first, last = chain[0].saved, chain[-1].saved
+        fresh, start = first.metadata.get("source") == "input", record_in(first.metadata) or {}
+        given = freeze(first.checkpoint["channel_values"].get(engine.START, MISSING)) if fresh else MISSING
+        opening = step_of(first) + (fresh and self._has_start_node)
+        if "opening" in start and not fresh:
+            given, opening = start.get("input", MISSING), start["opening"]
+        if opening > step_of(last):
+            return History(input=given)  # the input has yet to be spread over the keys
+        stopped = [self._stopped_at(link.saved) for link in chain]
+        steps, calls_lost = self._kept_steps(start), False
+        for (before, after), cut in zip(pairwise(chain), stopped, strict=False):
+            source = after.saved.metadata.get("source")
+            if source == "update" or after.is_copy:
+                steps += self._discarded(before.saved, cut)
+            elif source == "loop":
+                made, lost = self._steps_between(before.saved, after.saved)
+                steps, calls_lost = steps + made, calls_lost or lost
+        if stopped[-1]:
+            self._remembered.finished = {node.task.id: node for node in stopped[-1][-1].nodes if node.completed}
+        cut_short, lost_from = self._cut_short, None
+        if self._journal and self._journal.counts_calls:
+            attempts = (node for cut in stopped for step in cut for node in step.attempts)
+            cut_short = tuple(node for node in attempts if node.outcome != semconv.RESTORED)
+            self._remembered.cut_short = list(cut_short)
+            lost_from = yield from self._first_unaccounted(chain)
+        # What this process remembers may be from before an input that another one was given, or before its turn.
+        elif self._known.isdisjoint(link.saved.checkpoint["id"] for link in chain) or self._has_foreign(steps, stopped):
+            cut_short = None
+        opened = Step(opening, self._states)
+        return History(tuple(steps), given, opened, None, calls_lost, cut_short, lost_from)
 
-    def _build(self, chain: list[Any]) -> History:
-        states = _CheckpointStates(chain, self._specs, self._graph)
-        first = chain[0]
-        fresh = first.metadata.get("source") == "input"
-        steps, calls_lost = [], False
-        for before, after in pairwise(chain):
-            source = after.metadata.get("source")
-            if source == "update" and (partial := self._remembered.partial.get(before.checkpoint["id"])):
-                steps.append(partial)
-            if source != "loop":
-                continue
-            if step := self._remembered.steps.get(after.checkpoint["id"]):
-                steps.append(step)
-            elif (step := self._rebuild_step(before, after, states)).attempts:
-                steps.append(step)
-                calls_lost |= any(channel == engine.RETURN for _, channel, _ in before.pending_writes or ())
-        given = first.checkpoint["channel_values"].get(engine.START, MISSING) if fresh else MISSING
-        opening = _step(first) + (fresh and self._has_start_node)
-        if opening > _step(chain[-1]):
-            return History(input=freeze(given))  # the input has yet to be spread over the keys
-        # What this process remembers may be from before an input that another one was given.
-        ids = {saved.checkpoint["id"] for saved in chain}
-        cut_short = None if ids.isdisjoint(self._known) else self._cut_short
-        return History(tuple(steps), freeze(given), Step(opening, states), calls_lost=calls_lost, cut_short=cut_short)
+    def _has_foreign(self, steps: list[Step], stopped: list[list[Step]]) -> bool:
+        return any(step._states is self._states for step in (*steps, *(each for cut in stopped for each in cut)))
 
-    def _rebuild_step(self, before: Any, after: Any, states: "_CheckpointStates") -> Step:
-        number, writes = _step(after), before.pending_writes or ()
+    def _kept_steps(self, record: Json, *, committed: bool = True) -> list[Step]:
+        found = (
+            read_step(step, self._states, lambda key: self._graph.key(key).name, committed=committed)
+            for step in record.get("steps", ())
+        )
+        return [step for step in found if step.attempts]
+
+    def _stopped_at(self, saved: Any) -> list[Step]:
+        """The step that began at this checkpoint, as each invocation that stopped in it left it."""
+        steps, remembered = list[Step](), self._remembered.invocations
+        for record in records_among(saved.pending_writes):
+            if record["by"] not in remembered:
+                steps += self._kept_steps(record, committed=False)
+            elif record["event"] == "stopped" and (step := remembered[record["by"]]):
+                steps.append(step)
+        return steps
+
+    def _discarded(self, saved: Any, stopped: list[Step]) -> list[Step]:
+        """What had finished of a step that was then given up. Those nodes ran, and may run again."""
+        partial = stopped[-1]._finished_part() if stopped else self._remembered.partial.get(saved.checkpoint["id"])
+        return [partial] if partial else []
+
+    def _steps_between(self, before: Any, after: Any) -> tuple[list[Step], bool]:
+        """And whether they called tasks whose names are not known."""
+        record = record_in(after.metadata)
+        if record and "since" in record:
+            return self._kept_steps(record), False
+        if step := self._remembered.steps.get(after.checkpoint["id"]):
+            return [step], False
+        rebuilt = self._rebuild_step(before, after)
+        if record is None:
+            called = any(channel == engine.RETURN for _, channel, _ in before.pending_writes or ())
+            return ([rebuilt], called) if rebuilt.attempts else ([], False)
+        kept, sent = self._kept_steps(record), {(task.index, task.node): task._input for task in rebuilt.tasks}
+        for task in (task for step in kept for task in step.tasks):
+            task._input = sent.get((task.index, task.node), MISSING)
+        return kept, False
+
+    def _first_unaccounted(self, chain: list[Link]) -> Reading[int | None]:
+        """The first step in which some invocation may have made calls that the journal lacks."""
+        first = None
+        for link, following in zip(chain, [*chain[1:], None], strict=True):
+            saved, made_by = link.saved, record_in(link.saved.metadata)
+            records = records_among(saved.pending_writes)
+            next_by = (record_in(following.saved.metadata) or {}).get("by") if following else None
+            arrived = {record["by"] for record in (*records, *filter(None, [made_by]))}
+            open_ = arrived - {record["by"] for record in records if record["event"] == "stopped"} - {next_by}
+            went_on = following is not None and following.saved.metadata.get("source") == "loop"
+            if open_:
+                # It was killed here, unless it went on along another branch of the thread.
+                children = yield children_of(self._config, saved.checkpoint["id"], bool)
+                open_ -= {(record_in(child.metadata) or {}).get("by") for child in children}
+                went_on |= not open_
+            known = {tuple(mark) for record in records for mark in record.get("marks", ())}
+            unjournalled = made_by is None and saved.metadata.get("source") in ("input", "loop")
+            missed = not (open_ or went_on) and (unjournalled or not engine.stop_marks(saved.pending_writes) <= known)
+            self.missed = missed and following is None
+            if first is None and (open_ or missed or any(record.get("missed") for record in records)):
+                first = step_of(saved) + 1
+        return first
+
+    def _rebuild_step(self, before: Any, after: Any) -> Step:
+        number, states = step_of(after), self._states
+        writes = [write for write in before.pending_writes or () if write[1] != KEY]
         step = Step(number, states, committed=True, _hazards=None)
         seen = before.checkpoint["versions_seen"]
         # Only an edge leaves its mark in versions_seen. A Send is found among those that were waiting.
@@ -135,10 +196,11 @@ class HistoryReader:
 
 
 class _CheckpointStates:
-    def __init__(self, chain: list[Any], specs: Mapping[str, Any], graph: GraphInfo) -> None:
+    def __init__(self, chain: list[Link], specs: Mapping[str, Any], graph: GraphInfo) -> None:
         self.defaults = graph.defaults
-        self._steps = [_step(saved) for saved in chain]
-        self._values = [saved.checkpoint["channel_values"] for saved in chain]
+        self._values = {
+            step_of(link.saved): link.saved.checkpoint["channel_values"] for link in chain if link.has_state
+        }
         self._specs = {key: specs[key] for key in graph.keys}
 
     def keys(self, step: int) -> list[str]:
@@ -150,14 +212,12 @@ class _CheckpointStates:
             return MISSING
         if type(spec).__name__ in _NOT_SAVED:
             raise UnknownValue(f"checkpoints do not hold the earlier values of {key!r}")
-        values = self._values[max(0, bisect_right(self._steps, step) - 1)]
-        channel = spec.from_checkpoint(values.get(key, engine.EMPTY))
+        if step not in self._values:
+            raise UnknownValue(f'the state after step {step} is too far back, or was not saved under durability="exit"')
+        channel = spec.from_checkpoint(self._values[step].get(key, engine.EMPTY))
         return freeze(channel.get()) if channel.is_available() else MISSING
 
 
-def _step(saved: Any) -> int:
-    return int(saved.metadata["step"])
-
-
 def _unreadable(error: Exception) -> History:
-    return History(gap=f"the thread's checkpoints could not be read ({type(error).__name__})")
+    unreadable = f"the thread's checkpoints could not be read ({type(error).__name__})"
+    return History(gap=str(error) if isinstance(error, Gap) else unreadable)

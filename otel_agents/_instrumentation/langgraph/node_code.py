@@ -1,7 +1,9 @@
 """Looks through the code of a node or a router, and the helpers of the same package that it uses."""
 
+import collections
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +11,10 @@ from typing import Any
 from otel_agents._instrumentation.graph_info import Hidden
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.notes import decision, observe, source
+from otel_agents.invariants._rule import Invariant
 
 _MAX_FUNCTIONS = 64
+_MAX_OBJECTS = 512
 _LIBRARIES = ("langgraph.", "langchain_core.", "otel_agents._instrumentation.")
 
 
@@ -46,6 +50,40 @@ def may_read(runnable: Any, key: str) -> bool:
     constants = (value for function in functions for code in _codes(function) for value in code.co_consts)
     names = (value for function in functions for value in _referred_to(function))
     return not functions or any(type(value) is str and value == key for value in (*constants, *names))
+
+
+def names_used(rule: Any) -> set[str]:
+    """The attributes that a rule's code may read: the names in it, and in the helpers and rules that it uses."""
+    names, queue, seen = set[str](), collections.deque([rule]), set[int]()
+    while queue and len(seen) < _MAX_OBJECTS:
+        found = queue.popleft()
+        if id(found) in seen:
+            continue
+        seen.add(id(found))
+        cls = type(found)
+        if cls is Invariant:
+            parts = (found.check,) if found._reads is None else found._reads
+            names.update(part for part in parts if type(part) is str)
+            queue += parts
+        elif cls is functools.partial:
+            queue += (found.func, *found.args, *found.keywords.values())
+        elif cls is types.MethodType:
+            queue += (found.__func__, found.__self__)
+        elif cls in (list, tuple) and len(found) < _MAX_FUNCTIONS:
+            queue += filter(callable, found)
+        elif cls is types.FunctionType and _is_the_apps(found.__module__):
+            names.update(name for code in _codes(found) for name in code.co_names)
+            queue += (*_referred_to(found), *(found.__defaults__ or ()), vars(found).get("__wrapped__"))
+        elif cls is not types.FunctionType:
+            for base in (found if issubclass(cls, type) else cls).__mro__:
+                queue += vars(base).values() if _is_the_apps(base.__module__) else ()
+    return names
+
+
+def _is_the_apps(module: object) -> bool:
+    package = str(module).partition(".")[0]
+    is_library = package in ("otel_agents", "langgraph", "langchain", "langchain_core", "pydantic")
+    return not is_library and (package == "__main__" or package not in sys.stdlib_module_names)
 
 
 def _reachable(runnable: Any) -> Iterator[Any]:

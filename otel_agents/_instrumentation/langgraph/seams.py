@@ -1,18 +1,21 @@
 """Wraps the few methods of LangGraph's engine that tell the story of a run."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import current_attempt
+from otel_agents._instrumentation.gates import unjudged
 from otel_agents._instrumentation.hooks import Hooks, Seam
 from otel_agents._instrumentation.langchain.seams import call_seams
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.langgraph.follower import LoopFollower, follow
+from otel_agents._instrumentation.session import sessions
 from otel_agents._state.document import MISSING
 
 _FOLLOWER = "_otel_agents"
+_TASK_STARTERS = ("run_with_retry", "arun_with_retry")
 
 
 def _enter(original: Any) -> Any:
@@ -26,6 +29,12 @@ def _enter(original: Any) -> Any:
             follower.finish(loop, error)
             raise
         follower.entered(loop)
+        try:
+            if follower.thread:
+                follower.thread.catch_up(loop)
+        except BaseException as error:  # the loop is entered, so it must be left
+            loop.__exit__(type(error), error, error.__traceback__)
+            raise
         return entered
 
     return enter
@@ -43,7 +52,8 @@ def _aenter(original: Any) -> Any:
             raise
         follower.entered(loop)
         try:
-            await follower.prefetch_history(loop)
+            if follower.thread:
+                await follower.thread.acatch_up(loop)
         except BaseException as error:  # cancelled: the loop is entered, so it must be left
             await loop.__aexit__(type(error), error, error.__traceback__)
             raise
@@ -69,13 +79,16 @@ def _exit(original: Any) -> Any:
             return original(loop, kind, error, traceback)
         try:
             follower.leaving(loop)
-            return original(loop, kind, error, traceback)
+            suppressed = original(loop, kind, error, traceback)
         except BaseException as raised:
             error = raised
             raise
         finally:
             follower.finish(loop, error)
             del error
+        if follower.thread:
+            follower.thread.sign_off(loop)
+        return suppressed
 
     return exit
 
@@ -87,13 +100,16 @@ def _aexit(original: Any) -> Any:
             return await original(loop, kind, error, traceback)
         try:
             follower.leaving(loop)
-            return await original(loop, kind, error, traceback)
+            suppressed = await original(loop, kind, error, traceback)
         except BaseException as raised:
             error = raised
             raise
         finally:
             follower.finish(loop, error)
             del error
+        if follower.thread:
+            await follower.thread.asign_off(loop)
+        return suppressed
 
     return aexit
 
@@ -102,7 +118,9 @@ def _tick(original: Any) -> Any:
     def tick(loop: Any, *args: Any, **kwargs: Any) -> Any:
         follower = getattr(loop, _FOLLOWER, None)
         if follower is None:
-            return original(loop, *args, **kwargs)
+            if more := original(loop, *args, **kwargs):
+                _refuse_gated(loop.tasks.values(), loop.step)
+            return more
         follower.before_tick(loop)
         more = original(loop, *args, **kwargs)
         if more:
@@ -124,6 +142,43 @@ def _after_tick(original: Any) -> Any:
             follower.after_barrier(loop)
 
     return after_tick
+
+
+def _put_checkpoint(original: Any) -> Any:
+    def put_checkpoint(loop: Any, metadata: Any, *args: Any, **kwargs: Any) -> Any:
+        if follower := getattr(loop, _FOLLOWER, None):
+            follower.saving(loop, metadata)
+        return original(loop, metadata, *args, **kwargs)
+
+    return put_checkpoint
+
+
+def _start_task(original: Any) -> Any:
+    def start(task: Any, *args: Any, **kwargs: Any) -> Any:
+        if not getattr(task.proc, "passed_its_gates", False):
+            _refuse_gated([task])
+        return original(task, *args, **kwargs)
+
+    async def astart(task: Any, *args: Any, **kwargs: Any) -> Any:
+        if not getattr(task.proc, "passed_its_gates", False):
+            _refuse_gated([task])
+        return await original(task, *args, **kwargs)
+
+    return astart if inspect.iscoroutinefunction(original) else start
+
+
+def _refuse_gated(tasks: Iterable[Any], step: int = -1) -> None:
+    """Nobody has asked the gates of these tasks."""
+    if session := sessions.active():
+        why = "otel-agents is not following this run, which began before instrument() or could not be recorded"
+        if hooks.lost:
+            why = f"this version of LangGraph hides {', '.join(hooks.lost)}"
+        if stop := unjudged(session.gates(), [task.name for task in tasks], why, step):
+            raise stop
+
+
+def can_stop_tasks() -> bool:
+    return all(hasattr(engine.runner, name) for name in _TASK_STARTERS)
 
 
 def _then(method: Callable[..., None]) -> Callable[[Any], Any]:
@@ -169,12 +224,14 @@ def _seams() -> list[Seam]:
         Seam(engine.AsyncLoop, "__aexit__", _aexit, "runs"),
         Seam(engine.Loop, "tick", _tick, "nodes and gates"),
         Seam(engine.Loop, "after_tick", _after_tick, "state diffs and merges"),
+        Seam(engine.Loop, "_put_checkpoint", _put_checkpoint, None),
         Seam(engine.Loop, "accept_push", _then(LoopFollower.call_made), "@task calls"),
         Seam(engine.SyncLoop, "match_cached_writes", _then(LoopFollower.cache_hit), "cached nodes"),
         Seam(engine.AsyncLoop, "amatch_cached_writes", _then(LoopFollower.cache_hit), "cached nodes"),
         Seam(engine.SyncLoop, "schedule_error_handler", _then(LoopFollower.handler_added), None),
         Seam(engine.AsyncLoop, "aschedule_error_handler", _then(LoopFollower.handler_added), None),
         Seam(engine.ChannelWrite, "do_write", _do_write, "dropped writes"),
+        *(Seam(engine.runner, name, _start_task, None, alone=True) for name in _TASK_STARTERS),
         *call_seams(),
     ]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import current_pipeline
+from otel_agents._instrumentation.gates import unjudged
 from otel_agents._instrumentation.session import sessions
 from otel_agents._model.run import Run
 from otel_agents._state.document import MISSING
@@ -172,6 +173,10 @@ class pipeline:
             scope.enter()
         except Exception as error:
             guard.caught("recording", error)
+            # Its agents would each be a run of their own, where the pipeline's gates see nothing of the others.
+            gates = [gate for gate in session.gates() if gate.graph in (None, self._name)]
+            if stop := unjudged(gates, self._agents or agent_names, f"otel-agents could not record {self._name}"):
+                raise stop from error
             return None
         return scope
 

@@ -268,7 +268,8 @@ def _stamp(attempts: Iterable[Attempt]) -> None:
     """Put the step on spans that are about to end. Doing so at every move would slow a wide fan-out."""
     for attempt in attempts:
         if attempt.span is not None:
-            attempt.span.set_attribute(semconv.STEP, attempt.node.step)
+            with attempt.recorder.tracing:
+                attempt.span.set_attribute(semconv.STEP, attempt.node.step)
 
 
 def _value(doc: Doc) -> Any:

@@ -10,6 +10,7 @@ from opentelemetry import trace
 from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import Attempt, Current, current_attempt, current_pipeline
+from otel_agents._instrumentation.gates import unjudged
 from otel_agents._instrumentation.langgraph.attempts import outcome_of
 from otel_agents._instrumentation.notes import running_attempt
 from otel_agents._instrumentation.plain.recorder import PipelineRecorder
@@ -24,6 +25,7 @@ from otel_agents.invariants._rule import InvariantViolation
 
 # Far past the indexes that an engine gives to the tasks of one step.
 _call_indexes = itertools.count(1_000_000)
+_KEEP_CONTEXT = "To keep an agent in its pipeline, start it with contextvars.copy_context().run or asyncio.to_thread"
 
 
 class PipelineScope:
@@ -77,19 +79,21 @@ class AgentScope:
             if caller and not (pipeline and recorder and pipeline.outer is caller):
                 recorder = caller.recorder
                 refusal = self._call(caller)
-            elif recorder := recorder or _holding(self._state) or self._own_run(session):
+            elif not (recorder := recorder or _holding(self._state)) and (refusal := self._strayed()):
+                pass
+            elif recorder := recorder or self._own_run(session):
                 assert isinstance(recorder, PipelineRecorder)
                 entered = recorder.enter(self._name, self._state)
                 if isinstance(entered, Visit):
                     self._visit, self._attempt = (recorder, entered), entered.attempt
                 else:
-                    refusal = entered
+                    refusal = entered or self._unjudged(recorder.session, "its pipeline had just ended")
         except Exception as error:
             if recorder is None:
                 guard.caught("recording", error)
+                refusal = self._unjudged(session, "otel-agents could not record this agent")
             else:
-                with recorder.guarded:
-                    raise
+                refusal = recorder.after_fault(error, [self._name], recorder.log.last_step)
         if refusal:
             self.end(None, refusal)
             raise refusal
@@ -109,13 +113,22 @@ class AgentScope:
             if self._own:
                 finish(self._own, None, error)
 
+    def _unjudged(self, session: Session | None, why: str) -> InvariantViolation | None:
+        return unjudged(session.gates(), [self._name], why) if session else None
+
+    def _strayed(self) -> InvariantViolation | None:
+        """A thread without our context may be working for an open pipeline, whose own gates would then be missed."""
+        pipelines = () if threading.current_thread() is threading.main_thread() else _open_pipelines()
+        gates = {g: None for p in pipelines if p.referee for g in p.referee.gates if g.graph == p.log.graph}
+        return unjudged(gates, [self._name], f"{self._name} ran in a thread that knows of no pipeline. {_KEEP_CONTEXT}")
+
     def _own_run(self, session: Session | None) -> PipelineRecorder | None:
         if session is not None:
             if threading.current_thread() is not threading.main_thread() and _open_pipelines():
                 guard.warn_once(
                     "threads",
-                    f"{self._name} ran in a thread that knows of no pipeline, so it is a run of its own. To keep "
-                    "an agent in its pipeline, start it with contextvars.copy_context().run or asyncio.to_thread.",
+                    f"{self._name} ran in a thread that knows of no pipeline, so it is a run of its own. "
+                    f"{_KEEP_CONTEXT}.",
                 )
             self._own = PipelineRecorder(session, self._name, frozenset({self._name}), None, None)
             self._own.alone = True
@@ -124,7 +137,11 @@ class AgentScope:
     def _call(self, caller: Attempt) -> InvariantViolation | None:
         recorder = caller.recorder
         # An agent that is itself a graph's node must not count as a second visit.
-        if not isinstance(recorder, PipelineRecorder) and self._name in recorder.graph.nodes:
+        if (
+            not isinstance(recorder, PipelineRecorder)
+            and self._name == caller.node.name
+            and self._name in recorder.graph.nodes
+        ):
             return None
         given = {"args": [] if self._state is MISSING else [_readable(self._state)], "kwargs": {}}
         with recorder.lock:

@@ -1,0 +1,123 @@
+"""Keeps what gates need of a run with its checkpoints, which are all that workers share.
+
+A committed step goes into the metadata of the checkpoint that it makes. A step that stops midway makes no checkpoint,
+so it goes where LangGraph keeps that step's own results: into a pending write, here for a task that does not exist.
+An invocation also notes that it has resumed a checkpoint, so that one which was killed there is noticed.
+"""
+
+import dataclasses
+import json
+import uuid
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._instrumentation.langgraph import engine
+from otel_agents._instrumentation.langgraph.node_code import names_used
+from otel_agents._instrumentation.recorder import Recorder
+from otel_agents._model.kept_steps import KINDS, VALUES, VERSION, Json, StepWriter, parse
+from otel_agents._model.steps import Step
+from otel_agents._state.document import MISSING, Doc
+from otel_agents._state.encode import Encoder
+from otel_agents._state.privacy import Privacy
+from otel_agents.invariants._rule import Invariant
+from otel_agents.invariants._scope import applies
+
+#: LangGraph copies a config's keys into the metadata, but none with this prefix. So a server's client cannot forge it.
+KEY = "__otel_agents__"
+_ABOUT_STEPS = frozenset({"steps", "trajectory", "ran", "visits", "merges", "state_before", "state_after", "input"})
+_NOTES = frozenset(KINDS) | VALUES
+_AUDITED = frozenset({"sources", "text", "observations", "value", "input"})
+_MAX_VALUE = 65_536
+_known_reads: weakref.WeakKeyDictionary[Invariant, set[str]] = weakref.WeakKeyDictionary()
+
+
+def needs_of(recorder: Recorder) -> frozenset[str]:
+    """The members of `Run` and of its parts that gates read here. Those above also read a subgraph's notes."""
+    wanted: set[str] = set()
+    for member in recorder.lineage():
+        for gate in member.referee.gates if member.referee else ():
+            if applies(gate, member.log) or (member.log.dynamic and gate.graph is None):
+                wanted |= _reads(gate) & (_NOTES | _ABOUT_STEPS if member is recorder else _NOTES)
+    return frozenset(wanted if wanted - VALUES else ())
+
+
+def _reads(gate: Invariant) -> set[str]:
+    if gate not in _known_reads:
+        names = names_used(gate)
+        _known_reads[gate] = names | _AUDITED if "audit" in names else names
+    return _known_reads[gate]
+
+
+def record_in(metadata: Any) -> Json | None:
+    return parse(metadata.get(KEY))
+
+
+def records_among(writes: Iterable[tuple[str, str, Any]] | None) -> list[Json]:
+    """Oldest first."""
+    found = (parse(value) for _, channel, value in tuple(writes or ()) if channel == KEY)
+    return sorted(filter(None, found), key=lambda record: record.get("order", 0))
+
+
+class Journal:
+    """One invocation's entries. The methods that return a write leave it to the caller, who may have to await it."""
+
+    def __init__(self, recorder: Recorder, needs: frozenset[str]) -> None:
+        self.id = uuid.uuid4().hex[:16]
+        #: Calls count even in a step that was cut short, so no invocation may go unnoticed.
+        self.counts_calls = not needs.isdisjoint(("tool_calls", "model_calls"))
+        self._recorder = recorder
+        self._needs = needs
+        self._has_notes = not needs.isdisjoint(KINDS)
+        # The checkpoint holds the whole state already, so only what the app asked to hide is hidden.
+        policy = dataclasses.replace(recorder.privacy.policy, shape_only=False, message_text=True)
+        self._privacy = Privacy(policy, recorder.privacy.private_keys)
+        self._writer = StepWriter(needs, self._encode)
+        self._order = 0
+
+    def checkpoint(self, metadata: dict[str, Any], step: Step | None) -> None:
+        """A checkpoint is about to be saved, after this step or none."""
+        # A checkpoint tells which nodes ran, but not which tasks they called.
+        if self._has_notes or (step and any(node.task.kind == semconv.TASK_CALL for node in step.attempts)):
+            metadata[KEY] = self._text(steps=[self._writer.write(step)] if step else [])
+
+    def only_checkpoint(self, metadata: dict[str, Any]) -> None:
+        """Under durability="exit", the one checkpoint stands for all the steps of the invocation."""
+        log = self._recorder.log
+        start: Json = {"since": log.checkpoint_start} if log.resumed else {"opening": log.opening_step}
+        if "input" in self._needs and log.input is not MISSING:
+            start["input"] = self._encode(log.input)
+        metadata[KEY] = self._text(steps=[self._writer.write(step) for step in log.steps if step.committed], **start)
+
+    def resuming(self, loop: Any, *, missed: bool) -> tuple[Any, ...] | None:
+        """`missed`: an invocation that kept no evidence had stopped at this checkpoint."""
+        self._order = len(records_among(loop.checkpoint_pending_writes))
+        return self._write(loop, event="resumed", missed=missed) if self.counts_calls else None
+
+    def stopping(self, loop: Any) -> tuple[Any, ...] | None:
+        log = self._recorder.log
+        step = next((step for step in log.steps[-1:] if not step.committed and step.attempts), None)
+        self._recorder.remembered.invocations[self.id] = step
+        is_saved = loop.checkpoint_config["configurable"].get("checkpoint_id") == loop.checkpoint["id"]
+        has_finished = step and any(node.completed for node in step.attempts)
+        is_needed = has_finished or (self.counts_calls and not (log.nested and log.outcome == semconv.OK))
+        # Without this entry it reads as killed, which is also right if its record is damaged.
+        if not (is_saved and is_needed) or log.problems:
+            return None
+        marks = sorted(engine.stop_marks(loop.checkpoint_pending_writes), key=repr)
+        return self._write(loop, event="stopped", marks=marks, steps=[self._writer.write(step)] if step else [])
+
+    def _write(self, loop: Any, **fields: Any) -> tuple[Any, ...]:
+        """The arguments of the checkpointer's `put_writes`."""
+        self._order += 1
+        place = {**loop.checkpoint_config["configurable"], "checkpoint_ns": "|".join(loop.checkpoint_ns)}
+        config = {**loop.checkpoint_config, "configurable": place}
+        return config, [(KEY, self._text(order=self._order, **fields))], str(uuid.uuid4())
+
+    def _text(self, **fields: Any) -> str:
+        # Text, since that is the one type that every checkpointer gives back as it was.
+        return json.dumps({"version": VERSION, "by": self.id, **fields}, separators=(",", ":"))
+
+    def _encode(self, doc: Doc) -> Doc:
+        return Encoder(self._privacy, _MAX_VALUE).encode(doc, self._privacy.for_copy())

@@ -1,0 +1,110 @@
+"""Places a run in its checkpointed thread: what came before it, and what it leaves for the run after."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._guard import guard
+from otel_agents._instrumentation.langgraph import engine
+from otel_agents._instrumentation.langgraph.describe import may_hold_private_outputs
+from otel_agents._instrumentation.langgraph.history import HistoryReader
+from otel_agents._instrumentation.langgraph.journal import Journal, needs_of, records_among
+from otel_agents._instrumentation.recorder import Recorder
+from otel_agents._instrumentation.session import sessions
+from otel_agents.invariants._scope import applies
+
+
+class ThreadFollower:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._reader: HistoryReader | None = None
+        needs = needs_of(recorder)
+        #: None unless a gate reads more than the state.
+        self.journal = Journal(recorder, needs) if needs else None
+
+    def entered(self, loop: Any) -> None:
+        recorder, log = self._recorder, self._recorder.log
+        loaded, source = loop.checkpoint_id_saved, loop.checkpoint_metadata.get("source")
+        log.checkpoint_ns = "|".join(loop.checkpoint_ns)
+        log.resumed = source is not None and (source != "input" or loop.checkpoint["id"] == loaded)
+        if log.resumed or loop.step > 0:
+            log.checkpoint_start = loaded
+            if source == "update" and loop.prev_checkpoint_config:
+                log.checkpoint_parent = loop.prev_checkpoint_config["configurable"].get("checkpoint_id")
+            if may_hold_private_outputs(engine.graph_of(loop), loop.checkpoint["versions_seen"]):
+                # A checkpoint does not say who wrote each key.
+                recorder.privacy.private_keys.update(recorder.graph.keys.keys() & loop.checkpoint["channel_versions"])
+        remembered = recorder.remembered = recorder.session.paused.take(log)
+        remembered.saves_each_step = loop.durability != "exit"
+        if not log.resumed:
+            return
+        marks = engine.stop_marks(loop.checkpoint_pending_writes)
+        others = any(
+            each.get("by") not in remembered.invocations for each in records_among(loop.checkpoint_pending_writes)
+        )
+        missed = remembered.missed_an_invocation(marks, others=others)
+        # A caller's journal accounts for the calls of its subgraphs too.
+        log.missed_invocation = missed and not (self.journal and self.journal.counts_calls)
+        log.start_answers = engine.answers_among(marks)
+        if remembered.reached and remembered.reached[0] == loaded:
+            log._history = remembered.reached[1]
+        else:
+            self._reader = HistoryReader(loop, loaded, recorder.graph, remembered, self.journal)
+            if isinstance(loop, engine.SyncLoop):
+                log.load_history = self._reader.read
+
+    def catch_up(self, loop: Any) -> None:
+        """With a journal the history is read now, before this run adds to it."""
+        if self.journal and self._recorder.log.resumed:
+            if self._reader:
+                self._recorder.log._history = self._reader.read()
+            with _reported():
+                if write := self.journal.resuming(loop, missed=bool(self._reader and self._reader.missed)):
+                    loop.checkpointer.put_writes(*write)
+
+    async def acatch_up(self, loop: Any) -> None:
+        """A rule cannot await, so an async run reads its history ahead if any rule may need it."""
+        recorder, log = self._recorder, self._recorder.log
+        rules = recorder.referee.rules if recorder.referee and self._reader else ()
+        wanted = self.journal or any(log.nested or log.dynamic or applies(rule, log) for rule in rules)
+        if self._reader and (wanted or recorder.session is not sessions.process):
+            log._history = await self._reader.aread()
+        if self.journal and log.resumed:
+            with _reported():
+                if write := self.journal.resuming(loop, missed=bool(self._reader and self._reader.missed)):
+                    await loop.checkpointer.aput_writes(*write)
+
+    def leaving(self, loop: Any) -> None:
+        is_unsaved = loop.durability == "exit" and loop.checkpoint["id"] != loop.checkpoint_id_saved
+        if self.journal and is_unsaved and not self._recorder.log.problems:
+            self.journal.only_checkpoint(loop.checkpoint_metadata)
+
+    def finished(self, loop: Any, outcome: str) -> None:
+        recorder = self._recorder
+        recorder.log.checkpoint_end = loop.checkpoint["id"]
+        if outcome != semconv.OK:
+            recorder.remembered.marks |= (marks := engine.stop_marks(loop.checkpoint_pending_writes))
+            recorder.log.end_answers = engine.answers_among(marks)
+
+    def sign_off(self, loop: Any) -> None:
+        """After the engine's exit, which waits for the nodes that were still running."""
+        if self.journal:
+            with _reported():
+                if write := self.journal.stopping(loop):
+                    loop.checkpointer.put_writes(*write)
+
+    async def asign_off(self, loop: Any) -> None:
+        if self.journal:
+            with _reported():
+                if write := self.journal.stopping(loop):
+                    await loop.checkpointer.aput_writes(*write)
+
+
+@contextlib.contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        message = "cannot keep a gate's evidence in the checkpointer, so another process may not get past that gate"
+        guard.report("checkpoints", message, error=error)

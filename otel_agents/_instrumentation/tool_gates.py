@@ -1,0 +1,65 @@
+"""Asks a rule about a tool again as each call of that tool begins, under a node that the rule stands before.
+
+Before the node, only the calls that a model asked for can be foreseen. The node's own code, a retry, middleware or a
+subgraph can make others.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from otel_agents import _semconv as semconv
+from otel_agents._instrumentation.attempt import Attempt
+from otel_agents._instrumentation.open_call import OpenCall
+from otel_agents._model.notes import ToolCall
+from otel_agents._model.steps import NodeRun
+from otel_agents.invariants._rule import InvariantViolation
+
+if TYPE_CHECKING:
+    from otel_agents._instrumentation.recorder import Recorder
+
+Caller = tuple["Recorder", NodeRun]
+
+
+def limiting_callers(attempt: Attempt, tool: object) -> list[Caller]:
+    """The nodes that this attempt runs under, itself included, before which a rule limits the tool."""
+    return [
+        (recorder, node)
+        for recorder, node in _callers(attempt)
+        if recorder.referee
+        and any(tool in rule._limits and node.name in rule.before for rule in recorder.referee.rules)
+    ]
+
+
+def begin_gated(callers: list[Caller], begin: Callable[[], OpenCall]) -> OpenCall | None:
+    """Raises InvariantViolation if the call must not be made."""
+    *_, top = callers[0][0].lineage()
+    opened, stop = None, None
+    # One at a time, so that parallel calls count each other.
+    with top.tool_lock:
+        for recorder, node in callers:
+            try:
+                opened = opened or begin()
+                stop = _ask(recorder, node, opened)
+            except Exception as fault:
+                stop = recorder.after_fault(fault, [node.name], node.step)
+            if stop:
+                if opened and isinstance(opened.call, ToolCall):
+                    opened.call._refused = opened.attributes[semconv.CALL_REFUSED] = True
+                    opened.end(semconv.ERROR, stop)
+                raise stop
+    return opened
+
+
+def _ask(recorder: "Recorder", node: NodeRun, opened: OpenCall) -> InvariantViolation | None:
+    call = opened.call
+    assert recorder.referee is not None and isinstance(call, ToolCall)
+    return recorder.referee.ask(recorder, lambda judge: judge.before_tool(node, call), gate=True)
+
+
+def _callers(attempt: Attempt) -> Iterator[Caller]:
+    node: NodeRun | None = attempt.node
+    for recorder in attempt.recorder.lineage():
+        while node is not None:
+            yield recorder, node
+            node = node.caller
+        node = recorder.calling_node
