@@ -4,7 +4,9 @@ import gzip
 import socket
 import threading
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
@@ -20,9 +22,31 @@ def free_port():
         return probe.getsockname()[1]
 
 
+@dataclass
+class HttpAnswer:
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    body: bytes = b""
+
+
+@dataclass
+class GrpcAnswer:
+    code: str = "OK"
+    trailers: tuple = ()
+    response: object = None
+
+
 class Receiver:
     def __init__(self):
         self.traces, self.metrics, self.headers = [], [], []
+        #: Answers for the next requests of each signal. Once they are used up, the usual answer is given.
+        self.script = {"traces": [], "metrics": []}
+        #: When each request came, whatever its answer.
+        self.arrivals = {"traces": [], "metrics": []}
+
+    def _next_answer(self, signal, usual):
+        self.arrivals[signal].append(time.monotonic())
+        return self.script[signal].pop(0) if self.script[signal] else usual
 
     def __enter__(self):
         return self
@@ -37,33 +61,49 @@ class Receiver:
         return sum(point.as_int for metric in metrics if metric.name == name for point in metric.sum.data_points)
 
 
+_REQUESTS = {
+    "traces": trace_service_pb2.ExportTraceServiceRequest,
+    "metrics": metrics_service_pb2.ExportMetricsServiceRequest,
+}
+_DECOMPRESS = {None: bytes, "gzip": gzip.decompress, "deflate": zlib.decompress}
+
+
 class HttpReceiver(Receiver):
-    def __init__(self, status=200, delay=0):
+    def __init__(self, status=200, delay=0, tls=None):
+        """`tls` is an SSLContext."""
         super().__init__()
-        self.status, self.delay = status, delay
+        self.status, self.delay, self.paths = status, delay, []
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
+                body = _DECOMPRESS[self.headers["Content-Encoding"]](body)
                 time.sleep(receiver.delay)
                 receiver.headers.append(self.headers)
-                if receiver.status == 200 and self.path == "/v1/traces":
-                    receiver.traces.append(trace_service_pb2.ExportTraceServiceRequest.FromString(body))
-                elif receiver.status == 200 and self.path == "/v1/metrics":
-                    receiver.metrics.append(metrics_service_pb2.ExportMetricsServiceRequest.FromString(body))
-                self.send_response(receiver.status)
-                self.send_header("Content-Length", "0")
+                receiver.paths.append(self.path)
+                _, found, signal = self.path.rpartition("/v1/")
+                answer = HttpAnswer(404)
+                if found and signal in _REQUESTS:
+                    answer = receiver._next_answer(signal, HttpAnswer(receiver.status))
+                if answer.status == 200:
+                    getattr(receiver, signal).append(_REQUESTS[signal].FromString(body))
+                self.send_response(answer.status)
+                for header in {"Content-Length": str(len(answer.body)), **answer.headers}.items():
+                    self.send_header(*header)
                 self.end_headers()
+                self.wfile.write(answer.body)
 
             def log_message(self, *arguments):
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *arguments: None  # a client that gave up on a slow answer
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self._server.server_port}"}
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
+        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": self.url}
 
     def __exit__(self, *exception):
         self._server.shutdown()
@@ -73,26 +113,37 @@ class HttpReceiver(Receiver):
 class GrpcReceiver(Receiver):
     """With gRPC's default limit of 4 MiB for a request."""
 
-    def __init__(self):
+    def __init__(self, tls=None, port=0):
+        """`tls` is gRPC's server credentials."""
         super().__init__()
         receiver = self
 
         class Traces(trace_service_pb2_grpc.TraceServiceServicer):
             def Export(self, request, context):
-                receiver.traces.append(request)
-                return trace_service_pb2.ExportTraceServiceResponse()
+                return receiver._answer("traces", request, context) or trace_service_pb2.ExportTraceServiceResponse()
 
         class Metrics(metrics_service_pb2_grpc.MetricsServiceServicer):
             def Export(self, request, context):
-                receiver.metrics.append(request)
-                return metrics_service_pb2.ExportMetricsServiceResponse()
+                response = receiver._answer("metrics", request, context)
+                return response or metrics_service_pb2.ExportMetricsServiceResponse()
 
         self._server = grpc.server(ThreadPoolExecutor(2))
         trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Traces(), self._server)
         metrics_service_pb2_grpc.add_MetricsServiceServicer_to_server(Metrics(), self._server)
-        port = self._server.add_insecure_port("127.0.0.1:0")
+        address = f"127.0.0.1:{port}"
+        port = self._server.add_secure_port(address, tls) if tls else self._server.add_insecure_port(address)
         self._server.start()
-        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
+        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": self.url, "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+
+    def _answer(self, signal, request, context):
+        self.headers.append(dict(context.invocation_metadata()))
+        answer = self._next_answer(signal, GrpcAnswer())
+        if answer.code != "OK":
+            context.set_trailing_metadata(answer.trailers)
+            context.abort(grpc.StatusCode[answer.code], "as scripted")
+        getattr(self, signal).append(request)
+        return answer.response
 
     def __exit__(self, *exception):
         self._server.stop(None).wait()
