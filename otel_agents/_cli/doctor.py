@@ -71,10 +71,9 @@ def _facts(session: "Session") -> dict[str, Any]:
 
 def _warnings(session: "Session") -> Iterator[str]:
     from otel_agents._export.destination import NOWHERE
-    from otel_agents._export.otlp import endpoint_problem
     from otel_agents._instrumentation.langgraph.seams import hooks
 
-    spans = session.destination.spans()
+    spans, metrics = session.destination.spans(), session.destination.metrics()
     if hooks.lost:
         yield f"this version of LangGraph hides {', '.join(hooks.lost)}; upgrade otel-agents"
     sampler = getattr(spans.provider, "sampler", None)
@@ -86,12 +85,26 @@ def _warnings(session: "Session") -> Iterator[str]:
         )
     if spans.description == NOWHERE:
         yield "spans go nowhere, because OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER switches them off"
-    if session.destination.metrics().description == NOWHERE:
-        yield "metrics go nowhere, so no alert can fire. Set OTEL_EXPORTER_OTLP_ENDPOINT to send them."
-    for problem in dict.fromkeys(filter(None, [endpoint_problem("TRACES"), endpoint_problem("METRICS")])):
-        yield f"the OTLP endpoint {problem}"
+    if metrics.description == NOWHERE:
+        yield f"metrics go nowhere, so no alert can fire. {_how_to_send_metrics()}"
+    elif metrics.targets and not any(target.otlp for target in metrics.targets):
+        yield f"metrics are only printed, so no alert can fire. {_how_to_send_metrics()}"
+    otlp = [target.otlp for target in (*spans.targets, *metrics.targets) if target.otlp]
+    yield from dict.fromkeys([*session.destination.ignored, *(problem for each in otlp for problem in each.problems())])
     if spans.store:
         yield from _store_problems(spans.store)
+
+
+def _how_to_send_metrics() -> str:
+    from otel_agents._export import environment
+
+    if environment.switched_off("METRICS"):
+        return "OTEL_SDK_DISABLED or OTEL_METRICS_EXPORTER switches them off."
+    if environment.exporter_names("METRICS"):
+        return "Add otlp to OTEL_METRICS_EXPORTER to send them."
+    if environment.text("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
+        return "The endpoint is for traces only. Set OTEL_EXPORTER_OTLP_METRICS_ENDPOINT to send them."
+    return "Set OTEL_EXPORTER_OTLP_ENDPOINT to send them."
 
 
 def _store_problems(store: Store) -> Iterator[str]:

@@ -1,10 +1,10 @@
-"""Chooses where spans and metrics go: the given provider, the app's, OTLP, or the local store."""
+"""Chooses where spans and metrics go: the given provider, the app's, OTLP, the console, or the local store."""
 
 import functools
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from opentelemetry import metrics, trace
@@ -13,14 +13,13 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from otel_agents import _semconv as semconv
-from otel_agents._export import environment, otlp
+from otel_agents._export import environment, targets
 from otel_agents._export.instruments import Instruments
 from otel_agents._export.metric_pump import MetricPump
 from otel_agents._export.span_queue import SpanQueue
-from otel_agents._export.worker import Worker
+from otel_agents._export.targets import Target
 from otel_agents._guard import guard
 from otel_agents._settings import Settings
-from otel_agents._storage.exporter import StoreExporter
 from otel_agents._storage.store import Store
 
 _GIVEN, _APP, NOWHERE = "the provider given to instrument()", "the app's own provider", "nowhere"
@@ -32,6 +31,8 @@ class SpanRoute:
     description: str
     #: The local store, if that is where the spans end up.
     store: Store | None = None
+    #: Where our own export sends them. Empty for a provider that is not ours.
+    targets: Sequence[Target] = ()
 
     @functools.cached_property
     def tracer(self) -> trace.Tracer:
@@ -47,6 +48,7 @@ class MetricRoute:
     provider: metrics.MeterProvider
     description: str
     on_violation: Callable[[], None] | None = None
+    targets: Sequence[Target] = ()
 
     @functools.cached_property
     def instruments(self) -> Instruments:
@@ -64,8 +66,10 @@ class Destination:
     ) -> None:
         self._settings = settings
         self._exit_timeout = settings.exit_timeout
-        self._queue: SpanQueue | None = None
-        self._pump: MetricPump | None = None
+        self._queues: list[SpanQueue] = []
+        self._pumps: list[MetricPump] = []
+        #: A message for each value in OpenTelemetry's variables that is ignored.
+        self.ignored: list[str] = []
         # Ours are built now, since that blocks, and a run may be on an event loop. They idle until used.
         if tracer_provider is not None:
             self._spans = SpanRoute(tracer_provider, _GIVEN)
@@ -74,7 +78,7 @@ class Destination:
         if meter_provider is not None:
             self._metrics = MetricRoute(meter_provider, _GIVEN)
         else:
-            self._metrics = _apps_metrics() or self._own_metrics()
+            self._metrics = _apps_metrics() or self._own_metrics(self._choose("METRICS"))
 
     def spans(self) -> SpanRoute:
         if self._spans.description not in (_GIVEN, _APP):
@@ -87,16 +91,17 @@ class Destination:
         return self._metrics
 
     def instruments(self) -> Instruments:
-        if self._pump and not self._pump.worker.started and self.metrics().description != _APP:
-            if self._pump.pid != os.getpid():
+        if self._pumps and not self._pumps[-1].worker.started and self.metrics().description != _APP:
+            if self._pumps[0].pid != os.getpid():
                 # A forked child must not report its parent's violations again, as a series of its own.
-                self._metrics = self._own_metrics()
-            self._pump.worker.start()
+                self._metrics = self._own_metrics(self._metrics.targets)
+            for pump in self._pumps:
+                pump.worker.start()
         return self.metrics().instruments
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
-        waits = [worker.request() for worker in self._workers()]
+        spans, counts = _Flush(self._queues, timeout), _Flush(self._pumps, timeout)
         succeeded = True
         for route in (self.spans(), self.metrics()):
             if route.description in (_GIVEN, _APP) and (force_flush := getattr(route.provider, "force_flush", None)):
@@ -105,24 +110,39 @@ class Destination:
                 except Exception as error:
                     succeeded = False
                     guard.report("flush", f"cannot flush {route.description}: {error}")
-        return all([succeeded, *(wait(deadline - time.monotonic()) for wait in waits)])
+        spans_arrived, counts_arrived = spans.delivered(), counts.delivered()
+        if counts_arrived and not spans_arrived:
+            self._send_count_of_losses(deadline - time.monotonic())
+        return succeeded and spans_arrived and counts_arrived
 
     def close(self) -> None:
         """Deliver what is queued. Waits while batches keep arriving, and gives up once they stop."""
-        waits = [worker.request() for worker in self._workers()]
-        delivered, done = -1, False
-        while not done and delivered < (delivered := self._queue.delivered if self._queue else 0):
-            deadline = time.monotonic() + self._exit_timeout
-            done = all(wait(deadline - time.monotonic()) is not None for wait in waits)
-        if not done:
-            target = self._spans.description if self._queue else self._metrics.description
+        for queue in self._queues:
+            queue.stop_accepting()
+        spans = _Flush(self._queues, self._exit_timeout, extend_on_progress=True)
+        counts = _Flush(self._pumps, self._exit_timeout)
+        spans_arrived, counts_arrived = spans.delivered(), counts.delivered()
+        if spans.timed_out() or counts.timed_out():
+            target = self._spans.description if spans.timed_out() else self._metrics.description
             guard.report("spans", f"gave up on {target} after {self._exit_timeout:g} s, so some telemetry is lost")
-        for owner in (self._queue, self._pump):
-            if owner:
-                owner.shutdown()
+        for queue in self._queues:
+            queue.shutdown()
+        if counts_arrived and not spans_arrived:
+            self._send_count_of_losses(self._exit_timeout)
+        for pump in self._pumps:
+            pump.shutdown()
 
-    def _workers(self) -> list[Worker]:
-        return [owner.worker for owner in (self._queue, self._pump) if owner]
+    def _send_count_of_losses(self, timeout: float) -> None:
+        """Spans and metrics are flushed side by side, so the metrics may have left before a loss was counted."""
+        for request in [pump.worker.request(timeout) for pump in self._pumps]:
+            request.wait()
+
+    def _choose(self, signal: environment.Signal) -> list[Target]:
+        choice = targets.choose(signal)
+        for message in choice.ignored:
+            guard.warn_once(message, message)
+        self.ignored += choice.ignored
+        return choice.targets
 
     def _own_spans(self, store: Store) -> SpanRoute:
         if environment.switched_off("TRACES"):
@@ -131,25 +151,53 @@ class Destination:
         unset = SpanLimits.UNSET
         limits = SpanLimits(128, 128, 128, 128, 128, 128, max_attribute_length=unset, max_span_attribute_length=unset)
         provider = TracerProvider(resource=_resource(), shutdown_on_exit=False, span_limits=limits)
-        if environment.wants_otlp("TRACES"):
-            route = SpanRoute(provider, otlp.describe("TRACES"))
-            self._queue = SpanQueue(otlp.exporter_class("TRACES"), route.description, self._exit_timeout)
-        else:
-            route = SpanRoute(provider, f"the local store at {store.path}", store)
-            make_exporter = functools.partial(StoreExporter, store, self._settings)
-            self._queue = SpanQueue(make_exporter, route.description, self._exit_timeout)
-        provider.add_span_processor(self._queue)
-        return route
+        named = self._choose("TRACES")
+        chosen = named or [targets.local_store(store, self._settings)]
+        # A queue for each, so that a retry on one target repeats nothing on another.
+        self._queues = [SpanQueue(target, self._exit_timeout) for target in chosen]
+        for queue in self._queues:
+            provider.add_span_processor(queue)
+        return SpanRoute(provider, _describe(chosen), None if named else store, chosen)
 
-    def _own_metrics(self) -> MetricRoute:
-        if not environment.switched_off("METRICS") and environment.wants_otlp("METRICS"):
+    def _own_metrics(self, chosen: Sequence[Target]) -> MetricRoute:
+        def resource_of_spans() -> object:
+            return getattr(self._spans.provider, "resource", None)
+
+        if chosen:
             try:
-                self._pump = MetricPump(self._exit_timeout, lambda: getattr(self._spans.provider, "resource", None))
-                provider = MeterProvider([self._pump], _resource(), shutdown_on_exit=False)
-                return MetricRoute(provider, otlp.describe("METRICS"), self._pump.hurry)
+                pumps = [MetricPump(target, self._exit_timeout, resource_of_spans) for target in chosen]
+                provider = MeterProvider(pumps, _resource(), shutdown_on_exit=False)
+                self._pumps = pumps
+                return MetricRoute(provider, _describe(chosen), self._hurry_metrics, chosen)
             except Exception as error:
-                guard.report("metrics", f"cannot export metrics to {otlp.describe('METRICS')}: {error}")
+                guard.report("metrics", f"cannot export metrics to {_describe(chosen)}: {error}")
         return MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
+
+    def _hurry_metrics(self) -> None:
+        for pump in self._pumps:
+            pump.hurry()
+
+
+class _Flush:
+    """A flush of several workers, which all begin at once."""
+
+    def __init__(
+        self, owners: Sequence[SpanQueue | MetricPump], timeout: float, *, extend_on_progress: bool = False
+    ) -> None:
+        self._requests = {
+            owner.worker: owner.worker.request(timeout, extend_on_progress=extend_on_progress) for owner in owners
+        }
+
+    def delivered(self) -> bool:
+        results = [worker.delivered(request) for worker, request in self._requests.items()]
+        return all(results)
+
+    def timed_out(self) -> bool:
+        return any(request.timed_out for request in self._requests.values())
+
+
+def _describe(chosen: Sequence[Target]) -> str:
+    return " and ".join(target.description for target in chosen)
 
 
 def _resource() -> Resource:

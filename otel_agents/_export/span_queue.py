@@ -1,71 +1,77 @@
-"""Batches spans for an exporter. Unlike the SDK's processor it caps bytes, counts losses and never waits long."""
+"""Batches spans for one target. Unlike the SDK's processor it caps bytes, counts losses and never waits long."""
 
 import collections
 import os
+import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from otel_agents._export.environment import number
-from otel_agents._export.worker import Worker, last_complaint
+from otel_agents._export.reply import Status
+from otel_agents._export.sender import MAX_AGE, MAX_TRIES, Sender
+from otel_agents._export.targets import Target
+from otel_agents._export.worker import Worker
 from otel_agents._guard import guard
 
 # Sizes are estimates in bytes. A gRPC receiver refuses a request over 4 MiB.
 _MAX_BATCH_SIZE = 2_000_000
 _MAX_QUEUE_SIZE = 256_000_000
-_SPAN_OVERHEAD = 1000
-# An exporter spends up to 10 s on a collector that is down, so these tries outlast a restart of some minutes.
-_MAX_TRIES = 30
-# Seconds. Held batches take turns, so under steady traffic none would use up its tries, and no loss would be counted.
-_MAX_AGE = 600
 _MAX_HELD_SIZE = 64_000_000
+_SPAN_OVERHEAD = 1000
+
+
+class _Queued(NamedTuple):
+    span: ReadableSpan
+    size: int
+    queued_at: float
 
 
 @dataclass(slots=True, eq=False)
 class _Batch:
     spans: list[ReadableSpan]
     size: int
-    made: float
+    queued_at: float
     tries: int = 0
+    failed_at: float = 0.0
 
 
 class SpanQueue(SpanProcessor):
-    def __init__(self, make_exporter: Callable[[], SpanExporter], target: str, exit_timeout: float) -> None:
-        self._make_exporter = make_exporter
-        self._target = target
+    def __init__(self, target: Target, exit_timeout: float) -> None:
+        self._sender = Sender("spans", target)
+        self._target = target.description
         self._max_spans = int(number("OTEL_BSP_MAX_QUEUE_SIZE", 65_536))
         self._batch_spans = int(number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512))
+        self._accepting = True
         interval = number("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
-        self.worker = Worker("spans", self._drain, interval, exit_timeout, is_behind=lambda: bool(self._held))
+        self.worker = Worker("spans", self._drain, interval, exit_timeout, self._sender.backoff)
         self._start_afresh()
 
     def _start_afresh(self) -> None:
         self._pid = os.getpid()
-        self._exporter: SpanExporter | None = None
-        self._queue: collections.deque[tuple[ReadableSpan, int]] = collections.deque()
+        self._queue: collections.deque[_Queued] = collections.deque()
         # Updated without a lock: an estimate is enough, and it is zeroed whenever the queue runs empty.
         self._queued_size = 0
-        # Batches that failed. They wait apart, since one that is refused for good must not hold up the rest.
+        # Batches that failed and may be sent again.
         self._held: collections.deque[_Batch] = collections.deque()
-        self._dropped = False
-        self.delivered = 0
+        # Both the worker and shutdown take spans out. `on_end` only appends, and needs no lock.
+        self._taking = threading.Lock()
 
     def on_end(self, span: ReadableSpan) -> None:
-        if not span.context.trace_flags.sampled:
+        if not (span.context.trace_flags.sampled and self._accepting):
             return
         if not self.worker.started:
             if self._pid != os.getpid():
                 self._start_afresh()  # the parent process exports what it had queued
             self.worker.start()
         if len(self._queue) >= self._max_spans or self._queued_size > _MAX_QUEUE_SIZE:
-            self._dropped = True
+            self.worker.note_loss()
             guard.report("dropped_spans", f"{self._target} is not keeping up, so spans are being dropped")
             return
         size = _estimate(span)
-        self._queue.append((span, size))
+        self._queue.append(_Queued(span, size, time.monotonic()))
         self._queued_size += size
         if len(self._queue) >= self._batch_spans or self._queued_size >= _MAX_BATCH_SIZE:
             self.worker.wake()
@@ -73,60 +79,93 @@ class SpanQueue(SpanProcessor):
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self.worker.flush(timeout_millis / 1000)
 
+    def stop_accepting(self) -> None:
+        """Exit waits while the queue shrinks, so a thread that still makes spans must not refill it."""
+        self._accepting = False
+
     def shutdown(self) -> None:
+        self.stop_accepting()
         self.worker.stop()
-        held, self._held = self._held, collections.deque()
         if self._pid == os.getpid():
-            for batch in held.copy():
-                self._lose(batch)
+            self._give_up(queued_until=time.monotonic())
 
     def _drain(self) -> bool:
-        due, held = len(self._queue), self._held
-        to_retry = len(held)
-        while due > 0:
-            batch = self._next_batch()
-            due -= len(batch.spans)
-            self._send(batch)
-        while to_retry and self._send(held.popleft()):
-            to_retry -= 1
-        oldest = time.monotonic() - _MAX_AGE
-        for batch in [each for each in held if each.made <= oldest]:
-            held.remove(batch)
-            self._lose(batch)
-        dropped, self._dropped = self._dropped, False
-        return not dropped
+        if self._sender.backoff.failures or self._held:
+            self._give_up(queued_until=time.monotonic() - MAX_AGE)
+        due = len(self._queue)
+        while due > 0 or self._held:
+            if self._sender.backoff.remaining() or (batch := self._next_batch()) is None:
+                return False
+            if not batch.tries:
+                due -= len(batch.spans)
+            if not self._send(batch):
+                return False
+        return True
 
-    def _next_batch(self) -> _Batch:
-        batch = _Batch([], 0, time.monotonic())
-        while self._queue and len(batch.spans) < self._batch_spans:
-            if batch.spans and batch.size + self._queue[0][1] > _MAX_BATCH_SIZE:
-                break
-            span, size = self._queue.popleft()
-            batch.spans.append(span)
-            batch.size += size
-        self._queued_size = self._queued_size - batch.size if self._queue else 0
-        return batch
+    def _next_batch(self) -> _Batch | None:
+        with self._taking:
+            if self._held and not self._new_spans_go_first():
+                return self._held.popleft()
+            if not self._queue:
+                return None
+            batch = _Batch([], 0, self._queue[0].queued_at)
+            while self._queue and len(batch.spans) < self._batch_spans:
+                if batch.spans and batch.size + self._queue[0].size > _MAX_BATCH_SIZE:
+                    break
+                queued = self._take()
+                batch.spans.append(queued.span)
+                batch.size += queued.size
+            return batch
+
+    def _new_spans_go_first(self) -> bool:
+        """A batch that always fails must not hold up the rest, so it goes to the back of the line.
+
+        A flush may end at the first failure, so it tries all the new spans before any that have failed.
+        """
+        if not self._queue:
+            return False
+        return self._sender.backoff.flush_asked or self._queue[0].queued_at <= self._held[0].failed_at
+
+    def _take(self) -> _Queued:
+        queued = self._queue.popleft()
+        self._queued_size = self._queued_size - queued.size if self._queue else 0
+        return queued
 
     def _send(self, batch: _Batch) -> bool:
-        try:
-            self._exporter = self._exporter or self._make_exporter()
-            if self._exporter.export(batch.spans) is SpanExportResult.SUCCESS:
-                self.delivered += len(batch.spans)
-                return True
-            cause = last_complaint()
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-        guard.warn_once("spans", f"cannot export spans to {self._target}: {cause}. Those that are lost are counted.")
-        batch.tries += 1
-        if batch.tries < _MAX_TRIES and sum(each.size for each in self._held) + batch.size <= _MAX_HELD_SIZE:
-            self._held.append(batch)
-        else:
-            self._lose(batch)
-        return False
+        """Whether the target gave a final answer."""
+        reply = self._sender.send(batch.spans)
+        self._sender.log(reply)
+        if reply.status is Status.RETRY:
+            self._hold(batch)
+            return False
+        count = len(batch.spans)
+        self._lose(min(reply.rejected, count) if reply.status is Status.ACCEPTED else count)
+        return True
 
-    def _lose(self, batch: _Batch) -> None:
-        self._dropped = True
-        guard.report("spans", f"gave up on spans for {self._target}", count=len(batch.spans))
+    def _hold(self, batch: _Batch) -> None:
+        batch.tries, batch.failed_at = batch.tries + 1, time.monotonic()
+        with self._taking:
+            fits = sum(each.size for each in self._held) + batch.size <= _MAX_HELD_SIZE
+            if fits and batch.tries < MAX_TRIES and not self.worker.stopped:
+                self._held.append(batch)
+                return
+        self._lose(len(batch.spans))
+
+    def _give_up(self, queued_until: float) -> None:
+        count = 0
+        with self._taking:
+            for batch in [each for each in self._held if each.queued_at <= queued_until]:
+                self._held.remove(batch)
+                count += len(batch.spans)
+            while self._queue and self._queue[0].queued_at <= queued_until:
+                self._take()
+                count += 1
+        self._lose(count)
+
+    def _lose(self, count: int) -> None:
+        if count:
+            self.worker.note_loss()
+            guard.report("spans", f"gave up on spans for {self._target}", count=count)
 
 
 def _estimate(span: ReadableSpan) -> int:

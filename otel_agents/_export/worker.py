@@ -1,6 +1,5 @@
-"""A background thread that does one job at intervals, or on request."""
+"""A background thread that exports at intervals, on request, and again after a failure."""
 
-import logging
 import multiprocessing.util
 import os
 import threading
@@ -8,44 +7,74 @@ import time
 import weakref
 from collections.abc import Callable
 
+from opentelemetry import context
+
+from otel_agents._export.backoff import Backoff
 from otel_agents._guard import guard
 from otel_agents._storage.store import fork_guard
 
 _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
-_inside = threading.local()
 _forking = threading.local()
 # Seconds. A round that takes longer is past its imports, and waits for the network or the disk.
 _FORK_WAIT = 2.0
 
 
+class FlushRequest:
+    """One caller's wait for a worker to catch up."""
+
+    def __init__(self, timeout: float, last_progress: Callable[[], float] | None, losses_before: int) -> None:
+        """With `last_progress`, the timeout starts again whenever the export moves on."""
+        self.asked_at = time.monotonic()
+        #: The losses that earlier flushes have already reported.
+        self.losses_before = losses_before
+        self.timed_out = False
+        self._timeout = timeout
+        self._last_progress = last_progress
+        self._caught_up = False
+        self._answered = threading.Event()
+
+    def deadline(self) -> float:
+        return max(self.asked_at, self._last_progress() if self._last_progress else self.asked_at) + self._timeout
+
+    def answer(self, *, caught_up: bool) -> None:
+        self._caught_up = caught_up
+        self._answered.set()
+
+    def wait(self) -> bool:
+        while not self._answered.wait(min(self.deadline() - time.monotonic(), threading.TIMEOUT_MAX)):
+            if time.monotonic() >= self.deadline():
+                self.timed_out = True
+                return False
+        return self._caught_up
+
+
 class Worker:
-    """`job` returns whether nothing was lost. The thread starts on first use, and again after a fork."""
+    """The thread starts on first use, and again after a fork.
+
+    `job` sends what is waiting. It returns False if `backoff` made it leave some of that for later.
+    """
 
     def __init__(
-        self,
-        name: str,
-        job: Callable[[], bool],
-        interval: float,
-        exit_timeout: float,
-        is_behind: Callable[[], bool] = bool,
+        self, name: str, job: Callable[[], bool], interval: float, exit_timeout: float, backoff: Backoff
     ) -> None:
-        self._is_behind = is_behind
         self._name = name
         self._job = job
         self._interval = interval
         self._exit_timeout = exit_timeout
+        self._backoff = backoff
         self._reset()
         _workers.add(self)
 
     def _reset(self) -> None:
         self.started = False
-        self._stopped = False
-        self._failed = False
+        self.stopped = False
+        self._losses = 0
+        self._losses_reported = 0
         self._once = threading.Lock()
         self._busy = threading.Lock()
         self._busy_since = 0.0
         self._wake = threading.Event()
-        self._waiting: list[tuple[threading.Event, list[bool]]] = []
+        self._requests: list[FlushRequest] = []
 
     def start(self) -> None:
         if self.started or not self._once.acquire(blocking=False):
@@ -54,70 +83,72 @@ class Worker:
         try:
             threading.Thread(target=self._work, name=f"otel-agents-{self._name}", daemon=True).start()
         except RuntimeError as error:  # out of threads, or the interpreter is shutting down
-            self._stopped = True
+            self.stopped = True
             guard.report(self._name, f"cannot start the thread that exports {self._name}: {error}")
         if multiprocessing.parent_process() is not None:
             # Its children leave through os._exit, which skips atexit.
             multiprocessing.util.Finalize(None, self.flush, (self._exit_timeout,), exitpriority=0)
 
     def wake(self) -> None:
-        if not self._wake.is_set():
+        if not self._wake.is_set() and not self._backoff.remaining():
             self._wake.set()
 
-    def request(self) -> Callable[[float], bool | None]:
-        """Ask for a round now. The result waits for it, and gives None if time runs out first."""
-        done, result = threading.Event(), list[bool]()
-        if not self.started or self._stopped:
-            return lambda timeout: not self.started
-        self._waiting.append((done, result))
-        self._wake.set()
-        return lambda timeout: result[0] if done.wait(max(0.0, timeout)) else None
+    def note_loss(self) -> None:
+        """Makes the next flush false."""
+        self._losses += 1
+
+    def request(self, timeout: float, *, extend_on_progress: bool = False) -> FlushRequest:
+        """Ask for a round now. `delivered` waits for it."""
+        last_progress = (lambda: self._backoff.answered_at) if extend_on_progress else None
+        request = FlushRequest(timeout, last_progress, self._losses_reported)
+        if not self.started or self.stopped:
+            request.answer(caught_up=not self.started)
+        else:
+            self._requests.append(request)
+            self._wake.set()
+        return request
+
+    def delivered(self, request: FlushRequest) -> bool:
+        """Whether everything since the last flush was delivered, in time."""
+        caught_up = request.wait()
+        losses = self._losses_reported = self._losses
+        return caught_up and losses == request.losses_before
 
     def flush(self, timeout: float) -> bool:
-        """Whether everything since the last flush was delivered, in time."""
-        return bool(self.request()(timeout))
+        return self.delivered(self.request(timeout))
 
     def stop(self) -> None:
-        self._stopped = True
+        self.stopped = True
         self._wake.set()
 
     def _work(self) -> None:
-        _inside.complaint = ""
-        while not self._stopped:
-            self._wake.wait(self._interval)
+        # Instrumentations of HTTP, gRPC and SQLite clients make no span where this key is set.
+        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
+        waiting: list[FlushRequest] = []
+        caught_up = True
+        while not self.stopped:
+            self._wake.wait(self._interval if caught_up else min(self._interval, self._backoff.remaining()))
             self._wake.clear()
-            waiting = [self._waiting.pop() for _ in range(len(self._waiting))]
-            try:
-                self._busy_since = time.monotonic()
-                with self._busy:
-                    self._failed |= not self._job()
-            except Exception as error:
-                self._failed = True
-                guard.report(self._name, f"cannot export {self._name}: {error}")
-            for done, result in waiting:
-                result.append(not (self._failed or self._is_behind()))
-                done.set()
-            self._failed &= not waiting
+            if new := [self._requests.pop() for _ in range(len(self._requests))]:
+                self._backoff.begin_flush()
+                waiting += new
+            caught_up = not self.stopped and self._run_job()
+            for request in waiting.copy():
+                if caught_up or not self._backoff.retries_in_time(request.asked_at, request.deadline()):
+                    waiting.remove(request)
+                    request.answer(caught_up=caught_up)
+        for request in waiting:
+            request.answer(caught_up=False)
 
-
-def last_complaint() -> str:
-    """What an exporter last logged on this worker's thread."""
-    return str(getattr(_inside, "complaint", ""))
-
-
-def _keep_complaint(record: logging.LogRecord) -> bool:
-    if not hasattr(_inside, "complaint") or record.levelno < logging.WARNING:
-        return True
-    if not _inside.complaint:
-        _inside.complaint = record.getMessage()
-    return False
-
-
-def silence_exporter_logs() -> None:
-    """Exporters log every retry. On our threads that gives way to one message of our own."""
-    for name in list(logging.root.manager.loggerDict):
-        if name.startswith("opentelemetry.exporter"):
-            logging.getLogger(name).addFilter(_keep_complaint)
+    def _run_job(self) -> bool:
+        try:
+            self._busy_since = time.monotonic()
+            with self._busy:
+                return self._job()
+        except Exception as error:
+            self.note_loss()
+            guard.report(self._name, f"cannot export {self._name}: {error}")
+            return True
 
 
 def _before_fork() -> None:

@@ -15,12 +15,12 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_agents
-from otel_agents._export import span_queue
+from otel_agents._export import backoff, span_queue
 from otel_agents._guard import guard
 from otel_agents._model.from_spans import logs_from_spans
 from tests.support.graphs import builder, chain, writes
 from tests.support.processes import COUNTER_APP, cli, python, write_script
-from tests.support.receivers import GrpcReceiver, HttpReceiver, free_port
+from tests.support.receivers import GrpcReceiver, HttpAnswer, HttpReceiver, free_port
 
 VIOLATING = """
     import otel_agents
@@ -81,9 +81,16 @@ def test_a_violation_is_counted_at_once_and_under_the_name_of_the_apps_service(m
     assert (resource["service.name"].string_value, "service.instance.id" in resource) == ("shop", True)
 
 
+@pytest.fixture
+def only_flush_retries(monkeypatch):
+    monkeypatch.setattr(backoff, "_FIRST_DELAY", 3600)
+    monkeypatch.setattr(backoff, "_MAX_DELAY", 3600)
+
+
+@pytest.mark.usefixtures("only_flush_retries")
 @pytest.mark.parametrize(("failed_flushes", "arrived", "lost"), [(3, 4, 0), (30, 2, 2)])
 def test_spans_outlast_an_outage_but_are_not_tried_for_ever(monkeypatch, failed_flushes, arrived, lost):
-    with HttpReceiver(status=400) as receiver:
+    with HttpReceiver(status=503) as receiver:
         setenv(monkeypatch, {**receiver.env, "OTEL_BSP_SCHEDULE_DELAY": "3600000", "OTEL_METRICS_EXPORTER": "none"})
         otel_agents.instrument()
         chain(a=writes()).invoke({})
@@ -95,10 +102,11 @@ def test_spans_outlast_an_outage_but_are_not_tried_for_ever(monkeypatch, failed_
     assert (len(receiver.spans), guard.counts["spans"]) == (arrived, lost)
 
 
-def test_under_steady_traffic_a_lasting_refusal_is_counted_within_minutes(monkeypatch):
+@pytest.mark.usefixtures("only_flush_retries")
+def test_under_steady_traffic_a_lasting_outage_is_counted_within_minutes(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(span_queue, "time", clock, raising=False)
-    with HttpReceiver(status=401) as receiver:
+    with HttpReceiver(status=503) as receiver:
         setenv(monkeypatch, {**receiver.env, "OTEL_BSP_SCHEDULE_DELAY": "3600000", "OTEL_METRICS_EXPORTER": "none"})
         otel_agents.instrument()
         for minute in range(15):
@@ -109,6 +117,19 @@ def test_under_steady_traffic_a_lasting_refusal_is_counted_within_minutes(monkey
         receiver.status = 200
         otel_agents.flush()
     assert (lost, len(receiver.spans)) == (2 * 5, 2 * 10)
+
+
+@pytest.mark.usefixtures("only_flush_retries")
+def test_a_batch_that_always_fails_does_not_hold_up_later_ones(monkeypatch):
+    with HttpReceiver() as receiver:
+        receiver.script["traces"] = [HttpAnswer(503), HttpAnswer(), HttpAnswer(503)]
+        setenv(monkeypatch, {**receiver.env, "OTEL_BSP_SCHEDULE_DELAY": "3600000"})
+        otel_agents.instrument()
+        for name in "ab":
+            chain(**{name: writes()}).invoke({})
+            assert not otel_agents.flush()
+        assert [span.name for span in receiver.spans if span.name.startswith("node")] == ["node b"]
+        otel_agents.uninstrument()
 
 
 def test_the_standard_variables_for_headers_and_compression_apply(monkeypatch):
@@ -241,6 +262,22 @@ def test_forked_workers_each_store_their_own_runs_once(tmp_path):
         "b",
         "parent",
     ]
+
+
+@pytest.mark.parametrize("kind", [HttpReceiver, GrpcReceiver])
+def test_a_forked_worker_makes_a_connection_of_its_own(tmp_path, kind):
+    forking = """
+        import multiprocessing
+        assert otel_agents.flush()
+        worker = multiprocessing.get_context("fork").Process(target=graph.invoke, args=({"n": 0},))
+        worker.start(), worker.join()
+        graph.invoke({"n": 0})
+        print(worker.exitcode, otel_agents.flush())
+    """
+    with kind() as receiver:
+        env = {**receiver.env, "OTEL_AGENTS_EXIT_TIMEOUT": "60"}
+        done = python(write_script(tmp_path, COUNTER_APP, VIOLATING, forking), cwd=tmp_path, env=env)
+    assert (done.stdout, len(run_spans(receiver))) == ("0 True\n", 3)
 
 
 def test_forked_workers_do_not_report_their_parents_counts_again(tmp_path):

@@ -1,0 +1,156 @@
+"""Makes one OTLP request over HTTP, and reads the answer. The SDK's exporter tells only success from failure."""
+
+import contextlib
+import email.utils
+import gzip
+import json
+import math
+import time
+import zlib
+from datetime import UTC
+from urllib.parse import urljoin
+
+import requests
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from google.rpc import status_pb2
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otel_agents._export.otlp_settings import USER_AGENT, OtlpSettings
+from otel_agents._export.reply import OtlpResponse, Reply, Status, accepted
+
+_PROTOBUF = "application/x-protobuf"
+_RETRYABLE = (429, 502, 503, 504)
+_NO_SUCH_SERVICE = (404, 405, 501)
+# Other redirects turn the POST into a GET, which carries no data.
+_REDIRECTS_WITH_BODY = (307, 308)
+_MAX_REDIRECTS = 3
+_MAX_ANSWER_SIZE = 4 * 2**20
+_CONNECTION_FAILURES = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
+
+
+class HttpClient:
+    def __init__(self, settings: OtlpSettings) -> None:
+        self._settings = settings
+        self._session: requests.Session = settings.provided_credentials() or requests.Session()
+        self._url = settings.endpoint
+        if not settings.has_own_endpoint:
+            self._url = f"{self._url.removesuffix('/')}/v1/{settings.signal.lower()}"
+        self._headers = {"content-type": _PROTOBUF, "user-agent": USER_AGENT, **settings.headers}
+        if settings.compression != "none":
+            self._headers["content-encoding"] = settings.compression
+
+    def send(self, request: Message) -> Reply:
+        body = request.SerializeToString()
+        if self._settings.compression != "none":
+            body = gzip.compress(body, 6) if self._settings.compression == "gzip" else zlib.compress(body)
+        try:
+            with self._post_with_redirects(body) as response:
+                return self._read_success(response) if 200 <= response.status_code < 300 else _read_failure(response)
+        except _CONNECTION_FAILURES as error:
+            return Reply(Status.RETRY, _first_cause(error))
+        except (requests.RequestException, ValueError) as error:
+            # Its text can quote the URL or a header, with their secrets.
+            return Reply(Status.REFUSED, f"{type(error).__name__}; check the endpoint and the headers")
+
+    def _post_with_redirects(self, body: bytes) -> requests.Response:
+        response = self._post(self._url, body)
+        for _ in range(_MAX_REDIRECTS):
+            if response.status_code not in _REDIRECTS_WITH_BODY or not response.is_redirect:
+                break
+            url = urljoin(response.url, response.headers["location"])
+            if self._session.should_strip_auth(response.url, url):
+                break  # another server must get neither the state nor the headers
+            response.close()
+            response = self._post(url, body)
+        return response
+
+    def _post(self, url: str, body: bytes) -> requests.Response:
+        certificate, key = self._settings.client_certificate, self._settings.client_key
+        return self._session.post(
+            url,
+            data=body,
+            headers=self._headers,
+            timeout=self._settings.timeout,
+            verify=self._settings.certificate or True,
+            cert=(certificate, key) if certificate and key else certificate or None,
+            allow_redirects=False,
+            stream=True,
+        )
+
+    def _read_success(self, response: requests.Response) -> Reply:
+        is_traces = self._settings.signal == "TRACES"
+        answer: OtlpResponse = ExportTraceServiceResponse() if is_traces else ExportMetricsServiceResponse()
+        body, content_type = _body(response), _content_type(response)
+        if not body.strip() or _parse(body, content_type, answer):
+            return accepted(answer)
+        found = content_type or "an unknown format"
+        return Reply(Status.REFUSED, f"HTTP {response.status_code}, but the answer ({found}) is not OTLP's")
+
+
+def _parse(body: bytes, content_type: str, answer: OtlpResponse) -> bool:
+    """Fills `answer`, and says whether the body is an OTLP response rather than, say, a proxy's login page."""
+    try:
+        if "json" in content_type:
+            json_format.Parse(body, answer, ignore_unknown_fields=True)
+            return answer.HasField("partial_success") or json.loads(body) in ({}, {"partialSuccess": None})
+        answer.ParseFromString(body)
+    except (DecodeError, json_format.ParseError, UnicodeDecodeError):
+        return False
+    # Some plain texts happen to be valid protobuf, made of unknown fields.
+    return "protobuf" in content_type or answer.HasField("partial_success")
+
+
+def _read_failure(response: requests.Response) -> Reply:
+    code = response.status_code
+    message = ": ".join(filter(None, [f"HTTP {code} {response.reason or ''}".strip(), _explanation(response)]))
+    if code in _RETRYABLE:
+        return Reply(Status.RETRY, message, retry_after=_seconds_to_wait(response.headers.get("retry-after", "")))
+    return Reply(Status.UNSUPPORTED if code in _NO_SUCH_SERVICE else Status.REFUSED, message)
+
+
+def _explanation(response: requests.Response) -> str:
+    if response.is_redirect:
+        return "the redirect is not followed; set the endpoint to the final address"
+    # The status code decides, even if the body breaks off.
+    with contextlib.suppress(requests.RequestException, DecodeError):
+        content_type = _content_type(response)
+        if "protobuf" in content_type:
+            return str(status_pb2.Status.FromString(_body(response)).message)
+        if "html" not in content_type:
+            return _body(response).decode(errors="replace").strip()
+    return ""
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    """Retry-After holds seconds or a date. Anything else counts as no header."""
+    try:
+        seconds = float(retry_after)
+    except ValueError:
+        try:
+            date = email.utils.parsedate_to_datetime(retry_after)
+            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return 0.0
+    return seconds if 0 < seconds < math.inf else 0.0
+
+
+def _content_type(response: requests.Response) -> str:
+    return response.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _body(response: requests.Response) -> bytes:
+    body = bytearray()
+    for piece in response.iter_content(2**16):
+        body += piece
+        if len(body) > _MAX_ANSWER_SIZE:
+            break
+    return bytes(body)
+
+
+def _first_cause(error: BaseException) -> str:
+    """The socket's own error. Those that wrap it quote the URL, whose query can hold a key."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,94 @@
+"""The places that our own export can send to, and which of them the standard variables choose."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from opentelemetry.sdk.metrics.export import ConsoleMetricExporter
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter
+
+from otel_agents._export import environment
+from otel_agents._export.environment import OTLP_NAMES, Signal
+from otel_agents._export.otlp_settings import OtlpSettings
+from otel_agents._export.reply import Reply, Status
+from otel_agents._settings import Settings
+from otel_agents._storage.exporter import StoreExporter
+from otel_agents._storage.store import Store
+
+#: Takes a list of spans, or MetricsData, and makes one attempt.
+Send = Callable[[Any], Reply]
+
+
+@dataclass(frozen=True)
+class Target:
+    description: str
+    #: Called on the export thread, once in each process.
+    connect: Callable[[], Send]
+    otlp: OtlpSettings | None = None
+
+
+@dataclass
+class Choice:
+    targets: list[Target] = field(default_factory=list)
+    #: A message for each value in the variables that is ignored.
+    ignored: list[str] = field(default_factory=list)
+
+
+def choose(signal: Signal) -> Choice:
+    choice = Choice()
+    if environment.switched_off(signal):
+        return choice
+    names = environment.exporter_names(signal) or (["otlp"] if environment.implies_otlp(signal) else [])
+    if otlp_name := next((name for name in names if name in OTLP_NAMES), None):
+        settings = OtlpSettings(signal, OTLP_NAMES[otlp_name])
+        choice.targets.append(_otlp(settings))
+        choice.ignored += settings.ignored
+    if "console" in names:
+        printer = ConsoleSpanExporter if signal == "TRACES" else ConsoleMetricExporter
+        choice.targets.append(Target("the console", lambda: _send_with(printer(out=sys.stdout))))
+    if unknown := ", ".join(repr(name) for name in names if name not in (*OTLP_NAMES, "console")):
+        choice.ignored.append(
+            f"OTEL_{signal}_EXPORTER names {unknown}, which is not supported and gets nothing. "
+            "Use otlp, console or none, or give instrument() a provider of your own."
+        )
+    return choice
+
+
+def local_store(store: Store, settings: Settings) -> Target:
+    return Target(f"the local store at {store.path}", lambda: _send_with(StoreExporter(store, settings)))
+
+
+def _send_with(exporter: Any) -> Send:
+    """For the exporters that raise when they fail."""
+
+    def send(data: Any) -> Reply:
+        exporter.export(data)
+        return Reply(Status.ACCEPTED)
+
+    return send
+
+
+def _otlp(settings: OtlpSettings) -> Target:
+    # These imports are slow, so only a process that uses OTLP makes them.
+    from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
+    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+
+    encode: Callable[[Any], Any] = encode_spans if settings.signal == "TRACES" else encode_metrics
+    client_class = _client_class(settings)
+
+    def connect() -> Send:
+        send: Send = client_class(settings).send
+        return lambda data: send(encode(data))
+
+    return Target(settings.describe(), connect, settings)
+
+
+def _client_class(settings: OtlpSettings) -> Any:
+    if settings.is_grpc:
+        from otel_agents._export.otlp_grpc import GrpcClient
+
+        return GrpcClient
+    from otel_agents._export.otlp_http import HttpClient
+
+    return HttpClient
