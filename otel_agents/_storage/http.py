@@ -1,7 +1,9 @@
 """Asks a back end over HTTP. No message shows a header's value or a password."""
 
+import base64
 import io
 import json
+import re
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +13,7 @@ import httpx
 from otel_agents._storage import errors
 from otel_agents._storage.documents import documents
 from otel_agents._storage.errors import StorageError
+from otel_agents._storage.server_text import MAX_READ, ServerText
 
 _TIMEOUT = httpx.Timeout(120, connect=10)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -34,31 +37,39 @@ class Server:
             cause = "it is not a valid URL" if "@" in address else error
             raise StorageError(f"cannot use the address given to --from: {cause}") from None
         weakref.finalize(self, self._client.close)
+        login = [f"Basic {base64.b64encode(f'{url.username}:{url.password}'.encode()).decode()}"]
+        #: Whatever the server wrote goes through this before it is shown.
+        self.safe = ServerText([*headers.values(), *(login if url.userinfo else ())]).safe
 
-    def get(self, path: str, parameters: Mapping[str, Any] | None = None) -> bytes | None:
-        """The answer's body, or None for "not found"."""
+    def get(self, path: str, parameters: Mapping[str, Any] | None = None, *, required: bool = False) -> bytes | None:
+        """The answer's body. "Not found" gives None, or an error if the path is `required`."""
         try:
             with self._client.stream("GET", path, params=parameters) as response:
                 body = bytearray()
                 for piece in response.iter_bytes():
                     body += piece
+                    if not response.is_success and len(body) > MAX_READ:
+                        break
                     if len(body) > errors.MAX_DOCUMENT_BYTES:
                         raise errors.too_large(f"the answer of {self.name}{path}", errors.MAX_DOCUMENT_BYTES)
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-            raise StorageError(f"cannot read from {self.name}: {str(error) or type(error).__name__}") from error
+            cause = self.safe(str(error)) or type(error).__name__
+            raise StorageError(f"cannot read from {self.name}: {cause}") from error
         if response.is_success:
             return bytes(body)
-        if response.status_code == httpx.codes.NOT_FOUND:
+        if response.status_code == httpx.codes.NOT_FOUND and not required:
             return None
-        problem = f"{self.name}{path} answered {response.status_code} {response.reason_phrase}"
-        if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
-            raise StorageError(f"{problem}; give credentials with --header or OTEL_AGENTS_FROM_HEADERS")
+        raise StorageError(self._refusal(path, response, self.safe(bytes(body))))
+
+    def _refusal(self, path: str, response: httpx.Response, said: str) -> str:
+        problem = f"{self.name}{path} answered {response.status_code} {self.safe(response.reason_phrase)}".rstrip()
         if response.is_redirect:
-            target = response.headers.get("location", "").partition("?")[0]
-            raise StorageError(
-                f"{problem}, to {target}. Redirects are not followed, since they could carry credentials"
-            )
-        raise StorageError(f"{problem}: {body[:300].decode(errors='replace').strip()}")
+            target = self.safe(re.sub(r"(?<=//)[^/]*@|[?#].*", "", response.headers.get("location", "")))
+            return f"{problem}, to {target}. Redirects are not followed, since they could carry credentials"
+        if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+            problem += "; give credentials with --header or OTEL_AGENTS_FROM_HEADERS"
+            return f"{problem}. It said: {said}" if said else problem
+        return f"{problem}: {said}" if said else problem
 
     def documents(self, path: str, parameters: Mapping[str, Any] | None = None) -> list[Any] | None:
         body = self.get(path, parameters)
@@ -69,9 +80,22 @@ class Server:
 
     def listing(self, path: str, field: str, parameters: Mapping[str, Any] | None = None) -> list[Any] | None:
         """The list under one field of the answer. None if this server has no such JSON there."""
-        try:
-            answer = json.loads(self.get(path, parameters) or b"")
-        except (ValueError, RecursionError):
-            return None
-        items = (answer.get(field) or []) if type(answer) is dict else None
-        return items if type(items) is list else None
+        return _list_in(self.get(path, parameters), field)
+
+    def required_listing(self, path: str, field: str, parameters: Mapping[str, Any]) -> list[Any]:
+        body = self.get(path, parameters, required=True)
+        if (items := _list_in(body, field)) is None:
+            raise StorageError(f"{self.name} gave no valid answer at {path}: {self.safe(body or b'') or 'nothing'}")
+        return items
+
+
+def _list_in(body: bytes | None, field: str) -> list[Any] | None:
+    try:
+        answer = json.loads(body or b"")
+    except (ValueError, RecursionError):
+        return None
+    # An error sent with the status 200 is not an empty list.
+    if type(answer) is not dict or answer.get("error") or (answer.get("errors") and not answer.get(field)):
+        return None
+    items = answer.get(field) or []
+    return items if type(items) is list else None
