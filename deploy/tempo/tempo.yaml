@@ -5,6 +5,19 @@ server:
   grpc_server_max_recv_msg_size: 104857600
   grpc_server_max_send_msg_size: 104857600
 
+querier:
+  frontend_worker:
+    grpc_client_config:
+      # The querier hands a trace to the frontend as a gRPC client, whose limit is separate from the server's.
+      max_send_msg_size: 104857600
+
+# By default a search leaves out the last 30 seconds, in case Tempo is behind with reading from Kafka. There is no Kafka
+# here. The two settings go together: without the cutoff, the check for lag would fail searches that reach the present.
+query_frontend:
+  query_end_cutoff: 0s
+live_store:
+  fail_on_high_lag: false
+
 distributor:
   receivers:
     otlp:
