@@ -19,7 +19,7 @@ from .backend import Backend
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m grafana.generate", description=__doc__)
-    parser.add_argument("--jaeger-url", type=_base_url, default="http://localhost:16686", help="for alerts' links")
+    parser.add_argument("--jaeger-url", type=_base_url, default="http://localhost:16686", help="for links to traces")
     parser.add_argument("--grafana-url", type=_base_url, default="http://localhost:3000", help="for alerts' links")
     parser.add_argument("--output", type=Path, default=Path(__file__).resolve().parents[1])
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if a file is out of date")

@@ -12,7 +12,7 @@ def traces(backend: Backend) -> DataSourceRef:
 
 
 def provisioning(backend: Backend) -> object:
-    exemplars = [{"name": "trace_id", "datasourceUid": backend.name}]
+    exemplars = [{"name": "trace_id", **_trace_link(backend)}]
     return {
         "apiVersion": 1,
         "datasources": [
@@ -20,6 +20,14 @@ def provisioning(backend: Backend) -> object:
             _source(backend.name),
         ],
     }
+
+
+def _trace_link(backend: Backend) -> dict[str, str]:
+    if backend.name == "tempo":
+        return {"datasourceUid": backend.name}
+    # A link to Jaeger's data source does not open its lookup by id, so this one goes to Jaeger's own page.
+    # Provisioning reads a single dollar sign as a variable of the environment.
+    return {"url": f"{backend.jaeger_url}/trace/$${{__value.raw}}", "urlDisplayLabel": "Open in Jaeger"}
 
 
 def _source(kind: str) -> dict[str, object]:

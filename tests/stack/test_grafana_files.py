@@ -74,6 +74,25 @@ def test_every_reference_leads_somewhere(backend):
         assert rule["notification_settings"]["receiver"] == alerting["contactPoints"][0]["name"]
 
 
+def test_an_exemplar_links_to_its_trace():
+    jaeger, tempo = (provisioned(backend, "datasources")["datasources"][0]["jsonData"] for backend in BACKENDS)
+    [to_jaeger], [to_tempo] = jaeger["exemplarTraceIdDestinations"], tempo["exemplarTraceIdDestinations"]
+    assert to_jaeger["url"] == "http://localhost:16686/trace/$${__value.raw}"
+    assert "datasourceUid" not in to_jaeger
+    assert to_tempo["datasourceUid"] == "tempo"
+
+
+def test_tempo_can_return_the_largest_trace_that_it_takes_and_hides_no_new_one():
+    config = load_yaml(ROOT / "deploy/tempo/tempo.yaml")
+    on_the_way_out = [
+        config["querier"]["frontend_worker"]["grpc_client_config"]["max_send_msg_size"],
+        config["server"]["grpc_server_max_recv_msg_size"],
+        config["server"]["grpc_server_max_send_msg_size"],
+    ]
+    assert min(on_the_way_out) > config["overrides"]["defaults"]["global"]["max_bytes_per_trace"]
+    assert (config["query_frontend"]["query_end_cutoff"], config["live_store"]["fail_on_high_lag"]) == ("0s", False)
+
+
 def test_the_dashboards_differ_only_in_their_table():
     """So the queries that test_dashboard_queries.py runs are those of both."""
     pairs = zip(dashboard("jaeger")["panels"], dashboard("tempo")["panels"], strict=True)
@@ -109,6 +128,8 @@ def test_every_telemetry_name_is_in_semconv(path):
 def test_the_generator_puts_your_address_in_links_and_notices_a_stale_file(tmp_path):
     assert generate("--output", tmp_path, "--jaeger-url", "https://traces.example/jaeger/").returncode == 0
     assert "https://traces.example/jaeger/search?" in (tmp_path / "jaeger/prometheus-rules.yaml").read_text()
+    sources = (tmp_path / "jaeger/provisioning/datasources/otel-agents.yaml").read_text()
+    assert "https://traces.example/jaeger/trace/" in sources
     stale = generate("--output", tmp_path, "--check")
     assert stale.returncode == 1
     assert "prometheus-rules.yaml is out of date" in stale.stderr

@@ -10,7 +10,8 @@ datasources:
     timeInterval: 5s
     exemplarTraceIdDestinations:
     - name: trace_id
-      datasourceUid: jaeger
+      url: http://localhost:16686/trace/$${__value.raw}
+      urlDisplayLabel: Open in Jaeger
 - name: Jaeger
   type: jaeger
   uid: jaeger
