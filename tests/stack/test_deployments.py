@@ -141,6 +141,8 @@ def test_the_manifest_compose_and_kustomize_name_one_collector_version(services,
 def test_jaeger_accepts_the_documented_opensearch_block(tmp_path):
     [block] = code_blocks(ROOT / "docs/scale.md", "yaml")
     config = load_yaml(ROOT / "deploy/jaeger/jaeger.yaml")
+    on_badger = config["extensions"]["jaeger_storage"]["backends"]["traces"]["badger"]
     config["extensions"]["jaeger_storage"]["backends"]["traces"] = load_yaml(block)
+    assert load_yaml(block)["opensearch"]["max_span_age"] == on_badger["ttl"]["spans"]
     YAML().dump(config, tmp_path / "jaeger.yaml")
     validate("jaeger", [f"--config={tmp_path / 'jaeger.yaml'}"], {})
