@@ -1,95 +1,158 @@
 """What Jaeger and Tempo have in common: a rough search for traces, which is then made exact here."""
 
+import math
+import time
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.steps import RUNNING
 from otel_agents._storage import otlp_json
 from otel_agents._storage.errors import StorageError
 from otel_agents._storage.http import Server
+from otel_agents._storage.otlp_json import Json
+from otel_agents._storage.paging import DAY, SECOND, Hit, Scan
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.spool import Spool
-from otel_agents._storage.summary import ANY, RunFilter, RunSummary
+from otel_agents._storage.summary import RunFilter, RunSummary, ids_beginning_with
 
 #: How many traces are looked through for an id that cannot be searched for, or for runs that match a filter.
 MAX_SCANNED = 1000
 _TRACE_ID_DIGITS = 32
-_RUN_ID_DIGITS = 16
+_FIRST_PAGE_FOR_AN_ID = 10
 
 
 class Backend(RunSource):
     finds_any_run_id = False
 
-    def __init__(self, kind: str, server: Server) -> None:
+    def __init__(self, kind: str, server: Server, lookback: int) -> None:
         super().__init__(f"{kind} at {server.name}")
         self._server = server
+        self._lookback = lookback
         self._spool = Spool()
+        self._notes: set[str] = set()
 
     @abstractmethod
-    def _search(self, count: int, where: RunFilter) -> bool:
-        """Fetch the newest traces that may match, `count` or more of them. Returns whether there may be others."""
+    def _scans(self, where: RunFilter) -> list[Scan]:
+        """Ways to find the traces that may match. Any one of them is enough."""
 
     @abstractmethod
     def _download(self, trace_id: str) -> list[Any] | None:
         """The JSON documents of one trace."""
 
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
-        count, most = min(limit, MAX_SCANNED), max(limit, MAX_SCANNED)
-        # No back end filters by these names, so stopping early could pass over a newer run of another graph.
-        count = most if {where.invariant, where.hazard} - {None, ANY} else count
-        while True:
-            more = self._search(count, where)
-            found = self._spool.index.newest(limit, where)
-            if len(found) == limit or not more:
-                return found
-            if count >= most:
-                self.notify(f"only the newest {count} traces were searched; use --until to look further back")
-                return found
-            count = min(count * 8, most)
+        if where.outcome == RUNNING:
+            self._note("a search cannot find a run whose own span has not arrived; give its whole trace id")
+        scans, most = self._scans(where), max(limit, MAX_SCANNED)
+        floor = self._floor(limit, where)
+        for scan in _in_turn(scans, most):
+            for hit in sorted(scan.next_page(limit, floor, most), key=_latest, reverse=True):
+                if _latest(hit) >= floor and self._fetch_hit(hit, where):
+                    floor = self._floor(limit, where)
+            floor = self._floor(limit, where)
+            if scan.reached <= floor:
+                break
+        if (reached := min(scan.reached for scan in scans)) > floor:
+            self._note(
+                f"only the newest {most} traces were searched, so runs from before {_iso(reached)} may be missing; "
+                "use --until to look further back"
+            )
+        return self._newest(limit, where)
 
     def trace(self, trace_id: str) -> list[TracesData]:
         self._fetch(trace_id)
         return self._spool.trace(trace_id)
 
+    def _newest(self, limit: int, where: RunFilter) -> list[RunSummary]:
+        """Of the runs that have been fetched."""
+        return self._spool.index.newest(limit, where)
+
+    def _floor(self, limit: int, where: RunFilter) -> int:
+        """A run that started before this cannot be among the newest `limit`."""
+        found = self._newest(limit, where) if len(self._spool.index.runs) >= limit else []
+        return found[-1].start_time if len(found) == limit else 0
+
     def _beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
         if len(prefix) == _TRACE_ID_DIGITS:
             self._fetch(prefix)
             return [(prefix, None)] if prefix in self._spool.traces else []
-        return self._among_recent(prefix)
+        (scan,) = self._scans(EVERY_RUN)
+        found: dict[tuple[str, str | None], None] = {}
+        while scan.can_go_on(MAX_SCANNED):
+            hits = scan.next_page(_FIRST_PAGE_FOR_AN_ID, 0, MAX_SCANNED)
+            found.update(dict.fromkeys(ids_beginning_with(prefix, self._ids(hits))))
+            # A second match settles that it is ambiguous, and a whole run id needs no proof that it is unique.
+            if len(found) > 1 or any(run_id == prefix for _, run_id in found):
+                return list(found)
+        if found and scan.reached:
+            self._note(
+                f"only the newest {MAX_SCANNED} traces were searched, and the id of an older run may begin with "
+                f"{prefix} too; a whole id leaves no doubt"
+            )
+        return list(found)
 
-    def _among_recent(self, prefix: str) -> list[tuple[str, str | None]]:
-        # A whole run id needs no proof that it is unique.
-        for count in (20, MAX_SCANNED) if len(prefix) == _RUN_ID_DIGITS else (MAX_SCANNED,):
-            more = self._search(count, EVERY_RUN)
-            if (found := self._spool.index.beginning_with(prefix)) or not more:
-                break
-        return found
+    def _ids(self, hits: list[Hit]) -> Iterator[tuple[str, str | None]]:
+        for hit in hits:
+            if not hit.run_ids:
+                self._fetch(hit.trace_id)
+            yield from ((hit.trace_id, run_id) for run_id in (None, *hit.run_ids))
+        yield from self._spool.index.runs
 
     def _where_else(self) -> str:
-        return f"; beyond its newest {MAX_SCANNED} traces, only a whole trace id finds a run"
+        return (
+            f"; beyond its newest {MAX_SCANNED} traces of the last {self._lookback // DAY} days, "
+            "only a whole trace id finds a run"
+        )
+
+    def _period(self, where: RunFilter, clock_skew: int = 0) -> tuple[int, int]:
+        """The start and the end of the time to search."""
+        latest = time.time_ns() + clock_skew
+        end = min(where.until or latest, latest)
+        return max(SECOND, end - self._lookback if where.since is None else where.since), end
+
+    def _fetch_hit(self, hit: Hit, where: RunFilter) -> bool:
+        """Returns whether that took a request."""
+        if hit.trace_id in self._spool.traces:
+            return False
+        self._fetch(hit.trace_id)
+        if hit.trace_id not in self._spool.traces:
+            self._note(f"a search found trace {hit.trace_id}, but {self.name} returned none of its spans")
+        return True
 
     def _fetch(self, trace_id: str) -> None:
         if trace_id not in self._spool.traces:
-            self._keep(self._download(trace_id) or ())
+            self._keep(trace_id, self._by_trace(self._download(trace_id)).get(trace_id))
 
-    def _keep(self, documents: Iterable[Any]) -> int:
-        """Returns how many traces they hold."""
-        origin, known, seen = f"the answer of {self.name}", set(self._spool.traces), set()
-        for document in documents:
-            for trace_id, batches in otlp_json.by_trace(document, origin).items():
-                seen.add(trace_id)
-                if trace_id not in known:
-                    self._spool.add(trace_id, batches, origin)
-        return len(seen)
+    def _keep(self, trace_id: str, batches: list[Json] | None) -> None:
+        """Replaces any earlier copy of the trace."""
+        if batches:
+            self._spool.traces.pop(trace_id, None)
+            self._spool.add(trace_id, batches, f"the answer of {self.name}")
+
+    def _by_trace(self, documents: Iterable[Any] | None) -> dict[str, list[Json]]:
+        traces: dict[str, list[Json]] = {}
+        for document in documents or ():
+            if type(document) is dict and document.get("error"):
+                raise StorageError(f"{self.name} answered with an error: {self._server.safe(str(document['error']))}")
+            for trace_id, batches in otlp_json.by_trace(document, f"the answer of {self.name}").items():
+                traces.setdefault(trace_id, []).extend(batches)
+        return traces
 
     def _id_in(self, result: Any, field: str, name: str = "traceId") -> str:
         try:
             return otlp_json.hex_id(result.get(field) if type(result) is dict else None, name)
         except ValueError as error:
             raise StorageError(f"a search result of {self.name} is corrupt: {error}") from error
+
+    def _note(self, message: str) -> None:
+        """One command can search many times, and says each thing once."""
+        if message not in self._notes:
+            self._notes.add(message)
+            self.notify(message)
 
 
 def searchable(where: RunFilter) -> dict[str, str | bool]:
@@ -101,3 +164,30 @@ def searchable(where: RunFilter) -> dict[str, str | bool]:
         semconv.HAS_HAZARDS: True if where.hazard else None,
     }
     return {name: value for name, value in wanted.items() if value is not None}
+
+
+def objects_in(holder: Any, name: str) -> list[Json]:
+    items = holder.get(name) if type(holder) is dict else None
+    return [item for item in items if type(item) is dict] if type(items) is list else []
+
+
+def start_times(spans: Iterable[Json], field: str = "startTimeUnixNano") -> tuple[int, ...]:
+    """Empty unless each span has one."""
+    try:
+        return tuple(int(span[field]) for span in spans)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return ()
+
+
+def _in_turn(scans: list[Scan], most: int) -> Iterator[Scan]:
+    """Which is quickest depends on the data, so each gets a page in turn."""
+    while scans := [scan for scan in scans if scan.can_go_on(most)]:
+        yield from scans
+
+
+def _latest(hit: Hit) -> float:
+    return max(hit.times, default=math.inf)
+
+
+def _iso(nanoseconds: int) -> str:
+    return datetime.fromtimestamp(nanoseconds // SECOND + 1, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,74 +1,134 @@
 """Runs in Jaeger, through its query service."""
 
+import functools
 import json
-import time
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._storage.backend import Backend, searchable
+from otel_agents._storage import otlp_json
+from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
 from otel_agents._storage.http import Server
-from otel_agents._storage.summary import RunFilter
+from otel_agents._storage.otlp_json import Json
+from otel_agents._storage.paging import DAY, SECOND, Hit, Limits, Pager, Scan
+from otel_agents._storage.summary import ANY, RunFilter
 
 SERVICES = "/api/v3/services"
-_SECOND = 10**9
 # Some of its stores have an index for each day, and a search names every one in its range.
-_LOOKBACK = 90 * 86_400 * _SECOND
-_CLOCK_SKEW = 3600 * _SECOND
+_LOOKBACK = 90 * DAY
+_CLOCK_SKEW = 3600 * SECOND
+# OpenSearch compares milliseconds. Pages are small because every result is a whole trace.
+_LIMITS = Limits(tick=SECOND // 1000, longest_range=2**63, page_size=25)
+# OpenSearch indexes no longer value, and reads the value of a tag as a regular expression.
+_LONGEST_TAG = 256
+_OPERATOR = re.compile(r'[?+*|{}\[\]()"\\#&<>~]')
+
+
+class _Query(NamedTuple):
+    """What one span must have."""
+
+    service: str
+    operation: str | None
+    tags: dict[str, str]
 
 
 class Jaeger(Backend):
     def __init__(self, server: Server, services: list[Any]) -> None:
-        super().__init__("Jaeger", server)
+        super().__init__("Jaeger", server, _LOOKBACK)
         self._services = [str(service) for service in services]
         self._operations: dict[str, list[str]] = {}
+        self._has_older_api = True
+        self._fingerprints: dict[str, int] = {}
 
     def _download(self, trace_id: str) -> list[Any] | None:
         return self._server.documents(f"/api/v3/traces/{trace_id}")
 
-    def _search(self, count: int, where: RunFilter) -> bool:
-        end = (where.until or time.time_ns() + _CLOCK_SKEW) // _SECOND + 1
-        start = max(1, (end * _SECOND - _LOOKBACK if where.since is None else where.since) // _SECOND)
-        tags = {name: "true" if value is True else str(value) for name, value in searchable(where).items()}
-        if start >= end:
-            return False
-        found = [self._search_one(*place, tags, (start, end), count) for place in self._places(where)]
-        return any(number >= count for number in found)
+    def _scans(self, where: RunFilter) -> list[Scan]:
+        start, end = self._period(where, _CLOCK_SKEW)
+        runs = list(self._run_spans(where))
+        scans = [self._scan(runs, start, end)]
+        # Jaeger cannot look inside the lists of names on a run's span, but each name is also on a span within the run.
+        # That span may start after `until`.
+        _, now = self._period(where._replace(until=None), _CLOCK_SKEW)
+        services = sorted({query.service for query in runs})
+        if where.invariant not in (None, ANY):
+            operation = f"{semconv.SPAN_INVARIANT} {where.invariant}"
+            tags = {semconv.INVARIANT_VERDICT: semconv.VERDICT_VIOLATED}
+            if len(operation) <= _LONGEST_TAG:
+                scans.append(self._scan([_Query(service, operation, tags) for service in services], start, now))
+        if where.hazard not in (None, ANY):
+            tags = {semconv.HAZARD_KIND: str(where.hazard)}
+            scans.append(self._scan([_Query(service, None, tags) for service in services], start, now))
+        return scans
 
-    def _places(self, where: RunFilter) -> Iterator[tuple[str, str]]:
+    def _scan(self, queries: list[_Query], start: int, end: int) -> Scan:
+        return Scan([Pager(functools.partial(self._search, query), start, end, _LIMITS) for query in queries])
+
+    def _run_spans(self, where: RunFilter) -> Iterator[_Query]:
         """A search takes one service, and only the name of a span is a filter that every version honours."""
+        tags = {name: "true" if value is True else str(value) for name, value in searchable(where).items()}
+        tags = {name: value for name, value in tags.items() if len(value) <= _LONGEST_TAG}
+        escaped = {name: _OPERATOR.sub(r"\\\g<0>", value) for name, value in tags.items()}
         for service in (name for name in self._services if where.service in (None, name)):
-            if service not in self._operations:
-                listed = self._server.listing("/api/v3/operations", "operations", {"service": service}) or ()
-                names = {str(operation.get("name")) for operation in listed if type(operation) is dict}
-                self._operations[service] = sorted(name for name in names if name.startswith(f"{semconv.SPAN_RUN} "))
-            for operation in self._operations[service]:
+            for operation in self._run_operations(service):
                 if where.graph is None or operation == f"{semconv.SPAN_RUN} {where.graph}":
-                    yield service, operation
+                    yield _Query(service, operation, tags)
+                    if escaped != tags:
+                        yield _Query(service, operation, escaped)
 
-    def _search_one(
-        self, service: str, operation: str, tags: dict[str, str], seconds: tuple[int, int], count: int
-    ) -> int:
-        query = {
-            "query.service_name": service,
-            "query.operation_name": operation,
-            "query.start_time_min": _rfc3339(seconds[0]),
-            "query.start_time_max": _rfc3339(seconds[1]),
+    def _run_operations(self, service: str) -> list[str]:
+        if service not in self._operations:
+            listed = self._server.required_listing("/api/v3/operations", "operations", {"service": service})
+            names = {str(operation.get("name")) for operation in listed if type(operation) is dict}
+            self._operations[service] = sorted(name for name in names if name.startswith(f"{semconv.SPAN_RUN} "))
+        return self._operations[service]
+
+    def _search(self, query: _Query, start: int, end: int, count: int) -> list[Hit]:
+        # Before 2.19 only the older API filters by attribute, and from 2.21 it is gone.
+        if query.tags and self._has_older_api:
+            if (hits := self._search_older_api(query, start, end, count)) is not None:
+                return hits
+            self._has_older_api = False
+        parameters = {
+            "query.service_name": query.service,
+            "query.start_time_min": _rfc3339(start),
+            "query.start_time_max": _rfc3339(end),
             "query.num_traces": count,
             "query.searchDepth": count,
+            **({"query.operation_name": query.operation} if query.operation else {}),
+            **({"query.attributes": json.dumps(query.tags)} if query.tags else {}),
         }
-        if tags:
-            query["query.attributes"] = json.dumps(tags)
-            # Before 2.19 only the older API filters by attribute, and from 2.21 it is gone.
-            older = {"service": service, "operation": operation, "tags": json.dumps(tags), "limit": count}
-            older.update(start=seconds[0] * 10**6, end=seconds[1] * 10**6)
-            if (traces := self._server.listing("/api/traces", "data", older)) is not None:
-                for trace in traces:
-                    self._fetch(self._id_in(trace, "traceID"))
-                return len(traces)
-        return self._keep(self._server.documents("/api/v3/traces", query) or ())
+        hits = []
+        for trace_id, batches in self._by_trace(self._server.documents("/api/v3/traces", parameters)).items():
+            spans = list(otlp_json.spans_in(batches))
+            hits.append(Hit(trace_id, start_times(s for s in spans if query.operation in (None, s.get("name")))))
+            self._keep_result(trace_id, batches, hash(frozenset(str(span.get("spanId")) for span in spans)))
+        return hits
+
+    def _search_older_api(self, query: _Query, start: int, end: int, count: int) -> list[Hit] | None:
+        parameters = {"service": query.service, "tags": json.dumps(query.tags), "limit": count}
+        parameters.update(start=start // 1000, end=end // 1000, operation=query.operation or "")
+        if (traces := self._server.listing("/api/traces", "data", parameters)) is None:
+            return None
+        hits = []
+        for trace in traces:
+            spans = (s for s in objects_in(trace, "spans") if query.operation in (None, s.get("operationName")))
+            # It cuts times to microseconds, and a hit must not seem older than its run.
+            times = tuple(time * 1000 + 999 for time in start_times(spans, "startTime"))
+            hits.append(Hit(self._id_in(trace, "traceID"), times))
+        return hits
+
+    def _keep_result(self, trace_id: str, batches: list[Json], fingerprint: int) -> None:
+        if trace_id not in self._spool.traces:
+            self._keep(trace_id, batches)
+        elif self._fingerprints.get(trace_id, fingerprint) != fingerprint:
+            # The trace has grown, or OpenSearch gave only the spans near each range. Its id gets them all.
+            self._keep(trace_id, self._by_trace(self._download(trace_id)).get(trace_id))
+        self._fingerprints[trace_id] = fingerprint
 
 
-def _rfc3339(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def _rfc3339(nanoseconds: int) -> str:
+    seconds, rest = divmod(nanoseconds, SECOND)
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{rest:09d}Z"

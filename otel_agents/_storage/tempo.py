@@ -1,75 +1,186 @@
 """Runs in Tempo, through its HTTP API."""
 
+import contextlib
+import functools
 import json
+import re
 import time
-from collections.abc import Iterator
 from typing import Any
 
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
+
 from otel_agents import _semconv as semconv
-from otel_agents._storage.backend import MAX_SCANNED, Backend, searchable
+from otel_agents._model.from_spans import UNKNOWN_GRAPH
+from otel_agents._model.log import RunLog
+from otel_agents._model.steps import RUNNING
+from otel_agents._storage import backend
+from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
 from otel_agents._storage.errors import StorageError
 from otel_agents._storage.http import Server
-from otel_agents._storage.source import EVERY_RUN
-from otel_agents._storage.summary import RunFilter, ids_beginning_with
+from otel_agents._storage.paging import DAY, SECOND, Hit, Limits, Pager, Scan
+from otel_agents._storage.summary import ANY, RunFilter, RunSummary
 
 ECHO = "/api/echo"
-_DAY = 86_400
-# By default, Tempo refuses to search more than a week at once.
-_WINDOW = 7 * _DAY
-_LOOKBACK = 5 * _WINDOW
-_LONGEST_LOOKBACK = 60 * _WINDOW
+# By default, Tempo refuses to search more than a week at once. A result is only a few ids and times.
+_LIMITS = Limits(tick=SECOND, longest_range=7 * DAY, page_size=200)
+_LOOKBACK = 35 * DAY
+_LONGEST_LOOKBACK = 420 * DAY
 _SPANS_PER_TRACE = 100
+# Tempo 3 leaves the newest seconds out of a search, unless its `query_end_cutoff` is 0.
+_DEFAULT_CUTOFF = 30 * SECOND
+_CLOCK_SKEW = 10 * SECOND
+_UNITS = {"h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": SECOND // 1000}
 
 
 class Tempo(Backend):
     def __init__(self, server: Server) -> None:
-        super().__init__("Tempo", server)
+        super().__init__("Tempo", server, _LOOKBACK)
+        #: For each trace that Tempo gave only a part of, its reason.
+        self._partial: dict[str, str] = {}
+        #: Runs that a search matched, though their own span is not in the part that Tempo gave.
+        self._cut_off: dict[RunFilter, dict[str, RunSummary]] = {}
+
+    def trace(self, trace_id: str) -> list[TracesData]:
+        parts = super().trace(trace_id)
+        if problem := self._partial.get(trace_id):
+            if not parts:
+                raise StorageError(f"cannot read trace {trace_id}: {problem}")
+            # On the spans themselves, so that an export of them is incomplete too.
+            for scope in (scope for part in parts for batch in part.resource_spans for scope in batch.scope_spans):
+                for span in scope.spans:
+                    _mark_incomplete(span, problem)
+        return parts
+
+    def _beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
+        # A partial trace exists, even if none of its spans came.
+        return super()._beginning_with(prefix) or ([(prefix, None)] if prefix in self._partial else [])
+
+    def _read_logs(self, trace_id: str) -> list[RunLog]:
+        logs = super()._read_logs(trace_id)
+        if problem := self._partial.get(trace_id):
+            # A run whose own span is missing had nothing to carry the mark.
+            for member in (member for log in logs for member in log.family()):
+                if not any(problem in each for each in member.problems):
+                    member.problems.insert(0, problem)
+        return logs
+
+    def _log(self, trace_id: str, run_id: str | None) -> RunLog:
+        self._fetch(trace_id)
+        if run_id and trace_id in self._partial and (trace_id, run_id) not in self._spool.index.runs:
+            raise StorageError(f"the spans of run {run_id} are missing: {self._partial[trace_id]}")
+        return super()._log(trace_id, run_id)
 
     def _download(self, trace_id: str) -> list[Any] | None:
         # The newer API gives what it can of a trace that is too large for the older one.
-        for path in (f"/api/v2/traces/{trace_id}", f"/api/traces/{trace_id}"):
-            if (found := self._server.documents(path)) is not None:
-                return [each.get("trace") or {} if "/v2/" in path and type(each) is dict else each for each in found]
+        if (answers := self._server.documents(f"/api/v2/traces/{trace_id}")) is None:
+            return self._server.documents(f"/api/traces/{trace_id}")
+        for answer in answers:
+            if type(answer) is dict and answer.get("status") not in (None, 0, "COMPLETE"):
+                said = self._server.safe(str(answer.get("message") or f"its status is {answer['status']}"))
+                self._partial[trace_id] = f"Tempo returned only part of the trace: {said}"
+                self._note(f"Tempo returned only part of trace {trace_id}: {said}")
+        return [each.get("trace") or {} if type(each) is dict and "error" not in each else each for each in answers]
+
+    def _fetch_hit(self, hit: Hit, where: RunFilter) -> bool:
+        fetched = super()._fetch_hit(hit, where)
+        if hit.trace_id in self._partial:
+            # What is left of such a run fails most filters. Passing over it would make `check` say that all held.
+            for run_id, start in zip(hit.run_ids, hit.times, strict=False):
+                run = self._spool.index.runs.get((hit.trace_id, run_id))
+                if run is None and hit.trace_id not in self._spool.traces:
+                    run = RunSummary(
+                        run_id, hit.trace_id, False, "", UNKNOWN_GRAPH, None, start, start, RUNNING, (), ()
+                    )
+                if run and run.outcome == RUNNING and (where.since or 0) <= start < (where.until or start + 1):
+                    self._cut_off.setdefault(where, {})[run_id] = run
+        return fetched
+
+    def _newest(self, limit: int, where: RunFilter) -> list[RunSummary]:
+        runs = dict.fromkeys([*super()._newest(limit, where), *self._cut_off.get(where, {}).values()])
+        return sorted(runs, key=lambda run: -run.start_time)[:limit]
+
+    def _scans(self, where: RunFilter) -> list[Scan]:
+        start, end = self._period(where)
+        if start < end - _LONGEST_LOOKBACK:
+            start = end - _LONGEST_LOOKBACK
+            self._note(f"a search of Tempo goes back {_LONGEST_LOOKBACK // DAY} days at most; use --until to move it")
+        query = _traceql(where)
+        newest = self._newest_seconds(query, where) if end > self._sure_until() else []
+        return [Scan([Pager(functools.partial(self._search_range, query), start, end, _LIMITS)], newest)]
+
+    def _search_range(self, query: str, start: int, end: int, count: int) -> list[Hit]:
+        if self._cutoff != 0:  # Tempo moves the end back to its cutoff, and the start must stay before it.
+            start = min(start, max(self._sure_until(), end - _LIMITS.longest_range))
+        return self._search(query, count, start=start // SECOND, end=end // SECOND)
+
+    def _newest_seconds(self, query: str, where: RunFilter) -> list[Hit]:
+        """A search with no time range reads what Tempo has just taken in."""
+        doubt = "runs of the last few seconds may be missing"
+        try:
+            hits = self._search(query, backend.MAX_SCANNED)
+        except StorageError as error:
+            self._note(f"{doubt}: {error}")
+            return []
+        times = [max(hit.times, default=0) for hit in hits]
+        if self._cutoff != 0 and len(hits) >= backend.MAX_SCANNED and min(times) > self._sure_until():
+            self._note(f"{doubt}: Tempo has just taken in more than {len(hits)} traces that match")
+        # Tempo's manual does not say that such a search is free of the cutoff. A run from within it would prove that.
+        elif self._cutoff and max(times, default=0) <= time.time_ns() - self._cutoff:
+            self._note(
+                f"this Tempo may hide runs of the last {self._cutoff / SECOND:g} s from searches, by its setting "
+                "query_end_cutoff; a whole trace id finds one at once"
+            )
+        return [hit for hit in hits if where.until is None or min(hit.times, default=0) < where.until]
+
+    def _sure_until(self) -> int:
+        """A search with a time range sees up to this time."""
+        return time.time_ns() - (_DEFAULT_CUTOFF if self._cutoff is None else self._cutoff) - _CLOCK_SKEW
+
+    @functools.cached_property
+    def _cutoff(self) -> int | None:
+        """Tempo's `query_end_cutoff`. None if it does not tell, as behind most gateways."""
+        with contextlib.suppress(StorageError):
+            config = (self._server.get("/status/config") or b"").decode(errors="replace")
+            if setting := re.search(r"^ *query_end_cutoff: (\S+)", config, re.MULTILINE):
+                parts = re.findall(r"(\d{1,9}(?:\.\d+)?)(ms|[hms])", setting[1])
+                return int(sum(float(number) * _UNITS[unit] for number, unit in parts))
         return None
 
-    def _search(self, count: int, where: RunFilter) -> bool:
-        found = self._results(count, where)
-        for trace_id in found:
-            self._fetch(trace_id)
-        return len(found) >= count
+    def _search(self, query: str, count: int, **seconds: int) -> list[Hit]:
+        parameters = {"q": query, "limit": count, "spss": _SPANS_PER_TRACE, **seconds}
+        return [self._hit(result) for result in self._server.required_listing("/api/search", "traces", parameters)]
 
-    def _among_recent(self, prefix: str) -> list[tuple[str, str | None]]:
-        results = self._results(MAX_SCANNED, EVERY_RUN).items()
-        return ids_beginning_with(prefix, ((trace, run) for trace, found in results for run in self._run_ids(found)))
+    def _hit(self, result: Any) -> Hit:
+        trace_id = self._id_in(result, "traceID")
+        span_sets = objects_in(result, "spanSets") or [result.get("spanSet")]
+        spans = [span for span_set in span_sets for span in objects_in(span_set, "spans")]
+        if len(spans) >= _SPANS_PER_TRACE:  # It may have more runs than a result lists.
+            return Hit(trace_id)
+        return Hit(trace_id, start_times(spans), tuple(self._id_in(span, "spanID", "spanId") for span in spans))
 
-    def _run_ids(self, result: dict[str, Any]) -> Iterator[str | None]:
-        yield None
-        for span_set in _listed(result, "spanSets") or [result.get("spanSet")]:
-            yield from (self._id_in(span, "spanID", "spanId") for span in _listed(span_set, "spans"))
-
-    def _results(self, count: int, where: RunFilter) -> dict[str, dict[str, Any]]:
-        """By trace id, going back a window at a time."""
-        end = (where.until or time.time_ns()) // 10**9 + 1
-        first = max(1, end - _LOOKBACK if where.since is None else where.since // 10**9, end - _LONGEST_LOOKBACK)
-        query = {"q": _traceql(where), "limit": count, "spss": _SPANS_PER_TRACE}
-        found: dict[str, dict[str, Any]] = {}
-        while end > first and len(found) < count:
-            start = max(first, end - _WINDOW)
-            results = self._server.listing("/api/search", "traces", {**query, "start": start, "end": end})
-            if results is None:
-                raise StorageError(f"{self.name} gave no valid answer to a search at /api/search")
-            found.update((self._id_in(result, "traceID"), result) for result in results)
-            end = start
-        return found
+    def _where_else(self) -> str:
+        hidden = "" if self._cutoff == 0 else ". Tempo can also take half a minute to show a new run in a search"
+        return super()._where_else() + hidden
 
 
-def _listed(holder: Any, name: str) -> list[Any]:
-    items = holder.get(name) if type(holder) is dict else None
-    return items if type(items) is list else []
+def _mark_incomplete(span: Span, problem: str) -> None:
+    values = {pair.key: pair.value for pair in span.attributes}
+    if semconv.KIND in values and values[semconv.KIND].string_value == semconv.KIND_RUN:
+        if semconv.INCOMPLETE in values:
+            values[semconv.INCOMPLETE].string_value = f"{problem}; {values[semconv.INCOMPLETE].string_value}"
+        else:
+            span.attributes.add(key=semconv.INCOMPLETE).value.string_value = problem
 
 
 def _traceql(where: RunFilter) -> str:
-    wanted = {semconv.KIND: semconv.KIND_RUN, semconv.WORKFLOW_NAME: where.graph, **searchable(where)}
+    # Other spans name their graph too, so the kind is what picks a run's. On a list, `=` matches any element.
+    wanted = {
+        semconv.KIND: semconv.KIND_RUN,
+        semconv.WORKFLOW_NAME: where.graph,
+        semconv.VIOLATIONS: None if where.invariant == ANY else where.invariant,
+        semconv.HAZARDS: None if where.hazard == ANY else where.hazard,
+        **searchable(where),
+    }
     tests = {"resource.service.name": where.service, **{f"span.{name}": value for name, value in wanted.items()}}
     # A JSON string is a TraceQL string too, so a name cannot break out of its quotes.
     terms = (f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in tests.items() if value is not None)
