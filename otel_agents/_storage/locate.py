@@ -42,9 +42,14 @@ def open_url(address: str, headers: Mapping[str, str]) -> RunSource:
         return tempo.Tempo(server)
     if (services := server.listing(jaeger.SERVICES, "services")) is not None:
         return jaeger.Jaeger(server, services)
+    try:
+        said = server.safe(server.get(tempo.ECHO, required=True) or b"")
+        answer = f"{server.name}{tempo.ECHO} answered: {said or 'nothing'}"
+    except StorageError as error:
+        answer = str(error)
     raise StorageError(
         f"{server.name} answers as neither Jaeger ({jaeger.SERVICES}) nor Tempo ({tempo.ECHO}); "
-        "give the address of the query service itself, by default on port 16686 or 3200"
+        f"give the address of the query service itself, by default on port 16686 or 3200. {answer}"
     )
 
 

@@ -60,6 +60,7 @@ def test_headers(tempo, monkeypatch):
     ("route", "answer", "cause"),
     [
         ("/api/echo", (200, "<html>"), "neither Jaeger"),
+        ("/api/echo", (404, "no such stack"), "404 Not Found: no such stack"),
         ("/api/echo", (302, ""), "Redirects are not followed"),
         ("/api/search", (500, "too many requests"), "500 Internal Server Error: too many requests"),
         ("/api/search", (200, '{"traces": ['), "no valid answer"),
@@ -72,7 +73,7 @@ def test_headers(tempo, monkeypatch):
         ("/api/v2/traces", (200, '{"trace": {"resourceSpans": ['), "truncated"),
         ("/api/v2/traces", (200, " " * 2**21), "too large"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_answers(tempo, monkeypatch, route, answer, cause):
     monkeypatch.setattr(errors, "MAX_DOCUMENT_BYTES", 2**20)
