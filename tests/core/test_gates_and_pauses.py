@@ -31,12 +31,6 @@ def asks(state):
     return {"value": interrupt("go on?")}
 
 
-def restart(traced, *rules):
-    """Forget what this process knows of paused runs."""
-    otel_agents.uninstrument()
-    traced.instrument(*rules)
-
-
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 def test_a_gate_stops_the_whole_step_until_the_state_is_corrected(traced, call, durability):
     edges = [(START, "plan"), ("plan", "apply"), ("plan", "notify")]
@@ -57,7 +51,7 @@ def test_a_gate_stops_the_whole_step_until_the_state_is_corrected(traced, call, 
     assert traced.verdicts() == [("fits", "held")]
 
 
-@pytest.mark.parametrize("check", [lambda run: None, lambda run: bool(run.trajectory)], ids=["error", "unknown"])
+@pytest.mark.parametrize("check", [lambda run: None, lambda run: bool(run.state_before("a"))], ids=["error", "unknown"])
 def test_a_gate_also_stops_when_it_cannot_decide(traced, check):
     graph, config = chain(checkpointer=InMemorySaver(), a=writes(), ask=asks, apply=logs("apply")), thread()
     traced.instrument(invariant(check, before="apply", enforce=True))
@@ -143,7 +137,7 @@ def test_a_resumed_run_knows_its_history_from_the_checkpoints_alone(traced, call
         at_most("work", 1, name="once"),
         conserved(lambda state: state["n"], since="split", name="same"),
     ]
-    restart(traced, *rules)
+    traced.restart(*rules)
     call(graph, Command(resume=1), config)
     assert seen == [({"n": 1}, [("split",), ("work", "work"), ("ask",), ("last",)], [1, 2])]
     assert dict(traced.verdicts()) == {
@@ -191,7 +185,7 @@ def test_with_gaps_in_history_only_rules_that_read_it_are_unknown(traced, call):
 def test_a_subgraph_has_its_own_history(traced, call):
     graph, config = chain(checkpointer=InMemorySaver(), team=chain(check=writes(), ask=asks, apply=writes())), thread()
     call(graph, {}, config)
-    restart(traced, precedes("check", "apply", name="r"))
+    traced.restart(precedes("check", "apply", name="r"))
     call(graph, Command(resume=1), config)
     assert traced.verdicts() == [("r", "held")]
 
@@ -206,7 +200,7 @@ def test_decisions_before_a_pause_are_known_only_to_the_process_that_made_them(t
     traced.instrument(rule)
     graph.invoke({}, config)
     if restarted:
-        restart(traced, rule)
+        traced.restart(rule)
     graph.invoke(Command(resume=1), config)
     assert traced.verdicts() == [("r", verdict)]
 
@@ -220,7 +214,7 @@ def test_a_gate_on_hazards_is_not_passed_by_resuming(traced, restarted):
         with pytest.raises(InvariantViolation):
             graph.invoke(given, config)
         if restarted:
-            restart(traced, gate)
+            traced.restart(gate)
 
 
 def test_tasks_keep_their_order_across_a_pause(traced):
@@ -240,9 +234,7 @@ def test_tasks_keep_their_order_across_a_pause(traced):
 
     config = thread()
     flow.invoke(1, config)
-    restart(
-        traced, precedes("check", "apply", name="r", before="apply", enforce=True), at_most("check", 1, name="once")
-    )
+    traced.restart(precedes("check", "apply", name="r", before="apply", enforce=True), at_most("check", 1, name="once"))
     flow.invoke(Command(resume=1), config)
     assert dict(traced.verdicts()) == {"r": "held", "once": "held"}
 
@@ -276,7 +268,7 @@ def test_the_calls_of_a_restored_task_are_remembered_or_unknown(traced, restarte
     flow.invoke(1, config)
     flow.invoke(Command(resume=1), config)
     if restarted:
-        restart(traced, *rules)
+        traced.restart(*rules)
     flow.invoke(Command(resume=1), config)
     assert dict(traced.verdicts()) == {"ran": verdict, "order": verdict, "once": "held"}
     assert traced.stored().complete
@@ -300,7 +292,7 @@ def test_a_tool_that_runs_again_on_a_resume_is_counted_twice(traced, nested, res
     traced.instrument(rule)
     graph.invoke({}, config)
     if restarted:
-        restart(traced, rule)
+        traced.restart(rule)
     graph.invoke(Command(resume=1), config)
     assert (traced.verdicts(), seen) == ([("once", verdict)], [] if restarted else [2])
 

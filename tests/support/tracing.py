@@ -40,6 +40,11 @@ class Traced(SpanProcessor):
         )
         return self
 
+    def restart(self, *invariants, **options):
+        """Forget what this process knows of paused runs."""
+        otel_agents.uninstrument()
+        return self.instrument(*invariants, **options)
+
     def named(self, name):
         return [span for span in self.spans if span.name == name]
 
