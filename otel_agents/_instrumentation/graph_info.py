@@ -26,6 +26,8 @@ class KeyInfo(NamedTuple):
     messages: bool = False
     #: Of a class that we do not know, which may change its value by itself.
     custom: bool = False
+    #: The engine never stores its value, so neither does a trace.
+    untracked: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,13 @@ class GraphInfo:
     private_outputs: frozenset[str] = frozenset()
     reducer_keys: frozenset[str] = field(init=False)
     message_keys: frozenset[str] = field(init=False)
+    untracked_keys: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reducer_keys", frozenset(key for key, info in self.keys.items() if info.merges))
         object.__setattr__(self, "message_keys", frozenset(key for key, info in self.keys.items() if info.messages))
+        untracked = frozenset(key for key, info in self.keys.items() if info.untracked)
+        object.__setattr__(self, "untracked_keys", untracked)
 
     def key(self, name: str) -> KeyInfo:
         return self.keys.get(name) or _PLAIN

@@ -20,6 +20,9 @@ class StepSpans:
         self._graph = graph
         self._privacy = privacy
         self._inputs: dict[Task, str] = {}
+        # Shared with subgraphs, which are handed the value under the same name whatever their own channel is.
+        privacy.untracked_keys.update(graph.untracked_keys)
+        privacy.state_keys.update(graph.keys)
 
     def encode_inputs(self, tasks: Iterable[Task], state: Mapping[str, Doc]) -> None:
         """Call before the state moves on, since an input refers to the keys that it shares with it."""

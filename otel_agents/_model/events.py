@@ -7,9 +7,9 @@ from otel_agents import _semconv as semconv
 from otel_agents._model.event_fields import measured
 from otel_agents._model.notes import Decision, Failure, Fault, Hazard, Note, Observation, Source
 from otel_agents._model.span_writer import Event
-from otel_agents._state.document import SAME_AS_STATE, TYPE, Doc, is_object, members
+from otel_agents._state.document import SAME_AS_STATE, SCALARS, TYPE, Doc, is_object, members
 from otel_agents._state.encode import Encoder, to_json
-from otel_agents._state.privacy import Cursor, Privacy, utf8_safe
+from otel_agents._state.privacy import AS_SHAPE, Cursor, Privacy, utf8_safe
 
 UNDECLARED = "(undeclared)"
 _DECISION_BUDGET = 65_536
@@ -39,11 +39,17 @@ class Events:
         """JSON for a write or an observation, which is hidden wherever the state key of that name is."""
         encoder = Encoder(self._privacy)
         cursor = encoder.key_cursor(key, doc, copy=True)
+        if key not in self._privacy.state_keys:
+            cursor += self._privacy.untracked_in(doc)
         return to_json(encoder.encode_messages(doc, cursor) if messages else encoder.encode(doc, cursor))
 
     def _argument(self, doc: Doc, state: Mapping[str, Doc], hidden: Cursor) -> str:
         encoder = Encoder(self._privacy)
         cursor = self._privacy.for_copy() + hidden
+        if self._privacy.untracked_keys:
+            if self._is_untracked_value(doc, state):
+                return to_json(encoder.encode(doc, (*cursor, AS_SHAPE)))
+            cursor += self._privacy.untracked_in(doc)
         if not is_object(doc) or () in hidden or self._shape_only:
             root_is_messages = "__root__" in self._message_keys
             return to_json(encoder.encode_messages(doc, cursor) if root_is_messages else encoder.encode(doc, cursor))
@@ -61,6 +67,12 @@ class Events:
             encoded.update((name, {TYPE: SAME_AS_STATE}) for name in shared)
             encoded.update((name, encoder.encode_messages(doc[name], self._privacy.for_copy(name))) for name in chats)
         return to_json(encoded)
+
+    def _is_untracked_value(self, doc: Doc, state: Mapping[str, Doc]) -> bool:
+        """Whether an argument is an untracked key's value itself. Equal numbers are often one object by chance."""
+        keys = self._privacy.untracked_keys
+        is_distinct = type(doc) is str or type(doc) not in SCALARS
+        return "__root__" in keys or (is_distinct and any(doc is state[key] for key in state if key in keys))
 
     def command(self, parts: Mapping[str, Doc], time: int) -> Event:
         text = ",".join(f'"{name}":{self.argument(doc, {})}' for name, doc in parts.items())
@@ -118,7 +130,7 @@ class Events:
         inexact: dict[str, Doc] = {}
         encoder, cursor = Encoder(self._privacy, _DECISION_BUDGET), self._privacy.for_copy()
         for name, doc in decision._docs.items():
-            encoded = encoder.encode(doc, cursor)
+            encoded = encoder.encode(doc, cursor + self._privacy.untracked_in(doc))
             if self._shape_only:
                 inexact[name] = encoded
             elif name == "attributes":

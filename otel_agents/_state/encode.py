@@ -8,6 +8,7 @@ from typing import Any
 import pydantic_core
 import xxhash
 
+from otel_agents._state import message_text
 from otel_agents._state.atoms import describe
 from otel_agents._state.document import (
     CLASS,
@@ -26,28 +27,26 @@ from otel_agents._state.document import (
     members,
     type_of,
 )
-from otel_agents._state.layout import (
-    MAX_NAME,
-    MAY_BE_TEXT,
-    MESSAGE_TEXT,
-    PAIRED_NAMES,
-    PAIRED_VALUE,
-    TOOL_CALLS,
-    layout_of,
+from otel_agents._state.layout import MAX_NAME, layout_of
+from otel_agents._state.member_names import plain_name, text_of
+from otel_agents._state.named_secrets import (
+    MAX_ARGUMENTS,
+    copies_to_hide,
+    credentials_in,
+    follows_secret_name,
+    is_secret_member,
+    may_name_a_secret,
 )
-from otel_agents._state.privacy import Cursor, Privacy, descend, member_name, utf8_safe
-from otel_agents._state.secrets import is_secret_name, is_secret_pair
+from otel_agents._state.privacy import AS_SHAPE, HIDE, Cursor, Privacy, descend, utf8_safe
+from otel_agents._state.secret_names import MAX_SECRET_NAME
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
-_ROLES = frozenset({"user", "human", "assistant", "ai", "system", "developer", "tool", "function", "model"})
-_CALL_TEXT: Cursor = (("*", "args"), ("*", "function", "arguments"), ("*", "error"))
-_HIDE: Cursor = ((),)
+_NOT_TEXT = frozenset({dict, Tagged, list, int, float, bool, type(None)})
 # What a member costs at the least, and what one cut marker costs, in bytes of JSON.
 _ITEM_SIZE = 8
 _MARKER_SIZE = 64
 _DIGEST_PIECE = 16_384
-_SHORTEST_SECRET = 8
 
 
 def to_json(doc: Doc) -> str:
@@ -80,14 +79,6 @@ def _size_of_numbers(items: list[Doc]) -> int | None:
     return len(items) * (bits // 3) if bits <= 64 else None
 
 
-def _is_role(doc: Doc) -> bool:
-    return type(doc) is str and doc in _ROLES
-
-
-def _is_message(doc: dict[str, Doc]) -> bool:
-    return doc.get(TYPE) == "message" or ("content" in doc and (_is_role(doc.get("role")) or _is_role(doc.get("type"))))
-
-
 def _is_empty(doc: Doc) -> bool:
     return doc is None or (type(doc) in (str, list, dict) and not doc)
 
@@ -106,9 +97,13 @@ class Encoder:
         self._work = self._left * 4
 
     def encode(self, doc: Doc, cursor: Cursor = ()) -> Doc:
-        if cursor and () in cursor:
-            self._left -= 3 * _ITEM_SIZE
-            return {TYPE: REDACTED}
+        if cursor:
+            if () in cursor:
+                self._left -= 3 * _ITEM_SIZE
+                return {TYPE: REDACTED}
+            if AS_SHAPE in cursor:
+                self._hide(credentials_in(doc))
+                return self._shape(doc)
         if self._policy.shape_only:
             return self._shape(doc)
         cls = type(doc)
@@ -133,51 +128,36 @@ class Encoder:
             texts = [(str(index),) for index, item in enumerate(doc) if type(item) is str]
             pairs = [(str(index), "1") for index, item in enumerate(doc) if type(item) is list]
             cursor = (*cursor, *texts, *pairs)
-        return self.encode(doc, _HIDE if type(doc) is str else cursor)
+        return self.encode(doc, HIDE if type(doc) is str else cursor)
 
     def key_cursor(self, key: str, doc: Doc, *, copy: bool = False) -> Cursor:
         """The cursor for a state key's value, or with `copy` for a write or an observation of that name."""
-        if not (self._policy.patterns or self._privacy.private_keys or is_secret_name(key)):
-            return ()
-        cursor = self._privacy.for_copy(key) if copy else self._privacy.for_key(key)
-        return cursor + self.child_cursor((), {key: doc}, key)
+        privacy = self._privacy
+        untracked = (AS_SHAPE,) if key in privacy.untracked_keys else ()
+        if not (self._policy.patterns or privacy.private_keys or may_name_a_secret(key) or key in message_text.KEYS):
+            return untracked
+        cursor = privacy.for_copy(key) if copy else privacy.for_key(key)
+        return cursor + self.child_cursor((), {key: doc}, key) + untracked
 
     def child_cursor(self, cursor: Cursor, parent: Doc, slot: str | int) -> Cursor:
         """The cursor for one child, with the rules for secret names and message text applied."""
         cursor = descend(cursor, parent, slot) if cursor else ()
+        child = parent[slot]
         if isinstance(slot, int):
-            return _HIDE if slot == 1 and len(parent) == 2 and self._is_named_secret(*parent) else cursor
-        if slot == PAIRED_VALUE and any(self._is_named_secret(parent.get(n), parent.get(slot)) for n in PAIRED_NAMES):
-            return _HIDE
-        secret = is_secret_name(member_name(parent.get(TYPE), slot) if slot[:1] == '"' else slot)
-        if not (secret or slot in MAY_BE_TEXT) or _is_empty(child := parent.get(slot)):
+            if follows_secret_name(parent, slot):
+                return self._hide(copies_to_hide(child))
+            return cursor if self._policy.message_text else cursor + message_text.in_item(parent, slot)
+        name = plain_name(parent.get(TYPE), slot) if slot[:1] in '"{' else slot
+        if may_name_a_secret(name) and is_secret_member(parent, name, child):
+            return self._hide(copies_to_hide(child))
+        if self._policy.message_text or name not in message_text.TEXT_NAMES or _is_empty(child):
             return cursor
-        if secret:
-            # Counts and flags such as `max_token` and `has_password` are no secrets.
-            if type(child) is bool or (type(child) in (int, float) and slot.lower().endswith("token")):
-                return cursor
-            if type(child) is str and len(child) >= _SHORTEST_SECRET:
-                self._privacy.hide(child)
-            return _HIDE
-        if not self._policy.message_text:
-            if slot in MESSAGE_TEXT and _is_message(parent):
-                return _HIDE
-            if slot in TOOL_CALLS and _is_message(parent):
-                return (*cursor, *_CALL_TEXT)
-            if slot == "args" and type(kind := parent.get("type")) is str and kind == "tool_call":
-                return _HIDE
-            if slot == ITEMS and parent.get(TYPE) == "tuple" and len(child) == 2 and _is_role(child[0]):
-                return (*cursor, ("1",))
-        return cursor
+        return cursor + message_text.in_member(parent, name, child)
 
-    def _is_named_secret(self, name: Doc, value: Doc) -> bool:
-        """For a (header, value) pair, which must not be taken for two words such as ["password", "user_name"]."""
-        if type(name) is bytes and type(value) is bytes:
-            name, value = name[:MAX_NAME].decode("latin-1"), value[:MAX_NAME].decode("latin-1")
-        found = type(name) is str and type(value) is str and is_secret_pair(name, value)
-        if found and len(value) >= _SHORTEST_SECRET:
-            self._privacy.hide(value)
-        return found
+    def _hide(self, copies: Iterable[str]) -> Cursor:
+        for text in copies:
+            self._privacy.hide(text)
+        return HIDE
 
     def afford(self, size: int) -> bool:
         """Take this many bytes from the budget, unless that would leave too little for values."""
@@ -185,7 +165,8 @@ class Encoder:
         self._left -= size * affordable
         return affordable
 
-    def is_safe_name(self, name: str) -> bool:
+    def is_safe_name(self, parent: dict[str, Doc], slot: str) -> bool:
+        name = plain_name(parent.get(TYPE), slot)
         return len(name) <= MAX_NAME and self._privacy.scrub(name) == name
 
     def _text(self, text: str) -> Doc:
@@ -207,7 +188,7 @@ class Encoder:
         if type(value) is bytes:
             if len(value) > self._policy.max_string_length:
                 return {TYPE: CUT, "of": "bytes", "length": len(value), "digest": xxhash.xxh3_64_hexdigest(value)}
-            if self._privacy.scrub(text := value.decode("latin-1")) != text:
+            if self._privacy.scrub(text := text_of(value) or "") != text:
                 return {TYPE: REDACTED}
         doc = describe(value)
         self._left -= _MARKER_SIZE
@@ -235,21 +216,27 @@ class Encoder:
         if not (cursor or self._privacy.hidden) and (size := _size_of_numbers(doc)) is not None and size < self._left:
             self._left -= size
             return doc.copy()
-        encoded, is_pair = [], len(doc) == 2
+        encoded: list[Doc] = []
+        # An item needs a closer look only if it is a pair, or follows a short text that may be its name or its role.
+        is_short, follows_name = len(doc) <= MAX_ARGUMENTS, False
         for index, item in enumerate(doc):
             if self._left <= 0 and not self._spend_spare():
                 return None
-            encoded.append(self.encode(item, self.child_cursor(cursor, doc, index) if cursor or is_pair else ()))
+            cls = type(item)
+            special = cursor or follows_name or (cls is list and len(item) == 2)
+            encoded.append(self.encode(item, self.child_cursor(cursor, doc, index) if special else ()))
+            follows_name = is_short and (len(item) <= MAX_SECRET_NAME if cls is str else cls not in _NOT_TEXT)
         return encoded
 
     def _object(self, doc: dict[str, Doc], cursor: Cursor) -> Doc:
         layout = layout_of(doc)
         if not layout.harmless or (self._privacy.hidden and not layout.declared):
-            unsafe = next((name for name in layout.members if not self.is_safe_name(name)), None)
+            unsafe = next((name for name in layout.members if not self.is_safe_name(doc, name)), None)
             if unsafe is not None:
-                return {TYPE: REDACTED} if len(unsafe) <= MAX_NAME else None
+                return {TYPE: REDACTED} if len(plain_name(doc.get(TYPE), unsafe)) <= MAX_NAME else None
         self._left -= layout.size + (_ITEM_SIZE + len(doc.get(CLASS, "")) if type(doc) is Tagged else 0)
         special = layout.secret if self._policy.message_text else layout.secret_or_text
+        hides_content = not self._policy.message_text and type(doc) is Tagged and doc[TYPE] == "message"
         encoded = dict(doc)
         for name in layout.members:
             item = doc[name]
@@ -262,6 +249,9 @@ class Encoder:
                 pass
             elif (cls is dict or cls is list) and not item:
                 encoded[name] = cls()
+            elif name == "content" and hides_content and not _is_empty(item):
+                # As `child_cursor` would find, less the calls: a chat has many of these.
+                encoded[name] = self.encode(item, HIDE)
             elif name in special:
                 encoded[name] = self.encode(item, self.child_cursor((), doc, name))
             else:

@@ -2,17 +2,13 @@
 
 from typing import NamedTuple
 
-from otel_agents._state.document import ITEMS, MAPPINGS, TYPE, Doc, Tagged
-from otel_agents._state.secrets import is_secret_name, scrub
+from otel_agents._state.document import MAPPINGS, TYPE, Doc, Tagged
+from otel_agents._state.member_names import plain_name
+from otel_agents._state.message_text import TEXT_NAMES
+from otel_agents._state.named_secrets import may_name_a_secret
+from otel_agents._state.secrets import scrub
 
 MAX_NAME = 1024
-MESSAGE_TEXT = frozenset({"content", "additional_kwargs", "artifact"})
-TOOL_CALLS = frozenset({"tool_calls", "invalid_tool_calls", "tool_call_chunks"})
-MAY_BE_TEXT = MESSAGE_TEXT | TOOL_CALLS | {"args", ITEMS}
-#: As in {"name": "API_KEY", "value": ...}.
-PAIRED_VALUE = "value"
-PAIRED_NAMES = ("name", "key")
-
 _MAX_REMEMBERED = 512
 
 
@@ -50,9 +46,10 @@ def layout_of(doc: dict[str, Doc]) -> Layout:
 
 def _work_out(doc: dict[str, Doc], *, tagged: bool, declared: bool) -> Layout:
     members = [name for name in doc if name[:1] != "$"] if tagged else list(doc)
+    plain = members if declared or not tagged else [plain_name(doc[TYPE], name) for name in members]
     # Declared names too, since a namespace's attributes and a model's extra fields can be data.
-    harmless = all(len(name) <= MAX_NAME and scrub(name) == name for name in members)
-    secret = set(filter(is_secret_name, members)) if harmless else set()
-    if PAIRED_VALUE in doc and any(name in doc for name in PAIRED_NAMES):
-        secret.add(PAIRED_VALUE)
-    return Layout(sum(map(len, doc)), members, declared, harmless, secret, secret | MAY_BE_TEXT)
+    harmless = all(len(name) <= MAX_NAME and scrub(name) == name for name in plain)
+    named = list(zip(members, plain, strict=True)) if harmless else []
+    secret = {slot for slot, name in named if may_name_a_secret(name)}
+    text = {slot for slot, name in named if name in TEXT_NAMES}
+    return Layout(sum(map(len, doc)), members, declared, harmless, secret, secret | text)

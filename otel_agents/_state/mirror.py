@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from otel_agents._state.document import CUT, MARKERS, MISSING, Doc, Op, Path, type_of
 from otel_agents._state.encode import Encoder, cut_container, to_json
 from otel_agents._state.patch import edit, to_pointer
-from otel_agents._state.privacy import Cursor, Privacy
+from otel_agents._state.privacy import AS_SHAPE, Cursor, Privacy
 
 # What an operation takes beside its path and its value, in bytes.
 _OP_SIZE = 40
@@ -48,7 +48,7 @@ class Mirror:
                 written.append(to_json({"op": "remove", "path": to_pointer((key,))}))
                 continue
             cursor = encoder.key_cursor(key, doc)
-            if not ops[0].path or not encoder.afford(_overhead(key, ops)):
+            if not ops[0].path or AS_SHAPE in cursor or not encoder.afford(_overhead(key, ops)):
                 head = _head("replace" if key in self._exported else "add", key)
                 value = self._exported[key] = encoder.encode(doc, cursor)
                 written.append(f"{head}{value if type(value) is int else to_json(value)}}}")
@@ -67,7 +67,7 @@ class Mirror:
             if (
                 () in cursor
                 or type_of(exported) in MARKERS
-                or not (type(part) is int or encoder.is_safe_name(str(part)))
+                or not (type(part) is int or encoder.is_safe_name(doc, str(part)))
             ):
                 replaced.add(op.path[:depth])
                 still_too_large = type_of(exported) == CUT and len(doc) >= exported["length"] > 64

@@ -1,24 +1,30 @@
 """What may leave the process: the capture mode, redacted paths, and the values found under them."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
 from otel_agents._state.atoms import describe, is_comparable
-from otel_agents._state.document import ITEMS, MAPPINGS, SEQUENCES, Doc, Op, is_object, members, type_of
+from otel_agents._state.document import ITEMS, MAPPINGS, SCALARS, SEQUENCES, Doc, Op, is_object, members, type_of
+from otel_agents._state.member_names import by_plain_name, plain_name, text_of
 from otel_agents._state.patch import from_pointer
-from otel_agents._state.secrets import MASK, scrub
+from otel_agents._state.secrets import MASK, is_secret_name, scrub
 
 Pattern: TypeAlias = tuple[str, ...]
 # What is left of each pattern at some place in a document. An empty pattern has matched.
 Cursor: TypeAlias = tuple[Pattern, ...]
+HIDE: Cursor = ((),)
+#: As all that is left of a pattern, it means that only the value's shape is sent.
+AS_SHAPE: Pattern = ("\0shape",)
 
 # Shorter values are too common for a match to mean a copy.
 _SHORTEST_COPY = 4
 # Whole-value copies are found by lookup. Each value searched for inside text costs a scan.
 _MAX_SEARCHED = 512
 _MARGIN = 1024
+_MAX_UNTRACKED_PATHS = 64
 # LangGraph keeps an entrypoint's result, or a root state, under one name that the user's paths do not begin with.
 _WHOLE_STATE = frozenset({"__end__", "__previous__", "__root__"})
 
@@ -44,7 +50,7 @@ def descend(cursor: Cursor, parent: Doc, slot: str | int) -> Cursor:
     kind = type_of(parent)
     if not cursor or (kind in SEQUENCES and slot == ITEMS):
         return cursor
-    return advance(cursor, member_name(kind, slot))
+    return advance(cursor, plain_name(kind, slot))
 
 
 def member_name(kind: str | None, slot: str | int) -> str:
@@ -73,11 +79,14 @@ class Privacy:
     policy: Policy
     private_keys: set[str] = field(default_factory=set)
     hidden: set[str] = field(default_factory=set)
+    #: The state keys that the engine never stores, and all the state keys, of the graphs that have started.
+    untracked_keys: set[str] = field(default_factory=set)
+    state_keys: set[str] = field(default_factory=set)
     _searched: list[str] = field(default_factory=list)
 
     def for_key(self, key: str) -> Cursor:
         if key in self.private_keys:
-            return ((),)
+            return HIDE
         if key in _WHOLE_STATE and self.policy.patterns:
             return (*advance(self.policy.patterns, key), *self.for_copy())
         return advance(self.policy.patterns, key) if self.policy.patterns else ()
@@ -87,7 +96,7 @@ class Privacy:
         if not self.is_selective:
             return ()
         if key is not None and () in self.for_key(key):
-            return ((),)
+            return HIDE
         tails: list[Pattern] = [("**", name) for name in tuple(self.private_keys)]
         for pattern in self.policy.patterns:
             named = [index for index, part in enumerate(pattern) if part.strip("*") and not part.isdigit()]
@@ -95,12 +104,13 @@ class Privacy:
         return tuple(tails) if key is None else advance(tuple(tails), key)
 
     def hides_path(self, key: str, pointer: str) -> bool:
-        """Whether the path lies inside a redacted value, whose dict keys are data too."""
-        cursor = self.for_key(key)
-        for name in from_pointer(pointer):
+        """Whether the path lies inside a withheld value, whose dict keys are data too."""
+        cursor = HIDE if key in self.untracked_keys or is_secret_name(key) else self.for_key(key)
+        for part in from_pointer(pointer):
             if () in cursor:
                 return True
-            cursor = advance(cursor, name)
+            name = plain_name("dict", part)
+            cursor = HIDE if is_secret_name(name) else advance(cursor, name)
         return False
 
     @property
@@ -126,6 +136,8 @@ class Privacy:
                     self.learn(child, cursor if matched else descend(cursor, doc, slot))
         elif matched and (type(doc) is str or (type(doc) in (int, float) and abs(doc) < 1e100)):
             self.hide(str(doc))
+        elif matched and (text := text_of(doc)) is not None:
+            self.hide(text)
         elif matched and is_comparable(doc):
             self.hide(str(describe(doc).get("value", "")))
 
@@ -136,6 +148,25 @@ class Privacy:
                 # Also as it looks inside a repr or JSON, where a quote or a newline is escaped.
                 forms = {text, repr(text)[1:-1], json.dumps(text)[1:-1]}
                 self._searched = sorted([*self._searched, *forms], key=len, reverse=True)
+
+    def untracked_in(self, doc: Doc) -> Cursor:
+        """A cursor for the members of an argument that are named as untracked keys, since it may hold the state."""
+        found = dict.fromkeys(self._untracked_paths(doc, ())) if self.untracked_keys else {}
+        if len(found) > _MAX_UNTRACKED_PATHS:
+            return tuple(("**", key, *AS_SHAPE) for key in tuple(self.untracked_keys))
+        return tuple(found)
+
+    def _untracked_paths(self, doc: Doc, path: Pattern) -> Iterator[Pattern]:
+        if type(doc) is list or type_of(doc) in SEQUENCES:
+            for item in doc if type(doc) is list else doc[ITEMS]:
+                if type(item) not in SCALARS:
+                    yield from self._untracked_paths(item, (*path, "*"))
+        elif is_object(doc):
+            for name, item in by_plain_name(doc).items():
+                if name in self.untracked_keys:
+                    yield (*path, name, *AS_SHAPE)
+                elif name not in self.state_keys:  # what another key holds is that key's own data
+                    yield from self._untracked_paths(item, (*path, name))
 
     def slipped_into(self, encoded: str, known: int) -> bool:
         """Whether JSON that was begun with `known` hidden values holds a copy of one that was found further on."""

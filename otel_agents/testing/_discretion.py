@@ -2,6 +2,9 @@
 
 import dataclasses
 
+from langgraph.graph import StateGraph
+
+from otel_agents._instrumentation.langgraph.describe import is_untracked
 from otel_agents._model.run import Run
 from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.encode import Encoder
@@ -20,6 +23,10 @@ class Discretion:
         private = run._private_nodes if isinstance(run, RecordedRun) else frozenset()
         nodes = (node for log in logs for step in log.steps for node in step.attempts)
         privacy.private_keys.update(key for node in nodes if node.name in private for key in node._written)
+        for log in logs:
+            channels = log.identity.channels if isinstance(log.identity, StateGraph) else {}
+            privacy.state_keys.update(channels)
+            privacy.untracked_keys.update(key for key, channel in channels.items() if is_untracked(channel))
         # What is hidden in one place must be known before a copy of it turns up in another.
         for log in logs:
             self._learn("", log.input)
@@ -33,7 +40,10 @@ class Discretion:
     def encode(self, doc: Doc, name: str = "") -> Doc:
         """Whole, but for what must be hidden. `name` is the key or the observation that it belongs to."""
         encoder = Encoder(self._privacy)
-        return encoder.encode(doc, encoder.key_cursor(name, doc, copy=True) if name else self._privacy.for_copy())
+        cursor = encoder.key_cursor(name, doc, copy=True) if name else self._privacy.for_copy()
+        return encoder.encode(
+            doc, cursor if name in self._privacy.state_keys else cursor + self._privacy.untracked_in(doc)
+        )
 
     def text(self, text: str) -> str:
         return self._privacy.scrub(text)

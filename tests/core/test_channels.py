@@ -42,7 +42,6 @@ def values_by_step(traced, channel, first, second):
     ("channel", "expected"),
     [
         (channels.LastValue(list), [ABSENT, [1], [2], [2], [2]]),
-        (channels.UntrackedValue(list), [ABSENT, [1], [2], [2], [2]]),
         (channels.EphemeralValue(list), [ABSENT, [1], [2], ABSENT, ABSENT]),
         (channels.AnyValue(list), [ABSENT, [1], [2], ABSENT, ABSENT]),
         (channels.Topic(int), [ABSENT, [1], [2], ABSENT, ABSENT]),

@@ -1,9 +1,11 @@
 """Saved writes go into a repository, and reports into CI's logs."""
 
-from typing import Any, TypedDict
+import json
+from typing import Annotated, Any, TypedDict
 
 import langgraph.types
 import pytest
+from langgraph.channels import UntrackedValue
 
 import otel_agents
 from otel_agents.testing import assert_holds, record
@@ -18,6 +20,7 @@ class Account(TypedDict, total=False):
     api_key: str
     customer: Any
     note: str
+    session: Annotated[str, UntrackedValue]
 
 
 def observes(state):
@@ -38,6 +41,7 @@ LEAKS = {
     "observed": lambda: {"a": observes},
     "redacted": lambda: {"a": writes(customer={"email": SECRET}), "b": writes(note=f"mailed {SECRET}")},
     "kept out of traces": private,
+    "in a config file": lambda: {"a": writes(note=f"db:\n  password: {SECRET}")},
 }
 
 
@@ -86,3 +90,27 @@ def test_a_crash_report_holds_no_secret(project):
     project.case("input: {}")
     result = project.replay(chain(Account, a=writes(api_key=SECRET), b=calls))
     assert "[redacted] was refused" in result.out
+
+
+def test_an_untracked_value_is_not_saved_and_its_writer_runs_live(project):
+    project.case("input: {}")
+    graph = chain(Account, a=writes(session=SECRET), b=writes(note="gold"))
+    assert project.replay(graph, "--save-writes", rules=[rule(bool)]).code == 0
+    saved = (project.folder / "golden" / "case.writes.json").read_text()
+    assert json.loads(saved)["withheld"] == ["a"]
+    assert_clean(saved)
+    failed = project.replay(graph, rules=[otel_agents.invariant(lambda run: not run.state["session"], name="r")])
+    assert "a wrote session" in failed.out
+    assert_clean(failed.out)
+
+
+def test_a_case_is_refused_if_its_input_was_untracked(project):
+    project.trace(lambda: chain(Account, a=writes(note="gold")).invoke({"session": SECRET}))
+    refused = project.add("last")
+    assert refused.code != 0
+    assert "input.session was captured as a shape only" in refused.err
+    assert "UntrackedValue" in refused.err
+    assert project.add("last", "--omit", "input.session").code == 0
+    shown = project.cli("state", "last")
+    assert "shape" in shown.out + shown.err
+    assert_clean(shown.out)

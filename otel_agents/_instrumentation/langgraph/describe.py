@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from langgraph.channels import UntrackedValue
+
 from otel_agents._instrumentation.graph_info import GraphInfo, KeyInfo
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.langgraph.node_code import called_tasks
@@ -37,7 +39,7 @@ def _describe(graph: Any) -> GraphInfo:
     return GraphInfo(
         name=str(graph.name or "LangGraph"),
         nodes=frozenset(graph.nodes.keys() - {engine.START} | calls),
-        keys={key: _key_info(channel) for key, channel in channels.items()},
+        keys={key: _key_info(channel)._replace(untracked=is_untracked(channel)) for key, channel in channels.items()},
         dynamic=bool(calls) or entrypoint,
         entrypoint=entrypoint,
         joins={name: frozenset(found) for name, found in sources.items() if len(found) > 1 and name in graph.nodes},
@@ -45,6 +47,10 @@ def _describe(graph: Any) -> GraphInfo:
         private_inputs=_with_policy(graph, "process_inputs"),
         private_outputs=_with_policy(graph, "process_outputs"),
     )
+
+
+def is_untracked(channel: Any) -> bool:
+    return isinstance(channel, UntrackedValue)
 
 
 def _key_info(channel: Any) -> KeyInfo:

@@ -23,7 +23,7 @@ _CURE = {
     CUT: "record it again with a higher OTEL_AGENTS_MAX_STRING_LENGTH or OTEL_AGENTS_MAX_EVENT_SIZE",
     REDACTED: "record it again without that `redact` path, and for the text of messages with "
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true",
-    SHAPE: "record it again with OTEL_AGENTS_CAPTURE=values",
+    SHAPE: "record it again with OTEL_AGENTS_CAPTURE=values, unless it is an UntrackedValue, which no trace holds",
 }
 
 

@@ -1,0 +1,118 @@
+"""Finds the secrets in a frozen document by their names: a key, a pair's other half, or the item before in a list."""
+
+import functools
+from collections.abc import Iterator
+from itertools import islice
+
+from otel_agents._state.assignments import is_secret_pair
+from otel_agents._state.document import ITEMS, SEQUENCES, Doc, is_object, type_of
+from otel_agents._state.member_names import by_plain_name, text_of
+from otel_agents._state.secret_names import (
+    MAX_SECRET_NAME,
+    Secrecy,
+    is_count_name,
+    is_location,
+    is_only_words,
+    looks_generated,
+    secrecy_of,
+    snake_case,
+)
+
+#: Lists up to this long are searched for a name before a value, as in a command's arguments or flat headers.
+MAX_ARGUMENTS = 128
+_NAME_WORDS = frozenset({"name", "key", "k", "header", "field", "variable", "var", "param", "parameter", "label"})
+_VALUE_WORDS = frozenset({"value", "values", "val", "v"})
+_SHORTEST_COPY = 8
+_MAX_VISITED = 4096
+
+
+@functools.lru_cache(maxsize=4096)
+def may_name_a_secret(name: str) -> bool:
+    """Whether a member of this name can be a secret, by itself or as the value of a pair."""
+    return bool(secrecy_of(name)) or _last_word(name) in _VALUE_WORDS
+
+
+def is_secret_member(parent: dict[str, Doc], name: str, value: Doc) -> bool:
+    if is_secret(name, value):
+        return True
+    if _last_word(name) not in _VALUE_WORDS:
+        return False
+    siblings = by_plain_name(parent)
+    if text_of(siblings.get("Type")) == "SecureString":  # AWS's parameter store
+        return True
+    text = text_of(value)
+    if text is not None and " " in text and is_only_words(text):
+        return False
+    names = (text_of(item) for other, item in siblings.items() if _last_word(other) in _NAME_WORDS)
+    return any(found and len(found) <= MAX_SECRET_NAME and is_secret(found, value) for found in names)
+
+
+def is_secret(name: str, value: Doc) -> bool:
+    secrecy = secrecy_of(name)
+    if secrecy is not Secrecy.CERTAIN:
+        return bool(secrecy) and any(map(looks_generated, _texts(value)))
+    cls = type(value)
+    if value is None or cls is bool or (cls in (str, list, dict) and not value):
+        return False
+    if cls is str:
+        return not is_location(name, value)
+    return not (cls in (int, float) and is_count_name(name))
+
+
+def follows_secret_name(items: list[Doc], index: int) -> bool:
+    name = text_of(items[index - 1]) if index and len(items) <= MAX_ARGUMENTS else None
+    if name is None or len(name) > MAX_SECRET_NAME:
+        return False
+    texts = _texts(items[index])
+    if name in ("-u", "--user"):
+        return items[0] == "curl" and any(":" in text for text in texts)
+    if not secrecy_of(name):
+        return False
+    # A longer list is as likely to hold words or the names of fields.
+    is_pair = len(items) == 2 or name.startswith("--") or type(items[index]) is bytes
+    return any(is_secret_pair(name, text) and (is_pair or looks_generated(text)) for text in texts)
+
+
+def copies_to_hide(secret: Doc) -> Iterator[str]:
+    """The texts in a secret that are unlikely to turn up elsewhere by chance."""
+    text = text_of(secret)
+    if text is None:
+        yield from credentials_in(secret)
+    elif len(text) >= _SHORTEST_COPY:
+        yield text
+        if " " in text and _is_key_like(token := text.rpartition(" ")[2]):  # as after "Bearer"
+            yield token
+
+
+def credentials_in(doc: Doc) -> Iterator[str]:
+    """What looks like a credential in a value that is itself withheld. Only the start of a large value is read."""
+    queue: list[tuple[str, Doc]] = [("", doc)]
+    for name, item in queue:
+        room = _MAX_VISITED - len(queue)
+        if type(item) is list:
+            queue += ((name, each) for each in item[:room])
+        elif type_of(item) in SEQUENCES:
+            queue += ((name, each) for each in item[ITEMS][:room])
+        elif is_object(item):
+            queue += islice(by_plain_name(item).items(), room)
+        elif (text := text_of(item)) is not None and len(text) >= _SHORTEST_COPY:
+            if is_secret(name, text):
+                yield from copies_to_hide(text)
+            elif _is_key_like(text) and _last_word(name) not in ("id", "ids"):
+                yield text
+
+
+def _is_key_like(text: str) -> bool:
+    """Hashes and UUIDs are in one case, and are mostly ids."""
+    return len(text) <= 4096 and " " not in text and not (text.islower() or text.isupper()) and looks_generated(text)
+
+
+@functools.lru_cache(maxsize=4096)
+def _last_word(name: str) -> str:
+    return snake_case(name).rpartition("_")[2]
+
+
+def _texts(value: Doc) -> list[str]:
+    """A text, or the first few of a sequence, such as a header's values or `(user, password)`."""
+    items = value[ITEMS] if type_of(value) in SEQUENCES else value if type(value) is list else [value]
+    return [text for item in items[:8] if (text := text_of(item)) is not None]
