@@ -23,7 +23,7 @@ Span: TypeAlias = tuple[int, int]
 _PEEK = 256
 
 #: What can stand between a name and its separator, as in `env["NAME"] =` or `\"name\":`.
-GAP = r"""[ \t"'`\\\]*]"""
+GAP = r"""[ \t"'`\\\]*?]"""
 # Matched on the reversed text, since a pattern cannot look back over a varying length.
 _NAME_BACKWARDS = re.compile(rf"({GAP}*+)((?:[\w.-](?!\\)|[^\Wnrt])++)", re.ASCII)
 _BARE_NAME = re.compile(rf"[\w./-]{{1,{MAX_SECRET_NAME}}}", re.ASCII)
@@ -31,19 +31,22 @@ _BARE_NAME = re.compile(rf"[\w./-]{{1,{MAX_SECRET_NAME}}}", re.ASCII)
 _NEEDS_CONTEXT = ("value", *QUERY_NAMES)
 # A line can also start at an escaped newline, or where a quoted text starts.
 _LINE_START = re.compile(r"""(?:^|[\n\r"'`{]|\\n)([ \t]*+(?:[-*>#<]++ *+)?+)(?:(?:export|set|ENV|ARG) +)?\Z""")
-_PAIRED_NAME = re.compile(r"""(?s).*(?:[Nn]ame|NAME|[Kk]ey|KEY)\\*["']?\s?[:=]\s*+\\*["']?([\w./-]++)[^{}<>]*+\Z""")
+_PAIRED_NAME = r"""(?:[Nn]ame|NAME|[Kk]ey|KEY)\\*["']?\s?[:=]\s*+\\*["']?([\w./-]++)"""
+_NAME_BEFORE_VALUE = re.compile(rf"(?s).*{_PAIRED_NAME}[^{{}}<>]*+\Z")
+_NAME_AFTER_VALUE = re.compile(rf"[^{{}}]*?{_PAIRED_NAME}")
 
 _LEAD = re.compile(r"(?:[=>](?= )|>(?=[\"']))?(?:\*\* )?[ \t]*+")
 # A type or a wrapper before a literal: `key: str = "..."`, `key=SecretStr("...")`.
 _ANNOTATION = re.compile(r"[A-Za-z][\w\[\]|. ]{0,40}= ?(?=[\"'])|Secret(?:Str|Bytes)?\((?=b?[\"'])")
 _QUOTE = re.compile(r"""[bru]?(\\{0,7})("{3}|'{3}|["'`])""")
-_BRACKETS = re.compile(r"[\[({]([^\[\](){}]*+)")
-_REST_OF_LINE = re.compile(r"(?:[^\n\r\\]|\\(?![nr]))*+")
+_BRACKET = re.compile(r"[\[\](){}]")
+_REST_OF_LINE = re.compile(r"(?:[^\n\r\\]|\\++(?![nr]))*+")
 _TO_SEMICOLON = re.compile(r"""[^;\n\r"']*+""")
 # Punctuation is part of a password, unless it closes something or another `name=` follows.
 _BARE = re.compile(r"""(?:[^\s&;,"'`)\]}\\<]|[&;,](?![\w .-]{1,32}[=:]|[\s"'\\]|$)|["')\]}<](?=\w)|\\(?![nr"'\\]))++""")
-_BLANK = re.compile(r"(?:\s|\\n)*+")
-_BLOCK_INDICATOR = re.compile(r"(?:[|>][+\d-]{0,2})?[ \t]*(?=\r?\n|\\n)")
+_NEWLINE = r"(?:\r?\n|(?:\\++r)?\\++n)"
+_BLANK = re.compile(r"(?:\s|\\++[rn])*+")
+_BLOCK_INDICATOR = re.compile(rf"(?:[|>][+\d-]{{0,2}})?[ \t]*(?={_NEWLINE})")
 _HEADER_VALUE = re.compile(
     r"(?i:basic|bearer|digest|token|api-?key|key|bot|negotiate|ntlm|oauth|ssws|sharedkey|aws4-[\w-]+) +(?=[^\s=])"
 )
@@ -71,7 +74,7 @@ _PROSE = frozenset(
 _EVERYDAY = frozenset({"authorization", "cookie", "cookies", "credential", "credentials", "secret", "secrets", "token"})
 
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*+) +(?![\s-])")
-_USER_FLAG = re.compile(r"""(?:-[uU] ?|--(?:proxy-)?user[ =])["']?[^\s:"']{0,128}:([^\s"']+)""")
+_USER_FLAG = re.compile(r"""(?:-[uU] ?|--(?:proxy-)?user[ =])\\*["']?([^\s:"'\\]{0,128}):([^\s"'\\]*)""")
 _SHORT_FLAGS = {
     "-p": re.compile(r"\b(?:mysql\w*|mariadb|mongo\w*|sshpass|(?:docker|podman|az|registry) login)\b[^\n|;&]*\Z"),
     "-a": re.compile(r"\bredis-cli\b[^\n|;&]*\Z"),
@@ -103,7 +106,7 @@ def after_separator(text: str, at: int) -> Span | None:
     before = text[max(0, name.start - _PEEK) : name.start]
     start = _end_of(_LEAD, text, at + 1)
     if not secrecy_of(label) and label.lower().endswith("value"):
-        label = _paired_name(before)
+        label = _paired_name(before, text[start : start + _PEEK])
     if secrecy_of(label) is Secrecy.CERTAIN:
         return _value(text, at, start, name._replace(text=label), before)
     if text[at] == "=" and before.endswith(("?", "&", "&amp;")) and label.lower().endswith(QUERY_NAMES):
@@ -116,9 +119,11 @@ def after_separator(text: str, at: int) -> Span | None:
     return _generated(text, start) if secrecy_of(label) or is_signature or is_two_words else None
 
 
-def _paired_name(before: str) -> str:
+def _paired_name(before: str, after: str) -> str:
     """The name that goes with a `value`, as in `{"name": "API_KEY", "value": ...}`."""
-    pair = _PAIRED_NAME.match(before)
+    pair = (
+        _NAME_AFTER_VALUE.match(after) if before.rstrip(" \n\\\"'").endswith("{") else _NAME_BEFORE_VALUE.match(before)
+    )
     return pair[1] if pair else ""
 
 
@@ -137,8 +142,10 @@ def _value(text: str, at: int, start: int, name: _Name, before: str) -> Span | N
         return None if is_prose or is_blank or is_location(label, value) else _quoted(text, start, None)
     if text[at] == ":" and (block := _BLOCK_INDICATOR.match(text, start)):
         return _block(text, block, len(line[1])) if line else None
-    if _PLACEHOLDER_START.match(text, start, start + _PEEK) or _CODE.match(text, start, start + _PEEK):
+    if _PLACEHOLDER_START.match(text, start, start + _PEEK):
         return None
+    if _CODE.match(text, start, start + _PEEK):
+        return _generated(text, start)
     if text.startswith(("[", "(", "{"), start):
         return _bracketed(text, start)
     if text[at] == "=" and not name.gap:
@@ -152,8 +159,10 @@ def _value(text: str, at: int, start: int, name: _Name, before: str) -> Span | N
 def after_flag(text: str, at: int) -> Span | None:
     """For `--password value`, `curl -u user:value` and `mysql -pvalue`."""
     before = text[max(0, at - _PEEK) : at]
-    if (user := _USER_FLAG.match(text, at, at + 2 * _PEEK)) and ("curl" in before or looks_generated(user[1])):
-        return None if _PLACEHOLDER.fullmatch(user[1]) else user.span(1)
+    if (user := _USER_FLAG.match(text, at, at + 2 * _PEEK)) and ("curl" in before or looks_generated(user[2])):
+        if looks_generated(user[1]):
+            return user.start(1), user.end()
+        return None if _PLACEHOLDER.fullmatch(user[2]) else user.span(2)
     flag = _FLAG.match(text, at, at + _PEEK)
     command = _SHORT_FLAGS.get(text[at : at + 2])
     if command and command.search(before):
@@ -188,7 +197,8 @@ def after_quoted_name(text: str, at: int) -> Span | None:
 def after_space(text: str, at: int) -> Span | None:
     """For `PASSWORD 'value'` in SQL, and `ENV API_KEY value`. Only a generated value tells these from prose."""
     name = _name_before(text, at)
-    return _generated(text, at + 1) if name and secrecy_of(name.text) is Secrecy.CERTAIN else None
+    start = at + len(" is " if text.startswith(" is ", at) else " ")
+    return _generated(text, start) if name and secrecy_of(name.text) is Secrecy.CERTAIN else None
 
 
 def in_element(text: str, at: int) -> Span | None:
@@ -242,6 +252,8 @@ def _quoted(text: str, start: int, limit: int | None = _PEEK) -> Span | None:
 
 
 def _generated(text: str, start: int) -> Span | None:
+    if text.startswith("(", start) and _QUOTE.match(text, start + 1):  # as in `auth=("user", "value")`
+        return _bracketed(text, start)
     span = _quoted(text, start) or _bare(text, start)
     value = text[span[0] : span[1]] if span else ""
     if "://" in value or not looks_generated(value) or value.count(" ") > 1:
@@ -267,7 +279,7 @@ def _in_query(text: str, start: int, name: str) -> Span | None:
 
 def _block(text: str, indicator: re.Match[str], indent: int) -> Span | None:
     """The YAML lines under a key: a block scalar, or else a list or a mapping that holds something generated."""
-    newline, content = r"(?:\r?\n|\\n)", _REST_OF_LINE.pattern
+    newline, content = _NEWLINE, _REST_OF_LINE.pattern
     line = rf"(?:{newline}[ \t]*+(?={newline}))*+{newline}(?:[ \t]{{{indent + 1},}}+|[ \t]{{{indent}}}- ){content}"
     lines, start = re.compile(f"(?:{line})++"), indicator.end()
     end = _end_of(lines, text, start)
@@ -278,10 +290,21 @@ def _block(text: str, indicator: re.Match[str], indent: int) -> Span | None:
 
 def _bracketed(text: str, start: int) -> Span | None:
     """A list of values, or ODBC's `{value}`. A nested mapping is masked only if it holds something generated."""
-    inside = text[start + 1 : _end_of(_BRACKETS, text, start)]
+    inside = text[start + 1 : _closing_bracket(text, start, start + _PEEK)]
     is_list = text[start] == "[" and _QUOTE.match(inside.lstrip())
     is_odbc = text[start] == "{" and text[start - 1] == "=" and inside and not re.search(r"""["':]""", inside)
-    return (start + 1, _end_of(_BRACKETS, text, start, None)) if is_list or is_odbc or looks_generated(inside) else None
+    return (
+        (start + 1, _closing_bracket(text, start, len(text))) if is_list or is_odbc or looks_generated(inside) else None
+    )
+
+
+def _closing_bracket(text: str, start: int, stop: int) -> int:
+    depth = 0
+    for bracket in _BRACKET.finditer(text, start, stop):
+        depth += 1 if bracket[0] in "[({" else -1
+        if not depth:
+            return bracket.start()
+    return min(stop, len(text))
 
 
 def _header(text: str, start: int, name: str, before: str) -> Span | None:
@@ -334,4 +357,6 @@ def _after_colon(text: str, start: int, name: str, before: str, *, starts_line: 
     if is_setting and not (name.istitle() and name.lower() in _EVERYDAY and is_only_words(value)):
         return start, max(start + len(rest), _end_of(_BARE, text, start, None))
     is_word = len(value) < 6 or is_only_words(value.strip("(*:/")) or ("://" in value and "@" not in value)
-    return None if is_word else _bare(text, start, None)
+    if not is_word:
+        return _bare(text, start, None)
+    return _generated(text, span[1] + 1) if text.startswith(" ", span[1]) and "=" not in rest else None

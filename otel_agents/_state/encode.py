@@ -39,6 +39,7 @@ from otel_agents._state.named_secrets import (
 )
 from otel_agents._state.privacy import AS_SHAPE, HIDE, Cursor, Privacy, descend, utf8_safe
 from otel_agents._state.secret_names import MAX_SECRET_NAME
+from otel_agents._state.secrets import scrub
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
@@ -170,18 +171,19 @@ class Encoder:
         return len(name) <= MAX_NAME and self._privacy.scrub(name) == name
 
     def _text(self, text: str) -> Doc:
+        privacy = self._privacy
         # Bytes for each character. Binary data that was decoded as text is mostly escapes.
         width = 6 if "\0" in text[:64] else 1 if text.isascii() else 3
         length, cap = len(text), self._policy.max_string_length
         if length <= cap and (length * width <= self._left or length <= _MARKER_SIZE):
             self._left -= length * width
-            clean = self._privacy.scrub(text)
+            clean = privacy.scrub(text) if privacy.hidden else scrub(text)
             return text if clean == text else {TYPE: SCRUBBED, "text": clean}
         if self._left <= 0:
             return {TYPE: CUT, "of": "str", "length": length}
         limit = min(cap, max(_MARKER_SIZE, self._left // width))
         self._left -= limit * width + _MARKER_SIZE
-        start = self._privacy.scrubbed_start(text, limit)
+        start = privacy.scrubbed_start(text, limit)
         return {TYPE: CUT, "of": "str", "length": length, "start": start, "digest": _digest(text)}
 
     def _atom(self, value: Any) -> Doc:
@@ -225,7 +227,9 @@ class Encoder:
             cls = type(item)
             special = cursor or follows_name or (cls is list and len(item) == 2)
             encoded.append(self.encode(item, self.child_cursor(cursor, doc, index) if special else ()))
-            follows_name = is_short and (len(item) <= MAX_SECRET_NAME if cls is str else cls not in _NOT_TEXT)
+            follows_name = is_short and (
+                len(item) <= MAX_SECRET_NAME and " " not in item if cls is str else cls not in _NOT_TEXT
+            )
         return encoded
 
     def _object(self, doc: dict[str, Doc], cursor: Cursor) -> Doc:

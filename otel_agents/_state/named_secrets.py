@@ -40,11 +40,14 @@ def is_secret_member(parent: dict[str, Doc], name: str, value: Doc) -> bool:
     siblings = by_plain_name(parent)
     if text_of(siblings.get("Type")) == "SecureString":  # AWS's parameter store
         return True
-    text = text_of(value)
-    if text is not None and " " in text and is_only_words(text):
+    text = text_of(value) or ""
+    is_quantity = type(value) is float or (type(value) is int and abs(value) < 1000)
+    if is_quantity or (" " in text and is_only_words(text)):
         return False
-    names = (text_of(item) for other, item in siblings.items() if _last_word(other) in _NAME_WORDS)
-    return any(found and len(found) <= MAX_SECRET_NAME and is_secret(found, value) for found in names)
+    names = (text_of(item) or "" for other, item in siblings.items() if _last_word(other) in _NAME_WORDS)
+    # A name with spaces is as likely to be a title, such as "Box of cookies".
+    names = (found for found in names if len(found) <= MAX_SECRET_NAME and not (" " in found and is_only_words(text)))
+    return any(is_secret(found, value) for found in names)
 
 
 def is_secret(name: str, value: Doc) -> bool:
@@ -60,14 +63,15 @@ def is_secret(name: str, value: Doc) -> bool:
 
 
 def follows_secret_name(items: list[Doc], index: int) -> bool:
-    name = text_of(items[index - 1]) if index and len(items) <= MAX_ARGUMENTS else None
+    before = items[index - 1] if index and len(items) <= MAX_ARGUMENTS else None
+    name = text_of(before[: MAX_SECRET_NAME + 1] if type(before) is bytes else before)
     if name is None or len(name) > MAX_SECRET_NAME:
         return False
-    texts = _texts(items[index])
     if name in ("-u", "--user"):
-        return items[0] == "curl" and any(":" in text for text in texts)
+        return text_of(items[0]) == "curl" and any(":" in text for text in _texts(items[index]))
     if not secrecy_of(name):
         return False
+    texts = _texts(items[index])
     # A longer list is as likely to hold words or the names of fields.
     is_pair = len(items) == 2 or name.startswith("--") or type(items[index]) is bytes
     return any(is_secret_pair(name, text) and (is_pair or looks_generated(text)) for text in texts)

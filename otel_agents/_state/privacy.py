@@ -136,10 +136,10 @@ class Privacy:
                     self.learn(child, cursor if matched else descend(cursor, doc, slot))
         elif matched and (type(doc) is str or (type(doc) in (int, float) and abs(doc) < 1e100)):
             self.hide(str(doc))
-        elif matched and (text := text_of(doc)) is not None:
-            self.hide(text)
-        elif matched and is_comparable(doc):
-            self.hide(str(describe(doc).get("value", "")))
+        elif matched:
+            self.hide(text_of(doc) or "")
+            if is_comparable(doc):
+                self.hide(str(describe(doc).get("value", "")))
 
     def hide(self, text: str) -> None:
         if len(text) >= _SHORTEST_COPY and text not in self.hidden:

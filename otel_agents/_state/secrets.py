@@ -120,10 +120,11 @@ _RULES = (
     _Rule(
         "_", "(?=(?i:key|token|secret|password) )", lambda text, at: assignments.after_space(text, text.find(" ", at))
     ),
-    _Rule("assword ", r"(?=\S{12})", lambda text, at: assignments.after_space(text, at + len("assword"))),
+    _Rule("assword ", r"(?:is )?\S{12}", lambda text, at: assignments.after_space(text, at + len("assword"))),
     _Rule(">", rf"(?<={_NAME}>)", assignments.in_element),
 )
 _SHORTEST = 6
+_SHORT = 32
 # The hashes of texts that held no credential. Each turn of a thread sends its whole history again.
 _clean: set[int] = set()
 _MAX_CLEAN = 16_384
@@ -143,6 +144,8 @@ def _pattern(anchor: str) -> str:
 _SCANS = tuple(
     (anchor, re.compile(_pattern(anchor), _FLAGS).search) for anchor in dict.fromkeys(rule.anchor for rule in _RULES)
 )
+# In a short text, one search for all the anchors is quicker than one for each.
+_has_anchor = re.compile("|".join(re.escape(anchor) for anchor, _ in _SCANS)).search
 
 
 @functools.cache
@@ -154,7 +157,7 @@ def _rules_at(anchor: str) -> list[tuple[re.Pattern[str], _Rule]]:
 
 def scrub(text: str) -> str:
     """The text with anything shaped like a credential masked."""
-    if len(text) < _SHORTEST or hash(text) in _clean:
+    if len(text) < _SHORTEST or hash(text) in _clean or (len(text) <= _SHORT and not _has_anchor(text)):
         return text
     spans: list[Span] = []
     for anchor, search in _SCANS:

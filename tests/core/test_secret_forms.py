@@ -10,6 +10,7 @@ import types
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
 from langgraph.types import Command, Send, interrupt
@@ -59,6 +60,7 @@ SETTINGS = {
     "boarding_pass": "14C",
     "PWD": "/srv/app",
 }
+LISTS = [{"name": "cookies", "value": 12}, {"name": "Box of cookies", "value": "sold"}, ["a", "secret", "42"]]
 TEXT_FORMS = [
     "{name}={value}",
     "A=1\nexport {name}={value}\nB=2",
@@ -100,7 +102,7 @@ def test_an_ordinary_name_is_readable_whatever_its_value(traced, name):
 
 def test_settings_about_secrets_are_readable(traced):
     value = [SETTINGS, json.dumps(SETTINGS), *(f"{k}{sign}{v}" for k, v in SETTINGS.items() for sign in ("=", ": "))]
-    assert sent(traced, value) == value
+    assert sent(traced, [*value, *LISTS]) == [*value, *LISTS]
 
 
 @settings(max_examples=60)
@@ -157,6 +159,13 @@ SCRUBBED = [
     'os.environ.setdefault("ACME_KEY", "«F»")',
     "['mysql', '--password', '«fakeword»']",
     "curl -s -u ada:«fakeword» example.com",
+    "curl -u «F:» example.com",
+    "the password is «F»",
+    "PASSWORD ?= «F»",
+    "get(url, auth=(«'ada', 'F'»))",
+    '{"value": "«fakeword»", "name": "db_password"}',
+    '{"secret": {«"data": {"a": "F"}»}, "n": 1}',
+    '"password: |\\r\\n  «fakeword»\\r\\nuser: ada"',
     "curl --cookie '«a=1; b=2»' example.com",
     "mysql -u root -p«fakeword» shop",
     "docker login -u ada -p «fakeword»",
@@ -286,6 +295,7 @@ HOLDERS = {
     "environment": {"HOME": "/root", "ACME_KEY": FAKE, "DATABASE_URL": f"postgres://a:{WEAK}@db"},
     "copy of a listed key": {"note": f"used {FAKE}", "api_keys": [FAKE]},
     "copy of a header's token": {"note": f"used {FAKE}", "Authorization": f"Custom {FAKE}"},
+    "read-only mapping": types.MappingProxyType({"name": "password", "value": FAKE, "token": FAKE}),
     "text": f"db:\n  password: {WEAK}",
 }
 
@@ -338,6 +348,21 @@ def test_a_patch_inside_a_value_holds_no_secret(traced, make):
     chain(**steps).invoke({})
     assert "redacted" in json.dumps(traced.rebuilt_state())
     assert_withheld(traced, FAKE, FAKE[::-1])
+
+
+def test_an_exception_and_a_tools_arguments_hold_no_secret(monkeypatch):
+    @tool
+    def run(command: str, env: list) -> str:
+        """Runs a command."""
+        raise OSError(f"failed: {command!r}")
+
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
+    traced = Traced().instrument()
+    given = {"command": f"PGPASSWORD={WEAK} psql -h db1", "env": [{"Name": "ACME_KEY", "Value": FAKE}]}
+    with pytest.raises(OSError, match=WEAK):
+        chain(a=lambda state: run.invoke(given)).invoke({})
+    assert b"ACME_KEY" in traced.otlp()
+    assert_withheld(traced)
 
 
 @pytest.mark.parametrize("key", [b"ssn", Field.SSN])
