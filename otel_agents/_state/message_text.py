@@ -78,6 +78,7 @@ _BESIDE: dict[str, tuple[frozenset[str], Cursor]] = {
     "system": (frozenset({"messages"}), HIDE),
     "systemInstruction": (frozenset({"contents"}), HIDE),
     "system_instruction": (frozenset({"contents"}), HIDE),
+    "text": (frozenset({"inline_data", "inlineData", "thought_signature", "thoughtSignature"}), HIDE),
     "delta": (frozenset({"finish_reason", "index"}), _WHOLE_MESSAGE),
     "instructions": (frozenset({"previous_response_id", "parallel_tool_calls"}), HIDE),
     "output_text": (frozenset({"output"}), HIDE),

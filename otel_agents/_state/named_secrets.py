@@ -38,7 +38,8 @@ def is_secret_member(parent: dict[str, Doc], name: str, value: Doc) -> bool:
     if _last_word(name) not in _VALUE_WORDS:
         return False
     siblings = by_plain_name(parent)
-    if text_of(siblings.get("Type")) == "SecureString":  # AWS's parameter store
+    # A parameter from AWS, or a browser's cookie.
+    if text_of(siblings.get("Type")) == "SecureString" or "httpOnly" in siblings:
         return True
     text = text_of(value) or ""
     is_quantity = type(value) is float or (type(value) is int and abs(value) < 1000)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 import types
 from typing import Any
 
@@ -44,6 +45,7 @@ AWKWARD = [
     '""',
     "-",
     "*",
+    *("name", "value", "parts", "function", "kwargs", "lc", "id", "data", "--token", '{"a":1}', "{"),
 ]
 texts = st.sampled_from([*AWKWARD, "\ud800", "x" * 3000, "sk-" + "A1" * 12]) | st.text(st.characters(), max_size=4)
 atoms = (
@@ -114,3 +116,17 @@ def test_any_value_is_recorded(updates, options):
     assert traced.judge_stored(read_all) in ([("r", "held")], [("r", "unknown")])
     events = [event for span in traced.spans for event in span.events if event.name != "otel_agents.decision"]
     assert max(len(str(value)) for event in events for value in event.attributes.values()) < 4 * 4096
+
+
+PIECES = ["token", "auth", "value", "name", "Cookie", "Bearer ", "curl -u ", "--", "://", "Fake1Fake2Fake3", "\\n"]
+PIECES += "=: \n\"'\\[]{}()<>@|,;&?a1"
+
+
+@settings(max_examples=40)
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=16).map("".join), min_size=30, max_size=30))
+def test_scrubbing_only_replaces_parts_of_a_text(texts):
+    traced = Traced().instrument()
+    chain(a=lambda state: {"value": [{"in": text} for text in texts]}).invoke({})
+    for text, sent in zip(texts, traced.rebuilt_state()["value"], strict=True):
+        kept = (sent["in"] if type(sent["in"]) is str else sent["in"]["text"]).split("[redacted]")
+        assert re.fullmatch(".+".join(map(re.escape, kept)), text, re.DOTALL)

@@ -65,6 +65,7 @@ FORMS = {
     ],
     "gemini": lambda text: [
         {"parts": [{"text": text}]},
+        {"text": text, "inline_data": None},
         {"functionCall": {"name": "KEPT", "args": {"q": text}}},
         {"function_response": {"response": {"a": text}}},
         {"system_instruction": text, "contents": []},

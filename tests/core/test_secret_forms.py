@@ -286,6 +286,7 @@ HOLDERS = {
     "namedtuple pair": Header("Authorization", f"Custom {FAKE}"),
     "namespace pair": types.SimpleNamespace(header_name="X-Api-Key", header_value=FAKE),
     "secure string": {"Name": "/prod/a", "Type": "SecureString", "Value": WEAK},
+    "browser's cookie": {"name": "sid", "value": FAKE, "httpOnly": True},
     "mixed header": [("cookie", FAKE.encode())],
     "header with values": [("X-Api-Key", [FAKE])],
     "flat headers": [b"host", b"a", b"x-api-key", FAKE.encode()],
