@@ -4,10 +4,14 @@ import json
 from collections.abc import Iterator
 
 from otel_agents import _semconv as semconv
+from otel_agents._model.calls import CALL_KINDS
 from otel_agents._model.event_fields import tally
 from otel_agents._model.log import RunLog
+from otel_agents._model.span_writer import Event
 from otel_agents._model.spans import SpanRecord
 from otel_agents._state.document import MISSING
+
+_PREFIXES = (semconv.SCOPE, "gen_ai.")
 
 
 def gaps(span: SpanRecord, members: list[SpanRecord], log: RunLog, found: int) -> Iterator[str]:
@@ -22,16 +26,27 @@ def gaps(span: SpanRecord, members: list[SpanRecord], log: RunLog, found: int) -
     if not has_opening(span):
         yield "its opening state is missing"
     fields = get(semconv.EVENT_FIELDS)
-    if type(fields) is int and sum(tally(each.events)[0] for each in (span, *members)) < fields:
+    if type(fields) is int and tally(_as_we_name_them([span, *members]))[0] < fields:
         yield "some of its events, or of their attributes, are missing"
     if not _follows_trajectory(span, log):
         yield "its nodes' spans disagree with its trajectory"
+    nodes = {node.span_id for step in log.steps for node in step.attempts}
+    if any(
+        each.attributes[semconv.CALLER] not in nodes for each in members if each.attributes[semconv.KIND] in CALL_KINDS
+    ):
+        yield "one of its calls belongs to none of its nodes"
     if not _writers_agree(members, log):
         yield "its merges disagree with what its nodes wrote"
     if log.command is not MISSING and type(log.command) is not dict:
         yield "its command is damaged"
     if _lacks_attribute(span, log):
         yield "an attribute of the run's own span is missing"
+
+
+def _as_we_name_them(spans: list[SpanRecord]) -> Iterator[Event]:
+    """Their events, less the attributes that were added or renamed on the way, which could make up for lost ones."""
+    for name, attributes, time in (event for span in spans for event in span.events):
+        yield Event(name, {key: value for key, value in attributes.items() if key.startswith(_PREFIXES)}, time)
 
 
 def has_opening(span: SpanRecord) -> bool:

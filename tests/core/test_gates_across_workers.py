@@ -21,6 +21,7 @@ from langgraph.types import Command, interrupt
 import otel_agents
 from otel_agents import InvariantViolation, invariant
 from otel_agents._instrumentation.langgraph import checkpoint_chain
+from otel_agents._instrumentation.session import sessions
 from otel_agents.invariants import (
     at_most,
     called,
@@ -97,7 +98,7 @@ SOUND = {
     "a helper": invariant(lambda run: verified_person(run), **GATE),
     "an object": invariant(Policy(), **GATE),
     "a rule in a rule": invariant(lambda run: VERIFIED(run), **GATE),
-    "ran": invariant(lambda run: run.ran("check") and run.input == {"n": 1}, **GATE),
+    "ran": invariant(lambda run: run.ran("check") and run.input["n"] == 1, **GATE),
 }
 PAUSES = {
     "breakpoint": lambda saver: chain(checkpointer=saver, check=checks, pay=PAY).copy(
@@ -299,8 +300,8 @@ def test_whichever_of_two_workers_takes_each_turn_the_gate_counts_every_call_onc
     graph, config = builder([*edges, (before, "pay")], **nodes, pay=PAY).compile(InMemorySaver()), thread()
     otel_agents.uninstrument()
     Traced().instrument(invariant(lambda run: not seen.append(len(run.tool_calls)), **GATE))
-    session = otel_agents._instrumentation.session.sessions.process
-    memories, given_ = [session.paused, type(session.paused)()], {"n": 1}
+    session = sessions.process
+    memories, given_ = [session.paused, type(session.paused)()], {}
     while not seen:
         session.paused = random.choice(memories)
         try:

@@ -27,7 +27,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 import otel_agents
 from otel_agents import InvariantSpanProcessor, InvariantViolation, invariant, pipeline, traceable
 from otel_agents._instrumentation.langgraph import follower
-from otel_agents._instrumentation.langgraph.seams import _seams
+from otel_agents._instrumentation.langgraph.seams import _seams, hooks
+from otel_agents._instrumentation.lifecycle import lifecycle
 from otel_agents._instrumentation.plain import scopes
 from otel_agents._instrumentation.plain.recorder import PipelineRecorder
 from otel_agents._instrumentation.recorder import Recorder
@@ -190,14 +191,14 @@ def test_a_hook_that_is_never_called_does_not_open_a_gate(monkeypatch, seam, how
     with monkeypatch.context() as patch:
         if how == "moved":  # an upgrade has put the method elsewhere, so there is nothing to hook
             present = [each._replace(name="gone") if each[:2] == seam[:2] else each for each in _seams()]
-            patch.setattr(otel_agents._instrumentation.langgraph.seams.hooks, "_seams", lambda: present)
+            patch.setattr(hooks, "_seams", lambda: present)
         Traced().instrument(small(), strict=False)
-    setattr(seam.owner, seam.name, original)
-    try:
+    with monkeypatch.context() as patch:
+        patch.setattr(seam.owner, seam.name, original)
         assert {outcome(app, 500) for app in APPS[:5]} == {"stopped by small"}
-    finally:
-        # Without its hook at the exit, a run is over only once it is collected.
-        gc.collect()
+    lifecycle.end_unfinished_runs()
+    # Without its hook at the exit, a run holds the hooks until it is collected.
+    gc.collect()
 
 
 @needs_langgraph("1.2")

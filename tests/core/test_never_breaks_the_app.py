@@ -136,10 +136,13 @@ def test_our_own_failure_is_logged_once_counted_and_passes_no_check(traced, monk
     assert len([record for record in caplog.records if "internal error" in record.message]) == 1
     assert traced.count("internal_errors") >= 2
     assert "ZeroDivisionError" in attributes(traced.top)["incomplete"]
-    assert traced.count("invariant.evaluations", **{"invariant.verdict": "unknown"}) == 2
+    assert traced.judge_stored(must_run("a", name="r")) == [("r", "unknown")]
+    # Live rules read the record, which a fault in writing spans leaves whole.
+    is_whole = owner is RunSpans
+    assert traced.count("invariant.evaluations", **{"invariant.verdict": "held" if is_whole else "unknown"}) == 2
 
     traced.instrument(invariant(lambda run: True, before="b", enforce=True))
-    with pytest.raises(InvariantViolation, match="could not be decided"):
+    with contextlib.nullcontext() if is_whole else pytest.raises(InvariantViolation, match="could not be decided"):
         chain(a=logs("a"), b=logs("b")).invoke({})
 
     traced.instrument(strict=True)

@@ -134,7 +134,8 @@ def test_edits_in_place_are_followed_exactly(start, edits):
     assert live == truth
     assert traced.rebuilt_state()
     stored = otel_agents.invariant(lambda run: list(map(repr, history(run))) == truth, name="r")
-    assert traced.judge_stored(stored) == [("r", "held")] or "password" in "".join(truth)
+    is_withheld = b'"redacted"' in traced.otlp()
+    assert traced.judge_stored(stored) in ([("r", "held")], [("r", "unknown" if is_withheld else "held")])
 
 
 def rules_about(first, second, value):

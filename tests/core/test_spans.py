@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.tools import StructuredTool
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import EmptyInputError, GraphRecursionError
@@ -62,6 +63,7 @@ def test_every_attribute_of_a_simple_run(traced):
         "decision.confidence": 0.8,
     }
     assert attributes(node) == {
+        "gen_ai.workflow.name": "trip",
         "kind": "node",
         "node": "plan",
         "step": 1,
@@ -74,6 +76,7 @@ def test_every_attribute_of_a_simple_run(traced):
     }
     assert attributes(reducer) == {
         "kind": "reducer",
+        "gen_ai.workflow.name": "trip",
         "key": "log",
         "reducer": "add",
         "step": 1,
@@ -451,6 +454,26 @@ def test_events_past_the_limit_continue_on_child_spans(traced):
     assert traced.one("node chatty").events[0].name == "otel_agents.state.diff"
     assert [seen.value for seen in traced.stored().observations] == list(range(500))
     assert traced.stored().complete
+
+
+def test_every_span_has_a_gen_ai_attribute_since_langfuse_drops_the_others(traced):
+    def chatty(state):
+        StructuredTool.from_function(lambda: "ok", name="look", description="Looks.").invoke({})
+        for index in range(200):
+            otel_agents.observe(f"sensor{index}", index)
+        return {"log": ["a"]}
+
+    traced.instrument(otel_agents.invariant(lambda run: False, name="never"))
+    chain(chatty=chatty).invoke({})
+    assert {attributes(span)["kind"] for span in traced.spans} == {
+        "run",
+        "node",
+        "reducer",
+        "invariant",
+        "overflow",
+        "tool",
+    }
+    assert all(any(name.startswith("gen_ai.") for name in span.attributes) for span in traced.spans)
 
 
 def test_metrics_have_no_ids_among_their_labels(traced):

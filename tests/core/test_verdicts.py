@@ -56,6 +56,7 @@ def test_a_violation_tags_the_trace_and_leaves_the_runs_status_alone(traced):
     GRAPH.invoke({})
     span = traced.one("invariant small")
     assert attributes(span) == {
+        "gen_ai.workflow.name": "g",
         "kind": "invariant",
         "invariant.name": "small",
         "invariant.verdict": "violated",

@@ -45,6 +45,19 @@ def test_random_damage(order, tmp_path, damage):
         assert damage in EDITS or not found, seed
 
 
+def test_a_call_that_names_no_node_is_not_taken_for_one_that_was_never_made(order, tmp_path):
+    pair_named(span_named(order, "execute_tool stock"), "caller.span_id")["value"]["stringValue"] = ""
+    path = save(tmp_path / "t.json", order)
+    assert not violations(path) and "belongs to none of its nodes" in problems(path)
+
+
+def test_a_renamed_attribute_of_an_event_is_missed(order, tmp_path):
+    events = (event for span in spans_of(order) for event in span.get("events", ()))
+    pair_named(next(each for each in events if each["name"] == "otel_agents.decision"), "decision.choice")["key"] = "x"
+    path = save(tmp_path / "t.json", order)
+    assert not violations(path) and "are missing" in problems(path)
+
+
 def test_the_loss_of_any_one_span_is_noticed(order, tmp_path):
     for lost in spans_of(order):
         path = save(tmp_path / "t.json", with_spans(order, [span for span in spans_of(order) if span is not lost]))

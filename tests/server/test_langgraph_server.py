@@ -1,5 +1,6 @@
 """`langgraph dev` on loopback. It pins its own dependencies, so .ci/versions gives this test an environment."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -44,8 +45,9 @@ def wait_for(condition):
     return result
 
 
-def serve_each_mode(folder, variables, count_runs):
-    write_script(folder, APP)
+@contextlib.contextmanager
+def serving(folder, app, variables):
+    write_script(folder, app)
     (folder / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": {"chat": "./app.py:graph"}}))
     port, log = free_port(), folder / "server.log"
     quiet = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "1", "LANGSMITH_TRACING": "false"}
@@ -64,16 +66,21 @@ def serve_each_mode(folder, variables, count_runs):
 
         try:
             wait_for(is_up)
-            for mode in MODES:
-                thread = client.post("/threads", json={}).json()["thread_id"]
-                request = {"assistant_id": "chat", "input": {"messages": [["user", "hi"]]}, "stream_mode": mode}
-                assert "event: error" not in client.post(f"/threads/{thread}/runs/stream", json=request).text
-            wait_for(lambda: count_runs() == len(MODES))
+            yield client
         finally:
             server.terminate()
             server.wait(60)
     assert "Blocking call" not in log.read_text()
     assert "otel-agents:" not in log.read_text().replace("otel-agents: invariant never", "")
+
+
+def serve_each_mode(folder, variables, count_runs):
+    with serving(folder, APP, variables) as client:
+        for mode in MODES:
+            thread = client.post("/threads", json={}).json()["thread_id"]
+            request = {"assistant_id": "chat", "input": {"messages": [["user", "hi"]]}, "stream_mode": mode}
+            assert "event: error" not in client.post(f"/threads/{thread}/runs/stream", json=request).text
+        wait_for(lambda: count_runs() == len(MODES))
 
 
 def test_each_stream_mode_gives_one_whole_tagged_trace_over_otlp(tmp_path):
@@ -91,3 +98,57 @@ def test_each_stream_mode_gives_one_whole_tagged_trace_over_otlp(tmp_path):
 def test_the_local_store_makes_no_blocking_call_either(tmp_path):
     serve_each_mode(tmp_path, {}, lambda: len(json.loads(cli("runs", "--json", cwd=tmp_path).stdout or "[]")))
     assert json.loads(cli("show", "last", "--json", cwd=tmp_path).stdout)["complete"]
+
+
+AGENT = """
+    import otel_agents
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import HumanInTheLoopMiddleware
+    from otel_agents.invariants import at_most, called, never_runs, precedes
+    from tests.support.agents import Scripted
+
+    def verify() -> str:
+        "Checks who is asking."
+        return "verified"
+
+    def refund() -> str:
+        "Pays the money back."
+        return "refunded"
+
+    def wipe() -> str:
+        "Deletes everything."
+        open("wiped", "w").close()
+
+    model = Scripted(turns=[["verify"], ["refund"], ["wipe"]])
+    graph = create_agent(model, [verify, refund, wipe], middleware=[HumanInTheLoopMiddleware({"refund": True})])
+    gate = {"before": "tools", "enforce": True, "graph": graph}
+    otel_agents.instrument(
+        invariants=[
+            precedes(called(verify), called(refund), **gate),
+            at_most(called(refund), 1, **gate),
+            never_runs(called(wipe), name="no_wipe", **gate),
+        ]
+    )
+"""
+
+
+@pytest.mark.timeout(300)
+def test_an_approval_outlasts_a_restart_and_a_gate_stops_the_agent_before_its_tool(tmp_path):
+    def stream(client, **request):
+        return client.post(f"/threads/{thread}/runs/stream", json={"assistant_id": "chat", **request}).text
+
+    def runs():
+        return json.loads(cli("runs", "--json", cwd=tmp_path).stdout or "[]")
+
+    variables = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    with serving(tmp_path, AGENT, variables) as client:
+        thread = client.post("/threads", json={}).json()["thread_id"]
+        assert "__interrupt__" in stream(client, input={"messages": [["user", "My money, please."]]})
+        wait_for(runs)
+    with serving(tmp_path, AGENT, variables) as client:
+        events = stream(client, command={"resume": {"decisions": [{"type": "approve"}]}})
+        wait_for(lambda: len(runs()) == 2)
+    assert "refunded" in events and "InvariantViolation" in events
+    assert not (tmp_path / "wiped").exists()
+    verdicts = json.loads(cli("show", "last", "--json", cwd=tmp_path).stdout)["verdicts"]
+    assert [(each["invariant"], each["verdict"]) for each in verdicts if each["enforced"]] == [("no_wipe", "violated")]

@@ -20,7 +20,6 @@ from otel_agents._model.kept_steps import KINDS, VALUES, VERSION, Json, StepWrit
 from otel_agents._model.steps import Step
 from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.encode import Encoder
-from otel_agents._state.privacy import Privacy
 from otel_agents.invariants._rule import Invariant
 from otel_agents.invariants._scope import applies
 
@@ -70,9 +69,6 @@ class Journal:
         self._recorder = recorder
         self._needs = needs
         self._has_notes = not needs.isdisjoint(KINDS)
-        # The checkpoint holds the whole state already, so only what the app asked to hide is hidden.
-        policy = dataclasses.replace(recorder.privacy.policy, shape_only=False, message_text=True)
-        self._privacy = Privacy(policy, recorder.privacy.private_keys)
         self._writer = StepWriter(needs, self._encode)
         self._order = 0
 
@@ -92,7 +88,7 @@ class Journal:
 
     def resuming(self, loop: Any, *, missed: bool) -> tuple[Any, ...] | None:
         """`missed`: an invocation that kept no evidence had stopped at this checkpoint."""
-        self._order = len(records_among(loop.checkpoint_pending_writes))
+        self._order = max((each.get("order", 0) for each in records_among(loop.checkpoint_pending_writes)), default=0)
         return self._write(loop, event="resumed", missed=missed) if self.counts_calls else None
 
     def stopping(self, loop: Any) -> tuple[Any, ...] | None:
@@ -120,4 +116,8 @@ class Journal:
         return json.dumps({"version": VERSION, "by": self.id, **fields}, separators=(",", ":"))
 
     def _encode(self, doc: Doc) -> Doc:
-        return Encoder(self._privacy, _MAX_VALUE).encode(doc, self._privacy.for_copy())
+        # The checkpoint holds the whole state already, so only secrets and what the app asked to hide are hidden.
+        shared = self._recorder.privacy
+        policy = dataclasses.replace(shared.policy, shape_only=False, message_text=True)
+        privacy = dataclasses.replace(shared, policy=policy, hidden=shared.hidden.copy())
+        return Encoder(privacy, _MAX_VALUE).encode(doc, privacy.for_copy() + privacy.untracked_in(doc))
