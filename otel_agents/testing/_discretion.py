@@ -2,8 +2,6 @@
 
 import dataclasses
 
-from langgraph.graph import StateGraph
-
 from otel_agents._instrumentation.langgraph.describe import is_untracked
 from otel_agents._model.run import Run
 from otel_agents._state.document import MISSING, Doc
@@ -24,7 +22,7 @@ class Discretion:
         nodes = (node for log in logs for step in log.steps for node in step.attempts)
         privacy.private_keys.update(key for node in nodes if node.name in private for key in node._written)
         for log in logs:
-            channels = log.identity.channels if isinstance(log.identity, StateGraph) else {}
+            channels = getattr(log.live_graph, "channels", {})
             privacy.state_keys.update(channels)
             privacy.untracked_keys.update(key for key, channel in channels.items() if is_untracked(channel))
         # What is hidden in one place must be known before a copy of it turns up in another.

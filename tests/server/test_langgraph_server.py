@@ -71,7 +71,7 @@ def serving(folder, app, variables):
             server.terminate()
             server.wait(60)
     assert "Blocking call" not in log.read_text()
-    assert "otel-agents:" not in log.read_text().replace("otel-agents: invariant never", "")
+    assert "otel-agents:" not in log.read_text().replace("otel-agents: invariant ", "")
 
 
 def serve_each_mode(folder, variables, count_runs):

@@ -1,4 +1,4 @@
-"""`golden add` on a thread in a real PostgreSQL."""
+"""`golden add` and gates on a thread in a real PostgreSQL."""
 
 import os
 import shutil
@@ -12,9 +12,10 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.types import Command, interrupt
 from psycopg import connect
 
+from tests.core.test_gates_across_workers import PAUSES, SOUND, YES, copied
 from tests.regression.apps import ANSWERS, case_data, handle_ticket, support_desk, ticket
 from tests.regression.conftest import project  # noqa: F401 (a fixture)
-from tests.support.graphs import parallel
+from tests.support.graphs import parallel, thread
 
 # ruff: noqa: F811
 
@@ -96,3 +97,21 @@ def test_a_later_turn_with_parallel_questions(project, server, saver):
 def test_errors_name_the_cause_and_never_the_password(project, server, saver, address, message):
     result = project.add("--checkpoints", address.format(server), "--thread", "none")
     assert (result.code, message in result.err, "hunter2" in result.err) == (2, True, False)
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("pause", ["in the checking node", "beside it", "in a subgraph"])
+def test_a_gates_evidence_survives_a_restart(traced, saver, pause, durability):
+    graph, config = PAUSES[pause](saver), thread()
+    for given in ({"n": 1}, YES):
+        traced.restart(SOUND["at_most"], SOUND["a helper"])
+        result = graph.invoke(given, config, durability=durability)
+    assert result["other"] == "paid"
+
+
+def test_a_gate_finds_the_original_of_a_copied_checkpoint(traced, saver):
+    graph, config = PAUSES["breakpoint"](saver), thread()
+    traced.instrument(SOUND["at_most"])
+    graph.invoke({"n": 1}, config)
+    copied(graph, config)
+    assert graph.invoke(None, config)["other"] == "paid"
