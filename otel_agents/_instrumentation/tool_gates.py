@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from otel_agents import _semconv as semconv
+from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import Attempt
 from otel_agents._instrumentation.open_call import OpenCall
 from otel_agents._model.notes import ToolCall
@@ -28,6 +29,22 @@ def limiting_callers(attempt: Attempt, tool: object) -> list[Caller]:
         if recorder.referee
         and any(tool in rule._limits and node.name in rule.before for rule in recorder.referee.rules)
     ]
+
+
+def warn_of_misplaced_gates(attempt: Attempt, tool: object) -> None:
+    """For a call that no gate stands before. A tool node with another name would otherwise go unnoticed until exit."""
+    referee, lineage = attempt.recorder.referee, list(attempt.recorder.lineage())
+    for gate in referee.gates if referee else ():
+        if (
+            tool in gate._limits
+            and gate.graph is None
+            and all(each.log.nodes.isdisjoint(gate.before) for each in lineage)
+        ):
+            guard.warn_once(
+                f"misplaced {gate.name}",
+                f"gate {gate.name} did not see {tool} run in the node {attempt.node.name!r}, since that graph has no "
+                f"node {gate.before[0]!r}. Add the node to before=.",
+            )
 
 
 def begin_gated(callers: list[Caller], begin: Callable[[], OpenCall]) -> OpenCall | None:

@@ -158,6 +158,14 @@ def test_a_call_that_no_model_asked_for_is_stopped_as_it_begins(traced, where, m
     assert [call.name for call in traced.stored().tool_calls] == ran
 
 
+def test_a_call_in_a_graph_that_lacks_the_gates_node_is_warned_of_at_once(traced, caplog):
+    traced.instrument(never_runs(called("wipe"), **GATE))
+    chain(act=uses(Tools(), "backup")).invoke({})
+    assert not caplog.records
+    chain(act=uses(Tools(), "wipe")).invoke({})
+    assert "gate r did not see wipe run in the node 'act'" in caplog.text
+
+
 def test_parallel_calls_count_each_other(traced):
     def many(state):
         with ContextThreadPoolExecutor(8) as pool:

@@ -17,7 +17,7 @@ from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.langgraph.attempts import outcome_of, running
 from otel_agents._instrumentation.notes import running_attempt
 from otel_agents._instrumentation.open_call import OpenCall
-from otel_agents._instrumentation.tool_gates import begin_gated, limiting_callers
+from otel_agents._instrumentation.tool_gates import begin_gated, limiting_callers, warn_of_misplaced_gates
 from otel_agents._model.steps import RUNNING
 from otel_agents._state.document import MISSING
 from otel_agents.invariants._judge import is_evaluating
@@ -39,6 +39,8 @@ def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str,
     if kind is TOOL and (callers := limiting_callers(attempt, getattr(target, "name", None))):
         return begin_gated(callers, begin)
     with attempt.recorder.guarded:
+        if kind is TOOL:
+            warn_of_misplaced_gates(attempt, target.name)
         return begin()
     return None
 
