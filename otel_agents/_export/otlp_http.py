@@ -3,8 +3,8 @@
 import contextlib
 import email.utils
 import gzip
-import json
 import math
+import re
 import time
 import zlib
 from datetime import UTC
@@ -27,7 +27,9 @@ _NO_SUCH_SERVICE = (404, 405, 501)
 _REDIRECTS_WITH_BODY = (307, 308)
 _MAX_REDIRECTS = 3
 _MAX_ANSWER_SIZE = 4 * 2**20
-_CONNECTION_FAILURES = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
+# In protobuf, a partial success starts with a newline and its length, which can read as "<" or "{".
+_WEB_PAGE = re.compile(rb"(?is)(?:\xef\xbb\xbf)?\s*+(?=<[!?a-z]).{0,1024}?<(?:!doctype html|html|body|form|h1)")
+_JSON_OBJECT = re.compile(rb'\s*+\{\s*+"')
 
 
 class HttpClient:
@@ -48,7 +50,7 @@ class HttpClient:
         try:
             with self._post_with_redirects(body) as response:
                 return self._read_success(response) if 200 <= response.status_code < 300 else _read_failure(response)
-        except _CONNECTION_FAILURES as error:
+        except (requests.ConnectionError, requests.Timeout) as error:
             return Reply(Status.RETRY, _first_cause(error))
         except (requests.RequestException, ValueError) as error:
             # Its text can quote the URL or a header, with their secrets.
@@ -80,26 +82,23 @@ class HttpClient:
         )
 
     def _read_success(self, response: requests.Response) -> Reply:
+        """Vendors answer in many formats, so the status code stands unless the body says otherwise."""
+        try:
+            body = _body(response)
+        except requests.RequestException:
+            body = b""  # to send it again would duplicate what has been accepted
+        if _WEB_PAGE.match(body):
+            message = f"HTTP {response.status_code}, but the answer is a web page; check the endpoint and the headers"
+            return Reply(Status.UNSUPPORTED, message)
         is_traces = self._settings.signal == "TRACES"
         answer: OtlpResponse = ExportTraceServiceResponse() if is_traces else ExportMetricsServiceResponse()
-        body, content_type = _body(response), _content_type(response)
-        if not body.strip() or _parse(body, content_type, answer):
-            return accepted(answer)
-        found = content_type or "an unknown format"
-        return Reply(Status.REFUSED, f"HTTP {response.status_code}, but the answer ({found}) is not OTLP's")
-
-
-def _parse(body: bytes, content_type: str, answer: OtlpResponse) -> bool:
-    """Fills `answer`, and says whether the body is an OTLP response rather than, say, a proxy's login page."""
-    try:
-        if "json" in content_type:
-            json_format.Parse(body, answer, ignore_unknown_fields=True)
-            return answer.HasField("partial_success") or json.loads(body) in ({}, {"partialSuccess": None})
-        answer.ParseFromString(body)
-    except (DecodeError, json_format.ParseError, UnicodeDecodeError):
-        return False
-    # Some plain texts happen to be valid protobuf, made of unknown fields.
-    return "protobuf" in content_type or answer.HasField("partial_success")
+        # The content type is often a framework's default, so the body's own start decides.
+        with contextlib.suppress(DecodeError, json_format.ParseError, UnicodeDecodeError):
+            if _JSON_OBJECT.match(body):
+                json_format.Parse(body, answer, ignore_unknown_fields=True)
+            else:
+                answer.ParseFromString(body)
+        return accepted(answer)
 
 
 def _read_failure(response: requests.Response) -> Reply:

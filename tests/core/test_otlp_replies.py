@@ -83,10 +83,7 @@ def partial_success(transport, signal, rejected, message):
         *map(GrpcAnswer, ["INVALID_ARGUMENT", "UNAUTHENTICATED", "INTERNAL", "RESOURCE_EXHAUSTED", "UNIMPLEMENTED"]),
         *(HttpAnswer(status, {"Location": "/moved/v1/traces"}) for status in (301, 302, 303)),
         HttpAnswer(200, {"Content-Type": "text/html"}, b"<html>Sign in</html>"),
-        HttpAnswer(200, {"Content-Type": "text/plain"}, b"hi"),  # valid protobuf, as it happens
-        HttpAnswer(200, JSON, b'{"login": "required"}'),
-        HttpAnswer(200, JSON, b"[]"),
-        HttpAnswer(200, PROTOBUF, b"\xff"),
+        HttpAnswer(200, {}, b"\n<!-- proxy -->\n<!DOCTYPE html><title>Sign in</title>"),
     ],
     ids=str,
 )
@@ -112,12 +109,37 @@ def test_refused_metrics_are_not_retried(answering, answer):
         HttpAnswer(200, JSON, b"{}"),
         HttpAnswer(200, JSON, b'{"partialSuccess": {}, "added": 1}'),
         HttpAnswer(200, {}, b"\n\x00"),
+        HttpAnswer(200, JSON, b'{"id": "7", "name": "ingestion-job", "data": {"queued": true}}'),
+        HttpAnswer(200, JSON, b'{"partialSuccess": {"rejectedSpans": "0"}}'),
+        HttpAnswer(200, JSON, b'{"partialSuccess": true}'),
+        *(HttpAnswer(200, JSON, body) for body in (b"[]", b"null", b'"ok"', b'{"cut')),
+        HttpAnswer(200, PROTOBUF, b"{}"),
+        HttpAnswer(200, PROTOBUF, b"\xff"),
+        HttpAnswer(202, {"Content-Type": "text/plain"}, b"Accepted"),
+        HttpAnswer(200, {"Content-Type": "text/html"}, b"OK"),
+        HttpAnswer(200, {"Content-Length": "100"}, b"{"),
+        HttpAnswer(200, {"Content-Encoding": "gzip"}, b"not gzip"),
     ],
     ids=str,
 )
 def test_other_forms_of_success_are_delivered(answering, caplog, answer):
+    receiver = answering("traces", answer)
+    assert (run_and_flush(), warnings(caplog), len(receiver.arrivals["traces"])) == (True, [], 1)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        HttpAnswer(200, JSON, b'{"id": "7", "partialSuccess": {"rejectedSpans": 1, "errorMessage": "old"}}'),
+        HttpAnswer(200, PROTOBUF, b'{"partial_success": {"rejected_spans": "1", "error_message": "old"}}'),
+        # The second byte of these is "<" and "{".
+        *(partial_success("http", "traces", 1, "old <html>".ljust(size - 4)) for size in b"<{"),
+    ],
+)
+def test_a_rejection_is_read_in_either_format_whatever_the_content_type(answering, caplog, answer):
     answering("traces", answer)
-    assert (run_and_flush(), warnings(caplog)) == (True, [])
+    assert (run_and_flush(), guard.counts) == (False, {"spans": 1})
+    assert ["rejected some spans: old" in each for each in warnings(caplog)] == [True]
 
 
 def test_a_refusals_reason_is_logged(answering, caplog):
@@ -258,7 +280,11 @@ def test_a_redirect_that_keeps_the_body_is_followed_only_on_the_same_server(answ
     assert (len(receiver.spans), "/moved/v1/traces" in receiver.paths, other.paths) == (2, True, [])
 
 
-@pytest.mark.parametrize("answer", [HttpAnswer(404), HttpAnswer(405), GrpcAnswer("UNIMPLEMENTED")], ids=str)
+@pytest.mark.parametrize(
+    "answer",
+    [HttpAnswer(404), HttpAnswer(405), HttpAnswer(200, {}, b"<!doctype html>"), GrpcAnswer("UNIMPLEMENTED")],
+    ids=str,
+)
 def test_a_receiver_that_takes_only_traces_does_not_make_flush_false(answering, caplog, answer):
     receiver = answering("metrics", answer)
     assert run_and_flush() and run_and_flush()
