@@ -1,15 +1,17 @@
 """Saved writes go into a repository, and reports into CI's logs."""
 
+import dataclasses
 import json
 from typing import Annotated, Any, TypedDict
 
 import langgraph.types
 import pytest
 from langgraph.channels import UntrackedValue
+from langgraph.checkpoint.sqlite import SqliteSaver
 
 import otel_agents
 from otel_agents.testing import assert_holds, record
-from tests.regression.apps import rule
+from tests.regression.apps import case_data, rule
 from tests.support.graphs import chain, writes
 
 SECRET = "correct-horse-battery"
@@ -114,3 +116,22 @@ def test_a_case_is_refused_if_its_input_was_untracked(project):
     shown = project.cli("state", "last")
     assert "shape" in shown.out + shown.err
     assert_clean(shown.out)
+
+
+@dataclasses.dataclass
+class Login:
+    session: Annotated[str, UntrackedValue]
+    note: str
+
+
+@pytest.mark.parametrize("schema", [Account, Login])
+def test_a_case_from_checkpoints_is_refused_too(project, schema):
+    config = {"configurable": {"thread_id": "t-1"}}
+    with SqliteSaver.from_conn_string("app.db") as saver:
+        chain(schema, saver, a=writes(note="gold")).invoke(schema(session=SECRET, note="tin"), config)
+    source = ("--checkpoints", "app.db", "--thread", "t-1")
+    refused = project.add(*source)
+    assert (refused.code, "input.session is an UntrackedValue" in refused.err) == (2, True)
+    assert project.add(*source, "--omit", "input.session").code == 0
+    assert case_data(project)["input"]["note"] == "tin"
+    assert_clean(str(case_data(project)))

@@ -15,6 +15,7 @@ from langgraph.types import Send
 
 from otel_agents._state.document import CLASS, OPAQUE, REDACTED, TYPE, Doc, Tagged
 from otel_agents._state.freeze import Freezer
+from otel_agents._state.privacy import Cursor
 from otel_agents.testing._golden.portable import encoded
 
 # LangGraph's msgpack extension types. Each holds a module, a class name and what to build it from.
@@ -43,8 +44,8 @@ class InertSerializer:
     def __init__(self) -> None:
         self._freezer = Freezer()
 
-    def document(self, value: Any) -> Doc:
-        return encoded(self._freezer.freeze(value))
+    def document(self, value: Any, cursor: Cursor = ()) -> Doc:
+        return encoded(self._freezer.freeze(value), cursor)
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         raise TypeError("this serializer only reads")

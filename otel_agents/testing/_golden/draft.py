@@ -60,7 +60,8 @@ class Draft:
         return {"description": self.description, **fields, "expect": expect, "baseline": self.baseline}
 
     def _refusal(self, withheld: dict[str, str]) -> str:
-        listed = [f"{path} {_WHY.get(kind, 'is not known')}" for path, kind in withheld.items()]
+        why = _WHY if self.thread_hint is not None else {**_WHY, SHAPE: "is an UntrackedValue"}
+        listed = [f"{path} {why.get(kind, 'is not known')}" for path, kind in withheld.items()]
         more = f", and {len(listed) - _MAX_PATHS} more" if len(listed) > _MAX_PATHS else ""
         cures = ["leave a value out with --omit PATH (a secret never goes into a case)"]
         if self.thread_hint is not None:

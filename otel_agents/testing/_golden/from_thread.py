@@ -7,6 +7,7 @@ from typing import Any
 from langgraph.types import Send
 
 from otel_agents._instrumentation.langgraph import engine
+from otel_agents._state.privacy import AS_SHAPE, Cursor
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.checkpoints import Thread, read_thread
 from otel_agents.testing._golden.draft import Draft, interrupt_id
@@ -31,7 +32,7 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
     draft = Draft(f"Thread {thread_id}, {chain[0].checkpoint['ts'][:16].replace('T', ' ')} UTC", None)
     earlier = {key: value for key, value in values.items() if _is_state(key)} if chain[0].parent_config else {}
     answers = _answers(thread, chain, draft.notes)
-    whole = document({"input": values[engine.START], "state": earlier, "resume": answers})
+    whole = document({"input": values[engine.START], "state": earlier, "resume": answers}, _untracked_input(thread))
     draft.input, draft.state, draft.resume = whole["input"], whole["state"], whole["resume"]
     if any(channel == engine.RETURN for saved in chain for _, channel, _ in saved.pending_writes or ()):
         draft.notes.append("Checkpoints do not name @task calls, so there is no baseline. --accept-drift adds one.")
@@ -61,6 +62,17 @@ def _turns(thread: Thread) -> list[list[Any]]:
             chain = []
         saved = by_id.pop(saved.parent_config["configurable"]["checkpoint_id"], None) if saved.parent_config else None
     return turns[::-1]
+
+
+def _untracked_input(thread: Thread) -> Cursor:
+    """LangGraph saves the input whole. An UntrackedValue shows as a key with a version, but no value and no write."""
+    versioned: set[str] = set()
+    stored: set[str] = set()
+    for saved in thread.checkpoints:
+        if not _namespace(saved):
+            versioned.update(saved.checkpoint["channel_versions"])
+            stored.update(saved.checkpoint["channel_values"], (write[1] for write in saved.pending_writes or ()))
+    return tuple(("input", *AS_SHAPE) if key == "__root__" else ("input", key, *AS_SHAPE) for key in versioned - stored)
 
 
 def _is_paused(saved: Any) -> bool:

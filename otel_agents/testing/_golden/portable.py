@@ -16,14 +16,14 @@ from otel_agents._state.document import (
     type_of,
 )
 from otel_agents._state.encode import Encoder
-from otel_agents._state.privacy import Policy, Privacy, member_name
+from otel_agents._state.privacy import Cursor, Policy, Privacy, member_name
 
 UNCUT = Policy(message_text=True, max_string_length=10**9, max_event_size=10**10)
 
 
-def encoded(frozen: Doc) -> Doc:
+def encoded(frozen: Doc, cursor: Cursor = ()) -> Doc:
     """Whole, but without secrets: a case ends up in a repository."""
-    return Encoder(Privacy(UNCUT)).encode(frozen)
+    return Encoder(Privacy(UNCUT)).encode(frozen, cursor)
 
 
 class Porter:
