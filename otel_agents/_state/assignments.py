@@ -8,6 +8,7 @@ import re
 from typing import NamedTuple, TypeAlias
 
 from otel_agents._state.secret_names import (
+    CONTEXT_NAMES,
     MAX_SECRET_NAME,
     QUERY_NAMES,
     Secrecy,
@@ -16,6 +17,7 @@ from otel_agents._state.secret_names import (
     is_only_words,
     looks_generated,
     secrecy_of,
+    snake_case,
 )
 
 Span: TypeAlias = tuple[int, int]
@@ -27,8 +29,6 @@ GAP = r"""[ \t"'`\\\]*?]"""
 # Matched on the reversed text, since a pattern cannot look back over a varying length.
 _NAME_BACKWARDS = re.compile(rf"({GAP}*+)((?:[\w.-](?!\\)|[^\Wnrt])++)", re.ASCII)
 _BARE_NAME = re.compile(rf"[\w./-]{{1,{MAX_SECRET_NAME}}}", re.ASCII)
-# Names that are no secret's by themselves, but can be by what stands before them.
-_NEEDS_CONTEXT = ("value", *QUERY_NAMES)
 # A line can also start at an escaped newline, or where a quoted text starts.
 _LINE_START = re.compile(r"""(?:^|[\n\r"'`{]|\\n)([ \t]*+(?:[-*>#<]++ *+)?+)(?:(?:export|set|ENV|ARG) +)?\Z""")
 _PAIRED_NAME = r"""(?:[Nn]ame|NAME|[Kk]ey|KEY)\\*["']?\s?[:=]\s*+\\*["']?([\w./-]++)"""
@@ -38,7 +38,7 @@ _NAME_AFTER_VALUE = re.compile(rf"[^{{}}]*?{_PAIRED_NAME}")
 _LEAD = re.compile(r"(?:[=>](?= )|>(?=[\"']))?(?:\*\* )?[ \t]*+")
 # A type or a wrapper before a literal: `key: str = "..."`, `key=SecretStr("...")`.
 _ANNOTATION = re.compile(r"[A-Za-z][\w\[\]|. ]{0,40}= ?(?=[\"'])|Secret(?:Str|Bytes)?\((?=b?[\"'])")
-_QUOTE = re.compile(r"""[bru]?(\\{0,7})("{3}|'{3}|["'`])""")
+_QUOTE = re.compile(r"""[bfru]?(\\{0,7})("{3}|'{3}|["'`])""")
 _BRACKET = re.compile(r"[\[\](){}]")
 _REST_OF_LINE = re.compile(r"(?:[^\n\r\\]|\\++(?![nr]))*+")
 _TO_SEMICOLON = re.compile(r"""[^;\n\r"']*+""")
@@ -57,14 +57,24 @@ _PLACEHOLDER = re.compile(
     |\[redacted\]?|[*.…•xX?_-]+""",
     re.VERBOSE,
 )
-_PLACEHOLDER_START = re.compile(r"\$\{[\w.]+\}|\$?\{\{|\$\(|\{[A-Za-z_.!]*\}|<[A-Za-z _-]+>|\[redacted\]|!\w+ ")
-_CODE = re.compile(r"(?:await )?[A-Za-z_][A-Za-z_.]*+(?:[(\[](?!\d)|(?<=_)\w+\()|[a-z_]+(?:\.[A-Za-z_]+)+(?![^\s,;)])")
+_PLACEHOLDER_START = re.compile(r"\$\{[\w.]+\}|\$?\{\{|\$\(|\{[A-Za-z_.!]*\}|<[A-Za-z _-]+>|\[redacted\]")
+_YAML_TAG = re.compile(r"![A-Za-z_]+ ")
+# A header's scheme, whose credentials code fills in.
+_SCHEME_ONLY = re.compile(r"(?:Bearer|Basic|Token) (?:\$?\{[\w.]+\}|\$[A-Z_]+|<[A-Za-z _-]+>|%s|\{\})?")
+# A call, a subscript or a union of types. In a password, a bracket is left open or has a letter after it.
+_CODE = re.compile(
+    r"""(?:await\ )?[A-Za-z_][A-Za-z_.]*+
+    (?:[(\[](?!\d|\w*+[)\]]\w|\w++(?:[\n;&]|\Z))|\[\d\](?![^\s,;.)])|(?<=_)\w+\(|\ \|\ )""",
+    re.VERBOSE,
+)
+_VARIABLE = re.compile(r"[A-Za-z_]++(?:\.[A-Za-z_]++)*+(?![^\s,;)])")
+_RECEIVERS = ("self.", "this.", "cls.", "args.", "cfg.", "config.", "settings.", "os.", "process.", "req.", "request.")
 _PATH = re.compile(r"(?:~|\.{0,2})/[\w./-]*")
 _NUMBER = re.compile(r"[$-]?\d[\d.,]*[%kKM]?")
 _NO_VALUE = frozenset(
     """any bool boolean bytes denied disabled empty enabled expired false granted incorrect int invalid missing n/a nil
-    no none null number off ok on optional pending required secretstr str string true undefined unknown unset valid
-    yes""".split()  # noqa: SIM905
+    no none null number off ok on optional pending read required secretstr str string true undefined unknown unset
+    valid write yes""".split()  # noqa: SIM905
 )
 _PROSE = frozenset(
     """a an and are argument as at be by can flag for from has if in instead is it must not of on option or parameter
@@ -98,10 +108,12 @@ class _Name(NamedTuple):
 def after_separator(text: str, at: int) -> Span | None:
     """For `name=value` and `name: value`."""
     name = _name_before(text, at)
-    if name is None or text.startswith(("==", "::", "://"), at):
+    if name is None or text.startswith(("::", "://"), at):
         return None
     label = name.text
-    if not secrecy_of(label) and not label.lower().endswith(_NEEDS_CONTEXT):
+    if text.startswith("==", at):
+        return _generated(text, _end_of(_BLANK, text, at + 2)) if secrecy_of(label) else None
+    if not secrecy_of(label) and not label.lower().endswith(CONTEXT_NAMES):
         return None
     before = text[max(0, name.start - _PEEK) : name.start]
     start = _end_of(_LEAD, text, at + 1)
@@ -111,7 +123,7 @@ def after_separator(text: str, at: int) -> Span | None:
         return _value(text, at, start, name._replace(text=label), before)
     if text[at] == "=" and before.endswith(("?", "&", "&amp;")) and label.lower().endswith(QUERY_NAMES):
         return _in_query(text, start, label)
-    is_signature = text[at] == "=" and label.lower().endswith("signature")
+    is_signature = (text[at] == "=" or name.is_quoted) and label.lower().endswith("signature")
     # The name may be two words, as in "API key: ...".
     is_two_words = (
         label.lower() == "key" and before.endswith(" ") and secrecy_of(f"{before[-24:]}key") is Secrecy.CERTAIN
@@ -138,13 +150,13 @@ def _value(text: str, at: int, start: int, name: _Name, before: str) -> Span | N
     if quoted := _quoted(text, start):
         value = text[quoted[0] : quoted[1]]
         is_prose = not is_setting and " " in value and is_only_words(value)
-        is_blank = not value.strip() or _PLACEHOLDER.fullmatch(value)
+        is_blank = not value.strip() or _PLACEHOLDER.fullmatch(value) or _SCHEME_ONLY.fullmatch(value)
         return None if is_prose or is_blank or is_location(label, value) else _quoted(text, start, None)
     if text[at] == ":" and (block := _BLOCK_INDICATOR.match(text, start)):
         return _block(text, block, len(line[1])) if line else None
-    if _PLACEHOLDER_START.match(text, start, start + _PEEK):
+    if _PLACEHOLDER_START.match(text, start, start + _PEEK) or (text[at] == ":" and _YAML_TAG.match(text, start)):
         return None
-    if _CODE.match(text, start, start + _PEEK):
+    if _CODE.match(text, start, start + _PEEK) or _is_variable(text, start, label, is_spaced=start > at + 1):
         return _generated(text, start)
     if text.startswith(("[", "(", "{"), start):
         return _bracketed(text, start)
@@ -154,6 +166,23 @@ def _value(text: str, at: int, start: int, name: _Name, before: str) -> Span | N
         # Such as a part of an ARN or of a URL, or a cache's key.
         return None if before.endswith((":", "/")) else _generated(text, start)
     return _after_colon(text, start, label, before, starts_line=bool(line) and not name.is_quoted)
+
+
+def _is_variable(text: str, start: int, name: str, *, is_spaced: bool) -> bool:
+    """Whether code gives the name another variable or a type. Where a setting would look the same, it is a setting."""
+    found = _VARIABLE.match(text, start, start + _PEEK)
+    if found is None or not is_only_words(value := found[0]):
+        return False
+    if value.startswith(_RECEIVERS) or name.startswith(("self.", "this.")):
+        return True
+    is_argument = text.startswith((",", ")"), found.end())
+    if secrecy_of(value) and (is_argument or (is_spaced and "." in value)):
+        return True
+    # People make up passwords and secrets, such as "my_password". They do not make up tokens and API keys.
+    last_word = snake_case(name).rpartition("_")[2]
+    if not is_spaced or last_word not in ("token", "key") or "secret_key" in snake_case(name):
+        return False
+    return value.lower().endswith(last_word) or (last_word == "token" and not value.isalpha())
 
 
 def after_flag(text: str, at: int) -> Span | None:
@@ -199,6 +228,12 @@ def after_space(text: str, at: int) -> Span | None:
     name = _name_before(text, at)
     start = at + len(" is " if text.startswith(" is ", at) else " ")
     return _generated(text, start) if name and secrecy_of(name.text) is Secrecy.CERTAIN else None
+
+
+def in_quotes(text: str, at: int) -> Span | None:
+    """For SQL's `IDENTIFIED BY 'value'`."""
+    span = _quoted(text, at)
+    return None if span is None or _PLACEHOLDER.fullmatch(text, *span) else _quoted(text, at, None)
 
 
 def in_element(text: str, at: int) -> Span | None:
@@ -333,8 +368,6 @@ def _after_equals(text: str, start: int, name: str, before: str, *, starts_line:
     span = _bare(text, start)
     if span is None or _is_no_secret(value := text[start : span[1]], name):
         return None
-    if text.startswith((",", ")"), span[1]) and is_only_words(value) and secrecy_of(value):
-        return None  # an argument in code, as in `connect(token=token)`
     end = _end_of(_BARE, text, start, None)
     if before.rstrip(" ").endswith(";") and text.startswith(";", stop := _end_of(_TO_SEMICOLON, text, end)):
         return start, stop

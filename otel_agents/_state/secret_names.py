@@ -40,7 +40,8 @@ _RUN_ON = _split(
 # These must start a word: "fortunecookie" is no secret.
 _WHOLE = (
     *_split("authorization cookie cookies cookie_jar creds dsn jwt conn_str conn_string jsessionid phpsessid"),
-    *_split("basic_auth client_key_data"),
+    *_split("basic_auth client_key_data client_assertion requirepass seed_phrase recovery_phrase"),
+    *_compounds("gh github gitlab", "pat"),
     *_compounds("auth authorization cookie", "header"),
     *_compounds(f"{_KEY_KINDS} {_KEY_OWNERS}", "key"),
     *_compounds(_KEY_KINDS, "keys"),
@@ -67,6 +68,8 @@ _ORDINARY_KEYS = _split(
 _ORDINARY_TOKENS = _split("bos cls eos first mask max min pad per sep special stop unk")
 #: Names that are credentials only as parameters of a URL.
 QUERY_NAMES = ("key", "sig", "signature", "auth", "pass")
+#: Names that are no secret's by themselves, but can be by what stands before them.
+CONTEXT_NAMES = ("value", *QUERY_NAMES)
 
 
 def _any_of(words: Iterable[str]) -> str:
@@ -76,19 +79,16 @@ def _any_of(words: Iterable[str]) -> str:
 _SECRET = f"(?:{_any_of(_RUN_ON)}|(?<![a-z]){_any_of(_WHOLE)})"
 _CERTAIN = re.compile(rf"{_SECRET}(?:_?{_any_of(_VARIANTS)}){{0,2}}(?:_?v?\d\d?)?$")
 _POSSIBLE = re.compile(rf"{_SECRET}\d*_|(?<![a-z]){_any_of(_AMBIGUOUS)}$")
-_ORDINARY = re.compile(
-    rf"(?<![a-z])(?:{_any_of(_DESCRIPTIONS)}|{_any_of(_ORDINARY_TOKENS)}_token|{_any_of(_ORDINARY_KEYS)}_key)$"
-)
-# The last word of each name above. Few names have one, and those skip the patterns.
-_HAS_STEM = re.compile("|".join({word.rpartition("_")[2] for word in (*_RUN_ON, *_WHOLE, *_AMBIGUOUS)})).search
+_ORDINARY = re.compile(rf"(?<![a-z])(?:{_any_of(_DESCRIPTIONS)}|{_any_of(_ORDINARY_KEYS)}_key)$")
+_USUALLY_ORDINARY = re.compile(rf"(?<![a-z]){_any_of(_ORDINARY_TOKENS)}_token$")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[^A-Za-z0-9]+")
 
-#: The last three characters of every name that is CERTAIN, unless it ends in a digit. Text is searched for these.
-ENDINGS = frozenset(
-    (word if gap else word.replace("_", ""))[-3:]
-    for word in (*_RUN_ON, *_WHOLE, *_VARIANTS, *QUERY_NAMES)
-    for gap in (True, False)
+_NAMES = {*_RUN_ON, *_WHOLE, *_AMBIGUOUS, *CONTEXT_NAMES}
+#: Patterns, one of which is in each name above. Few other names or texts have one.
+STEMS = sorted(
+    name.replace("_", "[_. -]?") for name in _NAMES if not any(other in name for other in _NAMES if other != name)
 )
+_HAS_STEM = re.compile("|".join(STEMS)).search
 
 _TOKEN = re.compile(r"[A-Za-z0-9+]{12,}")
 _DIGITS = re.compile(r"\d+")
@@ -109,7 +109,7 @@ def secrecy_of(name: str) -> Secrecy:
     if _ORDINARY.search(words):
         return Secrecy.NONE
     if _CERTAIN.search(words):
-        return Secrecy.CERTAIN
+        return Secrecy.POSSIBLE if _USUALLY_ORDINARY.search(words) else Secrecy.CERTAIN
     is_variable = name.isupper() and words.endswith("_key")
     return Secrecy.POSSIBLE if is_variable or _POSSIBLE.search(words) else Secrecy.NONE
 

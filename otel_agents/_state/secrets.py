@@ -1,7 +1,7 @@
 """Masks the credentials in a text.
 
-Each rule starts at an anchor: a literal, which is the quickest thing to scan for. The rules that share an anchor are
-compiled into one pattern. It serves both as the check that lets most text through and to find what to mask.
+Each rule has a pattern for where to look. The check that lets most text through is all of those patterns in one, so
+it cannot miss what a rule would find.
 """
 
 import functools
@@ -9,9 +9,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from pydantic_core import SchemaValidator, core_schema
+
 from otel_agents._state import assignments
 from otel_agents._state.assignments import GAP, Span
-from otel_agents._state.secret_names import ENDINGS, is_secret_name, looks_generated
+from otel_agents._state.secret_names import MAX_SECRET_NAME, STEMS, is_secret_name, looks_generated
 
 __all__ = ["MASK", "is_secret_name", "scrub"]
 
@@ -19,38 +21,37 @@ MASK = "[redacted]"
 
 
 class _Rule(NamedTuple):
-    anchor: str
-    #: A pattern that must match just after the anchor.
-    condition: str
-    #: Given the text and the anchor's index, the span to mask.
+    """Its patterns must suit both Python and Rust's regex crate, which has no lookaround."""
+
+    before: str
+    after: str
+    #: Given the text and the index between `before` and `after`, the span to mask.
     locate: Callable[[str, int], Span | None]
-    #: The characters that can stand just before the anchor, as the inside of a character class. Empty for any.
-    follows: str = ""
 
 
-def _token(prefix: str, body: str) -> _Rule:
-    """A credential that starts with a fixed prefix. Its anchor is the prefix's first character that is not a-z."""
-    offset = next(
-        index for index, character in enumerate(prefix) if not character.islower() and not character.isdigit()
-    )
-    whole = re.compile(re.escape(prefix) + body, re.ASCII)
-
-    def locate(text: str, at: int) -> Span | None:
-        found = whole.match(text, at - offset)
-        return found and found.span()
-
-    condition = f"(?<={re.escape(prefix[: offset + 1])})(?={re.escape(prefix[offset + 1 :])})"
-    return _Rule(prefix[offset], condition, locate, prefix[offset - 1] if offset else "")
-
-
-def _after_bearer(text: str, at: int) -> Span | None:
-    found = _BEARER.match(text, at)
-    return found and found.span(1)
-
-
-_BEARER = re.compile(r"earer (?=[a-z]{0,64}[A-Z0-9._~+/-][\w.~+/-])([\w.~+/-]{16,}=*)", re.ASCII)
-_USERINFO = re.compile(r"://([^\s/:@\"']{0,256}+)(?::(?!\d{1,5}[/?#\"',])([^\s/\"]{0,512}|[^\s@\"]{1,128}))?@")
-_WEBHOOK = re.compile(r"://hooks\.slack\.com/services/([\w/]{16,})")
+# The patterns for a credential's fixed prefixes, and for what follows them.
+_TOKENS = {
+    "-----BEGIN ": r"[A-Z ]{0,20}PRIVATE KEY(?:[^-]|-(?!----END))*+(?:-----END [A-Z ]{0,40}-----)?",
+    # Not the end of "task-", "risk-" or "desk-", nor a run of plain words.
+    "sk-": r"(?<![aeiouAEIOU]sk-)(?=[a-z-]{0,64}[A-Z0-9]|[a-z-]{0,16}[a-z]{20})[\w-]{16,}",
+    "sk_live_|sk_test_|rk_live_|rk_test_": r"\w{16,}",
+    "gsk_|hf_|npm_|shpat_|whsec_|xai-|dop_v1_|sbp_|ntn_|r8_": r"[A-Za-z0-9]{30,}",
+    "gh[pousr]_": r"[A-Za-z0-9]{20,}",
+    "github_pat_|lsv2_pt_|lsv2_sk_|pcsk_": r"\w{20,}",
+    r"glpat-|tvly-|pplx-|GOCSPX-|pypi-Ag|ya29\.|hvs\.": r"[\w-]{20,}",
+    "xox[abeprs]-|xapp-1-": r"[\w-]{10,}",
+    "AKIA|ASIA": r"[A-Z0-9]{16}",
+    "AIza": r"[\w-]{30,}",
+    r"SG\.": r"[\w-]{20,32}\.[\w-]{20,}",
+    "eyJ": r"[\w-]{8,512}+\.[\w-]{8,}+(?:\.[\w-]*)?",
+}
+_TOKEN = re.compile("|".join(f"(?:{prefix}){body}" for prefix, body in _TOKENS.items()), re.ASCII)
+_BEARER = re.compile(r"(?=[a-z]{0,64}[A-Z0-9._~+/-][\w.~+/-])[\w.~+/-]{16,}=*", re.ASCII)
+_USERINFO = re.compile(
+    r"://([^\s/:@\"]{0,256}+)(?::(?!\d{1,5}(?:[/\"',]|[?#][^@]{0,128}=))([^\s/\"]{0,512}|[^\s@\"]{1,128}))?@"
+)
+_WEBHOOK_URL = r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/|api\.telegram\.org/bot"
+_WEBHOOK = re.compile(r"[\w/:-]{16,}")
 _GO_PASSWORD = re.compile(r":([^\s:]++)\Z")
 _ORACLE_PASSWORD = re.compile(r":thin:\w++/(\S++)\Z")
 _TEMPLATE = re.compile(r"\$?\{\w*\}|\$[A-Z_]+|<[\w-]+>|\*+")
@@ -64,9 +65,7 @@ def _in_connection_string(text: str, at: int) -> Span | None:
 
 
 def _in_url(text: str, at: int) -> Span | None:
-    """A URL's password, its user if that is a token, or the path of a Slack webhook."""
-    if webhook := _WEBHOOK.match(text, at):
-        return webhook.span(1)
+    """A URL's password, or its user if that is a token."""
     found = _USERINFO.match(text, at)
     if found is None:
         return None
@@ -75,113 +74,71 @@ def _in_url(text: str, at: int) -> Span | None:
     return found.span(2) if found[2] and not _TEMPLATE.fullmatch(found[2]) else None
 
 
-def _name_ending() -> str:
-    """The last three characters of a secret's name, in any case. Each branch starts with a literal, to fail fast."""
-    branches = []
-    for first in sorted({ending[0] for ending in ENDINGS}):
-        rests = "|".join(sorted(ending[1:].replace("_", "[_.-]") for ending in ENDINGS if ending[0] == first))
-        branches += [f"{re.escape(each)}(?i:{rests})" for each in ("_.-" if first == "_" else first + first.upper())]
-    return f"(?:{'|'.join(branches)})"
+def _matching(pattern: re.Pattern[str]) -> Callable[[str, int], Span | None]:
+    return lambda text, at: (found := pattern.match(text, at)) and found.span()
 
 
-_ENDING = _name_ending()
-# One or two digits after a word, but not the hour of a timestamp.
-_NUMBERED = r"(?:.[A-Za-z_.-]\d|[A-Za-z_.-]\d\d(?<!\dT\d\d))"
-_NAME = f"(?:{_ENDING}|{_NUMBERED})"
-# A name, perhaps with a gap after it. Past two characters of gap, the name is left for `locate` to read.
-_AFTER_NAME = (
-    rf"(?<={_ENDING}.)|(?<=[^A-Za-z].)(?:(?<={_NUMBERED}.)"
-    rf"|(?<={GAP}.)(?:(?<={_NAME}..)|(?<={GAP}..)(?:(?<={_NAME}...)|(?<={GAP}...))))"
-)
-# A name that is only possibly a secret's can end in anything, but its value has a long run of letters and digits.
-_BEFORE_TOKEN = r"""[ \\"']{0,12}+[\w+/=.\\"'-]{12}(?<=(?=[\w+/=.\\"'-]{0,64}?[A-Za-z0-9+]{12}).{12})"""
-_QUOTED_NAME = rf"""(?=, ?b?\\*["'])(?:(?<={_NAME}.)|(?<=\\.)|,{_BEFORE_TOKEN})"""
-
+# Python skips ahead quickly only if each branch starts with a plain character.
+_STEM = "|".join(f"{first}(?i:{stem[1:]})" for stem in STEMS for first in (stem[0], stem[0].upper()))
+_NAME = rf"(?:{_STEM})[A-Za-z0-9_.-]{{0,{MAX_SECRET_NAME}}}+"
 _RULES = (
-    _token("-----BEGIN ", r"[A-Z ]{0,20}PRIVATE KEY(?:[^-]|-(?!----END))*+(?:-----END [A-Z ]{0,40}-----)?"),
-    # Not the end of "task-", "risk-" or "desk-", nor a run of plain words.
-    _token("sk-", r"(?<![aeiouAEIOU]sk-)(?=[a-z-]{0,64}[A-Z0-9]|[a-z-]{0,16}[a-z]{20})[\w-]{16,}"),
-    *(_token(prefix, r"\w{16,}") for prefix in ("sk_live_", "sk_test_", "rk_live_", "rk_test_")),
-    *(_token(prefix, r"[A-Za-z0-9]{30,}") for prefix in ("gsk_", "hf_", "npm_", "shpat_", "whsec_", "xai-")),
-    *(_token(f"gh{kind}_", r"[A-Za-z0-9]{20,}") for kind in "pousr"),
-    *(_token(prefix, r"\w{20,}") for prefix in ("github_pat_", "lsv2_pt_", "lsv2_sk_")),
-    *(_token(prefix, r"[\w-]{20,}") for prefix in ("glpat-", "tvly-", "pplx-")),
-    *(_token(f"xox{kind}-", r"[\w-]{10,}") for kind in "abeprs"),
-    *(_token(prefix, r"[A-Z0-9]{16}") for prefix in ("AKIA", "ASIA")),
-    _token("AIza", r"[\w-]{30,}"),
-    _token("eyJ", r"[\w-]{8,512}+\.[\w-]{8,}+(?:\.[\w-]*)?"),
-    _Rule("earer ", "(?<=[Bb]earer )", _after_bearer),
-    _Rule(":", "//", _in_url),
-    _Rule("@", "", _in_connection_string),
-    *(_Rule(separator, f"{_AFTER_NAME}|{_BEFORE_TOKEN}", assignments.after_separator) for separator in ":="),
-    _Rule("-", r"(?<![\w-]-)(?=-?[A-Za-z])", assignments.after_flag, r"\s\"'`"),
-    *(_Rule(quote, _QUOTED_NAME, assignments.after_quoted_name) for quote in "\"'"),
-    _Rule("'", rf"(?<= ')(?<={_NAME} ')", lambda text, at: assignments.after_space(text, at - 1)),
-    _Rule(
-        "_", "(?=(?i:key|token|secret|password) )", lambda text, at: assignments.after_space(text, text.find(" ", at))
-    ),
-    _Rule("assword ", r"(?:is )?\S{12}", lambda text, at: assignments.after_space(text, at + len("assword"))),
-    _Rule(">", rf"(?<={_NAME}>)", assignments.in_element),
+    _Rule("", "|".join(_TOKENS), _matching(_TOKEN)),
+    _Rule("Bearer |bearer ", "[!-~]{16}", _matching(_BEARER)),
+    _Rule(_WEBHOOK_URL, "", _matching(_WEBHOOK)),
+    _Rule("", r'://[^ \n"@]{0,800}+@', _in_url),
+    _Rule("", r"@(?:tcp|unix)\(", _in_connection_string),
+    _Rule(r":thin:[!-~]{0,160}", "@", _in_connection_string),
+    *(_Rule(f"{_NAME}{GAP}{{0,128}}+", separator, assignments.after_separator) for separator in ":="),
+    _Rule(r"""^|[\s"'`]""", "--?[A-Za-z]", assignments.after_flag),
+    _Rule(rf"{_NAME}\\{{0,7}}", r"""["'], ?b?\\{0,7}["']""", assignments.after_quoted_name),
+    _Rule(_NAME, " (?:is )?(?:'|[!-~]{0,11}[0-9A-Z][!-~]|[!-~]{20})", assignments.after_space),
+    _Rule("IDENTIFIED BY ", "[\"']", assignments.in_quotes),
+    _Rule(_NAME, ">", assignments.in_element),
 )
 _SHORTEST = 6
-_SHORT = 32
-# The hashes of texts that held no credential. Each turn of a thread sends its whole history again.
-_clean: set[int] = set()
-_MAX_CLEAN = 16_384
-_FLAGS = re.ASCII | re.DOTALL
-
-
-def _pattern(anchor: str) -> str:
-    literal, rules = re.escape(anchor), [rule for rule in _RULES if rule.anchor == anchor]
-    # Hyphens are common in prose. One test of the character before rules out all the rules that name it.
-    follows = "".join(rule.follows for rule in rules)
-    narrow = "|".join(rule.condition for rule in rules if rule.follows)
-    branches = [f"(?<![^{follows}]{literal})(?:{narrow})"] if narrow else []
-    branches += [rule.condition for rule in rules if not rule.follows]
-    return f"{literal}(?:{'|'.join(branches)})"
-
-
-_SCANS = tuple(
-    (anchor, re.compile(_pattern(anchor), _FLAGS).search) for anchor in dict.fromkeys(rule.anchor for rule in _RULES)
-)
-# In a short text, one search for all the anchors is quicker than one for each.
-_has_anchor = re.compile("|".join(re.escape(anchor) for anchor, _ in _SCANS)).search
 
 
 @functools.cache
-def _rules_at(anchor: str) -> list[tuple[re.Pattern[str], _Rule]]:
-    """Compiled when first needed, since most anchors never get this far."""
-    rules = (rule for rule in _RULES if rule.anchor == anchor)
-    return [(re.compile(f"{re.escape(anchor)}(?:{rule.condition})", _FLAGS), rule) for rule in rules]
+def _check_for(*rules: _Rule) -> Callable[[str | bytes], bool]:
+    """Whether a text has a place for these rules to look.
+
+    pydantic's engine reads a text once for any number of patterns. Python's takes many times as long.
+    """
+    pattern = "|".join(f"(?:{rule.before})(?:{rule.after})" for rule in rules)
+    # The limits keep Python's search linear. Here they would only multiply the automaton's states.
+    unlimited = re.sub(r"\{0,\d+\}\+?", "*", pattern)
+    return SchemaValidator(core_schema.str_schema(pattern=unlimited, regex_engine="rust-regex")).isinstance_python
+
+
+_may_hold_secret = _check_for(*_RULES)
 
 
 def scrub(text: str) -> str:
     """The text with anything shaped like a credential masked."""
-    if len(text) < _SHORTEST or hash(text) in _clean or (len(text) <= _SHORT and not _has_anchor(text)):
+    if len(text) < _SHORTEST:
         return text
-    spans: list[Span] = []
-    for anchor, search in _SCANS:
-        if anchor in text and (found := search(text)):
-            spans += _spans_from(anchor, found)
-    if spans:
-        return _masked(text, spans)
-    if len(_clean) >= _MAX_CLEAN:
-        _clean.clear()
-    _clean.add(hash(text))
-    return text
+    # A lone surrogate would fail the check, as if the text were clean.
+    checked = text if text.isascii() else text.encode("ascii", "replace")
+    if not _may_hold_secret(checked):
+        return text
+    spans = [span for rule in _RULES if _check_for(rule)(checked) for span in _spans(text, rule)]
+    return _masked(text, spans) if spans else text
 
 
-def _spans_from(anchor: str, first: re.Match[str]) -> Iterator[Span]:
-    text = first.string
-    found: re.Match[str] | None = first
-    while found:
-        at = found.start()
+def _spans(text: str, rule: _Rule) -> Iterator[Span]:
+    search, resume = _pattern_of(rule).search, 0
+    while found := search(text, resume):
+        at = found.start(1)
         resume = at + 1
-        for condition, rule in _rules_at(anchor):
-            if condition.match(text, at) and (span := rule.locate(text, at)) and span[0] < span[1]:
-                yield span
-                resume = max(resume, span[1])
-        found = first.re.search(text, resume)
+        if (span := rule.locate(text, at)) and span[0] < span[1]:
+            yield span
+            resume = max(resume, span[1])
+
+
+@functools.cache
+def _pattern_of(rule: _Rule) -> re.Pattern[str]:
+    """Compiled when first needed, since most rules never get this far."""
+    return re.compile(f"(?:{rule.before})({rule.after})", re.ASCII)
 
 
 def _masked(text: str, spans: list[Span]) -> str:

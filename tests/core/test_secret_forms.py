@@ -41,17 +41,18 @@ SECRET_NAMES = """MYSQL_PWD dbpassword DB_PASS smtpPass refreshtoken APIKey apik
     new_password_confirmation SecretBinary ANTHROPIC_KEY stripeKey api_key_staging API_KEY_2 token_v2 user_jwt JWT
     aws_secret_access_key SECRET_KEY_BASE spring.datasource.password Proxy-Authorization Set-Cookie auth_header creds
     AccountKey SharedAccessKey Ocp-Apim-Subscription-Key passphrase connectionString password_hash access_tokens
-    client-key-data SENTRY_DSN""".split()  # noqa: SIM905
-POSSIBLE_NAMES = ["ACME_KEY", "api_key_acme", "auth", "pass", "password_for_billing", "TOKEN_EU_WEST"]
+    client-key-data SENTRY_DSN GH_PAT client_assertion seed_phrase""".split()  # noqa: SIM905
+POSSIBLE_NAMES = ["ACME_KEY", "api_key_acme", "auth", "pass", "password_for_billing", "TOKEN_EU_WEST", "special_token"]
 ORDINARY_NAMES = """sort_key primary_key cache_key CACHE_KEY idempotency_key partitionKey public_key key keys monkey
     keyword max_tokens tokens tokenizer secretary passenger bypass compass author session_id api_key_id secret_name
-    SecretArn token_url password_file eos_token""".split()  # noqa: SIM905
+    SecretArn token_url password_file""".split()  # noqa: SIM905
 SETTINGS = {
     "password_policy": "strict",
     "password_min_length": 12,
     "password_reset_url": "https://example.com/reset",
     "token_count": 1200,
     "token_type": "bearer",
+    "eos_token": "</s>",
     "token_limit": "8k",
     "token_usage": {"total_tokens": 5},
     "cookie_consent": "granted",
@@ -193,6 +194,26 @@ SCRUBBED = [
     "https://example.com/a?key=«F»",
     "https://example.com/a?X-Amz-Signature=«F»",
     "https://hooks.slack.com/services/«T0/B0/F»",
+    "https://discord.com/api/webhooks/«1/F»",
+    "https://api.telegram.org/bot«1:F/getMe»",
+    "postgres://ada:«123#fake»@db/shop",
+    "PASSWORD=«fake.word»",
+    "password: «fake.word»",
+    "password = «my_password»",
+    "secret_key = «my_fake_key»",
+    "PASSWORD=«fake[x]99»",
+    "PASSWORD=«fake(word»",
+    "PASSWORD=«!fake» psql",
+    'if token == "«F»":',
+    'api_key = f"«fakeword»"',
+    '{"Authorization": "«Bearer fakeword»"}',
+    '{"signature": "«F»"}',
+    "CREATE USER ada IDENTIFIED BY '«fakeword»';",
+    "requirepass «F»",
+    "sent token «F» twice",
+    "got «GOCSPX-F», then",
+    "got «ya29.F», then",
+    "naïve \U0001f511 password=«fäkewörd»",
 ]
 
 
@@ -232,6 +253,10 @@ def test_only_the_secret_in_a_text_is_masked(traced, marked):
         "GOOGLE_APPLICATION_CREDENTIALS=/etc/app/creds.json",
         'api_key = os.environ["API_KEY"]\ntoken = get_token()\nconnect(password=password, token=self.token)',
         "def log_in(password: str, token: str | None = None):\n    if password == other:\n        pass",
+        "token = other_name\nself.password = password\napi_key = openai_api_key\ntoken = tokens[0]\ntoken: Token",
+        "password: Flow | None = None\nlog_in(password=auth[1], api_key=settings.key)\npassword = form.password",
+        '{"Authorization": f"Bearer {token}"} or {"Authorization": "Bearer " + token}',
+        "permissions:\n  id-token: write\npassword: !Ref DbPassword",
         '{"password": null, "has_token": true, "secret": "", "token": {"type": "string"}}',
         '["password", "user_name", "token", "api_key"]',
         "secret:\n  secretName: tls\n",
@@ -243,12 +268,32 @@ def test_prose_code_and_placeholders_are_readable(traced, text):
 
 
 @pytest.mark.parametrize(
-    "piece", ["token=", "token: a ", 'auth="', "token:[", "secret:\n ", "://a:", "eyJ", " --token", "\\", "name=value="]
+    "piece",
+    [
+        "key",
+        "key ",
+        ":thin:",
+        "token=",
+        "token: a ",
+        'auth="',
+        "token:[",
+        "secret:\n ",
+        "://a:",
+        "eyJ",
+        " --token",
+        "\\",
+        "name=value=",
+    ],
 )
 def test_a_long_repetitive_text_is_scrubbed_to_its_end(traced, piece):
     # A quadratic pattern would not get through this within the suite's time limit.
     traced.instrument(max_string_length=10**6)
     sent(traced, piece * (200_000 // len(piece)) + f"\n\nghp_{FAKE}")
+    assert_withheld(traced)
+
+
+def test_a_lone_surrogate_does_not_let_a_secret_through(traced):
+    sent(traced, f"\ud800 password={WEAK}")
     assert_withheld(traced)
 
 
