@@ -87,7 +87,7 @@ _BESIDE: dict[str, tuple[frozenset[str], Cursor]] = {
 #: The names that hold text even as a key of the state.
 KEYS = frozenset({*_BY_NAME, "parts"})
 #: Every name under which `in_member` can find text.
-TEXT_NAMES = frozenset({*_IN_MESSAGE, *_BY_NAME, *_BESIDE, ITEMS, "kwargs", "data", "function"}).union(
+TEXT_NAMES = frozenset({*_IN_MESSAGE, *_BY_NAME, *_BESIDE, ITEMS, "kwargs", "data", "function", "value"}).union(
     *_IN_BLOCK.values()
 )
 
@@ -108,6 +108,8 @@ def in_member(parent: dict[str, Doc], name: str, child: Doc) -> Cursor:
         return HIDE
     if (name == "data" and _names_a_message(label)) or (name == "kwargs" and _is_serialised_message(fields)):
         return _WHOLE_MESSAGE
+    if name == "value":  # ShareGPT's form
+        return HIDE if text_of(fields.get("from")) in ("human", "gpt", "system") and type(child) is str else ()
     if name == "function":
         return _paths("arguments") if label == "function" or "id" in fields else ()
     if name in _BESIDE and not _BESIDE[name][0].isdisjoint(fields):

@@ -70,6 +70,7 @@ FORMS = {
         {"function_response": {"response": {"a": text}}},
         {"system_instruction": text, "contents": []},
     ],
+    "sharegpt": lambda text: [{"from": "human", "value": text}, {"from": "gpt", "value": text}],
     "cohere": lambda text: {"role": "CHATBOT", "message": text},
 }
 
