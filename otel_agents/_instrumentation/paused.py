@@ -1,10 +1,15 @@
 """Keeps the steps of recently paused runs, since checkpoints lack their decisions, observations and hazards."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 from otel_agents._model.log import History, RunLog
+from otel_agents._model.notes import Decision, Hazard, ModelCall, Observation, Source, ToolCall
+from otel_agents._model.run import hazards_under, notes_under
 from otel_agents._model.steps import NodeRun, Step
+from otel_agents._state.unknown import UnknownValue
 
 MAX_THREADS = 128
 
@@ -24,8 +29,8 @@ class Remembered:
     partial: dict[str, Step] = field(default_factory=dict)
     #: The checkpoint at which the last invocation stopped, and the history up to it, if that was at hand.
     reached: tuple[str | None, History] | None = None
-    #: The invocations that kept a journal, by their ids in it, each with the step that it stopped in.
-    invocations: dict[str, Step | None] = field(default_factory=dict)
+    #: The steps of the invocations that kept a journal, by their ids in it.
+    invocations: dict[str, list[Step]] = field(default_factory=dict)
     #: False under durability="exit", where a verdict must not depend on which process resumes the thread.
     saves_each_step: bool = True
 
@@ -35,6 +40,19 @@ class Remembered:
         if missed:
             self.cut_short = self.reached = None
         return missed
+
+    def notes_of_failed(self, task_id: str) -> dict[type, list[Any]] | None:
+        """For a task that failed before a pause in its error handler, and so is not run again."""
+        earlier = next((node for node in reversed(self.cut_short or ()) if node.task.id == task_id), None)
+        if earlier is None:
+            return None
+        # Its calls count under the attempt that made them.
+        kept: dict[type, list[Any]] = {ToolCall: [], ModelCall: []}
+        for kind in (Decision, Observation, Source, Hazard):
+            with contextlib.suppress(UnknownValue):
+                notes = hazards_under(earlier) if kind is Hazard else notes_under(earlier, cast(Any, kind))
+                kept[kind] = [((), note) for note in notes]
+        return kept
 
     def calls_by(self, task_id: str) -> list[NodeRun]:
         return [node for node in self.finished.values() if node.caller and node.caller.task.id == task_id]

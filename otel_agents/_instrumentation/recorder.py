@@ -16,12 +16,13 @@ from otel_agents._instrumentation.graph_info import GraphInfo, Hidden
 from otel_agents._instrumentation.guarded import Guarded
 from otel_agents._instrumentation.paused import Remembered
 from otel_agents._instrumentation.referee import Referee
+from otel_agents._instrumentation.refusals import Refusals
 from otel_agents._instrumentation.session import Session, sessions
 from otel_agents._instrumentation.step_spans import StepSpans
 from otel_agents._instrumentation.tracker import StateTracker
-from otel_agents._model.caught import mark_caught
+from otel_agents._model.caught import caught_attributes
 from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Decision, Failure, Hazard
+from otel_agents._model.notes import Decision, Failure, Hazard, Verdict
 from otel_agents._model.steps import RUNNING, NodeRun, Step, Task
 from otel_agents._model.to_spans import RunSpans
 from otel_agents._state.document import MISSING, Doc
@@ -47,13 +48,14 @@ class Recorder:
         self.graph = graph
         self.parent = caller.recorder if caller else None
         self._clock_offset: int = self.parent._clock_offset if self.parent else time.time_ns() - time.perf_counter_ns()
+        #: The node that started this run, if that had ended by then.
+        self.outlived: Attempt | None = None
         self.calling_node = caller.node if caller else None
         self.lock = threading.RLock()
         #: Held, in the top run, while gates judge a tool call.
         self.tool_lock = threading.RLock()
         self.violations: dict[str, None] = {}
-        #: Here or in a subgraph.
-        self.shut_a_gate = False
+        self.refusals: Refusals | None = None
         self.remembered = Remembered()
         self._hazard_kinds: dict[str, None] = {}
         self._nested_spans: list[int] = []
@@ -183,6 +185,13 @@ class Recorder:
         self.guarded.caught(fault)
         return self.referee.after_fault(self, nodes, step) if self.referee else None
 
+    def note_refusal(self, error: BaseException, verdicts: tuple[Verdict, ...]) -> None:
+        """A gate's exception, or one that it led to, is about to be raised in this run."""
+        for member in self.lineage():
+            member.refusals = member.refusals or Refusals()
+        assert self.refusals is not None
+        self.refusals.raised.append((error, verdicts))
+
     def start(self, task: Task) -> Attempt | None:
         """None if the task's step is already over, as for a thread that outlived a cancelled run.
 
@@ -232,6 +241,8 @@ class Recorder:
         if node.outcome != RUNNING:
             return False
         node.outcome, node.end_time, node.error = outcome, now, failure
+        if error is not None and self.refusals:
+            self.refusals.errors[node] = error
         if outcome not in (semconv.CACHED, semconv.RESTORED):
             self._durations.add(node, attempt.context)
         return True
@@ -247,6 +258,8 @@ class Recorder:
             node._notes_lost, node._calls_lost, node._kept = earlier._notes_lost, earlier._calls_lost, earlier._kept
         else:
             node._notes_lost, node._calls_lost = hidden.notes or outcome != semconv.CACHED, hidden.calls
+            if outcome == semconv.ERROR:
+                node._kept = self.remembered.notes_of_failed(task.id)
         self.log.calls_lost.update(node._calls_lost)
         self.end(attempt, outcome)
 
@@ -312,7 +325,7 @@ class Recorder:
                 self._judge_last_step(len(log.steps) - 1)
                 self._ask(Judge.at_end)
             finally:
-                self._end_run(outcome)
+                self._end_run(outcome, error if isinstance(error, BaseException) else None)
         if self.parent is None and self.session.on_run:
             self.session.on_run(log)
 
@@ -387,14 +400,13 @@ class Recorder:
     def _node_named(step: Step, name: str) -> NodeRun:
         return next(node for node in step.nodes if node.name == name)
 
-    def _end_run(self, outcome: str) -> None:
+    def _end_run(self, outcome: str, error: BaseException | None) -> None:
         log, spans = self.log, self.spans
-        log.end_time, caught = self.now(), list[str]()
+        log.end_time = self.now()
         try:
             with self.guarded:
-                if self.shut_a_gate:
-                    mark_caught(log)
-                    caught = sorted({v.invariant for member in log.family() for v in member.verdicts if v.caught})
+                if self.refusals and (escaped := self.refusals.settle(log, error)) and self.parent and error:
+                    self.parent.note_refusal(error, escaped)
                 self._durations.record()
                 self.instruments.run(log.graph, outcome, spans.context)
                 has_readers = self.referee or self.session is not sessions.process
@@ -406,7 +418,8 @@ class Recorder:
                 detached = self.parent is not None and self.parent not in unfinished
                 with self.tracing:
                     caller_id = self.calling_node.span_id if self.calling_node else None
-                    extra = {semconv.CALLER: caller_id, semconv.DETACHED: detached, semconv.CAUGHT: caught}
+                    caught = caught_attributes(log) if self.refusals else {}
+                    extra = {semconv.CALLER: caller_id, semconv.DETACHED: detached, **caught}
                     spans.describe_run(extra, sum(self._nested_spans))
                 if self.parent:
                     self.parent._nested_spans.append(len(spans.writer.started) + sum(self._nested_spans))

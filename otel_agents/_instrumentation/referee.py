@@ -34,24 +34,27 @@ class Referee:
                 blocking.append(verdict)
             recorder.session.applied[rule] = True
             _record(recorder, verdict, start)
-        return refusal(blocking)
+        if stop := refusal(blocking):
+            recorder.note_refusal(stop, stop.verdicts)
+        return stop
 
     def after_fault(self, recorder: "Recorder", nodes: Collection[str], step: int) -> InvariantViolation | None:
         """Recording failed on the way to these nodes, so their gates may not have been asked."""
         in_scope = [gate for gate in self.gates if not isinstance(gate.graph, str) or gate.graph == recorder.log.graph]
         stop = unjudged(in_scope, nodes, recorder.log.problems[0], step)
         with recorder.guarded:
-            for verdict in stop.verdicts if stop else ():
-                _record(recorder, verdict, recorder.now())
+            if stop:
+                recorder.note_refusal(stop, stop.verdicts)
+                for verdict in stop.verdicts:
+                    _record(recorder, verdict, recorder.now())
         return stop
 
 
 def _record(recorder: "Recorder", verdict: Verdict, start: int) -> None:
     spans, log = recorder.spans, recorder.log
     log.verdicts.append(verdict)
-    for member in recorder.lineage() if verdict.verdict != semconv.VERDICT_HELD else ():
-        member.shut_a_gate |= verdict.enforced
-        if verdict.verdict == semconv.VERDICT_VIOLATED:
+    if verdict.verdict == semconv.VERDICT_VIOLATED:
+        for member in recorder.lineage():
             member.violations[verdict.invariant] = None
     recorder.instruments.verdict(log.graph, verdict, spans.context)
     if verdict.verdict != semconv.VERDICT_HELD:

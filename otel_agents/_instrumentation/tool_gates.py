@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING
 from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
 from otel_agents._instrumentation.attempt import Attempt
+from otel_agents._instrumentation.gates import unjudged
 from otel_agents._instrumentation.open_call import OpenCall
+from otel_agents._instrumentation.session import sessions
 from otel_agents._model.notes import ToolCall
-from otel_agents._model.steps import NodeRun
+from otel_agents._model.steps import RUNNING, NodeRun
 from otel_agents.invariants._rule import InvariantViolation
+from otel_agents.invariants._scope import applies
 
 if TYPE_CHECKING:
     from otel_agents._instrumentation.recorder import Recorder
@@ -29,6 +32,27 @@ def limiting_callers(attempt: Attempt, tool: object) -> list[Caller]:
         if recorder.referee
         and any(tool in rule._limits and node.name in rule.before for rule in recorder.referee.rules)
     ]
+
+
+def still_running(callers: list[Caller], tool: object) -> list[Caller]:
+    """Raises at the gate of one that is over: a thread outlives a cancelled node, and its calls cannot be counted."""
+    running = []
+    for recorder, node in callers:
+        if node.outcome == RUNNING:
+            running.append((recorder, node))
+        elif recorder.referee:
+            gates = (gate for gate in recorder.referee.gates if tool in gate._limits and applies(gate, recorder.log))
+            if stop := unjudged(gates, [node.name], f"{tool} was called after {node.name} had ended", node.step):
+                raise stop
+    return running
+
+
+def refuse_unplaced(nodes: list[str], tool: object) -> None:
+    """The same for a thread that has only the config of a node, which tells no more than its name."""
+    session = sessions.active()
+    gates = (gate for gate in (session.gates() if session and nodes else ()) if tool in gate._limits)
+    if stop := unjudged(gates, nodes, f"{tool} was called for a node that is not running here"):
+        raise stop
 
 
 def warn_of_misplaced_gates(attempt: Attempt, tool: object) -> None:
@@ -80,3 +104,5 @@ def _callers(attempt: Attempt) -> Iterator[Caller]:
             yield recorder, node
             node = node.caller
         node = recorder.calling_node
+    if recorder.outlived:
+        yield from _callers(recorder.outlived)

@@ -39,7 +39,7 @@ def _is_number(value: Any) -> bool:
 _NAME_LISTS = (
     *(semconv.VIOLATIONS, semconv.HAZARDS, semconv.GRAPH_NODES, semconv.GRAPH_REDUCERS, semconv.WRITES, semconv.NEXT),
     *(semconv.WRITERS, semconv.OVERWRITTEN, semconv.INVARIANT_NODES, semconv.NODES, semconv.DECISION_REJECTED),
-    *(semconv.CALLS_LOST, semconv.CAUGHT),
+    *(semconv.CALLS_LOST, semconv.CAUGHT, semconv.CAUGHT_VERDICTS),
 )
 _LISTS = frozenset({*_NAME_LISTS, semconv.WRITER_INDEXES})
 _TEXTS = (

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.caught import mark_caught
+from otel_agents._model.caught import read_caught
 from otel_agents._model.conform import damage, mended
 from otel_agents._model.gaps import gaps, has_opening
 from otel_agents._model.log import RunLog
@@ -22,8 +22,6 @@ def logs_from_spans(spans: Iterable[SpanRecord]) -> list[RunLog]:
     for span in spans:
         traces[span.trace_id].append(span)
     logs = [log for trace in traces.values() for log in _Trace(trace).read()]
-    for log in logs:
-        mark_caught(log)
     return sorted(logs, key=lambda log: log.start_time)
 
 
@@ -113,6 +111,7 @@ class _Trace:
         # Its own state is whole, but rules also read its subgraphs' decisions and hazards.
         if not log.problems and any(member.problems for member in log.family()):
             log.problems.append("the record of a subgraph is incomplete")
+        read_caught(log, span.attributes)
         return log, found
 
 

@@ -12,12 +12,12 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.calls import FetchedSource
-from otel_agents._model.notes import Decision, Hazard, ModelCall, Observation, Source, ToolCall
+from otel_agents._model.notes import Decision, Failure, Hazard, ModelCall, Observation, Source, ToolCall
 from otel_agents._model.run import calls_of, hazards_under, notes_under
 from otel_agents._model.steps import Merge, NodeRun, Step, Task
 from otel_agents._model.timeline import States, Timeline
 from otel_agents._state.document import CUT, TYPE, Doc
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._state.unknown import UnknownValue, WithheldText
 
 VERSION = 1
 #: By the member of `Run` that gives them.
@@ -31,6 +31,10 @@ KINDS: dict[str, Any] = {
 }
 #: The members of those that hold the app's values. Each is kept only if a gate reads it.
 VALUES = frozenset({"arguments", "result", "choice", "reason", "rejected", "attributes", "value", "text"})
+#: The members of a step and its parts that checkpoints do not give.
+DETAILS = frozenset(
+    {"attempt", "attempts", "next", "error", "start_time", "end_time", "writes", "writers", "overwritten"}
+)
 _NOT_KEPT = {TYPE: CUT}
 
 Json = dict[str, Any]
@@ -46,18 +50,23 @@ def parse(text: object) -> Json | None:
 
 
 class StepWriter:
-    """`wanted` holds names from KINDS and VALUES. `encode` scrubs and caps a value."""
+    """`wanted` holds names from KINDS, VALUES and DETAILS. `encode` scrubs and caps a value."""
 
     def __init__(self, wanted: Collection[str], encode: Callable[[Doc], Doc]) -> None:
         self._kinds = [kind for kind in KINDS if kind in wanted]
         self._wanted = wanted
+        self._keeps_writes = "writes" in wanted or "writers" in wanted or "overwritten" in wanted
         self._encode = encode
 
     def write(self, step: Step) -> Json:
         record: Json = {
             "step": step.number,
             "attempts": [self._attempt(node) for node in step.attempts],
-            "merges": [merge.key for merge in step.merges if merge._writers],
+            "merges": [
+                [merge.key, [node.task.index for node in merge._writers], merge.overwritten]
+                for merge in step.merges
+                if merge._writers
+            ],
         }
         if "hazards" in self._kinds and step._hazards is not None:
             record["hazards"] = [self._note(hazard) for hazard in step._hazards]
@@ -69,10 +78,15 @@ class StepWriter:
             ran = ran._earlier
         record: Json = {"node": task.node, "id": task.id, "index": task.index, "outcome": node.outcome}
         record.update(start=ran.start_time, end=ran.end_time)
-        rare = {"kind": task.kind, "retry": node.attempt - 1, "calls_lost": node._calls_lost}
+        rare = {"kind": task.kind, "retry": node.attempt - 1, "calls_lost": node._calls_lost, "next": node.next}
         record.update((name, value) for name, value in rare.items() if value)
         if node.caller:
             record["caller"] = node.caller.task.index
+        if node.error:
+            record["error"] = [node.error.type, self._label(node.error.message) if "error" in self._wanted else None]
+        if self._keeps_writes:
+            record["wrote"] = node._written
+            record["handed"] = [[key, self._encode({key: doc}).get(key, _NOT_KEPT)] for key, doc in node._write_docs]
         for kind in self._kinds:
             # Left out if it is not known, which a reader must not take for "none".
             with contextlib.suppress(UnknownValue):
@@ -142,14 +156,20 @@ def read_step(record: Json, states: States, reducer_of: Callable[[str], str], *,
         )
         node = NodeRun(task, each.get("retry", 0) + 1, str(each["outcome"]), int(each["start"]), int(each["end"]))
         node.caller, last[index] = last.get(each.get("caller")), node
-        node._notes_lost = node._writes_lost = True
+        node._notes_lost, node._writes_lost, node.next = True, "wrote" not in each, tuple(each.get("next", ()))
+        node._written, node._write_docs = tuple(each.get("wrote", ())), [(k, doc) for k, doc in each.get("handed", ())]
+        if "error" in each:
+            node.error = Failure(each["error"][0], WithheldText() if each["error"][1] is None else each["error"][1])
         node._calls_lost = tuple(each.get("calls_lost", ()))
         node._kept = {cls: list(_read_notes(cls, each[kind])) for kind, cls in KINDS.items() if kind in each}
         if task.kind == semconv.TASK_CALL:
             node._output = _NOT_KEPT
         step.attempts.append(node)
     step.tasks = [task for task in tasks.values() if task.kind in (None, semconv.TASK_SEND)]
-    step.merges = [Merge(key, number, reducer_of(key), states) for key in record["merges"]]
+    for key, indexes, overwritten in record["merges"]:
+        writers = tuple(last[index] for index in indexes)
+        known = None if any(node._writes_lost for node in writers) else writers
+        step.merges.append(Merge(key, number, reducer_of(key), states, known, tuple(overwritten)))
     return step
 
 

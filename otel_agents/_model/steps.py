@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.notes import Decision, Failure, Hazard, ModelCall, Note, Observation, Source, ToolCall
@@ -149,6 +149,25 @@ class NodeRun:
         return [note for note in self._notes if isinstance(note, kind)]
 
 
+def _not_in_checkpoints(member: str) -> Any:
+    def refuse(node: NodeRun) -> NoReturn:
+        raise UnknownValue(f"checkpoints do not hold the {member} of {node.name} in step {node.step}")
+
+    return property(refuse, lambda node, value: None)
+
+
+class CheckpointedNodeRun(NodeRun):
+    """A visit of which only the checkpoints are at hand."""
+
+    __slots__ = ()
+    attempt = _not_in_checkpoints("attempts")
+    next = _not_in_checkpoints("route")
+    error = _not_in_checkpoints("errors")
+
+    def __repr__(self) -> str:
+        return f"<{self.name} in step {self.step}: {self.outcome}>"
+
+
 @dataclass(slots=True, eq=False)
 class Merge:
     """One key's writes, combined at a barrier. It has no writers if the key changed by other means."""
@@ -227,6 +246,6 @@ class Step:
         return Step(self.number, self._states, attempts=finished, _hazards=self._hazards) if finished else None
 
     def _in_order(self) -> list[NodeRun]:
-        if len(self.attempts) < 2:
+        if len(self.attempts) < 2 or type(self.attempts[0]) is CheckpointedNodeRun:
             return self.attempts[:]
         return sorted(self.attempts, key=lambda node: (node.task.index, node.attempt))

@@ -9,7 +9,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._model.calls import Retrieval
 from otel_agents._model.log import RunLog
 from otel_agents._model.notes import Decision, Note, Observation, Source, ToolCall
-from otel_agents._model.steps import RUNNING, Merge, NodeRun, Step
+from otel_agents._model.steps import RUNNING, CheckpointedNodeRun, Merge, NodeRun, Step
 from otel_agents._model.timeline import States
 from otel_agents._provenance.citations import paragraphs
 from otel_agents._provenance.holdings import Holdings
@@ -124,7 +124,7 @@ class Trail:
                     self._handled(node, had, found, "" if step.committed else "in a write that never became state")
             edited = len(has) == 1 and any(self.state[key].hits for key in before)
             passed_on = edited or any(map(any, written)) or not (read and node.completed and step.committed)
-            if not (passed_on or (node.next and self._sends_follow(step))):
+            if not (passed_on or (_route(node) and self._sends_follow(step))):
                 self._add("omitted", "node", step.number, node.name)
         merges = {merge.key: merge for merge in step.merges}
         for key in dict.fromkeys([*before, *merges]):
@@ -156,7 +156,7 @@ class Trail:
             return self._aside or self.state.has_value
         found = self._scan(node.task._input, f"the input of {node.name}")
         if found.hits:
-            senders = [each for each in self._previous if node.name in each.next]
+            senders = [each for each in self._previous if node.name in _route(each)]
             had = self.state.has_value or self._aside or not self._holders.isdisjoint(senders)
             names = sorted({each.name for each in senders}) or ["__start__"]
             if len(names) > 1 and not had:
@@ -339,3 +339,7 @@ def _describe_gap(what: str, path: Path, gap: str) -> str:
 
 def _gained(old: Sighting, new: Sighting) -> Sighting:
     return Sighting({path: text for path, text in new.hits.items() if path not in old.hits} or new.hits, {})
+
+
+def _route(node: NodeRun) -> tuple[str, ...]:
+    return () if isinstance(node, CheckpointedNodeRun) else node.next

@@ -1,5 +1,8 @@
 """Finds the tool calls that a model has asked for, and that the nodes about to start will make."""
 
+import functools
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
 from otel_agents import _semconv as semconv
@@ -9,69 +12,69 @@ from otel_agents._state.document import ITEMS, MARKERS, MISSING, SEQUENCES, Doc,
 from otel_agents._state.unknown import UnknownValue
 
 _USUAL_KEY = "messages"
+# Where LangChain's approval middleware keeps a reviewer's replacements for calls, by their ids.
+_EDITS_KEY = "hitl_edited_tool_calls"
 
 
 def requested_calls(run: Run, nodes: Collection[str]) -> list[str]:
     """The tool's name for each call. It reads only names and ids, which a trace keeps even without message text."""
-    due = [task for task in run.pending if task.node in nodes]
-    found = [(task, name) for task in due for name in _handed_to(task, run._log.reducer_keys)]
-    if not (found and run._log.resumed):
-        return [name for _, name in found]
-    # A task that finished before a pause is not run again, and its calls are among those already made.
-    earlier = run._log.history().cut_short or ()
-    finished = {(node.step, node.task.index, node.name) for node in earlier if node.completed}
-    return [name for task, name in found if (task.step, task.index, task.node) not in finished]
+    found = [(task, _handed_to(task, run._log.reducer_keys)) for task in run.pending if task.node in nodes]
+    if run._log.resumed and any(calls for _, calls in found):
+        # A task that finished before a pause is not run again, and its calls are among those already made.
+        earlier = run._log.history().cut_short or ()
+        finished = {(node.step, node.task.index, node.name) for node in earlier if node.completed}
+        found = [(task, calls) for task, calls in found if (task.step, task.index, task.node) not in finished]
+    by_node: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+    for task, calls in found:
+        edits = _known(task._states.doc(_EDITS_KEY, task.step - 1)) if calls else None
+        for call in calls:
+            call_id = str(_known(call.get("id")))
+            by_node[task.node][call_id, _name(edits.get(call_id, call) if type(edits) is dict else call)] += 1
+    # Different nodes that see one reply share its calls out.
+    shared = functools.reduce(operator.or_, by_node.values(), Counter[tuple[str, str]]())
+    return [name for _, name in shared.elements()]
 
 
-def _handed_to(task: Task, merged_keys: Collection[str]) -> list[str]:
+def _handed_to(task: Task, merged_keys: Collection[str]) -> list[Doc]:
     given = task._input
     if given is MISSING:
         state = {key: task._states.doc(key, task.step - 1) for key in task._states.keys(task.step - 1)}
         return _in_state(state, merged_keys)
     if task.kind == semconv.TASK_CALL and type(given) is dict and given.keys() == {"args", "kwargs"}:
         arguments = (*_items(given["args"]), *members(_known(given["kwargs"])).values())
-        return [name for argument in arguments for name in _in_argument(argument, ())]
+        return [call for argument in arguments for call in _in_argument(argument, ())]
     return _in_argument(given, merged_keys)
 
 
-def _in_argument(doc: Doc, merged_keys: Collection[str]) -> list[str]:
+def _in_argument(doc: Doc, merged_keys: Collection[str]) -> list[Doc]:
     """A `Send` hands a tool node one call, a list of calls or messages, or a state."""
     if not is_object(_known(doc)) or type_of(doc) in SEQUENCES or _is_message(doc):
-        return _in_value(doc)
-    if _is_call(doc):
-        return [_name(doc)]
-    if "tool_call" in doc:
-        return _in_value([doc["tool_call"]])
-    return _in_state(members(doc), merged_keys)
+        return [item for item in _items(doc) if _is_call(_known(item))] or _unanswered(doc)
+    call = _known(doc.get("tool_call", doc))
+    return [call] if _is_call(call) else _in_state(members(doc), merged_keys)
 
 
-def _in_state(state: Mapping[str, Doc], merged_keys: Collection[str]) -> list[str]:
-    if _USUAL_KEY in state and (found := _in_value(_known(state[_USUAL_KEY]))):
+def _in_state(state: Mapping[str, Doc], merged_keys: Collection[str]) -> list[Doc]:
+    if _USUAL_KEY in state and (found := _unanswered(state[_USUAL_KEY])):
         return found
     for key, doc in state.items():
-        if key == _USUAL_KEY:
-            continue
         # Any key may be withheld, and mostly holds no chat. One with a reducer may well.
         last = doc[-1] if type(doc) is list and doc else doc
-        if (key in merged_keys or type_of(last) not in MARKERS) and (found := _in_value(doc)):
+        if key != _USUAL_KEY and (key in merged_keys or type_of(last) not in MARKERS) and (found := _unanswered(doc)):
             return found
     return []
 
 
-def _in_value(doc: Doc) -> list[str]:
-    """The calls in a list of calls, or the unanswered ones of the last reply in a list of messages."""
-    items = [doc] if _is_message(doc) else _items(doc)
-    if items and _is_call(_known(items[-1])):
-        return [_name(item) for item in items if _is_call(_known(item))]
+def _unanswered(doc: Doc) -> list[Doc]:
+    """The calls of the last reply in a list of messages, if nothing but the answers to its other calls follows it."""
     answered = []
-    for item in reversed(items):
+    for item in reversed([doc] if _is_message(doc) else _items(doc)):
         if not _is_message(_known(item)):
             break
-        if "tool_calls" in item or item.get("role") == "assistant":
+        if "tool_call_id" not in item:
             calls = [_known(call) for call in _items(item.get("tool_calls"))]
-            return [_name(call) for call in calls if is_object(call) and _known(call.get("id")) not in answered]
-        if "tool_call_id" in item:
-            answered.append(_known(item["tool_call_id"]))
+            return [call for call in calls if is_object(call) and _known(call.get("id")) not in answered]
+        answered.append(_known(item["tool_call_id"]))
     return []
 
 
@@ -89,7 +92,7 @@ def _is_call(doc: Doc) -> bool:
 
 
 def _name(call: Doc) -> str:
-    function = _known(call.get("function"))
+    function = _known(_known(call).get("function"))
     return str(_known((function if is_object(function) else call).get("name")))
 
 

@@ -1,18 +1,24 @@
 """A gate gives the same verdict whichever process resumes the thread, from what is kept with the checkpoints."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import sqlite3
 from pathlib import Path
+from typing import Annotated, TypedDict
 
+import anyio
+import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
+from langgraph.channels import UntrackedValue
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START
@@ -38,6 +44,7 @@ from tests.support.agents import Scripted
 from tests.support.graphs import builder, chain, parallel, thread, writes
 from tests.support.processes import python, write_script
 from tests.support.tracing import Traced
+from tests.support.versions import needs_langgraph
 
 GATE = {"before": "pay", "enforce": True, "name": "r"}
 KEY = "__otel_agents__"
@@ -84,7 +91,29 @@ class Policy:
         return run.decisions[0].choice == "accept"
 
 
+class AllOf:
+    def __init__(self, **checks):
+        self.checks = checks
+
+    def __call__(self, run):
+        return all(check(run) for check in self.checks.values())
+
+
+def imports_its_helper(run):
+    from tests.core.test_gates_across_workers import verified_person
+
+    return verified_person(run)
+
+
+def went_smoothly(run):
+    visit = run.visits("check")[-1]
+    return (visit.attempt, visit.error) == (1, None) and visit.writes["value"].startswith("We refund")
+
+
 SOUND = {
+    "held by an object": invariant(AllOf(person=verified_person), **GATE),
+    "by getattr": invariant(lambda run: bool(getattr(run, "observations")), **GATE),  # noqa: B009
+    "imported late": invariant(imports_its_helper, **GATE),
     "precedes a call": VERIFIED,
     "precedes a node": precedes("check", "pay", **GATE),
     "must_run": must_run(called(verify), **GATE),
@@ -155,6 +184,115 @@ def test_a_violation_is_not_forgotten_in_a_restart(traced, rule, pause):
         traced.restart(rule)
         with pytest.raises(InvariantViolation, match="r was violated"):
             graph.invoke(given_, config)
+
+
+@pytest.mark.parametrize("pause", ["breakpoint", "interrupt"])
+def test_a_visits_route_attempts_and_writes_are_kept_for_a_gate_and_else_unknown(traced, pause):
+    routes = []
+    rules = [went_smoothly, lambda run: not routes.append(run.visits("check")[-1].next)]
+    for enforce, verdict in ((True, "held"), (False, "unknown")):
+        graph, config = PAUSES[pause](InMemorySaver()), thread()
+        for given_ in ({"n": 1}, resume(pause)):
+            traced.restart(*(invariant(rule, before="pay", enforce=enforce) for rule in rules))
+            graph.invoke(given_, config)
+        assert {each for _, each in traced.verdicts()} == {verdict}
+    assert routes[0] == (("ask",) if pause == "interrupt" else ("pay",))
+
+
+@pytest.mark.parametrize("how", ["sync", "async"])
+def test_an_interrupt_can_be_answered_from_the_stream_that_told_of_it(traced, how):
+    graph, config, results = PAUSES["in the checking node"](InMemorySaver()), thread(), []
+
+    async def answer():
+        async for chunk in graph.astream({}, config, durability="sync"):
+            if "__interrupt__" in chunk:
+                await asyncio.sleep(0.01)
+                results.append(await graph.ainvoke(YES, config))
+
+    traced.instrument(SOUND["at_most"])
+    if how == "async":
+        asyncio.run(answer())
+    else:
+        chunks = graph.stream({}, config, durability="sync")
+        results += (graph.invoke(YES, config) for chunk in chunks if "__interrupt__" in chunk)
+    assert [result["other"] for result in results] == ["paid"]
+
+
+@needs_langgraph("1.2")
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_pause_in_an_error_handler_loses_nothing_of_the_failed_node(traced, restarted):
+    failing = (
+        lambda state: checks(state) and 1 / 0,
+        {"error_handler": lambda state: asks(state) or Command(goto="pay")},
+    )
+    graph, config = builder([(START, "a")], a=failing, pay=PAY).compile(InMemorySaver()), thread()
+    rule = invariant(lambda run: (len(run.tool_calls), len(run.decisions)) == (1, 1), **GATE)
+    traced.instrument(rule)
+    graph.invoke({}, config)
+    if restarted:
+        traced.restart(rule)
+    assert graph.invoke(YES, config)["other"] == "paid"
+
+
+def test_a_thread_that_is_replayed_from_its_input_can_be_approved_again(traced):
+    traced.instrument(SOUND["at_most"])
+    graph, config = PAUSES["interrupt"](InMemorySaver()), thread()
+    graph.invoke({}, config), graph.invoke(YES, config)
+    graph.invoke(None, list(graph.get_state_history(config))[-1].config)
+    assert graph.invoke(YES, config)["other"] == "paid"
+
+
+def test_a_run_that_a_cancel_scope_ended_does_not_read_as_killed(traced):
+    class Slow(InMemorySaver):
+        async def aput_writes(self, *arguments):
+            await asyncio.sleep(0.001)
+            await super().aput_writes(*arguments)
+
+    async def main():
+        async def disconnects(state):
+            if not scope.cancel_called:
+                scope.cancel()
+                await asyncio.sleep(30)
+
+        graph, config = chain(checkpointer=Slow(), check=checks, wait=disconnects, pay=PAY), thread()
+        with anyio.CancelScope() as scope:
+            await graph.ainvoke({}, config, durability="sync")
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+        traced.restart(SOUND["at_most"])
+        return await graph.ainvoke(None, config)
+
+    traced.instrument(SOUND["at_most"])
+    assert asyncio.run(main())["other"] == "paid"
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_checkpointer_that_encrypts_encrypts_the_evidence_too(traced, durability):
+    class Reversing:
+        def encrypt(self, data):
+            return "reversed", data[::-1]
+
+        def decrypt(self, name, data):
+            return data[::-1]
+
+    connection, config = sqlite3.connect(":memory:", check_same_thread=False), thread()
+    graph = PAUSES["interrupt"](SqliteSaver(connection, serde=EncryptedSerializer(Reversing())))
+    for given_ in ({"n": 1}, YES):
+        traced.restart(SOUND["a helper"])
+        result = graph.invoke(given_, config, durability=durability)
+    kept = opened(each.metadata.get(KEY) for each in graph.get_state_history(config))
+    assert result["other"] == "paid" and "verify"[::-1] in kept and "verify" not in kept
+
+
+def test_a_copy_of_an_untracked_value_is_not_kept(traced):
+    class Session(TypedDict, total=False):
+        login: Annotated[str, UntrackedValue]
+
+    traced.instrument(invariant(lambda run: bool(run.tool_calls[0].arguments), **GATE))
+    nodes = {"check": lambda state: verify.invoke({"who": state["login"]}) and None, "pay": writes()}
+    graph, config = chain(Session, InMemorySaver(), **nodes), thread()
+    graph.invoke({"login": "never stored"}, config)
+    kept = opened(each.metadata.get(KEY) for each in graph.get_state_history(config))
+    assert '"who"' in kept and "never stored" not in kept
 
 
 def test_an_approval_waits_while_many_other_threads_pause(traced):
@@ -395,6 +533,12 @@ def test_a_checkpointer_that_refuses_the_evidence_does_not_break_the_run(traced,
     assert "cannot keep a gate's evidence" in caplog.text
 
 
+def opened(records):
+    """The text of these records, with what they hold in base64 spelt out."""
+    bodies = [(text, json.loads(text).get("body", [None, ""])[1]) for text in filter(None, records)]
+    return "".join(text + base64.b64decode(body).decode("latin-1") for text, body in bodies)
+
+
 def played(traced, *rules, **options):
     """All that a paused and resumed thread leaves in its checkpointer, and what the app sees of it."""
     traced.restart(*rules, **options)
@@ -406,7 +550,7 @@ def played(traced, *rules, **options):
     kept = [each.metadata.get(KEY) for each in saved] + [
         w[2] for each in saved for w in each.pending_writes if w[1] == KEY
     ]
-    return (seen, [each.checkpoint["channel_values"] for each in saved]), "".join(filter(None, kept))
+    return (seen, [each.checkpoint["channel_values"] for each in saved]), opened(kept)
 
 
 def test_only_what_a_gate_reads_is_kept_and_never_in_the_state(traced):
@@ -414,6 +558,7 @@ def test_only_what_a_gate_reads_is_kept_and_never_in_the_state(traced):
     for rule in (
         precedes(called(verify), "pay"),
         invariant(lambda run: run.state["n"] == 1, **GATE),
+        invariant(lambda run: bool(pandas.Series([run.state["n"]]).sum() == 1), **GATE),
         SOUND["precedes a node"],
         precedes(called(verify), "pay", graph="another", **GATE),
     ):
@@ -453,5 +598,5 @@ def test_evidence_of_version_1_is_read(traced):
     marks = [[task_id, channel, value[0].id] for task_id, channel, value in head.pending_writes]
     saver.put_writes(head.config, [(KEY, json.dumps({**json.loads(sample["write"]), "marks": marks}))], "sample")
     rules = [SOUND[name] for name in ("a helper", "an object", "at_most", "no_hazards", "grounded", "requires")]
-    traced.restart(*rules)
+    traced.restart(*rules, invariant(went_smoothly, **GATE))
     assert graph.invoke(YES, config)["other"] == "paid"

@@ -56,6 +56,7 @@ def test_a_gate_also_stops_when_it_cannot_decide(traced, check):
     graph, config = chain(checkpointer=InMemorySaver(), a=writes(), ask=asks, apply=logs("apply")), thread()
     traced.instrument(invariant(check, before="apply", enforce=True))
     graph.invoke({}, config, durability="exit")
+    traced.restart(invariant(check, before="apply", enforce=True))
     with pytest.raises(InvariantViolation):
         graph.invoke(Command(resume=1), config)
     assert not traced.named("node apply")

@@ -3,24 +3,26 @@
 import asyncio
 import contextlib
 import json
+import threading
+import time
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_tool_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
-from langgraph.graph import END, START, StateGraph, add_messages
+from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, create_react_agent
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from otel_agents import InvariantViolation, invariant, pipeline, traceable
 from otel_agents.invariants import at_most, called, never_runs, precedes
 from tests.reading.support import as_document, cli
-from tests.support.agents import Scripted
-from tests.support.graphs import chain, parallel, raises, thread, writes
+from tests.support.agents import Scripted, asks_for
+from tests.support.graphs import builder, chain, parallel, raises, thread, writes
 from tests.support.tracing import attributes
 
 pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent")
@@ -203,6 +205,59 @@ def test_a_call_that_finished_beside_one_that_paused_is_not_counted_again(traced
     assert tools.ran == ["wipe"]
 
 
+@pytest.mark.parametrize("how", ["context", "config", "sub-agent"])
+def test_a_thread_that_outlives_its_cancelled_node_makes_no_call_past_the_gate(traced, how):
+    tools, stopped, started, over = Tools(), [], threading.Event(), threading.Event()
+
+    def late(call):
+        started.set(), over.wait()
+        stopped.append(is_stopped(call))
+
+    async def node(state, config):
+        if how == "config":
+            await asyncio.get_running_loop().run_in_executor(None, late, lambda: tools["wipe"].invoke({}, config))
+        inner = chain(act=uses(tools, "wipe")) if how == "sub-agent" else tools["wipe"]
+        await asyncio.to_thread(late, lambda: inner.invoke({}))
+
+    async def main():
+        running = asyncio.create_task(chain(tools=node).ainvoke({}))
+        await asyncio.to_thread(started.wait)
+        running.cancel()
+        await asyncio.wait([running])
+        over.set()
+
+    traced.instrument(at_most(called("wipe"), 1, **GATE))
+    asyncio.run(main())
+    assert (stopped, tools.ran) == ([True], [])
+
+
+@pytest.mark.parametrize(("asked", "edited", "ran"), [("wipe", "backup", ["backup"]), ("backup", "wipe", [])])
+def test_a_call_that_a_reviewer_replaced_counts_as_its_replacement(traced, asked, edited, ran):
+    tools, config, middleware = Tools(), thread(), [HumanInTheLoopMiddleware({asked: True})]
+    traced.instrument(never_runs(called("wipe"), **GATE))
+    model = Scripted(turns=[[asked]])
+    agent = create_agent(model, list(tools.values()), middleware=middleware, checkpointer=InMemorySaver())
+    agent.invoke(GO, config)
+    decision = {"type": "edit", "edited_action": {"name": edited, "args": {}}}
+    assert is_stopped(lambda: agent.invoke(Command(resume={"decisions": [decision]}), config)) == (not ran)
+    assert tools.ran == ran
+
+
+def test_calls_that_nobody_is_about_to_make_do_not_count(traced):
+    traced.instrument(never_runs(called("wipe"), **GATE))
+    given_up = [asks_for("wipe"), ("user", "No, leave it.")]
+    chain(MessagesState, tools=writes()).invoke({"messages": given_up})
+    chain(tools=writes()).invoke({"log": asks_for("wipe").tool_calls})
+    assert [[v.verdict for v in run.verdicts] for run in traced.stored_runs()] == [["held"]] * 2
+
+
+def test_two_nodes_that_share_out_one_reply_count_each_call_once(traced):
+    traced.instrument(at_most(called("wipe"), 1, before=["safe", "risky"], enforce=True, name="r"))
+    made = builder([(START, "safe"), (START, "risky")], MessagesState, safe=writes(), risky=writes())
+    assert not is_stopped(lambda: made.compile().invoke({"messages": [asks_for("backup", "wipe")]}))
+    assert is_stopped(lambda: made.compile().invoke({"messages": [asks_for("wipe", "wipe")]}))
+
+
 SHUT = invariant(lambda run: False, name="shut", before="pay", enforce=True)
 INNER = chain(pay=writes())
 
@@ -217,6 +272,21 @@ def rewording(state):
         INNER.invoke({})
     except InvariantViolation:
         raise ValueError("no payment") from None
+
+
+async def in_a_task_group(state):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(INNER.ainvoke({}))
+
+
+def beside_a_failure():
+    started = threading.Event()
+
+    def fails(state):
+        started.wait()
+        raise ValueError
+
+    parallel(a=fails, b=lambda state: started.set() or time.sleep(0.05) or INNER.invoke({})).invoke({})
 
 
 def forgiving_pipeline():
@@ -237,7 +307,10 @@ def retrying():
         (lambda: chain(a=chain(b=INNER)).invoke({}), [False]),
         (lambda: chain(a=forgiving).invoke({}), [True]),
         (lambda: chain(a=chain(b=forgiving)).invoke({}), [True]),
-        (lambda: chain(a=rewording).invoke({}), [True]),
+        (lambda: chain(a=rewording).invoke({}), [False]),
+        (lambda: asyncio.run(chain(a=in_a_task_group).ainvoke({})), [False]),
+        (lambda: chain(a=lambda state: forgiving(state) or INNER.invoke({})).invoke({}), [True, False]),
+        (beside_a_failure, [False]),
         (lambda: chain(a=forgiving, b=raises(ValueError())).invoke({}), [True]),
         (lambda: chain(a=forgiving, b=INNER).invoke({}), [True, False]),
         (lambda: parallel(a=forgiving, b=INNER).invoke({}, {"max_concurrency": 1}), [True, False]),
@@ -247,7 +320,7 @@ def retrying():
 )
 def test_only_an_exception_that_ended_the_run_is_said_to_have_stopped_it(traced, tmp_path, start, caught):
     traced.instrument(SHUT)
-    with contextlib.suppress(InvariantViolation, ValueError):
+    with contextlib.suppress(InvariantViolation, ValueError, ExceptionGroup):
         start()
     assert [verdict.caught for verdict in traced.stored().verdicts] == caught
     assert attributes(traced.top).get("caught") == (("shut",) if any(caught) else None)

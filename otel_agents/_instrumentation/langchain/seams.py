@@ -10,14 +10,20 @@ from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 
-from otel_agents._instrumentation.attempt import Attempt, Current
+from otel_agents._instrumentation.attempt import Attempt, Current, current_attempt
 from otel_agents._instrumentation.hooks import Seam
 from otel_agents._instrumentation.langchain.calls import GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
 from otel_agents._instrumentation.langgraph import engine
 from otel_agents._instrumentation.langgraph.attempts import outcome_of, running
 from otel_agents._instrumentation.notes import running_attempt
 from otel_agents._instrumentation.open_call import OpenCall
-from otel_agents._instrumentation.tool_gates import begin_gated, limiting_callers, warn_of_misplaced_gates
+from otel_agents._instrumentation.tool_gates import (
+    begin_gated,
+    limiting_callers,
+    refuse_unplaced,
+    still_running,
+    warn_of_misplaced_gates,
+)
 from otel_agents._model.steps import RUNNING
 from otel_agents._state.document import MISSING
 from otel_agents.invariants._judge import is_evaluating
@@ -27,16 +33,26 @@ _calling: ContextVar[object] = ContextVar("otel_agents_calling", default=None)
 
 
 def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenCall | None:
+    """Raises InvariantViolation if a gate stops the call."""
+    if is_evaluating() or (kind is GENERATE and _calling.get() is target):
+        return None
     current = running_attempt()
     attempt = current or _attempt_in_config(args, kwargs)
-    if attempt is None or is_evaluating() or (kind is GENERATE and _calling.get() is target):
+    callers = []
+    if kind is TOOL:
+        tool = getattr(target, "name", None)
+        if known := attempt or current_attempt.get():
+            callers = still_running(limiting_callers(known, tool), tool)
+        else:
+            refuse_unplaced(engine.nodes_in_metadata(_metadata(args, kwargs)), tool)
+    if attempt is None:
         return None
 
     def begin() -> OpenCall:
         with contextlib.nullcontext() if current else Current(attempt.context, attempt):
             return kind.begin(attempt, target, *args, **kwargs)
 
-    if kind is TOOL and (callers := limiting_callers(attempt, getattr(target, "name", None))):
+    if callers:
         return begin_gated(callers, begin)
     with attempt.recorder.guarded:
         if kind is TOOL:
@@ -45,11 +61,14 @@ def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str,
     return None
 
 
+def _metadata(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    config = args[1] if len(args) > 1 else kwargs.get("config")
+    return (config if isinstance(config, dict) else kwargs).get("metadata")
+
+
 def _attempt_in_config(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt | None:
     """For a call from a thread that has the node's config but not our context."""
-    config = args[1] if len(args) > 1 else kwargs.get("config")
-    metadata = (config if isinstance(config, dict) else kwargs).get("metadata")
-    attempt = running.get(engine.task_id_in_metadata(metadata))
+    attempt = running.get(engine.task_id_in_metadata(_metadata(args, kwargs)))
     return attempt if attempt is not None and attempt.node.outcome == RUNNING else None
 
 

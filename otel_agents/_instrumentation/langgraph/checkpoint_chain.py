@@ -75,8 +75,8 @@ def chain_to(config: Any, *, whole: bool) -> Reading[list[Link]]:
             raise Gap(f"the thread has more than {MAX_CHECKPOINTS} checkpoints since its last input")
         link = Link(saved) if len(chain) < MAX_CHECKPOINTS else _without_state(saved)
         source, record = saved.metadata.get("source"), record_in(saved.metadata) or {}
-        # A thread can also begin with update_state.
-        if source == "input" or "opening" in record or (saved.parent_config is None and source == "update"):
+        # A thread can also begin with update_state, or with an empty checkpoint that has no source.
+        if source == "input" or "opening" in record or (saved.parent_config is None and source in ("update", None)):
             return [link, *reversed(chain)]
         parent = None
         if saved.parent_config:

@@ -80,6 +80,12 @@ def task_id_in_metadata(metadata: Any) -> str:
     return namespace.rpartition(":")[2] if isinstance(namespace, str) else ""
 
 
+def nodes_in_metadata(metadata: Any) -> list[str]:
+    """The node that a config is for, and those above it."""
+    namespace = metadata.get("langgraph_checkpoint_ns") if isinstance(metadata, dict) else None
+    return [part.partition(":")[0] for part in namespace.split("|")] if isinstance(namespace, str) else []
+
+
 def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
     """What invocations that stopped in a step have left at its checkpoint: questions, answers and errors."""
     marks: set[tuple[object, ...]] = set()

@@ -43,8 +43,9 @@ class Interceptor(Protocol):
 def follow(loop: Any, lost: Sequence[str]) -> "LoopFollower | None":
     try:
         caller = current_attempt.get() or running.get(engine.calling_task_id(loop.config) or "")
+        outlived = None
         if caller is not None and (caller.node.outcome != RUNNING or caller.recorder not in unfinished):
-            caller = None  # a background job that outlived the node which started it
+            caller, outlived = None, caller  # a background job that outlived the node which started it
         session = sessions.active()
         if caller is not None and session is sessions.process and not is_evaluating():
             session = caller.recorder.session
@@ -54,7 +55,7 @@ def follow(loop: Any, lost: Sequence[str]) -> "LoopFollower | None":
         thread = loop.config.get("configurable", {}).get("thread_id")
         caller = caller if caller and caller.recorder.session is session else None
         recorder = Recorder(session, describe(graph), None if thread is None else str(thread), caller)
-        recorder.log.live_graph = graph
+        recorder.log.live_graph, recorder.outlived = graph, outlived
         if lost:
             recorder.log.problems.append(f"this version of LangGraph hides {', '.join(lost)}")
         return LoopFollower(loop, recorder)
@@ -76,7 +77,7 @@ class LoopFollower:
         self._at_barrier = False
         self._tasks: dict[str, Task] = {}
         self._followed_tasks: Any = None
-        self.thread = ThreadFollower(recorder) if loop.checkpointer is not None else None
+        self.thread = ThreadFollower(recorder, loop) if loop.checkpointer is not None else None
         self._dropped = weakref.finalize(loop, self._close, semconv.CANCELLED)
         self._dropped.atexit = False
 

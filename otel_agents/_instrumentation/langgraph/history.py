@@ -19,11 +19,11 @@ from otel_agents._instrumentation.langgraph.checkpoint_chain import (
     read,
     step_of,
 )
-from otel_agents._instrumentation.langgraph.journal import KEY, Journal, record_in, records_among
+from otel_agents._instrumentation.langgraph.journal import KEY, Journal, body_of, record_in, records_among
 from otel_agents._instrumentation.paused import Remembered
 from otel_agents._model.kept_steps import Json, read_step
 from otel_agents._model.log import History
-from otel_agents._model.steps import Merge, NodeRun, Step, Task
+from otel_agents._model.steps import CheckpointedNodeRun, Merge, Step, Task
 from otel_agents._state.document import MISSING, Doc
 from otel_agents._state.freeze import freeze
 from otel_agents._state.unknown import UnknownValue
@@ -70,8 +70,9 @@ class HistoryReader:
         given = freeze(first.checkpoint["channel_values"].get(engine.START, MISSING)) if fresh else MISSING
         opening = step_of(first) + (fresh and self._has_start_node)
         if "opening" in start and not fresh:
-            given, opening = start.get("input", MISSING), start["opening"]
+            given, opening = body_of(start, self._saver.serde).get("input", MISSING), start["opening"]
         if opening > step_of(last):
+            self._remembered.cut_short = []
             return History(input=given)  # the input has yet to be spread over the keys
         stopped = [self._stopped_at(link.saved) for link in chain]
         steps, calls_lost = self._kept_steps(start), False
@@ -100,21 +101,20 @@ class HistoryReader:
         return any(step._states is self._states for step in (*steps, *(each for cut in stopped for each in cut)))
 
     def _kept_steps(self, record: Json, *, committed: bool = True) -> list[Step]:
+        """The steps that a record stands for. Memory has more of them than was kept."""
+        whole = self._remembered.invocations.get(record.get("by", ""))
+        if whole is not None and (not committed or "since" in record or "opening" in record):
+            return [step for step in whole if step.committed == committed and step.attempts]
         found = (
             read_step(step, self._states, lambda key: self._graph.key(key).name, committed=committed)
-            for step in record.get("steps", ())
+            for step in body_of(record, self._saver.serde).get("steps", ())
         )
         return [step for step in found if step.attempts]
 
     def _stopped_at(self, saved: Any) -> list[Step]:
         """The step that began at this checkpoint, as each invocation that stopped in it left it."""
-        steps, remembered = list[Step](), self._remembered.invocations
-        for record in records_among(saved.pending_writes):
-            if record["by"] not in remembered:
-                steps += self._kept_steps(record, committed=False)
-            elif record["event"] == "stopped" and (step := remembered[record["by"]]):
-                steps.append(step)
-        return steps
+        stops = (record for record in records_among(saved.pending_writes) if record["event"] == "stopped")
+        return [step for record in stops for step in self._kept_steps(record, committed=False)]
 
     def _discarded(self, saved: Any, stopped: list[Step]) -> list[Step]:
         """What had finished of a step that was then given up. Those nodes ran, and may run again."""
@@ -185,7 +185,7 @@ class HistoryReader:
             outcome = semconv.ERROR if task.node in failed else semconv.OK
             if task.node in failed:
                 failed.remove(task.node)
-            step.attempts.append(NodeRun(task, outcome=outcome, _notes_lost=True, _writes_lost=True))
+            step.attempts.append(CheckpointedNodeRun(task, outcome=outcome, _notes_lost=True, _writes_lost=True))
         overridden = {channel for task_id, channel, _ in writes if task_id == engine.NULL_TASK_ID}
         by_nodes = {channel for task_id, channel, _ in writes if task_id != engine.NULL_TASK_ID}
         for key in sorted(self._graph.reducer_keys):

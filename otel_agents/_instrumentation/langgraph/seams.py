@@ -1,5 +1,6 @@
 """Wraps the few methods of LangGraph's engine that tell the story of a run."""
 
+import asyncio
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -103,12 +104,15 @@ def _aexit(original: Any) -> Any:
             suppressed = await original(loop, kind, error, traceback)
         except BaseException as raised:
             error = raised
+            # Cancelled: the engine's exit goes on, in a task that it hands over with the exception.
+            if follower.thread and isinstance(raised, asyncio.CancelledError):
+                follower.thread.asign_off(loop, next(filter(asyncio.isfuture, raised.args[-1:]), None))
             raise
         finally:
             follower.finish(loop, error)
             del error
-        if follower.thread:
-            await follower.thread.asign_off(loop)
+        if follower.thread and (signing_off := follower.thread.asign_off(loop)):
+            await asyncio.shield(signing_off)
         return suppressed
 
     return aexit
