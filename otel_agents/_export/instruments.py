@@ -72,7 +72,6 @@ class Instruments:
     def hazard(self, graph: str, kind: str, context: Context) -> None:
         self._hazards.add(1, {semconv.GRAPH: graph, semconv.HAZARD_KIND: kind}, context)
 
-    @_harmless
     def node(self, graph: str, node: str, seconds: float, context: Context) -> None:
         self._duration.record(seconds, {semconv.GRAPH: graph, semconv.NODE: node}, context)
 
@@ -111,6 +110,7 @@ class Durations:
             self._due = node.end_time + _BATCH_NANOSECONDS
             self.record()
 
+    @_harmless
     def record(self) -> None:
         waiting, self._waiting = self._waiting, []
         for node, context in waiting:

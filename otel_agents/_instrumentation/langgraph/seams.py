@@ -150,7 +150,7 @@ def _after_tick(original: Any) -> Any:
 
 def _put_checkpoint(original: Any) -> Any:
     def put_checkpoint(loop: Any, metadata: Any, *args: Any, **kwargs: Any) -> Any:
-        if follower := getattr(loop, _FOLLOWER, None):
+        if loop.checkpointer is not None and (follower := getattr(loop, _FOLLOWER, None)):
             follower.saving(loop, metadata)
         return original(loop, metadata, *args, **kwargs)
 
