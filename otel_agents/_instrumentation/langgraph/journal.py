@@ -48,7 +48,10 @@ def needs_of(recorder: Recorder) -> frozenset[str]:
 
 def _reads(gate: Invariant) -> set[str]:
     if gate not in _known_reads:
-        names = names_used(gate)
+        try:
+            names = names_used(gate)
+        except Exception:  # the app's objects can be anything, and keeping too much stops no run
+            names = {ANYTHING}
         names |= _NOTES | _ABOUT_STEPS | DETAILS if ANYTHING in names else set()
         _known_reads[gate] = names | _AUDITED if "audit" in names else names
     return _known_reads[gate]

@@ -54,7 +54,7 @@ class ThreadFollower:
             each.get("by") not in remembered.invocations for each in records_among(loop.checkpoint_pending_writes)
         )
         missed = remembered.missed_an_invocation(marks, others=others)
-        # A caller's journal accounts for the calls of its subgraphs too.
+        # With a journal, the history itself says whether calls went unrecorded.
         log.missed_invocation = missed and not (self.journal and self.journal.counts_calls)
         log.start_answers = engine.answers_among(marks)
         if remembered.reached and remembered.reached[0] == loaded:

@@ -79,15 +79,12 @@ class AgentScope:
             if caller and not (pipeline and recorder and pipeline.outer is caller):
                 recorder = caller.recorder
                 refusal = self._call(caller)
-            elif not (recorder := recorder or _holding(self._state)) and (refusal := self._strayed()):
-                pass
-            elif recorder := recorder or self._own_run(session):
-                assert isinstance(recorder, PipelineRecorder)
-                entered = recorder.enter(self._name, self._state)
-                if isinstance(entered, Visit):
-                    self._visit, self._attempt = (recorder, entered), entered.attempt
-                else:
-                    refusal = entered or self._unjudged(recorder.session, "its pipeline had just ended")
+            else:
+                recorder = recorder or _holding(self._state)
+                refusal = None if recorder else self._strayed()
+                if not refusal and (recorder := recorder or self._own_run(session)):
+                    assert isinstance(recorder, PipelineRecorder)
+                    refusal = self._enter(recorder)
         except Exception as error:
             if recorder is None:
                 guard.caught("recording", error)
@@ -112,6 +109,13 @@ class AgentScope:
         finally:
             if self._own:
                 finish(self._own, None, error)
+
+    def _enter(self, recorder: PipelineRecorder) -> InvariantViolation | None:
+        entered = recorder.enter(self._name, self._state)
+        if not isinstance(entered, Visit):
+            return entered or self._unjudged(recorder.session, "its pipeline had just ended")
+        self._visit, self._attempt = (recorder, entered), entered.attempt
+        return None
 
     def _unjudged(self, session: Session | None, why: str) -> InvariantViolation | None:
         return unjudged(session.gates(), [self._name], why) if session else None
