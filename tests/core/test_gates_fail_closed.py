@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import itertools
 import json
 import multiprocessing
@@ -26,9 +25,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 
 import otel_agents
 from otel_agents import InvariantSpanProcessor, InvariantViolation, invariant, pipeline, traceable
-from otel_agents._instrumentation.langgraph import follower
+from otel_agents._instrumentation.langgraph import follower, seams
 from otel_agents._instrumentation.langgraph.seams import _seams, hooks
-from otel_agents._instrumentation.lifecycle import lifecycle
 from otel_agents._instrumentation.plain import scopes
 from otel_agents._instrumentation.plain.recorder import PipelineRecorder
 from otel_agents._instrumentation.recorder import Recorder
@@ -187,7 +185,8 @@ def hooks_of_the_engine():
 @pytest.mark.parametrize("seam", hooks_of_the_engine(), ids=lambda seam: seam.name)
 @pytest.mark.parametrize("how", ["moved", "displaced"])
 def test_a_hook_that_is_never_called_does_not_open_a_gate(monkeypatch, seam, how):
-    original = vars(seam.owner)[seam.name]
+    original, followed = vars(seam.owner)[seam.name], []
+    monkeypatch.setattr(seams, "follow", lambda *given: followed.append(follower.follow(*given)) or followed[-1])
     with monkeypatch.context() as patch:
         if how == "moved":  # an upgrade has put the method elsewhere, so there is nothing to hook
             present = [each._replace(name="gone") if each[:2] == seam[:2] else each for each in _seams()]
@@ -196,9 +195,9 @@ def test_a_hook_that_is_never_called_does_not_open_a_gate(monkeypatch, seam, how
     with monkeypatch.context() as patch:
         patch.setattr(seam.owner, seam.name, original)
         assert {outcome(app, 500) for app in APPS[:5]} == {"stopped by small"}
-    lifecycle.end_unfinished_runs()
-    # Without its hook at the exit, a run holds the hooks until it is collected.
-    gc.collect()
+    # Without its hook at the exit a run never ends, and would keep the hooks in place for later tests.
+    for each in filter(None, reversed(followed)):
+        each._close("cancelled")
 
 
 @needs_langgraph("1.2")
