@@ -13,6 +13,7 @@ import otel_agents
 from otel_agents.testing import assert_holds, record
 from tests.regression.apps import case_data, rule
 from tests.support.graphs import chain, writes
+from tests.support.versions import needs_langgraph
 
 SECRET = "correct-horse-battery"
 TOKEN = "sk-" + "a1B2" * 10
@@ -124,6 +125,7 @@ class Login:
     note: str
 
 
+@needs_langgraph("1.1")
 @pytest.mark.parametrize("schema", [Account, Login])
 def test_a_case_from_checkpoints_is_refused_too(project, schema):
     config = {"configurable": {"thread_id": "t-1"}}
