@@ -28,6 +28,9 @@ def instrument_workers() -> None:
     _installed = True
     # Every process object copies this dict, also in pools with a launcher of their own, such as joblib's.
     vars(multiprocessing.current_process())["_config"][_KEY] = setup = _Setup()
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        # By default the server imports the script itself, where no gate is in place yet.
+        multiprocessing.set_forkserver_preload([])
     original = multiprocessing.spawn.get_preparation_data
 
     # This is sent earlier: before the worker imports the script, whose top level may run a graph.
