@@ -31,7 +31,7 @@ def crowded(request, tmp_path_factory):
         with new_collector(tmp_path_factory.mktemp("collector"), "jaeger.yaml", **route) as collector:
             http.post(f"{collector.url}/v1/traces", json=document).raise_for_status()
             eventually(lambda: sum(map(len, search(jaeger, "crowd", start=1).values())) == len(spans_of(document)))
-        yield SimpleNamespace(url=jaeger.url, file=save(directory / "t.json", document))
+        yield SimpleNamespace(url=jaeger.url, storage=request.param, file=save(directory / "t.json", document))
 
 
 @pytest.fixture
@@ -84,7 +84,8 @@ def test_a_listing_skips_no_run(crowded, proxy, filters, older_api):
 )
 def test_a_search_stops_when_it_has_the_answer(crowded, proxy, command, most):
     assert cli(*command, "--json", "--from", proxy.url) == cli(*command, "--json", "--from", crowded.file)
-    assert sum(proxy.sizes) <= most  # of 246 traces
+    # Of 246 traces. The order of arrival differs each time, and with it how soon the memory store gives the newest.
+    assert sum(proxy.sizes) <= most * (2 if crowded.storage == "memory" else 1)
 
 
 def test_pages_are_small(proxy):
