@@ -112,7 +112,8 @@ def after_separator(text: str, at: int) -> Span | None:
         return None
     label = name.text
     if text.startswith("==", at):
-        return _generated(text, _end_of(_BLANK, text, at + 2)) if secrecy_of(label) else None
+        is_secret = secrecy_of(label) or label.lower().endswith("signature")
+        return _generated(text, _end_of(_BLANK, text, at + 2)) if is_secret else None
     if not secrecy_of(label) and not label.lower().endswith(CONTEXT_NAMES):
         return None
     before = text[max(0, name.start - _PEEK) : name.start]
@@ -307,6 +308,8 @@ def _is_no_secret(value: str, name: str) -> bool:
 def _in_query(text: str, start: int, name: str) -> Span | None:
     value = text[start : _end_of(_BARE, text, start)]
     is_named = name.lower() in QUERY_NAMES or name.lower().endswith("signature")
+    if name.lower().endswith("id"):  # OpenWeather's key and Django's session; elsewhere only a number
+        return _generated(text, start) if is_named else None
     if is_named and len(value) >= 6 and not is_only_words(value):
         return _bare(text, start, None)
     return _generated(text, start) if secrecy_of(name) else None
@@ -347,9 +350,10 @@ def _header(text: str, start: int, name: str, before: str) -> Span | None:
     if scheme := _HEADER_VALUE.match(text, start, start + _PEEK):
         start = scheme.end()
         if not _PARAMETER.match(text, start, start + _PEEK):
-            value = text[start : _end_of(_BARE, text, start)]
+            value = text[start : (end := _end_of(_BARE, text, start))]
             is_word = len(value) < 16 and value.islower() and is_only_words(value)
-            is_secret = not (is_word or _is_no_secret(value, "") or _PLACEHOLDER_START.match(text, start))
+            is_prose = is_word and (value.endswith(".") or text.startswith((" ", ","), end))
+            is_secret = not (is_prose or _is_no_secret(value, "") or _PLACEHOLDER_START.match(text, start))
             return _bare(text, start, None) if is_secret else None
     elif not ("cookie" in name.lower() and _PARAMETER.match(text, start, start + _PEEK)):
         return None

@@ -29,13 +29,13 @@ _MAX_VISITED = 4096
 @functools.lru_cache(maxsize=4096)
 def may_name_a_secret(name: str) -> bool:
     """Whether a member of this name can be a secret, by itself or as the value of a pair."""
-    return bool(secrecy_of(name)) or _last_word(name) in _VALUE_WORDS
+    return bool(secrecy_of(name)) or _is_value_name(name)
 
 
 def is_secret_member(parent: dict[str, Doc], name: str, value: Doc) -> bool:
     if is_secret(name, value):
         return True
-    if _last_word(name) not in _VALUE_WORDS:
+    if not _is_value_name(name):
         return False
     siblings = by_plain_name(parent)
     # A parameter from AWS, or a browser's cookie.
@@ -68,7 +68,11 @@ def follows_secret_name(items: list[Doc], index: int) -> bool:
     name = text_of(before[: MAX_SECRET_NAME + 1] if type(before) is bytes else before)
     if name is None or len(name) > MAX_SECRET_NAME:
         return False
-    if name in ("-u", "--user"):
+    if type(items[0]) is str and items[0].startswith(("mysql", "mariadb")):
+        # These take the password in the same argument as its flag.
+        if any(text.startswith("-p") and len(text) > 2 for text in _texts(items[index])):
+            return True
+    elif name in ("-u", "--user"):
         return text_of(items[0]) == "curl" and any(":" in text for text in _texts(items[index]))
     if not secrecy_of(name):
         return False
@@ -110,6 +114,11 @@ def credentials_in(doc: Doc) -> Iterator[str]:
 def _is_key_like(text: str) -> bool:
     """Hashes and UUIDs are in one case, and are mostly ids."""
     return len(text) <= 4096 and " " not in text and not (text.islower() or text.isupper()) and looks_generated(text)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_value_name(name: str) -> bool:
+    return _last_word(name) in _VALUE_WORDS or snake_case(name) in ("value_string", "value_text")
 
 
 @functools.lru_cache(maxsize=4096)

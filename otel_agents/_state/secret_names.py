@@ -41,7 +41,9 @@ _RUN_ON = _split(
 _WHOLE = (
     *_split("authorization cookie cookies cookie_jar creds dsn jwt conn_str conn_string jsessionid phpsessid"),
     *_split("basic_auth client_key_data client_assertion requirepass seed_phrase recovery_phrase"),
+    *_split("mnemonic_phrase wallet_mnemonic"),
     *_compounds("gh github gitlab", "pat"),
+    *_compounds("langfuse openai stripe", "sk"),
     *_compounds("auth authorization cookie", "header"),
     *_compounds(f"{_KEY_KINDS} {_KEY_OWNERS}", "key"),
     *_compounds(_KEY_KINDS, "keys"),
@@ -67,7 +69,7 @@ _ORDINARY_KEYS = _split(
 # A tokenizer's settings, and measures such as `time_to_first_token`.
 _ORDINARY_TOKENS = _split("bos cls eos first mask max min pad per sep special stop unk")
 #: Names that are credentials only as parameters of a URL.
-QUERY_NAMES = ("key", "sig", "signature", "auth", "pass")
+QUERY_NAMES = ("key", "sig", "signature", "auth", "pass", "appid", "sessionid")
 #: Names that are no secret's by themselves, but can be by what stands before them.
 CONTEXT_NAMES = ("value", *QUERY_NAMES)
 

@@ -41,7 +41,7 @@ SECRET_NAMES = """MYSQL_PWD dbpassword DB_PASS smtpPass refreshtoken APIKey apik
     new_password_confirmation SecretBinary ANTHROPIC_KEY stripeKey api_key_staging API_KEY_2 token_v2 user_jwt JWT
     aws_secret_access_key SECRET_KEY_BASE spring.datasource.password Proxy-Authorization Set-Cookie auth_header creds
     AccountKey SharedAccessKey Ocp-Apim-Subscription-Key passphrase connectionString password_hash access_tokens
-    client-key-data SENTRY_DSN GH_PAT client_assertion seed_phrase""".split()  # noqa: SIM905
+    client-key-data SENTRY_DSN GH_PAT client_assertion seed_phrase MNEMONIC_PHRASE STRIPE_SK""".split()  # noqa: SIM905
 POSSIBLE_NAMES = ["ACME_KEY", "api_key_acme", "auth", "pass", "password_for_billing", "TOKEN_EU_WEST", "special_token"]
 ORDINARY_NAMES = """sort_key primary_key cache_key CACHE_KEY idempotency_key partitionKey public_key key keys monkey
     keyword max_tokens tokens tokenizer secretary passenger bypass compass author session_id api_key_id secret_name
@@ -152,6 +152,11 @@ SCRUBBED = [
     "Set-Cookie: «sid=F; Path=/»",
     'curl -H "Cookie: «a=1; b=fakeword»" example.com',
     "Authorization: Token «F»",
+    "Authorization: Basic «fakeword»\nHost: a",
+    'curl -H "Authorization: Bearer «fakeword»" example.com',
+    "https://example.com/weather?q=Oslo&appid=«F»",
+    "https://example.com/a?sessionid=«F»",
+    "signature==«F»",
     "authorization: basic «ZmFrZTp3b3Jk»",
     'Authorization: Digest «username="ada", response="F"»\nHost: a',
     "sent bearer «F» twice",
@@ -240,6 +245,7 @@ def test_only_the_secret_in_a_text_is_masked(traced, marked):
         "Authorization: pending review",
         "Authorization: basic training completed",
         "Cookie: oatmeal raisin",
+        "https://example.com/game?appid=1234567",
         "Unexpected token: identifier",
         "token: 42, cost per token: $0.002, max_token=4096",
         "Basic understanding of bearer instruments",
@@ -337,6 +343,8 @@ HOLDERS = {
     "flat headers": [b"host", b"a", b"x-api-key", FAKE.encode()],
     "arguments": ["psql", "--password", WEAK, "shop"],
     "curl's arguments": ("curl", "-u", f"ada:{WEAK}"),
+    "mysql's arguments": ["mysql", "-u", "root", f"-p{WEAK}", "shop"],
+    "typed pair": {"name": "password", "valueString": WEAK},
     "basic auth": {"auth": ("ada", FAKE)},
     "environment": {"HOME": "/root", "ACME_KEY": FAKE, "DATABASE_URL": f"postgres://a:{WEAK}@db"},
     "copy of a listed key": {"note": f"used {FAKE}", "api_keys": [FAKE]},
