@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from otel_agents._state.secret_names import (
     CONTEXT_NAMES,
     MAX_SECRET_NAME,
+    QUERY_IDS,
     QUERY_NAMES,
     Secrecy,
     is_count_name,
@@ -112,7 +113,7 @@ def after_separator(text: str, at: int) -> Span | None:
         return None
     label = name.text
     if text.startswith("==", at):
-        is_secret = secrecy_of(label) or label.lower().endswith("signature")
+        is_secret = secrecy_of(label) or _is_signature_name(label)
         return _generated(text, _end_of(_BLANK, text, at + 2)) if is_secret else None
     if not secrecy_of(label) and not label.lower().endswith(CONTEXT_NAMES):
         return None
@@ -122,9 +123,9 @@ def after_separator(text: str, at: int) -> Span | None:
         label = _paired_name(before, text[start : start + _PEEK])
     if secrecy_of(label) is Secrecy.CERTAIN:
         return _value(text, at, start, name._replace(text=label), before)
-    if text[at] == "=" and before.endswith(("?", "&", "&amp;")) and label.lower().endswith(QUERY_NAMES):
+    if text[at] == "=" and before.endswith(("?", "&", "&amp;")) and label.lower().endswith(QUERY_NAMES + QUERY_IDS):
         return _in_query(text, start, label)
-    is_signature = (text[at] == "=" or name.is_quoted) and label.lower().endswith("signature")
+    is_signature = (text[at] == "=" or name.is_quoted) and _is_signature_name(label)
     # The name may be two words, as in "API key: ...".
     is_two_words = (
         label.lower() == "key" and before.endswith(" ") and secrecy_of(f"{before[-24:]}key") is Secrecy.CERTAIN
@@ -307,12 +308,14 @@ def _is_no_secret(value: str, name: str) -> bool:
 
 def _in_query(text: str, start: int, name: str) -> Span | None:
     value = text[start : _end_of(_BARE, text, start)]
-    is_named = name.lower() in QUERY_NAMES or name.lower().endswith("signature")
-    if name.lower().endswith("id"):  # OpenWeather's key and Django's session; elsewhere only a number
-        return _generated(text, start) if is_named else None
+    is_named = name.lower() in QUERY_NAMES or _is_signature_name(name)
     if is_named and len(value) >= 6 and not is_only_words(value):
         return _bare(text, start, None)
-    return _generated(text, start) if secrecy_of(name) else None
+    return _generated(text, start) if secrecy_of(name) or name.lower() in QUERY_IDS else None
+
+
+def _is_signature_name(name: str) -> bool:
+    return name.lower().endswith("signature")
 
 
 def _block(text: str, indicator: re.Match[str], indent: int) -> Span | None:

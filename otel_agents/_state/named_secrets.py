@@ -64,22 +64,30 @@ def is_secret(name: str, value: Doc) -> bool:
 
 
 def follows_secret_name(items: list[Doc], index: int) -> bool:
-    before = items[index - 1] if index and len(items) <= MAX_ARGUMENTS else None
-    name = text_of(before[: MAX_SECRET_NAME + 1] if type(before) is bytes else before)
+    name = _start_of(items[index - 1]) if index and len(items) <= MAX_ARGUMENTS else None
     if name is None or len(name) > MAX_SECRET_NAME:
         return False
-    if type(items[0]) is str and items[0].startswith(("mysql", "mariadb")):
-        # These take the password in the same argument as its flag.
-        if any(text.startswith("-p") and len(text) > 2 for text in _texts(items[index])):
-            return True
-    elif name in ("-u", "--user"):
-        return text_of(items[0]) == "curl" and any(":" in text for text in _texts(items[index]))
+    if _is_password_argument(_start_of(items[0]) or "", name, items[index]):
+        return True
     if not secrecy_of(name):
         return False
     texts = _texts(items[index])
     # A longer list is as likely to hold words or the names of fields.
     is_pair = len(items) == 2 or name.startswith("--") or type(items[index]) is bytes
     return any(is_secret_pair(name, text) and (is_pair or looks_generated(text)) for text in texts)
+
+
+def _start_of(item: Doc) -> str | None:
+    """An item's text. Of bytes, only enough is decoded to tell whether they are a name."""
+    return text_of(item[: MAX_SECRET_NAME + 1] if type(item) is bytes else item)
+
+
+def _is_password_argument(program: str, before: str, argument: Doc) -> bool:
+    """For the flags that take a password only in one program: curl's `-u name:password`, and mysql's `-ppassword`."""
+    if program == "curl":
+        return before in ("-u", "--user") and any(":" in text for text in _texts(argument))
+    is_mysql = program.startswith(("mysql", "mariadb"))
+    return is_mysql and any(text.startswith("-p") and len(text) > 2 for text in _texts(argument))
 
 
 def copies_to_hide(secret: Doc) -> Iterator[str]:

@@ -69,9 +69,11 @@ _ORDINARY_KEYS = _split(
 # A tokenizer's settings, and measures such as `time_to_first_token`.
 _ORDINARY_TOKENS = _split("bos cls eos first mask max min pad per sep special stop unk")
 #: Names that are credentials only as parameters of a URL.
-QUERY_NAMES = ("key", "sig", "signature", "auth", "pass", "appid", "sessionid")
+QUERY_NAMES = ("key", "sig", "signature", "auth", "pass")
+#: The same, if the value looks generated: `appid` is a key at OpenWeather, and elsewhere only a number.
+QUERY_IDS = ("appid", "sessionid")
 #: Names that are no secret's by themselves, but can be by what stands before them.
-CONTEXT_NAMES = ("value", *QUERY_NAMES)
+CONTEXT_NAMES = ("value", *QUERY_NAMES, *QUERY_IDS)
 
 
 def _any_of(words: Iterable[str]) -> str:

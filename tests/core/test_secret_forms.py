@@ -156,6 +156,7 @@ SCRUBBED = [
     'curl -H "Authorization: Bearer «fakeword»" example.com',
     "https://example.com/weather?q=Oslo&appid=«F»",
     "https://example.com/a?sessionid=«F»",
+    "https://example.com/a?token_appid=«F»",
     "signature==«F»",
     "authorization: basic «ZmFrZTp3b3Jk»",
     'Authorization: Digest «username="ada", response="F"»\nHost: a',
@@ -373,6 +374,13 @@ def test_a_secret_stays_in_on_every_way_out(traced, holder):
     assert traced.verdicts() == [("r", "violated")]
     graph.invoke(Command(resume=[value], update={"log": [value]}), config)
     assert_withheld(traced)
+
+
+@pytest.mark.parametrize("form", [str, str.encode])
+@pytest.mark.parametrize("command", [["mysql", "-u", "root", f"-p{WEAK}"], ["curl", "-u", f"ada:{WEAK}"]])
+def test_a_password_among_arguments_is_masked_as_text_and_as_bytes(traced, command, form):
+    *others, password = sent(traced, [form(argument) for argument in command])
+    assert ["redacted" in str(argument) for argument in (*others, password)] == [False] * len(others) + [True]
 
 
 class _Unserialised:
