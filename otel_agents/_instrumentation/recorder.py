@@ -17,6 +17,7 @@ from otel_agents._instrumentation.guarded import Guarded
 from otel_agents._instrumentation.paused import Remembered
 from otel_agents._instrumentation.referee import Referee
 from otel_agents._instrumentation.refusals import Refusals
+from otel_agents._instrumentation.run_span import start_run_span
 from otel_agents._instrumentation.session import Session, sessions
 from otel_agents._instrumentation.step_spans import StepSpans
 from otel_agents._instrumentation.tracker import StateTracker
@@ -30,7 +31,6 @@ from otel_agents._state.freeze import freeze
 from otel_agents._state.privacy import Privacy
 from otel_agents.invariants._join_hazards import JoinWatch
 from otel_agents.invariants._judge import Finding, Judge
-from otel_agents.invariants._processor import RuleProcessor, enlisting
 from otel_agents.invariants._rule import InvariantViolation
 from otel_agents.invariants._views import inconsistent_views
 
@@ -80,19 +80,12 @@ class Recorder:
         self._durations = Durations(self.instruments, graph.name, self.now())
         guard.on_count = self.instruments.internal_error
 
-        enlisted: list[RuleProcessor] = []
-        token = enlisting.set(enlisted)
-        try:
-            route = session.destination.spans()
-            self._start_span(route.tracer, route.message_text, caller)
-        except Exception as fault:
-            # With no span of its own, only its caller's can say that something is missing.
-            (self.parent or self).tracing.caught(fault)
-            self._start_span(trace.NoOpTracer(), False, caller)
-        finally:
-            enlisting.reset(token)
+        # With no span of its own, only its caller's can say that something is missing.
+        started = start_run_span(session, graph, log, caller, on_fault=(self.parent or self).tracing.caught)
+        self.spans: RunSpans = started.spans
+        self.privacy: Privacy = started.privacy
         self._step_spans = StepSpans(self.spans, graph, self.privacy)
-        rules = tuple(dict.fromkeys((*session.rules(), *(rule for each in enlisted for rule in each.invariants))))
+        rules = tuple(dict.fromkeys((*session.rules(), *started.processor_rules)))
         self.referee = Referee(rules, Judge(rules, log), report_only=session.settings.report_only) if rules else None
         if session.gates_only:
             guard.warn_once("gates only", "gates are enforced, but nothing is traced until instrument() is called")
@@ -101,15 +94,6 @@ class Recorder:
         if caller:
             caller.node._subgraphs.append(log)
         unfinished.add(self)
-
-    def _start_span(self, tracer: trace.Tracer, message_text: bool, caller: Attempt | None) -> None:
-        log = self.log
-        self.privacy: Privacy = self.parent.privacy if self.parent else Privacy(self.session.policy(message_text))
-        log.shape_only = self.privacy.policy.shape_only
-        parent = None if caller is None or _is_inside(caller) else caller.context
-        self.spans = RunSpans(tracer, log, self.privacy, self.graph.message_keys, parent)
-        ids = self.spans.span.get_span_context()
-        log.id, log.trace_id = f"{ids.span_id:016x}", f"{ids.trace_id:032x}"
 
     def now(self) -> int:
         """Wall time that cannot run backwards within a run."""
@@ -426,9 +410,3 @@ class Recorder:
         finally:
             with self.tracing:
                 spans.span.end(log.end_time)
-
-
-def _is_inside(caller: Attempt) -> bool:
-    """Whether the current span belongs to the caller's trace. It does not in a thread that lost the context."""
-    trace_id = trace.get_current_span(caller.context).get_span_context().trace_id
-    return trace.get_current_span().get_span_context().trace_id == trace_id
