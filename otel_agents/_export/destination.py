@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -15,9 +16,9 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from otel_agents import _semconv as semconv
 from otel_agents._export import environment, targets
 from otel_agents._export.instruments import Instruments
-from otel_agents._export.metric_pump import MetricPump
+from otel_agents._export.metric_queue import MetricQueue
+from otel_agents._export.sender import Target
 from otel_agents._export.span_queue import SpanQueue
-from otel_agents._export.targets import Target
 from otel_agents._guard import guard
 from otel_agents._settings import Settings
 from otel_agents._storage.store import Store
@@ -66,11 +67,14 @@ class Destination:
     ) -> None:
         self._settings = settings
         self._exit_timeout = settings.exit_timeout
-        self._queues: list[SpanQueue] = []
-        self._pumps: list[MetricPump] = []
+        self._span_queues: list[SpanQueue] = []
+        self._metric_queues: list[MetricQueue] = []
+        self._closed = False
+        # One for each process, since a forked child may inherit its parent's while that is held.
+        self._start_locks: dict[int, threading.Lock] = {}
         #: A message for each value in OpenTelemetry's variables that is ignored.
         self.ignored: list[str] = []
-        # Ours are built now, since that blocks, and a run may be on an event loop. They idle until used.
+        # Our own providers are prepared now, since that blocks and a run may be on an event loop.
         if tracer_provider is not None:
             self._spans = SpanRoute(tracer_provider, _GIVEN)
         else:
@@ -91,17 +95,15 @@ class Destination:
         return self._metrics
 
     def instruments(self) -> Instruments:
-        if self._pumps and not self._pumps[-1].worker.started and self.metrics().description != _APP:
-            if self._pumps[0].pid != os.getpid():
-                # A forked child must not report its parent's violations again, as a series of its own.
-                self._metrics = self._own_metrics(self._metrics.targets)
-            for pump in self._pumps:
-                pump.worker.start()
+        if self.metrics().targets and not self._metric_queues[-1].worker.started and not self._closed:
+            with self._start_locks.setdefault(os.getpid(), threading.Lock()):
+                if not self._metric_queues[-1].worker.started:
+                    self._start_metrics()
         return self.metrics().instruments
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
-        spans, counts = _Flush(self._queues, timeout), _Flush(self._pumps, timeout)
+        spans, counts = _Flush(self._span_queues, timeout), _Flush(self._metric_queues, timeout)
         succeeded = True
         for route in (self.spans(), self.metrics()):
             if route.description in (_GIVEN, _APP) and (force_flush := getattr(route.provider, "force_flush", None)):
@@ -117,72 +119,93 @@ class Destination:
 
     def close(self) -> None:
         """Deliver what is queued. Waits while batches keep arriving, and gives up once they stop."""
-        for queue in self._queues:
+        for queue in self._span_queues:
             queue.stop_accepting()
-        spans = _Flush(self._queues, self._exit_timeout, extend_on_progress=True)
-        counts = _Flush(self._pumps, self._exit_timeout)
+        spans = _Flush(self._span_queues, self._exit_timeout, extend_on_progress=True)
+        counts = _Flush(self._metric_queues, self._exit_timeout)
         spans_arrived, counts_arrived = spans.delivered(), counts.delivered()
         if spans.timed_out() or counts.timed_out():
             target = self._spans.description if spans.timed_out() else self._metrics.description
             guard.report("spans", f"gave up on {target} after {self._exit_timeout:g} s, so some telemetry is lost")
-        for queue in self._queues:
+        for queue in self._span_queues:
             queue.shutdown()
         if counts_arrived and not spans_arrived:
             self._send_count_of_losses(self._exit_timeout)
-        for pump in self._pumps:
-            pump.shutdown()
+        self._closed = True
+        self._stop_metrics()
 
     def _send_count_of_losses(self, timeout: float) -> None:
         """Spans and metrics are flushed side by side, so the metrics may have left before a loss was counted."""
-        for request in [pump.worker.request(timeout) for pump in self._pumps]:
+        for request in [queue.worker.request(timeout) for queue in self._metric_queues]:
             request.wait()
 
     def _choose(self, signal: environment.Signal) -> list[Target]:
-        choice = targets.choose(signal)
-        for message in choice.ignored:
+        chosen, ignored = targets.choose(signal)
+        for message in ignored:
             guard.warn_once(message, message)
-        self.ignored += choice.ignored
-        return choice.targets
+        self.ignored += ignored
+        return chosen
 
     def _own_spans(self, store: Store) -> SpanRoute:
         if environment.switched_off("TRACES"):
             return SpanRoute(trace.NoOpTracerProvider(), NOWHERE)
-        # We cap values ourselves, and keep the JSON whole as we do.
+        # The SDK's length limits would cut our JSON in mid-value. We shorten values ourselves.
         unset = SpanLimits.UNSET
         limits = SpanLimits(128, 128, 128, 128, 128, 128, max_attribute_length=unset, max_span_attribute_length=unset)
         provider = TracerProvider(resource=_resource(), shutdown_on_exit=False, span_limits=limits)
         named = self._choose("TRACES")
         chosen = named or [targets.local_store(store, self._settings)]
         # A queue for each, so that a retry on one target repeats nothing on another.
-        self._queues = [SpanQueue(target, self._exit_timeout) for target in chosen]
-        for queue in self._queues:
+        self._span_queues = [SpanQueue(target, self._exit_timeout) for target in chosen]
+        for queue in self._span_queues:
             provider.add_span_processor(queue)
         return SpanRoute(provider, _describe(chosen), None if named else store, chosen)
 
     def _own_metrics(self, chosen: Sequence[Target]) -> MetricRoute:
+        """It records nothing until `_start_metrics`, so a process that makes no run has no thread of ours."""
+
         def resource_of_spans() -> object:
             return getattr(self._spans.provider, "resource", None)
 
         if chosen:
-            try:
-                pumps = [MetricPump(target, self._exit_timeout, resource_of_spans) for target in chosen]
-                provider = MeterProvider(pumps, _resource(), shutdown_on_exit=False)
-                self._pumps = pumps
-                return MetricRoute(provider, _describe(chosen), self._hurry_metrics, chosen)
-            except Exception as error:
-                guard.report("metrics", f"cannot export metrics to {_describe(chosen)}: {error}")
-        return MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
+            self._metric_queues = [MetricQueue(target, self._exit_timeout, resource_of_spans) for target in chosen]
+            self._metric_resource, self._metrics_pid = _resource(), os.getpid()
+        return MetricRoute(metrics.NoOpMeterProvider(), _describe(chosen) or NOWHERE, targets=chosen)
+
+    def _start_metrics(self) -> None:
+        route = self._metrics
+        try:
+            if self._metrics_pid != os.getpid():
+                # A forked child counts from zero, or it would report its parent's violations again.
+                self._stop_metrics()
+                self._own_metrics(route.targets)
+            readers = [queue.start_reader() for queue in self._metric_queues]
+            provider = MeterProvider(readers, self._metric_resource, shutdown_on_exit=False)
+        except Exception as error:
+            self._metrics = MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
+            guard.report("metrics", f"cannot export metrics to {route.description}: {error}")
+            return
+        self._metrics = MetricRoute(provider, route.description, self._hurry_metrics, route.targets)
+        for queue in self._metric_queues:
+            queue.worker.start()
+
+    def _stop_metrics(self) -> None:
+        for queue in self._metric_queues:
+            reader, queue.reader = queue.reader, None
+            if reader:
+                queue.worker.stop()  # first, so that the reader's last collection is not sent after we have given up
+                reader.shutdown(timeout_millis=0)
 
     def _hurry_metrics(self) -> None:
-        for pump in self._pumps:
-            pump.hurry()
+        for queue in self._metric_queues:
+            queue.hurry()
 
 
 class _Flush:
     """A flush of several workers, which all begin at once."""
 
     def __init__(
-        self, owners: Sequence[SpanQueue | MetricPump], timeout: float, *, extend_on_progress: bool = False
+        self, owners: Sequence[SpanQueue | MetricQueue], timeout: float, *, extend_on_progress: bool = False
     ) -> None:
         self._requests = {
             owner.worker: owner.worker.request(timeout, extend_on_progress=extend_on_progress) for owner in owners

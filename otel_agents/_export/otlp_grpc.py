@@ -11,20 +11,19 @@ from google.rpc import error_details_pb2, status_pb2
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2_grpc import MetricsServiceStub
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
-from otel_agents._export import environment
-from otel_agents._export.otlp_settings import USER_AGENT, OtlpSettings
-from otel_agents._export.reply import Reply, Status, accepted
+from otel_agents._export.environment import USER_AGENT, OtlpSettings, text
+from otel_agents._export.sender import Reply, Status, accepted
 
 _RETRYABLE = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
 _COMPRESSION = {"none": None, "gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
-# Without a pool of its own, a new channel would take over another's failed connection, and its wait to reconnect.
+# With the shared pool, a new channel would inherit a failed connection and have to wait out its reconnect delay.
 _OPTIONS = (("grpc.primary_user_agent", USER_AGENT), ("grpc.use_local_subchannel_pool", 1))
 
 
 class GrpcClient:
     def __init__(self, settings: OtlpSettings) -> None:
         self._settings = settings
-        chosen = environment.text("OTEL_PYTHON_EXPORTER_OTLP_GRPC_RETRYABLE_ERROR_CODES").upper()
+        chosen = text("OTEL_PYTHON_EXPORTER_OTLP_GRPC_RETRYABLE_ERROR_CODES").upper()
         self._retryable = tuple(chosen.replace(",", " ").split()) or _RETRYABLE
         self._channel: Any = None
 

@@ -17,8 +17,8 @@ from google.rpc import status_pb2
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otel_agents._export.otlp_settings import USER_AGENT, OtlpSettings
-from otel_agents._export.reply import OtlpResponse, Reply, Status, accepted
+from otel_agents._export.environment import USER_AGENT, OtlpSettings
+from otel_agents._export.sender import OtlpResponse, Reply, Status, accepted
 
 _PROTOBUF = "application/x-protobuf"
 _RETRYABLE = (429, 502, 503, 504)
@@ -27,7 +27,7 @@ _NO_SUCH_SERVICE = (404, 405, 501)
 _REDIRECTS_WITH_BODY = (307, 308)
 _MAX_REDIRECTS = 3
 _MAX_ANSWER_SIZE = 4 * 2**20
-# In protobuf, a partial success starts with a newline and its length, which can read as "<" or "{".
+# These look past the first character, since a protobuf answer can also begin with a newline and "<" or "{".
 _WEB_PAGE = re.compile(rb"(?is)(?:\xef\xbb\xbf)?\s*+(?=<[!?a-z]).{0,1024}?<(?:!doctype html|html|body|form|h1)")
 _JSON_OBJECT = re.compile(rb'\s*+\{\s*+"')
 

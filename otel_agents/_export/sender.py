@@ -1,19 +1,127 @@
-"""Makes attempts on one target, sets the backoff from each reply, and logs each kind of trouble once."""
+"""Makes attempts to export to one target: what each attempt came to, and when the next may be made."""
 
+import enum
+import math
 import os
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-from otel_agents._export.backoff import Backoff
-from otel_agents._export.reply import Reply, Status
-from otel_agents._export.targets import Send, Target
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otel_agents._export.environment import OtlpSettings
 from otel_agents._guard import guard
 
-# Data that keeps failing is given up after this many tries or seconds. They outlast a restart of some minutes.
+# Data that keeps failing is given up after this many tries or seconds, enough to outlast a collector's restart.
 MAX_TRIES = 30
 MAX_AGE = 600
+# Seconds between attempts.
+_FIRST_DELAY = 0.5
+_MAX_DELAY = 30.0
+# One wrong Retry-After header must not stop the export for the life of the process.
+_MAX_RETRY_AFTER = 3600.0
 _MAX_MESSAGE_LENGTH = 500
+
+OtlpResponse = ExportTraceServiceResponse | ExportMetricsServiceResponse
+
+
+class Status(enum.Enum):
+    #: It arrived, except for what `Reply.rejected` counts.
+    ACCEPTED = enum.auto()
+    #: It failed, and may be sent again.
+    RETRY = enum.auto()
+    #: It failed, and must not be sent again.
+    REFUSED = enum.auto()
+    #: Refused, because the receiver has no service for this signal.
+    UNSUPPORTED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: Status
+    #: Why it failed, or a warning from the receiver.
+    message: str = ""
+    #: Spans or data points that the receiver discarded from an accepted request.
+    rejected: int = 0
+    #: Seconds that the receiver asked us to wait, or 0.
+    retry_after: float = 0.0
+
+
+def accepted(response: OtlpResponse) -> Reply:
+    if isinstance(response, ExportTraceServiceResponse):
+        rejected = response.partial_success.rejected_spans
+    else:
+        rejected = response.partial_success.rejected_data_points
+    return Reply(Status.ACCEPTED, response.partial_success.error_message, max(0, rejected))
+
+
+#: Takes a list of spans, or MetricsData, and makes one attempt.
+Send = Callable[[Any], Reply]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A place to export to: an OTLP receiver, the console or the local store."""
+
+    description: str
+    #: Called on the export thread, once in each process.
+    connect: Callable[[], Send]
+    otlp: OtlpSettings | None = None
+
+
+class Backoff:
+    """When the next attempt may be made."""
+
+    def __init__(self, retry_window: float) -> None:
+        #: Seconds for which a flush keeps retrying, unless the receiver named a delay itself.
+        self.retry_window = retry_window
+        #: Attempts that have failed in a row.
+        self.failures = 0
+        self.answered_at = -math.inf
+        #: Whether a flush has been asked for since the last failure.
+        self.flush_asked = False
+        self._delay = _FIRST_DELAY
+        self._next_attempt = -math.inf
+        self._receiver_asked = False
+
+    def remaining(self) -> float:
+        return max(0.0, self._next_attempt - time.monotonic())
+
+    def answered(self) -> None:
+        """An attempt got its final answer, good or bad."""
+        self.failures, self._delay, self.answered_at = 0, _FIRST_DELAY, time.monotonic()
+
+    def failed(self, retry_after: float) -> None:
+        self.failures += 1
+        self.flush_asked = False
+        self._receiver_asked = retry_after > 0
+        if self._receiver_asked:
+            delay = min(max(retry_after, _FIRST_DELAY), _MAX_RETRY_AFTER)
+        else:
+            # Jitter keeps processes from all retrying at once. `random.uniform` would disturb an app that seeded it.
+            delay = self._delay * random.SystemRandom().uniform(0.8, 1.2)
+            self._delay = min(2 * self._delay, _MAX_DELAY)
+        self._next_attempt = time.monotonic() + delay
+
+    def begin_flush(self) -> None:
+        """A flush tries at once, unless the receiver asked for the wait."""
+        self.flush_asked = True
+        if not self._receiver_asked:
+            self._next_attempt = -math.inf
+
+    def retries_in_time(self, asked_at: float, deadline: float) -> bool:
+        """Whether a flush has reason to wait for the next attempt."""
+        if not self._receiver_asked:
+            deadline = min(deadline, max(asked_at, self.answered_at) + self.retry_window)
+        return self._next_attempt < deadline
 
 
 class Sender:
+    """Sets the backoff from each reply, and logs each kind of failure once."""
+
     def __init__(self, name: str, target: Target) -> None:
         """`name` is "spans" or "metrics"."""
         self.target = target
@@ -55,6 +163,6 @@ class Sender:
 
     def _warn(self, kind: str, message: str) -> None:
         if kind not in self._logged:
-            # The first takes the topic under which losses are counted, so that counting them logs nothing more.
+            # `guard.report` logs once for each topic. Using up its topic here keeps a loss from being logged twice.
             guard.warn_once(f"{self._name} {kind}" if self._logged else self._name, message)
             self._logged.add(kind)

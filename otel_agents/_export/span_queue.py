@@ -10,9 +10,7 @@ from typing import NamedTuple
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from otel_agents._export.environment import number
-from otel_agents._export.reply import Status
-from otel_agents._export.sender import MAX_AGE, MAX_TRIES, Sender
-from otel_agents._export.targets import Target
+from otel_agents._export.sender import MAX_AGE, MAX_TRIES, Sender, Status, Target
 from otel_agents._export.worker import Worker
 from otel_agents._guard import guard
 
@@ -47,9 +45,9 @@ class SpanQueue(SpanProcessor):
         self._accepting = True
         interval = number("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
         self.worker = Worker("spans", self._drain, interval, exit_timeout, self._sender.backoff)
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._pid = os.getpid()
         self._queue: collections.deque[_Queued] = collections.deque()
         # Updated without a lock: an estimate is enough, and it is zeroed whenever the queue runs empty.
@@ -64,7 +62,7 @@ class SpanQueue(SpanProcessor):
             return
         if not self.worker.started:
             if self._pid != os.getpid():
-                self._start_afresh()  # the parent process exports what it had queued
+                self._reset()  # the parent process exports what it had queued
             self.worker.start()
         if len(self._queue) >= self._max_spans or self._queued_size > _MAX_QUEUE_SIZE:
             self.worker.note_loss()

@@ -2,57 +2,39 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from opentelemetry.sdk.metrics.export import ConsoleMetricExporter
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 
 from otel_agents._export import environment
-from otel_agents._export.environment import OTLP_NAMES, Signal
-from otel_agents._export.otlp_settings import OtlpSettings
-from otel_agents._export.reply import Reply, Status
+from otel_agents._export.environment import OTLP_NAMES, OtlpSettings, Signal
+from otel_agents._export.sender import Reply, Send, Status, Target
 from otel_agents._settings import Settings
 from otel_agents._storage.exporter import StoreExporter
 from otel_agents._storage.store import Store
 
-#: Takes a list of spans, or MetricsData, and makes one attempt.
-Send = Callable[[Any], Reply]
 
-
-@dataclass(frozen=True)
-class Target:
-    description: str
-    #: Called on the export thread, once in each process.
-    connect: Callable[[], Send]
-    otlp: OtlpSettings | None = None
-
-
-@dataclass
-class Choice:
-    targets: list[Target] = field(default_factory=list)
-    #: A message for each value in the variables that is ignored.
-    ignored: list[str] = field(default_factory=list)
-
-
-def choose(signal: Signal) -> Choice:
-    choice = Choice()
+def choose(signal: Signal) -> tuple[list[Target], list[str]]:
+    """The targets, and a message for each value in the variables that is ignored."""
+    chosen: list[Target] = []
+    ignored: list[str] = []
     if environment.switched_off(signal):
-        return choice
+        return chosen, ignored
     names = environment.exporter_names(signal) or (["otlp"] if environment.implies_otlp(signal) else [])
     if otlp_name := next((name for name in names if name in OTLP_NAMES), None):
         settings = OtlpSettings(signal, OTLP_NAMES[otlp_name])
-        choice.targets.append(_otlp(settings))
-        choice.ignored += settings.ignored
+        chosen.append(_otlp(settings))
+        ignored += settings.ignored
     if "console" in names:
         printer = ConsoleSpanExporter if signal == "TRACES" else ConsoleMetricExporter
-        choice.targets.append(Target("the console", lambda: _send_with(printer(out=sys.stdout))))
+        chosen.append(Target("the console", lambda: _send_with(printer(out=sys.stdout))))
     if unknown := ", ".join(repr(name) for name in names if name not in (*OTLP_NAMES, "console")):
-        choice.ignored.append(
+        ignored.append(
             f"OTEL_{signal}_EXPORTER names {unknown}, which is not supported and gets nothing. "
             "Use otlp, console or none, or give instrument() a provider of your own."
         )
-    return choice
+    return chosen, ignored
 
 
 def local_store(store: Store, settings: Settings) -> Target:

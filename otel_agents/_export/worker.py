@@ -8,14 +8,15 @@ import weakref
 from collections.abc import Callable
 
 from opentelemetry import context
+from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY
 
-from otel_agents._export.backoff import Backoff
+from otel_agents._export.sender import Backoff
 from otel_agents._guard import guard
 from otel_agents._storage.store import fork_guard
 
 _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 _forking = threading.local()
-# Seconds. A round that takes longer is past its imports, and waits for the network or the disk.
+# Seconds for which a fork waits for an export. A slower one is stuck on the network or the disk, not in an import.
 _FORK_WAIT = 2.0
 
 
@@ -62,12 +63,14 @@ class Worker:
         self._interval = interval
         self._exit_timeout = exit_timeout
         self._backoff = backoff
-        self._reset()
+        self.reset()
         _workers.add(self)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         self.started = False
         self.stopped = False
+        #: How many flushes the thread has taken up.
+        self.flushes = 0
         self._losses = 0
         self._losses_reported = 0
         self._once = threading.Lock()
@@ -86,7 +89,7 @@ class Worker:
             self.stopped = True
             guard.report(self._name, f"cannot start the thread that exports {self._name}: {error}")
         if multiprocessing.parent_process() is not None:
-            # Its children leave through os._exit, which skips atexit.
+            # A multiprocessing worker ends with os._exit, which skips atexit.
             multiprocessing.util.Finalize(None, self.flush, (self._exit_timeout,), exitpriority=0)
 
     def wake(self) -> None:
@@ -98,7 +101,7 @@ class Worker:
         self._losses += 1
 
     def request(self, timeout: float, *, extend_on_progress: bool = False) -> FlushRequest:
-        """Ask for a round now. `delivered` waits for it."""
+        """Ask for an export now. `delivered` waits for it."""
         last_progress = (lambda: self._backoff.answered_at) if extend_on_progress else None
         request = FlushRequest(timeout, last_progress, self._losses_reported)
         if not self.started or self.stopped:
@@ -121,15 +124,21 @@ class Worker:
         self.stopped = True
         self._wake.set()
 
+    def pause(self) -> "threading.Lock | None":
+        """Waits for the export under way, and gives the lock that holds off the next. None if that took too long."""
+        idle = self._busy.acquire(timeout=max(0.0, self._busy_since + _FORK_WAIT - time.monotonic()))
+        return self._busy if idle else None
+
     def _work(self) -> None:
         # Instrumentations of HTTP, gRPC and SQLite clients make no span where this key is set.
-        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
+        context.attach(context.set_value(_SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
         waiting: list[FlushRequest] = []
         caught_up = True
         while not self.stopped:
             self._wake.wait(self._interval if caught_up else min(self._interval, self._backoff.remaining()))
             self._wake.clear()
             if new := [self._requests.pop() for _ in range(len(self._requests))]:
+                self.flushes += len(new)
                 self._backoff.begin_flush()
                 waiting += new
             caught_up = not self.stopped and self._run_job()
@@ -152,11 +161,8 @@ class Worker:
 
 
 def _before_fork() -> None:
-    """A child would inherit the locks of a round under way, such as an import's, locked for ever."""
-    _forking.held = []
-    for worker in list(_workers):
-        if worker._busy.acquire(timeout=max(0.0, worker._busy_since + _FORK_WAIT - time.monotonic())):
-            _forking.held.append(worker._busy)
+    """A lock that an export holds during the fork, such as an import lock, would stay locked in the child."""
+    _forking.held = [lock for worker in list(_workers) if (lock := worker.pause())]
     fork_guard.wait()
 
 
@@ -169,7 +175,7 @@ def _after_fork_in_parent() -> None:
 def _after_fork_in_child() -> None:
     fork_guard.renew()
     for worker in list(_workers):
-        worker._reset()
+        worker.reset()
 
 
 if hasattr(os, "register_at_fork"):

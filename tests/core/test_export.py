@@ -15,7 +15,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_agents
-from otel_agents._export import backoff, span_queue
+from otel_agents._export import sender, span_queue
 from otel_agents._guard import guard
 from otel_agents._model.from_spans import logs_from_spans
 from tests.support.graphs import builder, chain, writes
@@ -81,10 +81,36 @@ def test_a_violation_is_counted_at_once_and_under_the_name_of_the_apps_service(m
     assert (resource["service.name"].string_value, "service.instance.id" in resource) == ("shop", True)
 
 
+def test_metrics_go_out_at_each_interval_without_a_flush(monkeypatch):
+    with HttpReceiver() as receiver:
+        setenv(monkeypatch, {**receiver.env, "OTEL_METRIC_EXPORT_INTERVAL": "20"})
+        otel_agents.instrument()
+        for runs in (1, 2):
+            chain(a=writes()).invoke({})
+            while not (receiver.metrics and receiver.total("otel_agents.runs") == runs):
+                time.sleep(0.01)
+        otel_agents.uninstrument()
+
+
+def test_threads_run_only_from_the_first_run_until_uninstrument(tmp_path):
+    app = """
+        import threading, otel_agents
+        otel_agents.instrument()
+        print(threading.active_count())
+        graph.invoke({"n": 1})
+        otel_agents.uninstrument()
+        [thread.join(60) for thread in threading.enumerate() if thread.daemon]
+        print(threading.active_count())
+    """
+    with HttpReceiver() as receiver:
+        done = python(write_script(tmp_path, COUNTER_APP, app), cwd=tmp_path, env=receiver.env)
+    assert (done.stdout, done.stderr) == ("1\n1\n", "")
+
+
 @pytest.fixture
 def only_flush_retries(monkeypatch):
-    monkeypatch.setattr(backoff, "_FIRST_DELAY", 3600)
-    monkeypatch.setattr(backoff, "_MAX_DELAY", 3600)
+    monkeypatch.setattr(sender, "_FIRST_DELAY", 3600)
+    monkeypatch.setattr(sender, "_MAX_DELAY", 3600)
 
 
 @pytest.mark.usefixtures("only_flush_retries")
@@ -291,6 +317,19 @@ def test_forked_workers_do_not_report_their_parents_counts_again(tmp_path):
     parent = receiver.metrics[-1]
     child = next(e for e in receiver.metrics if e.resource_metrics[0].resource != parent.resource_metrics[0].resource)
     assert (b"invariant.violations" in child.SerializeToString(), receiver.total("otel_agents.runs")) == (False, 1)
+
+
+def test_a_forked_worker_that_makes_no_run_sends_no_metrics(tmp_path):
+    forking = """
+        import multiprocessing, time
+        worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=(0.3,))
+        graph.invoke({"n": 0})
+        worker.start(), worker.join()
+    """
+    deltas = {"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta", "OTEL_METRIC_EXPORT_INTERVAL": "100"}
+    with HttpReceiver() as receiver:
+        python(write_script(tmp_path, COUNTER_APP, VIOLATING, forking), cwd=tmp_path, env={**receiver.env, **deltas})
+    assert sum(receiver.total("otel_agents.runs", export) for export in range(len(receiver.metrics))) == 2
 
 
 def test_a_fork_during_an_export_leaves_the_child_no_held_lock(tmp_path):

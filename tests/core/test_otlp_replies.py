@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 import otel_agents
-from otel_agents._export import backoff
+from otel_agents._export import sender
 from otel_agents._guard import guard
 from tests.support.graphs import chain, writes
 from tests.support.processes import COUNTER_APP, python, write_script
@@ -29,7 +29,7 @@ PATIENT = 60
 @pytest.fixture
 def answering(monkeypatch):
     """Starts tracing to a receiver that first gives these answers. Only a flush or a retry exports."""
-    monkeypatch.setattr(backoff, "_FIRST_DELAY", 0.02)
+    monkeypatch.setattr(sender, "_FIRST_DELAY", 0.02)
     with contextlib.ExitStack() as stack:
 
         def start(signal, *answers, **variables):
@@ -235,6 +235,23 @@ def test_deltas_that_failed_are_sent_again_and_count_once(answering):
     metrics = [m for request in receiver.metrics for m in request.resource_metrics[0].scope_metrics[0].metrics]
     runs = [metric.sum for metric in metrics if metric.name == "otel_agents.runs"]
     assert [(each.aggregation_temporality, each.data_points[0].as_int) for each in runs] == [(1, 1), (1, 1)]
+
+
+def test_deltas_of_several_intervals_outlast_an_outage(answering):
+    variables = {"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta", "OTEL_METRIC_EXPORT_INTERVAL": "20"}
+    receiver = answering("metrics", wait_for(1, "http"), **variables)
+    for _ in range(3):
+        chain(a=writes()).invoke({})
+        time.sleep(0.05)
+    assert otel_agents.flush(PATIENT)
+    assert sum(receiver.total("otel_agents.runs", export) for export in range(len(receiver.metrics))) == 3
+
+
+def test_a_delta_that_always_fails_is_given_up_and_holds_up_no_later_one(answering, monkeypatch):
+    monkeypatch.setattr(sender, "_MAX_DELAY", 0.02)
+    receiver = answering("metrics", *[HttpAnswer(503)] * 30, OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE="delta")
+    assert [run_and_flush(), run_and_flush()] == [False, True]
+    assert sum(receiver.total("otel_agents.runs", export) for export in range(len(receiver.metrics))) == 1
 
 
 @SIGNALS

@@ -55,9 +55,9 @@ class Receiver:
     def spans(self):
         return list(from_otlp(batch for request in self.traces for batch in request.resource_spans))
 
-    def total(self, name):
-        """A counter's value in the last export."""
-        metrics = [m for r in self.metrics[-1].resource_metrics for s in r.scope_metrics for m in s.metrics]
+    def total(self, name, export=-1):
+        """A counter's value in one export, by default the last."""
+        metrics = [m for r in self.metrics[export].resource_metrics for s in r.scope_metrics for m in s.metrics]
         return sum(point.as_int for metric in metrics if metric.name == name for point in metric.sum.data_points)
 
 

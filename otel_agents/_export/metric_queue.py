@@ -1,21 +1,25 @@
-"""Sends metrics to one target from our own worker, so that a dead collector holds nobody up."""
+"""The exporter that we give the SDK's periodic reader. It queues, so that a dead collector holds nobody up."""
 
+import collections
 import math
-import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from opentelemetry.sdk.metrics import Counter, Exemplar, Histogram
-from opentelemetry.sdk.metrics.export import AggregationTemporality, MetricReader, MetricsData
-from opentelemetry.sdk.metrics.view import Aggregation, ExponentialBucketHistogramAggregation
+from opentelemetry.sdk.metrics.export import (
+    AggregationTemporality,
+    MetricExporter,
+    MetricExportResult,
+    MetricsData,
+    PeriodicExportingMetricReader,
+)
+from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_NAMESPACE, SERVICE_VERSION, Resource
 
 from otel_agents import _semconv as semconv
 from otel_agents._export.environment import endpoint_is_shared, number
-from otel_agents._export.reply import Reply, Status
-from otel_agents._export.sender import MAX_AGE, MAX_TRIES, Sender
-from otel_agents._export.targets import Target
+from otel_agents._export.sender import MAX_TRIES, Reply, Sender, Status, Target
 from otel_agents._export.worker import Worker
 from otel_agents._guard import guard
 
@@ -25,33 +29,35 @@ _INTERVAL_MS = 10_000
 _HURRY_GAP = 1.0
 # Seconds until a receiver that takes no metrics is offered them again, in case it has been set up since.
 _UNSUPPORTED_GAP = 300
+# An hour's worth at the usual interval, which is the longest that a receiver can ask us to wait.
+_MAX_DELTAS = 360
 _SERVICE = (SERVICE_NAME, SERVICE_NAMESPACE, SERVICE_VERSION)
 
 
-class MetricPump(MetricReader):
+class MetricQueue(MetricExporter):
     def __init__(self, target: Target, exit_timeout: float, resource_of_spans: Callable[[], object]) -> None:
-        otlp = target.otlp
-        self._deltas = bool(otlp and otlp.delta_metrics)
-        # We have no other kinds of instrument.
-        temporality: dict[type, AggregationTemporality] = {}
-        aggregation: dict[type, Aggregation] = {}
-        if self._deltas:
-            temporality = dict.fromkeys((Counter, Histogram), AggregationTemporality.DELTA)
-        if otlp and otlp.exponential_histograms:
-            aggregation = {Histogram: ExponentialBucketHistogramAggregation()}
-        super().__init__(temporality, aggregation)
-        self.pid = os.getpid()
+        self._deltas = bool(target.otlp and target.otlp.delta_metrics)
+        exponential = target.otlp and target.otlp.exponential_histograms
+        super().__init__(
+            dict.fromkeys((Counter, Histogram), AggregationTemporality.DELTA) if self._deltas else None,
+            {Histogram: ExponentialBucketHistogramAggregation()} if exponential else None,
+        )
         self._sender = Sender("metrics", target)
         self._resource_of_spans = resource_of_spans
-        self._hurried = -math.inf
-        self._unsent: MetricsData | None = None
-        self._collected_at = 0.0
-        self._tries = 0
+        # New totals replace those that are unsent, but every delta has to arrive.
+        self._unsent: collections.deque[MetricsData] = collections.deque(maxlen=_MAX_DELTAS if self._deltas else 1)
+        self._hurried = self._unsupported_until = -math.inf
+        # The flush and the violation that the last extra collection was made for.
+        self._collected_for = (0, self._hurried)
         self._may_be_traces_only = endpoint_is_shared()
-        self._unsupported_until = -math.inf
         self._exemplars: dict[object, Sequence[Exemplar]] = {}
-        interval = number("OTEL_METRIC_EXPORT_INTERVAL", _INTERVAL_MS) / 1000
-        self.worker = Worker("metrics", self._export, interval, exit_timeout, self._sender.backoff)
+        self._interval_ms = number("OTEL_METRIC_EXPORT_INTERVAL", _INTERVAL_MS)
+        self.reader: PeriodicExportingMetricReader | None = None
+        self.worker = Worker("metrics", self._drain, self._interval_ms / 1000, exit_timeout, self._sender.backoff)
+
+    def start_reader(self) -> PeriodicExportingMetricReader:
+        self.reader = PeriodicExportingMetricReader(self, self._interval_ms, export_timeout_millis=10_000)
+        return self.reader
 
     def hurry(self) -> None:
         """A violation's count goes out at once, since the process may not live until the next export."""
@@ -59,37 +65,48 @@ class MetricPump(MetricReader):
             self._hurried = now
             self.worker.wake()
 
-    def _export(self) -> bool:
+    def export(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> MetricExportResult:
+        if self._deltas and len(self._unsent) == _MAX_DELTAS:
+            self.worker.note_loss()
+        self._name_the_service(metrics_data)
+        self._repeat_exemplars(metrics_data)
+        self._unsent.append(metrics_data)
+        self.worker.wake()
+        return MetricExportResult.SUCCESS
+
+    def force_flush(self, timeout_millis: float = 10_000) -> bool:
+        return self.worker.flush(timeout_millis / 1000)
+
+    def shutdown(self, timeout_millis: float = 30_000, **kwargs: Any) -> None:
+        self.worker.stop()
+        if self._sender.is_single_failure() and self.worker.started:
+            self._count_failure()  # a first failure is only reported if its retry fails, and none will come
+
+    def _drain(self) -> bool:
         if time.monotonic() < self._unsupported_until:
+            self._unsent.clear()
             return True
         if self._sender.backoff.remaining():
             return False
-        # New totals replace those that failed. Deltas are collected only once, so they must be sent again.
-        if self._deltas and not self._send_unsent():
-            return False
-        self.collect()
-        return self._send_unsent()
+        # A flush or a violation cannot wait for the reader's next turn. Collecting here keeps the app's thread free.
+        if self.reader and (asked := (self.worker.flushes, self._hurried)) != self._collected_for:
+            self._collected_for = asked
+            self.reader.collect()
+        return all(self._send(self._unsent.popleft()) for _ in range(len(self._unsent)))
 
-    def _receive_metrics(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> None:
-        self._name_the_service(metrics_data)
-        self._repeat_exemplars(metrics_data)
-        self._unsent, self._collected_at, self._tries = metrics_data, time.monotonic(), 0
-
-    def _send_unsent(self) -> bool:
-        """Whether the target gave a final answer, or there was nothing to send."""
-        if self._unsent is None:
-            return True
-        reply = self._sender.send(self._unsent)
-        self._tries += 1
+    def _send(self, data: MetricsData) -> bool:
+        """Whether the target gave a final answer."""
+        reply = self._sender.send(data)
         if reply.status is not Status.RETRY:
-            self._unsent = None
             self._settle(reply)
             return True
         self._sender.log(reply)
         if not self._sender.is_single_failure():
             self._count_failure()
-        if self._tries >= MAX_TRIES or time.monotonic() > self._collected_at + MAX_AGE:
-            self._unsent = None
+        has_tries_left = self._sender.backoff.failures % MAX_TRIES or not self._deltas
+        if has_tries_left and len(self._unsent) != self._unsent.maxlen:
+            self._unsent.appendleft(data)
+        elif self._deltas:
             self.worker.note_loss()
         return False
 
@@ -129,11 +146,3 @@ class MetricPump(MetricReader):
                 labels = frozenset((point.attributes or {}).items())
                 self._exemplars[labels] = point.exemplars or self._exemplars.get(labels, [])
                 object.__setattr__(point, "exemplars", self._exemplars[labels])
-
-    def force_flush(self, timeout_millis: float = 10_000) -> bool:
-        return self.worker.flush(timeout_millis / 1000)
-
-    def shutdown(self, timeout_millis: float = 30_000, **kwargs: Any) -> None:
-        self.worker.stop()
-        if self._sender.is_single_failure() and self.pid == os.getpid():
-            self._count_failure()  # it was kept quiet for a retry that will not come now
