@@ -1,5 +1,6 @@
 """Files that format 1 wrote. Every later release must open them whole, so never make them anew."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -38,3 +39,18 @@ def test_the_sample_store_takes_new_runs():
     with recording(store="old.db", retention_days=0):
         play("healthy")
     assert len(cli("runs", "--json", "--from", "old.db").json) == 5
+
+
+def members_like(sample, today):
+    """`today` without the members that `sample` lacks, since a later release may add some."""
+    if isinstance(sample, dict) and isinstance(today, dict):
+        return {name: members_like(sample[name], value) for name, value in today.items() if name in sample}
+    if isinstance(sample, list) and isinstance(today, list) and len(sample) == len(today):
+        return list(map(members_like, sample, today))
+    return today
+
+
+def test_the_sample_stores_decision_log_keeps_every_member():
+    sample = json.loads((SAMPLES / "decision-log-1.json").read_text(encoding="utf-8"))
+    today = cli("export", "--format", "decisions", "--from", shutil.copy(SAMPLES / "store-1.db", "old.db")).json
+    assert members_like(sample, today) == sample
