@@ -32,7 +32,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 import otel_agents
 from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
-from otel_agents._instrumentation.session import sessions
+from otel_agents._recording.session import sessions
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.support.receivers import HttpReceiver, free_port

@@ -4,18 +4,19 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from otel_agents._instrumentation.api import flush, instrument, uninstrument
-    from otel_agents._instrumentation.notes import current_run, decision, observe, source
-    from otel_agents._instrumentation.plain.api import pipeline, traceable
-    from otel_agents._instrumentation.processor import InvariantSpanProcessor
-    from otel_agents._model.notes import Decision, Hazard, ModelCall, Observation, Source, ToolCall, Verdict
+    from otel_agents._adapters.api import flush, instrument, uninstrument
+    from otel_agents._adapters.notes import current_run, decision, observe, source
+    from otel_agents._adapters.plain.api import pipeline, traceable
+    from otel_agents._adapters.processor import InvariantSpanProcessor
+    from otel_agents._model.notes import Decision, ModelCall, Observation, Source, ToolCall
     from otel_agents._model.run import Run
     from otel_agents._model.steps import Merge, NodeRun, Step
     from otel_agents._provenance.audit import audit
     from otel_agents._provenance.links import Link, Provenance
     from otel_agents._provenance.verdicts import Audit, Sentence
     from otel_agents._provenance.why import why
-    from otel_agents._state.unknown import UnknownValue
+    from otel_agents._record.notes import Hazard, Verdict
+    from otel_agents._values.unknown import UnknownValue
     from otel_agents.invariants._rule import InvariantViolation, Violation, invariant
 
 __all__ = [
@@ -54,18 +55,19 @@ __all__ = [
 
 # Names load on first use: pytest imports this package at every start, to find the plugin.
 _HOMES = {
-    "_instrumentation.api": ("flush", "instrument", "uninstrument"),
-    "_instrumentation.notes": ("current_run", "decision", "observe", "source"),
-    "_instrumentation.plain.api": ("pipeline", "traceable"),
-    "_instrumentation.processor": ("InvariantSpanProcessor",),
-    "_model.notes": ("Decision", "Hazard", "ModelCall", "Observation", "Source", "ToolCall", "Verdict"),
+    "_adapters.api": ("flush", "instrument", "uninstrument"),
+    "_adapters.notes": ("current_run", "decision", "observe", "source"),
+    "_adapters.plain.api": ("pipeline", "traceable"),
+    "_adapters.processor": ("InvariantSpanProcessor",),
+    "_model.notes": ("Decision", "ModelCall", "Observation", "Source", "ToolCall"),
     "_model.run": ("Run",),
     "_model.steps": ("Merge", "NodeRun", "Step"),
     "_provenance.audit": ("audit",),
     "_provenance.links": ("Link", "Provenance"),
     "_provenance.verdicts": ("Audit", "Sentence"),
     "_provenance.why": ("why",),
-    "_state.unknown": ("UnknownValue",),
+    "_record.notes": ("Hazard", "Verdict"),
+    "_values.unknown": ("UnknownValue",),
     "invariants._rule": ("InvariantViolation", "Violation", "invariant"),
 }
 

@@ -39,7 +39,7 @@ def agent_runs(request: pytest.FixtureRequest) -> Iterator[Any]:
     if not request.config.pluginmanager.has_plugin("otel_agents_runs"):
         request.config.pluginmanager.register(_RunReporter(), "otel_agents_runs")
     runs = request.node.stash[_RUNS] = AgentRuns()
-    with watching(lambda log: runs.append(Run(log))):
+    with watching(lambda record: runs.append(Run(record))):
         yield runs
     del request.node.stash[_RUNS]
 

@@ -4,8 +4,8 @@ import json
 import os
 from collections.abc import Iterator
 
-from otel_agents._state.document import CLASS, ITEMS, MAPPINGS, MISSING, RECORDS, SEQUENCES, Doc, members, type_of
-from otel_agents._state.privacy import member_name
+from otel_agents._values.document import CLASS, ITEMS, MAPPINGS, MISSING, RECORDS, SEQUENCES, Doc, members, type_of
+from otel_agents._values.privacy import member_name
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 

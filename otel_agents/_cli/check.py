@@ -16,8 +16,8 @@ from otel_agents._cli.options import FromOption, HeaderOption, InvariantsOption,
 from otel_agents._cli.run_json import iso_time
 from otel_agents._cli.run_view import VERDICT_MARKS, outcome_text
 from otel_agents._cli.terminal import UsageError, console, plain, print_json
-from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Verdict
+from otel_agents._record.notes import Verdict
+from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN
 from otel_agents.invariants._judge import judge_finished
 from otel_agents.invariants._loader import load_invariants
@@ -69,12 +69,12 @@ def check(
     with contextlib.redirect_stdout(sys.stderr):
         rules = _load_rules(invariants)
         source = open_source(location, headers)
-        logs: Iterable[RunLog]
+        records: Iterable[RunRecord]
         if named:
-            logs = (log for reference in named for log in source.find_all(reference))
+            records = (record for reference in named for record in source.find_all(reference))
         else:
-            logs = map(source.load, source.runs(limit or _DEFAULT_RUNS, where)[::-1])
-        result = _judge_all(logs, rules)
+            records = map(source.load, source.runs(limit or _DEFAULT_RUNS, where)[::-1])
+        result = _judge_all(records, rules)
     if as_json:
         print_json({**result, "service": service})
     elif result["runs"]:
@@ -96,8 +96,8 @@ def _load_rules(sources: list[str] | None) -> Sequence[Invariant]:
     return load_invariants(sources)
 
 
-def _judge_all(logs: Iterable[RunLog], rules: Sequence[Invariant]) -> dict[str, Any]:
-    runs = list({(log.trace_id, log.id): _judge(log, rules) for log in logs}.values())
+def _judge_all(records: Iterable[RunRecord], rules: Sequence[Invariant]) -> dict[str, Any]:
+    runs = list({(record.trace_id, record.id): _judge(record, rules) for record in records}.values())
     tally = {rule.name: dict.fromkeys(_WORST_FIRST, 0) for rule in rules}
     for run in runs:
         by_rule = collections.defaultdict(list)
@@ -108,22 +108,22 @@ def _judge_all(logs: Iterable[RunLog], rules: Sequence[Invariant]) -> dict[str, 
     return {"verdict": _worst(run["verdict"] for run in runs), "invariants": tally, "runs": runs}
 
 
-def _judge(log: RunLog, rules: Sequence[Invariant]) -> dict[str, Any]:
+def _judge(record: RunRecord, rules: Sequence[Invariant]) -> dict[str, Any]:
     # Of a rule that is checked at every step, the first verdict of each kind tells enough.
     first: dict[tuple[str, str], Verdict] = {}
-    for verdict in judge_finished(log, rules):
+    for verdict in judge_finished(record, rules):
         first.setdefault((verdict.invariant, verdict.verdict), verdict)
     kinds = [kind for _, kind in first]
-    problems = [problem for member in log.family() for problem in member.problems]
+    problems = [problem for member in record.family() for problem in member.problems]
     # What is missing may be the very graph that a rule applies to.
     kinds += [semconv.VERDICT_UNKNOWN] if problems else []
     return {
-        "run_id": log.id,
-        "trace_id": log.trace_id,
-        "graph": log.graph,
-        "thread_id": log.thread_id,
-        "start_time": iso_time(log.start_time),
-        "outcome": log.outcome,
+        "run_id": record.id,
+        "trace_id": record.trace_id,
+        "graph": record.graph,
+        "thread_id": record.thread_id,
+        "start_time": iso_time(record.start_time),
+        "outcome": record.outcome,
         "problems": problems,
         "verdict": _worst(kinds),
         "verdicts": [

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_agents._cli.brief import kind_of
-from otel_agents._state.diff import same
-from otel_agents._state.document import CLASS, CUT, ITEMS, MARKERS, MISSING, Doc, Path
-from otel_agents._state.patch import to_pointer
+from otel_agents._values.diff import same
+from otel_agents._values.document import CLASS, CUT, ITEMS, MARKERS, MISSING, Doc, Path
+from otel_agents._values.patch import to_pointer
 
 
 def withheld(doc: Doc, path: Path = ()) -> Iterator[tuple[str, str]]:

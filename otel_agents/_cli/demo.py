@@ -14,7 +14,7 @@ import otel_agents
 from otel_agents._cli.layout import draw
 from otel_agents._cli.run_view import run_parts
 from otel_agents._cli.terminal import UsageError, console, plain
-from otel_agents._model.log import RunLog
+from otel_agents._record.run import RunRecord
 
 # Each module has SCENARIOS and DEFAULT_SCENARIOS. A scenario may name a `figure` to follow and a `key` to audit.
 _EXAMPLES = {
@@ -59,47 +59,47 @@ def demo(
             plain(f"{example}, {name}", "bold reverse") + plain(f" {chosen.summary} ({model or 'simulated agents'})")
         )
         chosen.play(seed + number, chosen_model)
-        logs = read_back()
+        records = read_back()
         if not quiet:
-            for log in logs:
+            for record in records:
                 if len(names) == 1 or not hasattr(chosen, "figure"):
-                    draw(out, [*run_parts(log, out.width), plain("")])
+                    draw(out, [*run_parts(record, out.width), plain("")])
                 if hasattr(chosen, "figure"):
-                    out.print(_account_for(log, chosen.figure, chosen.key, briefly=len(names) > 1), "")
-            if not logs:
+                    out.print(_account_for(record, chosen.figure, chosen.key, briefly=len(names) > 1), "")
+            if not records:
                 out.print("Its trace was not sampled, so there is nothing to show.")
     if otel_agents.flush():
         hint = " Try `otel-agents runs` and `otel-agents show last`." if "local store" in destination else ""
         out.print(plain(f"The traces went to {destination}.{hint}"), soft_wrap=True)
 
 
-def _account_for(log: RunLog, figure: str, key: str, *, briefly: bool) -> RenderableType:
+def _account_for(record: RunRecord, figure: str, key: str, *, briefly: bool) -> RenderableType:
     """What `why` and `audit` say of the recorded run."""
     from otel_agents._cli.provenance_view import draw_audit, draw_provenance
     from otel_agents._provenance.audit import audit_recorded
     from otel_agents._provenance.citations import Marks
     from otel_agents._provenance.subject import text_at
 
-    run = otel_agents.Run(log)
+    run = otel_agents.Run(record)
     subject = text_at(run, key)
     return Group(
-        plain(f"$ otel-agents why {log.id} {shlex.quote(figure)}", "dim"),
+        plain(f"$ otel-agents why {record.id} {shlex.quote(figure)}", "dim"),
         draw_provenance(otel_agents.why(run, figure)),
-        plain(f"$ otel-agents audit {log.id} --key {key}", "dim"),
+        plain(f"$ otel-agents audit {record.id} --key {key}", "dim"),
         draw_audit(audit_recorded(run, subject.text, subject.gap, None, Marks()), problems_only=briefly),
     )
 
 
-def _tap() -> tuple[str, Callable[[], list[RunLog]]]:
+def _tap() -> tuple[str, Callable[[], list[RunRecord]]]:
     """Where spans go, and a function that reads back the runs which went there since its last call."""
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
     from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-    from otel_agents._instrumentation.session import sessions
-    from otel_agents._model.from_spans import logs_from_spans
-    from otel_agents._model.spans import from_otlp
+    from otel_agents._recording.session import sessions
+    from otel_agents._spans.reader import read_runs
+    from otel_agents._spans.stored import from_otlp
 
     route = sessions.process.destination.spans() if sessions.process else None
     if route is None or not isinstance(route.provider, TracerProvider):
@@ -107,10 +107,10 @@ def _tap() -> tuple[str, Callable[[], list[RunLog]]]:
     copies = InMemorySpanExporter()
     route.provider.add_span_processor(SimpleSpanProcessor(copies))
 
-    def read_back() -> list[RunLog]:
+    def read_back() -> list[RunRecord]:
         spans = copies.get_finished_spans()
         copies.clear()
-        return logs_from_spans(from_otlp(encode_spans(spans).resource_spans))
+        return read_runs(from_otlp(encode_spans(spans).resource_spans))
 
     return route.description, read_back
 

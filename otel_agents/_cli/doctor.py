@@ -15,7 +15,7 @@ from otel_agents._storage.errors import StorageError
 from otel_agents._storage.store import Store
 
 if TYPE_CHECKING:
-    from otel_agents._instrumentation.session import Session
+    from otel_agents._recording.session import Session
 
 
 def register(app: typer.Typer) -> None:
@@ -24,7 +24,7 @@ def register(app: typer.Typer) -> None:
 
 def doctor(as_json: JsonOption = False) -> None:
     """Say what is hooked, where spans and metrics would go from this environment, and what they hold."""
-    from otel_agents._instrumentation.session import sessions
+    from otel_agents._recording.session import sessions
 
     otel_agents.instrument()
     session = sessions.process
@@ -49,7 +49,7 @@ def doctor(as_json: JsonOption = False) -> None:
 
 
 def _facts(session: "Session") -> dict[str, Any]:
-    from otel_agents._instrumentation.langgraph.seams import hooks
+    from otel_agents._adapters.langgraph.seams import hooks
 
     spans, settings = session.destination.spans(), session.settings
     shape_only = settings.capture == "shape"
@@ -70,8 +70,8 @@ def _facts(session: "Session") -> dict[str, Any]:
 
 
 def _warnings(session: "Session") -> Iterator[str]:
+    from otel_agents._adapters.langgraph.seams import hooks
     from otel_agents._export.destination import NOWHERE
-    from otel_agents._instrumentation.langgraph.seams import hooks
 
     spans, metrics = session.destination.spans(), session.destination.metrics()
     if hooks.lost:

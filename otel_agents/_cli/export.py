@@ -13,7 +13,7 @@ from otel_agents._cli.options import FromOption, HeaderOption, open_source
 from otel_agents._cli.output_file import STANDARD_OUTPUT, write_output
 from otel_agents._cli.run_json import decision_log
 from otel_agents._cli.terminal import UsageError, json_text, note
-from otel_agents._model.log import RunLog
+from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN, RunSource
 
 _DECISIONS_HEAD = {"format": "otel-agents decision log", "version": 1}
@@ -59,16 +59,16 @@ def export(
     source = open_source(location, headers)
     if run is not None:
         # With what came before it, so that the file alone gives the same verdicts.
-        log = source.find(run)
-        logs: Iterable[RunLog] = [*source.earlier(log), log]
-        groups = [list({each.trace_id: None for each in logs})]
+        record = source.find(run)
+        records: Iterable[RunRecord] = [*source.earlier(record), record]
+        groups = [list({each.trace_id: None for each in records})]
     else:
         found = source.runs(limit or filters.MOST_RUNS, where)[::-1]
         if not found:
             raise UsageError(f"there are no {'' if where == EVERY_RUN else 'matching '}runs in {source.name}")
-        logs = map(source.load, found)
+        records = map(source.load, found)
         groups = [[trace_id] for trace_id in {each.trace_id: None for each in found}]
-    pieces = _otlp(source, groups) if form is Format.OTLP else _decisions(logs)
+    pieces = _otlp(source, groups) if form is Format.OTLP else _decisions(records)
     write_output(pieces, output or STANDARD_OUTPUT, source)
 
 
@@ -79,14 +79,14 @@ def _otlp(source: RunSource, groups: list[list[str]]) -> Iterator[bytes]:
         yield from to_lines([part for trace_id in trace_ids for part in source.trace(trace_id)])
 
 
-def _decisions(logs: Iterable[RunLog]) -> Iterator[bytes]:
+def _decisions(records: Iterable[RunRecord]) -> Iterator[bytes]:
     """One JSON document, with an entry on each line."""
     yield json.dumps(_DECISIONS_HEAD).encode()[:-1] + b', "entries": ['
     separator = "\n"
-    for log in logs:
-        if log.problems:
-            note(f"run {log.id} is incomplete: {log.problems[0]}")
-        for entry in decision_log(log):
+    for record in records:
+        if record.problems:
+            note(f"run {record.id} is incomplete: {record.problems[0]}")
+        for entry in decision_log(record):
             yield (separator + json_text(entry)).encode()
             separator = ",\n"
     yield b"\n]}\n"

@@ -9,9 +9,9 @@ import typer
 
 from otel_agents import _semconv as semconv
 from otel_agents._cli.terminal import UsageError
-from otel_agents._model.steps import RUNNING
-from otel_agents._state.privacy import utf8_safe
+from otel_agents._record.run import RUNNING
 from otel_agents._storage.summary import ANY, RunFilter
+from otel_agents._values.privacy import utf8_safe
 
 MOST_RUNS = 10**9
 _OUTCOMES = (semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED, RUNNING)

@@ -18,11 +18,11 @@ from typing import Annotated
 import typer
 
 import otel_agents
+from otel_agents._adapters.workers import instrument_workers
 from otel_agents._cli.as_main import first_on_path, run_as_main
 from otel_agents._cli.options import InvariantsOption
 from otel_agents._cli.terminal import UsageError, console, plain
-from otel_agents._instrumentation.workers import instrument_workers
-from otel_agents._model.log import RunLog
+from otel_agents._record.run import RunRecord
 from otel_agents._settings import PREFIX, load_settings
 
 _SIGTERM_SECONDS = 10
@@ -45,7 +45,7 @@ def run(
     invariants: InvariantsOption = None,
 ) -> None:
     """Run an unchanged script with tracing on, and exit with its own code."""
-    from otel_agents._instrumentation.session import sessions
+    from otel_agents._recording.session import sessions
 
     target = command[0]
     # In safe mode, the first entry is not the script's folder, and must not be lost.
@@ -79,8 +79,8 @@ def _module_exists(name: str) -> bool:
         return False
 
 
-def _count(violations: collections.Counter[str], log: RunLog) -> None:
-    violations.update(verdict.invariant for verdict in otel_agents.Run(log).violations)
+def _count(violations: collections.Counter[str], record: RunRecord) -> None:
+    violations.update(verdict.invariant for verdict in otel_agents.Run(record).violations)
 
 
 def _summarise(violations: collections.Counter[str]) -> None:
@@ -91,7 +91,7 @@ def _summarise(violations: collections.Counter[str]) -> None:
 
 def _flush_and_die(number: int, frame: object) -> None:
     """SIGTERM's default skips atexit. A script that sets its own handler replaces this one."""
-    from otel_agents._instrumentation.lifecycle import lifecycle
+    from otel_agents._adapters.lifecycle import lifecycle
 
     def deliver() -> None:
         lifecycle.end_unfinished_runs()

@@ -5,21 +5,30 @@ from collections.abc import Iterator
 from otel_agents import _semconv as semconv
 from otel_agents._cli.brief import brief, kind_of, words
 from otel_agents._cli.terminal import duration
-from otel_agents._model.calls import FetchedSource, Retrieval
-from otel_agents._model.notes import Decision, Fault, ModelCall, Note, Observation, Source, ToolCall
-from otel_agents._model.steps import NodeRun
-from otel_agents._state.document import Doc
+from otel_agents._record.notes import (
+    DecisionRecord,
+    FetchedSource,
+    InjectedFault,
+    ModelCallRecord,
+    NoteRecord,
+    ObservationRecord,
+    RetrievalRecord,
+    SourceRecord,
+    ToolCallRecord,
+)
+from otel_agents._record.run import NodeRunRecord
+from otel_agents._values.document import Doc
 
 
-def shown_notes(node: NodeRun) -> list[Note]:
+def shown_notes(node: NodeRunRecord) -> list[NoteRecord]:
     """A call's result is shown with the call, and not again as a source."""
-    return [note for note in node._notes if not isinstance(note, FetchedSource)]
+    return [note for note in node.notes if not isinstance(note, FetchedSource)]
 
 
-def note_facts(note: Note, limit: int = 400) -> Iterator[tuple[str, str]]:
+def note_facts(note: NoteRecord, limit: int = 400) -> Iterator[tuple[str, str]]:
     """Lines, each a label and a text. `limit` is for the node's own words; values get less."""
-    if isinstance(note, Decision):
-        docs = note._docs
+    if isinstance(note, DecisionRecord):
+        docs = note.values
         text = words(docs["choice"], limit) if "choice" in docs else ""
         text += f" ({note.confidence:g})" if note.confidence is not None else ""
         reason = words(docs.get("reason", ""), limit)
@@ -27,20 +36,20 @@ def note_facts(note: Note, limit: int = 400) -> Iterator[tuple[str, str]]:
         yield from (("not", option) for option in _rejected(docs.get("rejected"), limit))
         if docs.get("attributes"):
             yield "with", brief(docs["attributes"], limit // 2)
-    elif isinstance(note, Observation):
-        age = note.time / 1e9 - note._as_of if note._as_of is not None else 0
-        yield "saw", f"{note.name} = {brief(note._doc, limit // 5)}" + (f" ({age:.0f} s old)" if age >= 1 else "")
-    elif isinstance(note, Source):
+    elif isinstance(note, ObservationRecord):
+        age = note.time / 1e9 - note.as_of if note.as_of is not None else 0
+        yield "saw", f"{note.name} = {brief(note.value, limit // 5)}" + (f" ({age:.0f} s old)" if age >= 1 else "")
+    elif isinstance(note, SourceRecord):
         yield ("source", note.id) if note.rejected is None else ("rejected", f"{note.id}: {note.rejected}")
-    elif isinstance(note, ModelCall):
+    elif isinstance(note, ModelCallRecord):
         counts = ((note.input_tokens, "in"), (note.output_tokens, "out"))
         tokens = " and ".join(f"{count} {way}" for count, way in counts if count is not None)
         yield "model", f"{note.model} ({_ending(note)}{f', tokens {tokens}' if tokens else ''})"
-    elif isinstance(note, ToolCall | Retrieval):
-        result = f" → {brief(note._result, limit // 4)}" if note.outcome == semconv.OK else ""
-        label = "tool" if isinstance(note, ToolCall) else "retrieval"
-        yield label, f"{note.name} {brief(note._arguments, limit // 4)}{result} ({_ending(note)})"
-    elif isinstance(note, Fault):
+    elif isinstance(note, ToolCallRecord | RetrievalRecord):
+        result = f" → {brief(note.result, limit // 4)}" if note.outcome == semconv.OK else ""
+        label = "tool" if isinstance(note, ToolCallRecord) else "retrieval"
+        yield label, f"{note.name} {brief(note.arguments, limit // 4)}{result} ({_ending(note)})"
+    elif isinstance(note, InjectedFault):
         yield "fault", f"{note.kind} {note.detail}"
 
 
@@ -52,6 +61,6 @@ def _rejected(options: Doc, limit: int) -> list[str]:
     return [] if options is None else [brief(options, limit)]
 
 
-def _ending(call: ModelCall | ToolCall | Retrieval) -> str:
+def _ending(call: ModelCallRecord | ToolCallRecord | RetrievalRecord) -> str:
     took = duration(call.time, call.end_time)
     return took if call.outcome == semconv.OK else f"{call.outcome} after {took}"

@@ -9,10 +9,10 @@ from urllib.parse import unquote
 import typer
 
 from otel_agents._cli.terminal import UsageError, note
-from otel_agents._state.privacy import utf8_safe
 from otel_agents._storage.locate import is_url, open_path, open_url
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.store import Store
+from otel_agents._values.privacy import utf8_safe
 
 _HEADERS_VARIABLE = "OTEL_AGENTS_FROM_HEADERS"
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*[:=]\s*([ -~]*?)\s*", re.ASCII)

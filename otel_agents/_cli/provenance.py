@@ -33,14 +33,14 @@ def why(
     if value.startswith("--"):
         raise UsageError(f"there is no option {value}; to follow it as a phrase, leave out the dashes")
     runs = open_source(source, headers)
-    log = runs.find(run)
+    record = runs.find(run)
     try:
-        found = trace_value(Run(log), value, runs.earlier(log))
+        found = trace_value(Run(record), value, runs.earlier(record))
     except ValueError as error:
         raise UsageError(str(error)) from error
     if as_json:
         links = {"origin": _link(found.origin), "lost": _link(found.lost), "basis": _link(found.basis)}
-        print_json({"run_id": log.id, **_fields(found), **links, "chain": list(map(_link, found.chain))})
+        print_json({"run_id": record.id, **_fields(found), **links, "chain": list(map(_link, found.chain))})
     else:
         console().print(draw_provenance(found))
     raise typer.Exit(3 if found.verdict == "unknown" else 0)
@@ -62,22 +62,22 @@ def audit(
     as_json: JsonOption = False,
 ) -> None:
     """Check each sentence of a text against the run's sources."""
-    from otel_agents._model.run import Moment
     from otel_agents._provenance.audit import audit_recorded
     from otel_agents._provenance.citations import Marks
     from otel_agents._provenance.subject import NoText, text_at
+    from otel_agents._record.moment import Moment
 
-    log = open_source(source, headers).find(run)
-    if step is not None and not (log.problems or log.opening_step <= step <= log.last_step):
-        raise UsageError(f"the run has steps {log.opening_step} to {log.last_step}, and no step {step}")
-    view = Run(log, None if step is None else Moment("after", sum(each.number <= step for each in log.steps)))
+    record = open_source(source, headers).find(run)
+    if step is not None and not (record.problems or record.opening_step <= step <= record.last_step):
+        raise UsageError(f"the run has steps {record.opening_step} to {record.last_step}, and no step {step}")
+    view = Run(record, None if step is None else Moment("after", sum(each.number <= step for each in record.steps)))
     try:
         subject = text_at(view, key)
         result = audit_recorded(view, subject.text, subject.gap, judge and _load_judge(judge), Marks(citation))
     except (NoText, ValueError) as error:
         raise UsageError(str(error)) from error
     if as_json:
-        about = {"run_id": log.id, "key": key, "writers": subject.writers, "verdict": result.verdict}
+        about = {"run_id": record.id, "key": key, "writers": subject.writers, "verdict": result.verdict}
         print_json({**about, "sentences": list(map(_fields, result))})
     else:
         console().print(draw_audit(result))
@@ -97,8 +97,8 @@ def _load_judge(name: str) -> Any:
     return judge
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.name[0] != "_"}
+def _fields(item: Any) -> dict[str, Any]:
+    return {field.name: getattr(item, field.name) for field in dataclasses.fields(item) if field.name[0] != "_"}
 
 
 def _link(link: Link | None) -> dict[str, Any] | None:

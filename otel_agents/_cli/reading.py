@@ -95,12 +95,12 @@ def show(
 ) -> None:
     """Show a run: its steps, decisions, merges, hazards and verdicts."""
     source = open_source(location, headers)
-    log = source.find(run)
-    earlier = [each.id for each in source.earlier(log)]
+    record = source.find(run)
+    earlier = [each.id for each in source.earlier(record)]
     if as_json:
-        print_json(decision_log(log) if decisions else {**run_json(log), "earlier_runs": earlier})
+        print_json(decision_log(record) if decisions else {**run_json(record), "earlier_runs": earlier})
         return
     out = console()
-    draw(out, decision_parts(log) if decisions else run_parts(log, out.width))
+    draw(out, decision_parts(record) if decisions else run_parts(record, out.width))
     if earlier:
         out.print(plain(f"It continues run {earlier[-1]}.", "dim"))

@@ -13,11 +13,10 @@ from otel_agents._cli.note_facts import note_facts, shown_notes
 from otel_agents._cli.salience import standing_out
 from otel_agents._cli.state_values import StateValues
 from otel_agents._cli.terminal import clock, duration, plain
-from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Decision, Hazard, Verdict
-from otel_agents._model.steps import Merge, NodeRun, Step
-from otel_agents._state.document import MISSING
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._record.notes import DecisionRecord, Hazard, Verdict
+from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord, StepRecord
+from otel_agents._values.document import MISSING
+from otel_agents._values.unknown import UnknownValue
 
 _STYLES = {"ok": "green", "held": "green", "error": "red", "violated": "bold red", "cached": "cyan", "restored": "cyan"}
 VERDICT_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
@@ -45,94 +44,94 @@ def outcome_text(outcome: str) -> Text:
     return plain(outcome, _STYLES.get(outcome, "yellow"))
 
 
-def run_parts(log: RunLog, width: int) -> Iterator[Part]:
-    yield from header(log)
-    yield from _steps(log, width, StateValues())
-    yield from _findings(log)
+def run_parts(record: RunRecord, width: int) -> Iterator[Part]:
+    yield from header(record)
+    yield from _steps(record, width, StateValues())
+    yield from _findings(record)
 
 
-def header(log: RunLog) -> Iterator[Part]:
-    facts = [f"run {log.id}", clock(log.start_time), duration(log.start_time, log.end_time)]
-    facts += [f"thread {log.thread_id}"] if log.thread_id else []
-    facts += ["resumed"] if log.resumed else []
+def header(record: RunRecord) -> Iterator[Part]:
+    facts = [f"run {record.id}", clock(record.start_time), duration(record.start_time, record.end_time)]
+    facts += [f"thread {record.thread_id}"] if record.thread_id else []
+    facts += ["resumed"] if record.resumed else []
     yield Text.assemble(
-        plain(log.graph, "bold"), "  ", outcome_text(log.outcome), "  ", plain(" · ".join(facts), "dim")
+        plain(record.graph, "bold"), "  ", outcome_text(record.outcome), "  ", plain(" · ".join(facts), "dim")
     )
-    yield plain(f"trace {log.trace_id}", "dim")
-    for problem in dict.fromkeys(problem for member in log.family() for problem in member.problems):
+    yield plain(f"trace {record.trace_id}", "dim")
+    for problem in dict.fromkeys(problem for member in record.family() for problem in member.problems):
         yield plain(f"incomplete: {problem}", "bold yellow")
-    for label, doc in (("input", log.input), ("command", log.command)):
+    for label, doc in (("input", record.input), ("command", record.command)):
         if doc is not MISSING:
             yield plain(f"{label} ", "dim") + plain(brief(doc, 300))
-    if log.error:
-        yield plain(f"{log.error.type}: {words(log.error.message)}", "red")
+    if record.error:
+        yield plain(f"{record.error.type}: {words(record.error.message)}", "red")
 
 
-def _steps(log: RunLog, width: int, values: StateValues) -> Iterator[Part]:
-    for step in log.steps:
+def _steps(record: RunRecord, width: int, values: StateValues) -> Iterator[Part]:
+    for step in record.steps:
         shown = standing_out(step, _MAX_NODES)
-        yield _step_title(log, step)
-        yield from _side_by_side(log, shown, width, values)
+        yield _step_title(record, step)
+        yield from _side_by_side(record, shown, width, values)
         if more := len(step.attempts) - len(shown):
             yield plain(f"  … and {more} more; --decisions lists them all", "dim")
         started = {node.task for node in step.attempts}
         if unstarted := [task.node for task in step.tasks if task not in started]:
             yield plain(f"  never started: {_names(unstarted)}", "yellow")
-        yield from (_merge(log, merge) for merge in step.merges)
+        yield from (_merge(record, merge) for merge in step.merges)
         for node in shown:
-            yield from (Indented(_subgraph(node, subgraph, width - 4, values), 4) for subgraph in node._subgraphs)
-    if log.pending:
-        yield plain(f"next: {_names([task.node for task in log.pending])}", "yellow")
+            yield from (Indented(_subgraph(node, subgraph, width - 4, values), 4) for subgraph in node.subgraphs)
+    if record.pending:
+        yield plain(f"next: {_names([task.node for task in record.pending])}", "yellow")
 
 
-def _subgraph(caller: NodeRun, log: RunLog, width: int, values: StateValues) -> Iterator[Part]:
-    given = "" if log.input is MISSING else f" · input {brief(log.input)}"
-    title = plain(f"{caller.name} ran {log.graph}: ", "bold")
-    yield Text.assemble(title, outcome_text(log.outcome), plain(f"  run {log.id}{given}", "dim"))
-    yield from _steps(log, width, values)
+def _subgraph(caller: NodeRunRecord, record: RunRecord, width: int, values: StateValues) -> Iterator[Part]:
+    given = "" if record.input is MISSING else f" · input {brief(record.input)}"
+    title = plain(f"{caller.name} ran {record.graph}: ", "bold")
+    yield Text.assemble(title, outcome_text(record.outcome), plain(f"  run {record.id}{given}", "dim"))
+    yield from _steps(record, width, values)
 
 
-def handed_off(log: RunLog, step: Step) -> bool:
+def handed_off(record: RunRecord, step: StepRecord) -> bool:
     """Only a Command to the parent graph ends a run well in mid-step."""
-    return log.outcome == semconv.OK and not step.committed and any(node.completed for node in step.attempts)
+    return record.outcome == semconv.OK and not step.committed and any(node.completed for node in step.attempts)
 
 
-def _step_title(log: RunLog, step: Step) -> Text:
-    remark = "" if step.committed else " (handed off)" if handed_off(log, step) else " (not committed)"
+def _step_title(record: RunRecord, step: StepRecord) -> Text:
+    remark = "" if step.committed else " (handed off)" if handed_off(record, step) else " (not committed)"
     title = plain(f"step {step.number}{remark}", "bold")
     if step.attempts:
-        title += plain(f"  at +{duration(log.start_time, min(node.start_time for node in step.attempts))}", "dim")
-    if not log.entrypoint and any(node.task._input is MISSING for node in step.attempts):
+        title += plain(f"  at +{duration(record.start_time, min(node.start_time for node in step.attempts))}", "dim")
+    if not record.entrypoint and any(node.task.input is MISSING for node in step.attempts):
         with contextlib.suppress(UnknownValue):
-            title += plain(f" · received {_names(log.timeline.keys(step.number - 1)) or 'an empty state'}", "dim")
+            title += plain(f" · received {_names(record.timeline.keys(step.number - 1)) or 'an empty state'}", "dim")
     return title
 
 
-def _side_by_side(log: RunLog, nodes: list[NodeRun], width: int, values: StateValues) -> Iterator[Part]:
+def _side_by_side(record: RunRecord, nodes: list[NodeRunRecord], width: int, values: StateValues) -> Iterator[Part]:
     # A call belongs under its caller, not beside it.
     calls = [node for node in nodes if node.task.kind == semconv.TASK_CALL]
     for group in ([node for node in nodes if node not in calls], calls):
         per_row = max(1, min(len(group), max(width // _MIN_COLUMN, 4 if width >= 72 else 1)))
         for start in range(0, len(group), per_row):
-            yield Row([_node(log, node, values) for node in group[start : start + per_row]], per_row)
+            yield Row([_node(record, node, values) for node in group[start : start + per_row]], per_row)
 
 
-def _node(log: RunLog, node: NodeRun, values: StateValues) -> Box:
+def _node(record: RunRecord, node: NodeRunRecord, values: StateValues) -> Box:
     lines: list[Text] = []
     if node.outcome != semconv.OK or node.attempt > 1:
         lines.append(outcome_text(node.outcome) + plain(f", attempt {node.attempt}" if node.attempt > 1 else ""))
-    if node.task._input is not MISSING:
-        lines.append(_fact("got", brief(node.task._input)))
+    if node.task.input is not MISSING:
+        lines.append(_fact("got", brief(node.task.input)))
     notes = shown_notes(node)
     # Decisions are what the reader came for, so they are the last to be left out.
-    kept = sorted(sorted(range(len(notes)), key=lambda i: not isinstance(notes[i], Decision))[:_MAX_NOTES])
+    kept = sorted(sorted(range(len(notes)), key=lambda i: not isinstance(notes[i], DecisionRecord))[:_MAX_NOTES])
     lines += (_fact(*fact) for index in kept for fact in note_facts(notes[index]))
     if len(notes) > _MAX_NOTES:
         lines.append(plain(f"… and {len(notes) - _MAX_NOTES} more; --decisions lists them all", "dim"))
-    lines += _writes(log, node, values)
-    if node._output is not MISSING:
-        lines.append(_fact("returned", brief(node._output)))
-    lines += (_fact("asked", brief(doc, 200)) for doc in node._interrupts)
+    lines += _writes(record, node, values)
+    if node.output is not MISSING:
+        lines.append(_fact("returned", brief(node.output)))
+    lines += (_fact("asked", brief(doc, 200)) for doc in node.interrupts)
     if node.error:
         lines.append(plain(f"{node.error.type}: {words(node.error.message)}", "red"))
     if node.next:
@@ -141,13 +140,13 @@ def _node(log: RunLog, node: NodeRun, values: StateValues) -> Box:
     return Box(plain(node.name, "bold"), lines, duration(node.start_time, node.end_time), border)
 
 
-def _writes(log: RunLog, node: NodeRun, values: StateValues) -> Iterator[Text]:
-    handed = dict(node._write_docs)
-    for key in node._written:
-        doc = handed[key] if key in handed else log.recorded(key, node.step)
+def _writes(record: RunRecord, node: NodeRunRecord, values: StateValues) -> Iterator[Text]:
+    handed = dict(node.write_values)
+    for key in node.written_keys:
+        doc = handed[key] if key in handed else record.recorded(key, node.step)
         text = brief(doc, _VALUE)
         # The start of a long value may not show what changed, and an incomplete run has only the changes.
-        patch = values.patch(log, [key], node.step) if len(text) == _VALUE or kind_of(doc) == "unknown" else []
+        patch = values.patch(record, [key], node.step) if len(text) == _VALUE or kind_of(doc) == "unknown" else []
         if key in handed or not 0 < len(patch) <= _MAX_CHANGES:
             yield _fact(f"{key} ←", text)
             continue
@@ -160,22 +159,22 @@ def _fact(label: str, text: str) -> Text:
     return Text.assemble(plain(f"{label} ", "cyan"), plain(text))
 
 
-def _merge(log: RunLog, merge: Merge) -> Text:
+def _merge(record: RunRecord, merge: MergeRecord) -> Text:
     writers = f"← {_names(list(merge.writers))}" if merge.writers else "changed with no writer"
     line = Text.assemble(
         "  ", plain(f"merge {merge.key} ", "magenta"), plain(f"{writers} "), plain(f"({merge.reducer})", "dim")
     )
     if merge.overwritten:
         line += plain(f" overwrote {_names(list(merge.overwritten))}", "yellow")
-        line += plain(f", leaving {brief(log.recorded(merge.key, merge.step))}")
+        line += plain(f", leaving {brief(record.recorded(merge.key, merge.step))}")
     return line
 
 
-def _findings(log: RunLog) -> Iterator[Part]:
-    if hazards := log.hazards():
+def _findings(record: RunRecord) -> Iterator[Part]:
+    if hazards := record.hazards():
         yield plain("hazards", "bold")
         yield from map(_hazard, hazards)
-    verdicts = [(member, verdict) for member in log.family() for verdict in member.verdicts]
+    verdicts = [(member, verdict) for member in record.family() for verdict in member.verdicts]
     if verdicts:
         yield plain("invariants", "bold")
     totals = Counter((verdict.invariant, verdict.verdict) for _, verdict in verdicts)
@@ -202,9 +201,9 @@ def gate_effect(verdict: Verdict) -> str:
     return ", and stopped the run" if verdict.enforced else ""
 
 
-def _verdict(log: RunLog, verdict: Verdict) -> Iterator[Part]:
+def _verdict(record: RunRecord, verdict: Verdict) -> Iterator[Part]:
     style = _STYLES.get(verdict.verdict, "yellow")
-    where = f" at step {verdict.step}" + (f" of {log.graph}" if log.nested else "")
+    where = f" at step {verdict.step}" + (f" of {record.graph}" if record.nested else "")
     line = Text.assemble(
         plain(f"  {VERDICT_MARKS[verdict.verdict]} {verdict.invariant} {verdict.verdict}", style), plain(where)
     )
@@ -214,7 +213,7 @@ def _verdict(log: RunLog, verdict: Verdict) -> Iterator[Part]:
     details += [_fact("nodes", _names(list(verdict.nodes)))] if verdict.nodes else []
     for key, step in verdict.reads:
         details.append(
-            _fact(f"read {key}", f"after step {step}: {brief(log.recorded(key, step), 72 if held else 600)}")
+            _fact(f"read {key}", f"after step {step}: {brief(record.recorded(key, step), 72 if held else 600)}")
         )
     for line in details if held else ():
         line.stylize("dim")

@@ -13,11 +13,11 @@ from otel_agents._cli.layout import draw
 from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
 from otel_agents._cli.state_values import StateValues
 from otel_agents._cli.terminal import UsageError, console, note, plain, print_json
-from otel_agents._model.steps import Step
-from otel_agents._state.diff import same
-from otel_agents._state.document import MISSING, Doc
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._record.run import StepRecord
 from otel_agents._storage.source import RunSource
+from otel_agents._values.diff import same
+from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.unknown import UnknownValue
 
 _SIGNS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow"), "unknown": ("?", "dim")}
 _VALUE = 300
@@ -73,62 +73,64 @@ class _States:
     """The states of a run, and of the runs that it continues."""
 
     def __init__(self, source: RunSource, reference: str) -> None:
-        self.log = source.find(reference)
-        self.logs = [*source.earlier(self.log), self.log]
-        if self.log.problems:
-            note(f"run {self.log.id} is incomplete: {self.log.problems[0]}")
+        self.record = source.find(reference)
+        self.records = [*source.earlier(self.record), self.record]
+        if self.record.problems:
+            note(f"run {self.record.id} is incomplete: {self.record.problems[0]}")
 
     def after(self, step: int | None, key: str | None) -> dict[str, Doc]:
         step = self._checked(step)
         # The later run wins, since its opening state has the edits that were made during the pause.
-        log = next(log for log in reversed(self.logs) if log.opening_step <= step)
-        if any(each.number == step and not each.committed for each in log.steps):
+        record = next(record for record in reversed(self.records) if record.opening_step <= step)
+        if any(each.number == step and not each.committed for each in record.steps):
             note(f"step {step} was not committed, so what its nodes returned is not in the state")
         try:
-            keys = log.timeline.keys(step)
-            found = {name: log.timeline.doc(name, step) for name in keys if key in (None, name)}
+            keys = record.timeline.keys(step)
+            found = {name: record.timeline.doc(name, step) for name in keys if key in (None, name)}
         except UnknownValue as error:
-            cause = f": {log.problems[0]}" if log.problems else ""
-            raise UsageError(f"run {log.id} is incomplete, and {error}{cause}") from None
-        if key is not None and key not in found and key in log.timeline.defaults:
-            return {key: log.timeline.defaults[key]}
+            cause = f": {record.problems[0]}" if record.problems else ""
+            raise UsageError(f"run {record.id} is incomplete, and {error}{cause}") from None
+        if key is not None and key not in found and key in record.timeline.defaults:
+            return {key: record.timeline.defaults[key]}
         return found
 
     def history(self, key: str, until: int | None) -> Iterator[dict[str, Any]]:
         last, values = self._checked(until), StateValues()
-        for previous, log in zip([None, *self.logs], self.logs, strict=False):
-            steps = {step.number: step for step in log.steps}
-            opening = log.opening_step
-            numbers = dict.fromkeys([opening, *(number for number, _ in log.timeline.changes(key))])
+        for previous, record in zip([None, *self.records], self.records, strict=False):
+            steps = {step.number: step for step in record.steps}
+            opening = record.opening_step
+            numbers = dict.fromkeys([opening, *(number for number, _ in record.timeline.changes(key))])
             before = previous.recorded(key, previous.last_step) if previous else MISSING
             for number in (number for number in numbers if number <= last):
-                if number == opening and same(log.recorded(key, opening), before):
+                if number == opening and same(record.recorded(key, opening), before):
                     continue
-                entry = {"run_id": log.id, "step": number, "opening": number == opening}
+                entry = {"run_id": record.id, "step": number, "opening": number == opening}
                 entry |= _authors(steps.get(number) if number != opening else None, key)
-                entry["patch"] = values.patch(log, [key], number)
-                value = values.value(log, key, number)
+                entry["patch"] = values.patch(record, [key], number)
+                value = values.value(record, key, number)
                 yield entry if value is MISSING else {**entry, "value": value}
 
     def _checked(self, step: int | None) -> int:
-        first, last = self.logs[0].opening_step, self.log.last_step
+        first, last = self.records[0].opening_step, self.record.last_step
         if step is not None and not first <= step <= last:
-            lost = "; the run that it continues is not here" if self.logs[0].resumed and step < first else ""
-            raise UsageError(f"run {self.log.id} has no step {step}: its states are those of {first} to {last}{lost}")
+            lost = "; the run that it continues is not here" if self.records[0].resumed and step < first else ""
+            raise UsageError(
+                f"run {self.record.id} has no step {step}: its states are those of {first} to {last}{lost}"
+            )
         return last if step is None else step
 
 
-def _authors(step: Step | None, key: str) -> dict[str, Any]:
+def _authors(step: StepRecord | None, key: str) -> dict[str, Any]:
     if step is None:
         return {"writers": [], "reducer": None}
     if merge := next((merge for merge in step.merges if merge.key == key), None):
         return {"writers": list(merge.writers), "reducer": merge.reducer}
-    return {"writers": [node.name for node in step.nodes if key in node._written], "reducer": None}
+    return {"writers": [node.name for node in step.nodes if key in node.written_keys], "reducer": None}
 
 
 def _require_key(key: str, *runs: _States) -> None:
-    logs = [log for states in runs for log in states.logs]
-    keys = sorted({name for log in logs for name in (*log.timeline.all_keys(), *log.timeline.defaults)})
+    records = [record for states in runs for record in states.records]
+    keys = sorted({name for record in records for name in (*record.timeline.all_keys(), *record.timeline.defaults)})
     if key not in keys:
         near = difflib.get_close_matches(key, keys, n=1)
         hint = f"did you mean {near[0]!r}?" if near else f"its keys are {', '.join(keys) or 'none'}"

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from rich.console import Console
 from rich.text import Text
 
-from otel_agents._state.privacy import utf8_safe
+from otel_agents._values.privacy import utf8_safe
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 

@@ -10,8 +10,8 @@ from opentelemetry.metrics import MeterProvider, NoOpMeterProvider
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
-from otel_agents._model.notes import ModelCall, Verdict
-from otel_agents._model.steps import NodeRun
+from otel_agents._record.notes import ModelCallRecord, Verdict
+from otel_agents._record.run import NodeRunRecord
 
 _P = ParamSpec("_P")
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
@@ -80,7 +80,7 @@ class Instruments:
         self._confidence.record(confidence, {semconv.GRAPH: graph, semconv.NODE: node}, context)
 
     @_harmless
-    def tokens(self, graph: str, call: ModelCall, context: Context) -> None:
+    def tokens(self, graph: str, call: ModelCallRecord, context: Context) -> None:
         labels = {semconv.GRAPH: graph, semconv.NODE: call.node, semconv.REQUEST_MODEL: call.model}
         for counter, count in ((self._input_tokens, call.input_tokens), (self._output_tokens, call.output_tokens)):
             if count:
@@ -101,10 +101,10 @@ class Durations:
     def __init__(self, instruments: Instruments, graph: str, now: int) -> None:
         self._instruments = instruments
         self._graph = graph
-        self._waiting: list[tuple[NodeRun, Context]] = []
+        self._waiting: list[tuple[NodeRunRecord, Context]] = []
         self._due = now + _BATCH_NANOSECONDS
 
-    def add(self, node: NodeRun, context: Context) -> None:
+    def add(self, node: NodeRunRecord, context: Context) -> None:
         self._waiting.append((node, context))
         if node.end_time > self._due:
             self._due = node.end_time + _BATCH_NANOSECONDS

@@ -1,1 +1,1 @@
-"""A run and its parts, to spans and back."""
+"""The read-only `Run` and its parts, as users see them."""

@@ -1,16 +1,16 @@
-"""What a node says about itself, and what is found about a run."""
+"""What a node said about itself and the calls that it made, as read-only copies of their records."""
 
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, TypeVar
 
-from otel_agents._state.document import Doc
-from otel_agents._state.restore import restore
+from otel_agents._record.notes import NoteRecord, true_at
+from otel_agents._values.document import Doc
+from otel_agents._values.restore import restore
 
-VerdictKind: TypeAlias = Literal["held", "violated", "unknown", "error"]
 
-
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Note:
     node: str
     step: int
@@ -18,65 +18,73 @@ class Note:
     time: int
 
 
-@dataclass(slots=True)
+_NoteT = TypeVar("_NoteT", bound=Note)
+
+
+def copies(cls: type[_NoteT], records: Iterable[NoteRecord]) -> list[_NoteT]:
+    """Each field is filled from the record's member of that name, less its leading underscore."""
+    names = [field.name.removeprefix("_") for field in fields(cls)]
+    return [cls(*[getattr(record, name) for name in names]) for record in records]
+
+
+@dataclass(frozen=True, slots=True)
 class Decision(Note):
     """What a node chose, and why."""
 
     confidence: float | None
-    _docs: dict[str, Doc]
+    _values: dict[str, Doc]
 
     @property
     def reason(self) -> Any:
-        return restore(self._docs.get("reason"))
+        return restore(self._values.get("reason"))
 
     @property
     def choice(self) -> Any:
-        return restore(self._docs.get("choice"))
+        return restore(self._values.get("choice"))
 
     @property
     def rejected(self) -> Any:
         """A list of options, or a dict from each option to why it was rejected."""
-        return restore(self._docs.get("rejected", []))
+        return restore(self._values.get("rejected", []))
 
     @property
     def attributes(self) -> Any:
-        return restore(self._docs.get("attributes", {}))
+        return restore(self._values.get("attributes", {}))
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Observation(Note):
     """What a node read from the outside world."""
 
     name: str
-    #: When the value was true, in seconds since the epoch, if the node said.
     _as_of: float | None
-    _doc: Doc
+    _value: Doc
 
     @property
     def value(self) -> Any:
-        return restore(self._doc)
+        return restore(self._value)
 
     @property
     def as_of(self) -> datetime:
         """When the value was true: by default, when it was observed."""
-        return datetime.fromtimestamp(self.time / 1e9 if self._as_of is None else self._as_of, UTC)
+        return true_at(self.time, self._as_of)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Source(Note):
     """Outside material that a node took in, or set aside."""
 
     id: str
     #: Why it was set aside, or None if it was kept.
     rejected: str | None
-    _doc: Doc
+    _value: Doc
 
     @property
     def text(self) -> Any:
-        return restore(self._doc)
+        return restore(self._value)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class ToolCall(Note):
     """One call of a tool. `time` is when it began."""
 
@@ -86,8 +94,6 @@ class ToolCall(Note):
     end_time: int
     _arguments: Doc
     _result: Doc
-    #: A gate stopped it, so the tool did not run.
-    _refused: bool = field(default=False, repr=False)
 
     @property
     def arguments(self) -> Any:
@@ -98,7 +104,7 @@ class ToolCall(Note):
         return restore(self._result)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class ModelCall(Note):
     """One call of a chat model. `time` is when it began. The counts are None if the provider gave none."""
 
@@ -107,49 +113,3 @@ class ModelCall(Note):
     end_time: int
     input_tokens: int | None = None
     output_tokens: int | None = None
-
-
-@dataclass(slots=True)
-class Fault(Note):
-    """A fault that a test injected."""
-
-    kind: str
-    detail: str
-
-
-@dataclass(frozen=True, slots=True)
-class Hazard:
-    """A sign of a coordination bug. `key` is a state key, an observation's name or a join node."""
-
-    kind: str
-    key: str
-    nodes: tuple[str, ...]
-    step: int
-    path: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    """One evaluation of one invariant."""
-
-    invariant: str
-    verdict: VerdictKind
-    step: int
-    severity: str = "error"
-    message: str = ""
-    nodes: tuple[str, ...] = ()
-    #: The state keys that the rule read, each with the step after which it read them.
-    reads: tuple[tuple[str, int], ...] = ()
-    #: Whether this verdict shut a gate, which raised `InvariantViolation`.
-    enforced: bool = False
-    #: Whether the app caught that exception, so that it did not end the run. Known once the run is over.
-    caught: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    """An exception, as recorded."""
-
-    type: str
-    message: str = ""
-    stacktrace: str = field(default="", repr=False)

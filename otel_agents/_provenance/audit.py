@@ -8,10 +8,9 @@ from otel_agents._provenance.citations import Forms, Marks
 from otel_agents._provenance.evidence import Evidence
 from otel_agents._provenance.judges import as_judge
 from otel_agents._provenance.leaves import PARTLY_REDACTED
-from otel_agents._provenance.reach import require_run
 from otel_agents._provenance.sentences import split_sentences
 from otel_agents._provenance.verdicts import Audit, Sentence
-from otel_agents._state.secrets import MASK
+from otel_agents._values.secrets import MASK
 
 MAX_LENGTH = 1_000_000
 
@@ -36,7 +35,7 @@ def audit_recorded(run: Run | None, text: str, gap: str, judge: Any, marks: Mark
     judge, spans = as_judge(judge), list(split_sentences(text, marks))
     if run is None:
         return Audit(tuple(Sentence(span.text, "unknown", "no run is being traced") for span in spans))
-    evidence = Evidence(require_run(run), text)
+    evidence = Evidence(run, text)
     sentences = []
     for span in spans:
         is_cut = span is spans[-1] and gap != PARTLY_REDACTED

@@ -5,21 +5,25 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.calls import FetchedSource, Retrieval
-from otel_agents._model.log import History, RunLog
-from otel_agents._model.notes import ModelCall, Observation, Source, ToolCall
-from otel_agents._model.run import Run
-from otel_agents._model.steps import NodeRun, Step
+from otel_agents._model.run import Run, unwrap
 from otel_agents._provenance.citations import paragraphs
 from otel_agents._provenance.figures import find_figures
 from otel_agents._provenance.leaves import PARTLY_REDACTED, Leaf, leaves, replies, role_of, unpacked
 from otel_agents._provenance.outside_edits import between_agents, between_invocations
 from otel_agents._provenance.passages import Material, Passage
-from otel_agents._provenance.reach import visible_steps
-from otel_agents._state.document import Doc, is_object
-from otel_agents._state.patch import to_pointer
-from otel_agents._state.secrets import MASK
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._record.notes import (
+    FetchedSource,
+    ModelCallRecord,
+    ObservationRecord,
+    RetrievalRecord,
+    SourceRecord,
+    ToolCallRecord,
+)
+from otel_agents._record.run import History, NodeRunRecord, RunRecord, StepRecord
+from otel_agents._values.document import Doc, is_object
+from otel_agents._values.patch import to_pointer
+from otel_agents._values.secrets import MASK
+from otel_agents._values.unknown import UnknownValue
 
 
 class Evidence:
@@ -27,28 +31,28 @@ class Evidence:
         self.materials: list[Material] = []
         #: Why whole sources may be absent.
         self.losses: list[str] = []
-        self.is_nested = run._log.nested
+        self.is_nested = unwrap(run).record.nested
         self._seen: set[tuple[object, ...]] = set()
         self._saw_calls = False
-        log = run._log
-        history = self._read_log(log, visible_steps(run))
+        record = unwrap(run).record
+        history = self._read_record(record, unwrap(run).visible_steps())
         self._add_tool_messages(run)
         self.has_sources = bool(self.materials)
-        given = (("input", history.input), ("command", log.command), ("context", log.context))
+        given = (("input", history.input), ("command", record.command), ("context", record.context))
         for name, doc in given:
-            self._add_given(name, doc, text, hearsay=log.nested and name == "input")
+            self._add_given(name, doc, text, hearsay=record.nested and name == "input")
         self._add_leaves(
             "the state, as the pipeline's code left it, at ", between_agents(run, text), text, hearsay=True
         )
         try:
-            for found, is_sure in between_invocations(log, history):
+            for found, is_sure in between_invocations(record, history):
                 self._add_leaves("the edit of the state at ", found, text, hearsay=not is_sure)
         except UnknownValue as error:
             self.losses.append(str(error))
-        opening = history.opening or (None if log.resumed else Step(log.opening_step, log.timeline))
-        if opening and (opening.number > 0 if log.resumed else log.checkpoint_start):
+        opening = history.opening or (None if record.resumed else StepRecord(record.opening_step, record.timeline))
+        if opening and (opening.number > 0 if record.resumed else record.checkpoint_start):
             self._add_opening(opening, text)
-        if len({id(step._states) for step in history.steps}) > 1:
+        if len({id(step.states) for step in history.steps}) > 1:
             self.losses.append("the answers that the thread was resumed with earlier are not at hand")
         if not (self.has_sources or any(each.figures or len(each.words.split()) > 8 for each in self.passages)):
             self.losses.append("the run registered no source")
@@ -74,44 +78,46 @@ class Evidence:
                 return found
         return []
 
-    def _read_log(self, log: RunLog, steps: Iterable[Step]) -> History:
-        self.losses += (f"the run is incomplete: {problem}" for problem in log.problems)
+    def _read_record(self, record: RunRecord, steps: Iterable[StepRecord]) -> History:
+        self.losses += (f"the run is incomplete: {problem}" for problem in record.problems)
         try:
-            history = log.history()
+            history = record.history()
         except UnknownValue as error:
             history = History()
             self.losses.append(str(error))
         for step in (*history.steps, *steps):
-            for node in step._in_order():
+            for node in step.ordered_attempts():
                 self._read_node(node)
         return history
 
-    def _read_node(self, node: NodeRun) -> None:
-        if node._notes_lost or node.outcome == semconv.CACHED:
+    def _read_node(self, node: NodeRunRecord) -> None:
+        if node.notes_lost or node.outcome == semconv.CACHED:
             self.losses.append(f"what {node.name} read belongs to another invocation")
-        calls = {note.end_time: note for note in node._notes if isinstance(note, ToolCall | Retrieval)}
-        self._saw_calls |= any(isinstance(call, ToolCall) for call in calls.values())
-        kept = (note for kind in (Source, Observation) for _, note in (node._kept or {}).get(kind, ()))
+        calls = {note.end_time: note for note in node.notes if isinstance(note, ToolCallRecord | RetrievalRecord)}
+        self._saw_calls |= any(isinstance(call, ToolCallRecord) for call in calls.values())
+        kept = (note for kind in (SourceRecord, ObservationRecord) for _, note in (node.kept_notes or {}).get(kind, ()))
         # A checkpoint does not say whether a tool's answer was an agent's words.
-        for note in (*node._notes, *(note for note in kept if not getattr(note, "by_tool", False))):
-            if isinstance(note, Observation):
-                self._add(Material(note.name, is_numbered=False), note._doc, note.name)
-            elif isinstance(note, Source):
+        for note in (*node.notes, *(note for note in kept if not getattr(note, "by_tool", False))):
+            if isinstance(note, ObservationRecord):
+                self._add(Material(note.name, is_numbered=False), note.value, note.name)
+            elif isinstance(note, SourceRecord):
                 if not note.id or MASK in note.id:
                     self.losses.append("the name of a source was withheld")
                 rejected = None if note.rejected is None else f"{note.node} rejected: {note.rejected}"
                 material = Material(note.id, rejected=rejected, is_numbered=not isinstance(note, FetchedSource))
-                if isinstance(note, FetchedSource) and isinstance(call := calls.get(note.time), ToolCall):
-                    material.asked = [each for leaf in leaves(call._arguments) for each in find_figures(leaf.text)]
+                if isinstance(note, FetchedSource) and isinstance(call := calls.get(note.time), ToolCallRecord):
+                    material.asked = [each for leaf in leaves(call.arguments) for each in find_figures(leaf.text)]
                     material.is_hearsay = _ran_an_agent(node, call)
-                self._add(material, note._doc)
-        for log in node._all_subgraphs:
-            self._read_log(log, log.steps)
+                self._add(material, note.value)
+        for record in node.all_subgraphs:
+            self._read_record(record, record.steps)
 
     def _add_tool_messages(self, run: Run) -> None:
         """The errors of tools, and the answers of those that were called unseen, are only in the conversation."""
-        log = run._log
-        for doc in (log.recorded(key, run._state_step) for key in log.timeline.all_keys() if not log.problems):
+        record = unwrap(run).record
+        for doc in (
+            record.recorded(key, unwrap(run).state_step) for key in record.timeline.all_keys() if not record.problems
+        ):
             for message in doc if type(doc) is list else ():
                 if is_object(message) and role_of(message) == "tool":
                     # An error may quote the arguments.
@@ -149,19 +155,19 @@ class Evidence:
             material.passages += [] if is_data else _paragraphs(material, text, gap, label)
             self.materials.append(material)
 
-    def _add_opening(self, opening: Step, audited: str) -> None:
+    def _add_opening(self, opening: StepRecord, audited: str) -> None:
         try:
-            state = {key: opening._states.doc(key, opening.number) for key in opening._states.keys(opening.number)}
+            state = {key: opening.states.doc(key, opening.number) for key in opening.states.keys(opening.number)}
         except UnknownValue as error:
             self.losses.append(str(error))
         else:
             self._add_given("the thread's earlier state at ", state, audited, hearsay=True)
 
 
-def _ran_an_agent(node: NodeRun, call: ToolCall) -> bool:
+def _ran_an_agent(node: NodeRunRecord, call: ToolCallRecord) -> bool:
     """Whether a graph or a model ran while the tool did, so that its answer may be their words."""
-    times = [(log.start_time, log.end_time) for log in node._all_subgraphs]
-    times += [(note.time, note.end_time) for note in node._notes if isinstance(note, ModelCall)]
+    times = [(record.start_time, record.end_time) for record in node.all_subgraphs]
+    times += [(note.time, note.end_time) for note in node.notes if isinstance(note, ModelCallRecord)]
     return any(call.time <= start <= end <= call.end_time for start, end in times)
 
 

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from otel_agents._model.timeline import States, Timeline
 from otel_agents._provenance.leaves import is_credential, leaves
 from otel_agents._provenance.needle import Needle, Sighting
-from otel_agents._state.document import MISSING, Op
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._record.timeline import States, Timeline
+from otel_agents._values.document import MISSING, Op
+from otel_agents._values.unknown import UnknownValue
 
 NOTHING = Sighting({}, {})
 

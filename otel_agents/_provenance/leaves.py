@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from otel_agents._state.atoms import describe
-from otel_agents._state.document import (
+from otel_agents._values.atoms import describe
+from otel_agents._values.document import (
     CLASS,
     CUT,
     ITEMS,
@@ -24,8 +24,8 @@ from otel_agents._state.document import (
     members,
     type_of,
 )
-from otel_agents._state.privacy import member_name
-from otel_agents._state.secrets import is_secret_name
+from otel_agents._values.privacy import member_name
+from otel_agents._values.secrets import is_secret_name
 
 # A message's ids and token counts are bookkeeping, in which any number may turn up.
 _SAID = frozenset({"content", "tool_calls", "invalid_tool_calls", "artifact"})

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from otel_agents._state.document import Doc
-from otel_agents._state.restore import restore
+from otel_agents._values.document import Doc
+from otel_agents._values.restore import restore
 
 Action: TypeAlias = Literal[
     "given",

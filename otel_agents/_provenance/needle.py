@@ -11,7 +11,7 @@ from otel_agents._provenance.leaves import Leaf, unpacked
 from otel_agents._provenance.matching import conversions, rounds_to
 from otel_agents._provenance.text import excerpt, spaced
 from otel_agents._provenance.units import same_unit
-from otel_agents._state.document import Path
+from otel_agents._values.document import Path
 
 MAX_LENGTH = 10_000
 # Past these digits a float holds noise: 0.1 + 0.2 is 0.3.

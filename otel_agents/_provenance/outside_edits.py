@@ -3,22 +3,20 @@
 import itertools
 from collections.abc import Iterator
 
-from otel_agents._model.log import History, RunLog
-from otel_agents._model.run import Run
-from otel_agents._model.steps import Step
-from otel_agents._model.timeline import States
+from otel_agents._model.run import Run, unwrap
 from otel_agents._provenance.labels import PIPELINE_CODE
 from otel_agents._provenance.leaves import Leaf, is_credential, leaves
-from otel_agents._provenance.reach import visible_steps
+from otel_agents._record.run import History, RunRecord, StepRecord
+from otel_agents._record.timeline import States
 
 
 def between_agents(run: Run, audited: str) -> list[Leaf]:
     """What a pipeline's own code added, less what it merely took from an agent or put into the audited text."""
-    steps, timeline = visible_steps(run), run._log.timeline
+    steps, timeline = unwrap(run).visible_steps(), unwrap(run).record.timeline
     edits = {(merge.key, step.number) for step in steps for merge in step.merges if merge.reducer == PIPELINE_CODE}
     if not edits:
         return []
-    known = {leaf.text.strip() for step in steps for node in step.attempts for leaf in leaves(node._output)}
+    known = {leaf.text.strip() for step in steps for node in step.attempts for leaf in leaves(node.output)}
     worked = {step.number for step in steps if step.attempts}
     added: list[Leaf] = []
     for key in itertools.filterfalse(is_credential, timeline.all_keys()):
@@ -29,7 +27,7 @@ def between_agents(run: Run, audited: str) -> list[Leaf]:
             elif number in worked:
                 known.update(leaf.text.strip() for leaf in found)
     for node in (node for step in steps for node in step.attempts):
-        known.update(leaf.text.strip() for _, doc in node._write_docs for leaf in leaves(doc))
+        known.update(leaf.text.strip() for _, doc in node.write_values for leaf in leaves(doc))
     fresh = (leaf for leaf in added if leaf.gap or leaf.text.strip() not in known)
     return [leaf for leaf in fresh if leaf.gap or leaf.is_data or not _overlaps(leaf.text.strip(), audited.strip())]
 
@@ -38,16 +36,16 @@ def _overlaps(text: str, audited: str) -> bool:
     return audited in text or (text in audited and " " in text)
 
 
-def between_invocations(log: RunLog, history: History) -> Iterator[tuple[list[Leaf], bool]]:
+def between_invocations(record: RunRecord, history: History) -> Iterator[tuple[list[Leaf], bool]]:
     """What `update_state` added during each pause, and whether that is surely no node's unfinished work."""
-    if log.nested or history.opening is None:
+    if record.nested or history.opening is None:
         return
-    steps = [history.opening, *history.steps, Step(log.opening_step + 1, log.timeline)]
+    steps = [history.opening, *history.steps, StepRecord(record.opening_step + 1, record.timeline)]
     for last, following in itertools.pairwise(steps):
         # An update takes a step number, though it is no step of the run.
         if following.number > last.number + 1:
-            old = set(_leaves_after(last._states, last.number))
-            new = _leaves_after(following._states, following.number - 1)
+            old = set(_leaves_after(last.states, last.number))
+            new = _leaves_after(following.states, following.number - 1)
             yield [leaf for leaf in new if leaf not in old], last.committed or last is history.opening
 
 

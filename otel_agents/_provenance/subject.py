@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-from otel_agents._model.run import Run
-from otel_agents._model.timeline import reads
+from otel_agents._model.run import Run, unwrap
+from otel_agents._model.state import reads
 from otel_agents._provenance.leaves import leaves, role_of
-from otel_agents._provenance.reach import visible_steps
-from otel_agents._state.document import ITEMS, MARKERS, MISSING, SEQUENCES, Doc, is_object, type_of
-from otel_agents._state.privacy import parse_pattern
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._values.document import ITEMS, MARKERS, MISSING, SEQUENCES, Doc, is_object, type_of
+from otel_agents._values.privacy import parse_pattern
+from otel_agents._values.unknown import UnknownValue
 
 
 class NoText(LookupError):
@@ -25,25 +24,27 @@ class Subject(NamedTuple):
 
 def text_at(run: Run, key: str) -> Subject:
     """`key` may be a path, such as `article.body`. A list of messages stands for the last reply in it."""
-    step = run._state_step
-    top, *path = [key] if key in run._log.timeline.all_keys() else parse_pattern(key) or [key]
+    step = unwrap(run).state_step
+    top, *path = [key] if key in unwrap(run).record.timeline.all_keys() else parse_pattern(key) or [key]
     if (seen := reads.get()) is not None:
         seen[top, step] = None
     try:
-        doc = run._log.timeline.doc(top, step)
+        doc = unwrap(run).record.timeline.doc(top, step)
     except UnknownValue:
         return Subject("", "is not known, since the run is incomplete", ())
     for part in path:
         doc = _child(doc, part)
     if doc is MISSING or doc is None:
-        raise NoText(f"the state has no {key!r}; its keys are {', '.join(run._log.timeline.keys(step)) or 'none'}")
+        raise NoText(
+            f"the state has no {key!r}; its keys are {', '.join(unwrap(run).record.timeline.keys(step)) or 'none'}"
+        )
     found = [leaf for leaf in leaves(_last_reply(doc)) if not leaf.is_data and leaf.path[-1:] != ("type",)]
     if not found and doc not in ([], {}):
         raise NoText(f"{key!r} holds no text")
     writers: tuple[str, ...] = ()
-    for each in visible_steps(run):
+    for each in unwrap(run).visible_steps():
         if each.committed:
-            writers = tuple(dict.fromkeys(node.name for node in each.nodes if top in node._written)) or writers
+            writers = tuple(dict.fromkeys(node.name for node in each.nodes if top in node.written_keys)) or writers
     # Nothing after a cut can be taken for whole, so the text ends at the first gap.
     end = next((index + 1 for index, leaf in enumerate(found) if leaf.gap and leaf.text and "cut" in leaf.gap), None)
     gap = next((leaf.gap for leaf in found if "cut" in leaf.gap), "") or next((f.gap for f in found if f.gap), "")

@@ -6,20 +6,25 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.calls import Retrieval
-from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Decision, Note, Observation, Source, ToolCall
-from otel_agents._model.steps import RUNNING, CheckpointedNodeRun, Merge, NodeRun, Step
-from otel_agents._model.timeline import States
 from otel_agents._provenance.citations import paragraphs
 from otel_agents._provenance.holdings import Holdings
 from otel_agents._provenance.labels import OTHER_STATE, PIPELINE_CODE
 from otel_agents._provenance.leaves import is_credential, leaves
 from otel_agents._provenance.links import Action, Link
 from otel_agents._provenance.needle import Needle, Sighting
-from otel_agents._state.document import MISSING, Doc, Path
-from otel_agents._state.patch import to_pointer
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._record.notes import (
+    DecisionRecord,
+    NoteRecord,
+    ObservationRecord,
+    RetrievalRecord,
+    SourceRecord,
+    ToolCallRecord,
+)
+from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord
+from otel_agents._record.timeline import States
+from otel_agents._values.document import MISSING, Doc, Path
+from otel_agents._values.patch import to_pointer
+from otel_agents._values.unknown import UnknownValue
 
 
 @dataclass
@@ -36,87 +41,90 @@ class Findings:
 
 
 class Trail:
-    def __init__(self, findings: Findings, log: RunLog, via: tuple[str, ...] = ()) -> None:
+    def __init__(self, findings: Findings, record: RunRecord, via: tuple[str, ...] = ()) -> None:
         self._findings = findings
-        self._log = log
+        self._record = record
         self._via = via
-        self._callees: dict[NodeRun | None, list[NodeRun]] = {}
-        self._previous: list[NodeRun] = []
-        self._holders: set[NodeRun] = set()
+        self._callees: dict[NodeRunRecord | None, list[NodeRunRecord]] = {}
+        self._previous: list[NodeRunRecord] = []
+        self._holders: set[NodeRunRecord] = set()
         #: Whether any node may be handed the value: from the context, a resume's answer, or what an agent returned.
         self._aside = False
         self.state = Holdings(findings.needle)
 
     def follow(
-        self, steps: list[Step], earlier: Sequence[RunLog] = (), caller: tuple[NodeRun, bool] | None = None
+        self,
+        steps: list[StepRecord],
+        earlier: Sequence[RunRecord] = (),
+        caller: tuple[NodeRunRecord, bool] | None = None,
     ) -> None:
         """`earlier` are the invocations that it resumes. `caller` is a node, and whether it had the value."""
-        log = self._log
-        for problem in log.problems:
+        record = self._record
+        for problem in record.problems:
             self._gap(f"the run is incomplete: {problem}")
         for each in earlier:
             self._open(each.timeline, each.opening_step, each, caller)
             for step in each.steps:
                 if step.committed:
                     self._step(step)
-        if log.resumed and not earlier:
+        if record.resumed and not earlier:
             self._follow_history(caller)
-        self._open(log.timeline, log.opening_step, log, caller)
+        self._open(record.timeline, record.opening_step, record, caller)
         for step in steps:
             self._step(step)
 
-    def _follow_history(self, caller: tuple[NodeRun, bool] | None) -> None:
+    def _follow_history(self, caller: tuple[NodeRunRecord, bool] | None) -> None:
         try:
-            history = self._log.history()
+            history = self._record.history()
         except UnknownValue as error:
             self._gap(str(error))
             return
         if history.opening:
-            first = RunLog("", frozenset(), frozenset(), input=history.input, context=self._log.context)
+            first = RunRecord("", frozenset(), frozenset(), input=history.input, context=self._record.context)
             first.checkpoint_start = "earlier" if history.opening.number > 0 else None
-            self._open(history.opening._states, history.opening.number, first, caller)
+            self._open(history.opening.states, history.opening.number, first, caller)
         for step in history.steps:
-            if step._states is not self.state.states:
+            if step.states is not self.state.states:
                 if step is not history.steps[0]:
                     self._gap("the answers that the thread was resumed with earlier are not at hand")
-                self._open(step._states, step.number - 1, RunLog("", frozenset(), frozenset()), caller)
+                self._open(step.states, step.number - 1, RunRecord("", frozenset(), frozenset()), caller)
             self._step(step)
 
-    def _open(self, states: States, step: int, log: RunLog, caller: tuple[NodeRun, bool] | None) -> None:
+    def _open(self, states: States, step: int, record: RunRecord, caller: tuple[NodeRunRecord, bool] | None) -> None:
         is_first = self.state.states is None
-        given = {name: self._scan(getattr(log, name), f"the {name}") for name in ("input", "command", "context")}
+        given = {name: self._scan(getattr(record, name), f"the {name}") for name in ("input", "command", "context")}
         is_given = any(found.hits for found in given.values())
         for key, before in self.state.open(states, step).items():
             after = self.state[key]
             if before.hits and not any(after):
                 self._add("dropped", "input", step, None, before, detail="between two invocations")
             elif after.hits and not before.hits and not caller:
-                inherited = is_first and (log.resumed or log.checkpoint_start) and not is_given
+                inherited = is_first and (record.resumed or record.checkpoint_start) and not is_given
                 if inherited:
                     self._gap("an earlier run of the thread put it in the state")
                 self._add("inherited" if inherited else "given", "input", step, None, after)
         if caller and self.state.has_value and is_first and not caller[1]:
-            self._handled(caller[0], False, Sighting({}, {}), f"in the input of {self._log.graph}", self._via[:-1])
+            self._handled(caller[0], False, Sighting({}, {}), f"in the input of {self._record.graph}", self._via[:-1])
         for name, found in given.items():
             if found.hits and not (name == "input" and self.state.has_value):
                 self._add("given", "input", step, None, found, detail=f"in the {name}")
         self._aside |= bool(given["command"].hits or given["context"].hits)
         self._note_state_gaps(self.state.keys)
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: StepRecord) -> None:
         if not self._via:
             self._findings.gaps_at_start.append(len(self._findings.gaps))
-        attempts, self._callees = step._in_order(), defaultdict(list)
+        attempts, self._callees = step.ordered_attempts(), defaultdict(list)
         for node in attempts:
             self._callees[node.caller if node.caller and node.caller.step == step.number else None].append(node)
         has = {node: self._work(node, self._received(node)) for node in self._callees[None]}
         handed = {
-            node: [(key, self._scan(doc, f"what {node.name} wrote", key)) for key, doc in node._write_docs]
+            node: [(key, self._scan(doc, f"what {node.name} wrote", key)) for key, doc in node.write_values]
             for node in has
         }
-        before = self.state.advance(step.number) if step.committed or step in self._log.steps[-1:] else {}
+        before = self.state.advance(step.number) if step.committed or step in self._record.steps[-1:] else {}
         for node, (had, read) in has.items():
-            own = [self.state[key] for key in node._written if key not in dict(handed[node]) and step.committed]
+            own = [self.state[key] for key in node.written_keys if key not in dict(handed[node]) and step.committed]
             written = [*(found for _, found in handed[node]), *own]
             for found in written:
                 if found.hits:
@@ -135,7 +143,7 @@ class Trail:
             else:
                 self._plain_change(step, key, old, {node: had for node, (had, _) in has.items()})
         self._note_state_gaps(before)
-        self._aside |= any(self._findings.needle.scan(leaves(n._output)).hits for n in has if not n.task.kind)
+        self._aside |= any(self._findings.needle.scan(leaves(n.output)).hits for n in has if not n.task.kind)
         self._previous = list(has)
         self._holders = {node for node, (had, _) in has.items() if had}
 
@@ -146,15 +154,15 @@ class Trail:
         gained = _gained(before[key], self.state[key]).hits if key in before else {}
         return next((Sighting({at: text}, {}) for at in (path, *gained) if gained.get(at) == text), written)
 
-    def _sends_follow(self, step: Step) -> bool:
+    def _sends_follow(self, step: StepRecord) -> bool:
         """Whether the next step is sent the value, which is a way to pass it on without writing it."""
-        tasks = (task for each in self._log.steps if each.number == step.number + 1 for task in each.tasks)
-        return any(any(self._findings.needle.scan(leaves(task._input))) for task in tasks)
+        tasks = (task for each in self._record.steps if each.number == step.number + 1 for task in each.tasks)
+        return any(any(self._findings.needle.scan(leaves(task.input))) for task in tasks)
 
-    def _received(self, node: NodeRun) -> bool:
-        if node.task._input is MISSING:
+    def _received(self, node: NodeRunRecord) -> bool:
+        if node.task.input is MISSING:
             return self._aside or self.state.has_value
-        found = self._scan(node.task._input, f"the input of {node.name}")
+        found = self._scan(node.task.input, f"the input of {node.name}")
         if found.hits:
             senders = [each for each in self._previous if node.name in _route(each)]
             had = self.state.has_value or self._aside or not self._holders.isdisjoint(senders)
@@ -166,54 +174,54 @@ class Trail:
             self._add(action, "node", node.step - 1, sender, found, detail=f"in a Send to {node.name}")
         return self._aside or bool(found.hits)
 
-    def _work(self, node: NodeRun, had: bool) -> tuple[bool, bool]:
+    def _work(self, node: NodeRunRecord, had: bool) -> tuple[bool, bool]:
         """Whether the node has the value by its end, and whether it read it from a source."""
-        if node._notes_lost or node._writes_lost or node.outcome == semconv.CACHED:
+        if node.notes_lost or node.writes_lost or node.outcome == semconv.CACHED:
             self._gap(f"what {node.name} read in step {node.step} belongs to another invocation")
         read = echoes = False
         for item in sorted(
-            self._doings(node), key=lambda item: item.time if isinstance(item, Note) else item.start_time
+            self._doings(node), key=lambda item: item.time if isinstance(item, NoteRecord) else item.start_time
         ):
-            if isinstance(item, Source | Observation):
+            if isinstance(item, SourceRecord | ObservationRecord):
                 kept = self._source(node, item, echo=echoes)
                 had, read = had or kept, read or kept
-            elif isinstance(item, ToolCall | Retrieval):
-                found = self._scan(item._arguments, f"the arguments of {item.name}")
+            elif isinstance(item, ToolCallRecord | RetrievalRecord):
+                found = self._scan(item.arguments, f"the arguments of {item.name}")
                 if found.hits:
                     self._handled(node, had, found, f"in the arguments of {item.name}")
                     had, echoes = True, echoes or not had
-            elif isinstance(item, Decision):
-                found = self._findings.needle.scan(leaves(list(item._docs.values())))
+            elif isinstance(item, DecisionRecord):
+                found = self._findings.needle.scan(leaves(list(item.values.values())))
                 if found.hits:
                     self._add("mentioned", "node", node.step, node.name, found, detail="in a decision")
-            elif isinstance(item, RunLog):
+            elif isinstance(item, RunRecord):
                 inner = Trail(self._findings, item, (*self._via, node.name))
                 inner.follow(item.steps, caller=(node, had))
                 had |= inner.state.has_value
-            elif isinstance(item, NodeRun):
-                found = self._scan(item.task._input, f"the input of {item.name}")
+            elif isinstance(item, NodeRunRecord):
+                found = self._scan(item.task.input, f"the input of {item.name}")
                 if found.hits:
                     self._handled(node, had, found, f"in the input of {item.name}")
                 had |= bool(found.hits)
                 had |= self._call(item, bool(found.hits))
-        if (found := self._findings.needle.scan(leaves(node._interrupts))).hits:
+        if (found := self._findings.needle.scan(leaves(node.interrupts))).hits:
             self._add("mentioned", "node", node.step, node.name, found, detail="in an interrupt")
         if (
             node.task.kind != semconv.TASK_CALL
-            and (found := self._scan(node._output, f"what {node.name} returned")).hits
+            and (found := self._scan(node.output, f"what {node.name} returned")).hits
         ):
             self._handled(node, had, found, "in what it returned")
         return had, read
 
-    def _doings(self, node: NodeRun) -> Iterator[Note | RunLog | NodeRun]:
-        yield from node._notes
-        yield from node._all_subgraphs
+    def _doings(self, node: NodeRunRecord) -> Iterator[NoteRecord | RunRecord | NodeRunRecord]:
+        yield from node.notes
+        yield from node.all_subgraphs
         yield from self._callees.get(node, ())
 
-    def _call(self, call: NodeRun, had: bool) -> bool:
+    def _call(self, call: NodeRunRecord, had: bool) -> bool:
         had, read = self._work(call, had)
-        found = self._scan(call._output, f"what {call.name} returned")
-        if call.outcome == semconv.RESTORED and call._output is MISSING:
+        found = self._scan(call.output, f"what {call.name} returned")
+        if call.outcome == semconv.RESTORED and call.output is MISSING:
             self._gap(f"what {call.name} returned belongs to another invocation")
         elif found.hits:
             self._handled(call, had, found, "in what it returned")
@@ -221,12 +229,14 @@ class Trail:
             self._add("omitted", "node", call.step, call.name)
         return bool(found.hits)
 
-    def _source(self, node: NodeRun, note: Source | Observation, *, echo: bool) -> bool:
-        name, rejected = (note.id, note.rejected) if isinstance(note, Source) else (note.name, None)
-        found = self._scan(note._doc, f"the source {name}")
+    def _source(self, node: NodeRunRecord, note: SourceRecord | ObservationRecord, *, echo: bool) -> bool:
+        name, rejected = (note.id, note.rejected) if isinstance(note, SourceRecord) else (note.name, None)
+        found = self._scan(note.value, f"the source {name}")
         if found.hits:
-            whole = next(leaves(note._doc))
-            parts = paragraphs(whole.text) if isinstance(note, Source) and not (whole.path or whole.is_data) else []
+            whole = next(leaves(note.value))
+            parts = (
+                paragraphs(whole.text) if isinstance(note, SourceRecord) and not (whole.path or whole.is_data) else []
+            )
             number = next((n for n, part in enumerate(parts, 1) if self._findings.needle.find(part) is not None), None)
             text = next(
                 iter((self._findings.needle.scan(leaves(parts[number - 1])) if number else found).hits.values())
@@ -237,26 +247,26 @@ class Trail:
             )
         return bool(found.hits) and rejected is None
 
-    def _merge(self, step: Step, merge: Merge, old: Sighting, writes: list[Sighting]) -> None:
+    def _merge(self, step: StepRecord, merge: MergeRecord, old: Sighting, writes: list[Sighting]) -> None:
         new, number = self.state[merge.key], step.number
-        if merge._writers == ():
+        if merge.writer_nodes == ():
             self._unwritten(step, merge, old)
             return
         docs = tuple(
-            (node.name, doc) for node in merge._writers or () for key, doc in node._write_docs if key == merge.key
+            (node.name, doc) for node in merge.writer_nodes or () for key, doc in node.write_values if key == merge.key
         )
         offered = next((found for found in writes if found.hits), None)
         facts: dict[str, Any] = {"detail": merge.reducer, "_writes": docs}
         if new.hits and offered:
             self._add("merged", "reducer", number, None, _gained(old, new), **facts)
         elif new.hits and not old.hits:
-            if any(each.kind == semconv.IN_PLACE_MUTATION and each.key == merge.key for each in step._hazards or ()):
+            if any(each.kind == semconv.IN_PLACE_MUTATION and each.key == merge.key for each in step.hazards or ()):
                 self._gap(f"{merge.key} was also edited in place in step {number}")
             self._add("computed", "reducer", number, None, new, **facts)
         elif not new.hits and (gone := old if old.hits else offered):
             self._add("hidden" if new.gaps else "dropped", "reducer", number, None, gone, **facts)
 
-    def _unwritten(self, step: Step, merge: Merge, old: Sighting) -> None:
+    def _unwritten(self, step: StepRecord, merge: MergeRecord, old: Sighting) -> None:
         new, by_code = self.state[merge.key], merge.reducer == PIPELINE_CODE
         if merge.reducer == OTHER_STATE:
             if old.hits and not new.hits:
@@ -275,11 +285,11 @@ class Trail:
             action: Action = "hidden" if new.gaps else "dropped"
             self._add(action, "input" if by_code else "node", step.number, None, old, detail=detail)
 
-    def _plain_change(self, step: Step, key: str, old: Sighting, has: dict[NodeRun, bool]) -> None:
+    def _plain_change(self, step: StepRecord, key: str, old: Sighting, has: dict[NodeRunRecord, bool]) -> None:
         new = self.state[key]
         if bool(old.hits) == bool(new.hits):
             return
-        writers = [node for node in has if key in node._written and step.committed]
+        writers = [node for node in has if key in node.written_keys and step.committed]
         # With no writer, it is an edit in place, which the recorder pins on a node only if it ran alone.
         actors = writers or [node for node in step.nodes if node in has and node.outcome != semconv.RESTORED]
         actor = actors[0] if len(actors) == 1 else None
@@ -292,18 +302,18 @@ class Trail:
         elif not writers:
             self._handled(actor, has[actor], new, "")
 
-    def _dropper(self, node: NodeRun, key: str) -> NodeRun:
+    def _dropper(self, node: NodeRunRecord, key: str) -> NodeRunRecord:
         """The one agent under this node that was handed the key with the value, and returned it without."""
         scan, suspects = self._findings.needle.scan, []
         for call in self._callees.get(node, ()):
-            given = scan(leaves(call.task._input)).hits
-            returned = [leaf for leaf in leaves(call._output) if leaf.path[:1] == (key,)]
+            given = scan(leaves(call.task.input)).hits
+            returned = [leaf for leaf in leaves(call.output) if leaf.path[:1] == (key,)]
             if any(path[:3] == ("args", 0, key) for path in given) and returned and not any(scan(returned)):
                 suspects.append(call)
         return self._dropper(suspects[0], key) if len(suspects) == 1 else node
 
     def _handled(
-        self, node: NodeRun, had: bool, found: Sighting, where: str, via: tuple[str, ...] | None = None
+        self, node: NodeRunRecord, had: bool, found: Sighting, where: str, via: tuple[str, ...] | None = None
     ) -> None:
         action: Action = "carried" if had else "wrote" if self._findings.gaps else "introduced"
         outer = {} if via is None else {"via": via, "graph": ""}
@@ -313,7 +323,7 @@ class Trail:
         self, action: Action, kind: Any, step: int, node: str | None, found: Sighting | None = None, **more: Any
     ) -> None:
         path, text = next(iter(found.hits.items())) if found and found.hits else ((), "")
-        facts = {"path": to_pointer(path), "text": text, "graph": self._log.graph, "via": self._via, **more}
+        facts = {"path": to_pointer(path), "text": text, "graph": self._record.graph, "via": self._via, **more}
         findings = self._findings
         findings.links.append(Link(action, kind, step, node, **facts))
         findings.places.append((len(findings.gaps_at_start) - 1, len(findings.gaps)))
@@ -341,5 +351,5 @@ def _gained(old: Sighting, new: Sighting) -> Sighting:
     return Sighting({path: text for path, text in new.hits.items() if path not in old.hits} or new.hits, {})
 
 
-def _route(node: NodeRun) -> tuple[str, ...]:
-    return () if isinstance(node, CheckpointedNodeRun) else node.next
+def _route(node: NodeRunRecord) -> tuple[str, ...]:
+    return node.next

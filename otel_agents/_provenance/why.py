@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from otel_agents._model.log import RunLog
-from otel_agents._model.run import Run
+from otel_agents._model.run import Run, unwrap
 from otel_agents._provenance.links import Link, Provenance
 from otel_agents._provenance.needle import Needle
-from otel_agents._provenance.reach import require_run, visible_steps
 from otel_agents._provenance.trail import Findings, Trail
 from otel_agents._provenance.wording import summarise
-from otel_agents._state.patch import to_pointer
-from otel_agents._state.unknown import doubt
+from otel_agents._record.run import RunRecord
+from otel_agents._values.patch import to_pointer
+from otel_agents._values.unknown import doubt
 
 # Within a step, which of several first appearances is the origin.
 _RANKS = {"given": 0, "inherited": 0, "read": 1, "introduced": 2, "wrote": 2, "rejected": 3, "computed": 4}
@@ -19,25 +18,25 @@ _LOSSES = ("dropped", "omitted", "hidden")
 
 def why(run: Run, value: object) -> Provenance:
     """Follow a number, a date or a phrase through a run, live or stored."""
-    return trace_value(require_run(run), value)
+    return trace_value(run, value)
 
 
-def trace_value(run: Run, value: object, earlier: Sequence[RunLog] = ()) -> Provenance:
+def trace_value(run: Run, value: object, earlier: Sequence[RunRecord] = ()) -> Provenance:
     """`earlier` are the invocations that a resumed run continues, if they are at hand."""
     findings = Findings(Needle(value))
-    trail = Trail(findings, run._log)
-    trail.follow(visible_steps(run), earlier)
+    trail = Trail(findings, unwrap(run).record)
+    trail.follow(unwrap(run).visible_steps(), earlier)
     held = trail.state.keys.values()
     paths = tuple(to_pointer(path) for _, found in sorted(trail.state.keys.items()) for path in found.hits)
     origin, lost = _origin(findings), None
-    fate_is_open = not paths and (bool(run._log.problems) or any(found.gaps for found in held))
+    fate_is_open = not paths and (bool(unwrap(run).record.problems) or any(found.gaps for found in held))
     if not (paths or fate_is_open):
         lost = _loss(findings)
         # Who dropped it, or whether a kept source held it too, may be among what cannot be read.
         if lost and ((lost.kind == "node" and not lost.node) or (lost.action != "dropped" and findings.gaps)):
             findings.gaps.setdefault(f"the record does not say which node of step {lost.step} dropped it")
             lost, fate_is_open = None, True
-    is_open = (fate_is_open or not origin or bool(run._log.problems)) and bool(findings.gaps)
+    is_open = (fate_is_open or not origin or bool(unwrap(run).record.problems)) and bool(findings.gaps)
     if is_open:
         doubt(next(iter(findings.gaps)))
     gaps, chain = tuple(findings.gaps), tuple(findings.links)
@@ -47,11 +46,11 @@ def trace_value(run: Run, value: object, earlier: Sequence[RunLog] = ()) -> Prov
     return Provenance(findings.needle.text, verdict, origin, lost, chain, paths, gaps, summary, basis)  # type: ignore[arg-type]
 
 
-def _basis(run: Run, needle: Needle, origin: Link | None, earlier: Sequence[RunLog]) -> Link | None:
+def _basis(run: Run, needle: Needle, origin: Link | None, earlier: Sequence[RunRecord]) -> Link | None:
     if not (origin and origin.action == "introduced" and needle.amount):
         return None
     findings = Findings(Needle(needle.text, roughly=True))
-    Trail(findings, run._log).follow(visible_steps(run), earlier)
+    Trail(findings, unwrap(run).record).follow(unwrap(run).visible_steps(), earlier)
     same = (
         link for link in findings.links if (link.node, link.step, link.via) == (origin.node, origin.step, origin.via)
     )

@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.steps import RUNNING
+from otel_agents._record.run import RUNNING
 from otel_agents._storage import otlp_json
 from otel_agents._storage.errors import StorageError
 from otel_agents._storage.http import Server

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otel_agents._model.spans import SpanRecord
 from otel_agents._settings import Settings
+from otel_agents._spans.stored import StoredSpan
 from otel_agents._storage.janitor import Janitor
 from otel_agents._storage.store import Store, TraceChunk
 from otel_agents._storage.summary import RunIndex
@@ -35,8 +35,8 @@ class StoreExporter(SpanExporter):
         return SpanExportResult.SUCCESS
 
 
-def _without_events(span: ReadableSpan) -> SpanRecord:
-    return SpanRecord(
+def _without_events(span: ReadableSpan) -> StoredSpan:
+    return StoredSpan(
         f"{span.context.trace_id:032x}",
         f"{span.context.span_id:016x}",
         f"{span.parent.span_id:016x}" if span.parent else "",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from otel_agents._model.from_spans import require_known_format
+from otel_agents._spans.reader import require_known_format
 from otel_agents._storage import otlp_json
 from otel_agents._storage.documents import documents
 from otel_agents._storage.errors import StorageError

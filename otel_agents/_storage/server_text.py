@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
-from otel_agents._state.secrets import MASK, scrub
+from otel_agents._values.secrets import MASK, scrub
 
 #: How much of an error's body is looked at.
 MAX_READ = 64 * 1024

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from otel_agents._model.from_spans import logs_from_spans
-from otel_agents._model.log import RunLog
-from otel_agents._model.spans import from_otlp
+from otel_agents._record.run import RunRecord
+from otel_agents._spans.reader import read_runs
+from otel_agents._spans.stored import from_otlp
 from otel_agents._storage.errors import StorageError
 from otel_agents._storage.summary import RunFilter, RunSummary
 from otel_agents._storage.threads import Threads
@@ -28,8 +28,8 @@ class RunSource(ABC):
         self.name = name
         #: Is told what the user should know, and what is no error.
         self.notify: Callable[[str], None] = lambda message: None
-        self._logs = functools.lru_cache(_CACHED_TRACES)(self._read_logs)
-        self._threads = Threads(self.runs, lambda run: self._log(run.trace_id, run.run_id))
+        self._records = functools.lru_cache(_CACHED_TRACES)(self._read_records)
+        self._threads = Threads(self.runs, lambda run: self._record(run.trace_id, run.run_id))
 
     @abstractmethod
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
@@ -51,22 +51,22 @@ class RunSource(ABC):
         """Advice for when a run is not found."""
         return ""
 
-    def find(self, reference: str) -> RunLog:
+    def find(self, reference: str) -> RunRecord:
         """The run that `last`, a run id, a trace id or a unique prefix of one names."""
-        return self._threads.joined(self._log(*self._resolve(reference)))
+        return self._threads.joined(self._record(*self._resolve(reference)))
 
-    def find_all(self, reference: str) -> list[RunLog]:
+    def find_all(self, reference: str) -> list[RunRecord]:
         """Like `find`, but a trace stands for each of its runs."""
         trace_id, run_id = self._resolve(reference)
-        logs = self._top_runs(trace_id) if run_id is None else [self._log(trace_id, run_id)]
-        return [self._threads.joined(log) for log in logs]
+        records = self._top_runs(trace_id) if run_id is None else [self._record(trace_id, run_id)]
+        return [self._threads.joined(record) for record in records]
 
-    def load(self, run: RunSummary) -> RunLog:
-        return self._threads.joined(self._log(run.trace_id, run.run_id))
+    def load(self, run: RunSummary) -> RunRecord:
+        return self._threads.joined(self._record(run.trace_id, run.run_id))
 
-    def earlier(self, log: RunLog) -> list[RunLog]:
+    def earlier(self, record: RunRecord) -> list[RunRecord]:
         """The runs that a resumed run continues, from the last fresh input on. Empty unless all are here and whole."""
-        return self._threads.earlier(log)
+        return self._threads.earlier(record)
 
     def _resolve(self, reference: str) -> tuple[str, str | None]:
         prefix = reference.strip().lower()
@@ -84,32 +84,32 @@ class RunSource(ABC):
             raise StorageError(f"{reference!r} is ambiguous: it begins {ids}")
         return matches[0]
 
-    def _read_logs(self, trace_id: str) -> list[RunLog]:
+    def _read_records(self, trace_id: str) -> list[RunRecord]:
         spans = from_otlp(batch for data in self.trace(trace_id) for batch in data.resource_spans)
         # All that is built here is kept, so the collector would only scan it over and over as it grows.
         collecting = gc.isenabled()
         gc.disable()
         try:
-            return logs_from_spans(span for span in spans if span.trace_id == trace_id)
+            return read_runs(span for span in spans if span.trace_id == trace_id)
         finally:
             if collecting:
                 gc.enable()
 
-    def _top_runs(self, trace_id: str) -> list[RunLog]:
-        if not (logs := self._logs(trace_id)):
+    def _top_runs(self, trace_id: str) -> list[RunRecord]:
+        if not (records := self._records(trace_id)):
             raise StorageError(f"trace {trace_id} in {self.name} holds no run of otel-agents")
-        return [log for log in logs if not log.nested] or logs
+        return [record for record in records if not record.nested] or records
 
-    def _log(self, trace_id: str, run_id: str | None) -> RunLog:
+    def _record(self, trace_id: str, run_id: str | None) -> RunRecord:
         if run_id is not None:
-            logs = self._logs(trace_id)
-            named = [member for log in logs for member in log.family() if member.id == run_id]
+            records = self._records(trace_id)
+            named = [member for record in records for member in record.family() if member.id == run_id]
             # What was listed as unfinished can be a subgraph whose span is lost: its caller stands for it.
-            if found := named or [log for log in logs if log.problems]:
+            if found := named or [record for record in records if record.problems]:
                 return found[-1]
             raise StorageError(f"the spans of run {run_id} are missing from {self.name}")
         *others, last = self._top_runs(trace_id)
         if others:
-            ids = ", ".join(log.id for log in others[-8:])
+            ids = ", ".join(record.id for record in others[-8:])
             self.notify(f"the trace holds {len(others) + 1} runs, and this is the last. Before it came {ids}")
         return last

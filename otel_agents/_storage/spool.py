@@ -9,7 +9,7 @@ from typing import Any
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.spans import SpanRecord, from_otlp
+from otel_agents._spans.stored import StoredSpan, from_otlp
 from otel_agents._storage import errors, otlp_json
 from otel_agents._storage.otlp_json import Json
 from otel_agents._storage.summary import RunIndex, is_child_of_run
@@ -25,7 +25,7 @@ class Spool:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def add(self, trace_id: str, batches: list[Json], origin: str) -> list[SpanRecord]:
+    def add(self, trace_id: str, batches: list[Json], origin: str) -> list[StoredSpan]:
         """Returns the spans that the list of runs was made from."""
         packed = zlib.compress(marshal.dumps(batches), 1)
         self.traces.setdefault(trace_id, []).append((self._file.seek(0, 2), len(packed), origin))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from otel_agents._model.steps import RUNNING
+from otel_agents._record.run import RUNNING
 from otel_agents._storage import errors, schema
 from otel_agents._storage.errors import StorageError
 from otel_agents._storage.source import EVERY_RUN, RunSource

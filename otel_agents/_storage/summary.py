@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.conform import mended
-from otel_agents._model.from_spans import UNKNOWN_GRAPH
-from otel_agents._model.spans import SpanRecord
-from otel_agents._model.steps import RUNNING
+from otel_agents._record.run import RUNNING
+from otel_agents._spans.conform import mended
+from otel_agents._spans.reader import UNKNOWN_GRAPH
+from otel_agents._spans.stored import StoredSpan
 
 #: In a filter, stands for any invariant or hazard.
 ANY = "any"
@@ -61,11 +61,11 @@ class RunFilter(NamedTuple):
 class RunIndex:
     """The runs that some spans belong to."""
 
-    def __init__(self, spans: Iterable[SpanRecord] = ()) -> None:
+    def __init__(self, spans: Iterable[StoredSpan] = ()) -> None:
         self.runs: dict[tuple[str, str], RunSummary] = {}
         self.add(spans)
 
-    def add(self, spans: Iterable[SpanRecord]) -> None:
+    def add(self, spans: Iterable[StoredSpan]) -> None:
         for span in spans:
             kind = span.attributes.get(semconv.KIND)
             if kind == semconv.KIND_RUN:
@@ -73,7 +73,7 @@ class RunIndex:
             elif is_child_of_run(kind, span.attributes.get(semconv.TASK_KIND)):
                 self._add_unfinished(span)
 
-    def _add_unfinished(self, span: SpanRecord) -> None:
+    def _add_unfinished(self, span: StoredSpan) -> None:
         """A run's span comes last. If the process was killed, its children are all that tells of it."""
         key = span.trace_id, span.parent_id
         run = self.runs.get(key) or self.runs.setdefault(key, _unfinished(span))
@@ -108,7 +108,7 @@ def _among(wanted: str | None, names: tuple[str, ...]) -> bool:
     return wanted is None or wanted in names or (wanted == ANY and bool(names))
 
 
-def _summarise(span: SpanRecord) -> RunSummary:
+def _summarise(span: StoredSpan) -> RunSummary:
     get = span.attributes.get
     thread_id = get(semconv.CONVERSATION_ID)
     return RunSummary(
@@ -126,7 +126,7 @@ def _summarise(span: SpanRecord) -> RunSummary:
     )
 
 
-def _unfinished(span: SpanRecord) -> RunSummary:
+def _unfinished(span: StoredSpan) -> RunSummary:
     times = span.start_time, span.end_time
     return RunSummary(span.parent_id, span.trace_id, False, span.service, UNKNOWN_GRAPH, None, *times, RUNNING, (), ())
 

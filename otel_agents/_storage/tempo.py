@@ -10,9 +10,8 @@ from typing import Any
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.from_spans import UNKNOWN_GRAPH
-from otel_agents._model.log import RunLog
-from otel_agents._model.steps import RUNNING
+from otel_agents._record.run import RUNNING, RunRecord
+from otel_agents._spans.reader import UNKNOWN_GRAPH
 from otel_agents._storage import backend
 from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
 from otel_agents._storage.errors import StorageError
@@ -55,20 +54,20 @@ class Tempo(Backend):
         # A partial trace exists, even if none of its spans came.
         return super()._beginning_with(prefix) or ([(prefix, None)] if prefix in self._partial else [])
 
-    def _read_logs(self, trace_id: str) -> list[RunLog]:
-        logs = super()._read_logs(trace_id)
+    def _read_records(self, trace_id: str) -> list[RunRecord]:
+        records = super()._read_records(trace_id)
         if problem := self._partial.get(trace_id):
             # A run whose own span is missing had nothing to carry the mark.
-            for member in (member for log in logs for member in log.family()):
+            for member in (member for record in records for member in record.family()):
                 if not any(problem in each for each in member.problems):
                     member.problems.insert(0, problem)
-        return logs
+        return records
 
-    def _log(self, trace_id: str, run_id: str | None) -> RunLog:
+    def _record(self, trace_id: str, run_id: str | None) -> RunRecord:
         self._fetch(trace_id)
         if run_id and trace_id in self._partial and (trace_id, run_id) not in self._spool.index.runs:
             raise StorageError(f"the spans of run {run_id} are missing: {self._partial[trace_id]}")
-        return super()._log(trace_id, run_id)
+        return super()._record(trace_id, run_id)
 
     def _download(self, trace_id: str) -> list[Any] | None:
         # The newer API gives what it can of a trace that is too large for the older one.

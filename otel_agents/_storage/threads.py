@@ -6,9 +6,8 @@ import weakref
 from collections.abc import Callable
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.log import History, RunLog
-from otel_agents._model.run_reader import TraceFormatError
-from otel_agents._model.steps import Step
+from otel_agents._record.run import History, RunRecord, StepRecord
+from otel_agents._spans.run_reader import TraceFormatError
 from otel_agents._storage.errors import StorageError
 from otel_agents._storage.summary import RunFilter, RunSummary
 
@@ -23,95 +22,95 @@ class _Gap(Exception):
 
 class Threads:
     def __init__(
-        self, search: Callable[[int, RunFilter], list[RunSummary]], load: Callable[[RunSummary], RunLog]
+        self, search: Callable[[int, RunFilter], list[RunSummary]], load: Callable[[RunSummary], RunRecord]
     ) -> None:
         self._search = search
         self._load = load
-        self._previous: weakref.WeakKeyDictionary[RunLog, RunLog] = weakref.WeakKeyDictionary()
+        self._previous: weakref.WeakKeyDictionary[RunRecord, RunRecord] = weakref.WeakKeyDictionary()
 
-    def joined(self, log: RunLog) -> RunLog:
+    def joined(self, record: RunRecord) -> RunRecord:
         """Gives a history to the run and to each of its subgraphs that was resumed."""
-        for member in log.family():
+        for member in record.family():
             if member.resumed and member.load_history is None:
                 self._join(member)
-        return log
+        return record
 
-    def earlier(self, log: RunLog) -> list[RunLog]:
+    def earlier(self, record: RunRecord) -> list[RunRecord]:
         try:
-            return [self.joined(each) for each in self._chain(log)]
+            return [self.joined(each) for each in self._chain(record)]
         except _Gap:
             return []
 
-    def _join(self, log: RunLog) -> None:
+    def _join(self, record: RunRecord) -> None:
         try:
-            chain = self._chain(log)
+            chain = self._chain(record)
         except _Gap as gap:
             history = History(gap=f"the run was resumed, and {gap}")
-            log.load_history, log.missed_invocation = lambda: history, True
+            record.load_history, record.missed_invocation = lambda: history, True
             return
-        for count, each in enumerate([*chain[1:], log], 1):
+        for count, each in enumerate([*chain[1:], record], 1):
             if each.load_history is None:
                 _restore_notes(each, chain[count - 1])
                 # One that paused again in the same step moved no checkpoint on, and only its answer shows.
                 each.missed_invocation = each.start_answers > chain[count - 1].end_answers
-                each.load_history = functools.partial(self._history, [*chain, log], count)
+                each.load_history = functools.partial(self._history, [*chain, record], count)
 
-    def _history(self, chain: list[RunLog], count: int) -> History:
-        steps: list[Step] = []
-        for log, later in itertools.pairwise(chain[: count + 1]):
-            steps += (step for step in self.joined(log).steps if step.committed and step.attempts)
+    def _history(self, chain: list[RunRecord], count: int) -> History:
+        steps: list[StepRecord] = []
+        for record, later in itertools.pairwise(chain[: count + 1]):
+            steps += (step for step in self.joined(record).steps if step.committed and step.attempts)
             # After an update_state, what had finished of a paused step is not restored.
-            if later.checkpoint_start != log.checkpoint_end and (partial := log.partial_step()):
+            if later.checkpoint_start != record.checkpoint_end and (partial := record.partial_step()):
                 steps.append(partial)
-        opening = Step(chain[0].opening_step, chain[0].timeline)
-        cut_short = tuple(node for log in chain[:count] for node in log.cut_short())
-        missed = any(log.missed_invocation for log in chain[: count + 1])
+        opening = StepRecord(chain[0].opening_step, chain[0].timeline)
+        cut_short = tuple(node for record in chain[:count] for node in record.cut_short())
+        missed = any(record.missed_invocation for record in chain[: count + 1])
         return History(tuple(steps), chain[0].input, opening, cut_short=None if missed else cut_short)
 
-    def _chain(self, log: RunLog) -> list[RunLog]:
-        chain: list[RunLog] = []
-        while log.resumed:
+    def _chain(self, record: RunRecord) -> list[RunRecord]:
+        chain: list[RunRecord] = []
+        while record.resumed:
             if len(chain) == _MAX_CHAIN:
                 raise _Gap(f"its thread has more than {_MAX_CHAIN} runs since its last input")
-            if log not in self._previous:
-                self._previous[log] = self._find_previous(log)
-            chain.append(log := self._previous[log])
+            if record not in self._previous:
+                self._previous[record] = self._find_previous(record)
+            chain.append(record := self._previous[record])
         return chain[::-1]
 
-    def _find_previous(self, log: RunLog) -> RunLog:
-        if log.thread_id is None or log.checkpoint_start is None:
+    def _find_previous(self, record: RunRecord) -> RunRecord:
+        if record.thread_id is None or record.checkpoint_start is None:
             raise _Gap("it does not say from which checkpoint")
-        where = RunFilter(graph=log.graph, thread_id=log.thread_id, until=log.start_time, nested=True)
+        where = RunFilter(graph=record.graph, thread_id=record.thread_id, until=record.start_time, nested=True)
         try:
             for limit in _SEARCHES:
                 for candidate in map(self._load, self._search(limit, where)):
-                    if candidate.start_time < log.start_time and _leads_to(candidate, log):
+                    if candidate.start_time < record.start_time and _leads_to(candidate, record):
                         return candidate
         except (StorageError, TraceFormatError) as error:
             raise _Gap(f"the earlier runs of its thread cannot be read: {error}") from error
         raise _Gap("the run that stopped at its checkpoint is not here, or more than one update_state lies between")
 
 
-def _leads_to(earlier: RunLog, log: RunLog) -> bool:
+def _leads_to(earlier: RunRecord, record: RunRecord) -> bool:
     end = earlier.checkpoint_end
-    if end is None or earlier.checkpoint_ns != log.checkpoint_ns:
+    if end is None or earlier.checkpoint_ns != record.checkpoint_ns:
         return False
-    if end not in (log.checkpoint_start, log.checkpoint_parent):
+    if end not in (record.checkpoint_start, record.checkpoint_parent):
         return False
     if earlier.problems:
         raise _Gap(f"the earlier run {earlier.id} is incomplete")
     reached = max((step.number for step in earlier.steps if step.committed), default=earlier.opening_step)
     # An update_state takes a step number of its own.
-    if log.opening_step != reached + (end != log.checkpoint_start):
+    if record.opening_step != reached + (end != record.checkpoint_start):
         raise _Gap(f"its steps do not follow on from those of run {earlier.id}")
     return True
 
 
-def _restore_notes(log: RunLog, previous: RunLog) -> None:
+def _restore_notes(record: RunRecord, previous: RunRecord) -> None:
     """A task that finished before the pause is not run again, and what it reported is in the run before."""
-    if not (log.steps and previous.steps) or previous.steps[-1].committed:
+    if not (record.steps and previous.steps) or previous.steps[-1].committed:
         return
     finished = {node.task.id: node for node in previous.steps[-1].nodes if node.completed and node.task.id}
-    for node in log.steps[0].attempts:
+    for node in record.steps[0].attempts:
         if node.outcome == semconv.RESTORED and (earlier := finished.get(node.task.id)):
-            node._notes, node._notes_lost, node._earlier = earlier._notes, earlier._notes_lost, earlier
+            node.notes, node.notes_lost, node.earlier = earlier.notes, earlier.notes_lost, earlier

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Unpack
 
 from otel_agents._model.run import Run
-from otel_agents._model.timeline import State
+from otel_agents._model.state import State
 from otel_agents._provenance.judges import as_judge
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._values.unknown import UnknownValue
 from otel_agents.invariants._rule import Invariant, NotYet, Options, Violation, build
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.notes import Hazard
-from otel_agents._model.steps import Step
+from otel_agents._record.notes import Hazard
+from otel_agents._record.run import StepRecord
 
 # In a lineage: it passed through some node twice.
 _LOOPED = 1
@@ -26,7 +26,7 @@ class JoinWatch:
             self._lineage[target] |= lineage
             self._senders[target].add(sender)
 
-    def repeated(self, step: Step) -> list[Hazard]:
+    def repeated(self, step: StepRecord) -> list[Hazard]:
         nodes = [node for node in step.nodes if node.task.kind != semconv.TASK_CALL]
         lineages, found = {}, []
         for name in dict.fromkeys(node.name for node in nodes):

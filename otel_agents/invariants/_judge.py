@@ -6,13 +6,13 @@ from itertools import accumulate
 from math import inf
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.log import RunLog, UnknownName
-from otel_agents._model.notes import ToolCall, Verdict, VerdictKind
-from otel_agents._model.run import Moment, Run
-from otel_agents._model.steps import NodeRun, Task
-from otel_agents._model.timeline import reads
-from otel_agents._state.unknown import UnknownValue, doubts
-from otel_agents.invariants._rule import Invariant, Merged, NotYet, Violation
+from otel_agents._model.run import Run, unwrap
+from otel_agents._model.state import reads
+from otel_agents._record.moment import Moment
+from otel_agents._record.notes import ToolCallRecord, Verdict, VerdictKind
+from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord, UnknownName
+from otel_agents._values.unknown import UnknownValue, doubts
+from otel_agents.invariants._rule import Invariant, Merged, NotYet, Violation, traits
 from otel_agents.invariants._scope import applies
 
 Finding = tuple[Invariant, Verdict]
@@ -25,93 +25,93 @@ def is_evaluating() -> bool:
 class Judge:
     """One run's rules. Each method is a moment, and returns what the rules due then have found."""
 
-    def __init__(self, rules: Sequence[Invariant], log: RunLog) -> None:
-        self._log = log
+    def __init__(self, rules: Sequence[Invariant], record: RunRecord) -> None:
+        self._record = record
         self._rules = rules
         self._before = [rule for rule in rules if rule.before]
         self._after = [rule for rule in rules if rule.after or rule.every_step]
         self._asked: set[Invariant] = set()
         # Tasks that went ahead though a rule did not hold. Their calls would only say the same again.
-        self._reported: set[tuple[Invariant, Task]] = set()
+        self._reported: set[tuple[Invariant, TaskRecord]] = set()
 
-    def before_step(self, index: int, *, blurred: bool = False) -> list[Finding]:
-        step = self._log.steps[index]
+    def before_step(self, index: int, *, overlapped: bool = False) -> list[Finding]:
+        step = self._record.steps[index]
         names = {task.node for task in step.tasks} if self._before else set()
         due = [rule for rule in self._before if not names.isdisjoint(rule.before)]
-        return self._ask_before(due, Moment("before", index, blurred=blurred), step.number, step.tasks)
+        return self._ask_before(due, Moment("before", index, overlapped=overlapped), step.number, step.tasks)
 
     def after_step(self, index: int) -> list[Finding]:
         if not self._after:
             return []
-        step = self._log.steps[index]
-        happened: set[str | Merged] = {Merged(merge.key) for merge in step.merges if merge._writers}
+        step = self._record.steps[index]
+        happened: set[str | Merged] = {Merged(merge.key) for merge in step.merges if merge.writer_nodes}
         happened.update(node.name for node in step.attempts if node.completed and node.task.kind != semconv.TASK_CALL)
         due = [rule for rule in self._after if rule.every_step or not happened.isdisjoint(rule.after)]
         return self._ask(due, Moment("after", index + 1), step.number)
 
-    def before_call(self, index: int, task: Task, time: int) -> list[Finding]:
+    def before_call(self, index: int, task: TaskRecord, time: int) -> list[Finding]:
         due = [rule for rule in self._before if task.node in rule.before]
         return self._ask_before(due, Moment("before", index, time, task), task.step, [task])
 
-    def before_tool(self, node: NodeRun, call: ToolCall) -> list[Finding]:
+    def before_tool(self, node: NodeRunRecord, call: ToolCallRecord) -> list[Finding]:
         """A call begins somewhere under this node. A `held` was recorded before the node, and is not repeated."""
-        due = [rule for rule in self._before if call.name in rule._limits and node.name in rule.before]
+        due = [rule for rule in self._before if call.name in traits(rule).limited_tools and node.name in rule.before]
         due = [rule for rule in due if (rule, node.task) not in self._reported]
-        found = self._ask(due, Moment("before", len(self._log.steps), call.time, tool=call), node.step)
+        found = self._ask(due, Moment("before", len(self._record.steps), call.time, tool=call), node.step)
         return [finding for finding in found if finding[1].verdict != semconv.VERDICT_HELD]
 
-    def after_call(self, index: int, node: NodeRun) -> list[Finding]:
+    def after_call(self, index: int, node: NodeRunRecord) -> list[Finding]:
         due = [rule for rule in self._after if node.name in rule.after]
         return self._ask(due, Moment("after", index, node.end_time, node.task), node.step)
 
     def at_end(self) -> list[Finding]:
-        log = self._log
-        moment = Moment("end", len(log.steps))
-        ending = [rule for rule in self._rules if rule._at_end]
-        if log.outcome == semconv.OK:
-            found = self._ask(ending, moment, log.last_step)
+        record = self._record
+        moment = Moment("end", len(record.steps))
+        ending = [rule for rule in self._rules if not (rule.after or rule.before or rule.every_step)]
+        if record.outcome == semconv.OK:
+            found = self._ask(ending, moment, record.last_step)
         else:
-            found = self._ask([rule for rule in ending if rule._irreversible], moment, log.last_step)
+            found = self._ask([rule for rule in ending if traits(rule).irreversible], moment, record.last_step)
             found = [finding for finding in found if finding[1].verdict == semconv.VERDICT_VIOLATED]
         # A misspelt name can be why a rule's moment never came, and so can missing spans.
         judged = self._asked.difference(ending).union(rule for rule, _ in found)
         for rule in self._rules:
-            if rule not in judged and applies(rule, log) and (answer := _obstacle(rule, log)):
-                found.append((rule, Verdict(rule.name, answer[0], log.last_step, rule.severity, answer[1])))
+            if rule not in judged and applies(rule, record) and (answer := _obstacle(rule, record)):
+                found.append((rule, Verdict(rule.name, answer[0], record.last_step, rule.severity, answer[1])))
         return found
 
-    def _ask_before(self, rules: list[Invariant], moment: Moment, step: int, tasks: list[Task]) -> list[Finding]:
+    def _ask_before(self, rules: list[Invariant], moment: Moment, step: int, tasks: list[TaskRecord]) -> list[Finding]:
         found = self._ask(rules, moment, step)
         for rule, verdict in found:
-            if rule._limits and verdict.verdict == semconv.VERDICT_VIOLATED:
+            if traits(rule).limited_tools and verdict.verdict == semconv.VERDICT_VIOLATED:
                 self._reported.update((rule, task) for task in tasks)
         return found
 
     def _ask(self, rules: Iterable[Invariant], moment: Moment, step: int) -> list[Finding]:
         found = []
         for rule in rules:
-            if applies(rule, self._log):
+            if applies(rule, self._record):
                 self._asked.add(rule)
-                if verdict := evaluate(rule, Run(self._log, moment), step):
+                if verdict := evaluate(rule, Run(self._record, moment), step):
                     found.append((rule, verdict))
         return found
 
 
-def _obstacle(rule: Invariant, log: RunLog) -> tuple[VerdictKind, str] | None:
-    if log.problems:
-        return "unknown", f"the run is incomplete: {log.problems[0]}"
+def _obstacle(rule: Invariant, record: RunRecord) -> tuple[VerdictKind, str] | None:
+    if record.problems:
+        return "unknown", f"the run is incomplete: {record.problems[0]}"
     try:
-        for name in rule._nodes:
-            log.require_node(name)
-        for key in rule._keys:
-            log.require_reducer(key)
+        for name in traits(rule).nodes:
+            record.require_node(name)
+        for key in traits(rule).keys:
+            record.require_reducer(key)
     except UnknownName as error:
         return "error", str(error)
     return None
 
 
 def evaluate(rule: Invariant, run: Run, step: int) -> Verdict | None:
-    if obstacle := _obstacle(rule, run._log):
+    if obstacle := _obstacle(rule, unwrap(run).record):
         return Verdict(rule.name, obstacle[0], step, rule.severity, obstacle[1])
     doubted: list[str] = []
     read: dict[tuple[str, int], None] = {}
@@ -119,7 +119,7 @@ def evaluate(rule: Invariant, run: Run, step: int) -> Verdict | None:
     try:
         kind, message, nodes = _interpret(rule, rule.check(run))
     except NotYet as reason:
-        if not (doubted or (rule.enforce and run._moment.phase == "before")):
+        if not (doubted or (rule.enforce and unwrap(run).moment.phase == "before")):
             return None
         kind, message, nodes = "unknown", str(reason), ()
     except AssertionError as error:
@@ -161,26 +161,26 @@ def safe_str(error: BaseException) -> str:
         return "<unprintable>"
 
 
-def judge_finished(log: RunLog, rules: Sequence[Invariant]) -> list[Verdict]:
+def judge_finished(record: RunRecord, rules: Sequence[Invariant]) -> list[Verdict]:
     """What these rules would have said of a run that is over, and of its subgraphs."""
-    return [verdict for member in log.family() for _, verdict in _replay_moments(member, rules)]
+    return [verdict for member in record.family() for _, verdict in _replay_moments(member, rules)]
 
 
-def _replay_moments(log: RunLog, rules: Sequence[Invariant]) -> Iterator[Finding]:
-    judge = Judge(rules, log)
-    overlapped = _overlapped_steps(log) if any(rule.before for rule in rules) else set()
-    for index, step in enumerate(log.steps):
-        yield from judge.before_step(index, blurred=step.number in overlapped)
+def _replay_moments(record: RunRecord, rules: Sequence[Invariant]) -> Iterator[Finding]:
+    judge = Judge(rules, record)
+    overlapped = _overlapped_steps(record) if any(rule.before for rule in rules) else set()
+    for index, step in enumerate(record.steps):
+        yield from judge.before_step(index, overlapped=step.number in overlapped)
         for node in sorted(step.attempts, key=lambda node: node.start_time):
             if node.task.kind in (semconv.TASK_CALL, semconv.TASK_HANDLER) and node.outcome != semconv.RESTORED:
                 if node.attempt == 1:
                     yield from judge.before_call(index, node.task, node.start_time)
                 if node.completed and node.task.kind == semconv.TASK_CALL:
                     yield from judge.after_call(index, node)
-        if any(rule._limits and rule.before for rule in rules):
+        if any(traits(rule).limited_tools and rule.before for rule in rules):
             for node, call in sorted(_tool_calls(step.attempts), key=lambda placed: placed[1].time):
                 yield from judge.before_tool(node, call)
-        for task, time in log.refused_calls:
+        for task, time in record.refused_calls:
             if task.step == step.number:
                 yield from judge.before_call(index, task, time)
         if step.committed:
@@ -188,24 +188,23 @@ def _replay_moments(log: RunLog, rules: Sequence[Invariant]) -> Iterator[Finding
     yield from judge.at_end()
 
 
-def _tool_calls(attempts: Iterable[NodeRun]) -> Iterator[tuple[NodeRun, ToolCall]]:
+def _tool_calls(attempts: Iterable[NodeRunRecord]) -> Iterator[tuple[NodeRunRecord, ToolCallRecord]]:
     """Each call that began in these attempts or their subgraphs, with each of this graph's nodes that it lay under."""
     for attempt in attempts:
-        inner = (node for sub in attempt._subgraphs for log in sub.family() for s in log.steps for node in s.attempts)
-        ran = (node for node in (attempt, *inner) if node.outcome != semconv.RESTORED)
-        for call in (note for node in ran for note in node._notes if isinstance(note, ToolCall)):
-            above: NodeRun | None = attempt
+        ran = (node for node in attempt.family() if node.outcome != semconv.RESTORED)
+        for call in (note for node in ran for note in node.notes if isinstance(note, ToolCallRecord)):
+            above: NodeRunRecord | None = attempt
             while above is not None:
                 yield above, call
                 above = above.caller
 
 
-def _overlapped_steps(log: RunLog) -> set[int]:
+def _overlapped_steps(record: RunRecord) -> set[int]:
     """The steps with an agent that began before an earlier step was over, or after a later one had begun.
 
     Only plain pipelines have any, since their steps follow the order in which agents end.
     """
-    steps = [step for step in log.steps if step.attempts]
+    steps = [step for step in record.steps if step.attempts]
     starts = [[node.start_time for node in step.attempts if node.task.kind is None] for step in steps]
     ends = [max(node.end_time for node in step.attempts) for step in steps]
     earlier_end = accumulate(ends, max, initial=0)

@@ -5,22 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from otel_agents._model.steps import NodeRun
-from otel_agents._state.atoms import is_comparable
-from otel_agents._state.diff import differ, same
-from otel_agents._state.document import ITEMS, MISSING, SEQUENCES, Doc, Path, is_object, members, type_of
-from otel_agents._state.privacy import member_name
+from otel_agents._record.run import NodeRunRecord
+from otel_agents._values.atoms import is_comparable
+from otel_agents._values.diff import differ, same
+from otel_agents._values.document import ITEMS, MISSING, SEQUENCES, Doc, Path, is_object, members, type_of
+from otel_agents._values.privacy import member_name
 
 
 class Write(NamedTuple):
-    node: NodeRun
+    node: NodeRunRecord
     doc: Doc
 
 
 class Loss(NamedTuple):
     path: Path
-    losers: list[NodeRun]
-    survivor: NodeRun
+    losers: list[NodeRunRecord]
+    survivor: NodeRunRecord
 
 
 def lost_updates(old: Doc, writes: Sequence[Write], merged: Doc, *, blind: bool, path: Path = ()) -> Iterator[Loss]:
@@ -125,7 +125,9 @@ def _is_best_record(old: Doc, records: Sequence[Write], survivor: Doc) -> bool:
     return False
 
 
-def duplicators(old: Doc, writes: Sequence[Write], merged: Doc, key: str, returned_old: set[NodeRun]) -> list[NodeRun]:
+def duplicators(
+    old: Doc, writes: Sequence[Write], merged: Doc, key: str, returned_old: set[NodeRunRecord]
+) -> list[NodeRunRecord]:
     """The writers that handed the list's existing items back to a reducer that appends."""
     if not (type(old) is list and old and type(merged) is list):
         return []
@@ -141,8 +143,8 @@ def duplicators(old: Doc, writes: Sequence[Write], merged: Doc, key: str, return
     ]
 
 
-def _inherited(node: NodeRun, key: str) -> bool:
-    return any(log.timeline.doc(key, log.opening_step) not in (MISSING, []) for log in node._subgraphs)
+def _inherited(node: NodeRunRecord, key: str) -> bool:
+    return any(record.timeline.doc(key, record.opening_step) not in (MISSING, []) for record in node.subgraphs)
 
 
 def _is_no_coincidence(old: list[Doc], written: list[Doc]) -> bool:

@@ -6,8 +6,9 @@ from itertools import chain
 from typing import Any, Unpack
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.run import Run
-from otel_agents.invariants._occurrences import Occurrence, earliest, ends_before, occurrences
+from otel_agents._model.run import Run, unwrap
+from otel_agents._record.moment import RunAsOf
+from otel_agents.invariants._ordering import OrderedEvent, earliest, ends_before, events_of
 from otel_agents.invariants._requested_calls import requested_calls
 from otel_agents.invariants._rule import Called, Invariant, Options, Subject, Violation, as_tuple, build
 
@@ -17,24 +18,25 @@ _STEPS = ("steps",)
 def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Invariant:
     """Every visit of `second` has an earlier, completed one of `first`. Nodes of one step are unordered."""
 
-    def judge(run: Run, *, recorded: bool) -> bool | Violation:
-        later = earliest(occurrences(run, second, recorded=recorded))
+    def judge(run: RunAsOf, *, recorded: bool) -> bool | Violation:
+        later = earliest(events_of(run, second, recorded=recorded))
         if not (later or _starting(run, second, options)):
             return True
-        done = [each for each in occurrences(run, first, recorded=recorded) if each.completed]
+        done = [each for each in events_of(run, first, recorded=recorded) if each.completed]
         early = next((each for each in later if not any(ends_before(before, each) for before in done)), None)
         if done and early is None:
             return True
-        is_past = early and not (early.call and early.call is run._moment.tool)
+        is_past = early and not (early.call and early.call is run.moment.tool)
         when = f"came in step {early.step}" if early and is_past else "is about to run"
         nodes = _to_blame([second, first], [early] if early else [])
         return Violation(f"{second} {when} with no earlier {first}", nodes)
 
-    def check(run: Run) -> bool | Violation:
-        gap = run._log.history().unrecorded_from
+    def check(view: Run) -> bool | Violation:
+        run = unwrap(view)
+        gap = run.record.history().unrecorded_from
         # Whatever calls went unrecorded, they cannot undo a `first` that came before them.
         if gap is not None and judge(run, recorded=True):
-            done = [each for each in occurrences(run, first, recorded=True) if each.completed]
+            done = [each for each in events_of(run, first, recorded=True) if each.completed]
             if not isinstance(second, Called) or any(each.step < gap for each in done):
                 return True
         return judge(run, recorded=False)
@@ -47,7 +49,8 @@ def must_run(node: str | Called, *others: str | Called, **options: Unpack[Option
     """Each of these nodes runs to completion."""
     nodes = (node, *others)
 
-    def check(run: Run) -> bool | Violation:
+    def check(view: Run) -> bool | Violation:
+        run = unwrap(view)
         missing = [name for name in nodes if not _completed(run, name)]
         return Violation(f"{', '.join(map(str, missing))} did not run", _to_blame(missing)) if missing else True
 
@@ -58,12 +61,13 @@ def never_runs(node: str | Called, *others: str | Called, **options: Unpack[Opti
     """None of these nodes ever starts."""
     nodes = (node, *others)
 
-    def check(run: Run) -> bool | Violation:
+    def check(view: Run) -> bool | Violation:
+        run = unwrap(view)
         # What this invocation saw comes first, since it decides even if the history has gaps.
-        started = {visit.name for step in run._own_steps for visit in step.attempts}
-        named = [name for name in nodes if isinstance(name, Called) or not run._moment.tool]
+        started = {visit.name for step in run.own_steps for visit in step.attempts}
+        named = [name for name in nodes if isinstance(name, Called) or not run.moment.tool]
         found = [name for name in named if name in started or _starting(run, name, options)]
-        seen = {} if found else {name: each for name in named if (each := occurrences(run, name))}
+        seen = {} if found else {name: each for name in named if (each := events_of(run, name))}
         if not (found := found or list(seen)):
             return True
         return Violation(f"{', '.join(map(str, found))} must never run", _to_blame(found, chain(*seen.values())))
@@ -76,9 +80,10 @@ def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Inva
     if not isinstance(visits, int) or visits < 0:
         raise ValueError(f"at_most needs a number of visits, got {visits!r}")
 
-    def check(run: Run) -> bool | Violation:
+    def check(view: Run) -> bool | Violation:
+        run = unwrap(view)
         # A tool that paused is called again on the resume, and the two are one call.
-        calls = [] if isinstance(node, str) else occurrences(run, node)
+        calls = [] if isinstance(node, str) else events_of(run, node)
         seen = [each for each in calls if not (each.call and each.call.outcome == semconv.INTERRUPTED)]
         count = len(run.visits(node) if isinstance(node, str) else seen) + _starting(run, node, options)
         if count <= visits:
@@ -95,11 +100,11 @@ def requires(node: str | Called, *, when: Callable[[Any], object], **options: Un
     """If `when(state)` is true, the node has run. If its parameter is named `run`, `when` gets the Run instead."""
     wants_run = next(iter(inspect.signature(when).parameters), None) == "run"
 
-    def check(run: Run) -> bool | Violation:
-        needed = when(run if wants_run else run.state)
+    def check(view: Run) -> bool | Violation:
+        needed = when(view if wants_run else view.state)
         if inspect.isawaitable(needed) or inspect.isgenerator(needed):
             raise TypeError(f"when= returned a {type(needed).__name__}, which is neither true nor false")
-        if not needed or _completed(run, node):
+        if not needed or _completed(unwrap(view), node):
             return True
         condition = getattr(when, "__name__", "<lambda>").replace("<lambda>", "its condition")
         return Violation(f"{condition} is true, but {node} has not run", _to_blame([node]))
@@ -107,23 +112,23 @@ def requires(node: str | Called, *, when: Callable[[Any], object], **options: Un
     return build(check, _name("requires", node), options, (node,), reads=(*_STEPS, when) if wants_run else _STEPS)
 
 
-def _starting(run: Run, node: Subject, options: Options) -> int:
+def _starting(run: RunAsOf, node: Subject, options: Options) -> int:
     """How many visits are about to start, or how many calls the nodes in `before=` are about to make."""
-    if run._moment.phase != "before":
+    if run.moment.phase != "before":
         return 0
     if isinstance(node, Called):
         return requested_calls(run, as_tuple(options.get("before"))).count(node.tool)
     return sum(task.node == node for task in run.pending)
 
 
-def _completed(run: Run, node: str | Called) -> bool:
+def _completed(run: RunAsOf, node: str | Called) -> bool:
     if isinstance(node, str):
         return run.ran(node)
     # The recorded calls are enough for a yes.
-    return any(each.completed for recorded in (True, False) for each in occurrences(run, node, recorded=recorded))
+    return any(each.completed for recorded in (True, False) for each in events_of(run, node, recorded=recorded))
 
 
-def _to_blame(named: Iterable[Subject], seen: Iterable[Occurrence] = ()) -> list[str]:
+def _to_blame(named: Iterable[Subject], seen: Iterable[OrderedEvent] = ()) -> list[str]:
     """This graph's nodes under which these calls were made, and those that the rule names."""
     callers = (each.attempts[0].name for each in seen if each.call)
     return list(dict.fromkeys((*callers, *(name for name in named if isinstance(name, str)))))

@@ -6,27 +6,27 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.run import Run
-from otel_agents._model.steps import Task
-from otel_agents._state.document import ITEMS, MARKERS, MISSING, SEQUENCES, Doc, is_object, members, type_of
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._record.moment import RunAsOf
+from otel_agents._record.run import TaskRecord
+from otel_agents._values.document import ITEMS, MARKERS, MISSING, SEQUENCES, Doc, is_object, members, type_of
+from otel_agents._values.unknown import UnknownValue
 
 _USUAL_KEY = "messages"
 # Where LangChain's approval middleware keeps a reviewer's replacements for calls, by their ids.
 _EDITS_KEY = "hitl_edited_tool_calls"
 
 
-def requested_calls(run: Run, nodes: Collection[str]) -> list[str]:
+def requested_calls(run: RunAsOf, nodes: Collection[str]) -> list[str]:
     """The tool's name for each call. It reads only names and ids, which a trace keeps even without message text."""
-    found = [(task, _handed_to(task, run._log.reducer_keys)) for task in run.pending if task.node in nodes]
-    if run._log.resumed and any(calls for _, calls in found):
+    found = [(task, _handed_to(task, run.record.reducer_keys)) for task in run.pending if task.node in nodes]
+    if run.record.resumed and any(calls for _, calls in found):
         # A task that finished before a pause is not run again, and its calls are among those already made.
-        earlier = run._log.history().cut_short or ()
+        earlier = run.record.history().cut_short or ()
         finished = {(node.step, node.task.index, node.name) for node in earlier if node.completed}
         found = [(task, calls) for task, calls in found if (task.step, task.index, task.node) not in finished]
     by_node: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for task, calls in found:
-        edits = _known(task._states.doc(_EDITS_KEY, task.step - 1)) if calls else None
+        edits = _known(task.states.doc(_EDITS_KEY, task.step - 1)) if calls else None
         for call in calls:
             call_id = str(_known(call.get("id")))
             by_node[task.node][call_id, _name(edits.get(call_id, call) if type(edits) is dict else call)] += 1
@@ -35,10 +35,10 @@ def requested_calls(run: Run, nodes: Collection[str]) -> list[str]:
     return [name for _, name in shared.elements()]
 
 
-def _handed_to(task: Task, merged_keys: Collection[str]) -> list[Doc]:
-    given = task._input
+def _handed_to(task: TaskRecord, merged_keys: Collection[str]) -> list[Doc]:
+    given = task.input
     if given is MISSING:
-        state = {key: task._states.doc(key, task.step - 1) for key in task._states.keys(task.step - 1)}
+        state = {key: task.states.doc(key, task.step - 1) for key in task.states.keys(task.step - 1)}
         return _in_state(state, merged_keys)
     if task.kind == semconv.TASK_CALL and type(given) is dict and given.keys() == {"args", "kwargs"}:
         arguments = (*_items(given["args"]), *members(_known(given["kwargs"])).values())

@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
-from otel_agents._model.notes import Verdict
 from otel_agents._model.run import Run
+from otel_agents._record.notes import Verdict
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,20 @@ class Options(TypedDict, total=False):
     severity: str
 
 
+class Traits(NamedTuple):
+    """What the package knows of a rule besides its public options."""
+
+    #: Every node and reducer key that it names.
+    nodes: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    #: Nothing later can mend a violation, so it counts even in a run that paused or failed.
+    irreversible: bool = False
+    #: The tools of which one more call can break it.
+    limited_tools: tuple[str, ...] = ()
+    #: What it reads of a run's past: the names of members, or functions in whose code to look. None for `check`.
+    reads: tuple[str | Callable[..., Any], ...] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Invariant:
     """A rule, with when and where it applies. Make one with `invariant` or a built-in rule."""
@@ -89,22 +103,14 @@ class Invariant:
     every_step: bool = False
     enforce: bool = False
     severity: str = "error"
-    #: Every node and reducer key that it names.
-    _nodes: tuple[str, ...] = ()
-    _keys: tuple[str, ...] = ()
-    #: Nothing later can mend a violation, so it counts even in a run that paused or failed.
-    _irreversible: bool = False
-    #: The tools of which one more call can break it.
-    _limits: tuple[str, ...] = ()
-    #: What it reads of a run's past: the names of members, or functions in whose code to look. None for `check`.
-    _reads: tuple[str | Callable[..., Any], ...] | None = None
+    _traits: Traits = field(default=Traits(), repr=False)
 
     def __call__(self, run: Run) -> Any:
         return self.check(run)
 
-    @property
-    def _at_end(self) -> bool:
-        return not (self.after or self.before or self.every_step)
+
+def traits(rule: Invariant) -> Traits:
+    return rule._traits
 
 
 @overload
@@ -168,11 +174,13 @@ def build(
         every_step=bool(options.get("every_step")),
         enforce=bool(options.get("enforce")),
         severity=str(options.get("severity", "error")),
-        _nodes=tuple(dict.fromkeys(name for name in named if isinstance(name, str))),
-        _keys=tuple(name.key for name in named if isinstance(name, Merged)),
-        _irreversible=irreversible,
-        _limits=tuple(name.tool for name in limits if isinstance(name, Called)),
-        _reads=None if reads is None else (*reads, *("tool_calls" for name in named if isinstance(name, Called))),
+        _traits=Traits(
+            nodes=tuple(dict.fromkeys(name for name in named if isinstance(name, str))),
+            keys=tuple(name.key for name in named if isinstance(name, Merged)),
+            irreversible=irreversible,
+            limited_tools=tuple(name.tool for name in limits if isinstance(name, Called)),
+            reads=None if reads is None else (*reads, *("tool_calls" for name in named if isinstance(name, Called))),
+        ),
     )
 
 

@@ -5,27 +5,29 @@ import sys
 from collections import defaultdict
 from typing import Any
 
-from otel_agents._model.log import RunLog
-from otel_agents.invariants._rule import Invariant, graphs_in
+from otel_agents._record.run import RunRecord
+from otel_agents.invariants._rule import Invariant, graphs_in, traits
 
 
-def applies(rule: Invariant, log: RunLog) -> bool:
+def applies(rule: Invariant, record: RunRecord) -> bool:
     if isinstance(rule.graph, str):
-        return rule.graph == log.graph
+        return rule.graph == record.graph
     if rule.graph is not None:
-        if rule not in log.in_scope:
-            log.in_scope[rule] = any(_is_run_of(graph, log) for graph in graphs_in(rule.graph))
-        return log.in_scope[rule]
-    if rule._nodes:
-        return not log.nodes.isdisjoint(rule._nodes)
-    return not log.reducer_keys.isdisjoint(rule._keys) if rule._keys else not log.nested
+        if rule not in record.in_scope:
+            record.in_scope[rule] = any(_is_run_of(graph, record) for graph in graphs_in(rule.graph))
+        return record.in_scope[rule]
+    if traits(rule).nodes:
+        return not record.nodes.isdisjoint(traits(rule).nodes)
+    return not record.reducer_keys.isdisjoint(traits(rule).keys) if traits(rule).keys else not record.nested
 
 
-def _is_run_of(graph: Any, log: RunLog) -> bool:
-    live = log.live_graph
+def _is_run_of(graph: Any, record: RunRecord) -> bool:
+    live = record.live_graph
     if live is None:
-        nodes, stored = ({name for name in each if not name.startswith("__")} for each in (graph.nodes, log.nodes))
-        return getattr(graph, "name", log.graph) == log.graph and (nodes <= stored if log.dynamic else nodes == stored)
+        nodes, stored = ({name for name in each if not name.startswith("__")} for each in (graph.nodes, record.nodes))
+        return getattr(graph, "name", record.graph) == record.graph and (
+            nodes <= stored if record.dynamic else nodes == stored
+        )
     if _is_copy(live, graph):
         return True
     return graph.nodes.keys() <= live.nodes.keys() and any(_is_copy(live, twin) for twin in _twins(graph))

@@ -1,17 +1,19 @@
 """Built-in rules about values, observations, decisions and hazards."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any, Unpack
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.notes import Decision, Hazard, Observation
-from otel_agents._model.run import Run, notes_under
-from otel_agents._model.steps import NodeRun, Step
-from otel_agents._model.timeline import State
+from otel_agents._model.run import Run, unwrap
+from otel_agents._model.state import State
+from otel_agents._record.moment import RunAsOf, notes_under
+from otel_agents._record.notes import DecisionRecord, Hazard, ObservationRecord, true_at
+from otel_agents._record.run import NodeRunRecord, StepRecord
+from otel_agents._values.restore import restore
+from otel_agents.invariants._observations import parallel_observations
 from otel_agents.invariants._rule import Invariant, NotYet, Options, Violation, build
-from otel_agents.invariants._views import parallel_observations
 
 
 def conserved(
@@ -24,8 +26,9 @@ def conserved(
 
     def check(run: Run) -> bool | Violation:
         if since is None:
-            opening = run._log.history().opening
-            baseline = opening.state if opening else State(run._log.timeline, run._log.opening_step)
+            record = unwrap(run).record
+            opening = record.history().opening or StepRecord(record.opening_step, record.timeline)
+            baseline = State(opening.states, opening.number)
         elif run.ran(since):
             baseline = run.state_after(since, 0)
         else:
@@ -54,9 +57,11 @@ def _agree(first: Any, second: Any, tolerance: float) -> bool:
     return math.isfinite(gap) and allowed > 0 and gap <= allowed
 
 
-def _steps_to_judge(run: Run) -> Sequence[Step]:
-    # At its end an invocation answers for itself: the earlier ones were judged when they paused.
-    return run._own_steps if run._moment.phase == "end" else run.steps
+def _nodes_to_judge(run: RunAsOf) -> list[list[NodeRunRecord]]:
+    """By step. At its end an invocation answers for itself: the earlier ones were judged when they paused."""
+    if run.moment.phase != "end":
+        return [step.nodes for step in run.steps]
+    return [[node for node in step.nodes if node.outcome != semconv.RESTORED] for step in run.own_steps]
 
 
 def consistent_view(
@@ -72,30 +77,27 @@ def consistent_view(
     """
     age_limit = max_age.total_seconds() if isinstance(max_age, timedelta) else max_age
 
-    def problems(nodes: list[NodeRun]) -> Iterator[Violation]:
+    def problems(nodes: list[NodeRunRecord]) -> Iterator[Violation]:
         for group in parallel_observations(nodes):
-            if observation in (None, group[0].name) and not _all_agree([seen.value for seen in group], tolerance):
-                views = ", ".join(f"{seen.node} saw {seen.value!r}" for seen in group[:8])
+            if observation in (None, group[0].name) and not _all_agree(
+                [restore(seen.value) for seen in group], tolerance
+            ):
+                views = ", ".join(f"{seen.node} saw {restore(seen.value)!r}" for seen in group[:8])
                 yield Violation(f"{group[0].name}: {views}", sorted({seen.node for seen in group}))
-        for seen in (seen for node in nodes for seen in notes_under(node, Observation)):
-            age = seen.time / 1e9 - seen.as_of.timestamp()
+        for seen in (seen for node in nodes for seen in notes_under(node, ObservationRecord)):
+            age = seen.time / 1e9 - true_at(seen.time, seen.as_of).timestamp()
             if age_limit is not None and observation in (None, seen.name) and age > age_limit + 1e-5:
                 yield Violation(f"{seen.name}: {seen.node} read a value {age:.1f} s old", [seen.node])
 
     def check(run: Run) -> bool | Violation:
-        steps = [_judgeable(run, step) for step in _steps_to_judge(run)]
-        seen = {note.name for nodes in steps for node in nodes for note in notes_under(node, Observation)}
+        steps = _nodes_to_judge(unwrap(run))
+        seen = {note.name for nodes in steps for node in nodes for note in notes_under(node, ObservationRecord)}
         if not (observation in seen if observation else seen):
             raise NotYet(f"no node has observed {repr(observation) if observation else 'anything'}")
         return next((problem for nodes in steps for problem in problems(nodes)), True)
 
     name = f"consistent_view_{observation}" if observation else "consistent_view"
     return build(check, name, options, irreversible=True, reads=["observations", "value"])
-
-
-def _judgeable(run: Run, step: Step) -> list[NodeRun]:
-    at_end = run._moment.phase == "end"
-    return [node for node in step.nodes if not (at_end and node.outcome == semconv.RESTORED)]
 
 
 def _all_agree(values: list[Any], tolerance: float) -> bool:
@@ -109,14 +111,14 @@ def min_confidence(threshold: float, escalate_to: str, **options: Unpack[Options
     """After a decision with a confidence below the threshold, the node `escalate_to` runs."""
 
     def check(run: Run) -> bool | Violation:
-        escalations = [visit for visit in run.visits(escalate_to) if visit.completed]
+        escalations = [visit for visit in unwrap(run).visits(escalate_to) if visit.completed]
         last = max(escalations, key=lambda visit: (visit.step, visit.start_time), default=None)
         unanswered = [
             decision
-            for step in run.steps
+            for step in unwrap(run).steps
             for node in step.nodes
             if node.name != escalate_to and not (last and node.step < last.step)
-            for decision in notes_under(node, Decision)
+            for decision in notes_under(node, DecisionRecord)
             if decision.confidence is not None
             and decision.confidence < threshold
             and not (last and last.task.kind == semconv.TASK_CALL and decision.time <= last.start_time)
@@ -136,7 +138,7 @@ def no_hazards(*kinds: str, **options: Unpack[Options]) -> Invariant:
         raise ValueError(f"no hazard is called {unknown[0]!r}; the kinds are {', '.join(semconv.HAZARD_KINDS)}")
 
     def check(run: Run) -> bool | Violation:
-        hazards: list[Hazard] = run._log.hazards() if run._moment.phase == "end" else run.hazards
+        hazards: list[Hazard] = unwrap(run).record.hazards() if unwrap(run).moment.phase == "end" else run.hazards
         found = [hazard for hazard in hazards if not kinds or hazard.kind in kinds]
         if not found:
             return True

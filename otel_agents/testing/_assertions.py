@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.notes import Verdict
-from otel_agents._model.run import Run
-from otel_agents._model.steps import NodeRun
+from otel_agents._model.run import Run, unwrap
+from otel_agents._record.notes import Verdict
+from otel_agents._record.run import NodeRunRecord
 from otel_agents.invariants._judge import judge_finished
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
 from otel_agents.testing._explain import explain
-from otel_agents.testing._paths import attempts_at, logs_of, misspelt
+from otel_agents.testing._paths import attempts_at, misspelt, records_of
 from otel_agents.testing._recorded_run import invocations
 
 __tracebackhide__ = True
@@ -50,14 +50,14 @@ def assert_ran(run: Run, *nodes: str, without: Iterable[str] = ()) -> None:
         _fail(f"{', '.join(unwanted)} ran", run)
 
 
-def _attempts(run: Run, name: str) -> list[NodeRun]:
+def _attempts(run: Run, name: str) -> list[NodeRunRecord]:
     """A name that no graph of the run has is an error, since it could never be found."""
     if problem := misspelt(run, name):
         raise ValueError(problem)
     first = name.partition("/")[0]
-    inner = any(first in log.nodes for prefix, log in logs_of(run) if prefix)
+    inner = any(first in record.nodes for prefix, record in records_of(run) if prefix)
     # The run's own view reaches back over earlier invocations, and refuses an unknown name.
-    own = [] if inner and first not in run._log.nodes else run.visits(first)
+    own = [] if inner and first not in unwrap(run).record.nodes else run.visits(first)
     return [*(own if first == name else ()), *attempts_at(run, name)]
 
 
@@ -65,7 +65,7 @@ def _verdicts(run: Run, rule: Rule) -> tuple[str, list[Verdict]]:
     if isinstance(rule, str):
         return rule, [verdict for verdict in run.verdicts if verdict.invariant == rule]
     (judged,) = as_invariants([rule])
-    return judged.name, [verdict for log in invocations(run) for verdict in judge_finished(log, [judged])]
+    return judged.name, [verdict for record in invocations(run) for verdict in judge_finished(record, [judged])]
 
 
 def _fail(summary: str, run: Run, verdicts: Sequence[Verdict] = ()) -> NoReturn:

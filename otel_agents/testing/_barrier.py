@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._instrumentation.langgraph import engine
+from otel_agents._adapters.langgraph import engine
 from otel_agents.testing._fault import Fault
 from otel_agents.testing._graphs import is_named
 from otel_agents.testing._visit import Visit

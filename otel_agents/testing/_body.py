@@ -10,10 +10,10 @@ from typing import Any
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableSequence
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
-from otel_agents._model.timeline import State
-from otel_agents._state.diff import differ
-from otel_agents._state.freeze import freeze
-from otel_agents._state.restore import restore
+from otel_agents._model.state import State
+from otel_agents._values.diff import differ
+from otel_agents._values.freeze import freeze
+from otel_agents._values.restore import restore
 from otel_agents.testing._fault import Fault
 from otel_agents.testing._tape import Take
 from otel_agents.testing._visit import Visit, current_visit
@@ -139,10 +139,10 @@ class Body(Runnable[Any, Any]):
             return dict(fresh_copy(fault.value))
         if self._visit.is_call:
             return {}
-        log = self._visit.recorder.log
-        steps = [*log.history().steps, *log.steps]
+        record = self._visit.recorder.record
+        steps = [*record.history().steps, *record.steps]
         then = steps[max(0, len(steps) - 1 - fault.steps)]
-        old, now = State(then._states, then.number - 1), State(log.timeline, steps[-1].number - 1)
+        old, now = State(then.states, then.number - 1), State(record.timeline, steps[-1].number - 1)
         stale = {}
         for key in now:
             changed = key not in old or differ(freeze(old[key]), freeze(now[key]))

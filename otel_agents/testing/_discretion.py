@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from otel_agents._instrumentation.langgraph.describe import is_untracked
+from otel_agents._adapters.langgraph.describe import is_untracked
 from otel_agents._model.run import Run
-from otel_agents._state.document import MISSING, Doc
-from otel_agents._state.encode import Encoder
-from otel_agents._state.privacy import Privacy, parse_pattern
+from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.encode import Encoder
+from otel_agents._values.privacy import Privacy, parse_pattern
 from otel_agents.testing._golden.portable import UNCUT
-from otel_agents.testing._paths import logs_of
+from otel_agents.testing._paths import records_of
 from otel_agents.testing._recorded_run import RecordedRun
 from otel_agents.testing._scope import current_settings
 
@@ -17,21 +17,21 @@ class Discretion:
     def __init__(self, run: Run) -> None:
         patterns = tuple(map(parse_pattern, current_settings().redact))
         self._privacy = privacy = Privacy(dataclasses.replace(UNCUT, patterns=patterns))
-        logs = [log for _, log in logs_of(run)]
+        records = [record for _, record in records_of(run)]
         private = run._private_nodes if isinstance(run, RecordedRun) else frozenset()
-        nodes = (node for log in logs for step in log.steps for node in step.attempts)
-        privacy.private_keys.update(key for node in nodes if node.name in private for key in node._written)
-        for log in logs:
-            channels = getattr(log.live_graph, "channels", {})
+        nodes = (node for record in records for step in record.steps for node in step.attempts)
+        privacy.private_keys.update(key for node in nodes if node.name in private for key in node.written_keys)
+        for record in records:
+            channels = getattr(record.live_graph, "channels", {})
             privacy.state_keys.update(channels)
             privacy.untracked_keys.update(key for key, channel in channels.items() if is_untracked(channel))
         # What is hidden in one place must be known before a copy of it turns up in another.
-        for log in logs:
-            self._learn("", log.input)
-            self._learn("", log.context)
-            for key in log.timeline.all_keys():
-                for step, ops in log.timeline.changes(key):
-                    privacy.learn(log.recorded(key, step) if privacy.for_key(key) else None, privacy.for_key(key))
+        for record in records:
+            self._learn("", record.input)
+            self._learn("", record.context)
+            for key in record.timeline.all_keys():
+                for step, ops in record.timeline.changes(key):
+                    privacy.learn(record.recorded(key, step) if privacy.for_key(key) else None, privacy.for_key(key))
                     for op in ops:
                         self._learn(str(op.path[-1]) if op.path else key, op.value)
 

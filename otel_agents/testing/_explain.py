@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from otel_agents._model.notes import Verdict
-from otel_agents._model.run import Run
-from otel_agents._model.steps import NodeRun, Step
-from otel_agents._state.document import (
+from otel_agents._model.run import Run, unwrap
+from otel_agents._record.notes import Verdict
+from otel_agents._record.run import NodeRunRecord, StepRecord
+from otel_agents._values.document import (
     CLASS,
     ITEMS,
     MAPPINGS,
@@ -18,7 +18,7 @@ from otel_agents._state.document import (
     members,
     type_of,
 )
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._discretion import Discretion
 from otel_agents.testing._recorded_run import invocations
 
@@ -30,11 +30,11 @@ def path_text(steps: Iterable[Sequence[str]]) -> str:
     return " > ".join(step[0] if len(step) == 1 else f"[{', '.join(step)}]" for step in steps) or "(no node ran)"
 
 
-def steps_of(run: Run) -> Sequence[Step]:
+def steps_of(run: Run) -> Sequence[StepRecord]:
     try:
-        return run.steps
+        return unwrap(run).steps
     except UnknownValue:
-        return [step for log in invocations(run) for step in log.steps if step.attempts]
+        return [step for record in invocations(run) for step in record.steps if step.attempts]
 
 
 def trajectory_of(run: Run) -> list[tuple[str, ...]]:
@@ -44,16 +44,16 @@ def trajectory_of(run: Run) -> list[tuple[str, ...]]:
 def writes_behind(run: Run, verdict: Verdict, discretion: Discretion) -> list[str]:
     """The writes that made the values which the rule read, and those of the nodes that it names."""
     steps = steps_of(run)
-    found: dict[tuple[NodeRun, str], None] = {}
+    found: dict[tuple[NodeRunRecord, str], None] = {}
     for key, read_at in verdict.reads:
         for step in reversed([step for step in steps if step.number <= read_at and step.committed]):
-            writers = [node for node in step.nodes if key in node._written]
+            writers = [node for node in step.nodes if key in node.written_keys]
             found.update(((node, key), None) for node in writers)
-            if writers and key not in run._log.reducer_keys:
+            if writers and key not in unwrap(run).record.reducer_keys:
                 break
     if not found:
         named = (node for step in steps for node in step.nodes if node.name in verdict.nodes)
-        found = {(node, key): None for node in named for key in node._written}
+        found = {(node, key): None for node in named for key in node.written_keys}
     ordered = sorted(found, key=lambda write: write[0].step)
     lines = [
         f"step {node.step}: {node.name} wrote {key} = {_written(node, key, discretion)}"
@@ -70,7 +70,7 @@ def explain(run: Run, verdicts: Iterable[Verdict] = ()) -> Iterator[str]:
     yield f"trajectory: {path_text(trajectory_of(run))}"
     if faults := getattr(run, "faults", ()):
         yield f"faults: {', '.join(dict.fromkeys(map(str, faults)))}"
-    if error := run._log.error:
+    if error := unwrap(run).record.error:
         yield f"error: {error.type}: {discretion.text(error.message)}"
     elif run.outcome != "ok":
         yield f"outcome: {run.outcome}"
@@ -99,9 +99,9 @@ def _spelt(doc: Doc) -> str:
     return "{" + ", ".join(f"{name if kind else repr(name)}: {_spelt(item)}" for name, item in items) + "}"
 
 
-def _written(node: NodeRun, key: str, discretion: Discretion) -> str:
+def _written(node: NodeRunRecord, key: str, discretion: Discretion) -> str:
     try:
-        doc = dict(node._write_docs).get(key, node.task._states.doc(key, node.step))
+        doc = dict(node.write_values).get(key, node.task.states.doc(key, node.step))
     except UnknownValue:
         doc = MISSING
-    return "(not recorded)" if node._writes_lost or doc is MISSING else value_text(discretion.encode(doc, key))
+    return "(not recorded)" if node.writes_lost or doc is MISSING else value_text(discretion.encode(doc, key))

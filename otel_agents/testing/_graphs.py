@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from otel_agents._instrumentation.langgraph.describe import describe
+from otel_agents._adapters.langgraph.describe import describe
 
 _SYNC_REFUSED = re.compile(r"(?i)\b(?:sync(?:hronous(?:ly)?)?|async(?:hronous)?|ainvoke)\b")
 

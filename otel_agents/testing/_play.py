@@ -17,9 +17,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from otel_agents import _semconv as semconv
-from otel_agents._instrumentation.langgraph import engine
-from otel_agents._model.log import RunLog
-from otel_agents._model.steps import RUNNING
+from otel_agents._adapters.langgraph import engine
+from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._body import Crash, as_crash, fresh_copy
 from otel_agents.testing._graphs import has_breakpoints, needs_async
@@ -119,12 +118,12 @@ class Play:
     @contextlib.contextmanager
     def _recording(self) -> Iterator[tuple[Any, Generator[_Request | RecordedRun, Any, None]]]:
         graph, config = self._thread()
-        logs: list[RunLog] = []
-        with scope(self.rules, logs.append, self.steering, export=self.export):
+        records: list[RunRecord] = []
+        with scope(self.rules, records.append, self.steering, export=self.export):
             tool_hooks.acquire()
             saver_hooks.acquire()
             try:
-                yield graph, self._script(config, logs, resumable=bool(graph.checkpointer))
+                yield graph, self._script(config, records, resumable=bool(graph.checkpointer))
             finally:
                 saver_hooks.release()
                 tool_hooks.release()
@@ -148,25 +147,25 @@ class Play:
         return graph, config
 
     def _script(
-        self, config: dict[str, Any], logs: list[RunLog], *, resumable: bool
+        self, config: dict[str, Any], records: list[RunRecord], *, resumable: bool
     ) -> Generator[_Request | RecordedRun, Any, None]:
         """Yields each call to make, and at last the run, so that one script serves both sync and async."""
         answers, payload = self.unasked, fresh_copy(self.input)
         options = {} if self.context is None else {"context": self.context}
         while True:
-            count = len(logs)
+            count = len(records)
             reply = yield "invoke", (payload, config), options
             error = reply.error if isinstance(reply, _Raised) else None
-            if len(logs) == count:
+            if len(records) == count:
                 raise error or RuntimeError("the graph's run was not recorded; see `otel-agents doctor`")
             # A graph that a node runs apart from this one ends first, and is no part of the result.
-            del logs[count:-1]
+            del records[count:-1]
             if isinstance(error, Crash):
                 # The crashed node's answer was lost with its writes.
                 answered = isinstance(payload, Command) and isinstance(payload.resume, dict)
                 payload = Command(resume=payload.resume) if answered else None
                 continue
-            if error or logs[-1].outcome != semconv.INTERRUPTED or not (answers and resumable):
+            if error or records[-1].outcome != semconv.INTERRUPTED or not (answers and resumable):
                 break
             snapshot = yield "get_state", (config,), {}
             if isinstance(snapshot, _Raised):
@@ -180,7 +179,7 @@ class Play:
         private = (
             name for visit in list(self.steering.visits.values()) for name in visit.recorder.graph.private_outputs
         )
-        yield RecordedRun(logs, error, self.steering.struck, private)
+        yield RecordedRun(records, error, self.steering.struck, private)
 
 
 @dataclass

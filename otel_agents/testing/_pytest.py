@@ -8,8 +8,9 @@ from typing import Any, Unpack
 
 import pytest
 
-from otel_agents._model.run import Run
+from otel_agents._model.run import Run, unwrap
 from otel_agents.invariants._loader import LoadError
+from otel_agents.invariants._rule import traits
 from otel_agents.testing._explain import explain
 from otel_agents.testing._golden.files import load_case
 from otel_agents.testing._graphs import no_such_node
@@ -32,7 +33,7 @@ class AgentRuns(list[Run]):
     def record(self, graph: Any, input: Any, **options: Unpack[Options]) -> RecordedRun:
         """`otel_agents.testing.record`. The run takes the place of its invocations in this list."""
         run = record(graph, input, **options)
-        self[:] = [*(each for each in self if each._log not in run._logs), run]
+        self[:] = [*(each for each in self if unwrap(each).record not in run._records), run]
         return run
 
     def _report(self) -> str:
@@ -65,7 +66,7 @@ class GoldenItem(pytest.Item):
             warnings.warn_explicit(note, UserWarning, str(self.path), 1)
         # One case cannot tell whether a rule applies to another, unless the graph has none of its nodes.
         for rule in case.rules:
-            problems = [no_such_node(case.graph, name) for name in rule._nodes]
+            problems = [no_such_node(case.graph, name) for name in traits(rule).nodes]
             if problems and all(problems) and rule.name in never_applied([result]):
                 warnings.warn(f"{rule.name} applied to no run: {problems[0]}", stacklevel=1)
 

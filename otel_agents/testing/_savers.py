@@ -7,7 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
-from otel_agents._instrumentation.hooks import Hooks, Seam
+from otel_agents._adapters.patches import Hooks, Seam
 from otel_agents.testing._visit import current_visit
 
 # Every other way to a graph's checkpoints leads through one of these.

@@ -10,15 +10,15 @@ from typing import Any
 from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.trace import NoOpTracerProvider
 
+from otel_agents._adapters.langgraph.seams import hooks
 from otel_agents._export.destination import Destination
-from otel_agents._instrumentation.langgraph.seams import hooks
-from otel_agents._instrumentation.session import Session, sessions
-from otel_agents._model.log import RunLog
+from otel_agents._record.run import RunRecord
+from otel_agents._recording.session import Session, sessions
 from otel_agents._settings import Settings, load_settings
 from otel_agents.invariants._processor import RuleProcessor
 from otel_agents.invariants._rule import Invariant
 
-_OnRun = Callable[[RunLog], None]
+_OnRun = Callable[[RunRecord], None]
 
 
 def instrumented_rules() -> tuple[Invariant, ...]:
@@ -68,10 +68,10 @@ def watching(on_run: _OnRun) -> Iterator[None]:
 
 
 def _both(first: _OnRun, second: _OnRun | None) -> _OnRun:
-    def both(log: RunLog) -> None:
-        first(log)
+    def both(record: RunRecord) -> None:
+        first(record)
         if second:
-            second(log)
+            second(record)
 
     return both
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from otel_agents._instrumentation.langgraph import engine
-from otel_agents._instrumentation.recorder import Recorder
-from otel_agents._model.steps import Task
+from otel_agents._adapters.langgraph import engine
+from otel_agents._record.run import TaskRecord
+from otel_agents._recording.recorder import Recorder
 from otel_agents.testing._barrier import Contention, disturb_barrier
 from otel_agents.testing._body import with_body
 from otel_agents.testing._fault import Fault
@@ -51,7 +51,7 @@ class Steering:
         self._chances: collections.Counter[tuple[int, Visit]] = collections.Counter()
         self._strikes: collections.Counter[tuple[int, Visit]] = collections.Counter()
 
-    def before_task(self, recorder: Recorder, task: Task, engine_task: Any) -> None:
+    def before_task(self, recorder: Recorder, task: TaskRecord, engine_task: Any) -> None:
         if self.stopped:
             raise TimeoutError("the time limit has passed")
         with self.lock:
@@ -71,10 +71,10 @@ class Steering:
         if recorder.parent is None:
             return None
         # A thread that a node starts has no context, and is known only by the config that it was handed.
-        callers = (visit for visit in self.visits.values() if visit.node and recorder.log in visit.node._subgraphs)
+        callers = (visit for visit in self.visits.values() if visit.node and recorder.record in visit.node.subgraphs)
         return current_visit.get() or next(callers, None)
 
-    def before_barrier(self, recorder: Recorder, tasks: Sequence[tuple[Task, Any]]) -> None:
+    def before_barrier(self, recorder: Recorder, tasks: Sequence[tuple[TaskRecord, Any]]) -> None:
         known = []
         for task, engine_task in tasks:
             if (visit := self.visits.get(task.id)) and not visit.is_call:

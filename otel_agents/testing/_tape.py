@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from otel_agents._model.calls import Call
-from otel_agents._model.notes import Fault, Note, Observation
-from otel_agents._state.atoms import describe
-from otel_agents._state.document import CLASS, OPAQUE, SCALARS, TYPE, Doc, is_object
-from otel_agents._state.freeze import freeze
-from otel_agents._state.restore import restore
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._record.notes import Call, InjectedFault, NoteRecord, ObservationRecord
+from otel_agents._values.atoms import describe
+from otel_agents._values.document import CLASS, OPAQUE, SCALARS, TYPE, Doc, is_object
+from otel_agents._values.freeze import freeze
+from otel_agents._values.restore import restore
+from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._visit import Visit
 
 
 class _Kept(NamedTuple):
     output: Doc
-    notes: list[Note]
+    notes: list[NoteRecord]
     tools: frozenset[str]
     message_ids: list[str]
 
@@ -63,20 +62,20 @@ class Take:
     def keep(self, output: Any) -> None:
         """Unless the node did more than turn its input into this output."""
         visit, node = self._visit, self._visit.node
-        if node is None or visit.disturbed or node._subgraphs or _fingerprint(self._input)[0] != self._digest:
+        if node is None or visit.disturbed or node.subgraphs or _fingerprint(self._input)[0] != self._digest:
             return
-        if any(attempt.caller is node for attempt in visit.recorder.log.steps[-1].attempts):
+        if any(attempt.caller is node for attempt in visit.recorder.record.steps[-1].attempts):
             return
         doc = freeze(output)
         try:
             if not is_object(doc) or _fingerprint(restore(doc))[0] == _fingerprint(output)[0]:
-                notes = [note for note in node._notes if not isinstance(note, Fault)]
+                notes = [note for note in node.notes if not isinstance(note, InjectedFault)]
                 self._tape.kept.setdefault(self._key, _Kept(doc, notes, frozenset(visit.tools), self._message_ids))
         except UnknownValue:
             return
 
 
-def repeat_notes(visit: Visit, notes: Sequence[Note]) -> None:
+def repeat_notes(visit: Visit, notes: Sequence[NoteRecord]) -> None:
     """Rules read what a node said and called, so that is repeated too: in its order, as of now."""
     node, now = visit.node, visit.recorder.now()
     assert node is not None
@@ -86,9 +85,9 @@ def repeat_notes(visit: Visit, notes: Sequence[Note]) -> None:
         twin = dataclasses.replace(note, node=node.name, step=node.step, time=moved[note.time])
         if isinstance(twin, Call):
             twin.end_time = moved[twin.end_time]
-        elif isinstance(twin, Observation) and twin._as_of is not None:
-            twin._as_of += (twin.time - note.time) / 1e9  # it stays as old as it was then
-        node._notes.append(twin)
+        elif isinstance(twin, ObservationRecord) and twin.as_of is not None:
+            twin.as_of += (twin.time - note.time) / 1e9  # it stays as old as it was then
+        node.notes.append(twin)
 
 
 def _fingerprint(value: Any) -> tuple[str, list[str]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from otel_agents._instrumentation.hooks import Hooks, Seam
+from otel_agents._adapters.patches import Hooks, Seam
 from otel_agents.testing._body import error_for, fresh_copy
 from otel_agents.testing._visit import current_visit
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._instrumentation.recorder import Recorder
-from otel_agents._model import notes
-from otel_agents._model.steps import NodeRun, Task
+from otel_agents._record.notes import InjectedFault
+from otel_agents._record.run import NodeRunRecord, TaskRecord
+from otel_agents._recording.recorder import Recorder
 
 if TYPE_CHECKING:
     from otel_agents.testing._steering import Steering
@@ -22,7 +22,7 @@ class Visit:
 
     steering: "Steering"
     recorder: Recorder
-    task: Task
+    task: TaskRecord
     #: The node that runs the subgraph which this task belongs to.
     parent: "Visit | None"
     #: Which visit of its node this is, from 1.
@@ -48,14 +48,14 @@ class Visit:
         return self.task.kind == semconv.TASK_CALL
 
     @property
-    def node(self) -> NodeRun | None:
+    def node(self) -> NodeRunRecord | None:
         """Its latest attempt."""
         attempt = self.recorder.last_attempt(self.task)
         return attempt.node if attempt else None
 
     def mark(self, kind: str, detail: str = "") -> None:
         if node := self.node:
-            node._notes.append(notes.Fault(node.name, node.step, self.recorder.now(), kind, detail))
+            node.notes.append(InjectedFault(node.name, node.step, self.recorder.now(), kind, detail))
 
 
 #: Takes a node's input, and gives its output.

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 import otel_agents
 from otel_agents._export import sender, span_queue
 from otel_agents._guard import guard
-from otel_agents._model.from_spans import logs_from_spans
+from otel_agents._spans.reader import read_runs
 from tests.support.graphs import builder, chain, writes
 from tests.support.processes import COUNTER_APP, cli, python, write_script
 from tests.support.receivers import GrpcReceiver, HttpAnswer, HttpReceiver, free_port
@@ -184,7 +184,7 @@ def test_large_state_and_a_wide_fan_out_fit_through_grpcs_default_limit(monkeypa
         wide.compile().invoke({})
         assert otel_agents.flush(120)
         otel_agents.uninstrument()
-    large, fanned = map(otel_agents.Run, logs_from_spans(receiver.spans))
+    large, fanned = map(otel_agents.Run, read_runs(receiver.spans))
     assert (large.complete, len(large.steps), fanned.complete, len(fanned.visits("work"))) == (True, 50, True, 1000)
     with pytest.raises(otel_agents.UnknownValue, match="cut"):
         large.state["value"]["doc1999"]
@@ -264,7 +264,7 @@ def test_spans_that_must_be_dropped_are_counted_and_the_run_reads_as_incomplete(
         assert otel_agents.flush()
         otel_agents.uninstrument()
     assert receiver.total("otel_agents.internal_errors") == 3
-    assert [otel_agents.Run(log).complete for log in logs_from_spans(receiver.spans)] == [False]
+    assert [otel_agents.Run(log).complete for log in read_runs(receiver.spans)] == [False]
 
 
 def test_forked_workers_each_store_their_own_runs_once(tmp_path):
@@ -390,7 +390,7 @@ def test_a_resume_in_a_new_process_leads_to_the_first_run_and_rules_see_both(tmp
     with HttpReceiver() as receiver:
         python(script, cwd=tmp_path, env=receiver.env)
         python(script, "resume", cwd=tmp_path, env=receiver.env)
-    first, second = logs_from_spans(receiver.spans)
+    first, second = read_runs(receiver.spans)
     assert second.checkpoint_start == first.checkpoint_end is not None
     assert {verdict.invariant: verdict.verdict for verdict in second.verdicts} == {"right": "held", "wrong": "violated"}
 

@@ -26,8 +26,8 @@ from langgraph.types import Command, interrupt
 
 import otel_agents
 from otel_agents import InvariantViolation, invariant
-from otel_agents._instrumentation.langgraph import checkpoint_chain
-from otel_agents._instrumentation.session import sessions
+from otel_agents._adapters.langgraph import checkpoint_chain
+from otel_agents._recording.session import sessions
 from otel_agents.invariants import (
     at_most,
     called,

@@ -25,13 +25,13 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 
 import otel_agents
 from otel_agents import InvariantSpanProcessor, InvariantViolation, invariant, pipeline, traceable
-from otel_agents._instrumentation.langgraph import follower, seams
-from otel_agents._instrumentation.langgraph.seams import _seams, hooks
-from otel_agents._instrumentation.plain import scopes
-from otel_agents._instrumentation.plain.recorder import PipelineRecorder
-from otel_agents._instrumentation.recorder import Recorder
-from otel_agents._instrumentation.referee import Referee
-from otel_agents._instrumentation.tracker import StateTracker
+from otel_agents._adapters.langgraph import follower, seams
+from otel_agents._adapters.langgraph.seams import _seams, hooks
+from otel_agents._adapters.plain import scopes
+from otel_agents._adapters.plain.recorder import PipelineRecorder
+from otel_agents._recording.recorder import Recorder
+from otel_agents._recording.referee import Referee
+from otel_agents._recording.tracker import StateTracker
 from otel_agents.invariants import called, conserved, consistent_view, never_runs
 from otel_agents.invariants._judge import Judge
 from tests.support.graphs import builder, chain, thread, writes

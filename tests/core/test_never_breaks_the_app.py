@@ -24,9 +24,9 @@ from pydantic import BaseModel, ValidationError
 
 import otel_agents
 from otel_agents import InvariantViolation, invariant
-from otel_agents._instrumentation.lifecycle import lifecycle
-from otel_agents._instrumentation.tracker import StateTracker
-from otel_agents._model.to_spans import RunSpans
+from otel_agents._adapters.lifecycle import lifecycle
+from otel_agents._recording.tracker import StateTracker
+from otel_agents._spans.writer import RunSpans
 from otel_agents.invariants import must_run
 from tests.support.graphs import builder, chain, logs, parallel, raises, thread, writes
 from tests.support.tracing import Traced, attributes
@@ -211,7 +211,7 @@ def test_a_node_that_starts_as_its_run_ends_leaves_no_span_open(traced):
 
 def test_the_record_of_a_parallel_run_is_freed_without_a_collection(traced):
     logs = []
-    graph = parallel(a=lambda state: logs.append(weakref.ref(otel_agents.current_run()._log)), b=writes())
+    graph = parallel(a=lambda state: logs.append(weakref.ref(otel_agents.current_run()._record)), b=writes())
     gc.disable()
     try:
         graph.invoke({})

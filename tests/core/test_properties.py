@@ -182,7 +182,7 @@ def test_a_rule_gives_the_same_verdict_on_the_stored_trace_or_unknown(case, orde
         *rules, otel_agents.invariant(lambda run: not runs.append(run)), max_string_length=64, **options
     )
     case[0].compile().invoke(copy.deepcopy(case[1]))
-    live, stored = runs[0].verdicts[:-1], judge_finished(traced.stored()._log, rules)
+    live, stored = runs[0].verdicts[:-1], judge_finished(traced.stored()._record, rules)
     assert [(v.invariant, v.step) for v in stored] == [(v.invariant, v.step) for v in live]
     assert all(again.verdict in (first.verdict, "unknown") for first, again in zip(live, stored, strict=True))
     if not options and not any(marker in traced.otlp() for marker in (b'"cut"', b'"redacted"')):

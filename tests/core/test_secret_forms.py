@@ -17,7 +17,7 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 import otel_agents
-from otel_agents._state import secret_names
+from otel_agents._values import secret_names
 from tests.support.graphs import builder, chain, thread, writes
 from tests.support.tracing import Traced
 

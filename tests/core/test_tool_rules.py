@@ -15,7 +15,7 @@ from langgraph.types import Command, RetryPolicy, interrupt
 
 from otel_agents import InvariantViolation
 from otel_agents._cli.options import open_source
-from otel_agents._instrumentation.session import sessions
+from otel_agents._recording.session import sessions
 from otel_agents.invariants import at_most, called, merged, must_run, never_runs, precedes, requires
 from otel_agents.invariants._judge import judge_finished
 from tests.reading.support import as_document

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import otel_agents
 from otel_agents import pipeline, traceable
-from otel_agents._instrumentation.plain.snapshots import Camera
+from otel_agents._adapters.plain.snapshots import Camera
 from tests.support.tracing import Traced, attributes
 
 

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from google.protobuf import json_format
 
-from otel_agents._model.spans import from_otlp
+from otel_agents._spans.stored import from_otlp
 from otel_agents._storage import otlp_json
 
 _TEST = r'([\w.]+) = ("(?:[^"\\]|\\.)*"|true)'

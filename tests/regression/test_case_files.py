@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_agents._state.freeze import freeze
+from otel_agents._values.freeze import freeze
 from otel_agents.testing._golden.case import schema
 from otel_agents.testing._golden.draft import Draft
 from otel_agents.testing._golden.files import load_case, save_case

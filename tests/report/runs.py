@@ -14,7 +14,7 @@ MARKUP = "</script><img src=x onerror=\"document.title='run'\"><!--{{ 1 + 1 }}"
 def scenario(traced, chosen):
     traced.instrument(*chosen.invariants)
     chosen.play()
-    return traced.stored()._log
+    return traced.stored()._record
 
 
 def overcommit(traced):
@@ -34,7 +34,7 @@ def wide(traced):
     graph = builder([(START, "plan")], plan=writes(n=100), work=work)
     graph.add_conditional_edges("plan", lambda state: [Send("work", {"item": k}) for k in range(state["n"])])
     graph.compile(name="wide").invoke({})
-    return traced.stored()._log
+    return traced.stored()._record
 
 
 def long(traced, steps=300):
@@ -43,7 +43,7 @@ def long(traced, steps=300):
         state = {"log": []}
         for _ in range(steps):
             turn(state)
-    return traced.stored()._log
+    return traced.stored()._record
 
 
 def subgraph(traced):
@@ -51,12 +51,12 @@ def subgraph(traced):
         name="team", draft=writes(value=("a", 2**70 + 1)), edit=writes(value={"__proto__": 1, "2": 0, "1": 0})
     )
     chain(name="outer", brief=logs("brief"), team=inner, publish=writes(n=2)).invoke({"n": 1})
-    return traced.stored()._log
+    return traced.stored()._record
 
 
 def incomplete(traced):
     scenario(traced, FIBER_CUT["overwrite"])
-    return traced.stored_runs([span for span in traced.spans if span.name != "node dal"])[0]._log
+    return traced.stored_runs([span for span in traced.spans if span.name != "node dal"])[0]._record
 
 
 def markup(traced):
@@ -69,7 +69,7 @@ def markup(traced):
     traced.instrument(rule)
     with otel_agents.pipeline(MARKUP, thread_id=MARKUP):
         otel_agents.traceable(agent, name=MARKUP)({"text": MARKUP, "password": "hunter2hunter2"})
-    return traced.stored()._log
+    return traced.stored()._record
 
 
 ALL = (overcommit, writer, wide, long, subgraph, incomplete, markup)

@@ -51,7 +51,7 @@ def test_markup_stays_text_and_secrets_stay_out(traced):
 def test_a_pause_and_a_gate_are_shown(traced):
     assert "and stopped the run" in render(runs.scenario(traced, runs.FIBER_CUT["gated"]))
     runs.scenario(traced, runs.FIBER_CUT["maintenance"])
-    paused, resumed = (Page(render(run._log)).text for run in traced.stored_runs()[-2:])
+    paused, resumed = (Page(render(run._record)).text for run in traced.stored_runs()[-2:])
     assert "Apply the plan?" in paused and "resumed" in resumed
 
 
@@ -70,7 +70,7 @@ def test_the_command(tmp_path, monkeypatch):
 def test_controls_are_spelled_out_in_the_state_view_too(traced):
     text = "a\u202eb\x1b"
     chain(name=text, a=writes(value={text: [text]}), **{text: writes(value={text: [text, "x\ny"]})}).invoke({})
-    html = render(traced.stored()._log)
+    html = render(traced.stored()._record)
     states = json.loads(html.partition('id="states">')[2].partition("</script>")[0])
     assert states[0]["steps"][-1]["ops"] == [["add", ["value", r"a\u202eb\x1b", "1"], "sx\ny"]]
     assert not {"\u202e", "\x1b"} & set(html + json.dumps(states, ensure_ascii=False).replace(r"\u001b", "\x1b"))
@@ -78,13 +78,13 @@ def test_controls_are_spelled_out_in_the_state_view_too(traced):
 
 def test_a_short_value_is_shown_whole_and_not_as_its_edits(traced):
     chain(a=writes(value=[0, 2, 3])).invoke({"value": [1, 2, 3]})
-    assert "value ← [0, 2, 3]" in Page(render(traced.stored()._log)).text
+    assert "value ← [0, 2, 3]" in Page(render(traced.stored()._record)).text
 
 
 def test_a_handoff_is_no_lost_write_and_a_message_is_shown_by_its_text(traced, monkeypatch):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
     handoff = Command(graph=Command.PARENT, update={"log": [AIMessage("over to you", id="m-1")]})
     chain(team=chain(triage=lambda state: handoff)).invoke({})
-    page = render(traced.stored()._log)
+    page = render(traced.stored()._record)
     assert ("handed off to the parent" in page, "did not become state" in page) == (True, False)
     assert 'AIMessage{content: "over to you"}' in Page(page).text

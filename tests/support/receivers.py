@@ -13,7 +13,7 @@ import grpc
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
-from otel_agents._model.spans import from_otlp
+from otel_agents._spans.stored import from_otlp
 
 
 def free_port():

@@ -12,7 +12,7 @@ from otel_agents._cli.regression.golden import good_recording
 from otel_agents._cli.terminal import UsageError, note, print_json
 
 if TYPE_CHECKING:
-    from otel_agents._model.log import RunLog
+    from otel_agents._record.run import RunRecord
     from otel_agents.testing._golden.files import CaseFile
     from otel_agents.testing._replay.writes import Recording
 
@@ -60,7 +60,7 @@ def blame(
 
 def _case_and_writes(
     target: str, good: str | None, source: str | None, headers: list[str] | None
-) -> "tuple[CaseFile, Recording, RunLog | None]":
+) -> "tuple[CaseFile, Recording, RunRecord | None]":
     """The last is the first invocation of the run that --good names."""
     from otel_agents.testing._golden.files import SUFFIXES, load_case, parse_case
     from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
@@ -70,13 +70,13 @@ def _case_and_writes(
     if path.suffix.lower() not in SUFFIXES and not path.exists():
         if good:
             raise UsageError(f"--good goes with a case's file, and {target} is none")
-        logs = invocations_around(open_source(source, headers), target)
-        fields = {"name": f"run {logs[-1].id}", **draft_from_trace(logs).fields()}
-        return parse_case(json.dumps(fields), Path(logs[-1].id)), good_recording(logs), None
+        records = invocations_around(open_source(source, headers), target)
+        fields = {"name": f"run {records[-1].id}", **draft_from_trace(records).fields()}
+        return parse_case(json.dumps(fields), Path(records[-1].id)), good_recording(records), None
     file = load_case(path)
     if good:
-        logs = invocations_around(open_source(source, headers), good)
-        return file, good_recording(logs), logs[0]
+        records = invocations_around(open_source(source, headers), good)
+        return file, good_recording(records), records[0]
     recording = load_recording(path)
     if recording is None:
         raise UsageError(f"there is no {writes_path(path)}; name a good run with --good, or use `replay --save-writes`")

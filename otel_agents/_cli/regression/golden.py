@@ -9,7 +9,7 @@ from otel_agents._cli.options import FromOption, HeaderOption, open_source
 from otel_agents._cli.terminal import UsageError, console, note, plain
 
 if TYPE_CHECKING:
-    from otel_agents._model.log import RunLog
+    from otel_agents._record.run import RunRecord
     from otel_agents.testing._replay.writes import Recording
 
 
@@ -48,9 +48,9 @@ def add(
 
     recording = None
     if run is not None:
-        logs = invocations_around(open_source(source, headers), run)
-        draft = draft_from_trace(logs)
-        recording = good_recording(logs) if save_writes else None
+        records = invocations_around(open_source(source, headers), run)
+        draft = draft_from_trace(records)
+        recording = good_recording(records) if save_writes else None
     else:
         draft = draft_from_thread(str(checkpoints), str(thread), turn)
     save_case({"name": name, **draft.fields(omit or ())}, output, overwrite=force)
@@ -65,16 +65,16 @@ def add(
         note(remark)
 
 
-def good_recording(logs: "list[RunLog]") -> "Recording":
+def good_recording(records: "list[RunRecord]") -> "Recording":
     from otel_agents._model.run import Run
     from otel_agents.testing._replay.writes import recording_of
 
-    last = logs[-1]
-    if violated := [verdict.invariant for log in logs for verdict in Run(log).violations]:
+    last = records[-1]
+    if violated := [verdict.invariant for record in records for verdict in Run(record).violations]:
         raise UsageError(f"run {last.id} violated {violated[0]}, and blame needs the writes of a good run")
-    if last.error or logs[0].resumed or any(log.problems for log in logs):
+    if last.error or records[0].resumed or any(record.problems for record in records):
         raise UsageError(f"run {last.id} failed or is incomplete, and blame needs the writes of a whole, good run")
-    recording = recording_of(logs)
+    recording = recording_of(records)
     if recording.withheld:
         note(f"The writes of {', '.join(recording.withheld)} were cut or redacted, so blame cannot stand in for them.")
     return recording

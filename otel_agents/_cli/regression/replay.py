@@ -45,8 +45,8 @@ def replay(
         raise UsageError("--accept-drift and --fail-on-drift contradict each other")
     if not min_pass_rate > 0:
         raise UsageError("--min-pass-rate must be above 0, or no case could fail")
+    from otel_agents._adapters.langgraph.describe import describe
     from otel_agents._cli.regression import reports
-    from otel_agents._instrumentation.langgraph.describe import describe
     from otel_agents.testing._golden.files import find_cases, load_case, write_file
     from otel_agents.testing._replay.results import Policy, replay_cases
     from otel_agents.testing._replay.suite import BoundCase

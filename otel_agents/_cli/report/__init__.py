@@ -27,12 +27,12 @@ def report(
     from otel_agents._cli.report.page import render
 
     runs = open_source(source, headers)
-    log = runs.find(run)
-    output = output or Path(f"run-{log.id}.html")
-    write_output([render(log).encode()], output, runs)
+    record = runs.find(run)
+    output = output or Path(f"run-{record.id}.html")
+    write_output([render(record).encode()], output, runs)
     if output == STANDARD_OUTPUT or not output.is_file():
         return
     if as_json:
-        print_json({"run_id": log.id, "trace_id": log.trace_id, "output": str(output)})
+        print_json({"run_id": record.id, "trace_id": record.trace_id, "output": str(output)})
     else:
         console().print(plain(f"Wrote {output}."), soft_wrap=True)

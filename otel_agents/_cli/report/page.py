@@ -12,29 +12,29 @@ from otel_agents._cli.report.states import state_data
 from otel_agents._cli.run_json import iso_time
 from otel_agents._cli.run_view import HAZARD_MEANINGS, VERDICT_MARKS, gate_effect
 from otel_agents._cli.terminal import duration, visible
-from otel_agents._model.log import RunLog
-from otel_agents._state.privacy import utf8_safe
+from otel_agents._record.run import RunRecord
+from otel_agents._values.privacy import utf8_safe
 
 
-def render(log: RunLog) -> str:
+def render(record: RunRecord) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_visible
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    script, logs = _asset("page.js"), list(log.family())
-    lanes = Lanes(logs)
+    script, records = _asset("page.js"), list(record.family())
+    lanes = Lanes(records)
     page = environment.from_string(_asset("page.html")).render(
-        log=log,
-        started=iso_time(log.start_time)[:19].replace("T", " "),
-        took=duration(log.start_time, log.end_time),
-        problems=list(dict.fromkeys(problem for member in logs for problem in member.problems)),
-        top=lanes.run(log),
+        record=record,
+        started=iso_time(record.start_time)[:19].replace("T", " "),
+        took=duration(record.start_time, record.end_time),
+        problems=list(dict.fromkeys(problem for member in records for problem in member.problems)),
+        top=lanes.run(record),
         verdicts=lanes.verdicts(),
         hazards=lanes.hazards(),
         meanings=HAZARD_MEANINGS,
         marks=VERDICT_MARKS,
         gate_effect=gate_effect,
-        states=[state_data(member) for member in logs],
+        states=[state_data(member) for member in records],
         style=_asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

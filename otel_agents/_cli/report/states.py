@@ -6,18 +6,18 @@ from typing import Any
 
 from otel_agents._cli.brief import brief, kind_of
 from otel_agents._cli.terminal import visible
-from otel_agents._model.log import RunLog
-from otel_agents._state.document import MAPPINGS, MARKERS, RECORDS, SEQUENCES, Doc
+from otel_agents._record.run import RunRecord
+from otel_agents._values.document import MAPPINGS, MARKERS, RECORDS, SEQUENCES, Doc
 
 
-def state_data(log: RunLog) -> dict[str, Any]:
+def state_data(record: RunRecord) -> dict[str, Any]:
     changes: dict[int, list[Any]] = defaultdict(list)
-    for key in log.timeline.all_keys():
-        for step, ops in log.timeline.changes(key):
+    for key in record.timeline.all_keys():
+        for step, ops in record.timeline.changes(key):
             changes[step] += ([op.op, [visible(str(part)) for part in (key, *op.path)], _tree(op.value)] for op in ops)
-    names = {log.opening_step: "the input"}
-    names.update((step.number, _label(step.names)) for step in log.steps)
-    lost = log.timeline.lost_from
+    names = {record.opening_step: "the input"}
+    names.update((step.number, _label(step.names)) for step in record.steps)
+    lost = record.timeline.lost_from
     steps = [
         {
             "number": number,
@@ -27,7 +27,7 @@ def state_data(log: RunLog) -> dict[str, Any]:
         }
         for number in sorted({*names, *changes})
     ]
-    return {"graph": visible(log.graph), "steps": steps}
+    return {"graph": visible(record.graph), "steps": steps}
 
 
 def _label(names: tuple[str, ...]) -> str:

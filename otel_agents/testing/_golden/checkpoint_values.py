@@ -13,9 +13,9 @@ from typing import Any
 import ormsgpack
 from langgraph.types import Send
 
-from otel_agents._state.document import CLASS, OPAQUE, REDACTED, TYPE, Doc, Tagged
-from otel_agents._state.freeze import Freezer
-from otel_agents._state.privacy import Cursor
+from otel_agents._values.document import CLASS, OPAQUE, REDACTED, TYPE, Doc, Tagged
+from otel_agents._values.freeze import Freezer
+from otel_agents._values.privacy import Cursor
 from otel_agents.testing._golden.portable import encoded
 
 # LangGraph's msgpack extension types. Each holds a module, a class name and what to build it from.

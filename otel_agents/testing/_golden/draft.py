@@ -7,7 +7,7 @@ from typing import Any
 
 import xxhash
 
-from otel_agents._state.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Doc
+from otel_agents._values.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Doc
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.portable import Porter
 

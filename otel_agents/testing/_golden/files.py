@@ -12,8 +12,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
-from otel_agents._state.diff import differ
-from otel_agents._state.document import Path as Place
+from otel_agents._values.diff import differ
+from otel_agents._values.document import Path as Place
 from otel_agents.testing._fault import Fault
 from otel_agents.testing._golden.case import VERSION, Case, CaseError, Config, Expect
 from otel_agents.testing._golden.yaml_text import MAX_BYTES, Parsed, dump, encoding_of, on_one_line, read_text

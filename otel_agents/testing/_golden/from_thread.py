@@ -6,8 +6,8 @@ from typing import Any
 
 from langgraph.types import Send
 
-from otel_agents._instrumentation.langgraph import engine
-from otel_agents._state.privacy import AS_SHAPE, Cursor
+from otel_agents._adapters.langgraph import engine
+from otel_agents._values.privacy import AS_SHAPE, Cursor
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.checkpoints import Thread, read_thread
 from otel_agents.testing._golden.draft import Draft, interrupt_id

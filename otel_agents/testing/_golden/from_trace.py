@@ -7,11 +7,10 @@ from itertools import pairwise
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.log import RunLog
-from otel_agents._model.steps import NodeRun
-from otel_agents._state.document import MISSING, RECORDS, Doc, members, type_of
+from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
+from otel_agents._values.document import MISSING, RECORDS, Doc, members, type_of
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.draft import Draft, interrupt_id, looks_like_ids
 from otel_agents.testing._golden.portable import command
@@ -21,24 +20,24 @@ _MAX_LATER = 1000
 _Asker = tuple[str, str, str]
 
 
-def invocations_around(source: RunSource, reference: str) -> list[RunLog]:
+def invocations_around(source: RunSource, reference: str) -> list[RunRecord]:
     """The named run, with the invocations that it resumed and those that resumed it, oldest first."""
-    log = source.find(reference)
-    if log.thread_id is not None and log.outcome != semconv.OK:
-        later = RunFilter(graph=log.graph, thread_id=log.thread_id, since=log.start_time)
+    record = source.find(reference)
+    if record.thread_id is not None and record.outcome != semconv.OK:
+        later = RunFilter(graph=record.graph, thread_id=record.thread_id, since=record.start_time)
         for candidate in map(source.load, source.runs(_MAX_LATER, later)):
-            if any(each.id == log.id for each in source.earlier(candidate)):
+            if any(each.id == record.id for each in source.earlier(candidate)):
                 return [*source.earlier(candidate), candidate]
-    return [*source.earlier(log), log]
+    return [*source.earlier(record), record]
 
 
-def draft_from_trace(logs: Sequence[RunLog]) -> Draft:
+def draft_from_trace(records: Sequence[RunRecord]) -> Draft:
     """`logs` are the run's invocations, oldest first."""
-    first, last = logs[0], logs[-1]
+    first, last = records[0], records[-1]
     hint = f"--checkpoints DATABASE --thread {first.thread_id or 'ID'}"
     if first.resumed:
         raise CaseError(f"run {last.id} was resumed, and the trace of its start is not at hand; try {hint}")
-    if problem := next((log.problems[0] for log in logs if log.problems), None):
+    if problem := next((record.problems[0] for record in records if record.problems), None):
         raise CaseError(f"run {last.id} is incomplete: {problem}; try {hint}")
     if first.input is MISSING and first.command is MISSING:
         raise CaseError(f"the input of run {last.id} was not recorded; try {hint}")
@@ -47,13 +46,13 @@ def draft_from_trace(logs: Sequence[RunLog]) -> Draft:
         f"Run {last.id} of {last.graph}, {day:%Y-%m-%d %H:%M} UTC",
         command(first.command) if first.input is MISSING else first.input,
         context=first.context,
-        resume=_answers(logs),
-        baseline=path_of(logs),
+        resume=_answers(records),
+        baseline=path_of(records),
         thread_hint=hint,
     )
     if first.checkpoint_start:
         _add_earlier_state(draft, first)
-    if any(later.checkpoint_start != earlier.checkpoint_end for earlier, later in pairwise(logs)):
+    if any(later.checkpoint_start != earlier.checkpoint_end for earlier, later in pairwise(records)):
         draft.notes.append(
             "The thread was edited with update_state while it was paused. The case does not repeat that."
         )
@@ -62,38 +61,41 @@ def draft_from_trace(logs: Sequence[RunLog]) -> Draft:
             "An answer in `resume` is under an interrupt's id, which a replay lacks. Keep only its value."
         )
     draft.paused = last.outcome == semconv.INTERRUPTED
-    if any(verdict.verdict == semconv.VERDICT_VIOLATED for log in logs for verdict in log.verdicts) or last.error:
+    if (
+        any(verdict.verdict == semconv.VERDICT_VIOLATED for record in records for verdict in record.verdicts)
+        or last.error
+    ):
         draft.notes.append("The baseline is the incident's own path. Once it is fixed, replay with --accept-drift.")
     return draft
 
 
-def path_of(logs: Sequence[RunLog]) -> list[list[str]]:
+def path_of(records: Sequence[RunRecord]) -> list[list[str]]:
     """A step that was paused and taken up again counts once."""
-    steps = {step.number: step for log in logs for step in log.steps if step.attempts}
+    steps = {step.number: step for record in records for step in record.steps if step.attempts}
     return [list(step.names) for step in steps.values()]
 
 
-def _add_earlier_state(draft: Draft, log: RunLog) -> None:
+def _add_earlier_state(draft: Draft, record: RunRecord) -> None:
     """The trace has the state only once the input is merged into it, so a reducer's key is given whole, as input."""
-    opening = {key: log.recorded(key, log.opening_step) for key in log.timeline.keys(log.opening_step)}
+    opening = {key: record.recorded(key, record.opening_step) for key in record.timeline.keys(record.opening_step)}
     keyed = isinstance(draft.input, dict) and type_of(draft.input) in (None, *RECORDS)
     given = members(draft.input) if keyed else {}
     draft.state = {key: doc for key, doc in opening.items() if key not in given and key != "__end__"}
-    if whole := {key: opening[key] for key in given if key in log.reducer_keys and key in opening}:
+    if whole := {key: opening[key] for key in given if key in record.reducer_keys and key in opening}:
         draft.input = {**draft.input, **whole}
         draft.notes.append(f"The thread had earlier turns, so the input's {', '.join(whole)} includes theirs.")
 
 
-def _answers(logs: Sequence[RunLog]) -> list[Doc]:
+def _answers(records: Sequence[RunRecord]) -> list[Doc]:
     """In the order in which a replay asks: by step, then round by round through the tasks in merge order."""
     found: list[tuple[tuple[Any, ...], Doc]] = []
     rounds: collections.Counter[_Asker] = collections.Counter()
-    for before, log in pairwise(logs):
-        parts = {} if log.command is MISSING else dict(log.command)
+    for before, record in pairwise(records):
+        parts = {} if record.command is MISSING else dict(record.command)
         waiting = dict(_waiting(before))
         if parts.keys() != {"resume"} or not waiting:
             if parts or (before.outcome == semconv.INTERRUPTED and not waiting):
-                found.append(((log.opening_step + 1, len(found), ()), command(parts) if parts else None))
+                found.append(((record.opening_step + 1, len(found), ()), command(parts) if parts else None))
             continue
         answer = parts["resume"]
         ids = {interrupt_id(*asker, count): asker for asker in waiting for count in {0, rounds[asker]}}
@@ -102,27 +104,27 @@ def _answers(logs: Sequence[RunLog]) -> list[Doc]:
             ((ids[key], item) for key, item in answer.items()) if by_id else [(next(iter(waiting)), answer)]
         ):
             turn = rounds[asker] if by_id else len(found)
-            found.append(((log.opening_step + 1, turn, waiting[asker]), value))
+            found.append(((record.opening_step + 1, turn, waiting[asker]), value))
             rounds[asker] += 1
     return [answer for _, answer in sorted(found, key=lambda pair: pair[0])]
 
 
-def _waiting(log: RunLog, rank: tuple[Any, ...] = ()) -> Iterator[tuple[_Asker, tuple[Any, ...]]]:
+def _waiting(record: RunRecord, rank: tuple[Any, ...] = ()) -> Iterator[tuple[_Asker, tuple[Any, ...]]]:
     """Each task that asked, with its rank."""
-    for node in log.steps[-1].nodes if log.steps else ():
-        if node.outcome == semconv.INTERRUPTED and node._interrupts:
+    for node in record.steps[-1].nodes if record.steps else ():
+        if node.outcome == semconv.INTERRUPTED and node.interrupts:
             place = (*rank, *_rank(node))
-            inner = [pair for subgraph in node._subgraphs for pair in _waiting(subgraph, place)]
-            if not any(other.caller is node and other._interrupts for other in log.steps[-1].nodes):
-                yield from inner or [((_namespace(log, node), node.name, node.task.id), place)]
+            inner = [pair for subgraph in node.subgraphs for pair in _waiting(subgraph, place)]
+            if not any(other.caller is node and other.interrupts for other in record.steps[-1].nodes):
+                yield from inner or [((_namespace(record, node), node.name, node.task.id), place)]
 
 
-def _namespace(log: RunLog, node: NodeRun) -> str:
+def _namespace(record: RunRecord, node: NodeRunRecord) -> str:
     """That of a @task lies inside its caller's."""
     if (caller := node.caller) is None:
-        return log.checkpoint_ns
-    return "|".join(filter(None, (_namespace(log, caller), f"{caller.name}:{caller.task.id}")))
+        return record.checkpoint_ns
+    return "|".join(filter(None, (_namespace(record, caller), f"{caller.name}:{caller.task.id}")))
 
 
-def _rank(node: NodeRun) -> tuple[int, str]:
+def _rank(node: NodeRunRecord) -> tuple[int, str]:
     return (-1, node.name) if node.task.kind is None else (node.task.index, "")

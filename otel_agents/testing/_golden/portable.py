@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from otel_agents._state.document import (
+from otel_agents._values.document import (
     CLASS,
     CUSTOM_TRUTH,
     ITEMS,
@@ -15,10 +15,10 @@ from otel_agents._state.document import (
     Doc,
     type_of,
 )
-from otel_agents._state.encode import Encoder
-from otel_agents._state.privacy import Cursor, Policy, Privacy, member_name
+from otel_agents._values.encode import Encoder
+from otel_agents._values.privacy import CapturePolicy, Cursor, Privacy, member_name
 
-UNCUT = Policy(message_text=True, max_string_length=10**9, max_event_size=10**10)
+UNCUT = CapturePolicy(message_text=True, max_string_length=10**9, max_event_size=10**10)
 
 
 def encoded(frozen: Doc, cursor: Cursor = ()) -> Doc:

@@ -14,11 +14,11 @@ from typing import Any
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel, TypeAdapter
 
-from otel_agents._instrumentation.langgraph import engine
-from otel_agents._state.atoms import revive
-from otel_agents._state.document import CLASS, ITEMS, MAPPINGS, MARKERS, RECORDS, SEQUENCES, TYPE, members
-from otel_agents._state.document import Path as Place
-from otel_agents._state.restore import _BUILDERS, _message_classes
+from otel_agents._adapters.langgraph import engine
+from otel_agents._values.atoms import revive
+from otel_agents._values.document import CLASS, ITEMS, MAPPINGS, MARKERS, RECORDS, SEQUENCES, TYPE, members
+from otel_agents._values.document import Path as Place
+from otel_agents._values.restore import _BUILDERS, _message_classes
 from otel_agents.testing._graphs import family, nearest
 
 

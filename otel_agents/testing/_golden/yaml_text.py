@@ -10,7 +10,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.scanner import Scanner
 
-from otel_agents._state.document import Path as Place
+from otel_agents._values.document import Path as Place
 from otel_agents.testing._golden.case import CaseError
 
 MAX_BYTES = 4_000_000

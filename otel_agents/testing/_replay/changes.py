@@ -6,9 +6,9 @@ from typing import Any
 
 from langgraph.types import Command
 
-from otel_agents._model.log import RunLog
-from otel_agents._state.diff import differ
-from otel_agents._state.document import MISSING, TYPE, is_object
+from otel_agents._record.run import RunRecord
+from otel_agents._values.diff import differ
+from otel_agents._values.document import MISSING, TYPE, is_object
 from otel_agents.testing._discretion import Discretion
 from otel_agents.testing._explain import value_text
 from otel_agents.testing._golden.portable import Porter
@@ -44,9 +44,9 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
         yield f"{path[1:]} was {value_text(old, _MAX_LENGTH)}, and is now {value_text(new, _MAX_LENGTH)}"
 
 
-def other_start(stored: RunLog, run: RecordedRun) -> str | None:
+def other_start(stored: RunRecord, run: RecordedRun) -> str | None:
     """How the two runs' opening states differ, as far as both are known."""
-    live, discretion = run._logs[0], Discretion(run)
+    live, discretion = run._records[0], Discretion(run)
     pairs = {"context": (stored.context, live.context)}
     pairs |= {
         key: (stored.recorded(key, stored.opening_step), live.recorded(key, live.opening_step))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from otel_agents._state.freeze import freeze
+from otel_agents._values.freeze import freeze
 from otel_agents.testing import faults
 from otel_agents.testing._barrier import Contention
 from otel_agents.testing._explain import path_text

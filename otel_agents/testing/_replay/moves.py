@@ -6,8 +6,8 @@ import random
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from otel_agents._model.notes import Observation
-from otel_agents._state.diff import differ
+from otel_agents._record.notes import ObservationRecord
+from otel_agents._values.diff import differ
 from otel_agents.testing import faults
 from otel_agents.testing._barrier import Contention
 from otel_agents.testing._fault import Fault
@@ -65,14 +65,14 @@ def _first_step(visit: Visit, visits: list[Visit]) -> int:
 
 def _stale_readings(outcome: Outcome) -> Iterator[Choice]:
     """A node can be given a reading from an earlier step. None is made up."""
-    latest: dict[str, Observation] = {}
+    latest: dict[str, ObservationRecord] = {}
     visits = {visit.task.id: visit for visit in outcome.steering.visits.values()}
-    for log in outcome.run._logs if outcome.run else ():
-        for step in (step for member in log.family() for step in member.steps):
-            seen = [(node, note) for node in step.nodes for note in node._notes if isinstance(note, Observation)]
+    for record in outcome.run._records if outcome.run else ():
+        for step in (step for member in record.family() for step in member.steps):
+            seen = [(node, note) for node in step.nodes for note in node.notes if isinstance(note, ObservationRecord)]
             for node, note in seen:
                 old, visit = latest.get(note.name), visits.get(node.task.id)
-                if old and visit and differ(old._doc, note._doc):
+                if old and visit and differ(old.value, note.value):
                     fault = faults.stale_observation(visit.path, note.name, old.value, visit=visit.number)
                     yield Choice(("reading", visit.path, visit.number, note.name), [fault])
             latest.update((note.name, note) for _, note in seen)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.log import RunLog
-from otel_agents._state.secrets import scrub
+from otel_agents._model.run import unwrap
+from otel_agents._record.run import RunRecord
+from otel_agents._values.secrets import scrub
 from otel_agents.invariants._judge import safe_str
 from otel_agents.invariants._rule import InvariantViolation
 from otel_agents.testing._discretion import Discretion
@@ -98,7 +99,7 @@ def judge_case(case: Case, play: Play, run: RecordedRun) -> Outcome:
     excused = case.expect.may_stop and stopped
     problems = [*verdict_problems(run, past_gates=excused), *_path_problems(case, run)]
     if run.error and not (excused or (isinstance(run.error, InvariantViolation) and problems)):
-        problems.insert(0, _crash(_raiser(run._log) or "the graph", run.error, Discretion(run).text))
+        problems.insert(0, _crash(_raiser(unwrap(run).record) or "the graph", run.error, Discretion(run).text))
     names = (*case.expect.must_not_run, *steering.stubs)
     problems += (Problem("undecided", name, why) for name in names if (why := misspelt(run, name)))
     problems = problems or list(_doubts(case, play, run))
@@ -123,10 +124,10 @@ def verdict_problems(run: RecordedRun, *, past_gates: bool = False) -> Iterator[
             yield Problem("undecided", verdict.invariant, f"{verdict.verdict}: {message}")
 
 
-def _raiser(log: RunLog) -> str | None:
+def _raiser(record: RunRecord) -> str | None:
     """The path of the node whose error ended the run. Others may have failed too, and been retried or handled."""
-    error = log.error and (log.error.type, log.error.message)
-    nodes = log.steps[-1].nodes if log.steps and not log.steps[-1].committed else []
+    error = record.error and (record.error.type, record.error.message)
+    nodes = record.steps[-1].nodes if record.steps and not record.steps[-1].committed else []
     failed = [node for node in nodes if node.outcome == semconv.ERROR]
     exact = [node for node in failed if node.error and (node.error.type, node.error.message) == error]
     if not failed:
@@ -134,7 +135,7 @@ def _raiser(log: RunLog) -> str | None:
     # A @task comes after the node that called it.
     node = (exact or failed)[-1]
     ended_alike = (
-        inner for inner in node._subgraphs if inner.error and node.error and inner.error.type == node.error.type
+        inner for inner in node.subgraphs if inner.error and node.error and inner.error.type == node.error.type
     )
     return "/".join([node.name, *list(filter(None, map(_raiser, ended_alike)))[-1:]])
 
@@ -151,7 +152,11 @@ def _path_problems(case: Case, run: RecordedRun) -> Iterator[Problem]:
     for name in case.expect.must_run:
         if not any(node.completed for node in attempts_at(run, name)):
             why = ""
-            if name not in run._log.nodes and "/" not in name and (near := nearest(name, run._log.nodes)):
+            if (
+                name not in unwrap(run).record.nodes
+                and "/" not in name
+                and (near := nearest(name, unwrap(run).record.nodes))
+            ):
                 why = f"the graph has no such node{near}"
             elif run.outcome == semconv.INTERRUPTED:
                 why = _pause(run)
@@ -184,5 +189,5 @@ def _pause(run: RecordedRun) -> str:
 
 
 def _knows_pending(run: RecordedRun) -> bool:
-    log = run._log
-    return bool(log.pending or (log.steps and not log.steps[-1].committed))
+    record = unwrap(run).record
+    return bool(record.pending or (record.steps and not record.steps[-1].committed))

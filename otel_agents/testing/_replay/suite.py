@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from otel_agents._settings import load_settings
-from otel_agents._state.document import Path as Place
+from otel_agents._values.document import Path as Place
 from otel_agents.invariants._loader import LoadError, load_invariants
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._body import fresh_copy

@@ -11,13 +11,20 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel, ValidationError, model_validator
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.log import RunLog
-from otel_agents._model.notes import Decision, ModelCall, Note, Observation, Source, ToolCall
-from otel_agents._model.run import Run, notes_under
-from otel_agents._model.steps import NodeRun, Step
-from otel_agents._state.document import MISSING, Doc
-from otel_agents._state.freeze import freeze
-from otel_agents._state.unknown import UnknownValue
+from otel_agents._model.run import Run
+from otel_agents._record.moment import notes_under
+from otel_agents._record.notes import (
+    DecisionRecord,
+    ModelCallRecord,
+    NoteRecord,
+    ObservationRecord,
+    SourceRecord,
+    ToolCallRecord,
+)
+from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
+from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.freeze import freeze
+from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._discretion import Discretion
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.files import CaseFile, dotted, write_file
@@ -114,21 +121,19 @@ def load_recording(case_path: Path) -> Recording | None:
         raise CaseError(f"cannot read {path}: {error}") from error
 
 
-def recording_of(run: Run | Sequence[RunLog]) -> Recording:
+def recording_of(run: Run | Sequence[RunRecord]) -> Recording:
     """Of a live run, or of the invocations of a stored one, whose values are encoded already."""
-    logs = invocations(run) if isinstance(run, Run) else run
+    records = invocations(run) if isinstance(run, Run) else run
     encode: _Encode = Discretion(run).encode if isinstance(run, Run) else lambda doc, name: doc
-    steps = [(log, step) for log in logs for step in log.steps if step.committed]
+    steps = [(record, step) for record in records for step in record.steps if step.committed]
     asked = collections.Counter(
-        node.task.id for log in logs for step in log.steps for node in step.attempts if node._interrupts
+        node.task.id for record in records for step in record.steps for node in step.attempts if node.interrupts
     )
     numbers: collections.Counter[str] = collections.Counter()
     recording = Recording(version=VERSION, visits=[])
-    for (log, step), following in zip(steps, [*(step for _, step in steps[1:]), None], strict=True):
+    for (record, step), following in zip(steps, [*(step for _, step in steps[1:]), None], strict=True):
         sends = [task for task in following.tasks if task.kind == semconv.TASK_SEND] if following else []
-        editors = {
-            name for each in step._hazards or () if each.kind == semconv.IN_PLACE_MUTATION for name in each.nodes
-        }
+        editors = {name for each in step.hazards or () if each.kind == semconv.IN_PLACE_MUTATION for name in each.nodes}
         for node in step.nodes:
             numbers[node.name] += 1
             # A node that calls tasks always runs, and its calls are recorded instead. An edit in place is no write.
@@ -147,10 +152,10 @@ def recording_of(run: Run | Sequence[RunLog]) -> Recording:
             written = Written(
                 node=node.name,
                 visit=numbers[node.name],
-                update=[(key, port(doc, key)) for key, doc in _writes(log, node)],
-                output=None if node._output is MISSING else port(node._output),
+                update=[(key, port(doc, key)) for key, doc in _writes(record, node)],
+                output=None if node.output is MISSING else port(node.output),
                 next=[name for name in node.next if all(task.node != name for task in own)],
-                sends=[(task.node, port(task._input)) for task in own],
+                sends=[(task.node, port(task.input)) for task in own],
                 asked=asked[node.task.id],
                 said=list(_said(node, encode)),
             )
@@ -161,39 +166,39 @@ def recording_of(run: Run | Sequence[RunLog]) -> Recording:
     return recording
 
 
-def _makes_calls(node: NodeRun, step: Step) -> bool:
+def _makes_calls(node: NodeRunRecord, step: StepRecord) -> bool:
     calls = [other for other in step.attempts if other.task.kind == semconv.TASK_CALL]
     return any(call.caller is not None and call.caller.task is node.task for call in calls)
 
 
-def _writes(log: RunLog, node: NodeRun) -> Iterator[tuple[str, Doc]]:
-    yield from node._write_docs
-    handed = {key for key, _ in node._write_docs}
-    yield from ((key, log.recorded(key, node.step)) for key in node._written if key not in handed)
+def _writes(record: RunRecord, node: NodeRunRecord) -> Iterator[tuple[str, Doc]]:
+    yield from node.write_values
+    handed = {key for key, _ in node.write_values}
+    yield from ((key, record.recorded(key, node.step)) for key in node.written_keys if key not in handed)
 
 
-def _said(node: NodeRun, encode: _Encode) -> Iterator[Said]:
+def _said(node: NodeRunRecord, encode: _Encode) -> Iterator[Said]:
     def port(doc: Doc, name: str = "") -> Any:
         return Porter().port(encode(doc, name), "")
 
     try:
-        notes = list(notes_under(node, Note))
+        notes = list(notes_under(node, NoteRecord))
     except UnknownValue:
         return
     for note in notes:
-        if isinstance(note, Decision):
+        if isinstance(note, DecisionRecord):
             yield Said(
-                kind="decision", value={name: port(doc) for name, doc in note._docs.items()}, number=note.confidence
+                kind="decision", value={name: port(doc) for name, doc in note.values.items()}, number=note.confidence
             )
-        elif isinstance(note, Observation):
-            age = None if note._as_of is None else round(note.time / 1e9 - note._as_of, 2)
-            yield Said(kind="observation", name=note.name, value=port(note._doc, note.name), number=age)
-        elif isinstance(note, Source):
-            yield Said(kind="source", name=note.id, value=port(note._doc), rejected=note.rejected)
-        elif isinstance(note, ToolCall):
-            call = {"outcome": note.outcome, "arguments": port(note._arguments), "result": port(note._result)}
+        elif isinstance(note, ObservationRecord):
+            age = None if note.as_of is None else round(note.time / 1e9 - note.as_of, 2)
+            yield Said(kind="observation", name=note.name, value=port(note.value, note.name), number=age)
+        elif isinstance(note, SourceRecord):
+            yield Said(kind="source", name=note.id, value=port(note.value), rejected=note.rejected)
+        elif isinstance(note, ToolCallRecord):
+            call = {"outcome": note.outcome, "arguments": port(note.arguments), "result": port(note.result)}
             yield Said(kind="tool", name=note.name, value=call)
-        elif isinstance(note, ModelCall):
+        elif isinstance(note, ModelCallRecord):
             call = {"outcome": note.outcome, "input_tokens": note.input_tokens, "output_tokens": note.output_tokens}
             yield Said(kind="model", name=note.model, value=call)
 
@@ -227,14 +232,14 @@ def _goes_by_command(graph: Any, node: str, target: str) -> bool:
     return not any(branch.ends is None or target in branch.ends.values() for branch in branches)
 
 
-def _note(said: Said, time: int, builder: Builder) -> Note:
+def _note(said: Said, time: int, builder: Builder) -> NoteRecord:
     doc = freeze(builder.build(said.value, ()))
     if said.kind == "decision":
-        return Decision("", 0, time, said.number, doc)
+        return DecisionRecord("", 0, time, said.number, doc)
     if said.kind == "observation":
-        return Observation("", 0, time, said.name, None if said.number is None else -said.number, doc)
+        return ObservationRecord("", 0, time, said.name, None if said.number is None else -said.number, doc)
     if said.kind == "tool":
-        return ToolCall("", 0, time, said.name, doc["outcome"], time, doc["arguments"], doc["result"])
+        return ToolCallRecord("", 0, time, said.name, doc["outcome"], time, doc["arguments"], doc["result"])
     if said.kind == "model":
-        return ModelCall("", 0, time, said.name, doc["outcome"], time, doc["input_tokens"], doc["output_tokens"])
-    return Source("", 0, time, said.name, said.rejected, doc)
+        return ModelCallRecord("", 0, time, said.name, doc["outcome"], time, doc["input_tokens"], doc["output_tokens"])
+    return SourceRecord("", 0, time, said.name, said.rejected, doc)

@@ -1,0 +1,1 @@
+"""Connects the recorder to LangGraph, LangChain and plain Python."""

@@ -1,0 +1,66 @@
+"""Switches tracing on and off."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from opentelemetry.metrics import MeterProvider
+from opentelemetry.trace import TracerProvider
+
+from otel_agents._model.run import Run
+from otel_agents.invariants._rule import Invariant, as_tuple
+
+
+def instrument(
+    *,
+    invariants: Iterable[Invariant | Callable[[Run], Any]] | None = None,
+    tracer_provider: TracerProvider | None = None,
+    meter_provider: MeterProvider | None = None,
+    capture: Literal["values", "shape"] | None = None,
+    redact: Iterable[str] | None = None,
+    ignore_hazards: Iterable[str] | None = None,
+    max_string_length: int | None = None,
+    max_event_size: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+    retention_days: float | None = None,
+    retention_action: Literal["archive", "delete"] | None = None,
+    model_spans: bool | None = None,
+    exit_timeout: float | None = None,
+    report_only: bool | None = None,
+    disabled: bool | None = None,
+    strict: bool | None = None,
+) -> None:
+    """Trace every LangGraph graph in this process, whenever it was compiled.
+
+    An argument that is left out keeps its value from an earlier call, or else comes from its
+    OTEL_AGENTS_* variable. docs/configuration.md describes each. A bad value raises ValueError.
+    """
+    given = {name: value for name, value in locals().items() if value is not None}
+    for name in given.keys() & {"redact", "ignore_hazards"}:
+        given[name] = as_tuple(given[name])
+    # Imported here, so that importing the package stays cheap.
+    from otel_agents._adapters.lifecycle import lifecycle
+
+    lifecycle.start(given)
+    atexit.unregister(lifecycle.stop_at_exit)
+    atexit.register(lifecycle.stop_at_exit)
+
+
+def uninstrument() -> None:
+    """Deliver what is queued, stop tracing new runs, and forget the arguments of `instrument()`."""
+    from otel_agents._adapters.lifecycle import lifecycle
+
+    lifecycle.stop()
+
+
+def flush(timeout: float = 10.0) -> bool:
+    """Export what has been recorded, waiting up to `timeout` seconds.
+
+    Returns whether everything since the last flush was delivered. For a provider of your own, that is
+    what its `force_flush` says.
+    """
+    from otel_agents._recording.session import sessions
+
+    session = sessions.process
+    return session is None or session.destination.flush(timeout)

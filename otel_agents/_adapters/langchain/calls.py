@@ -1,0 +1,136 @@
+"""What each kind of call records as it begins, and from its result."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage, ToolMessage
+from langgraph.types import Command
+
+from otel_agents import _semconv as semconv
+from otel_agents._adapters.langchain.messages import prompt_doc, reply_attributes, reply_doc
+from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord, ToolCallRecord
+from otel_agents._record.run import RUNNING
+from otel_agents._recording.attempt import Attempt
+from otel_agents._recording.open_call import OpenCall
+from otel_agents._values.freeze import freeze
+
+
+class CallKind(NamedTuple):
+    #: Takes the attempt, and then the arguments of the wrapped method.
+    begin: Callable[..., OpenCall]
+    #: Takes the method's result, or a stream's chunks.
+    finish: Callable[[OpenCall, Any], None]
+
+
+def _where(attempt: Attempt) -> tuple[str, int, int]:
+    return attempt.node.name, attempt.node.step, attempt.recorder.now()
+
+
+def _begin_model(attempt: Attempt, model: Any, options: dict[str, Any]) -> OpenCall:
+    try:
+        params = model._get_ls_params(**{k: options[k] for k in ("model", "temperature", "max_tokens") if k in options})
+    except Exception:  # the provider's own code, and only labels depend on it
+        params = {}
+    opened = OpenCall(
+        attempt, ModelCallRecord(*_where(attempt), str(params.get("ls_model_name") or type(model).__name__), RUNNING, 0)
+    )
+    known = {
+        semconv.PROVIDER_NAME: params.get("ls_provider"),
+        semconv.REQUEST_TEMPERATURE: params.get("ls_temperature"),
+        semconv.REQUEST_MAX_TOKENS: params.get("ls_max_tokens"),
+    }
+    opened.attributes.update((name, value) for name, value in known.items() if type(value) in (str, int, float))
+    return opened
+
+
+def _begin_generate(attempt: Attempt, model: Any, /, messages: Any = (), *args: Any, **options: Any) -> OpenCall:
+    opened = _begin_model(attempt, model, options)
+    if opened.wants_text and messages and all(isinstance(message, BaseMessage) for message in messages[0]):
+        opened.content[semconv.INPUT_MESSAGES] = prompt_doc(messages[0])
+    return opened
+
+
+def _begin_stream(attempt: Attempt, model: Any, /, input: Any = None, *args: Any, **options: Any) -> OpenCall:
+    opened = _begin_model(attempt, model, options)
+    if opened.wants_text:
+        try:
+            messages = model._convert_input(input).to_messages()
+        except Exception:  # the call itself is about to raise this for the app
+            return opened
+        opened.content[semconv.INPUT_MESSAGES] = prompt_doc(messages)
+    return opened
+
+
+def _record_replies(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> None:
+    """`prompts` holds the replies to each prompt of the call. The choices for one prompt share its usage."""
+    call = opened.call
+    assert isinstance(call, ModelCallRecord)
+    for replies in filter(None, prompts):
+        found = reply_attributes(replies)
+        counts = {name: opened.attributes.get(name, 0) + n for name, n in found.items() if type(n) is int}
+        opened.attributes.update({**found, **counts})
+    call.input_tokens = opened.attributes.get(semconv.INPUT_TOKENS)
+    call.output_tokens = opened.attributes.get(semconv.OUTPUT_TOKENS)
+    if opened.wants_text and prompts:
+        opened.content[semconv.OUTPUT_MESSAGES] = reply_doc(prompts[0])
+
+
+def _finish_generate(opened: OpenCall, result: Any) -> None:
+    _record_replies(
+        opened, [[each.message for each in choices if hasattr(each, "message")] for choices in result.generations]
+    )
+
+
+def _finish_stream(opened: OpenCall, chunks: list[Any]) -> None:
+    try:
+        replies = [chunks[0] + chunks[1:]] if len(chunks) > 1 else chunks
+    except Exception:  # chunks that cannot be joined are the app's to find out about
+        replies = chunks[-1:]
+    _record_replies(opened, [replies])
+
+
+def _begin_tool(attempt: Attempt, tool: Any, /, tool_input: Any = None, *args: Any, **options: Any) -> OpenCall:
+    # Injected arguments, such as the whole state, are not the model's.
+    if isinstance(tool_input, dict) and hasattr(tool, "_filter_injected_args"):
+        tool_input = tool._filter_injected_args(tool_input)
+    opened = OpenCall(attempt, ToolCallRecord(*_where(attempt), str(tool.name), RUNNING, 0, freeze(tool_input), None))
+    if isinstance(options.get("tool_call_id"), str):
+        opened.attributes[semconv.TOOL_CALL_ID] = options["tool_call_id"]
+    return opened
+
+
+def _finish_tool(opened: OpenCall, result: Any) -> None:
+    assert isinstance(opened.call, ToolCallRecord)
+    if isinstance(result, Command) and isinstance(result.update, dict):
+        messages = result.update.get("messages")
+        answers = [each for each in messages if isinstance(each, ToolMessage)] if isinstance(messages, list) else []
+        result = answers[-1] if answers else result.update
+    if isinstance(result, ToolMessage) and result.status == "error":
+        opened.failure = Failure("ToolException")
+        opened.end(semconv.ERROR)
+    else:
+        opened.call.result = freeze(result.content if isinstance(result, ToolMessage) else result)
+
+
+def _begin_retrieval(attempt: Attempt, retriever: Any, /, input: Any = None, *args: Any, **options: Any) -> OpenCall:
+    query = input if isinstance(input, str) else ""
+    return OpenCall(attempt, RetrievalRecord(*_where(attempt), str(retriever.get_name()), RUNNING, 0, query, None))
+
+
+def _finish_retrieval(opened: OpenCall, documents: Any) -> None:
+    call = opened.call
+    assert isinstance(call, RetrievalRecord)
+    call.result = [
+        {
+            "id": str(document.metadata.get("source") or document.id or call.name),
+            "content": freeze(document.page_content),
+        }
+        for document in (documents if isinstance(documents, list | tuple) else ())
+        if hasattr(document, "page_content")
+    ]
+
+
+GENERATE = CallKind(_begin_generate, _finish_generate)
+STREAM = CallKind(_begin_stream, _finish_stream)
+TOOL = CallKind(_begin_tool, _finish_tool)
+RETRIEVAL = CallKind(_begin_retrieval, _finish_retrieval)

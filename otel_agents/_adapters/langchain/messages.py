@@ -1,0 +1,74 @@
+"""LangChain's messages in the form of the GenAI conventions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from otel_agents import _semconv as semconv
+from otel_agents._values.document import Doc
+from otel_agents._values.freeze import freeze
+
+_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
+# A chat is sent whole with every call, and the state's diffs already hold all of it.
+_MAX_PROMPT = 32_768
+
+
+def prompt_doc(messages: Sequence[BaseMessage]) -> Doc:
+    """The system message, and as many of the latest messages as fit."""
+    head = [message for message in messages[:1] if message.type == "system"]
+    start, room = len(messages), _MAX_PROMPT
+    while start > len(head) and room > 0:
+        start -= 1
+        room -= 100 + len(messages[start].text)
+    gap = [{"role": "system", "parts": [{"type": "cut", "messages": start - len(head)}]}] if start > len(head) else []
+    return freeze([*map(_message, head), *gap, *map(_message, messages[start:])])
+
+
+def reply_doc(replies: Sequence[BaseMessage]) -> Doc:
+    return freeze([{**_message(reply), "finish_reason": _finish_reason(reply) or "unknown"} for reply in replies])
+
+
+def reply_attributes(replies: Sequence[BaseMessage]) -> dict[str, Any]:
+    """What a response says of itself. None of it is message text."""
+    metadata = replies[0].response_metadata
+    usage = getattr(replies[0], "usage_metadata", None) or {}
+    taken, given = usage.get("input_token_details") or {}, usage.get("output_token_details") or {}
+    found = {
+        semconv.RESPONSE_MODEL: metadata.get("model_name") or metadata.get("model"),
+        semconv.RESPONSE_ID: metadata.get("id"),
+        semconv.INPUT_TOKENS: usage.get("input_tokens"),
+        semconv.OUTPUT_TOKENS: usage.get("output_tokens"),
+        semconv.CACHE_READ_TOKENS: taken.get("cache_read"),
+        semconv.CACHE_WRITE_TOKENS: taken.get("cache_creation"),
+        semconv.REASONING_TOKENS: given.get("reasoning"),
+    }
+    attributes: dict[str, Any] = {name: value for name, value in found.items() if type(value) in (str, int)}
+    if reasons := [reason for reply in replies if (reason := _finish_reason(reply))]:
+        attributes[semconv.FINISH_REASONS] = reasons
+    return attributes
+
+
+def _finish_reason(reply: BaseMessage) -> str:
+    metadata = reply.response_metadata
+    return str(metadata.get("finish_reason") or metadata.get("stop_reason") or metadata.get("done_reason") or "")
+
+
+def _message(message: BaseMessage) -> dict[str, Any]:
+    role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
+    if isinstance(message, ToolMessage):
+        return {
+            "role": role,
+            "parts": [{"type": "tool_call_response", "id": message.tool_call_id, "response": message.content}],
+        }
+    blocks = [message.content] if isinstance(message.content, str) else message.content
+    parts = [_part(block) for block in blocks if block]
+    for call in message.tool_calls if isinstance(message, AIMessage) else ():
+        parts.append({"type": "tool_call", "id": call["id"], "name": call["name"], "arguments": call["args"]})
+    return {"role": role, "parts": parts}
+
+
+def _part(block: str | dict[Any, Any]) -> dict[str, Any]:
+    text = block if isinstance(block, str) else block.get("text")
+    # Of an image or a file, only its kind.
+    return {"type": "text", "content": text} if isinstance(text, str) else {"type": block.get("type")}  # type: ignore[union-attr]

@@ -1,0 +1,135 @@
+"""LangGraph's private names. No other module of ours imports one, or reads a private attribute of the engine."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from otel_agents._values.document import MISSING
+
+START = "__start__"
+SENDS = "__pregel_tasks"
+RETURN = "__return__"
+ERROR = "__error__"
+ERROR_SOURCE_NODE = "__error_source_node__"
+NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
+_INTERRUPT = "__interrupt__"
+_RESUME = "__resume__"
+_OVERWRITE = "__overwrite__"
+_AGENT_POLICIES = "langchain.agents.middleware._trace_policy"
+
+
+def find(module: str, name: str) -> Any:
+    """None if this version of LangGraph has no such thing."""
+    try:
+        return getattr(importlib.import_module(f"langgraph.{module}"), name, None)
+    except ImportError:
+        return None
+
+
+Loop = find("pregel._loop", "PregelLoop")
+SyncLoop = find("pregel._loop", "SyncPregelLoop")
+AsyncLoop = find("pregel._loop", "AsyncPregelLoop")
+ChannelWrite = find("pregel._write", "ChannelWrite")
+#: The module whose functions `run_with_retry` and `arun_with_retry` start every task.
+runner = sys.modules.get("langgraph.pregel._runner")
+TaskFunction = find("func", "_TaskFunction")
+EMPTY = find("_internal._typing", "MISSING")
+_Overwrite = find("types", "Overwrite")
+_path_text = find("pregel._algo", "task_path_str")
+_sort_key = find("pregel._algo", "writes_sort_key")
+
+
+def graph_of(loop: Any) -> Any:
+    # The loop is not given its graph, only this bound method of it.
+    return loop._migrate_checkpoint.__self__
+
+
+def in_merge_order(tasks: Iterable[Any]) -> list[Any]:
+    if _sort_key is not None:
+        return sorted(tasks, key=lambda task: _sort_key(_path_text(task.path)))
+    return sorted(tasks, key=lambda task: _path_text(task.path[:3]))
+
+
+def is_send(task: Any) -> bool:
+    return bool(task.path[0] == "__pregel_push" and task.path[-1] is False and len(task.path) == 3)
+
+
+def is_handler(task: Any) -> bool:
+    return len(task.path) > 2 and task.path[-2] == "node_error_handler"
+
+
+def is_overwrite(value: Any) -> bool:
+    if type(value) is dict:
+        kind = value.get("type")
+        return (len(value) == 1 and _OVERWRITE in value) or (
+            type(kind) is str and kind == _OVERWRITE and "value" in value
+        )
+    return type(value) is _Overwrite
+
+
+def calling_task_id(config: Any) -> str | None:
+    task_id: str | None = config.get("configurable", {}).get("__pregel_task_id")
+    return task_id
+
+
+def task_id_in_metadata(metadata: Any) -> str:
+    """A model is handed only the config's metadata, where a task's namespace ends in its id."""
+    namespace = metadata.get("langgraph_checkpoint_ns") if isinstance(metadata, dict) else None
+    return namespace.rpartition(":")[2] if isinstance(namespace, str) else ""
+
+
+def nodes_in_metadata(metadata: Any) -> list[str]:
+    """The node that a config is for, and those above it."""
+    namespace = metadata.get("langgraph_checkpoint_ns") if isinstance(metadata, dict) else None
+    return [part.partition(":")[0] for part in namespace.split("|")] if isinstance(namespace, str) else []
+
+
+def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
+    """What invocations that stopped in a step have left at its checkpoint: questions, answers and errors."""
+    marks: set[tuple[object, ...]] = set()
+    for task_id, channel, value in tuple(pending_writes or ()):
+        items = value if isinstance(value, list | tuple) else (value,)
+        if channel == _INTERRUPT:
+            marks.update((task_id, channel, getattr(each, "id", None)) for each in items)
+        elif channel == _RESUME and task_id != NULL_TASK_ID:
+            marks.update((task_id, channel, index) for index in range(len(items)))
+        elif channel == ERROR:
+            marks.add((task_id, channel))
+    return marks
+
+
+def answers_among(marks: set[tuple[object, ...]]) -> int:
+    return sum(mark[1] == _RESUME for mark in marks)
+
+
+def runtime_context(config: Any) -> Any:
+    return getattr(config.get("configurable", {}).get("__pregel_runtime"), "context", None)
+
+
+def replace_in_task(task: Any, field: str, value: Any) -> None:
+    # A frozen dataclass, which the engine holds by identity.
+    object.__setattr__(task, field, value)
+
+
+def returned_value(config: Any, entries: Any, task_id: str) -> Any:
+    """That task's return value, if this call of `ChannelWrite.do_write` is to pick the state's keys from it."""
+    mapper = getattr(entries[0], "mapper", None) if entries else None
+    picks_keys = getattr(mapper, "__name__", "") == "_get_updates"
+    return entries[0].value if picks_keys and calling_task_id(config) == task_id else MISSING
+
+
+def default_trace_policy() -> Any:
+    """What `configure_trace_policy` has set for LangChain's agents."""
+    return getattr(sys.modules.get(_AGENT_POLICIES), "_DEFAULT_TRACE_POLICY", None)
+
+
+def has_trace_processor(node: Any, field: str) -> bool:
+    processor: Any = getattr(getattr(node, "trace_policy", None), field, None)
+    # create_agent gives its nodes a processor that only looks up the real one, and mostly finds none.
+    if inspect.isfunction(processor) and processor.__module__ == _AGENT_POLICIES:
+        captured = inspect.getclosurevars(processor).nonlocals
+        if "mw_policy" in captured:
+            processor = getattr(captured["mw_policy"] or default_trace_policy(), field, None)
+    return processor is not None

@@ -1,0 +1,153 @@
+"""Keeps what gates need of a run with its checkpoints, which are all that workers share.
+
+A committed step goes into the metadata of the checkpoint that it makes. A step that stops midway makes no checkpoint,
+so it goes where LangGraph keeps that step's own results: into a pending write, here for a task that does not exist.
+An invocation also notes that it has resumed a checkpoint, so that one which was killed there is noticed.
+"""
+
+import base64
+import dataclasses
+import json
+import uuid
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._adapters.langgraph import engine
+from otel_agents._adapters.langgraph.evidence_format import DETAILS, KINDS, VALUES, VERSION, Json, StepWriter, parse
+from otel_agents._adapters.langgraph.rule_code import ANYTHING, names_used
+from otel_agents._record.run import StepRecord
+from otel_agents._recording.recorder import Recorder
+from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.encode import Encoder
+from otel_agents._values.privacy import HIDE
+from otel_agents.invariants._rule import Invariant
+from otel_agents.invariants._scope import applies
+
+#: LangGraph copies a config's keys into the metadata, but none with this prefix. So a server's client cannot forge it.
+KEY = "__otel_agents__"
+#: The arguments of the checkpointer's `put_writes`, or None if there is nothing to write.
+Write = tuple[Any, ...] | None
+_ABOUT_STEPS = frozenset({"steps", "trajectory", "ran", "visits", "merges", "state_before", "state_after", "input"})
+_NOTES = frozenset(KINDS) | VALUES
+_AUDITED = frozenset({"sources", "text", "observations", "value", "input"})
+_MAX_VALUE = 65_536
+_known_reads: weakref.WeakKeyDictionary[Invariant, set[str]] = weakref.WeakKeyDictionary()
+
+
+def needs_of(recorder: Recorder) -> frozenset[str]:
+    """The members of `Run` and of its parts that gates read here. Those above also read a subgraph's notes."""
+    wanted: set[str] = set()
+    for member in recorder.lineage():
+        for gate in member.referee.gates if member.referee else ():
+            if applies(gate, member.record) or (member.record.dynamic and gate.graph is None):
+                wanted |= _reads(gate) & (_NOTES | _ABOUT_STEPS | DETAILS if member is recorder else _NOTES)
+    return frozenset(wanted if wanted - VALUES - DETAILS else ())
+
+
+def _reads(gate: Invariant) -> set[str]:
+    if gate not in _known_reads:
+        try:
+            names = names_used(gate)
+        except Exception:  # the app's objects can be anything, and keeping too much stops no run
+            names = {ANYTHING}
+        names |= _NOTES | _ABOUT_STEPS | DETAILS if ANYTHING in names else set()
+        _known_reads[gate] = names | _AUDITED if "audit" in names else names
+    return _known_reads[gate]
+
+
+def record_in(metadata: Any) -> Json | None:
+    return parse(metadata.get(KEY))
+
+
+def body_of(entry: Json, serde: Any) -> Json:
+    """The part of a record that holds its `steps`."""
+    if "body" not in entry:
+        return entry
+    kind, data = entry["body"]
+    body: Json = json.loads(serde.loads_typed((kind, base64.b64decode(data))))
+    return body
+
+
+def records_among(writes: Iterable[tuple[str, str, Any]] | None) -> list[Json]:
+    """Oldest first."""
+    found = (parse(value) for _, channel, value in tuple(writes or ()) if channel == KEY)
+    return sorted(filter(None, found), key=lambda entry: entry.get("order", 0))
+
+
+class Journal:
+    """One invocation's entries. The methods that return a write leave it to the caller, who may have to await it."""
+
+    def __init__(self, recorder: Recorder, needs: frozenset[str], serde: Any) -> None:
+        self.id = uuid.uuid4().hex[:16]
+        #: Calls count even in a step that was cut short, so no invocation may go unnoticed.
+        self.counts_calls = not needs.isdisjoint(("tool_calls", "model_calls"))
+        self._recorder = recorder
+        self._needs = needs
+        self._serde = serde
+        self._keeps_each_step = not needs.isdisjoint((*KINDS, *DETAILS))
+        self._writer = StepWriter(needs, self._encode)
+        #: The place of its last pending write among those of its checkpoint.
+        self.order = 0
+        self._has_stopped = False
+
+    def checkpoint(self, metadata: dict[str, Any], step: StepRecord | None) -> None:
+        """A checkpoint is about to be saved, after this step or none."""
+        # A checkpoint tells which nodes ran, but not which tasks they called.
+        if self._keeps_each_step or (step and any(node.task.kind == semconv.TASK_CALL for node in step.attempts)):
+            metadata[KEY] = self._text(**self._sealed(steps=[self._writer.write(step)]) if step else {})
+
+    def only_checkpoint(self, metadata: dict[str, Any]) -> None:
+        """Under durability="exit", the one checkpoint stands for all the steps of the invocation."""
+        record = self._recorder.record
+        start: Json = {"since": record.checkpoint_start} if record.resumed else {"opening": record.opening_step}
+        given = {"input": self._encode(record.input)} if "input" in self._needs and record.input is not MISSING else {}
+        steps = [self._writer.write(step) for step in record.steps if step.committed]
+        metadata[KEY] = self._text(**start, **self._sealed(steps=steps, **given))
+
+    def resuming(self, loop: Any, *, missed: bool) -> Write:
+        """`missed`: an invocation that kept no evidence had stopped at this checkpoint."""
+        self.order = max(
+            [self.order, *(each.get("order", 0) for each in records_among(loop.checkpoint_pending_writes))]
+        )
+        return self._write(loop, event="resumed", missed=missed) if self.counts_calls else None
+
+    def stopping(self, loop: Any) -> Write:
+        if self._has_stopped:
+            return None
+        record, self._has_stopped = self._recorder.record, True
+        step = next((step for step in record.steps[-1:] if not step.committed and step.attempts), None)
+        self._recorder.remembered.invocations[self.id] = record.steps
+        is_saved = loop.checkpoint_config["configurable"].get("checkpoint_id") == loop.checkpoint["id"]
+        has_finished = step and any(node.completed for node in step.attempts)
+        is_needed = has_finished or (self.counts_calls and not (record.nested and record.outcome == semconv.OK))
+        # Without this entry it reads as killed, which is also right if its record is damaged.
+        if not (is_saved and is_needed) or record.problems:
+            return None
+        marks = sorted(engine.stop_marks(loop.checkpoint_pending_writes), key=repr)
+        return self._write(loop, event="stopped", marks=marks, steps=[self._writer.write(step)] if step else [])
+
+    def _write(self, loop: Any, **fields: Any) -> Write:
+        self.order += 1
+        place = {**loop.checkpoint_config["configurable"], "checkpoint_ns": "|".join(loop.checkpoint_ns)}
+        config = {**loop.checkpoint_config, "configurable": place}
+        return config, [(KEY, self._text(order=self.order, **fields))], str(uuid.uuid4())
+
+    def _sealed(self, **body: Any) -> Json:
+        """Metadata does not pass through the checkpointer's serializer, which may be what encrypts the app's data."""
+        kind, data = self._serde.dumps_typed(json.dumps(body, separators=(",", ":")))
+        return {"body": [kind, base64.b64encode(data).decode()]}
+
+    def _text(self, **fields: Any) -> str:
+        # Text, since that is the one type that every checkpointer gives back as it was.
+        return json.dumps({"version": VERSION, "by": self.id, **fields}, separators=(",", ":"))
+
+    def _encode(self, doc: Doc) -> Doc:
+        # The checkpoint holds the whole state already, so only secrets and what the app asked to hide are hidden.
+        shared = self._recorder.privacy
+        policy = dataclasses.replace(shared.policy, shape_only=False, message_text=True, max_string_length=_MAX_VALUE)
+        privacy = dataclasses.replace(shared, policy=policy, hidden=shared.hidden.copy())
+        for key in shared.untracked_keys:
+            privacy.learn(self._recorder.tracker.docs.get(key), HIDE)
+        return Encoder(privacy, 3 * _MAX_VALUE).encode(doc, privacy.for_copy() + privacy.untracked_in(doc))

@@ -1,0 +1,91 @@
+"""Looks through the code of a node or a router, and the helpers of the same package that it uses."""
+
+import functools
+import inspect
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from otel_agents._adapters.langgraph import engine
+from otel_agents._adapters.notes import decision, observe, source
+from otel_agents._recording.graph_info import Hidden
+
+_MAX_FUNCTIONS = 64
+_LIBRARIES = ("langgraph.", "langchain_core.", "otel_agents._adapters.")
+
+
+def called_tasks(runnable: Any) -> Iterator[str]:
+    """The names of the @task functions that it refers to."""
+    for found in _reachable(runnable):
+        if type(found) is engine.TaskFunction:
+            task: Any = found
+            yield getattr(task.func, "__name__", None) or task.func.func.__name__
+
+
+def hidden_by_reuse(proc: Any) -> Hidden:
+    """`proc` is a task's body followed by its writers."""
+    body = getattr(proc, "steps", [proc])[0]
+    functions = [found for found in _reachable(body) if type(found) is types.FunctionType]
+    referred = [value for function in functions for value in referred_to(function)]
+    takes_notes = any(value is known for value in referred for known in (decision, observe, source))
+    return Hidden(tuple(sorted(set(called_tasks(body)))), takes_notes or not functions)
+
+
+def positional_names(proc: Any) -> tuple[str, ...]:
+    body = getattr(proc, "steps", [proc])[0]
+    try:
+        parameters = inspect.signature(body.func or body.afunc).parameters.values()
+    except (AttributeError, TypeError, ValueError):
+        return ()
+    return tuple(parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD)
+
+
+def may_read(runnable: Any, key: str) -> bool:
+    """False only if its code is at hand, and never names this key."""
+    functions = [found for found in _reachable(runnable) if type(found) is types.FunctionType]
+    constants = (value for function in functions for code in codes(function) for value in code.co_consts)
+    names = (value for function in functions for value in referred_to(function))
+    return not functions or any(type(value) is str and value == key for value in (*constants, *names))
+
+
+def _reachable(runnable: Any) -> Iterator[Any]:
+    queue: list[Any] = [getattr(runnable, "func", None) or getattr(runnable, "afunc", None)]
+    seen: set[int] = set()
+    while queue and len(seen) < _MAX_FUNCTIONS:
+        found = queue.pop()
+        if id(found) in seen:
+            continue
+        seen.add(id(found))
+        yield found
+        if type(found) in (engine.TaskFunction, functools.partial):
+            queue.append(found.func)
+        elif type(found) is types.MethodType:
+            queue.append(found.__func__)
+        elif type(found) is types.FunctionType and not (found.__module__ or "").startswith(_LIBRARIES):
+            queue += (value for value in referred_to(found) if _is_worth_a_look(value, found))
+
+
+def codes(function: types.FunctionType) -> list[types.CodeType]:
+    found = [function.__code__]
+    for code in found:
+        found += (constant for constant in code.co_consts if type(constant) is types.CodeType)
+    return found
+
+
+def referred_to(function: types.FunctionType) -> Iterator[Any]:
+    for code in codes(function):
+        for value in (function.__globals__[name] for name in code.co_names if name in function.__globals__):
+            yield value
+            if type(value) is types.ModuleType:  # as in `tasks.review(...)`
+                yield from (vars(value)[name] for name in code.co_names if name in vars(value))
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # not yet assigned
+            continue
+
+
+def _is_worth_a_look(value: Any, referrer: types.FunctionType) -> bool:
+    if type(value) is types.FunctionType:
+        return (value.__module__ or "").partition(".")[0] == (referrer.__module__ or "").partition(".")[0]
+    return type(value) is engine.TaskFunction

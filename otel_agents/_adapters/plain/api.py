@@ -1,0 +1,229 @@
+"""`traceable` and `pipeline`. With tracing off, they look at two variables and call the function."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
+
+from otel_agents._guard import guard
+from otel_agents._model.run import Run
+from otel_agents._recording.attempt import current_pipeline
+from otel_agents._recording.gates import unjudged
+from otel_agents._recording.session import sessions
+from otel_agents._values.document import MISSING
+from otel_agents.invariants._judge import is_evaluating
+from otel_agents.invariants._rule import as_tuple
+
+if TYPE_CHECKING:
+    from otel_agents._adapters.plain.scopes import AgentScope, PipelineScope
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NAME = "_otel_agents_name"
+_MAX_NAMES = 10_000
+#: The name of every agent that has been wrapped.
+agent_names: set[str] = set()
+
+
+@overload
+def traceable(fn: F, *, name: str | None = None) -> F: ...
+@overload
+def traceable(*, name: str | None = None) -> Callable[[F], F]: ...
+def traceable(fn: F | None = None, *, name: str | None = None) -> F | Callable[[F], F]:
+    """Record each call of an agent: a function, sync or async, that returns a new state or edits the one it is given.
+
+    The state is its parameter named `state`, or else its first after `self`.
+    """
+    if fn is None:
+        return functools.partial(traceable, name=name)
+    if isinstance(fn, staticmethod | classmethod):
+        return cast(F, type(fn)(traceable(fn.__func__, name=name)))
+    _require_function(fn, "traceable")
+    label = str(name or _name_of(fn))
+    if len(agent_names) < _MAX_NAMES:
+        agent_names.add(label)
+    # Wrapping twice must not record twice.
+    inner: Any = vars(fn)["__wrapped__"] if getattr(fn, _NAME, (None, None))[1] is fn else fn
+    state_of = _state_finder(inner)
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> "tuple[AgentScope, Any] | None":
+        session, pipeline = sessions.active(), current_pipeline.get()
+        if session is None and (pipeline is None or is_evaluating()):
+            return None
+        from otel_agents._adapters.plain.scopes import AgentScope
+
+        scope = AgentScope(label, state_of(args, kwargs))
+        return scope, scope.begin(session, pipeline) or contextlib.nullcontext()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (begun := begin(args, kwargs)) is None:
+            return inner(*args, **kwargs)
+        scope, current = begun
+        try:
+            with current:
+                result = inner(*args, **kwargs)
+        except BaseException as error:
+            scope.end(None, error)
+            raise
+        if inspect.iscoroutine(result):  # an async agent behind a lambda or a sync decorator
+            return _await_agent(lambda: result, scope, current)
+        scope.end(result, None)
+        return result
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        if (begun := begin(args, kwargs)) is None:
+            return await inner(*args, **kwargs)
+        return await _await_agent(lambda: inner(*args, **kwargs), *begun)
+
+    wrapper = _wraps(acall if _is_async(inner) else call, inner)
+    setattr(wrapper, _NAME, (label, wrapper))
+    return cast(F, wrapper)
+
+
+async def _await_agent(start: Callable[[], Awaitable[Any]], scope: "AgentScope", current: Any) -> Any:
+    try:
+        with current:
+            result = await start()
+    except BaseException as error:
+        scope.end(None, error)
+        raise
+    scope.end(result, None)
+    return result
+
+
+class pipeline:
+    """Makes one run of the `traceable` agents that are called inside it: a `with` block, sync or async, or a decorator.
+
+    `agents` lists every agent that it can call, as functions or names. Rules then apply to it as to a graph with
+    those nodes, even in a run that calls none of the agents they name.
+    """
+
+    def __init__(
+        self, name: str, *, agents: Iterable[str | Callable[..., Any]] = (), thread_id: str | None = None
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f'pipeline takes a name, as in @pipeline("writer"), got {name!r}')
+        self._name = name
+        self._agents = frozenset(each if isinstance(each, str) else _name_of(each) for each in as_tuple(agents))
+        self._thread_id = None if thread_id is None else str(thread_id)
+        self._open: list[PipelineScope] = []
+        self._run: Run | None = None
+
+    @property
+    def run(self) -> Run | None:
+        """The run of its last `with` block, once that has ended. None if tracing was off."""
+        return self._run
+
+    def __enter__(self) -> Self:
+        if scope := self._begin(MISSING):
+            self._open.append(scope)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._open:
+            current = current_pipeline.get()
+            scope = current if current in self._open else self._open[-1]
+            assert scope is not None
+            self._open.remove(scope)
+            scope.exit(None, error)
+            self._run = Run(scope.recorder.record)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def __call__(self, fn: F) -> F:
+        if isinstance(fn, staticmethod | classmethod):
+            return cast(F, type(fn)(self(fn.__func__)))
+        _require_function(fn, "pipeline")
+        state_of = _state_finder(fn)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if (scope := self._begin(state_of(args, kwargs))) is None:
+                return fn(*args, **kwargs)
+            try:
+                result = fn(*args, **kwargs)
+            except BaseException as error:
+                scope.exit(None, error)
+                raise
+            if inspect.iscoroutine(result):
+                scope.leave()
+                return _await_pipeline(lambda: result, scope)
+            scope.exit(result, None)
+            return result
+
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            if (scope := self._begin(state_of(args, kwargs))) is None:
+                return await fn(*args, **kwargs)
+            scope.leave()
+            return await _await_pipeline(lambda: fn(*args, **kwargs), scope)
+
+        return cast(F, _wraps(acall if _is_async(fn) else call, fn))
+
+    def _begin(self, state: Any) -> "PipelineScope | None":
+        if (session := sessions.active()) is None:
+            return None
+        try:
+            from otel_agents._adapters.plain.scopes import PipelineScope
+
+            scope = PipelineScope(session, self._name, self._agents, self._thread_id, state)
+            scope.enter()
+        except Exception as error:
+            guard.caught("recording", error)
+            # Its agents would each be a run of their own, where the pipeline's gates see nothing of the others.
+            gates = [gate for gate in session.gates() if gate.graph in (None, self._name)]
+            if stop := unjudged(gates, self._agents or agent_names, f"otel-agents could not record {self._name}"):
+                raise stop from error
+            return None
+        return scope
+
+
+async def _await_pipeline(start: Callable[[], Awaitable[Any]], scope: "PipelineScope") -> Any:
+    scope.enter()
+    try:
+        result = await start()
+    except BaseException as error:
+        scope.exit(None, error)
+        raise
+    scope.exit(result, None)
+    return result
+
+
+def _require_function(fn: Any, decorator: str) -> None:
+    if not callable(fn):
+        hint = f'; to name an agent, write traceable(name="{fn}")' if isinstance(fn, str) else ""
+        raise TypeError(f"{decorator} takes a function, got {fn!r}{hint}")
+    if inspect.isclass(fn):
+        raise TypeError(f"{decorator} would replace the class {_name_of(fn)} with a function; wrap one of its methods")
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError(f"{decorator} cannot follow the generator {_name_of(fn)}; wrap the function that consumes it")
+
+
+def _name_of(fn: Any) -> str:
+    if isinstance(fn, functools.partial):
+        return _name_of(fn.func)
+    return str(getattr(fn, _NAME, (None,))[0] or getattr(fn, "__name__", type(fn).__name__))
+
+
+def _is_async(fn: Any) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def _wraps(wrapper: Callable[..., Any], fn: Callable[..., Any]) -> Callable[..., Any]:
+    wrapper.__name__ = _name_of(fn)
+    return functools.update_wrapper(wrapper, fn, updated=("__dict__",) if inspect.isfunction(fn) else ())
+
+
+def _state_finder(fn: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [parameter.name for parameter in parameters]
+    place = names.index("state") if "state" in names else int(names[:1] in (["self"], ["cls"]))
+    name = names[place] if place < len(names) else ""
+    positional = not name or parameters[place].kind is not inspect.Parameter.KEYWORD_ONLY
+    return lambda args, kwargs: args[place] if positional and place < len(args) else kwargs.get(name, MISSING)

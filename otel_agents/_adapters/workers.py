@@ -1,0 +1,50 @@
+"""Carries `otel-agents run` into workers that start a fresh interpreter. A forked worker inherits it."""
+
+import functools
+import multiprocessing.spawn
+import os
+import sys
+from typing import Any
+
+from otel_agents._adapters.api import instrument
+
+_KEY = "otel_agents"
+_installed = False
+
+
+class _Setup:
+    """Instruments the process that unpickles it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from otel_agents._recording.session import sessions
+
+        # A fork server's own environment may be older than these.
+        variables = {name: value for name, value in os.environ.items() if name.startswith("OTEL_AGENTS_")}
+        return (_set_up, (variables, sys.path)) if sessions.process else (_Setup, ())
+
+
+def instrument_workers() -> None:
+    global _installed
+    _installed = True
+    # Every process object copies this dict, also in pools with a launcher of their own, such as joblib's.
+    vars(multiprocessing.current_process())["_config"][_KEY] = setup = _Setup()
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        # By default the server imports the script itself, where no gate is in place yet.
+        multiprocessing.set_forkserver_preload([])
+    original = multiprocessing.spawn.get_preparation_data
+
+    # This is sent earlier: before the worker imports the script, whose top level may run a graph.
+    @functools.wraps(original)
+    def get_preparation_data(name: str) -> dict[str, Any]:
+        return {**original(name), _KEY: setup}
+
+    multiprocessing.spawn.get_preparation_data = get_preparation_data
+
+
+def _set_up(variables: dict[str, str], path: list[str]) -> _Setup:
+    if not _installed:
+        os.environ.update(variables)
+        sys.path[:] = path
+        instrument()
+        instrument_workers()
+    return _Setup()

@@ -1,1 +1,0 @@
-"""Records runs as they happen."""

@@ -1,0 +1,1 @@
+"""The mutable record of a run, which the recorder fills and the span reader rebuilds."""

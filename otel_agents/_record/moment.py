@@ -1,0 +1,235 @@
+"""A run's record as it stood at one moment. Rules, `why` and the public `Run` all read it through this."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import Hazard, ToolCallRecord
+from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, NoteT, RunRecord, StepRecord, TaskRecord
+from otel_agents._values.unknown import UnknownValue
+
+_HAZARDS_LOST = "the hazards of an earlier invocation were not kept"
+_CALLS_LOST = "the calls that were made before the run was resumed were not kept"
+
+#: The attempts under which a call was made, outermost first.
+Callers = tuple[NodeRunRecord, ...]
+
+
+class Moment(NamedTuple):
+    phase: Literal["before", "after", "end"]
+    #: How many of the record's steps are over.
+    done: int
+    #: Inside a step, the time up to which its attempts are visible.
+    clock: int | None = None
+    #: The @task call that the moment is about, if any.
+    call: TaskRecord | None = None
+    #: On a stored pipeline: agents overlapped, so the steps do not tell which of them had run by then.
+    overlapped: bool = False
+    #: The tool call that is about to be made, if the moment is about one. Calls that began after it are not visible.
+    tool: ToolCallRecord | None = None
+
+
+class RunAsOf:
+    """Includes what the thread did before a resume. Reading what was not recorded raises `UnknownValue`."""
+
+    def __init__(self, record: RunRecord, moment: Moment | None = None) -> None:
+        self.record = record
+        self.moment = moment or Moment("end", len(record.steps))
+
+    @property
+    def outcome(self) -> str:
+        return self.record.outcome if self.moment.phase == "end" else RUNNING
+
+    @property
+    def state_step(self) -> int:
+        """The step after which the state is read."""
+        done = self.moment.done
+        return self.record.steps[done - 1].number if done else self.record.opening_step
+
+    @cached_property
+    def steps(self) -> tuple[StepRecord, ...]:
+        return (*self.record.history().steps, *self.own_steps)
+
+    @cached_property
+    def own_steps(self) -> list[StepRecord]:
+        """The steps of this invocation in which something started."""
+        self._require_no_overlap()
+        return [step for step in (*self.record.steps[: self.moment.done], *self._open_step) if step.attempts]
+
+    def visible_steps(self) -> list[StepRecord]:
+        """Like `own_steps`, but also those in which only a pipeline's own code ran."""
+        over = self.record.steps[: self.moment.done]
+        return [*over, *(step for step in self.own_steps[-1:] if not over or step.number > over[-1].number)]
+
+    @cached_property
+    def pending(self) -> Sequence[TaskRecord]:
+        phase, done, clock, call, *_ = self.moment
+        steps = self.record.steps
+        if clock is not None:
+            return [call] if call and phase == "before" else []
+        if done < len(steps):
+            return steps[done].tasks
+        if steps and not steps[-1].committed:
+            finished = {node.task.index for node in steps[-1].nodes if node.completed}
+            return [] if self.outcome == semconv.OK else [t for t in steps[-1].tasks if t.index not in finished]
+        if self.record.pending is None:
+            raise UnknownValue("the run stopped before its next step was worked out")
+        return self.record.pending
+
+    def visits(self, node: str) -> list[NodeRunRecord]:
+        self.record.require_node(node)
+        found = _visits_in(self.record.history().steps, node) + self._own_visits(node)
+        if all(visit.task.kind == semconv.TASK_CALL for visit in found):
+            self.require_task_calls(node)
+        return found
+
+    def ran(self, node: str) -> bool:
+        self.record.require_node(node)
+        # What this invocation saw is enough for a yes, even if the history has gaps.
+        return any(visit.completed for find in (self._own_visits, self.visits) for visit in find(node))
+
+    def completed_visit(self, node: str, index: int) -> NodeRunRecord:
+        self.record.require_node(node)
+        # Counting back, this invocation may be enough, even if the history has gaps.
+        found = _nth_completed(self._own_visits(node), index) if index < 0 else None
+        found = found or _nth_completed(self.visits(node), index)
+        if found is None:
+            raise LookupError(f"{node} has no visit {index}" if self.ran(node) else f"{node} has not run")
+        return found
+
+    def merges(self, key: str) -> list[MergeRecord]:
+        self.record.require_reducer(key)
+        return [merge for step in self.steps for merge in step.merges if merge.key == key and merge.writer_nodes != ()]
+
+    def notes(self, kind: type[NoteT]) -> list[NoteT]:
+        return [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
+
+    def calls(self, kind: type[NoteT], *, recorded: bool = False) -> list[tuple[Callers, NoteT]]:
+        """In the order in which they began. With `recorded`, it is no error that some may have gone unrecorded."""
+        history, about = self.record.history(), self.moment.tool
+        if history.cut_short is None:
+            raise UnknownValue(_CALLS_LOST)
+        if history.unrecorded_from is not None and not recorded:
+            raise UnknownValue(
+                f"the calls made in step {history.unrecorded_from} are not known, since a process that ran it was "
+                "killed, is still running, or did not have this gate"
+            )
+        attempts = (*history.cut_short, *(node for step in self.steps for node in step.attempts))
+        # A node that finished in a step which was then given up is in both.
+        placed = {id(found[1]): found for node in attempts for found in calls_of(node, kind, about)}
+        return sorted(placed.values(), key=lambda found: found[1].time)
+
+    def hazards(self) -> list[Hazard]:
+        found: list[Hazard] = []
+        for step in self.steps:
+            nested = False
+            for node in step.attempts:
+                nested |= bool(node.notes_lost or node.earlier or node.subgraphs)
+            if step.hazards is None:
+                raise UnknownValue(_HAZARDS_LOST)
+            if nested:
+                found += (hazard for node in step.ordered_attempts() for hazard in hazards_under(node))
+            if step.hazards:
+                found += sorted(step.hazards, key=dataclasses.astuple)
+        return found
+
+    def require_task_calls(self, node: str | None = None) -> None:
+        """Raises UnknownValue if a call of this @task function, or of any, may be missing from the steps."""
+        history, lost = self.record.history(), self.record.calls_lost.copy()
+        lost.update(name for step in history.steps for attempt in step.attempts for name in attempt.calls_lost)
+        if history.calls_lost or (lost if node is None else node in lost):
+            raise UnknownValue(f"it is not known whether a node that was not run again had called {node or 'a task'}")
+
+    @cached_property
+    def _open_step(self) -> list[StepRecord]:
+        """The step that the moment lies inside, if any, as it stood then."""
+        phase, done, clock, call, *_ = self.moment
+        if clock is None or done >= len(self.record.steps):
+            return []
+        step, unstarted = self.record.steps[done], call if phase == "before" else None
+        attempts = [
+            node if 0 < node.end_time <= clock else _still_running(node, clock)
+            for node in step.attempts[:]
+            if node.start_time <= clock and node.task is not unstarted
+        ]
+        return [StepRecord(step.number, step.states, step.tasks, attempts)]
+
+    def _own_visits(self, node: str) -> list[NodeRunRecord]:
+        self._require_no_overlap()
+        return self.record.visits(node, self.moment.done) + _visits_in(self._open_step, node)
+
+    def _require_no_overlap(self) -> None:
+        if self.moment.overlapped:
+            raise UnknownValue("agents overlapped, so it is not known which of them had run when this one began")
+
+
+def notes_under(node: NodeRunRecord, kind: type[NoteT]) -> Iterator[NoteT]:
+    """Its own, and those of its subgraphs."""
+    if node.kept_notes and kind in node.kept_notes:
+        yield from (note for _, note in node.kept_notes[kind])
+        return
+    yield from node.notes_of(kind)
+    for record in node.all_subgraphs:
+        yield from RunAsOf(record).notes(kind)
+
+
+def hazards_under(node: NodeRunRecord) -> list[Hazard]:
+    """Those of its subgraphs."""
+    if node.kept_notes and Hazard in node.kept_notes:
+        return [hazard for _, hazard in node.kept_notes[Hazard]]
+    if node.notes_lost and node.outcome != semconv.CACHED:
+        raise UnknownValue(_HAZARDS_LOST)
+    return [hazard for record in node.all_subgraphs for hazard in RunAsOf(record).hazards()]
+
+
+def calls_of(
+    node: NodeRunRecord, kind: type[NoteT], about: ToolCallRecord | None = None
+) -> list[tuple[Callers, NoteT]]:
+    """The calls that were made under this attempt. With `about`, that call and those that began before it."""
+    if node.outcome == semconv.RESTORED and node.earlier:
+        return []  # they count under the attempt that made them
+    # Kept calls come from an earlier invocation, so they came first whatever that machine's clock said.
+    until = about.time if about and node.kept_notes is None else math.inf
+    return [
+        (path, call)
+        for path, call in _calls_under((node,), kind)
+        if call is about or (call.time <= until and not (isinstance(call, ToolCallRecord) and call.refused))
+    ]
+
+
+def _calls_under(path: Callers, kind: type[NoteT]) -> Iterator[tuple[Callers, NoteT]]:
+    if (kept := path[-1].kept_notes) and kind in kept:
+        yield from (((*path, *under), call) for under, call in kept[kind])
+        return
+    yield from ((path, call) for call in path[-1].notes_of(kind))
+    if any(record.missed_invocation for record in path[-1].all_subgraphs):
+        raise UnknownValue(_CALLS_LOST)
+    for node in (node for record in path[-1].all_subgraphs for step in record.steps for node in step.attempts):
+        # Each invocation of a subgraph hangs under the attempt that made it, so a restored node would count twice.
+        if node.outcome != semconv.RESTORED:
+            yield from _calls_under((*path, node), kind)
+
+
+def _visits_in(steps: Sequence[StepRecord], node: str) -> list[NodeRunRecord]:
+    return [visit for step in steps for visit in step.nodes if visit.name == node]
+
+
+def _nth_completed(visits: list[NodeRunRecord], index: int) -> NodeRunRecord | None:
+    completed = (visit for visit in (reversed(visits) if index < 0 else visits) if visit.completed)
+    return next(itertools.islice(completed, -index - 1 if index < 0 else index, None), None)
+
+
+def _still_running(node: NodeRunRecord, clock: int) -> NodeRunRecord:
+    return NodeRunRecord(
+        node.task,
+        node.attempt,
+        start_time=node.start_time,
+        span_id=node.span_id,
+        caller=node.caller,
+        notes=[note for note in node.notes[:] if note.time <= clock],
+        subgraphs=[record for record in node.subgraphs[:] if 0 < record.end_time <= clock],
+    )

@@ -1,0 +1,360 @@
+"""One invocation of a graph: its steps, their tasks, each attempt at a task, and the merges."""
+
+from __future__ import annotations
+
+import difflib
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import (
+    DecisionRecord,
+    Failure,
+    Hazard,
+    ModelCallRecord,
+    NoteRecord,
+    ObservationRecord,
+    SourceRecord,
+    ToolCallRecord,
+    Verdict,
+)
+from otel_agents._record.timeline import States, Timeline
+from otel_agents._values.document import MISSING, TYPE, Doc
+from otel_agents._values.unknown import UnknownValue
+
+RUNNING = "running"
+COMPLETED = frozenset({semconv.OK, semconv.CACHED, semconv.RESTORED})
+_PLURALS: dict[type, str] = {
+    DecisionRecord: "decisions",
+    ObservationRecord: "observations",
+    SourceRecord: "sources",
+    ToolCallRecord: "tool calls",
+    ModelCallRecord: "model calls",
+}
+
+NoteT = TypeVar("NoteT", bound=NoteRecord)
+
+
+class UnknownName(LookupError):
+    """A rule names a node or a reducer's key that the graph lacks."""
+
+
+@dataclass(slots=True, eq=False)
+class Viewable:
+    #: The read-only view that users were given, kept so that they get the same object each time.
+    view: Any = field(default=None, init=False, repr=False)
+
+
+@dataclass(slots=True, eq=False)
+class TaskRecord(Viewable):
+    """A node that is due to run."""
+
+    node: str
+    step: int
+    id: str
+    #: Its place among the tasks of its step.
+    index: int
+    states: States = field(repr=False)
+    #: "send", "call" (a @task), "error_handler", or None for a node that an edge led to.
+    kind: str | None = None
+    #: MISSING if it received the state.
+    input: Doc = field(default=MISSING, repr=False)
+    #: For a live call, the names of its function's positional parameters.
+    parameters: tuple[str, ...] = ()
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class NodeRunRecord(Viewable):
+    """One attempt at a task. Times are nanoseconds since the epoch."""
+
+    task: TaskRecord
+    attempt: int = 1
+    outcome: str = RUNNING
+    start_time: int = 0
+    end_time: int = 0
+    span_id: str = ""
+    #: The nodes that it routed to.
+    next: tuple[str, ...] = ()
+    error: Failure | None = None
+    #: For a @task, the attempt that called it.
+    caller: NodeRunRecord | None = None
+    written_keys: tuple[str, ...] = ()
+    #: Only the writes that cannot be read from the state: those handed to a reducer, or never committed.
+    write_values: list[tuple[str, Doc]] = field(default_factory=list)
+    output: Doc = MISSING
+    interrupts: list[Doc] = field(default_factory=list)
+    notes: list[NoteRecord] = field(default_factory=list)
+    subgraphs: list[RunRecord] = field(default_factory=list)
+    #: For a restored task, the attempt that ran it, if that is at hand.
+    earlier: NodeRunRecord | None = None
+    #: For a task that was not run again, the @task functions that it may have called when it was.
+    calls_lost: tuple[str, ...] = ()
+    #: It ran in an earlier invocation, whose notes, or whose writes too, are not at hand.
+    notes_lost: bool = False
+    writes_lost: bool = False
+    #: It was inferred from checkpoints, which do not hold `attempt`, `next` or `error`.
+    inferred: bool = False
+    #: The lost notes that a checkpoint kept, by kind. Each comes with the nodes of subgraphs under which it was made.
+    kept_notes: Mapping[type, list[tuple[tuple[NodeRunRecord, ...], Any]]] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.task.node
+
+    @property
+    def step(self) -> int:
+        return self.task.step
+
+    @property
+    def completed(self) -> bool:
+        return self.outcome in COMPLETED
+
+    @property
+    def original(self) -> NodeRunRecord:
+        """The attempt that really ran: for a restored task, the one in the earlier invocation."""
+        return self.earlier.original if self.earlier else self
+
+    @property
+    def all_subgraphs(self) -> list[RunRecord]:
+        return self.original.subgraphs
+
+    def family(self) -> Iterator[NodeRunRecord]:
+        """This attempt, and those in the subgraphs that it ran, at any depth."""
+        yield self
+        for subgraph in self.subgraphs:
+            yield from (node for record in subgraph.family() for step in record.steps for node in step.attempts)
+
+    def notes_of(self, kind: type[NoteT]) -> list[NoteT]:
+        """Its own notes of that kind. Raises UnknownValue if they were lost."""
+        if self.kept_notes and kind in self.kept_notes:
+            return [note for under, note in self.kept_notes[kind] if not under]
+        # A cached node reuses an answer, with whatever was decided for it, but makes no call.
+        if self.notes_lost and not (self.outcome == semconv.CACHED and kind in (ToolCallRecord, ModelCallRecord)):
+            what = f"the {_PLURALS.get(kind, 'notes')} of {self.name} in step {self.step}"
+            raise UnknownValue(f"{what} belong to an earlier invocation, and were not kept")
+        return [note for note in self.notes if isinstance(note, kind)]
+
+    def tokens_used(self) -> tuple[int, int]:
+        """Input and output tokens of its own model calls, and of its subgraphs'."""
+        notes = (note for each in self.family() if each.outcome != semconv.RESTORED for note in each.notes)
+        calls = [note for note in notes if isinstance(note, ModelCallRecord)]
+        return sum(call.input_tokens or 0 for call in calls), sum(call.output_tokens or 0 for call in calls)
+
+
+@dataclass(slots=True, eq=False)
+class MergeRecord(Viewable):
+    """One key's writes, combined at a barrier. It has no writers if the key changed by other means."""
+
+    key: str
+    step: int
+    reducer: str
+    states: States = field(repr=False)
+    #: In merge order. None if the merge belongs to an earlier invocation.
+    writer_nodes: tuple[NodeRunRecord, ...] | None = None
+    #: The writers of whose values something was lost.
+    overwritten: tuple[str, ...] = ()
+
+    @property
+    def writers(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.known_writers())
+
+    def known_writers(self) -> tuple[NodeRunRecord, ...]:
+        if self.writer_nodes is None:
+            raise UnknownValue(f"the writers of {self.key!r} belong to an earlier invocation")
+        return self.writer_nodes
+
+
+@dataclass(slots=True, eq=False)
+class StepRecord(Viewable):
+    number: int
+    states: States = field(repr=False)
+    #: The tasks that it began with. Calls and error handlers join later.
+    tasks: list[TaskRecord] = field(default_factory=list)
+    attempts: list[NodeRunRecord] = field(default_factory=list)
+    merges: list[MergeRecord] = field(default_factory=list)
+    #: Whether its writes became state.
+    committed: bool = False
+    #: None if the step belongs to an earlier invocation, whose hazards were not kept.
+    hazards: list[Hazard] | None = field(default_factory=list)
+    checkpoint_id: str | None = None
+
+    @property
+    def nodes(self) -> list[NodeRunRecord]:
+        """The last attempt at each task."""
+        return list({node.task.index: node for node in self.ordered_attempts()}.values())
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if len(self.attempts) == 1:
+            return (self.attempts[0].task.node,)
+        tasks = [node.task for node in self.nodes]
+        calls = [task.node for task in tasks if task.kind == semconv.TASK_CALL]
+        return (*sorted(task.node for task in tasks if task.kind != semconv.TASK_CALL), *calls)
+
+    def ordered_attempts(self) -> list[NodeRunRecord]:
+        """By task, and then by try. `attempts` is in the order in which threads happened to start them."""
+        if len(self.attempts) < 2 or self.attempts[0].inferred:
+            return self.attempts[:]
+        return sorted(self.attempts, key=lambda node: (node.task.index, node.attempt))
+
+    def finished_part(self) -> StepRecord | None:
+        """Of a step that was not committed, the nodes that finished."""
+        finished = [node for node in self.attempts if node.completed]
+        return StepRecord(self.number, self.states, attempts=finished, hazards=self.hazards) if finished else None
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What the thread did between its last fresh input and this invocation."""
+
+    steps: tuple[StepRecord, ...] = ()
+    input: Doc = MISSING
+    #: The state that the fresh input opened, as a step with no nodes. None if it is this invocation's own.
+    opening: StepRecord | None = None
+    #: Why the steps are not known, if they are not.
+    gap: str | None = None
+    #: Checkpoints do not name @task calls.
+    calls_lost: bool = False
+    #: The attempts of the steps that a pause or a failure cut short. Visits or not, their calls were made.
+    cut_short: tuple[NodeRunRecord, ...] | None = ()
+    #: The first step in which an invocation stopped without leaving a record, so that `cut_short` may lack calls.
+    unrecorded_from: int | None = None
+
+
+@dataclass(eq=False)
+class RunRecord:
+    graph: str
+    nodes: frozenset[str]
+    reducer_keys: frozenset[str]
+    #: Whether it can make @task calls that `nodes` does not list.
+    dynamic: bool = False
+    #: Whether it is an @entrypoint, whose function receives the input rather than the state.
+    entrypoint: bool = False
+    #: Live only: the graph object.
+    live_graph: Any = field(default=None, repr=False)
+    #: Whether it is a run of the graph object that each rule names, once that has been worked out.
+    in_scope: dict[object, bool] = field(default_factory=dict, repr=False)
+    #: Live only: names that are no misspellings, though it has not called them yet.
+    callable_names: Container[str] = ()
+    id: str = ""
+    trace_id: str = ""
+    service: str = ""
+    thread_id: str | None = None
+    nested: bool = False
+    shape_only: bool = False
+    start_time: int = 0
+    end_time: int = 0
+    outcome: str = RUNNING
+    error: Failure | None = None
+    checkpoint_start: str | None = None
+    checkpoint_parent: str | None = None
+    checkpoint_end: str | None = None
+    checkpoint_ns: str = ""
+    resumed: bool = False
+    #: How many answers to interrupts its first and its last checkpoint held.
+    start_answers: int = 0
+    end_answers: int = 0
+    #: Whether an invocation that is not at hand lies between this one and the one before.
+    missed_invocation: bool = False
+    load_history: Callable[[], History] | None = None
+    opening_step: int = -1
+    input: Doc = MISSING
+    command: Doc = MISSING
+    context: Doc = MISSING
+    timeline: Timeline = field(default_factory=Timeline)
+    steps: list[StepRecord] = field(default_factory=list)
+    #: The tasks due after the last step, or None if they were never worked out.
+    pending: list[TaskRecord] | None = None
+    #: The @task functions that may have been called under a task which was restored or cached.
+    calls_lost: set[str] = field(default_factory=set)
+    #: The calls that a gate stopped, each with its time.
+    refused_calls: list[tuple[TaskRecord, int]] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    #: Why the record is incomplete. Empty if it is whole.
+    problems: list[str] = field(default_factory=list)
+    #: Live only: why its spans are incomplete. Live rules read the record, so these do not concern them.
+    span_problems: list[str] = field(default_factory=list)
+    _history: History | None = None
+    #: The visits of each node in the first `_indexed` steps, so that a rule on every step does not scan them all.
+    _visits: dict[str, list[NodeRunRecord]] = field(default_factory=dict, repr=False)
+    _indexed: int = 0
+    _indexing: threading.Lock = field(default_factory=threading.Lock, repr=False)
+
+    def history(self) -> History:
+        """Raises UnknownValue if there are gaps."""
+        if self._history is None:
+            if not self.resumed:
+                self._history = History(input=self.input)
+            elif self.load_history is None:
+                raise UnknownValue("the run was resumed, and what the thread did before is not at hand")
+            else:
+                self._history = self.load_history()
+        if self._history.gap:
+            raise UnknownValue(self._history.gap)
+        return self._history
+
+    def visits(self, node: str, done: int) -> list[NodeRunRecord]:
+        """The last attempt of each visit, in the first `done` steps."""
+        with self._indexing:
+            while self._indexed < done and self.steps[self._indexed].committed:
+                for visit in self.steps[self._indexed].nodes:
+                    self._visits.setdefault(visit.name, []).append(visit)
+                self._indexed += 1
+            known, rest = self._visits.get(node, []), self.steps[self._indexed : done]
+            count = bisect_right(known, self.steps[done - 1].number, key=attrgetter("step")) if done else 0
+            return known[:count] + [visit for step in rest for visit in step.nodes if visit.name == node]
+
+    @property
+    def last_step(self) -> int:
+        return self.steps[-1].number if self.steps else self.opening_step
+
+    def family(self) -> Iterator[RunRecord]:
+        """This run and its subgraphs' runs, at any depth."""
+        yield self
+        for step in self.steps:
+            for node in step.attempts:
+                for subgraph in node.subgraphs:
+                    yield from subgraph.family()
+
+    def hazards(self) -> list[Hazard]:
+        """Those of this invocation alone, its subgraphs included."""
+        return [hazard for record in self.family() for step in record.steps for hazard in step.hazards or ()]
+
+    def partial_step(self) -> StepRecord | None:
+        """The nodes that finished in its last step, if that was not committed."""
+        return self.steps[-1].finished_part() if self.steps and not self.steps[-1].committed else None
+
+    def cut_short(self) -> list[NodeRunRecord]:
+        """What ran of its last step, if that was not committed."""
+        attempts = (node for step in self.steps[-1:] if not step.committed for node in step.attempts)
+        return [node for node in attempts if node.outcome != semconv.RESTORED]
+
+    def require_node(self, name: str) -> None:
+        if name not in self.nodes:
+            # A graph with calls may simply not have made this one, so only a near miss is taken for a typo.
+            near = difflib.get_close_matches(name, self.nodes, n=1, cutoff=0.88 if self.dynamic else 0)
+            if near and self.dynamic and name in self.callable_names:
+                self.nodes |= {name}  # so that the stored run does not take it for one either
+            elif near or not self.dynamic:
+                raise UnknownName(_no_such(f"graph {self.graph!r} has no node {name!r}", near))
+
+    def require_reducer(self, key: str) -> None:
+        if key not in self.reducer_keys:
+            near = difflib.get_close_matches(key, self.reducer_keys, n=1, cutoff=0)
+            raise UnknownName(_no_such(f"graph {self.graph!r} has no key {key!r} with a reducer", near))
+
+    def recorded(self, key: str, step: int) -> Doc:
+        """A key's document after a step, for display: a marker stands for what this record does not hold."""
+        try:
+            doc = self.timeline.doc(key, step) if step >= self.opening_step else {TYPE: "unknown"}
+        except UnknownValue:
+            return {TYPE: "unknown"}
+        return self.timeline.defaults.get(key, MISSING) if doc is MISSING else doc
+
+
+def _no_such(problem: str, near: list[str]) -> str:
+    return f"{problem}; did you mean {near[0]!r}?" if near else problem

@@ -1,0 +1,98 @@
+"""The state after every step, kept as the changes between steps."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from itertools import chain
+from typing import Protocol
+
+from otel_agents._values.document import MISSING, Doc, Op
+from otel_agents._values.patch import PatchError, applied
+from otel_agents._values.unknown import UnknownValue
+
+
+class States(Protocol):
+    @property
+    def defaults(self) -> Mapping[str, Doc]: ...
+
+    def keys(self, step: int) -> list[str]: ...
+
+    def doc(self, key: str, step: int) -> Doc:
+        """The key's document after that step, or MISSING."""
+
+
+class _KeyHistory:
+    __slots__ = ("known", "ops", "restarts", "steps")
+
+    def __init__(self) -> None:
+        self.steps: list[int] = []
+        self.ops: list[list[Op]] = []
+        # Positions whose operations set the whole value, so that a replay can start there.
+        self.restarts: list[int] = []
+        # The last document built, and how many changes it includes.
+        self.known: tuple[int, Doc] = (0, MISSING)
+
+    def after(self, count: int) -> Doc:
+        start, doc = self.known
+        if start == count:
+            return doc
+        nearest = bisect_right(self.restarts, count - 1)
+        restart = self.restarts[nearest - 1] if nearest else 0
+        if not restart < start < count:
+            start, doc = restart, MISSING
+        ops = list(chain.from_iterable(self.ops[start:count]))
+        if ops and not ops[0].path and start == restart:
+            doc = MISSING if ops[0].op == "remove" else ops[0].value
+            del ops[0]
+        doc = applied(doc, ops)
+        self.known = (count, doc)
+        return doc
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.defaults: Mapping[str, Doc] = {}
+        # From this step on nothing is certain, because a patch is missing or damaged.
+        self.lost_from: int | None = None
+        self._keys: dict[str, _KeyHistory] = {}
+        self._latest: dict[str, Doc] = {}
+
+    def record(self, key: str, step: int, ops: list[Op]) -> None:
+        """Add a change, in step order. Paths are relative to the key."""
+        history = self._keys.get(key) or self._keys.setdefault(key, _KeyHistory())
+        if not ops[0].path:
+            history.restarts.append(len(history.ops))
+        history.ops.append(ops)
+        history.steps.append(step)
+
+    def record_live(self, key: str, step: int, ops: list[Op], doc: Doc) -> None:
+        self._latest[key] = doc
+        self.record(key, step, ops)
+
+    def changes(self, key: str) -> list[tuple[int, list[Op]]]:
+        history = self._keys.get(key)
+        return list(zip(history.steps, history.ops, strict=False)) if history else []
+
+    def all_keys(self) -> list[str]:
+        return sorted(self._keys)
+
+    def keys(self, step: int) -> list[str]:
+        self._require(step)
+        last_ops = {key: h.ops[n - 1][-1] for key, h in self._keys.items() if (n := bisect_right(h.steps, step))}
+        return sorted(key for key, op in last_ops.items() if op.path or op.op != "remove")
+
+    def doc(self, key: str, step: int) -> Doc:
+        self._require(step)
+        history = self._keys.get(key)
+        if history is None:
+            return MISSING
+        count = bisect_right(history.steps, step)
+        if count == len(history.steps) and key in self._latest:
+            return self._latest[key]
+        try:
+            return history.after(count)
+        except PatchError as error:
+            raise UnknownValue(f"the diffs of {key!r} do not add up: {error}") from None
+
+    def _require(self, step: int) -> None:
+        if self.lost_from is not None and step >= self.lost_from:
+            raise UnknownValue(f"the state is not known from step {self.lost_from} on")

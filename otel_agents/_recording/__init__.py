@@ -1,0 +1,1 @@
+"""Records a run as it happens, whichever engine runs it."""

@@ -1,0 +1,74 @@
+"""What the recorder needs to know of a graph, whatever runs it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from otel_agents._values.document import Doc
+
+
+class KeyInfo(NamedTuple):
+    """How a state key takes writes."""
+
+    #: The reducer's name, or else the channel's.
+    name: str = "LastValue"
+    #: Whether even a single write goes through a merge.
+    merges: bool = False
+    #: Two writes in one step are an error.
+    exclusive: bool = False
+    #: Known to let the last write win without weighing it.
+    blind: bool = False
+    #: Known never to lose a write.
+    lossless: bool = False
+    #: `|`, which loses a write only on dicts.
+    union: bool = False
+    #: Takes chat messages, and matches them by id.
+    messages: bool = False
+    #: Of a class that we do not know, which may change its value by itself.
+    custom: bool = False
+    #: The engine never stores its value, so neither does a trace.
+    untracked: bool = False
+
+
+@dataclass(frozen=True)
+class GraphInfo:
+    name: str
+    nodes: frozenset[str]
+    keys: Mapping[str, KeyInfo] = field(default_factory=dict)
+    dynamic: bool = False
+    entrypoint: bool = False
+    #: Nodes that several plain edges lead to, each with the edges' sources.
+    joins: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    defaults: Mapping[str, Doc] = field(default_factory=dict)
+    #: Nodes that asked for their input or output to be kept out of traces.
+    private_inputs: frozenset[str] = frozenset()
+    private_outputs: frozenset[str] = frozenset()
+    reducer_keys: frozenset[str] = field(init=False)
+    message_keys: frozenset[str] = field(init=False)
+    untracked_keys: frozenset[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reducer_keys", frozenset(key for key, info in self.keys.items() if info.merges))
+        object.__setattr__(self, "message_keys", frozenset(key for key, info in self.keys.items() if info.messages))
+        untracked = frozenset(key for key, info in self.keys.items() if info.untracked)
+        object.__setattr__(self, "untracked_keys", untracked)
+
+    def key(self, name: str) -> KeyInfo:
+        return self.keys.get(name) or _PLAIN
+
+
+_PLAIN = KeyInfo()
+
+
+class Written(NamedTuple):
+    key: str
+    value: Any
+    #: Whether it bypasses the reducer.
+    overwrite: bool = False
+
+
+class Hidden(NamedTuple):
+    """What a task's code may have done, which we do not see when its result is reused."""
+
+    calls: tuple[str, ...] = ()
+    notes: bool = True

@@ -1,0 +1,75 @@
+"""What runs are recorded under: settings, rules and a destination."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_agents._export.destination import Destination
+from otel_agents._record.run import RunRecord
+from otel_agents._recording.paused import PausedRuns
+from otel_agents._settings import Settings
+from otel_agents._values.privacy import CapturePolicy, parse_pattern
+from otel_agents.invariants._judge import is_evaluating
+from otel_agents.invariants._processor import RuleProcessor, rules_on
+from otel_agents.invariants._rule import Invariant
+
+
+@dataclass(eq=False)
+class Session:
+    settings: Settings
+    processor: RuleProcessor
+    destination: Destination
+    #: Called with each top-level run as it ends.
+    on_run: Callable[[RunRecord], None] | None = None
+    #: Lets `otel_agents.testing` steer the runs of this session. The engine's adapter defines its methods.
+    interceptor: Any = None
+    #: Whether each rule seen so far has had a verdict.
+    applied: dict[Invariant, bool] = field(default_factory=dict)
+    paused: PausedRuns = field(default_factory=PausedRuns)
+    #: Whether it stands in for `instrument()` only so that a processor's gates hold, and traces nothing.
+    gates_only: bool = False
+
+    def __post_init__(self) -> None:
+        self._patterns = tuple(map(parse_pattern, self.settings.redact))
+        self.policy = functools.cache(self._policy)
+        for rule in self.processor.invariants:
+            self.applied.setdefault(rule, False)
+
+    def _policy(self, message_text: bool) -> CapturePolicy:
+        settings = self.settings
+        shape_only = settings.capture == "shape"
+        return CapturePolicy(
+            shape_only, message_text, self._patterns, settings.max_string_length, settings.max_event_size
+        )
+
+    def rules(self) -> list[Invariant]:
+        """Its own, and those of the app's processors. A run of a test has only the gates that it asked for."""
+        provider = None
+        with contextlib.suppress(Exception):  # reported when the run's span is started
+            provider = self.destination.spans().provider
+        return [*self.processor.invariants, *rules_on(provider, unplaced_gates=self.interceptor is None)]
+
+    def gates(self) -> list[Invariant]:
+        return [] if self.settings.report_only else [rule for rule in dict.fromkeys(self.rules()) if rule.enforce]
+
+    def ignores(self, kind: str, key: str) -> bool:
+        ignored = self.settings.ignore_hazards
+        return kind in ignored or f"{kind}:{key}" in ignored
+
+
+class Sessions:
+    def __init__(self) -> None:
+        #: The one that `instrument()` set up.
+        self.process: Session | None = None
+        #: One that applies to a single call, and wins.
+        self.scoped: ContextVar[Session | None] = ContextVar("otel_agents_session", default=None)
+
+    def active(self) -> Session | None:
+        # A graph that a rule runs, such as a judging model, must not set off the rules again.
+        return None if is_evaluating() else self.scoped.get() or self.process
+
+
+sessions = Sessions()

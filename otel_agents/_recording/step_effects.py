@@ -1,0 +1,149 @@
+"""Works out what a step did to the state: who changed each key, the merges, and their hazards."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import Hazard
+from otel_agents._record.run import MergeRecord, NodeRunRecord, StepRecord
+from otel_agents._recording.graph_info import GraphInfo, Written
+from otel_agents._recording.tracker import StateTracker
+from otel_agents._values.diff import same
+from otel_agents._values.document import MISSING, Doc, is_object, type_of
+from otel_agents._values.freeze import Freezer
+from otel_agents._values.patch import to_pointer
+from otel_agents._values.patch_writer import KeyChange
+from otel_agents.invariants._merge_hazards import Write, duplicators, lost_updates
+
+# The span that a diff or a hazard goes on. None is the run's.
+Owner = NodeRunRecord | MergeRecord | None
+# So that one runaway step cannot flood a trace.
+_MAX_LOSSES = 16
+_LAST_WINS = (None, "dict", "ordereddict", "defaultdict")
+_BY_KEY = attrgetter("key")
+
+
+class Result(NamedTuple):
+    """What one task handed back."""
+
+    node: NodeRunRecord
+    writes: Sequence[Written]
+
+
+class Barrier:
+    """Made once the step's tasks are over and before their writes are applied. `results` are in merge order."""
+
+    def __init__(self, graph: GraphInfo, tracker: StateTracker, step: StepRecord, results: Iterable[Result]) -> None:
+        self._graph = graph
+        self._tracker = tracker
+        self._step = step
+        self._writes: dict[str, list[tuple[NodeRunRecord, Written]]] = {}
+        self._frozen: dict[str, list[Write]] = {}
+        self._edited_early: dict[str, Doc] = {}
+        self._returned_old: dict[str, set[NodeRunRecord]] = {}
+        self.changes: dict[Owner, list[KeyChange]] = defaultdict(list)
+        self.hazards: list[tuple[Owner, Hazard]] = []
+        for node, writes in results:
+            if writes:
+                node.written_keys = (writes[0].key,) if len(writes) == 1 else tuple({w.key: None for w in writes})
+                for write in writes:
+                    self._writes.setdefault(write.key, []).append((node, write))
+        for key, written in self._writes.items():
+            info = graph.key(key)
+            if info.merges or len(written) > 1:
+                self._freeze_writes(key)
+                source = tracker.source(key)
+                self._returned_old[key] = {node for node, write in written if write.value is source}
+                if info.merges and not info.messages and not info.custom:
+                    self._edited_early[key] = tracker.edited(key)
+
+    def commit(self, values: Mapping[str, Any]) -> None:
+        """The writes were applied, and `values` is the result."""
+        tracker = self._tracker
+        old = {key: tracker.docs.get(key, MISSING) for key in self._frozen} if self._frozen else {}
+        merges = {key: self._merge(key, writes) for key, writes in self._frozen.items()} if old else {}
+        for change in tracker.observe(values, self._step.number):
+            key = change.key
+            if key in self._writes:
+                self.changes[merges.get(key) or self._writes[key][0][0]].append(change)
+            else:
+                self._unwritten(change, in_place=key in tracker.edited_in_place, report=True)
+        for key, merge in merges.items():
+            self._inspect(merge, old[key], tracker.docs.get(key, MISSING))
+        self._step.merges.sort(key=_BY_KEY)
+
+    def abandon(self, values: Mapping[str, Any] | None) -> None:
+        """The writes were not applied, but in-place edits stay. `values` is None if applying them failed midway."""
+        for key, written in self._writes.items():
+            if key not in self._frozen:
+                self._freeze_writes(key)
+            exclusive = self._graph.key(key).exclusive
+            rivals = [node for node, write in written if exclusive or write.overwrite]
+            if values is None and len(rivals) > 1:
+                self._report(None, semconv.WRITE_CONFLICT, key, rivals)
+        if values is not None:
+            for change in self._tracker.observe(values, self._step.number):
+                # A node that did not finish may have meant to return what it edited.
+                self._unwritten(change, in_place=True, report=False)
+
+    def _freeze_writes(self, key: str) -> None:
+        freezer = Freezer()
+        self._frozen[key] = [Write(node, freezer.freeze(write.value)) for node, write in self._writes[key]]
+        for node, doc in self._frozen[key]:
+            node.write_values.append((key, doc))
+
+    def _merge(self, key: str, writes: Sequence[Write]) -> MergeRecord:
+        writers = tuple({write.node: None for write in writes})
+        merge = MergeRecord(key, self._step.number, self._graph.key(key).name, self._step.states, writers)
+        self._step.merges.append(merge)
+        return merge
+
+    def _unwritten(self, change: KeyChange, *, in_place: bool, report: bool) -> None:
+        suspects = self._suspects() if in_place else []
+        owner: Owner = suspects[0] if len(suspects) == 1 else self._merge(change.key, ())
+        self.changes[owner].append(change)
+        if report and suspects and not self._graph.key(change.key).custom and not _only_assigns_ids(change):
+            self._report(owner, semconv.IN_PLACE_MUTATION, change.key, suspects)
+
+    def _suspects(self) -> list[NodeRunRecord]:
+        """Parallel nodes share the state's objects, so an edit cannot be pinned on just one of them."""
+        ran = (semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED)
+        return [node for node in self._step.nodes if node.outcome in ran and node.task.kind != semconv.TASK_CALL]
+
+    def _inspect(self, merge: MergeRecord, old: Doc, new: Doc) -> None:
+        key, info, writes = merge.key, self._graph.key(merge.key), self._frozen[merge.key]
+        if overwriters := [node for node, write in self._writes[key] if write.overwrite]:
+            merge.overwritten = tuple(node.name for node in merge.known_writers() if node not in overwriters)
+            return
+        if info.messages or info.custom or new is MISSING:
+            return
+        early = self._edited_early.get(key, MISSING)
+        # If the merge added nothing more, the edit was the write itself, made early.
+        if early is not MISSING and not same(early, new):
+            self._report(merge, semconv.IN_PLACE_MUTATION, key, self._suspects())
+        elif nodes := duplicators(old, writes, new, key, self._returned_old[key]):
+            self._report(merge, semconv.DUPLICATED_ITEMS, key, nodes)
+        lossless = info.lossless or (info.union and not (is_object(new) and type_of(new) in _LAST_WINS))
+        if len(writes) > 1 and not lossless:
+            losses = list(lost_updates(old, writes, new, blind=info.blind))
+            losers = {node for loss in losses for node in loss.losers}
+            merge.overwritten = tuple(node.name for node in merge.known_writers() if node in losers)
+            for path, lost, survivor in losses[:_MAX_LOSSES]:
+                self._report(merge, semconv.LOST_UPDATE, key, [*lost, survivor], to_pointer(path))
+
+    def _report(self, owner: Owner, kind: str, key: str, nodes: Iterable[NodeRunRecord], path: str = "") -> None:
+        names = tuple(dict.fromkeys(node.name for node in nodes))
+        self.hazards.append((owner, Hazard(kind, key, names, self._step.number, path)))
+
+
+def _only_assigns_ids(change: KeyChange) -> bool:
+    """`add_messages` gives ids in place, also to a message that another key holds."""
+    for op in change.ops:
+        parent = change.doc
+        for part in op.path[:-1]:
+            parent = parent[part]
+        if op.path[-1:] != ("id",) or type_of(parent) != "message":
+            return False
+    return True

@@ -1,0 +1,112 @@
+"""Asks a rule about a tool again as each call of that tool begins, under a node that the rule stands before.
+
+Before the node, only the calls that a model asked for can be foreseen. The node's own code, a retry, middleware or a
+subgraph can make others.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from otel_agents import _semconv as semconv
+from otel_agents._guard import guard
+from otel_agents._record.notes import ToolCallRecord
+from otel_agents._record.run import RUNNING, NodeRunRecord
+from otel_agents._recording.attempt import Attempt
+from otel_agents._recording.gates import unjudged
+from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.session import sessions
+from otel_agents.invariants._rule import InvariantViolation, traits
+from otel_agents.invariants._scope import applies
+
+if TYPE_CHECKING:
+    from otel_agents._recording.recorder import Recorder
+
+Caller = tuple["Recorder", NodeRunRecord]
+
+
+def limiting_callers(attempt: Attempt, tool: object) -> list[Caller]:
+    """The nodes that this attempt runs under, itself included, before which a rule limits the tool."""
+    return [
+        (recorder, node)
+        for recorder, node in _callers(attempt)
+        if recorder.referee
+        and any(tool in traits(rule).limited_tools and node.name in rule.before for rule in recorder.referee.rules)
+    ]
+
+
+def still_running(callers: list[Caller], tool: object) -> list[Caller]:
+    """Raises at the gate of one that is over: a thread outlives a cancelled node, and its calls cannot be counted."""
+    running = []
+    for recorder, node in callers:
+        if node.outcome == RUNNING:
+            running.append((recorder, node))
+        elif recorder.referee:
+            gates = (
+                gate
+                for gate in recorder.referee.gates
+                if tool in traits(gate).limited_tools and applies(gate, recorder.record)
+            )
+            if stop := unjudged(gates, [node.name], f"{tool} was called after {node.name} had ended", node.step):
+                raise stop
+    return running
+
+
+def refuse_unplaced(nodes: list[str], tool: object) -> None:
+    """The same for a thread that has only the config of a node, which tells no more than its name."""
+    session = sessions.active()
+    gates = (gate for gate in (session.gates() if session and nodes else ()) if tool in traits(gate).limited_tools)
+    if stop := unjudged(gates, nodes, f"{tool} was called for a node that is not running here"):
+        raise stop
+
+
+def warn_of_misplaced_gates(attempt: Attempt, tool: object) -> None:
+    """For a call that no gate stands before. A tool node with another name would otherwise go unnoticed until exit."""
+    referee, lineage = attempt.recorder.referee, list(attempt.recorder.lineage())
+    for gate in referee.gates if referee else ():
+        if (
+            tool in traits(gate).limited_tools
+            and gate.graph is None
+            and all(each.record.nodes.isdisjoint(gate.before) for each in lineage)
+        ):
+            guard.warn_once(
+                f"misplaced {gate.name}",
+                f"gate {gate.name} did not see {tool} run in the node {attempt.node.name!r}, since that graph has no "
+                f"node {gate.before[0]!r}. Add the node to before=.",
+            )
+
+
+def begin_gated(callers: list[Caller], begin: Callable[[], OpenCall]) -> OpenCall | None:
+    """Raises InvariantViolation if the call must not be made."""
+    *_, top = callers[0][0].lineage()
+    opened, stop = None, None
+    # One at a time, so that parallel calls count each other.
+    with top.tool_lock:
+        for recorder, node in callers:
+            try:
+                opened = opened or begin()
+                stop = _ask(recorder, node, opened)
+            except Exception as fault:
+                stop = recorder.after_fault(fault, [node.name], node.step)
+            if stop:
+                if opened and isinstance(opened.call, ToolCallRecord):
+                    opened.call.refused = opened.attributes[semconv.CALL_REFUSED] = True
+                    opened.end(semconv.ERROR, stop)
+                raise stop
+    return opened
+
+
+def _ask(recorder: "Recorder", node: NodeRunRecord, opened: OpenCall) -> InvariantViolation | None:
+    call = opened.call
+    assert recorder.referee is not None and isinstance(call, ToolCallRecord)
+    return recorder.referee.ask(recorder, lambda judge: judge.before_tool(node, call), gate=True)
+
+
+def _callers(attempt: Attempt) -> Iterator[Caller]:
+    node: NodeRunRecord | None = attempt.node
+    for recorder in attempt.recorder.lineage():
+        while node is not None:
+            yield recorder, node
+            node = node.caller
+        node = recorder.calling_node
+    if recorder.outlived:
+        yield from _callers(recorder.outlived)

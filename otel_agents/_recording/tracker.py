@@ -1,0 +1,80 @@
+"""Follows a run's state from barrier to barrier."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from otel_agents._record.timeline import Timeline
+from otel_agents._values.diff import diff, same
+from otel_agents._values.document import MISSING, SCALARS, Doc, Op, is_object
+from otel_agents._values.freeze import Freezer, IncrementalFreezer
+from otel_agents._values.patch_writer import KeyChange
+
+
+class StateTracker:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        # Only for keys that have held something other than a scalar.
+        self._shadows: dict[str, IncrementalFreezer] = {}
+        #: The state as of the last barrier.
+        self.docs: dict[str, Doc] = {}
+        #: The keys that changed at the last barrier and still hold the same object.
+        self.edited_in_place: list[str] = []
+
+    def observe(self, values: Mapping[str, Any], step: int) -> list[KeyChange]:
+        """Record how `values` differ from the last state seen."""
+        docs, shadows = self.docs, self._shadows
+        changes, self.edited_in_place = [], []
+        for key, value in values.items():
+            old = docs.get(key, MISSING)
+            if old is value:  # a leaf, since containers are copied
+                continue
+            if type(value) in SCALARS and key not in shadows:
+                docs[key] = value
+                if not same(old, value):
+                    changes.append(KeyChange(key, [Op("add" if old is MISSING else "replace", (), value)], value))
+                continue
+            shadow = shadows.get(key) or shadows.setdefault(key, IncrementalFreezer())
+            kept = value is shadow.source
+            doc = docs[key] = shadow.refresh(value)
+            if doc is not old and (ops := [Op("add", (), doc)] if old is MISSING else diff(old, doc)):
+                changes.append(KeyChange(key, ops, doc))
+                if kept:
+                    self.edited_in_place.append(key)
+        if len(docs) > len(values):
+            for key in [key for key in docs if key not in values]:
+                del docs[key]
+                shadows.pop(key, None)
+                changes.append(KeyChange(key, [Op("remove", ())], MISSING))
+        for key, ops, doc in changes:
+            self._timeline.record_live(key, step, ops, doc)
+        return changes
+
+    def source(self, key: str) -> Any:
+        """The live container that the key last held."""
+        return self._shadows[key].source if key in self._shadows else MISSING
+
+    def edited(self, key: str) -> Doc:
+        """The key's document if its object was edited in place since the last barrier, or else MISSING."""
+        shadow = self._shadows.get(key)
+        if shadow is None or same(doc := shadow.refresh(shadow.source), self.docs[key]):
+            return MISSING
+        return doc
+
+    def freezer(self) -> Freezer:
+        """For values that may contain the state's own, which are then not frozen twice."""
+        freezer = Freezer()
+        for key, shadow in self._shadows.items():
+            freezer.adopt(shadow.source, self.docs[key])
+        return freezer
+
+    def freeze_input(self, value: Any) -> Doc:
+        """Members that equal the state's are made the state's own, so that they are exported once."""
+        freezer = self.freezer()
+        for key, shadow in self._shadows.items() if type(value) is dict else ():
+            if key in value:
+                freezer.adopt(value[key], shadow.freeze_related(value[key]))
+        doc = freezer.freeze(value)
+        if is_object(doc):
+            doc = doc.copy()
+            doc.update({key: own for key, own in self.docs.items() if key in doc and same(doc[key], own)})
+        return doc

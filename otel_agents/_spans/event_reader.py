@@ -1,0 +1,109 @@
+"""Reads back what `events` wrote: values, notes, hazards and failures."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import (
+    DecisionRecord,
+    Failure,
+    Hazard,
+    InjectedFault,
+    NoteRecord,
+    ObservationRecord,
+    SourceRecord,
+)
+from otel_agents._record.run import NodeRunRecord
+from otel_agents._spans.event_fields import was_shortened
+from otel_agents._spans.events import UNDECLARED
+from otel_agents._spans.span_writer import Event
+from otel_agents._values.document import CUT, TYPE, Doc
+from otel_agents._values.secrets import MASK
+from otel_agents._values.unknown import WithheldText
+
+_DECISION_FIELDS = {"reason": semconv.DECISION_REASON, "choice": semconv.DECISION_CHOICE}
+
+
+def read_strings(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, value)) if value else ()
+
+
+def read_json(text: Any) -> Doc:
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return {TYPE: CUT}
+
+
+def read_json_list(text: Any) -> list[Any]:
+    found = read_json(text)
+    return found if type(found) is list else []
+
+
+def read_value(attributes: Mapping[str, Any]) -> Doc:
+    return read_json(attributes.get(semconv.VALUE))
+
+
+def read_reads(entries: list[Any]) -> tuple[tuple[str, int], ...]:
+    return tuple((str(entry["key"]), int(entry["step"])) for entry in entries)
+
+
+def read_failure(attributes: Mapping[str, Any], shape_only: bool) -> Failure:
+    withheld = shape_only or was_shortened(attributes)
+    texts = (
+        _free_text(attributes.get(name), withheld) for name in (semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE)
+    )
+    return Failure(str(attributes.get(semconv.EXCEPTION_TYPE, "")), *texts)
+
+
+def _free_text(value: Any, left_out: bool = False) -> str:
+    text = "" if value is None else str(value)
+    return WithheldText(text) if left_out or MASK in text or text.endswith("…") or text == UNDECLARED else text
+
+
+def read_hazard(attributes: Mapping[str, Any], shape_only: bool) -> Hazard:
+    cut = was_shortened(attributes)
+    return Hazard(
+        str(attributes[semconv.HAZARD_KIND]),
+        _free_text(attributes[semconv.KEY], cut),
+        read_strings(attributes.get(semconv.NODES)),
+        int(attributes[semconv.STEP]),
+        _free_text(attributes.get(semconv.HAZARD_PATH), shape_only or cut),
+    )
+
+
+def _perhaps_cut(doc: Doc) -> Doc:
+    return list(map(_perhaps_cut, doc)) if type(doc) is list else {TYPE: CUT, "of": "str", "start": doc}
+
+
+def read_note(node: NodeRunRecord, event: Event, shape_only: bool) -> NoteRecord | None:
+    name, attributes, time = event
+    where, get = (node.name, node.step, time), attributes.get
+    cut = was_shortened(attributes)
+    withheld = shape_only or cut
+    if name == semconv.EVENT_DECISION:
+        docs = {field: attributes[key] for field, key in _DECISION_FIELDS.items() if key in attributes}
+        if semconv.DECISION_REJECTED in attributes:
+            docs["rejected"] = list(read_strings(get(semconv.DECISION_REJECTED)))
+        if cut:
+            docs = {field: _perhaps_cut(doc) for field, doc in docs.items()}
+        if semconv.DECISION_ATTRIBUTES in attributes:
+            docs["attributes"] = read_json(get(semconv.DECISION_ATTRIBUTES))
+        if semconv.VALUE in attributes:
+            exact = read_value(attributes)
+            docs.update(dict.fromkeys(docs, exact) if TYPE in exact else exact)
+        return DecisionRecord(*where, get(semconv.DECISION_CONFIDENCE), docs)
+    if name == semconv.EVENT_OBSERVATION:
+        return ObservationRecord(
+            *where,
+            _free_text(get(semconv.OBSERVATION_NAME), cut),
+            get(semconv.OBSERVATION_AS_OF),
+            read_value(attributes),
+        )
+    if name == semconv.EVENT_SOURCE:
+        rejected = _free_text(get(semconv.SOURCE_REJECTED), withheld) if semconv.SOURCE_REJECTED in attributes else None
+        return SourceRecord(*where, _free_text(get(semconv.SOURCE_ID), withheld), rejected, read_value(attributes))
+    if name == semconv.EVENT_FAULT:
+        return InjectedFault(*where, str(get(semconv.FAULT_KIND)), str(get(semconv.FAULT_DETAIL, "")))
+    return None

@@ -1,0 +1,137 @@
+"""Rebuilds run logs from spans, which may come in any order, twice, damaged, or not at all."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.run import RunRecord
+from otel_agents._spans.caught import read_caught
+from otel_agents._spans.conform import damage, mended
+from otel_agents._spans.gaps import gaps, has_opening
+from otel_agents._spans.run_reader import RunReader, TraceFormatError
+from otel_agents._spans.stored import StoredSpan
+
+UNKNOWN_GRAPH = "(unknown)"
+_MAX_NESTING = 100
+
+
+def read_runs(spans: Iterable[StoredSpan]) -> list[RunRecord]:
+    """The top-level runs, oldest first. A subgraph's run hangs under the node that called it."""
+    traces: dict[str, list[StoredSpan]] = defaultdict(list)
+    for span in spans:
+        traces[span.trace_id].append(span)
+    records = [record for trace in traces.values() for record in _Trace(trace).read()]
+    return sorted(records, key=lambda record: record.start_time)
+
+
+def require_known_format(span: StoredSpan) -> None:
+    version = span.attributes.get(semconv.SCHEMA)
+    if isinstance(version, int) and version > semconv.SCHEMA_VERSION:
+        raise TraceFormatError(
+            f"run {span.span_id} has format version {version}, and this release reads up to "
+            f"{semconv.SCHEMA_VERSION}; upgrade otel-agents"
+        )
+
+
+class _Trace:
+    def __init__(self, spans: list[StoredSpan]) -> None:
+        self._spans: dict[str, StoredSpan] = {}
+        self._damage: dict[str, str] = {}
+        for span in spans:
+            self._admit(span)
+        self._run_above: dict[str, str] = {}
+        self._members: dict[str, list[StoredSpan]] = defaultdict(list)
+        self._called: dict[str, list[StoredSpan]] = defaultdict(list)
+        self._top: list[StoredSpan] = []
+        for span in sorted(self._spans.values(), key=lambda span: (span.start_time, span.span_id)):
+            if _is_run(span):
+                caller = str(span.attributes.get(semconv.CALLER, ""))
+                (self._called[caller] if caller in self._spans else self._top).append(span)
+            elif semconv.KIND in span.attributes:
+                self._members[self._run_id(span)].append(span)
+
+    def _admit(self, span: StoredSpan) -> None:
+        if semconv.KIND not in span.attributes:
+            self._spans.setdefault(span.span_id, span)
+            return
+        require_known_format(span)
+        span, twin = mended(span), self._spans.get(span.span_id)
+        if flaw := damage(span) or (twin and _content(twin) != _content(span) and "it came twice, and the two differ"):
+            self._damage[span.span_id] = f"span {span.span_id} is damaged: {flaw}"
+        self._spans[span.span_id] = span
+
+    def read(self) -> list[RunRecord]:
+        records = [self._read_run(span, 0)[0] for span in self._top]
+        # Spans whose parent is lost belong to a run that then misses them, or else to a run with no span at all.
+        explained = [
+            (record.start_time, record.end_time) for record in records if record.problems and not record.nested
+        ]
+        for run_id, members in self._members.items():
+            start = members[0].start_time
+            if not (_is_run(self._spans.get(run_id)) or any(first <= start <= last for first, last in explained)):
+                records.append(self._read_run(_stand_in(run_id, members), 0)[0])
+        return records
+
+    def _run_id(self, span: StoredSpan) -> str:
+        """The nearest run above the span, or the id at which its ancestry is lost."""
+        passed: dict[str, None] = {}
+        # A call's parent can be a span of the app's that went elsewhere.
+        above = str(span.attributes.get(semconv.CALLER) or span.parent_id)
+        while above not in self._run_above and (parent := self._spans.get(above)) and not _is_run(parent):
+            if above in passed:
+                raise TraceFormatError(f"span {above} is its own ancestor")
+            passed[above] = None
+            above = parent.parent_id
+        run_id = self._run_above.get(above, above)
+        self._run_above.update(dict.fromkeys(passed, run_id))
+        return run_id
+
+    def _read_run(self, span: StoredSpan, depth: int) -> tuple[RunRecord, int]:
+        """The log, and how many spans were found for it."""
+        if depth > _MAX_NESTING:
+            raise TraceFormatError(f"runs are nested more than {_MAX_NESTING} deep")
+        arrived = self._members.get(span.span_id, [])
+        damaged = [self._damage[each.span_id] for each in (span, *arrived) if each.span_id in self._damage]
+        members = [member for member in arrived if member.span_id not in self._damage]
+        if span.span_id in self._damage:
+            span = _stand_in(span.span_id, [span])
+        record = RunReader(span, members).read()
+        # The reader says from which step on a damaged diff matters. Any other loss may be anywhere.
+        certain = len(record.problems) == (record.timeline.lost_from is not None)
+        found = 1 + len(arrived)
+        for node in (node for step in record.steps for node in step.attempts):
+            for child in self._called.get(node.span_id, ()):
+                subgraph, count = self._read_run(child, depth + 1)
+                node.subgraphs.append(subgraph)
+                found += 0 if child.attributes.get(semconv.DETACHED) else count
+        losses = damaged[:3] or list(islice(gaps(span, members, record, found), 1))
+        record.problems += losses
+        if losses or not certain:
+            first = record.opening_step + has_opening(span)
+            record.timeline.lost_from = (
+                first if record.timeline.lost_from is None else min(first, record.timeline.lost_from)
+            )
+        # Its own state is whole, but rules also read its subgraphs' decisions and hazards.
+        if not record.problems and any(member.problems for member in record.family()):
+            record.problems.append("the record of a subgraph is incomplete")
+        read_caught(record, span.attributes)
+        return record, found
+
+
+def _is_run(span: StoredSpan | None) -> bool:
+    return span is not None and span.attributes.get(semconv.KIND) == semconv.KIND_RUN
+
+
+def _content(span: StoredSpan) -> object:
+    """What two copies of a span share, even if they took different routes."""
+    ours = {name: value for name, value in span.attributes.items() if name.startswith(semconv.SCOPE)}
+    events = sorted((e for e in span.events if e.name.startswith(semconv.SCOPE)), key=lambda event: event.name)
+    return span.parent_id, ours, [event.attributes for event in events]
+
+
+def _stand_in(run_id: str, members: list[StoredSpan]) -> StoredSpan:
+    first = members[0]
+    attributes = {semconv.WORKFLOW_NAME: UNKNOWN_GRAPH, semconv.SCHEMA: semconv.SCHEMA_VERSION}
+    end = max(span.end_time for span in members)
+    return StoredSpan(first.trace_id, run_id, "", "", first.start_time, end, attributes, service=first.service)

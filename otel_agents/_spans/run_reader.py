@@ -1,0 +1,282 @@
+"""Reads one run's log from its own span and the spans that belong to it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import Hazard, Verdict
+from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord, TaskRecord
+from otel_agents._spans.calls import CALL_KINDS, read_call
+from otel_agents._spans.event_reader import (
+    read_failure,
+    read_hazard,
+    read_json_list,
+    read_note,
+    read_reads,
+    read_strings,
+    read_value,
+)
+from otel_agents._spans.span_writer import Event
+from otel_agents._spans.stored import StoredSpan
+from otel_agents._values.document import CUT, MISSING, SAME_AS_STATE, TYPE, Doc, Op, type_of
+from otel_agents._values.patch import parse_ops
+from otel_agents._values.unknown import UnknownValue
+
+_VALUE_EVENTS = {semconv.EVENT_COMMAND: "command", semconv.EVENT_CONTEXT: "context"}
+
+
+class TraceFormatError(ValueError):
+    """The spans are not a trace that this release can read."""
+
+
+class RunReader:
+    def __init__(self, span: StoredSpan, members: list[StoredSpan]) -> None:
+        self._span = span
+        self._by_kind: dict[str, list[StoredSpan]] = defaultdict(list)
+        self._overflow: dict[str, list[StoredSpan]] = defaultdict(list)
+        for member in members:
+            self._by_kind[str(member.attributes[semconv.KIND])].append(member)
+        for page in self._by_kind[semconv.KIND_OVERFLOW]:
+            self._overflow[page.parent_id].append(page)
+        self._members = members
+        self._steps: dict[int, StepRecord] = {}
+        self._tasks: dict[tuple[int, int], TaskRecord] = {}
+        self._hazards: list[Hazard] = []
+
+    def read(self) -> RunRecord:
+        try:
+            self._record = self._header()
+            self._read_diffs()
+            self._read_nodes()
+            for span in self._by_kind[semconv.KIND_REDUCER]:
+                self._read_merge(span)
+            self._read_run_events()
+            self._read_verdicts()
+            self._assemble()
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise TraceFormatError(f"run {self._span.span_id} is damaged: {type(error).__name__} {error}") from error
+        return self._record
+
+    def _header(self) -> RunRecord:
+        span, get = self._span, self._span.attributes.get
+        record = RunRecord(
+            graph=str(span.attributes[semconv.WORKFLOW_NAME]),
+            nodes=frozenset(read_strings(get(semconv.GRAPH_NODES))),
+            reducer_keys=frozenset(read_strings(get(semconv.GRAPH_REDUCERS))),
+            dynamic=bool(get(semconv.GRAPH_DYNAMIC)),
+            entrypoint=bool(get(semconv.GRAPH_ENTRYPOINT)),
+            id=span.span_id,
+            trace_id=span.trace_id,
+            service=span.service,
+            thread_id=get(semconv.CONVERSATION_ID),
+            nested=semconv.CALLER in span.attributes,
+            shape_only=get(semconv.CAPTURE) == "shape",
+            start_time=span.start_time,
+            end_time=span.end_time,
+            outcome=str(get(semconv.OUTCOME, RUNNING)),
+            checkpoint_start=get(semconv.CHECKPOINT_START),
+            checkpoint_parent=get(semconv.CHECKPOINT_PARENT),
+            checkpoint_end=get(semconv.CHECKPOINT_END),
+            start_answers=int(get(semconv.CHECKPOINT_START_ANSWERS, 0)),
+            end_answers=int(get(semconv.CHECKPOINT_END_ANSWERS, 0)),
+            checkpoint_ns=str(get(semconv.CHECKPOINT_NS, "")),
+            resumed=bool(get(semconv.RESUMED)),
+        )
+        if problem := get(semconv.INCOMPLETE):
+            record.problems.append(str(problem))
+        if any(map(_lost_our_data, (span, *self._members))):
+            record.problems.append("a limit of the SDK or the back end dropped some of its events or attributes")
+        return record
+
+    def _events(self, span: StoredSpan) -> Iterator[Event]:
+        yield from span.events
+        for page in self._overflow.get(span.span_id, ()):
+            yield from page.events
+
+    def _read_diffs(self) -> None:
+        record = self._record
+        found = [e.attributes for s in (self._span, *self._members) for e in s.events if e.name == semconv.EVENT_DIFF]
+        found.sort(key=lambda diff: int(diff[semconv.STEP]))
+        if found:
+            has_opening = any(event.name == semconv.EVENT_DIFF for event in self._span.events)
+            record.opening_step = int(found[0][semconv.STEP]) - (not has_opening)
+        for diff in found:
+            step = int(diff[semconv.STEP])
+            try:
+                ops = parse_ops(json.loads(diff[semconv.PATCH]))
+            except (ValueError, RecursionError):
+                record.problems.append(f"the diff of step {step} is truncated or damaged")
+                record.timeline.lost_from = step
+                return
+            by_key: dict[str, list[Op]] = defaultdict(list)
+            for op in ops:
+                by_key[str(op.path[0])].append(op._replace(path=op.path[1:]))
+            for key, key_ops in by_key.items():
+                record.timeline.record(key, step, key_ops)
+
+    def _step(self, number: int) -> StepRecord:
+        return self._steps.get(number) or self._steps.setdefault(number, StepRecord(number, self._record.timeline))
+
+    def _task(self, attributes: Mapping[str, Any]) -> TaskRecord:
+        place = int(attributes[semconv.STEP]), int(attributes.get(semconv.TASK_INDEX, 0))
+        if place not in self._tasks:
+            name, task_id = str(attributes[semconv.NODE]), str(attributes.get(semconv.TASK_ID, ""))
+            kind = attributes.get(semconv.TASK_KIND)
+            self._tasks[place] = TaskRecord(name, place[0], task_id, place[1], self._record.timeline, kind)
+        return self._tasks[place]
+
+    def _read_nodes(self) -> None:
+        nodes: dict[str, NodeRunRecord] = {}
+        for span in self._by_kind[semconv.KIND_NODE]:
+            get = span.attributes.get
+            node = nodes[span.span_id] = NodeRunRecord(
+                self._task(span.attributes),
+                attempt=int(get(semconv.ATTEMPT, 1)),
+                outcome=str(get(semconv.OUTCOME, RUNNING)),
+                start_time=span.start_time,
+                end_time=span.end_time,
+                span_id=span.span_id,
+                next=read_strings(get(semconv.NEXT)),
+                written_keys=read_strings(get(semconv.WRITES)),
+                notes_lost=get(semconv.OUTCOME) == semconv.RESTORED or bool(get(semconv.NOTES_LOST)),
+                calls_lost=read_strings(get(semconv.CALLS_LOST)),
+            )
+            self._step(node.step).attempts.append(node)
+            self._record.calls_lost.update(node.calls_lost)
+            for event in self._events(span):
+                self._read_node_event(node, event)
+        for span in self._by_kind[semconv.KIND_NODE]:
+            nodes[span.span_id].caller = nodes.get(span.parent_id)
+        for span in (span for kind in CALL_KINDS for span in self._by_kind[kind]):
+            if caller := nodes.get(span.attributes[semconv.CALLER]):
+                caller.notes += read_call(caller, span.attributes, span.start_time, span.end_time)
+        for node in nodes.values():
+            node.notes.sort(key=lambda note: note.time)
+
+    def _read_node_event(self, node: NodeRunRecord, event: Event) -> None:
+        name, attributes, time = event
+        if name == semconv.EVENT_CALL:
+            node.notes += read_call(node, attributes, time, int(attributes[semconv.END_TIME]))
+        elif name == semconv.EVENT_WRITE:
+            node.write_values.append((str(attributes[semconv.KEY]), read_value(attributes)))
+        elif name == semconv.EVENT_INPUT:
+            node.task.input = self._argument(attributes, node.step - 1)
+        elif name == semconv.EVENT_OUTPUT:
+            node.output = read_value(attributes)
+        elif name == semconv.EVENT_INTERRUPT:
+            node.interrupts.append(read_value(attributes))
+        elif name == semconv.EVENT_EXCEPTION and node.outcome == semconv.ERROR:
+            node.error = read_failure(attributes, self._record.shape_only)
+        elif name == semconv.EVENT_HAZARD:
+            self._hazards.append(read_hazard(attributes, self._record.shape_only))
+        elif note := read_note(node, event, self._record.shape_only):
+            node.notes.append(note)
+
+    def _argument(self, attributes: Mapping[str, Any], step: int) -> Doc:
+        doc = read_value(attributes)
+        if type(doc) is dict:
+            for name, item in doc.items():
+                if type_of(item) == SAME_AS_STATE:
+                    try:
+                        shared = self._record.timeline.doc(name, step)
+                    except UnknownValue:
+                        shared = MISSING
+                    doc[name] = {TYPE: CUT} if shared is MISSING else shared
+        return doc
+
+    def _read_merge(self, span: StoredSpan) -> None:
+        get = span.attributes.get
+        step, key = self._step(int(span.attributes[semconv.STEP])), str(span.attributes[semconv.KEY])
+        writers = {node.task.index: node for node in step.nodes if key in node.written_keys}
+        order = get(semconv.WRITER_INDEXES) or (writers if get(semconv.WRITERS) else ())
+        in_order = tuple(writers[index] for index in order if index in writers)
+        overwritten = read_strings(get(semconv.OVERWRITTEN))
+        step.merges.append(MergeRecord(key, step.number, str(get(semconv.REDUCER)), step.states, in_order, overwritten))
+        self._hazards += (
+            read_hazard(e.attributes, self._record.shape_only)
+            for e in self._events(span)
+            if e.name == semconv.EVENT_HAZARD
+        )
+
+    def _read_run_events(self) -> None:
+        record = self._record
+        for name, attributes, time in self._events(self._span):
+            if name == semconv.EVENT_INPUT:
+                record.input = self._argument(attributes, record.opening_step)
+            elif name in _VALUE_EVENTS:
+                setattr(record, _VALUE_EVENTS[name], read_value(attributes))
+            elif name == semconv.EVENT_DEFAULTS:
+                record.timeline.defaults = _Defaults(read_value(attributes))
+            elif name == semconv.EVENT_EXCEPTION:
+                record.error = read_failure(attributes, self._record.shape_only)
+            elif name == semconv.EVENT_HAZARD:
+                self._hazards.append(read_hazard(attributes, self._record.shape_only))
+            elif name == semconv.EVENT_PENDING:
+                task = self._task(attributes)
+                if semconv.VALUE in attributes:
+                    task.input = self._argument(attributes, task.step - 1)
+                if task.kind in (semconv.TASK_CALL, semconv.TASK_HANDLER):
+                    record.refused_calls.append((task, time))
+
+    def _read_verdicts(self) -> None:
+        verdicts = [
+            Verdict(
+                str(held["name"]), "held", int(held["step"]), str(held["severity"]), reads=read_reads(held["reads"])
+            )
+            for held in read_json_list(self._span.attributes.get(semconv.HELD_RULES))
+        ]
+        for span in self._by_kind[semconv.KIND_INVARIANT]:
+            attributes = span.attributes
+            verdicts.append(
+                Verdict(
+                    str(attributes[semconv.INVARIANT_NAME]),
+                    attributes[semconv.INVARIANT_VERDICT],
+                    int(attributes[semconv.STEP]),
+                    str(attributes.get(semconv.INVARIANT_SEVERITY, "")),
+                    str(attributes.get(semconv.INVARIANT_MESSAGE, "")),
+                    read_strings(attributes.get(semconv.INVARIANT_NODES)),
+                    read_reads(read_json_list(attributes.get(semconv.INVARIANT_READS))),
+                    bool(attributes.get(semconv.INVARIANT_ENFORCED)),
+                )
+            )
+        self._record.verdicts = sorted(verdicts, key=lambda verdict: verdict.step)
+
+    def _assemble(self) -> None:
+        record = self._record
+        uncommitted = self._span.attributes.get(semconv.UNCOMMITTED_STEP)
+        if uncommitted is not None:
+            self._step(int(uncommitted))
+        record.pending = [] if record.outcome == semconv.OK else None
+        for (number, _), task in sorted(self._tasks.items()):
+            if number not in self._steps:
+                record.pending = record.pending or []
+                record.pending.append(task)
+            elif task.kind not in (semconv.TASK_CALL, semconv.TASK_HANDLER):
+                self._steps[number].tasks.append(task)
+        for hazard in self._hazards:
+            hazards = self._step(hazard.step).hazards
+            assert hazards is not None
+            hazards.append(hazard)
+        record.steps = [self._steps[number] for number in sorted(self._steps)]
+        for step in record.steps:
+            step.committed = step.number != uncommitted
+            step.merges.sort(key=lambda merge: merge.key)
+        record.nodes |= {task.node for task in self._tasks.values()}
+
+
+class _Defaults(dict[str, Doc]):
+    """If the defaults as a whole were withheld, any key may have had one."""
+
+    def __missing__(self, key: str) -> Doc:
+        if TYPE in self:
+            raise UnknownValue("the state's defaults were not captured")
+        raise KeyError(key)
+
+
+def _lost_our_data(span: StoredSpan) -> bool:
+    # The SDK evicts the oldest event, and ours come last: while one of the app's survives, all of ours did.
+    ours_only = all(event.name.startswith(semconv.SCOPE) or event.name == "exception" for event in span.events)
+    required = all(name in span.attributes for name in (semconv.OUTCOME, semconv.NEXT, semconv.STEP))
+    return bool((span.dropped_events and ours_only) or (span.dropped_attributes and not required))

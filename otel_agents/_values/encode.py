@@ -1,0 +1,279 @@
+"""Turns a frozen document into the JSON that is exported: scrubbed, redacted and within a size budget."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import pydantic_core
+import xxhash
+
+from otel_agents._values import message_text
+from otel_agents._values.atoms import describe
+from otel_agents._values.document import (
+    CLASS,
+    CUT,
+    ITEMS,
+    MAPPINGS,
+    REDACTED,
+    SCRUBBED,
+    SEQUENCES,
+    SHAPE,
+    TYPE,
+    Doc,
+    Tagged,
+    Unexplored,
+    is_object,
+    members,
+    type_of,
+)
+from otel_agents._values.layout import MAX_NAME, layout_of
+from otel_agents._values.member_names import plain_name, text_of
+from otel_agents._values.named_secrets import (
+    MAX_ARGUMENTS,
+    copies_to_hide,
+    credentials_in,
+    follows_secret_name,
+    is_secret_member,
+    may_name_a_secret,
+)
+from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, descend, utf8_safe
+from otel_agents._values.secret_names import MAX_SECRET_NAME
+from otel_agents._values.secrets import scrub
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False).encode
+
+_NOT_TEXT = frozenset({dict, Tagged, list, int, float, bool, type(None)})
+# What a member costs at the least, and what one cut marker costs, in bytes of JSON.
+_ITEM_SIZE = 8
+_MARKER_SIZE = 64
+_DIGEST_PIECE = 16_384
+
+
+def to_json(doc: Doc) -> str:
+    try:
+        return pydantic_core.to_json(doc).decode()
+    except ValueError:  # a lone surrogate, which the slower standard library lets through
+        return utf8_safe(_to_json(doc))
+
+
+def cut_container(doc: Doc) -> dict[str, Any]:
+    return {TYPE: CUT, "of": type_of(doc) or type(doc).__name__, "length": len(doc)}
+
+
+def _digest(text: str) -> str:
+    # In pieces, since one copy of a huge text costs more than hashing it.
+    digest = xxhash.xxh3_64()
+    for start in range(0, len(text), _DIGEST_PIECE):
+        digest.update(text[start : start + _DIGEST_PIECE].encode("utf-8", "surrogatepass"))
+    return digest.hexdigest()
+
+
+def _size_of_numbers(items: list[Doc]) -> int | None:
+    """The bytes that a list takes, if it holds only floats or only integers that JSON has, as an embedding does."""
+    cls = type(items[0])
+    if (cls is not int and cls is not float) or not {cls}.issuperset(map(type, items)):
+        return None
+    if cls is float:
+        return len(items) * _ITEM_SIZE if math.isfinite(sum(items)) else None
+    bits: int = max(map(int.bit_length, items))
+    return len(items) * (bits // 3) if bits <= 64 else None
+
+
+def _is_empty(doc: Doc) -> bool:
+    return doc is None or (type(doc) in (str, list, dict) and not doc)
+
+
+class Encoder:
+    """Encodes the values of one event, which share its budget."""
+
+    __slots__ = ("_left", "_policy", "_privacy", "_spare", "_work")
+
+    def __init__(self, privacy: Privacy, budget: int | None = None) -> None:
+        self._privacy = privacy
+        self._policy = privacy.policy
+        self._left = budget or self._policy.max_event_size
+        # Room for markers once the budget is spent, and a bound on work that is thrown away.
+        self._spare = self._left // 2
+        self._work = self._left * 4
+
+    def encode(self, doc: Doc, cursor: Cursor = ()) -> Doc:
+        if cursor:
+            if () in cursor:
+                self._left -= 3 * _ITEM_SIZE
+                return {TYPE: REDACTED}
+            if AS_SHAPE in cursor:
+                self._hide(credentials_in(doc))
+                return self._shape(doc)
+        if self._policy.shape_only:
+            return self._shape(doc)
+        cls = type(doc)
+        if cls is str:
+            return self._text(doc)
+        if cls is list or cls is dict or cls is Tagged:
+            return self._container(doc, cursor)
+        if cls is int and (bits := doc.bit_length()) < 1024:
+            self._left -= bits // 3
+        elif cls is float and math.isfinite(doc):
+            self._left -= _ITEM_SIZE
+        else:
+            return doc if doc is None or cls is bool else self._atom(doc)
+        hidden = self._privacy.hidden
+        return {TYPE: REDACTED} if hidden and str(doc) in hidden else doc
+
+    def encode_messages(self, doc: Doc, cursor: Cursor) -> Doc:
+        """Encode what was handed to a message reducer, which takes a string or a [role, text] pair as a message."""
+        if self._policy.message_text:
+            return self.encode(doc, cursor)
+        if type(doc) is list:
+            texts = [(str(index),) for index, item in enumerate(doc) if type(item) is str]
+            pairs = [(str(index), "1") for index, item in enumerate(doc) if type(item) is list]
+            cursor = (*cursor, *texts, *pairs)
+        return self.encode(doc, HIDE if type(doc) is str else cursor)
+
+    def key_cursor(self, key: str, doc: Doc, *, copy: bool = False) -> Cursor:
+        """The cursor for a state key's value, or with `copy` for a write or an observation of that name."""
+        privacy = self._privacy
+        untracked = (AS_SHAPE,) if key in privacy.untracked_keys else ()
+        if not (self._policy.patterns or privacy.private_keys or may_name_a_secret(key) or key in message_text.KEYS):
+            return untracked
+        cursor = privacy.for_copy(key) if copy else privacy.for_key(key)
+        return cursor + self.child_cursor((), {key: doc}, key) + untracked
+
+    def child_cursor(self, cursor: Cursor, parent: Doc, slot: str | int) -> Cursor:
+        """The cursor for one child, with the rules for secret names and message text applied."""
+        cursor = descend(cursor, parent, slot) if cursor else ()
+        child = parent[slot]
+        if isinstance(slot, int):
+            if follows_secret_name(parent, slot):
+                return self._hide(copies_to_hide(child))
+            return cursor if self._policy.message_text else cursor + message_text.in_item(parent, slot)
+        name = plain_name(parent.get(TYPE), slot) if slot[:1] in '"{' else slot
+        if may_name_a_secret(name) and is_secret_member(parent, name, child):
+            return self._hide(copies_to_hide(child))
+        if self._policy.message_text or name not in message_text.TEXT_NAMES or _is_empty(child):
+            return cursor
+        return cursor + message_text.in_member(parent, name, child)
+
+    def _hide(self, copies: Iterable[str]) -> Cursor:
+        for text in copies:
+            self._privacy.hide(text)
+        return HIDE
+
+    def afford(self, size: int) -> bool:
+        """Take this many bytes from the budget, unless that would leave too little for values."""
+        affordable = size <= max(_MARKER_SIZE * 4, self._left // 2)
+        self._left -= size * affordable
+        return affordable
+
+    def is_safe_name(self, parent: dict[str, Doc], slot: str) -> bool:
+        name = plain_name(parent.get(TYPE), slot)
+        return len(name) <= MAX_NAME and self._privacy.scrub(name) == name
+
+    def _text(self, text: str) -> Doc:
+        privacy = self._privacy
+        # Bytes for each character. Binary data that was decoded as text is mostly escapes.
+        width = 6 if "\0" in text[:64] else 1 if text.isascii() else 3
+        length, cap = len(text), self._policy.max_string_length
+        if length <= cap and (length * width <= self._left or length <= _MARKER_SIZE):
+            self._left -= length * width
+            clean = privacy.scrub(text) if privacy.hidden else scrub(text)
+            return text if clean == text else {TYPE: SCRUBBED, "text": clean}
+        if self._left <= 0:
+            return {TYPE: CUT, "of": "str", "length": length}
+        limit = min(cap, max(_MARKER_SIZE, self._left // width))
+        self._left -= limit * width + _MARKER_SIZE
+        start = privacy.scrubbed_start(text, limit)
+        return {TYPE: CUT, "of": "str", "length": length, "start": start, "digest": _digest(text)}
+
+    def _atom(self, value: Any) -> Doc:
+        if type(value) is bytes:
+            if len(value) > self._policy.max_string_length:
+                return {TYPE: CUT, "of": "bytes", "length": len(value), "digest": xxhash.xxh3_64_hexdigest(value)}
+            if self._privacy.scrub(text := text_of(value) or "") != text:
+                return {TYPE: REDACTED}
+        doc = describe(value)
+        self._left -= _MARKER_SIZE
+        if "value" in doc:
+            doc["value"] = self.encode(doc["value"])
+        return doc
+
+    def _container(self, doc: Doc, cursor: Cursor) -> Doc:
+        if not doc:
+            return type(doc)()
+        before, spare = self._left, self._spare
+        if before <= 0 or self._work <= 0 or len(doc) * _ITEM_SIZE > before + spare:
+            self._left -= _MARKER_SIZE
+            return cut_container(doc)
+        self._left -= len(doc) * _ITEM_SIZE
+        self._work -= len(doc) * _ITEM_SIZE
+        encoded = self._list(doc, cursor) if type(doc) is list else self._object(doc, cursor)
+        if encoded is None:
+            self._work -= before - self._left
+            self._left, self._spare = before - _MARKER_SIZE, spare
+            return cut_container(doc)
+        return encoded
+
+    def _list(self, doc: list[Doc], cursor: Cursor) -> Doc:
+        if not (cursor or self._privacy.hidden) and (size := _size_of_numbers(doc)) is not None and size < self._left:
+            self._left -= size
+            return doc.copy()
+        encoded: list[Doc] = []
+        # An item needs a closer look only if it is a pair, or follows a short text that may be its name or its role.
+        is_short, follows_name = len(doc) <= MAX_ARGUMENTS, False
+        for index, item in enumerate(doc):
+            if self._left <= 0 and not self._spend_spare():
+                return None
+            cls = type(item)
+            special = cursor or follows_name or (cls is list and len(item) == 2)
+            encoded.append(self.encode(item, self.child_cursor(cursor, doc, index) if special else ()))
+            follows_name = is_short and (
+                len(item) <= MAX_SECRET_NAME and " " not in item if cls is str else cls not in _NOT_TEXT
+            )
+        return encoded
+
+    def _object(self, doc: dict[str, Doc], cursor: Cursor) -> Doc:
+        layout = layout_of(doc)
+        if not layout.harmless or (self._privacy.hidden and not layout.declared):
+            unsafe = next((name for name in layout.members if not self.is_safe_name(doc, name)), None)
+            if unsafe is not None:
+                return {TYPE: REDACTED} if len(plain_name(doc.get(TYPE), unsafe)) <= MAX_NAME else None
+        self._left -= layout.size + (_ITEM_SIZE + len(doc.get(CLASS, "")) if type(doc) is Tagged else 0)
+        special = layout.secret if self._policy.message_text else layout.secret_or_text
+        hides_content = not self._policy.message_text and type(doc) is Tagged and doc[TYPE] == "message"
+        encoded = dict(doc)
+        for name in layout.members:
+            item = doc[name]
+            cls = type(item)
+            if self._left <= 0 and not self._spend_spare():
+                return None
+            if cursor:
+                encoded[name] = self.encode(item, self.child_cursor(cursor, doc, name))
+            elif item is None:
+                pass
+            elif (cls is dict or cls is list) and not item:
+                encoded[name] = cls()
+            elif name == "content" and hides_content and not _is_empty(item):
+                # As `child_cursor` would find, less the calls: a chat has many of these.
+                encoded[name] = self.encode(item, HIDE)
+            elif name in special:
+                encoded[name] = self.encode(item, self.child_cursor((), doc, name))
+            else:
+                encoded[name] = self._text(item) if cls is str else self.encode(item)
+        return encoded
+
+    def _spend_spare(self) -> bool:
+        self._spare -= _MARKER_SIZE
+        return self._spare > 0
+
+    def _shape(self, doc: Doc) -> Doc:
+        if not is_object(doc):
+            shape: dict[str, Any] = {TYPE: SHAPE, "of": type(doc.origin if type(doc) is Unexplored else doc).__name__}
+            return {**shape, "size": len(doc)} if type(doc) in (str, bytes, list) else shape
+        kind = doc.get(TYPE, "dict")
+        if kind in SEQUENCES or kind in MAPPINGS or kind == "namespace":
+            return {TYPE: SHAPE, "of": kind, "size": len(doc[ITEMS] if kind in SEQUENCES else members(doc))}
+        declared: Iterable[str] = getattr(type(doc.origin), "model_fields", doc) if type(doc) is Tagged else ()
+        self._left -= len(doc) * _MARKER_SIZE
+        fields = {name: self._shape(item) for name, item in members(doc).items() if name in declared and self._left > 0}
+        return {TYPE: SHAPE, "of": doc.get(CLASS, kind), "fields": fields}

@@ -1,0 +1,313 @@
+"""Takes frozen documents of live values, at a cost that follows the change."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import json
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from otel_agents._values.atoms import describe
+from otel_agents._values.document import (
+    CLASS,
+    CUSTOM_TRUTH,
+    ITEMS,
+    MISSING,
+    SCALARS,
+    TYPE,
+    UNREADABLE,
+    Doc,
+    KeyName,
+    Tagged,
+    Unexplored,
+    class_name,
+)
+from otel_agents._values.identity import identical_prefix
+from otel_agents._values.watch import LiveView, Watch
+
+MAX_DEPTH = 48
+_MAX_REPEATS = 4096
+_MAX_TRIES = 2
+_ONLY_STR = frozenset({str})
+_MAPPING_TYPES: dict[type, str] = {
+    dict: "dict",
+    collections.OrderedDict: "ordereddict",
+    collections.defaultdict: "defaultdict",
+    collections.Counter: "counter",
+}
+_SEQUENCE_TYPES: tuple[Any, ...] = (list, tuple, set, frozenset, collections.deque)
+
+
+class Freezer:
+    """Freezes each container once, however often it is met. Valid for as long as `watch` is intact."""
+
+    __slots__ = ("_depth", "_met", "_seen", "watch")
+
+    def __init__(self) -> None:
+        self.watch = Watch()
+        # By id: the container, its document, and how many containers that holds, counting repeats.
+        self._seen: dict[int, tuple[Any, Doc, int]] = {}
+        self._met = 0
+        self._depth = 0
+
+    def freeze(self, value: Any) -> Doc:
+        cls: type = type(value)
+        if cls in SCALARS:
+            return value
+        if (cls is dict or cls is list) and not value:
+            self.watch.empty.append(value)
+            return cls()
+        if seen := self._seen.get(id(value)):
+            self._met += seen[2]
+            return Unexplored(value, "cycle") if seen[1] is MISSING else seen[1]
+        if (cls is list or cls is dict) and (doc := self._copy_flat(value)) is not None:
+            self._seen[id(value)] = (value, doc, 1)
+            self._met += 1
+            return doc
+        reader = _reader_for(cls)
+        if reader is None:
+            return value
+        if self._depth >= MAX_DEPTH:
+            return Unexplored(value, "too deep")
+        self._seen[id(value)] = (value, MISSING, 1)
+        self._depth += 1
+        met = self._met
+        self._met += 1
+        try:
+            doc = reader(self, value, self.watch)
+        except Exception:
+            doc = _read_again(reader, self, value, self.watch)
+        finally:
+            self._depth -= 1
+        # Objects that refer to each other can be small, and yet vast when written out as a tree.
+        if self._met - met > _MAX_REPEATS and self._met - met > 16 * len(self.watch):
+            doc, self._met = Unexplored(value, "shared too many times"), met + 1
+        self._seen[id(value)] = (value, doc, self._met - met)
+        return doc
+
+    def _copy_flat(self, value: Any) -> Doc:
+        """A copy of a plain list or dict of scalars, which has no cycles or depth to follow. None for any other."""
+        is_dict = type(value) is dict
+        # Keys first, since copying a dict can compare them.
+        if is_dict and (not _ONLY_STR.issuperset(map(type, value)) or TYPE in value):
+            return None
+        doc = value.copy()
+        if not SCALARS.issuperset(map(type, doc.values() if is_dict else doc)):
+            return None
+        if is_dict:
+            self.watch.expect(value.values(), doc.values())
+        self.watch.expect(value, doc)
+        return doc
+
+    def adopt(self, value: Any, doc: Doc) -> None:
+        """Take `doc` as the document of `value`."""
+        self._seen[id(value)] = (value, doc, 1)
+
+    def freeze_record(self, origin: Any, header: dict[str, Any], fields: dict[str, Any]) -> Tagged:
+        doc = Tagged(header)
+        doc.update(fields)
+        doc.origin = origin
+        for name, item in fields.items():
+            cls = type(item)
+            if cls in SCALARS:
+                continue
+            # As in `freeze`, less the call: a message has several empty members.
+            if (cls is dict or cls is list) and not item:
+                self.watch.empty.append(item)
+                doc[name] = cls()
+            else:
+                doc[name] = self.freeze(item)
+        return doc
+
+    def freeze_all(self, values: list[Any]) -> list[Doc]:
+        if SCALARS.issuperset(map(type, values)):
+            return values
+        freeze = self.freeze
+        return [value if type(value) in SCALARS else freeze(value) for value in values]
+
+
+def freeze(value: Any) -> Doc:
+    return value if type(value) in SCALARS else Freezer().freeze(value)
+
+
+class IncrementalFreezer:
+    """The latest document of one state key. Parts of the value that did not change keep their documents."""
+
+    __slots__ = ("_freezer", "_items", "_limit", "_top", "doc", "source")
+
+    def __init__(self) -> None:
+        self.source: Any = MISSING
+        self.doc: Doc = MISSING
+        self._freezer: Freezer | None = None
+        # The outermost container is watched apart, since reducers replace it at every step.
+        self._top: Watch | None = None
+        self._items: list[Any] = []
+        self._limit = 0
+
+    def refresh(self, value: Any) -> Doc:
+        cls: type = type(value)
+        reader = None if cls in SCALARS else _reader_for(cls)
+        if reader is None:
+            self.source = self.doc = value
+            self._freezer = self._top = None
+            self._items = []
+            return value
+        freezer = self._freezer
+        if freezer is not None and freezer.watch.intact():
+            if value is self.source and self._top is not None and self._top.intact():
+                return self.doc
+            # Replaced containers stay in the watch. Starting over once it has doubled bounds that.
+            if len(freezer.watch) > self._limit:
+                freezer = None
+        else:
+            freezer = None
+        started_over = freezer is None
+        if freezer is None:
+            freezer = self._freezer = Freezer()
+            self._items = []
+        self._top = Watch()
+        if cls is list:
+            self.doc = self._refresh_list(freezer, self._top.add(value))
+        else:
+            self._items = []
+            try:
+                self.doc = reader(freezer, value, self._top)
+            except Exception:
+                self.doc = _read_again(reader, freezer, value, self._top)
+        if started_over:
+            self._limit = 2 * len(freezer.watch) + 256
+        self.source = value
+        return self.doc
+
+    def freeze_related(self, value: Any) -> Doc:
+        """Freeze a value that may share parts with the key's. Valid only straight after `refresh`."""
+        return self.doc if value is self.source else (self._freezer or Freezer()).freeze(value)
+
+    def _refresh_list(self, freezer: Freezer, items: list[Any]) -> Doc:
+        kept = identical_prefix(self._items, items)
+        self._items = items
+        tail = freezer.freeze_all(items[kept:])
+        return self.doc[:kept] + tail if kept else tail
+
+
+_Reader = Callable[[Freezer, Any, Watch], Doc]
+
+
+def _read_again(reader: _Reader, freezer: Freezer, value: Any, watch: Watch) -> Doc:
+    """Another thread may have resized it while it was read. Otherwise its own code raises, as a lazy field can."""
+    watch.spoil()
+    for _ in range(_MAX_TRIES):
+        with contextlib.suppress(Exception):
+            return reader(freezer, value, watch)
+    return Unexplored(value, UNREADABLE)
+
+
+@functools.lru_cache(maxsize=1024)
+def _reader_for(cls: type) -> _Reader | None:
+    """How to open a container of this class, or None for a leaf."""
+    try:
+        return _find_reader(cls)
+    except Exception:  # a metaclass that raises for what it lacks
+        return None
+
+
+def _find_reader(cls: type) -> _Reader | None:
+    if cls is list:
+        return lambda freezer, value, watch: freezer.freeze_all(watch.add(value))
+    if issubclass(cls, dict):
+        return _read_mapping
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return functools.partial(_read_namedtuple, _header("namedtuple", cls))
+    if issubclass(cls, _SEQUENCE_TYPES):
+        return functools.partial(_read_sequence, next(base for base in _SEQUENCE_TYPES if issubclass(cls, base)))
+    bases = {(base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__}
+    if ("pydantic", "BaseModel") in bases and hasattr(cls, "model_fields"):
+        header = _header("message" if ("langchain_core", "BaseMessage") in bases else "model", cls)
+        return functools.partial(_read_model, header, tuple(cls.model_fields))
+    if dataclasses.is_dataclass(cls):
+        names = tuple(field.name for field in dataclasses.fields(cls))
+        return functools.partial(_read_dataclass, _header("dataclass", cls), names)
+    if cls is types.SimpleNamespace:
+        return functools.partial(_read_namespace, _header("namespace", cls))
+    return None
+
+
+def _header(kind: str, cls: type) -> dict[str, Any]:
+    builtin_message = kind == "message" and cls.__module__.startswith("langchain_core.")
+    header: dict[str, Any] = {TYPE: kind, CLASS: cls.__name__ if builtin_message else class_name(cls)}
+    if hasattr(cls, "__bool__") or hasattr(cls, "__len__"):
+        header[CUSTOM_TRUTH] = True
+    return header
+
+
+def _tag(origin: Any, header: dict[str, Any], names: Iterable[str], docs: Iterable[Doc]) -> Tagged:
+    doc = Tagged(header)
+    doc.update(zip(names, docs, strict=False))
+    doc.origin = origin
+    return doc
+
+
+def _read_mapping(freezer: Freezer, value: Any, watch: Watch) -> Doc:
+    cls = type(value)
+    base: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
+    keys, values = watch.add_mapping(base, value)
+    docs = freezer.freeze_all(values)
+    if cls is dict and _ONLY_STR.issuperset(map(type, keys)) and TYPE not in keys:
+        return dict(zip(keys, docs, strict=False))
+    names: dict[str, None] = {}
+    for key in keys:
+        text = json.dumps(freeze(key), ensure_ascii=False, separators=(",", ":"), default=describe)
+        # Unknown objects of one class all have the same text.
+        name = KeyName(f"{text}#{len(names)}" if text in names else text)
+        name.key = key
+        names[name] = None
+    header = {TYPE: _MAPPING_TYPES[cls]} if cls in _MAPPING_TYPES else {TYPE: "dict", CLASS: class_name(cls)}
+    return _tag(value, header, names, docs)
+
+
+def _read_sequence(base: Any, freezer: Freezer, value: Any, watch: Watch) -> Doc:
+    header: dict[str, Any] = {TYPE: base.__name__}
+    if type(value) is base:
+        items = watch.count(list(value)) if base is tuple or base is frozenset else watch.add(value)
+    else:
+        header[CLASS] = class_name(type(value))
+        items = watch.add(LiveView(lambda: list(base.__iter__(value))))
+    if (base is set or base is frozenset) and set(map(type, items)) in ({str}, {int}):
+        items.sort()
+    if type(value) is collections.deque and value.maxlen is not None:
+        header["$maxlen"] = value.maxlen
+    return _tag(value, header, (ITEMS,), (freezer.freeze_all(items),))
+
+
+def _read_namedtuple(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Doc:
+    return _tag(value, header, type(value)._fields, freezer.freeze_all(watch.count(list(tuple.__iter__(value)))))
+
+
+def _read_model(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch) -> Doc:
+    fields = watch.add_instance(value)
+    if len(fields) != len(names):  # a cached_property, or a partly constructed model
+        fields = {name: fields[name] for name in names if name in fields}
+    extra = getattr(value, "__pydantic_extra__", None)
+    if type(extra) is dict and not extra:
+        watch.empty.append(extra)
+    elif type(extra) is dict:
+        pairs = zip(*watch.add_mapping(dict, extra), strict=True)
+        fields.update((name, item) for name, item in pairs if type(name) is str and name[:1] != "$")
+    return freezer.freeze_record(value, header, fields)
+
+
+def _read_dataclass(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch) -> Doc:
+    if hasattr(value, "__dict__") and all(map(value.__dict__.__contains__, names)):
+        fields = watch.add_instance(value)
+        return freezer.freeze_record(value, header, {name: fields[name] for name in names})
+    slots = watch.add(LiveView(lambda: [getattr(value, name, MISSING) for name in names]))
+    fields = {name: item for name, item in zip(names, slots, strict=True) if item is not MISSING}
+    return freezer.freeze_record(value, header, fields)
+
+
+def _read_namespace(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Doc:
+    watch.add(value.__dict__)
+    fields = {name: item for name, item in watch.add_instance(value).items() if name[:1] != "$"}
+    return freezer.freeze_record(value, header, fields)

@@ -1,0 +1,99 @@
+"""Writes the JSON Patches of a run, from the changes to its frozen state."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from otel_agents._values.document import CUT, MARKERS, MISSING, Doc, Op, Path, type_of
+from otel_agents._values.encode import Encoder, cut_container, to_json
+from otel_agents._values.patch import edit, to_pointer
+from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy
+
+# What an operation takes beside its path and its value, in bytes.
+_OP_SIZE = 40
+
+
+class KeyChange(NamedTuple):
+    """What happened to one key in one step. Paths are relative to the key."""
+
+    key: str
+    ops: list[Op]
+    doc: Doc
+
+
+class PatchWriter:
+    """Keeps the state as a reader of the trace has it, so that no operation points inside a marker."""
+
+    def __init__(self, privacy: Privacy) -> None:
+        self._privacy = privacy
+        self._exported: dict[str, Doc] = {}
+
+    def patch(self, changes: Sequence[KeyChange]) -> str:
+        known = len(self._privacy.hidden)
+        patch = self._patch(changes)
+        if not self._privacy.slipped_into(patch, known):
+            return patch
+        # The mirror has moved on, so the second try sets each key whole.
+        for key, ops, _ in changes:
+            if ops[0].op == "add" and not ops[0].path:
+                del self._exported[key]
+        return self._patch([KeyChange(key, [Op("replace", (), doc)], doc) for key, _, doc in changes])
+
+    def _patch(self, changes: Sequence[KeyChange]) -> str:
+        encoder = Encoder(self._privacy)
+        written: list[str] = []
+        for key, ops, doc in changes:
+            if doc is MISSING:
+                self._exported.pop(key, None)
+                written.append(to_json({"op": "remove", "path": to_pointer((key,))}))
+                continue
+            cursor = encoder.key_cursor(key, doc)
+            if not ops[0].path or AS_SHAPE in cursor or not encoder.afford(_overhead(key, ops)):
+                head = _head("replace" if key in self._exported else "add", key)
+                value = self._exported[key] = encoder.encode(doc, cursor)
+                written.append(f"{head}{value if type(value) is int else to_json(value)}}}")
+                continue
+            replaced: set[Path] = set()
+            for each in ops:
+                if not any(each.path[:length] in replaced for length in range(len(each.path)) if replaced):
+                    written.append(self._translate(each, key, doc, cursor, encoder, replaced))
+        return f"[{','.join(written)}]"
+
+    def _translate(self, op: Op, key: str, doc: Doc, cursor: Cursor, encoder: Encoder, replaced: set[Path]) -> str:
+        holder: Doc = self._exported
+        slot: Any = key
+        for depth, part in enumerate(op.path):
+            exported = holder[slot]
+            if (
+                () in cursor
+                or type_of(exported) in MARKERS
+                or not (type(part) is int or encoder.is_safe_name(doc, str(part)))
+            ):
+                replaced.add(op.path[:depth])
+                still_too_large = type_of(exported) == CUT and len(doc) >= exported["length"] > 64
+                value = cut_container(doc) if still_too_large else encoder.encode(doc, cursor)
+                return _write(holder, "replace", (key, *op.path[:depth]), value)
+            holder, slot = exported, part
+            if op.op == "remove" and depth == len(op.path) - 1:
+                break
+            cursor = encoder.child_cursor(cursor, doc, part)
+            doc = doc[part]
+        value = MISSING if op.op == "remove" else encoder.encode(op.value, cursor)
+        return _write(holder, op.op, (key, *op.path), value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _head(op: str, key: str) -> str:
+    """The JSON of an operation on a whole key, up to its value."""
+    return f'{{"op":"{op}","path":{to_json(to_pointer((key,)))},"value":'
+
+
+def _overhead(key: str, ops: list[Op]) -> int:
+    return sum([_OP_SIZE + len(key) + len(str(op.path)) for op in ops])
+
+
+def _write(holder: Doc, op: str, path: Path, value: Doc) -> str:
+    edit(holder, op, path[-1], value)
+    written = {"op": op, "path": to_pointer(path)}
+    # Serialised at once, since later operations edit the mirror in place.
+    return to_json(written if value is MISSING else {**written, "value": value})

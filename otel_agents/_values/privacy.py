@@ -1,0 +1,193 @@
+"""What may leave the process: the capture mode, redacted paths, and the values found under them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import TypeAlias
+
+from otel_agents._values.atoms import describe, is_comparable
+from otel_agents._values.document import ITEMS, MAPPINGS, SCALARS, SEQUENCES, Doc, Op, is_object, members, type_of
+from otel_agents._values.member_names import by_plain_name, plain_name, text_of
+from otel_agents._values.patch import from_pointer
+from otel_agents._values.secrets import MASK, is_secret_name, scrub
+
+Pattern: TypeAlias = tuple[str, ...]
+# What is left of each pattern at some place in a document. An empty pattern has matched.
+Cursor: TypeAlias = tuple[Pattern, ...]
+HIDE: Cursor = ((),)
+#: As all that is left of a pattern, it means that only the value's shape is sent.
+AS_SHAPE: Pattern = ("\0shape",)
+
+# Shorter values are too common for a match to mean a copy.
+_SHORTEST_COPY = 4
+# Whole-value copies are found by lookup. Each value searched for inside text costs a scan.
+_MAX_SEARCHED = 512
+_MARGIN = 1024
+_MAX_UNTRACKED_PATHS = 64
+# LangGraph keeps an entrypoint's result, or a root state, under one name that the user's paths do not begin with.
+_WHOLE_STATE = frozenset({"__end__", "__previous__", "__root__"})
+
+
+def parse_pattern(path: str) -> Pattern:
+    return from_pointer(path) if path.startswith("/") else tuple(path.split("."))
+
+
+def advance(cursor: Cursor, name: str) -> Cursor:
+    moved: list[Pattern] = []
+    for pattern in cursor:
+        if pattern == ("**",):
+            moved.append(())
+        elif pattern[0] == "**":
+            moved += (pattern, *advance((pattern[1:],), name))
+        elif pattern[0] == name or fnmatchcase(name, pattern[0]):
+            moved.append(pattern[1:])
+    return tuple(dict.fromkeys(moved))
+
+
+def descend(cursor: Cursor, parent: Doc, slot: str | int) -> Cursor:
+    """Move to a child, by the name that the user knows it by."""
+    kind = type_of(parent)
+    if not cursor or (kind in SEQUENCES and slot == ITEMS):
+        return cursor
+    return advance(cursor, plain_name(kind, slot))
+
+
+def member_name(kind: str | None, slot: str | int) -> str:
+    name = str(slot)
+    return str(json.loads(name)) if kind in MAPPINGS and name[0] == name[-1] == '"' else name
+
+
+def utf8_safe(text: str) -> str:
+    """Spell out lone surrogates, which OTLP cannot carry. Inside JSON text the result is a valid escape."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+@dataclass(frozen=True)
+class CapturePolicy:
+    shape_only: bool = False
+    message_text: bool = False
+    patterns: Cursor = ()
+    max_string_length: int = 16_384
+    max_event_size: int = 1_000_000
+
+
+@dataclass
+class Privacy:
+    """A policy, and what one run and its subgraphs have learned to hide."""
+
+    policy: CapturePolicy
+    private_keys: set[str] = field(default_factory=set)
+    hidden: set[str] = field(default_factory=set)
+    #: The state keys that the engine never stores, and all the state keys, of the graphs that have started.
+    untracked_keys: set[str] = field(default_factory=set)
+    state_keys: set[str] = field(default_factory=set)
+    _searched: list[str] = field(default_factory=list)
+
+    def for_key(self, key: str) -> Cursor:
+        if key in self.private_keys:
+            return HIDE
+        if key in _WHOLE_STATE and self.policy.patterns:
+            return (*advance(self.policy.patterns, key), *self.for_copy())
+        return advance(self.policy.patterns, key) if self.policy.patterns else ()
+
+    def for_copy(self, key: str | None = None) -> Cursor:
+        """For a write or an argument, where a redacted field can turn up at any depth."""
+        if not self.is_selective:
+            return ()
+        if key is not None and () in self.for_key(key):
+            return HIDE
+        tails: list[Pattern] = [("**", name) for name in tuple(self.private_keys)]
+        for pattern in self.policy.patterns:
+            named = [index for index, part in enumerate(pattern) if part.strip("*") and not part.isdigit()]
+            tails.append(("**", *pattern[named[-1] if named else 0 :]))
+        return tuple(tails) if key is None else advance(tuple(tails), key)
+
+    def hides_path(self, key: str, pointer: str) -> bool:
+        """Whether the path lies inside a withheld value, whose dict keys are data too."""
+        cursor = HIDE if key in self.untracked_keys or is_secret_name(key) else self.for_key(key)
+        for part in from_pointer(pointer):
+            if () in cursor:
+                return True
+            name = plain_name("dict", part)
+            cursor = HIDE if is_secret_name(name) else advance(cursor, name)
+        return False
+
+    @property
+    def is_selective(self) -> bool:
+        return bool(self.policy.patterns or self.private_keys)
+
+    def learn_changed(self, key: str, ops: list[Op], doc: Doc) -> None:
+        for op in ops if self.for_key(key) else ():
+            cursor, parent = self.for_key(key), doc
+            for part in op.path if op.op != "remove" else ():
+                cursor = cursor if () in cursor else descend(cursor, parent, part)
+                parent = parent[part]
+            self.learn(op.value, cursor)
+
+    def learn(self, doc: Doc, cursor: Cursor) -> None:
+        """Remember the values under redacted paths, so that copies of them elsewhere are hidden too."""
+        if not cursor:
+            return
+        matched = () in cursor
+        if type(doc) is list or is_object(doc):
+            for slot, child in enumerate(doc) if type(doc) is list else members(doc).items():
+                if not (slot == "type" and type_of(doc) == "message"):
+                    self.learn(child, cursor if matched else descend(cursor, doc, slot))
+        elif matched and (type(doc) is str or (type(doc) in (int, float) and abs(doc) < 1e100)):
+            self.hide(str(doc))
+        elif matched:
+            self.hide(text_of(doc) or "")
+            if is_comparable(doc):
+                self.hide(str(describe(doc).get("value", "")))
+
+    def hide(self, text: str) -> None:
+        if len(text) >= _SHORTEST_COPY and text not in self.hidden:
+            self.hidden.add(text)
+            if len(self._searched) < _MAX_SEARCHED and len(text) <= self.policy.max_string_length:
+                # Also as it looks inside a repr or JSON, where a quote or a newline is escaped.
+                forms = {text, repr(text)[1:-1], json.dumps(text)[1:-1]}
+                self._searched = sorted([*self._searched, *forms], key=len, reverse=True)
+
+    def untracked_in(self, doc: Doc) -> Cursor:
+        """A cursor for the members of an argument that are named as untracked keys, since it may hold the state."""
+        found = dict.fromkeys(self._untracked_paths(doc, ())) if self.untracked_keys else {}
+        if len(found) > _MAX_UNTRACKED_PATHS:
+            return tuple(("**", key, *AS_SHAPE) for key in tuple(self.untracked_keys))
+        return tuple(found)
+
+    def _untracked_paths(self, doc: Doc, path: Pattern) -> Iterator[Pattern]:
+        if type(doc) is list or type_of(doc) in SEQUENCES:
+            for item in doc if type(doc) is list else doc[ITEMS]:
+                if type(item) not in SCALARS:
+                    yield from self._untracked_paths(item, (*path, "*"))
+        elif is_object(doc):
+            for name, item in by_plain_name(doc).items():
+                if name in self.untracked_keys:
+                    yield (*path, name, *AS_SHAPE)
+                elif name not in self.state_keys:  # what another key holds is that key's own data
+                    yield from self._untracked_paths(item, (*path, name))
+
+    def slipped_into(self, encoded: str, known: int) -> bool:
+        """Whether JSON that was begun with `known` hidden values holds a copy of one that was found further on."""
+        return len(self.hidden) > known and any(secret in encoded for secret in self._searched)
+
+    def scrub(self, text: str) -> str:
+        if self.hidden:
+            if text in self.hidden:
+                return MASK
+            for secret in self._searched:
+                text = text.replace(secret, MASK)
+        return scrub(text)
+
+    def scrubbed_start(self, text: str, length: int) -> str:
+        """The start of a long text. A margin is scanned too, to catch a secret that lies across the cut."""
+        if self.hidden and text in self.hidden:
+            return MASK
+        scanned = text[: length + max(_MARGIN, len(self._searched[0]) if self._searched else 0)]
+        clean = self.scrub(scanned)
+        return clean[: max(0, len(clean) - (len(scanned) - length))][:length]
+
+    def free_text(self, text: str, limit: int = 4096) -> str:
+        """Text for a span attribute."""
+        return utf8_safe(self.scrub(text) if len(text) <= limit else self.scrubbed_start(text, limit) + "…")

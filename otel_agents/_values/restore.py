@@ -1,0 +1,165 @@
+"""Builds a Python value from a document: the real thing from a frozen one, the nearest from an encoded one."""
+
+import collections
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, cast
+
+from otel_agents._values.atoms import revive
+from otel_agents._values.diff import same
+from otel_agents._values.document import (
+    CLASS,
+    CUSTOM_TRUTH,
+    ITEMS,
+    MAPPINGS,
+    MARKERS,
+    RECORDS,
+    SCALARS,
+    SEQUENCES,
+    TYPE,
+    UNREADABLE,
+    Doc,
+    KeyName,
+    Tagged,
+    Unexplored,
+    class_name,
+    members,
+)
+from otel_agents._values.freeze import freeze
+from otel_agents._values.unknown import PartialDict, PartialList, Record, StoredDefaultDict, Unreadable, readable
+
+_BUILDERS: dict[str, Callable[[Any], Any]] = {
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "dict": dict,
+    "ordereddict": collections.OrderedDict,
+    "counter": collections.Counter,
+}
+_REASONS = {
+    "cut": "a value was cut to fit the size limit",
+    "redacted": "a value was redacted",
+    "scrubbed": "a secret was scrubbed from a text",
+    "unmade": "a key was never written, and its default comes from a factory",
+    "shape": "only the shape of values was captured",
+}
+
+
+def restore(doc: Doc) -> Any:
+    """A fresh value, so that whoever edits it changes neither the app's state nor the record."""
+    return readable(_restore(doc))
+
+
+def _restore(doc: Doc) -> Any:
+    cls = type(doc)
+    if cls is list:
+        if SCALARS.issuperset(map(type, doc)):
+            return doc.copy()
+        items = [_restore(item) for item in doc]
+        return PartialList(items) if Unreadable in map(type, items) else items
+    if cls is dict:
+        if TYPE in doc:
+            return _decode(doc)
+        entries = _restore_members(doc)
+        return PartialDict(entries) if Unreadable in map(type, entries.values()) else entries
+    if cls is Tagged:
+        return _thaw(doc)
+    if cls is Unexplored:
+        is_lost = doc.reason == UNREADABLE
+        return Unreadable(f"a {class_name(type(doc.origin))} raised when it was read") if is_lost else doc.origin
+    return doc
+
+
+def _restore_members(doc: dict[str, Doc]) -> dict[str, Any]:
+    return {name: item if type(item) in SCALARS else _restore(item) for name, item in members(doc).items()}
+
+
+def _build_sequence(doc: dict[str, Doc]) -> Any:
+    items = readable(_restore(doc[ITEMS])) if type(doc[ITEMS]) is list else None
+    if type(items) is not list:
+        return Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
+    return collections.deque(items, doc.get("$maxlen")) if doc[TYPE] == "deque" else _BUILDERS[doc[TYPE]](items)
+
+
+def _thaw(doc: Tagged) -> Any:
+    kind, origin = doc[TYPE], doc.origin
+    cls = type(origin)
+    if hasattr(cls, "__del__") or (CLASS in doc and kind not in RECORDS):
+        # No safe way to copy it, so the object itself serves for as long as it is unchanged.
+        return origin if same(freeze(origin), doc) else Unreadable(f"a {doc[CLASS]} has changed since that step")
+    if kind in SEQUENCES:
+        return _build_sequence(doc)
+    fields = _restore_members(doc)
+    if kind in MAPPINGS:
+        entries = {cast(KeyName, name).key: value for name, value in fields.items()}
+        if kind == "defaultdict":
+            return collections.defaultdict(origin.default_factory, entries)
+        return _BUILDERS[kind](entries)
+    if kind == "namedtuple":
+        return tuple.__new__(cls, fields.values())
+    if kind == "namespace":
+        return cls(**fields)
+    twin = object.__new__(cls)
+    if kind == "dataclass":
+        for name, value in (*getattr(origin, "__dict__", {}).items(), *fields.items()):
+            if not isinstance(getattr(cls, name, None), functools.cached_property):
+                object.__setattr__(twin, name, value)
+        return twin
+    declared, private = cls.model_fields, getattr(origin, "__pydantic_private__", None)
+    extra = {name: fields.pop(name) for name in list(fields) if name not in declared}
+    object.__setattr__(twin, "__dict__", fields)
+    object.__setattr__(twin, "__pydantic_fields_set__", set(origin.__pydantic_fields_set__))
+    object.__setattr__(
+        twin, "__pydantic_extra__", None if getattr(origin, "__pydantic_extra__", None) is None else extra
+    )
+    object.__setattr__(twin, "__pydantic_private__", None if private is None else dict(private))
+    return twin
+
+
+def _decode(doc: dict[str, Doc]) -> Any:
+    kind = doc[TYPE]
+    try:
+        if kind in RECORDS:
+            return _decode_record(doc)
+        if kind in MARKERS or (CLASS in doc and kind != "enum"):
+            return Unreadable(_REASONS.get(kind) or f"a {doc[CLASS]} cannot be restored from a trace")
+        if kind in SEQUENCES:
+            return _build_sequence(doc)
+        return _decode_mapping(doc) if kind in MAPPINGS else revive(doc)
+    except Exception:  # a trace is foreign input: it may be damaged, or name an enum that is not loaded
+        return Unreadable(f"a {doc.get(CLASS, kind)} cannot be restored from the trace")
+
+
+def _decode_mapping(doc: dict[str, Doc]) -> Any:
+    keys = [_restore(json.loads(name)) for name in members(doc)]
+    if {Unreadable, Record} & set(map(type, keys)):
+        return Unreadable("a dict's keys cannot be restored from the trace")
+    entries = dict(zip(keys, _restore_members(doc).values(), strict=True))
+    if doc[TYPE] == "defaultdict":
+        return StoredDefaultDict(entries)
+    if Unreadable not in map(type, entries.values()):
+        return _BUILDERS[doc[TYPE]](entries)
+    return PartialDict(entries) if doc[TYPE] == "dict" else Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
+
+
+def _decode_record(doc: dict[str, Doc]) -> Any:
+    fields = _restore_members(doc)
+    # These two are never None, so a stand-in can take their place in a real message.
+    whole = not any(type(v) is Unreadable for name, v in fields.items() if name not in ("content", "additional_kwargs"))
+    if doc[TYPE] == "message" and whole and (cls := _message_classes().get(doc[CLASS])):
+        message = cls.model_construct()
+        message.__dict__.update((name, fields.pop(name)) for name in cls.model_fields if name in fields)
+        message.__pydantic_fields_set__.update(message.__dict__)
+        message.__pydantic_extra__.update(fields)
+        return message
+    return Record(doc[CLASS].rpartition(".")[2], fields, truthy=not doc.get(CUSTOM_TRUTH))
+
+
+@functools.cache
+def _message_classes() -> dict[str, Any]:
+    from langchain_core import messages
+
+    kinds = ("Human", "AI", "System", "Tool", "Function", "Chat")
+    names = ["RemoveMessage", *(f"{kind}Message{suffix}" for kind in kinds for suffix in ("", "Chunk"))]
+    return {name: getattr(messages, name) for name in names}

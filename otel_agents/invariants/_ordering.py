@@ -1,0 +1,85 @@
+"""What the rules about order can name: a node's visits, a key's merges or a tool's calls. And which came first."""
+
+from typing import NamedTuple
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.moment import RunAsOf
+from otel_agents._record.notes import ToolCallRecord
+from otel_agents._record.run import NodeRunRecord
+from otel_agents.invariants._rule import Called, Merged, Subject
+
+
+class OrderedEvent(NamedTuple):
+    step: int
+    #: The attempt that it is, or the one that made the call and those around it, outermost first. A merge has none.
+    attempts: tuple[NodeRunRecord, ...] = ()
+    call: ToolCallRecord | None = None
+
+    @property
+    def completed(self) -> bool:
+        if self.call:
+            return self.call.outcome == semconv.OK
+        return not self.attempts or self.attempts[0].completed
+
+
+def events_of(run: RunAsOf, subject: Subject, *, recorded: bool = False) -> list[OrderedEvent]:
+    if isinstance(subject, Merged):
+        return [OrderedEvent(merge.step) for merge in run.merges(subject.key)]
+    if isinstance(subject, Called):
+        placed = run.calls(ToolCallRecord, recorded=recorded)
+        return [OrderedEvent(path[0].step, path, call) for path, call in placed if call.name == subject.tool]
+    return [OrderedEvent(visit.step, (visit,)) for visit in run.visits(subject)]
+
+
+def earliest(found: list[OrderedEvent]) -> list[OrderedEvent]:
+    """Whatever precedes these precedes the rest."""
+    if not found or found[0].call:
+        return found  # parallel calls have no earliest
+    if not found[0].attempts:
+        return found[:1]
+    # Times are comparable only within one invocation.
+    states = found[0].attempts[0].task.states
+    first_invocation = [each for each in found if each.attempts[0].task.states is states]
+    return [min(first_invocation, key=lambda each: (each.attempts[0].start_time, each.step))]
+
+
+def ends_before(first: OrderedEvent, second: OrderedEvent) -> bool:
+    # A merge follows all the nodes of its step.
+    if not first.attempts:
+        return first.step < second.step
+    if not second.attempts:
+        return first.step <= second.step
+    node, other = first.attempts[0], second.attempts[0]
+    if not (first.call or second.call):
+        return _visit_ends_before(node, other)
+    if not second.call and _is_within(node, other):
+        return False  # a retry or a resume is the same visit, which began before any call that it made
+    node, other = node.original, other.original  # a restored task has the times of the resume
+    if node.task.states is not other.task.states and node.step != other.step:
+        return node.step < other.step  # two invocations may have run by different clocks
+    end = first.call.end_time if first.call else node.end_time
+    start = second.call.time if second.call else other.start_time
+    return end <= start and first.call is not second.call and not _under_parallel_nodes(first, second)
+
+
+def _is_within(node: NodeRunRecord, visit: NodeRunRecord) -> bool:
+    return node.task.id == visit.task.id or (node.caller is not None and _is_within(node.caller, visit))
+
+
+def _under_parallel_nodes(first: OrderedEvent, second: OrderedEvent) -> bool:
+    """Two nodes of one step are unordered, whichever happened to be quicker."""
+    for node, other in zip(first.attempts, second.attempts, strict=False):
+        if node.task.id != other.task.id:
+            same_graph = node is first.attempts[0] or node.task.states is other.task.states
+            began_with_step = {node.task.kind, other.task.kind} <= {None, semconv.TASK_SEND}
+            return same_graph and began_with_step and node.step == other.step
+    return False
+
+
+def _visit_ends_before(node: NodeRunRecord, other: NodeRunRecord) -> bool:
+    if node.step < other.step:
+        # In a plain pipeline, a slow agent is carried into a later step than the one that it began in.
+        same_run = node.task.states is other.task.states
+        return not (same_run and other.start_time < node.end_time)
+    both_calls = node.task.kind == other.task.kind == semconv.TASK_CALL
+    return node.step == other.step and both_calls and node is not other and node.end_time <= other.start_time
