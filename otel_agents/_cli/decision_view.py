@@ -5,7 +5,6 @@ from datetime import datetime
 
 from rich.text import Text
 
-from otel_agents._cli.brief import brief, kind_of, words
 from otel_agents._cli.layout import Indented, Part
 from otel_agents._cli.note_facts import note_facts, shown_notes
 from otel_agents._cli.run_json import attempts_in
@@ -14,6 +13,7 @@ from otel_agents._cli.state_values import StateValues
 from otel_agents._cli.terminal import duration, plain
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.document import MISSING
+from otel_agents._values.render import brief, kind_of, words
 
 _WORDS = 2000
 _VALUE = 300

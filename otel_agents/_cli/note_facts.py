@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from otel_agents import _semconv as semconv
-from otel_agents._cli.brief import brief, kind_of, words
 from otel_agents._cli.terminal import duration
 from otel_agents._record.notes import (
     DecisionRecord,
@@ -18,6 +17,7 @@ from otel_agents._record.notes import (
 )
 from otel_agents._record.run import NodeRunRecord
 from otel_agents._values.document import Doc
+from otel_agents._values.render import brief, kind_of, words
 
 
 def shown_notes(node: NodeRunRecord) -> list[NoteRecord]:

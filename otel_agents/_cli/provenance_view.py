@@ -7,11 +7,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from otel_agents._cli.brief import brief
 from otel_agents._cli.terminal import plain
 from otel_agents._provenance.links import Link, Provenance
 from otel_agents._provenance.verdicts import PROBLEMS, Audit
 from otel_agents._provenance.wording import actor, listed, place
+from otel_agents._values.render import brief
 
 _STYLES = {
     **dict.fromkeys(("given", "read", "supported"), "green"),

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from otel_agents import _semconv as semconv
-from otel_agents._cli.brief import brief, kind_of, words
 from otel_agents._cli.layout import Box, Indented, Part, Row
 from otel_agents._cli.note_facts import note_facts, shown_notes
 from otel_agents._cli.salience import standing_out
@@ -16,6 +15,7 @@ from otel_agents._cli.terminal import clock, duration, plain
 from otel_agents._record.notes import DecisionRecord, Hazard, Verdict
 from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.document import MISSING
+from otel_agents._values.render import brief, kind_of, words
 from otel_agents._values.unknown import UnknownValue
 
 _STYLES = {"ok": "green", "held": "green", "error": "red", "violated": "bold red", "cached": "cyan", "restored": "cyan"}

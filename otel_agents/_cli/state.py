@@ -7,16 +7,17 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from otel_agents._cli.brief import brief, told_apart
-from otel_agents._cli.compare import differences, withheld
 from otel_agents._cli.layout import draw
 from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
 from otel_agents._cli.state_values import StateValues
 from otel_agents._cli.terminal import UsageError, console, note, plain, print_json
 from otel_agents._record.run import StepRecord
 from otel_agents._storage.source import RunSource
+from otel_agents._values.compare import Difference, differences, withheld
 from otel_agents._values.diff import same
 from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.patch import to_pointer
+from otel_agents._values.render import brief, told_apart
 from otel_agents._values.unknown import UnknownValue
 
 _SIGNS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow"), "unknown": ("?", "dim")}
@@ -58,13 +59,13 @@ def state(
         _print(list(states.history(key, step)), _history_lines, as_json)
     elif comparing:
         old = other.after(step if diff_step is None else diff_step, key)
-        _print(list(differences(old, states.after(step, key))), _difference_lines, as_json)
+        _print(list(map(_difference_json, differences(old, states.after(step, key)))), _difference_lines, as_json)
     else:
         found = states.after(step, key)
         if key is not None and key not in found:
             raise UsageError(f"{key!r} is not set after that step; --history shows when it was")
         print_json(found if key is None else found[key])
-        if hidden := [f"{pointer} ({kind})" for pointer, kind in withheld(found)]:
+        if hidden := [f"{to_pointer(path)} ({kind})" for path, kind in withheld(found)]:
             more = f" and {len(hidden) - _MAX_LISTED} more" if len(hidden) > _MAX_LISTED else ""
             note(f"the trace does not hold the whole of {', '.join(hidden[:_MAX_LISTED])}{more}")
 
@@ -155,6 +156,11 @@ def _history_lines(entries: _Entries) -> Iterator[Text]:
             sign, style = _SIGNS[{"add": "added", "remove": "removed"}.get(op["op"], "changed")]
             value = f" {brief(op['value'], _VALUE)}" if "value" in op else ""
             yield plain(f"  {sign} {op['path']}", style) + plain(value)
+
+
+def _difference_json(found: Difference) -> dict[str, Any]:
+    sides = {name: doc for name, doc in (("old", found.old), ("new", found.new)) if doc is not MISSING}
+    return {"change": found.change, "path": to_pointer(found.path), **sides}
 
 
 def _difference_lines(found: _Entries) -> Iterator[Text]:

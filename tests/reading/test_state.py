@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
 
-from otel_agents._cli.compare import differences
+from otel_agents._values.compare import differences
 from otel_agents._values.diff import same
 from tests.reading.support import cli, play_order, recording, refused, save, spans_of, with_spans
 from tests.support.graphs import chain, raises, thread, writes

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._cli.brief import brief, kind_of, words
 from otel_agents._cli.note_facts import note_facts, shown_notes
 from otel_agents._cli.run_view import handed_off
 from otel_agents._cli.salience import standing_out
@@ -14,6 +13,7 @@ from otel_agents._provenance.wording import listed
 from otel_agents._record.notes import DecisionRecord, Verdict
 from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.render import brief, kind_of, words
 
 View = dict[str, Any]
 

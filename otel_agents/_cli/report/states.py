@@ -4,10 +4,10 @@ import json
 from collections import Counter, defaultdict
 from typing import Any
 
-from otel_agents._cli.brief import brief, kind_of
 from otel_agents._cli.terminal import visible
 from otel_agents._record.run import RunRecord
 from otel_agents._values.document import MAPPINGS, MARKERS, RECORDS, SEQUENCES, Doc
+from otel_agents._values.render import brief, kind_of
 
 
 def state_data(record: RunRecord) -> dict[str, Any]:

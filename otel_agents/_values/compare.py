@@ -1,0 +1,102 @@
+"""Lists where two encoded values differ, for a person to read. The patches that are stored come from `diff`."""
+
+import json
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+from otel_agents._values.diff import differ, same
+from otel_agents._values.document import CLASS, CUT, ITEMS, MARKERS, MISSING, Doc, Path, is_object
+from otel_agents._values.render import kind_of
+
+_Kind: TypeAlias = Literal["added", "removed", "changed", "unknown"]
+# The parts of two containers that correspond: the path to them, the old part and the new one.
+_Pairs: TypeAlias = Iterator[tuple[Path, Doc, Doc]]
+
+
+class Difference(NamedTuple):
+    #: "unknown" if the trace does not hold enough of the values to tell.
+    change: _Kind
+    path: Path
+    #: MISSING on the side that has nothing there.
+    old: Doc
+    new: Doc
+
+
+def differences(old: Doc, new: Doc, path: Path = (), *, exact: bool = True) -> Iterator[Difference]:
+    """With `exact=False`, only what would matter between two runs of one case, each as "changed".
+
+    Then 1 equals 1.0, an absent member equals None, and the ids of messages and tool calls do not count.
+    """
+    pairs = _exact_pairs(old, new) if exact else _loose_pairs(old, new)
+    if pairs is not None:
+        for below, old_part, new_part in pairs:
+            yield from differences(old_part, new_part, (*path, *below), exact=exact)
+    elif change := _exact_change(old, new) if exact else "changed" if differ(old, new) else None:
+        yield Difference(change, path, old, new)
+
+
+def withheld(doc: Doc, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """The path and the kind of each marker that stands for a value."""
+    if (kind := kind_of(doc)) in MARKERS:
+        yield path, str(kind)
+    elif type(doc) in (dict, list):
+        for slot, item in doc.items() if type(doc) is dict else enumerate(doc):
+            if type(item) in (dict, list):
+                yield from withheld(item, (*path, slot))
+
+
+def _exact_change(old: Doc, new: Doc) -> _Kind | None:
+    if old is MISSING or new is MISSING:
+        return None if old is new else "added" if old is MISSING else "removed"
+    if kind_of(old) in MARKERS or kind_of(new) in MARKERS:
+        if not all(kind_of(doc) == CUT and "digest" in doc for doc in (old, new)):
+            return "unknown"
+        return None if old["digest"] == new["digest"] else "changed"
+    return None if same(old, new) else "changed"
+
+
+def _exact_pairs(old: Doc, new: Doc) -> _Pairs | None:
+    """None if the two are compared as wholes."""
+    if type(old) is type(new) is list:
+        return _list_pairs(old, new)
+    if not type(old) is type(new) is dict or (kind_of(old), old.get(CLASS)) != (kind_of(new), new.get(CLASS)):
+        return None
+    is_leaf = kind_of(old) is not None and CLASS not in old and "value" in old  # such as a date or a decimal
+    if is_leaf or kind_of(old) in MARKERS:
+        return None
+    if _is_whole_set(old) and _is_whole_set(new):
+        return _set_pairs(old[ITEMS], new[ITEMS])
+    return (((name,), old.get(name, MISSING), new.get(name, MISSING)) for name in {**old, **new})
+
+
+def _loose_pairs(old: Doc, new: Doc) -> _Pairs | None:
+    if is_object(old) and is_object(new):
+        ids = ("id", "tool_call_id") if kind_of(old) == "message" or old.get("type") == "tool_call" else ()
+        return (((name,), old.get(name), new.get(name)) for name in {**old, **new} if name not in ids)
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple) and len(old) == len(new):
+        return (((index,), item, new[index]) for index, item in enumerate(old))
+    return None
+
+
+def _list_pairs(old: list[Doc], new: list[Doc]) -> _Pairs:
+    """Equal tails are lined up, so that an item which was put in or taken out does not change all that follow it."""
+    shorter, start, tail = min(len(old), len(new)), 0, 0
+    while start < shorter and same(old[start], new[start]):
+        start += 1
+    while start + tail < shorter and same(old[-1 - tail], new[-1 - tail]):
+        tail += 1
+    for index in range(max(len(old), len(new)) - tail):
+        old_item, new_item = (items[index] if index < len(items) - tail else MISSING for items in (old, new))
+        yield (index,), old_item, new_item
+    for index in range(-tail, 0):
+        yield (len(new) + index,), old[index], new[index]
+
+
+def _set_pairs(old: list[Doc], new: list[Doc]) -> _Pairs:
+    before, after = ({json.dumps(item): index for index, item in enumerate(items)} for items in (old, new))
+    yield from (((ITEMS, index), old[index], MISSING) for text, index in before.items() if text not in after)
+    yield from (((ITEMS, index), MISSING, new[index]) for text, index in after.items() if text not in before)
+
+
+def _is_whole_set(doc: dict[str, Doc]) -> bool:
+    return kind_of(doc) in ("set", "frozenset") and type(doc.get(ITEMS)) is list and not any(withheld(doc))

@@ -1,0 +1,107 @@
+"""Shows an encoded value as short text. It may come from a damaged trace, so nothing here trusts its shape."""
+
+import json
+import os
+from collections.abc import Iterator
+
+from otel_agents._values.document import (
+    CLASS,
+    ITEMS,
+    MAPPINGS,
+    MISSING,
+    OPAQUE,
+    RECORDS,
+    SCRUBBED,
+    SEQUENCES,
+    SHAPE,
+    Doc,
+    is_object,
+    members,
+    type_of,
+)
+from otel_agents._values.privacy import member_name
+
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def brief(doc: Doc, limit: int = 80, *, python: bool = False) -> str:
+    """At most `limit` characters, spelled like JSON or like Python. It reads no more of the value than it shows."""
+    text, dots = "", "..." if python else "…"
+    for piece in _pieces(doc, python):
+        text += piece
+        if len(text) > limit:
+            return text[: limit - len(dots)] + dots
+    return text
+
+
+def words(doc: Doc, limit: int = 400) -> str:
+    """Like `brief`, but a text goes without quotes."""
+    text = doc.get("text", doc) if kind_of(doc) == SCRUBBED else doc
+    return (text if len(text) <= limit else text[: limit - 1] + "…") if isinstance(text, str) else brief(doc, limit)
+
+
+def told_apart(old: Doc, new: Doc, limit: int) -> tuple[str, str]:
+    """Both values in brief. If those texts are equal, their JSON instead, from just before where it differs."""
+    if brief(old, limit) != brief(new, limit):
+        return brief(old, limit), brief(new, limit)
+    texts = _as_json(old), _as_json(new)
+    start = max(0, len(os.path.commonprefix(texts)) - limit // 4)  # noqa: RUF071
+    before, after = ("…" * bool(start) + words(text[start:], limit) for text in texts)
+    return before, after
+
+
+def kind_of(doc: Doc) -> str | None:
+    """Like `type_of`, for a document that may be damaged."""
+    kind = type_of(doc)
+    return None if kind is None else str(kind)
+
+
+def _key_name(kind: str | None, name: str) -> str:
+    """Like `member_name`, for a document that may be damaged."""
+    try:
+        return member_name(kind, name)
+    except (ValueError, IndexError):
+        return name
+
+
+def _pieces(doc: Doc, python: bool) -> Iterator[str]:
+    kind = kind_of(doc)
+    if doc is MISSING:
+        yield "(unset)"
+    elif type(doc) is list:
+        yield "["
+        for index, item in enumerate(doc):
+            yield ", " if index else ""
+            yield from _pieces(item, python)
+        yield "]"
+    elif not is_object(doc):
+        yield repr(doc) if python or type(doc) is int else _as_json(doc)
+    elif kind in SEQUENCES:
+        yield from _pieces(doc.get(ITEMS), python)
+    elif kind is None or kind in MAPPINGS or kind in RECORDS:
+        yield from _object_pieces(doc, kind, python)
+    elif python and "value" in doc:
+        yield str(doc["value"])
+    elif "text" in doc or "value" in doc:
+        yield from _pieces(doc.get("text", doc.get("value")), python)
+    else:
+        size = doc.get("length", doc.get("size"))
+        parts = (None if kind in (SHAPE, OPAQUE) else kind, doc.get("of", doc.get(CLASS)), size)
+        yield f"<{' '.join(str(part) for part in parts if part is not None)}>"
+        yield str(doc.get("start", ""))
+
+
+def _object_pieces(doc: dict[str, Doc], kind: str | None, python: bool) -> Iterator[str]:
+    opening, between, closing = ("(", "=", ")") if python and kind in RECORDS else ("{", ": ", "}")
+    yield str(doc.get(CLASS, "")).rpartition(".")[2] + opening
+    for index, (name, item) in enumerate((_message_members(doc) if kind == "message" else members(doc)).items()):
+        label = (name if kind else repr(name)) if python else _key_name(kind, name)
+        yield f"{', ' if index else ''}{label}{between}"
+        yield from _pieces(item, python)
+    yield closing
+
+
+def _message_members(message: dict[str, Doc]) -> dict[str, Doc]:
+    """A message's id would take half the line, so it is shown only when there is nothing else, as in RemoveMessage."""
+    filled = {name: item for name, item in members(message).items() if item and name != "type"}
+    return {name: item for name, item in filled.items() if name != "id"} or filled
