@@ -13,11 +13,11 @@ from planted_bugs import BUGS
 
 from otel_agents._examples.fiber_cut.ci_invariants import BASIC_INVARIANTS, CI_INVARIANTS
 from otel_agents._examples.fiber_cut.graph import build_graph
-from otel_agents.testing._replay.explore import Limits, explore_case
+from otel_agents.testing._replay.explore import ExploreLimits, explore_case
 from otel_agents.testing._replay.suite import BoundCase, Suite
 
 GOLDEN = Path(__file__).parents[1] / "tests" / "regression" / "golden"
-ONE_FAULT = Limits(budget=150, max_faults=1)
+ONE_FAULT = ExploreLimits(budget=150, max_faults=1)
 
 
 def cases_on(graph, rules=BASIC_INVARIANTS):
@@ -29,7 +29,7 @@ def names(problems):
 
 
 def replayed(cases):
-    return names(failure for case in cases for failure in case.play().failures)
+    return names(failure for case in cases for failure in case.run().failures)
 
 
 def explored(cases, limits):
@@ -46,7 +46,7 @@ def bugs():
         cases = cases_on(bug.graph())
         tool, found = "replay", replayed(cases)
         if not found:
-            tool, found = "explore", explored(cases, Limits())
+            tool, found = "explore", explored(cases, ExploreLimits())
         if not found:
             tool, found = "explore --faults", explored([c for c in cases if c.file.path in robust], ONE_FAULT)
         if not found:
@@ -66,8 +66,8 @@ def sound(seeds):
     cases, alarms = cases_on(build_graph(), CI_INVARIANTS), collections.Counter()
     for seed in range(seeds):
         varied = [with_seed(case, seed) for case in cases]
-        alarms["replay"] += sum(case.play().status != "passed" for case in varied)
-        alarms["explore"] += explore_case(varied[seed % len(cases)], Limits(seed=seed)).status != "passed"
+        alarms["replay"] += sum(case.run().status != "passed" for case in varied)
+        alarms["explore"] += explore_case(varied[seed % len(cases)], ExploreLimits(seed=seed)).status != "passed"
     print(f"sound graph, {seeds} seeds: {alarms['replay']} alarms in {seeds * len(cases)} replays, ", end="")
     print(f"{alarms['explore']} in {seeds} explorations of merge orders")
     for case in cases_on(build_graph()):

@@ -10,8 +10,7 @@ from otel_agents._record.run import NodeRunRecord
 from otel_agents.invariants._judge import judge_finished
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
 from otel_agents.testing._explain import explain
-from otel_agents.testing._paths import attempts_at, misspelt, records_of
-from otel_agents.testing._recorded_run import invocations
+from otel_agents.testing._recorded_run import attempts_at, invocations, misspelt, records_of
 
 __tracebackhide__ = True
 

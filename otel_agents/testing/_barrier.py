@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
-from otel_agents.testing._fault import Fault
 from otel_agents.testing._graphs import is_named
-from otel_agents.testing._visit import Visit
+from otel_agents.testing._task import ControlledTask
+from otel_agents.testing.faults import Fault
 
 if TYPE_CHECKING:
-    from otel_agents.testing._steering import Steering
+    from otel_agents.testing._injector import FaultInjector
 
 
 class Contention(NamedTuple):
@@ -22,27 +22,27 @@ class Contention(NamedTuple):
     writers: tuple[str, ...]
 
 
-def disturb_barrier(steering: "Steering", tasks: Sequence[tuple[Visit, Any]]) -> list[Contention]:
+def disturb_barrier(injector: "FaultInjector", tasks: Sequence[tuple[ControlledTask, Any]]) -> list[Contention]:
     visits = {id(engine_task): visit for visit, engine_task in tasks}
     by_visit = {visits[id(task)]: task for task in engine.in_merge_order(task for _, task in tasks)}
     # A task that finished before a pause has its span in the earlier trace, so a sibling's takes the mark.
     witness = next((v for v in by_visit if v.node and v.node.outcome != semconv.RESTORED), tasks[0][0])
     for visit, engine_task in by_visit.items():
-        for fault in _change_writes(steering, visit, engine_task.writes):
+        for fault in _change_writes(injector, visit, engine_task.writes):
             if visit.node and visit.node.outcome == semconv.RESTORED:
                 witness.mark(fault.kind, str(fault).removeprefix(fault.kind))
     labels = _labels(list(by_visit))
     order = list(by_visit)
-    for fault in steering.faults:
+    for fault in injector.faults:
         if fault.kind == "merge_order" and fault.step in (None, witness.task.step) and _reorder(fault, order, labels):
-            steering.note(fault, witness)
+            injector.note(fault, witness)
     # The engine merges in the order of the tasks' paths, and has no further use for them.
     for visit, path in zip(order, [task.path for task in by_visit.values()], strict=True):
         engine.replace_in_task(by_visit[visit], "path", path)
     return [Contention(witness.task.step, tuple(map(labels.__getitem__, group))) for group in _rivals(list(by_visit))]
 
 
-def _change_writes(steering: "Steering", visit: Visit, writes: Any) -> Iterator[Fault]:
+def _change_writes(injector: "FaultInjector", visit: ControlledTask, writes: Any) -> Iterator[Fault]:
     graph = visit.recorder.graph
     visit.written = {key: graph.key(key).merges for key, _ in writes if key in graph.keys}
 
@@ -51,7 +51,7 @@ def _change_writes(steering: "Steering", visit: Visit, writes: Any) -> Iterator[
             return visit.written.keys() & {fault.key}
         return {key for key, merges in visit.written.items() if merges or fault.kind == "drop_write"}
 
-    for fault in steering.strike(visit, "drop_write", "duplicate_write", only=lambda fault: bool(keys(fault))):
+    for fault in injector.strike(visit, "drop_write", "duplicate_write", only=lambda fault: bool(keys(fault))):
         hit, copies = keys(fault), 0 if fault.kind == "drop_write" else 2
         changed = [write for write in writes for _ in range(copies if write[0] in hit else 1)]
         writes.clear()
@@ -59,7 +59,7 @@ def _change_writes(steering: "Steering", visit: Visit, writes: Any) -> Iterator[
         yield fault
 
 
-def _labels(visits: list[Visit]) -> dict[Visit, str]:
+def _labels(visits: list[ControlledTask]) -> dict[ControlledTask, str]:
     totals = collections.Counter(visit.path for visit in visits)
     seen: collections.Counter[str] = collections.Counter()
     labels = {}
@@ -69,11 +69,11 @@ def _labels(visits: list[Visit]) -> dict[Visit, str]:
     return labels
 
 
-def _reorder(fault: Fault, order: list[Visit], labels: dict[Visit, str]) -> bool:
+def _reorder(fault: Fault, order: list[ControlledTask], labels: dict[ControlledTask, str]) -> bool:
     """Whether the fault names two or more of this step's tasks."""
     if not fault.order:
         first = order[0]
-        first.steering.dice(first.place, first.task.step).shuffle(order)
+        first.injector.dice(first.place, first.task.step).shuffle(order)
         return len(order) > 1
     named = (v for name in fault.order for v in labels if is_named(labels[v], name) or is_named(v.path, name))
     moved = dict.fromkeys(named)
@@ -82,7 +82,7 @@ def _reorder(fault: Fault, order: list[Visit], labels: dict[Visit, str]) -> bool
     return len(moved) > 1
 
 
-def _rivals(visits: list[Visit]) -> Iterator[list[Visit]]:
+def _rivals(visits: list[ControlledTask]) -> Iterator[list[ControlledTask]]:
     groups: list[set[str]] = []
     for visit in visits:
         touching = [keys for keys in groups if not keys.isdisjoint(visit.written)]

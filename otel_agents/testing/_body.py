@@ -14,25 +14,25 @@ from otel_agents._model.state import State
 from otel_agents._values.diff import differ
 from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
-from otel_agents.testing._fault import Fault
-from otel_agents.testing._tape import Take
-from otel_agents.testing._visit import Visit, current_visit
+from otel_agents.testing._output_cache import CacheSlot
+from otel_agents.testing._task import ControlledTask, current_task
+from otel_agents.testing.faults import Fault
 
 
 class Crash(GraphBubbleUp):
     """LangGraph lets this pass every retry and handler, and lets the node's siblings finish and be saved."""
 
 
-def with_body(engine_task: Any, visit: Visit) -> Any:
+def with_body(engine_task: Any, visit: ControlledTask) -> Any:
     proc = engine_task.proc
     # A @task lists no writers, and has one.
     writers = 1 if visit.is_call else len(engine_task.writers)
     if not writers:
-        return Body([proc], visit)
+        return NodeBody([proc], visit)
     if len(getattr(proc, "steps", ())) <= writers:
         return proc
     proc = copy.copy(proc)
-    proc.steps = [Body(proc.steps[:-writers], visit), *proc.steps[-writers:]]
+    proc.steps = [NodeBody(proc.steps[:-writers], visit), *proc.steps[-writers:]]
     return proc
 
 
@@ -57,8 +57,8 @@ def fresh_copy(value: Any) -> Any:
     return restore(freeze(value))
 
 
-class Body(Runnable[Any, Any]):
-    def __init__(self, steps: Sequence[Runnable[Any, Any]], visit: Visit) -> None:
+class NodeBody(Runnable[Any, Any]):
+    def __init__(self, steps: Sequence[Runnable[Any, Any]], visit: ControlledTask) -> None:
         self._real = steps[0] if len(steps) == 1 else RunnableSequence(*steps)
         self._visit = visit
 
@@ -74,7 +74,7 @@ class Body(Runnable[Any, Any]):
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
-        token = current_visit.set(self._visit)
+        token = current_task.set(self._visit)
         try:
             yield
         except GraphInterrupt:
@@ -83,33 +83,33 @@ class Body(Runnable[Any, Any]):
         except SystemExit as error:
             raise as_crash(error) from error
         finally:
-            current_visit.reset(token)
+            current_task.reset(token)
 
-    def _choose(self, input: Any) -> tuple[Runnable[Any, Any], Any, Take | None]:
+    def _choose(self, input: Any) -> tuple[Runnable[Any, Any], Any, CacheSlot | None]:
         """What runs, on which input, and where its output is kept for reuse."""
-        visit, steering = self._visit, self._visit.steering
-        for fault in steering.strike(visit, "time_out", "fail", "return_nothing", "force"):
+        visit, injector = self._visit, self._visit.injector
+        for fault in injector.strike(visit, "time_out", "fail", "return_nothing", "force"):
             if fault.kind in ("time_out", "fail"):
                 raise error_for(fault)
             return self._stand_in(fault.value), input, None
         input = self._view(input)
-        if (name := steering.stub_for(visit)) is not None:
+        if (name := injector.stub_for(visit)) is not None:
             visit.mark("stub")
-            return self._stand_in(steering.stubs[name]), input, None
-        if steering.recorded and (stand_in := steering.recorded(visit)):
+            return self._stand_in(injector.stubs[name]), input, None
+        if injector.recorded and (stand_in := injector.recorded(visit)):
             visit.mark("recorded")
             return RunnableLambda(stand_in), input, None
-        take = steering.tape.take(visit, input) if steering.tape is not None else None
+        take = injector.cache.take(visit, input) if injector.cache is not None else None
         if take and take.can_reuse():
             return RunnableLambda(lambda _: take.reuse()), input, None
         return self._real, input, take
 
-    def _finish(self, output: Any, take: Take | None) -> Any:
-        for fault in self._visit.steering.strike(self._visit, "crash"):
+    def _finish(self, output: Any, take: CacheSlot | None) -> Any:
+        for fault in self._visit.injector.strike(self._visit, "crash"):
             raise Crash(str(fault))
         if take:
             take.keep(output)
-        amend = self._visit.steering.amend
+        amend = self._visit.injector.amend
         return amend(self._visit, output) if amend else output
 
     def _stand_in(self, stub: Any) -> Runnable[Any, Any]:
@@ -129,7 +129,7 @@ class Body(Runnable[Any, Any]):
 
     def _view(self, input: Any) -> Any:
         visit, seen = self._visit, input
-        for fault in visit.steering.strike(visit, "stale_state", only=lambda fault: bool(self._stale(fault, input))):
+        for fault in visit.injector.strike(visit, "stale_state", only=lambda fault: bool(self._stale(fault, input))):
             seen = _replace(seen, self._stale(fault, input))
         return seen
 

@@ -19,8 +19,8 @@ from otel_agents._values.document import (
     type_of,
 )
 from otel_agents._values.unknown import UnknownValue
-from otel_agents.testing._discretion import Discretion
 from otel_agents.testing._recorded_run import invocations
+from otel_agents.testing._redactor import RunRedactor
 
 _MAX_WRITES = 12
 _MAX_LENGTH = 240
@@ -41,7 +41,7 @@ def trajectory_of(run: Run) -> list[tuple[str, ...]]:
     return [step.names for step in steps_of(run)]
 
 
-def writes_behind(run: Run, verdict: Verdict, discretion: Discretion) -> list[str]:
+def writes_behind(run: Run, verdict: Verdict, redactor: RunRedactor) -> list[str]:
     """The writes that made the values which the rule read, and those of the nodes that it names."""
     steps = steps_of(run)
     found: dict[tuple[NodeRunRecord, str], None] = {}
@@ -56,22 +56,22 @@ def writes_behind(run: Run, verdict: Verdict, discretion: Discretion) -> list[st
         found = {(node, key): None for node in named for key in node.written_keys}
     ordered = sorted(found, key=lambda write: write[0].step)
     lines = [
-        f"step {node.step}: {node.name} wrote {key} = {_written(node, key, discretion)}"
+        f"step {node.step}: {node.name} wrote {key} = {_written(node, key, redactor)}"
         for node, key in ordered[-_MAX_WRITES:]
     ]
     return lines if len(ordered) <= _MAX_WRITES else [f"({len(ordered) - _MAX_WRITES} earlier writes)", *lines]
 
 
 def explain(run: Run, verdicts: Iterable[Verdict] = ()) -> Iterator[str]:
-    discretion = Discretion(run)
+    redactor = RunRedactor(run)
     for verdict in verdicts:
-        yield f"{verdict.invariant} {verdict.verdict} in step {verdict.step}: {discretion.text(verdict.message)}"
-        yield from (f"  {line}" for line in writes_behind(run, verdict, discretion))
+        yield f"{verdict.invariant} {verdict.verdict} in step {verdict.step}: {redactor.text(verdict.message)}"
+        yield from (f"  {line}" for line in writes_behind(run, verdict, redactor))
     yield f"trajectory: {path_text(trajectory_of(run))}"
     if faults := getattr(run, "faults", ()):
         yield f"faults: {', '.join(dict.fromkeys(map(str, faults)))}"
     if error := unwrap(run).record.error:
-        yield f"error: {error.type}: {discretion.text(error.message)}"
+        yield f"error: {error.type}: {redactor.text(error.message)}"
     elif run.outcome != "ok":
         yield f"outcome: {run.outcome}"
 
@@ -99,9 +99,9 @@ def _spelt(doc: Doc) -> str:
     return "{" + ", ".join(f"{name if kind else repr(name)}: {_spelt(item)}" for name, item in items) + "}"
 
 
-def _written(node: NodeRunRecord, key: str, discretion: Discretion) -> str:
+def _written(node: NodeRunRecord, key: str, redactor: RunRedactor) -> str:
     try:
         doc = dict(node.write_values).get(key, node.task.states.doc(key, node.step))
     except UnknownValue:
         doc = MISSING
-    return "(not recorded)" if node.writes_lost or doc is MISSING else value_text(discretion.encode(doc, key))
+    return "(not recorded)" if node.writes_lost or doc is MISSING else value_text(redactor.encode(doc, key))

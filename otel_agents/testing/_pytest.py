@@ -14,9 +14,9 @@ from otel_agents.invariants._rule import traits
 from otel_agents.testing._explain import explain
 from otel_agents.testing._golden.files import load_case
 from otel_agents.testing._graphs import no_such_node
-from otel_agents.testing._record import Options, record
+from otel_agents.testing._record import RecordOptions, record
 from otel_agents.testing._recorded_run import RecordedRun
-from otel_agents.testing._replay.results import Policy, never_applied, replay_cases
+from otel_agents.testing._replay.results import ReplayPolicy, never_applied, replay_cases
 from otel_agents.testing._replay.suite import BoundCase, Suite
 
 _MAX_SHOWN = 5
@@ -30,7 +30,7 @@ class AgentRuns(list[Run]):
         assert self, "no graph has run in this test"
         return self[-1]
 
-    def record(self, graph: Any, input: Any, **options: Unpack[Options]) -> RecordedRun:
+    def record(self, graph: Any, input: Any, **options: Unpack[RecordOptions]) -> RecordedRun:
         """`otel_agents.testing.record`. The run takes the place of its invocations in this list."""
         run = record(graph, input, **options)
         self[:] = [*(each for each in self if unwrap(each).record not in run._records), run]
@@ -55,7 +55,7 @@ class GoldenItem(pytest.Item):
         try:
             suite = _suite(self.config)
             case = BoundCase(suite, load_case(self.path))
-            (result,) = replay_cases([case], Policy())
+            (result,) = replay_cases([case], ReplayPolicy())
         except LoadError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         if result.status != "passed":

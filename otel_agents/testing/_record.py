@@ -7,16 +7,15 @@ from typing import Any, TypedDict, Unpack
 from otel_agents import _semconv as semconv
 from otel_agents._model.run import Run
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
-from otel_agents.testing._fault import Fault
 from otel_agents.testing._graphs import compiled, no_such_node
-from otel_agents.testing._paths import misspelt
-from otel_agents.testing._play import Play, unasked_text
-from otel_agents.testing._recorded_run import RecordedRun
+from otel_agents.testing._injector import FaultInjector
+from otel_agents.testing._recorded_run import RecordedRun, misspelt
+from otel_agents.testing._runner import GraphRunner, unasked_text
 from otel_agents.testing._scope import instrumented_rules
-from otel_agents.testing._steering import Steering
+from otel_agents.testing.faults import Fault
 
 
-class Options(TypedDict, total=False):
+class RecordOptions(TypedDict, total=False):
     invariants: Iterable[Invariant | Callable[[Run], Any]] | None
     stubs: Mapping[str, Any] | None
     faults: Fault | Iterable[Fault] | None
@@ -27,7 +26,7 @@ class Options(TypedDict, total=False):
     seed: int
 
 
-def record(graph: Any, input: Any, **options: Unpack[Options]) -> RecordedRun:
+def record(graph: Any, input: Any, **options: Unpack[RecordOptions]) -> RecordedRun:
     """Run the graph's real nodes, in a fresh thread, and return the run.
 
     invariants: the rules to check. By default, those given to `instrument()`.
@@ -40,19 +39,19 @@ def record(graph: Any, input: Any, **options: Unpack[Options]) -> RecordedRun:
 
     What the graph raises is raised, unless a fault struck or a gate shut. Then it is the run's `error`.
     """
-    play = _prepare(graph, input, options)
-    return _conclude(play, play.run())
+    runner = _prepare(graph, input, options)
+    return _conclude(runner, runner.run())
 
 
-async def arecord(graph: Any, input: Any, **options: Unpack[Options]) -> RecordedRun:
+async def arecord(graph: Any, input: Any, **options: Unpack[RecordOptions]) -> RecordedRun:
     """Like `record`, with `ainvoke` on the caller's event loop."""
-    play = _prepare(graph, input, options)
-    return _conclude(play, await play.arun())
+    runner = _prepare(graph, input, options)
+    return _conclude(runner, await runner.arun())
 
 
-def _prepare(graph: Any, input: Any, options: Options) -> Play:
-    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
-        raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
+def _prepare(graph: Any, input: Any, options: RecordOptions) -> GraphRunner:
+    if unknown := sorted(options.keys() - RecordOptions.__annotations__.keys()):
+        raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(RecordOptions.__annotations__)}")
     graph, stubs, given = compiled(graph), options.get("stubs") or {}, options.get("faults") or ()
     faults = [given] if isinstance(given, Fault) else list(given)
     if strays := [fault for fault in faults if not isinstance(fault, Fault)]:
@@ -65,19 +64,19 @@ def _prepare(graph: Any, input: Any, options: Options) -> Play:
         if problem := no_such_node(graph, name):
             raise ValueError(problem)
     rules = instrumented_rules() if options.get("invariants") is None else as_invariants(options["invariants"])
-    steering = Steering(faults, stubs, options.get("seed", 0))
+    injector = FaultInjector(faults, stubs, options.get("seed", 0))
     config, state = options.get("config") or {}, options.get("state") or {}
-    return Play(graph, input, rules, steering, config, options.get("context"), resume, state)
+    return GraphRunner(graph, input, rules, injector, config, options.get("context"), resume, state)
 
 
-def _conclude(play: Play, run: RecordedRun) -> RecordedRun:
+def _conclude(runner: GraphRunner, run: RecordedRun) -> RecordedRun:
     if run.error and not (run.faults or isinstance(run.error, InvariantViolation)):
         raise run.error
-    for fault in play.steering.idle(play.steering.faults):
+    for fault in runner.injector.idle(runner.injector.faults):
         warnings.warn(f"{fault} never struck, so this run did not test it", stacklevel=3)
-    if play.unasked and run.outcome == semconv.OK:
-        warnings.warn(unasked_text(len(play.unasked)), stacklevel=3)
-    for name in play.steering.stubs:
+    if runner.unasked and run.outcome == semconv.OK:
+        warnings.warn(unasked_text(len(runner.unasked)), stacklevel=3)
+    for name in runner.injector.stubs:
         if problem := misspelt(run, name):
             raise ValueError(f"{problem}. The real node may have run.")
     return run

@@ -8,7 +8,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from otel_agents._adapters.patches import Hooks, Seam
-from otel_agents.testing._visit import current_visit
+from otel_agents.testing._task import current_task
 
 # Every other way to a graph's checkpoints leads through one of these.
 _METHODS = ("stream", "get_state", "get_state_history", "bulk_update_state")
@@ -33,9 +33,9 @@ class Savers:
 
 def _divert(original: Any) -> Any:
     def diverted(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-        visit, own = current_visit.get(), graph.checkpointer
-        if visit and visit.steering.savers and isinstance(own, BaseCheckpointSaver) and not isinstance(own, _StandIn):
-            graph = visit.steering.savers.isolated(graph)
+        visit, own = current_task.get(), graph.checkpointer
+        if visit and visit.injector.savers and isinstance(own, BaseCheckpointSaver) and not isinstance(own, _StandIn):
+            graph = visit.injector.savers.isolated(graph)
         return original(graph, *args, **kwargs)
 
     return diverted

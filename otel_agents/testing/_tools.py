@@ -6,7 +6,7 @@ from langchain_core.tools import BaseTool
 
 from otel_agents._adapters.patches import Hooks, Seam
 from otel_agents.testing._body import error_for, fresh_copy
-from otel_agents.testing._visit import current_visit
+from otel_agents.testing._task import current_task
 
 
 def _run(original: Any) -> Any:
@@ -28,12 +28,12 @@ tool_hooks = Hooks(lambda: [Seam(BaseTool, "run", _run, "tool faults"), Seam(Bas
 
 def _steered(tool: BaseTool) -> BaseTool:
     """The tool, or a broken copy of it for this one call."""
-    visit = current_visit.get()
+    visit = current_task.get()
     if visit is None:
         return tool
     visit.tools.add(tool.name)
     kinds = ("time_out", "fail", "return_nothing", "force")
-    fault = next(visit.steering.strike(visit, *kinds, only=lambda fault: fault.tool == tool.name), None)
+    fault = next(visit.injector.strike(visit, *kinds, only=lambda fault: fault.tool == tool.name), None)
     if fault is None:
         return tool
 

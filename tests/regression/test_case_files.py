@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from otel_agents._values.freeze import freeze
 from otel_agents.testing._golden.case import schema
-from otel_agents.testing._golden.draft import Draft
+from otel_agents.testing._golden.convert import encoded
+from otel_agents.testing._golden.draft import CaseDraft
 from otel_agents.testing._golden.files import load_case, save_case
-from otel_agents.testing._golden.portable import encoded
-from otel_agents.testing._golden.values import Builder
+from otel_agents.testing._golden.values import ValueBuilder
 from tests.regression.apps import ANSWERS, GOLDEN, SAMPLES, Desk, rule, support_desk, ticket
 from tests.support.graphs import chain, logs, writes
 
@@ -155,12 +155,12 @@ VALUES = st.recursive(
     lambda inner: st.one_of(st.lists(inner), st.tuples(inner), st.dictionaries(KEYS, inner), st.sets(st.integers())),
     max_leaves=8,
 )
-BUILDER = Builder(chain(a=writes()))
+BUILDER = ValueBuilder(chain(a=writes()))
 
 
 @settings(max_examples=150)
 @given(value=VALUES)
 def test_any_value_comes_back_from_a_file_as_it_was(tmp_path, value):
-    save_case(Draft("", encoded(freeze([value]))).fields(), tmp_path / "case.yaml", overwrite=True)
+    save_case(CaseDraft("", encoded(freeze([value]))).fields(), tmp_path / "case.yaml", overwrite=True)
     (back,) = BUILDER.build(load_case(tmp_path / "case.yaml").case.input, ())
     assert (back, type(back)) == (value, type(value))

@@ -59,21 +59,21 @@ async def aread(saver: Any, reading: Reading[T]) -> T:
         return done.value  # type: ignore[no-any-return]
 
 
-class Link(NamedTuple):
+class ChainEntry(NamedTuple):
     saved: Any
     #: Whether it is a copy of the one before it.
     is_copy: bool = False
     has_state: bool = True
 
 
-def chain_to(config: Any, *, whole: bool) -> Reading[list[Link]]:
+def chain_to(config: Any, *, whole: bool) -> Reading[list[ChainEntry]]:
     """The checkpoints that led to this one, oldest first. Raises Gap."""
-    chain: list[Link] = []
+    chain: list[ChainEntry] = []
     saved = yield config
     while saved is not None:
         if len(chain) == MAX_CHECKPOINTS and not whole:
             raise Gap(f"the thread has more than {MAX_CHECKPOINTS} checkpoints since its last input")
-        link = Link(saved) if len(chain) < MAX_CHECKPOINTS else _without_state(saved)
+        link = ChainEntry(saved) if len(chain) < MAX_CHECKPOINTS else _without_state(saved)
         source, entry = saved.metadata.get("source"), record_in(saved.metadata) or {}
         # A thread can also begin with update_state, or with an empty checkpoint that has no source.
         if source == "input" or "opening" in entry or (saved.parent_config is None and source in ("update", None)):
@@ -108,11 +108,11 @@ def _original_of(copy: Any, config: Any) -> Reading[Any]:
     return found[0]
 
 
-def _without_state(saved: Any) -> Link:
+def _without_state(saved: Any) -> ChainEntry:
     values = {
         key: value for key, value in saved.checkpoint["channel_values"].items() if key in (engine.START, engine.SENDS)
     }
-    return Link(saved._replace(checkpoint={**saved.checkpoint, "channel_values": values}), has_state=False)
+    return ChainEntry(saved._replace(checkpoint={**saved.checkpoint, "channel_values": values}), has_state=False)
 
 
 def step_of(saved: Any) -> int:

@@ -9,8 +9,8 @@ from langgraph.types import Send
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.checkpoint_chain import (
+    ChainEntry,
     Gap,
-    Link,
     Reading,
     aread,
     chain_to,
@@ -136,7 +136,7 @@ class HistoryReader:
             task.input = sent.get((task.index, task.node), MISSING)
         return kept, False
 
-    def _first_unaccounted(self, chain: list[Link]) -> Reading[int | None]:
+    def _first_unaccounted(self, chain: list[ChainEntry]) -> Reading[int | None]:
         """The first step in which some invocation may have made calls that the journal lacks."""
         first = None
         for link, following in zip(chain, [*chain[1:], None], strict=True):
@@ -195,7 +195,7 @@ class HistoryReader:
 
 
 class _CheckpointStates:
-    def __init__(self, chain: list[Link], specs: Mapping[str, Any], graph: GraphInfo) -> None:
+    def __init__(self, chain: list[ChainEntry], specs: Mapping[str, Any], graph: GraphInfo) -> None:
         self.defaults = graph.defaults
         self._values = {
             step_of(link.saved): link.saved.checkpoint["channel_values"] for link in chain if link.has_state

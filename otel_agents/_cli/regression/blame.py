@@ -14,7 +14,7 @@ from otel_agents._cli.terminal import UsageError, note, print_json
 if TYPE_CHECKING:
     from otel_agents._record.run import RunRecord
     from otel_agents.testing._golden.files import CaseFile
-    from otel_agents.testing._replay.writes import Recording
+    from otel_agents.testing._replay.writes import SavedWrites
 
 
 def blame(
@@ -34,20 +34,19 @@ def blame(
 ) -> None:
     """Name the nodes whose change makes a once-good run fail. Their real code runs, unless you --stub them."""
     from otel_agents._cli.regression import reports
-    from otel_agents.testing._replay.blame import find_blame
-    from otel_agents.testing._replay.changes import other_start
-    from otel_agents.testing._replay.results import CaseResult, Policy
+    from otel_agents.testing._output_cache import OutputCache
+    from otel_agents.testing._replay.blame import find_blame, start_difference
+    from otel_agents.testing._replay.results import CaseResult, ReplayPolicy
     from otel_agents.testing._replay.suite import BoundCase
-    from otel_agents.testing._tape import Tape
 
     file, recording, start = _case_and_writes(target, good, source, headers)
     with options.running_nodes():
         case = BoundCase(options.load_suite(graph, invariants, stubs, timeout, False, force_async), file)
         note("blame runs the real nodes, side effects included, several times. --stub NODE keeps one from running.")
-        outcome = case.play(tape=Tape())
-        if start and outcome.run and (other := other_start(start, outcome.run)):
+        outcome = case.run(cache=OutputCache())
+        if start and outcome.run and (other := start_difference(start, outcome.run)):
             raise UsageError(f"run {start.id} began with other values than the case, so it cannot stand in: {other}")
-        result = CaseResult(case, Policy(), [outcome])
+        result = CaseResult(case, ReplayPolicy(), [outcome])
         if outcome.failures and outcome.run is not None:
             result.blame = find_blame(case, recording, outcome, budget)
     if as_json:
@@ -60,11 +59,11 @@ def blame(
 
 def _case_and_writes(
     target: str, good: str | None, source: str | None, headers: list[str] | None
-) -> "tuple[CaseFile, Recording, RunRecord | None]":
+) -> "tuple[CaseFile, SavedWrites, RunRecord | None]":
     """The last is the first invocation of the run that --good names."""
     from otel_agents.testing._golden.files import SUFFIXES, load_case, parse_case
     from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
-    from otel_agents.testing._replay.writes import load_recording, writes_path
+    from otel_agents.testing._replay.writes import load_writes, writes_path
 
     path = Path(target)
     if path.suffix.lower() not in SUFFIXES and not path.exists():
@@ -77,7 +76,7 @@ def _case_and_writes(
     if good:
         records = invocations_around(open_source(source, headers), good)
         return file, good_recording(records), records[0]
-    recording = load_recording(path)
+    recording = load_writes(path)
     if recording is None:
         raise UsageError(f"there is no {writes_path(path)}; name a good run with --good, or use `replay --save-writes`")
     if not recording.fits(file):

@@ -37,12 +37,12 @@ def explore(
     """Search for a merge order, or a fault, that breaks an invariant. The real nodes run, unless you --stub them."""
     from otel_agents._cli.regression.reports import FORMAT_VERSION
     from otel_agents.testing._golden.files import find_cases, load_case
-    from otel_agents.testing._replay.explore import Limits, explore_case
+    from otel_agents.testing._replay.explore import ExploreLimits, explore_case
     from otel_agents.testing._replay.results import side_by_side
     from otel_agents.testing._replay.suite import BoundCase
 
     files = [load_case(path) for path in find_cases(places)]
-    limits = Limits(budget, seed, max_faults if faults else 0, not no_reuse)
+    limits = ExploreLimits(budget, seed, max_faults if faults else 0, not no_reuse)
     with options.running_nodes():
         suite = options.load_suite(graph, invariants, stubs, timeout, trace, force_async)
         cases = [BoundCase(suite, file) for file in files]

@@ -10,7 +10,7 @@ from otel_agents._cli.terminal import UsageError, console, note, plain
 
 if TYPE_CHECKING:
     from otel_agents._record.run import RunRecord
-    from otel_agents.testing._replay.writes import Recording
+    from otel_agents.testing._replay.writes import SavedWrites
 
 
 def add(
@@ -65,16 +65,16 @@ def add(
         note(remark)
 
 
-def good_recording(records: "list[RunRecord]") -> "Recording":
+def good_recording(records: "list[RunRecord]") -> "SavedWrites":
     from otel_agents._model.run import Run
-    from otel_agents.testing._replay.writes import recording_of
+    from otel_agents.testing._replay.writes import writes_of
 
     last = records[-1]
     if violated := [verdict.invariant for record in records for verdict in Run(record).violations]:
         raise UsageError(f"run {last.id} violated {violated[0]}, and blame needs the writes of a good run")
     if last.error or records[0].resumed or any(record.problems for record in records):
         raise UsageError(f"run {last.id} failed or is incomplete, and blame needs the writes of a whole, good run")
-    recording = recording_of(records)
+    recording = writes_of(records)
     if recording.withheld:
         note(f"The writes of {', '.join(recording.withheld)} were cut or redacted, so blame cannot stand in for them.")
     return recording

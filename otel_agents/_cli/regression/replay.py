@@ -48,7 +48,7 @@ def replay(
     from otel_agents._adapters.langgraph.describe import describe
     from otel_agents._cli.regression import reports
     from otel_agents.testing._golden.files import find_cases, load_case, write_file
-    from otel_agents.testing._replay.results import Policy, replay_cases
+    from otel_agents.testing._replay.results import ReplayPolicy, replay_cases
     from otel_agents.testing._replay.suite import BoundCase
 
     files = [load_case(path) for path in find_cases(places)]
@@ -63,7 +63,7 @@ def replay(
         note("replay runs the real nodes, side effects included. --stub NODE keeps one from running.")
         if not suite.rules:
             note("no invariants were loaded, so only crashes, `expect` and drift are checked. See --invariants.")
-        policy = Policy(repeat, min_pass_rate, drift_threshold, watch or (), fail_on_drift, not no_blame)
+        policy = ReplayPolicy(repeat, min_pass_rate, drift_threshold, watch or (), fail_on_drift, not no_blame)
         with options.progress("Replaying", len(cases) * repeat) as advance:
             results = replay_cases(cases, policy, jobs, advance)
     for result in results:
@@ -85,7 +85,7 @@ def replay(
 def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:
     from otel_agents.testing._golden.files import set_baseline
     from otel_agents.testing._replay.drift import measure
-    from otel_agents.testing._replay.writes import recording_of
+    from otel_agents.testing._replay.writes import writes_of
 
     file = result.case.file
     good = [outcome for outcome in result.outcomes if outcome.status == "passed"]
@@ -94,7 +94,7 @@ def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:
         set_baseline(file, path)
         result.accepted = path
     if writes and good[0].run:
-        recording = recording_of(good[0].run)
+        recording = writes_of(good[0].run)
         recording.save(file)
         if withheld := ", ".join(recording.withheld):
             note(f"{file.path}: the writes of {withheld} are secret, redacted or not storable, so they were not saved.")

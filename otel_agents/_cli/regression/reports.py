@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from otel_agents._cli.terminal import plain
 from otel_agents.testing._replay.blame import Blame
-from otel_agents.testing._replay.outcome import Problem
+from otel_agents.testing._replay.case_run import Problem
 from otel_agents.testing._replay.results import CaseResult, never_applied
 
 FORMAT_VERSION = 1

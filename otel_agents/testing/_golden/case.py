@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from otel_agents.invariants._loader import LoadError
-from otel_agents.testing._fault import Fault
+from otel_agents.testing.faults import Fault
 
 VERSION = 1
 

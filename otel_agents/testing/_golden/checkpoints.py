@@ -1,16 +1,106 @@
 """Reads one thread from a LangGraph checkpointer's database, without writing to it."""
 
+import collections
 import contextlib
+import datetime
+import decimal
+import json
+import pathlib
 import re
 import sqlite3
+import uuid
+import zoneinfo
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import ormsgpack
+from langgraph.types import Send
+
+from otel_agents._values.document import CLASS, OPAQUE, REDACTED, TYPE, Doc, Tagged
+from otel_agents._values.freeze import Freezer
+from otel_agents._values.privacy import Cursor
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.checkpoint_values import InertSerializer
+from otel_agents.testing._golden.convert import encoded
+
+# LangGraph's msgpack extension types. Each holds a module, a class name and what to build it from.
+_ONE_ARGUMENT, _ARGUMENTS, _KEYWORDS, _METHOD, _PYDANTIC_1, _PYDANTIC_2 = range(6)
+_DELTA_SNAPSHOT = 7
+
+_STANDARD: dict[str, Callable[..., Any]] = {
+    "builtins.set": set,
+    "builtins.frozenset": frozenset,
+    "collections.deque": collections.deque,
+    "datetime.date": datetime.date,
+    "datetime.datetime": datetime.datetime.fromisoformat,
+    "datetime.time": datetime.time,
+    "datetime.timedelta": datetime.timedelta,
+    "datetime.timezone": datetime.timezone,
+    "decimal.Decimal": decimal.Decimal,
+    "pathlib.PosixPath": pathlib.Path,
+    "pathlib._local.PosixPath": pathlib.Path,
+    "uuid.UUID": uuid.UUID,
+    "zoneinfo.ZoneInfo": zoneinfo.ZoneInfo,
+    "langgraph.types.Send": lambda node, arg, *timeout: Send(node, arg),
+}
 
 
-class Thread(NamedTuple):
+class InertSerializer:
+    def __init__(self) -> None:
+        self._freezer = Freezer()
+
+    def document(self, value: Any, cursor: Cursor = ()) -> Doc:
+        return encoded(self._freezer.freeze(value), cursor)
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        raise TypeError("this serializer only reads")
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        kind, payload = data
+        if kind == "msgpack":
+            return self._unpack(payload)
+        if kind == "json":
+            return json.loads(payload)
+        if kind in ("null", "bytes", "bytearray"):
+            return None if kind == "null" else bytes(payload)
+        if kind == "pickle":
+            return self._tag({TYPE: OPAQUE, CLASS: "pickle"})
+        raise NotImplementedError(kind)
+
+    def _unpack(self, payload: bytes) -> Any:
+        return ormsgpack.unpackb(payload, ext_hook=self._extension, option=ormsgpack.OPT_NON_STR_KEYS)
+
+    def _extension(self, code: int, payload: bytes) -> Any:
+        if code == _DELTA_SNAPSHOT:
+            return self._unpack(payload)
+        if code > _PYDANTIC_2:
+            return self._tag({TYPE: OPAQUE, CLASS: f"extension {code}"})
+        module, name, given, *_ = self._unpack(payload)
+        full = f"{module}.{name}"
+        if build := _STANDARD.get(full):
+            try:
+                return build(*given) if code == _ARGUMENTS else build(**given) if code == _KEYWORDS else build(given)
+            except (TypeError, ValueError, LookupError):  # such as a set of models
+                return self._tag({TYPE: OPAQUE, CLASS: full})
+        if code in (_KEYWORDS, _PYDANTIC_1, _PYDANTIC_2):
+            if module.startswith("langchain_core.messages"):
+                return self._tag({TYPE: "message", CLASS: name}, given)
+            return self._tag({TYPE: "dataclass" if code == _KEYWORDS else "model", CLASS: full}, given)
+        if module.startswith("pydantic") or "Secret" in name:
+            return self._tag({TYPE: REDACTED})
+        if code == _ONE_ARGUMENT and module != "ipaddress":
+            return self._tag({TYPE: "enum", CLASS: f"{module}:{name}"}, {"value": given})
+        return self._tag({TYPE: OPAQUE, CLASS: full})
+
+    def _tag(self, header: dict[str, str], fields: Any = None) -> Tagged:
+        doc = Tagged(header)
+        doc.update((name, self._freezer.freeze(value)) for name, value in dict(fields or {}).items())
+        doc.origin = None
+        self._freezer.adopt(doc, doc)
+        return doc
+
+
+class SavedThread(NamedTuple):
     #: Those of its subgraphs too.
     checkpoints: list[Any]
     #: For each task that wrote, its path, where the database keeps that.
@@ -18,7 +108,7 @@ class Thread(NamedTuple):
     serializer: InertSerializer
 
 
-def read_thread(location: str, thread_id: str) -> Thread:
+def read_thread(location: str, thread_id: str) -> SavedThread:
     is_postgres = re.match(r"postgres(ql)?(\+\w+)?://|\w+=", location) and not Path(location).is_file()
     try:
         thread = (_read_postgres if is_postgres else _read_sqlite)(location, thread_id)
@@ -29,7 +119,7 @@ def read_thread(location: str, thread_id: str) -> Thread:
     return thread
 
 
-def _read_sqlite(location: str, thread_id: str) -> Thread:
+def _read_sqlite(location: str, thread_id: str) -> SavedThread:
     from langgraph.checkpoint.sqlite import SqliteSaver
 
     path = Path(location.removeprefix("sqlite:///")).expanduser()
@@ -52,7 +142,7 @@ def _read_sqlite(location: str, thread_id: str) -> Thread:
                 copy.execute(f"{statement} WHERE thread_id = ?", (thread_id,))
             has_paths = "task_path" in _columns(copy, "main", "writes")
             paths = dict(copy.execute("SELECT task_id, task_path FROM main.writes")) if has_paths else {}
-            return Thread(list(saver.list({"configurable": {"thread_id": thread_id}})), paths, serializer)
+            return SavedThread(list(saver.list({"configurable": {"thread_id": thread_id}})), paths, serializer)
     except (sqlite3.Error, ValueError) as error:
         if isinstance(error, CaseError):
             raise
@@ -63,7 +153,7 @@ def _columns(connection: sqlite3.Connection, schema: str, table: str) -> list[st
     return [row[1] for row in connection.execute(f"PRAGMA {schema}.table_info({table})")]
 
 
-def _read_postgres(location: str, thread_id: str) -> Thread:
+def _read_postgres(location: str, thread_id: str) -> SavedThread:
     try:
         import psycopg
         from langgraph.checkpoint.postgres import PostgresSaver
@@ -83,7 +173,7 @@ def _read_postgres(location: str, thread_id: str) -> Thread:
             saved = list(PostgresSaver(connection, serde=serializer).list({"configurable": {"thread_id": thread_id}}))
             query = "SELECT task_id, task_path FROM checkpoint_writes WHERE thread_id = %s"
             paths = {row["task_id"]: row["task_path"] for row in connection.execute(query, (thread_id,))}
-            return Thread(saved, paths, serializer)
+            return SavedThread(saved, paths, serializer)
     except psycopg.errors.UndefinedTable as error:
         raise CaseError("that database has no LangGraph checkpoints") from error
     except (psycopg.Error, ValueError) as error:

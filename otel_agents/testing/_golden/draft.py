@@ -9,7 +9,7 @@ import xxhash
 
 from otel_agents._values.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Doc
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.portable import Porter
+from otel_agents.testing._golden.convert import CaseConverter
 
 _MAX_PATHS = 12
 _WHY = {
@@ -28,7 +28,7 @@ _CURE = {
 
 
 @dataclass
-class Draft:
+class CaseDraft:
     """Its values are encoded documents."""
 
     description: str
@@ -46,16 +46,18 @@ class Draft:
 
     def fields(self, omit: Collection[str] = ()) -> dict[str, Any]:
         """Raises CaseError unless every value is whole."""
-        porter = Porter(omit)
+        converter = CaseConverter(omit)
         parts = {"input": self.input, "state": self.state, "context": self.context, "resume": self.resume}
         kept = {
-            name: doc for name, doc in parts.items() if doc is not MISSING and (name == "input" or porter.keeps(name))
+            name: doc
+            for name, doc in parts.items()
+            if doc is not MISSING and (name == "input" or converter.keeps(name))
         }
-        fields = {name: porter.port(doc, name) for name, doc in kept.items()}
-        if unused := [path for path in omit if path not in porter.omitted]:
+        fields = {name: converter.convert(doc, name) for name, doc in kept.items()}
+        if unused := [path for path in omit if path not in converter.omitted]:
             raise CaseError(f"--omit {unused[0]}: the case has no such value; paths look like input.customer.token")
-        if porter.withheld:
-            raise CaseError(self._refusal(porter.withheld))
+        if converter.withheld:
+            raise CaseError(self._refusal(converter.withheld))
         expect = {"may_pause": True} if self.paused else None
         return {"description": self.description, **fields, "expect": expect, "baseline": self.baseline}
 

@@ -14,10 +14,10 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from otel_agents._values.diff import differ
 from otel_agents._values.document import Path as Place
-from otel_agents.testing._fault import Fault
 from otel_agents.testing._golden.case import VERSION, Case, CaseError, Config, Expect
-from otel_agents.testing._golden.yaml_text import MAX_BYTES, Parsed, dump, encoding_of, on_one_line, read_text
+from otel_agents.testing._golden.yaml_text import MAX_BYTES, YamlDocument, dump, encoding_of, on_one_line, read_text
 from otel_agents.testing._graphs import nearest
+from otel_agents.testing.faults import Fault
 
 SUFFIXES = (".yaml", ".yml")
 _SECTIONS: dict[object, type[BaseModel]] = {"expect": Expect, "config": Config, "faults": Fault}
@@ -27,7 +27,7 @@ _SECTIONS: dict[object, type[BaseModel]] = {"expect": Expect, "config": Config, 
 class CaseFile:
     path: Path
     case: Case
-    parsed: Parsed
+    parsed: YamlDocument
 
     @property
     def name(self) -> str:
@@ -63,7 +63,7 @@ def load_case(path: Path) -> CaseFile:
 
 
 def parse_case(text: str, path: Path) -> CaseFile:
-    parsed = Parsed(text, path)
+    parsed = YamlDocument(text, path)
     if not isinstance(parsed.data, dict):
         what = "is empty" if parsed.data is None else "is not a mapping"
         raise CaseError(f"{path}:1: the file {what}; a case needs at least `input:`")
@@ -113,7 +113,7 @@ def save_case(fields: dict[str, Any], path: Path, *, overwrite: bool = False) ->
 
 def _reads_as(text: str, path: Path, data: Any) -> bool:
     try:
-        return not differ(Parsed(text, path).data, data)
+        return not differ(YamlDocument(text, path).data, data)
     except CaseError:
         return False
 

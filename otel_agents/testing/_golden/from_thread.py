@@ -9,14 +9,14 @@ from langgraph.types import Send
 from otel_agents._adapters.langgraph import engine
 from otel_agents._values.privacy import AS_SHAPE, Cursor
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.checkpoints import Thread, read_thread
-from otel_agents.testing._golden.draft import Draft, interrupt_id
+from otel_agents.testing._golden.checkpoints import SavedThread, read_thread
+from otel_agents.testing._golden.draft import CaseDraft, interrupt_id
 
 _RESUME, _INTERRUPT = "__resume__", "__interrupt__"
 _UNADDRESSED = (engine.NULL_TASK_ID, _RESUME)
 
 
-def draft_from_thread(location: str, thread_id: str, turn: int | None = None) -> Draft:
+def draft_from_thread(location: str, thread_id: str, turn: int | None = None) -> CaseDraft:
     """`turn` counts the thread's inputs from 1. By default it is the last."""
     thread = read_thread(location, thread_id)
     turns = _turns(thread)
@@ -29,7 +29,7 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
     if engine.START not in values:
         raise CaseError(f"the checkpoints of thread {thread_id!r} do not hold its input")
     document = thread.serializer.document
-    draft = Draft(f"Thread {thread_id}, {chain[0].checkpoint['ts'][:16].replace('T', ' ')} UTC", None)
+    draft = CaseDraft(f"Thread {thread_id}, {chain[0].checkpoint['ts'][:16].replace('T', ' ')} UTC", None)
     earlier = {key: value for key, value in values.items() if _is_state(key)} if chain[0].parent_config else {}
     answers = _answers(thread, chain, draft.notes)
     whole = document({"input": values[engine.START], "state": earlier, "resume": answers}, _untracked_input(thread))
@@ -49,7 +49,7 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
     return draft
 
 
-def _turns(thread: Thread) -> list[list[Any]]:
+def _turns(thread: SavedThread) -> list[list[Any]]:
     """The newest checkpoint's ancestry, split at each input. Branches that were left behind do not count."""
     by_id = {saved.checkpoint["id"]: saved for saved in thread.checkpoints if not _namespace(saved)}
     saved = by_id.pop(max(by_id, default=""), None)
@@ -64,7 +64,7 @@ def _turns(thread: Thread) -> list[list[Any]]:
     return turns[::-1]
 
 
-def _untracked_input(thread: Thread) -> Cursor:
+def _untracked_input(thread: SavedThread) -> Cursor:
     """LangGraph saves the input whole. An UntrackedValue shows as a key with a version, but no value and no write."""
     versioned: set[str] = set()
     stored: set[str] = set()
@@ -102,7 +102,7 @@ def _sent_to(saved: Any) -> list[str]:
     return [send.node for send in saved.checkpoint["channel_values"].get(engine.SENDS, ()) if isinstance(send, Send)]
 
 
-def _answers(thread: Thread, chain: list[Any], notes: list[str]) -> list[Any]:
+def _answers(thread: SavedThread, chain: list[Any], notes: list[str]) -> list[Any]:
     """In the order in which a replay asks: by step, then round by round through the tasks in merge order."""
     answers: list[Any] = []
     inner = sorted(filter(_namespace, thread.checkpoints), key=lambda saved: saved.checkpoint["id"])

@@ -12,8 +12,8 @@ from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
 from otel_agents._values.document import MISSING, RECORDS, Doc, members, type_of
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.draft import Draft, interrupt_id, looks_like_ids
-from otel_agents.testing._golden.portable import command
+from otel_agents.testing._golden.convert import command
+from otel_agents.testing._golden.draft import CaseDraft, interrupt_id, looks_like_ids
 
 _MAX_LATER = 1000
 # A task's checkpoint namespace, node and id.
@@ -31,7 +31,7 @@ def invocations_around(source: RunSource, reference: str) -> list[RunRecord]:
     return [*source.earlier(record), record]
 
 
-def draft_from_trace(records: Sequence[RunRecord]) -> Draft:
+def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
     """`logs` are the run's invocations, oldest first."""
     first, last = records[0], records[-1]
     hint = f"--checkpoints DATABASE --thread {first.thread_id or 'ID'}"
@@ -42,7 +42,7 @@ def draft_from_trace(records: Sequence[RunRecord]) -> Draft:
     if first.input is MISSING and first.command is MISSING:
         raise CaseError(f"the input of run {last.id} was not recorded; try {hint}")
     day = datetime.fromtimestamp(first.start_time / 1e9, UTC)
-    draft = Draft(
+    draft = CaseDraft(
         f"Run {last.id} of {last.graph}, {day:%Y-%m-%d %H:%M} UTC",
         command(first.command) if first.input is MISSING else first.input,
         context=first.context,
@@ -75,7 +75,7 @@ def path_of(records: Sequence[RunRecord]) -> list[list[str]]:
     return [list(step.names) for step in steps.values()]
 
 
-def _add_earlier_state(draft: Draft, record: RunRecord) -> None:
+def _add_earlier_state(draft: CaseDraft, record: RunRecord) -> None:
     """The trace has the state only once the input is merged into it, so a reducer's key is given whole, as input."""
     opening = {key: record.recorded(key, record.opening_step) for key in record.timeline.keys(record.opening_step)}
     keyed = isinstance(draft.input, dict) and type_of(draft.input) in (None, *RECORDS)

@@ -28,7 +28,7 @@ class BadValue(Exception):
         self.place = place
 
 
-class Builder:
+class ValueBuilder:
     """A case can name only the data classes in the graph's schemas, or in the modules of its nodes."""
 
     def __init__(self, graph: Any) -> None:

@@ -56,7 +56,7 @@ def _hint(lines: list[str]) -> str:
     return next((f"; {cure}" for sign, cure in causes.items() if any(sign in line for line in lines)), "")
 
 
-class Parsed:
+class YamlDocument:
     """One document, with the line of each of its values."""
 
     def __init__(self, text: str, path: Path) -> None:

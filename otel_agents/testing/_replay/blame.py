@@ -1,18 +1,26 @@
 """Finds the fewest nodes that, run live among the recorded writes of a good run, bring a failure back."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from langgraph.types import Command
+
+from otel_agents._record.run import RunRecord
+from otel_agents._values.diff import differ
+from otel_agents._values.document import MISSING, TYPE, is_object
+from otel_agents.testing._explain import value_text
+from otel_agents.testing._golden.convert import CaseConverter
 from otel_agents.testing._golden.values import BadValue
-from otel_agents.testing._paths import attempts_at
-from otel_agents.testing._replay.changes import CannotTakeBack, can_take_back, changes, taken_back
-from otel_agents.testing._replay.outcome import Outcome, Problem
+from otel_agents.testing._output_cache import OutputCache
+from otel_agents.testing._recorded_run import RecordedRun, attempts_at
+from otel_agents.testing._redactor import RunRedactor
+from otel_agents.testing._replay.case_run import CaseRun, Problem
 from otel_agents.testing._replay.suite import BoundCase
-from otel_agents.testing._replay.writes import Recording, Written, act, recording_of
-from otel_agents.testing._tape import Tape
-from otel_agents.testing._visit import StandIn, Visit
+from otel_agents.testing._replay.writes import SavedVisit, SavedWrites, act, writes_of
+from otel_agents.testing._task import ControlledTask, StandIn
 
 DEFAULT_BUDGET = 100
 _MAX_CHANGES = 6
@@ -49,27 +57,27 @@ class Blame:
         return f"no recorded node: it fails on the good run's writes too, so look in edges, reducers and rules{others}"
 
 
-def find_blame(case: BoundCase, good: Recording, failing: Outcome, budget: int = DEFAULT_BUDGET) -> Blame:
+def find_blame(case: BoundCase, good: SavedWrites, failing: CaseRun, budget: int = DEFAULT_BUDGET) -> Blame:
     """`failing` must have been played with a tape. Live nodes reuse it, so that a chance failure stays put."""
-    return _Search(case, good, failing, budget).run()
+    return _BlameSearch(case, good, failing, budget).run()
 
 
-class _Search:
-    def __init__(self, case: BoundCase, good: Recording, failing: Outcome, budget: int) -> None:
+class _BlameSearch:
+    def __init__(self, case: BoundCase, good: SavedWrites, failing: CaseRun, budget: int) -> None:
         self._case, self._budget = case, budget
         self._failure = min(failing.failures, key=lambda problem: problem.kind != "invariant")
-        self._tape = failing.steering.tape or Tape()
+        self._tape = failing.injector.cache or OutputCache()
         usable = (each for each in good.visits if self._can_stand_in(each))
         self._written = {(each.node, each.visit): each for each in usable}
         self._nodes = tuple(dict.fromkeys(node for node, _ in self._written))
         self._runs = 0
-        self._tried: dict[frozenset[str], Outcome] = {frozenset(self._nodes): failing}
+        self._tried: dict[frozenset[str], CaseRun] = {frozenset(self._nodes): failing}
 
     def run(self) -> Blame:
         blame = Blame(self._failure, [])
         blame.has_store = self._case.graph.store is not None
         if self._fails(()):
-            visits = self._play(()).steering.visits.values()
+            visits = self._play(()).injector.visits.values()
             blame.unrecorded = tuple(dict.fromkeys(v.path for v in visits if not (v.parent or self._recorded(v))))
         else:
             self._accuse(blame)
@@ -116,30 +124,30 @@ class _Search:
     def _fails(self, live: Iterable[str]) -> bool:
         return self._failure in self._play(live).failures
 
-    def _play(self, nodes: Iterable[str]) -> Outcome:
+    def _play(self, nodes: Iterable[str]) -> CaseRun:
         if (live := frozenset(nodes)) not in self._tried:
             self._tried[live] = self._rerun(live, {})
         return self._tried[live]
 
-    def _rerun(self, live: frozenset[str], take_back: dict[str, dict[int, tuple[Written, Written]]]) -> Outcome:
+    def _rerun(self, live: frozenset[str], to_revert: dict[str, dict[int, tuple[SavedVisit, SavedVisit]]]) -> CaseRun:
         builder = self._case.suite.builder
 
-        def stand_in(visit: Visit) -> StandIn | None:
+        def stand_in(visit: ControlledTask) -> StandIn | None:
             written = None if visit.task.node in live else self._recorded(visit)
             return (lambda _: act(written, visit, self._case.graph, builder)) if written else None
 
-        def amend(visit: Visit, output: Any) -> Any:
-            pair = take_back.get(visit.path, {}).get(visit.number)
-            return taken_back(output, *pair, lambda doc: builder.build(doc, ())) if pair else output
+        def amend(visit: ControlledTask, output: Any) -> Any:
+            pair = to_revert.get(visit.path, {}).get(visit.number)
+            return reverted(output, *pair, lambda doc: builder.build(doc, ())) if pair else output
 
         self._runs += 1
-        return self._case.play(tape=self._tape, recorded=stand_in, amend=amend)
+        return self._case.run(cache=self._tape, recorded=stand_in, amend=amend)
 
-    def _recorded(self, visit: Visit) -> Written | None:
+    def _recorded(self, visit: ControlledTask) -> SavedVisit | None:
         usable = visit.parent is None and (visit.is_call or hasattr(self._case.graph, "builder"))
         return self._written.get((visit.task.node, visit.number)) if usable else None
 
-    def _can_stand_in(self, written: Written) -> bool:
+    def _can_stand_in(self, written: SavedVisit) -> bool:
         try:
             values = [value for _, value in (*written.update, *written.sends)]
             self._case.suite.builder.build([written.output, values, [each.value for each in written.said]], ())
@@ -147,12 +155,12 @@ class _Search:
             return False
         return True
 
-    def _pairs(self, node: str) -> dict[int, tuple[Written, Written]] | None:
+    def _pairs(self, node: str) -> dict[int, tuple[SavedVisit, SavedVisit]] | None:
         """What the node did then and what it does now, when all else is as it was. None if it no longer finishes."""
         run = self._play([node]).run
         if not (run and any(each.completed for each in attempts_at(run, node))):
             return None
-        now = (each for each in recording_of(run).visits if each.node == node)
+        now = (each for each in writes_of(run).visits if each.node == node)
         return {each.visit: (was, each) for each in now if (was := self._written.get((node, each.visit)))}
 
     def _changes(self, node: str) -> list[str]:
@@ -166,13 +174,105 @@ class _Search:
 
         So its own differences are taken back while it runs. If the failure stays, they were not its cause.
         """
-        cleared: dict[str, dict[int, tuple[Written, Written]]] = {}
+        cleared: dict[str, dict[int, tuple[SavedVisit, SavedVisit]]] = {}
         for node in reversed(nodes):
             pairs = self._pairs(node)
-            if len(nodes) - len(cleared) > 1 and pairs and all(can_take_back(*pair) for pair in pairs.values()):
+            if len(nodes) - len(cleared) > 1 and pairs and all(can_revert(*pair) for pair in pairs.values()):
                 outcome = self._rerun(frozenset((*nodes, *steady)), {**cleared, node: pairs})
                 if self._failure in outcome.failures and not (
-                    outcome.run and isinstance(outcome.run.error, CannotTakeBack)
+                    outcome.run and isinstance(outcome.run.error, CannotRevert)
                 ):
                     cleared[node] = pairs
         return tuple(node for node in nodes if node not in cleared)
+
+
+_MAX_LENGTH = 80
+_Build = Callable[[Any], Any]
+
+
+class CannotRevert(TypeError):
+    """A TypeError, since a retry policy leaves those alone."""
+
+
+def changes(was: SavedVisit, now: SavedVisit) -> list[str]:
+    found = [*differences(_wrote(was), _wrote(now)), *differences(_said(was), _said(now))]
+    if not found and set(was.next) != set(now.next):
+        return [f"went to {', '.join(now.next) or 'the end'}, not {', '.join(was.next) or 'the end'}"]
+    return found
+
+
+def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    """Between encoded values. The ids of messages and tool calls are made up anew in each run, and do not count."""
+    if is_object(old) and is_object(new):
+        has_ids = old.get(TYPE) == "message" or old.get("type") == "tool_call"
+        for name in {**old, **new}:
+            if not (has_ids and name in ("id", "tool_call_id")):
+                yield from differences(old.get(name), new.get(name), f"{path}.{name}")
+    elif isinstance(old, list | tuple) and isinstance(new, list | tuple) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from differences(*pair, f"{path}.{index}")
+    elif differ(old, new):
+        yield f"{path[1:]} was {value_text(old, _MAX_LENGTH)}, and is now {value_text(new, _MAX_LENGTH)}"
+
+
+def start_difference(stored: RunRecord, run: RecordedRun) -> str | None:
+    """How the two runs' opening states differ, as far as both are known."""
+    live, redactor = run._records[0], RunRedactor(run)
+    pairs = {"context": (stored.context, live.context)}
+    pairs |= {
+        key: (stored.recorded(key, stored.opening_step), live.recorded(key, live.opening_step))
+        for key in sorted({*stored.timeline.all_keys(), *live.timeline.all_keys()})
+    }
+    if stored.dynamic and MISSING not in (stored.input, live.input):
+        pairs["input"] = (stored.input, live.input)
+    for key, (old, new) in pairs.items():
+        converter = CaseConverter()
+        was = None if old is MISSING else converter.convert(old, key)
+        now = None if new is MISSING else converter.convert(redactor.encode(new, key), key)
+        if not converter.withheld and (difference := next(differences(was, now, f".{key}"), None)):
+            return difference
+    return None
+
+
+def can_revert(was: SavedVisit, now: SavedVisit) -> bool:
+    """Whether the two differ only in the values that they returned."""
+    return set(was.next) == set(now.next) and not any(differences(_said(was), _said(now)))
+
+
+def reverted(output: Any, was: SavedVisit, now: SavedVisit, build: _Build) -> Any:
+    """A live output, with the old value wherever `now` differs from `was`."""
+    if differ(was.output, now.output):
+        return _mended(output, was.output, now.output, build)
+    update = output.update if isinstance(output, Command) else output
+    if not isinstance(update, dict):
+        raise CannotRevert("only a dict of writes can be taken back in part")
+    update = _mended(update, dict(was.update), dict(now.update), build)
+    return dataclasses.replace(output, update=update) if isinstance(output, Command) else update
+
+
+def _mended(live: Any, was: Any, now: Any, build: _Build) -> Any:
+    if not any(differences(was, now)):
+        return live
+    if all(type(each) is dict and TYPE not in each for each in (live, was, now)):
+        kept = {name: item for name, item in live.items() if name in was or name not in now}
+        shared = {name: _mended(kept[name], was[name], now[name], build) for name in was.keys() & now & kept.keys()}
+        return {**kept, **{name: build(was[name]) for name in was if name not in now}, **shared}
+    if all(type(each) is list and len(each) == len(was) for each in (was, now, live)):
+        return [_mended(*each, build) for each in zip(live, was, now, strict=True)]
+    return build(was)
+
+
+def _wrote(written: SavedVisit) -> dict[str, Any]:
+    return {**dict(written.update), "(output)": written.output}
+
+
+def _said(written: SavedVisit) -> dict[str, Any]:
+    """What else a rule or the next step can see of it. Prose is left out, since it differs every time."""
+    said: dict[str, Any] = {"(sends)": [list(send) for send in written.sends]}
+    for each in written.said:
+        if each.kind == "observation":
+            said[f"(observation {each.name})"] = each.value
+        elif each.kind == "decision":
+            said["(decision)"] = {"choice": each.value.get("choice"), "confidence": each.number}
+    said["(tool calls)"] = sorted(each.name for each in written.said if each.kind == "tool")
+    return said

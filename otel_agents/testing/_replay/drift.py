@@ -10,7 +10,7 @@ _Step = frozenset[str]
 _NONE: _Step = frozenset()
 
 
-class Change(NamedTuple):
+class StepChange(NamedTuple):
     #: Its place in the new path, from 1.
     position: int
     added: tuple[str, ...]
@@ -27,7 +27,7 @@ class Change(NamedTuple):
 class Drift:
     #: From 0, the same, to 1, nothing in common.
     distance: float
-    changes: tuple[Change, ...]
+    changes: tuple[StepChange, ...]
     flagged: bool
 
     def __str__(self) -> str:
@@ -50,7 +50,7 @@ def measure(
             total += len(was ^ now) / len(was | now)
             around = _NONE.union(*(step for pair in pairs[max(0, index - 1) : index + 2] for step in pair))
             added, removed, near = (tuple(sorted(nodes)) for nodes in (now - was, was - now, around & set(watch)))
-            changes.append(Change(position + (not now), added, removed, near))
+            changes.append(StepChange(position + (not now), added, removed, near))
     distance = total / len(pairs) if pairs else 0
     return Drift(distance, tuple(changes), distance > threshold or any(change.near for change in changes))
 

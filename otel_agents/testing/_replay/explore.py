@@ -2,23 +2,90 @@
 
 import collections
 import itertools
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from otel_agents._record.notes import ObservationRecord
+from otel_agents._values.diff import differ
 from otel_agents._values.freeze import freeze
 from otel_agents.testing import faults
 from otel_agents.testing._barrier import Contention
 from otel_agents.testing._explain import path_text
-from otel_agents.testing._fault import Fault
+from otel_agents.testing._golden.convert import CaseConverter, encoded
 from otel_agents.testing._golden.files import save_case
-from otel_agents.testing._golden.portable import Porter, encoded
-from otel_agents.testing._replay.moves import Choice, fault_choices, order_choice
-from otel_agents.testing._replay.outcome import Outcome, Problem, Status, verdict_problems
+from otel_agents.testing._output_cache import OutputCache
+from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, verdict_problems
 from otel_agents.testing._replay.suite import BoundCase
-from otel_agents.testing._tape import Tape
+from otel_agents.testing._task import ControlledTask
+from otel_agents.testing.faults import Fault
+
+
+class Choice(NamedTuple):
+    """Changes of which a run can have only one."""
+
+    #: What they are about, the same in every run.
+    subject: tuple[object, ...]
+    #: The most telling first.
+    options: list[Fault]
+    #: False if there were too many to list.
+    whole: bool = True
+
+
+def order_choice(contention: Contention, limit: int, seed: int) -> Choice:
+    step, writers = contention
+    whole = len(writers) <= 20 and math.factorial(len(writers)) - 1 <= limit
+    # A reversal flips every pair, and the rotations let each writer be first and last.
+    telling = (writers[::-1], *(writers[at:] + writers[:at] for at in range(1, min(len(writers), limit))))
+    orders = dict.fromkeys((writers, *telling))
+    dice = random.Random(repr((seed, contention)))
+    if whole:
+        orders.update(dict.fromkeys(itertools.permutations(writers)))
+    while not whole and len(orders) <= limit:
+        orders[tuple(dice.sample(writers, len(writers)))] = None
+    options = [faults.merge_order(*order, step=step) for order in list(orders)[1:]]
+    return Choice(("order", step, frozenset(writers)), options, whole)
+
+
+def fault_choices(outcome: CaseRun) -> Iterator[Choice]:
+    visits = list(outcome.injector.visits.values())
+    for visit in sorted(visits, key=lambda visit: (visit.path, visit.number)):
+        if visit.injector.stub_for(visit) is None:
+            path, when = visit.path, visit.number
+            fatal = (faults.fail, faults.time_out, faults.return_nothing)
+            yield Choice(("node", path, when), [make(path, visit=when) for make in (*fatal, faults.crash)])
+            for tool in sorted(visit.tools):
+                yield Choice(("tool", path, when, tool), [make(path, tool=tool, visit=when) for make in fatal])
+            if not visit.is_call and visit.task.step > _first_step(visit, visits):
+                yield Choice(("state", path, when), [faults.stale_state(path, visit=when)])
+        for key, merges in visit.written.items():
+            kinds = (faults.drop_write, faults.duplicate_write) if merges else (faults.drop_write,)
+            options = [make(visit.path, key, visit=visit.number) for make in kinds]
+            yield Choice(("write", visit.path, visit.number, key), options)
+    yield from _stale_readings(outcome)
+
+
+def _first_step(visit: ControlledTask, visits: list[ControlledTask]) -> int:
+    return min(other.task.step for other in visits if other.parent is visit.parent)
+
+
+def _stale_readings(outcome: CaseRun) -> Iterator[Choice]:
+    """A node can be given a reading from an earlier step. None is made up."""
+    latest: dict[str, ObservationRecord] = {}
+    visits = {visit.task.id: visit for visit in outcome.injector.visits.values()}
+    for record in outcome.run._records if outcome.run else ():
+        for step in (step for member in record.family() for step in member.steps):
+            seen = [(node, note) for node in step.nodes for note in node.notes if isinstance(note, ObservationRecord)]
+            for node, note in seen:
+                old, visit = latest.get(note.name), visits.get(node.task.id)
+                if old and visit and differ(old.value, note.value):
+                    fault = faults.stale_observation(visit.path, note.name, old.value, visit=visit.number)
+                    yield Choice(("reading", visit.path, visit.number, note.name), [fault])
+            latest.update((note.name, note) for _, note in seen)
+
 
 # The changes of one run, each under the subject of its choice.
 _Changes = dict[tuple[object, ...], Fault]
@@ -27,7 +94,7 @@ _MAX_SWAPS = 45
 
 
 @dataclass(frozen=True)
-class Limits:
+class ExploreLimits:
     #: The most runs for a case, not counting those that shrink a failure.
     budget: int = 200
     seed: int = 0
@@ -39,7 +106,7 @@ class Limits:
 @dataclass
 class Exploration:
     case: BoundCase
-    limits: Limits
+    limits: ExploreLimits
     runs: int = 0
     #: Whether every combination within the limits was run.
     exhaustive: bool = False
@@ -103,14 +170,14 @@ class Exploration:
         paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}.yaml" for n in itertools.count(1))
         self.saved = next(path for path in paths if not path.exists())
         save_case(fields, self.saved)
-        self.reproduced = self.reproduced or failure in self.case.play(self.changes).failures
+        self.reproduced = self.reproduced or failure in self.case.run(self.changes).failures
 
 
 def _only_orders(changes: list[Fault]) -> bool:
     return all(change.kind == "merge_order" for change in changes)
 
 
-def _problems(outcome: Outcome, changes: list[Fault]) -> list[Problem]:
+def _problems(outcome: CaseRun, changes: list[Fault]) -> list[Problem]:
     """Under a fault, a crash or a detour can be just what should happen. Only a broken invariant never is."""
     if _only_orders(changes):
         return outcome.problems
@@ -121,20 +188,22 @@ def _problems(outcome: Outcome, changes: list[Fault]) -> list[Problem]:
 
 def fault_data(fault: Fault) -> dict[str, Any]:
     given = {name: getattr(fault, name) for name in Fault.model_fields if name in fault.model_fields_set}
-    return dict(Porter().port(encoded(freeze({**given, **({"order": list(fault.order)} if fault.order else {})})), ""))
+    return dict(
+        CaseConverter().convert(encoded(freeze({**given, **({"order": list(fault.order)} if fault.order else {})})), "")
+    )
 
 
-def explore_case(case: BoundCase, limits: Limits) -> Exploration:
-    return _Search(case, limits).run()
+def explore_case(case: BoundCase, limits: ExploreLimits) -> Exploration:
+    return _Explorer(case, limits).run()
 
 
-class _Search:
+class _Explorer:
     """Each run shows which further changes it allows, so a change that opens a new path is followed there."""
 
-    def __init__(self, case: BoundCase, limits: Limits) -> None:
+    def __init__(self, case: BoundCase, limits: ExploreLimits) -> None:
         self._case, self._limits = case, limits
         self._result = Exploration(case, limits)
-        self._tape = Tape() if limits.reuse else None
+        self._tape = OutputCache() if limits.reuse else None
         self._dice = random.Random(limits.seed)
         #: By their number of changes.
         self._waiting: dict[int, list[_Changes]] = collections.defaultdict(list)
@@ -152,7 +221,7 @@ class _Search:
                 result.changes, outcome = self._shrink(list(changes.values()), failures[0], outcome)
                 result.problems = sorted(self._failures(outcome, result.changes), key=lambda p: p != failures[0])
                 result.trajectory = outcome.trajectory
-                if outcome.steering.reused:
+                if outcome.injector.reused:
                     self._confirm(failures[0])
                 return result
             self._note_doubts(outcome, list(changes.values()))
@@ -165,21 +234,21 @@ class _Search:
     def _confirm(self, failure: Problem) -> None:
         """A reused node does nothing to a store or the context, and that alone can make a later node fail."""
         result = self._result
-        result.reproduced = failure in self._failures(self._case.play(result.changes), result.changes)
+        result.reproduced = failure in self._failures(self._case.run(result.changes), result.changes)
         if not result.reproduced:
             why = "but not with every node live. If nodes share more than the state, pass --no-reuse"
             result.problems = [Problem("undecided", failure.name, f"with reused outputs, {failure}; {why}")]
 
-    def _play(self, changes: list[Fault]) -> Outcome:
-        outcome = self._case.play(changes, tape=self._tape)
-        self._result.reused += outcome.steering.reused
+    def _play(self, changes: list[Fault]) -> CaseRun:
+        outcome = self._case.run(changes, cache=self._tape)
+        self._result.reused += outcome.injector.reused
         return outcome
 
     @staticmethod
-    def _failures(outcome: Outcome, changes: list[Fault]) -> list[Problem]:
+    def _failures(outcome: CaseRun, changes: list[Fault]) -> list[Problem]:
         return [problem for problem in _problems(outcome, changes) if problem.fails]
 
-    def _note_doubts(self, outcome: Outcome, changes: list[Fault]) -> None:
+    def _note_doubts(self, outcome: CaseRun, changes: list[Fault]) -> None:
         """The first is kept, since it has the fewest changes. The search goes on, as a failure outranks it."""
         result, expect = self._result, self._case.file.case.expect
         if result.problems:
@@ -190,8 +259,8 @@ class _Search:
         elif not (changes or path_is_enough or (outcome.run and outcome.run.verdicts)):
             result.problems = [Problem("undecided", "the case", "no invariant applied, so none could break")]
 
-    def _branch(self, changes: _Changes, outcome: Outcome) -> None:
-        choices = [self._order_choice(each) for each in sorted(set(outcome.steering.contentions))]
+    def _branch(self, changes: _Changes, outcome: CaseRun) -> None:
+        choices = [self._order_choice(each) for each in sorted(set(outcome.injector.contentions))]
         if sum(change.kind != "merge_order" for change in changes.values()) < self._limits.max_faults:
             choices += (self._choices.setdefault(each.subject, each) for each in fault_choices(outcome))
         choices = [choice for choice in choices if choice.subject not in changes]
@@ -199,7 +268,7 @@ class _Search:
         if not all(choice.whole for choice in choices):
             self._left_out.add(size)
         # The runs of a subgraph that is called twice get the same order, so their mixtures go untried.
-        if len(set(outcome.steering.contentions)) < len(outcome.steering.contentions):
+        if len(set(outcome.injector.contentions)) < len(outcome.injector.contentions):
             self._left_out.add(size)
         self._dice.shuffle(choices)
         # Round by round, so that one wide step does not crowd out the rest.
@@ -229,7 +298,7 @@ class _Search:
         waiting = self._waiting[self._dice.choice(sorted(deeper))]
         return waiting.pop(self._dice.randrange(len(waiting)))
 
-    def _shrink(self, changes: list[Fault], failure: Problem, outcome: Outcome) -> tuple[list[Fault], Outcome]:
+    def _shrink(self, changes: list[Fault], failure: Problem, outcome: CaseRun) -> tuple[list[Fault], CaseRun]:
         shrunk = True
         while shrunk:
             shrunk = False

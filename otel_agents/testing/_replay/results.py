@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from otel_agents.testing._explain import path_text
+from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._replay.blame import Blame, find_blame
+from otel_agents.testing._replay.case_run import CaseRun, Problem, Status
 from otel_agents.testing._replay.drift import Drift, measure
-from otel_agents.testing._replay.outcome import Outcome, Problem, Status
 from otel_agents.testing._replay.suite import BoundCase
-from otel_agents.testing._replay.writes import load_recording
-from otel_agents.testing._tape import Tape
+from otel_agents.testing._replay.writes import load_writes
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Policy:
+class ReplayPolicy:
     repeat: int = 1
     min_pass_rate: float = 1
     drift_threshold: float = 0
@@ -32,8 +32,8 @@ class Policy:
 @dataclass
 class CaseResult:
     case: BoundCase
-    policy: Policy
-    outcomes: list[Outcome] = field(default_factory=list)
+    policy: ReplayPolicy
+    outcomes: list[CaseRun] = field(default_factory=list)
     seconds: float = 0
     blame: Blame | None = None
     writes_outdated: bool = False
@@ -115,15 +115,15 @@ def never_applied(results: Sequence[CaseResult]) -> list[str]:
 
 
 def replay_cases(
-    cases: Sequence[BoundCase], policy: Policy, jobs: int = 1, on_progress: Callable[[], None] = lambda: None
+    cases: Sequence[BoundCase], policy: ReplayPolicy, jobs: int = 1, on_progress: Callable[[], None] = lambda: None
 ) -> list[CaseResult]:
     results = [CaseResult(case, policy) for case in cases]
     # Read first, so that a damaged one stops the command before anything has run.
-    recordings = {case: load_recording(case.file.path) if policy.blame else None for case in cases}
+    recordings = {case: load_writes(case.file.path) if policy.blame else None for case in cases}
 
-    def play(result: CaseResult) -> tuple[Outcome, float]:
+    def play(result: CaseResult) -> tuple[CaseRun, float]:
         start = time.monotonic()
-        return result.case.play(tape=Tape() if recordings[result.case] else None), time.monotonic() - start
+        return result.case.run(cache=OutputCache() if recordings[result.case] else None), time.monotonic() - start
 
     def blame(result: CaseResult) -> None:
         good = recordings[result.case]

@@ -1,27 +1,141 @@
 """Binds golden cases to a graph and its rules, and refuses those that do not fit before anything runs."""
 
+import atexit
+import contextlib
+import inspect
+import json
+import sys
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from langgraph.store.memory import InMemoryStore
+
 from otel_agents._settings import load_settings
 from otel_agents._values.document import Path as Place
-from otel_agents.invariants._loader import LoadError, load_invariants
+from otel_agents.invariants._loader import LoadError, load_invariants, load_module
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._body import fresh_copy
-from otel_agents.testing._fault import Fault
+from otel_agents.testing._event_loop import on_shared_loop
 from otel_agents.testing._golden.files import CaseFile, find_cases, load_case
-from otel_agents.testing._golden.values import BadValue, Builder
-from otel_agents.testing._graphs import asks_for_async, nearest, no_such_node
-from otel_agents.testing._play import OutOfTime, Play
-from otel_agents.testing._replay.loading import GraphFactory, load_graph, load_stubs
-from otel_agents.testing._replay.outcome import Outcome, judge_case
+from otel_agents.testing._golden.values import BadValue, ValueBuilder
+from otel_agents.testing._graphs import asks_for_async, compiled, nearest, no_such_node
+from otel_agents.testing._injector import FaultInjector
+from otel_agents.testing._output_cache import OutputCache
+from otel_agents.testing._replay.case_run import CaseRun, judge_case
+from otel_agents.testing._runner import GraphRunner, OutOfTime
 from otel_agents.testing._scope import instrumented_rules
-from otel_agents.testing._steering import Steering
-from otel_agents.testing._tape import Tape
-from otel_agents.testing._visit import StandIn, Visit
+from otel_agents.testing._task import ControlledTask, StandIn
+from otel_agents.testing.faults import Fault
+
+#: Takes a case's `configurable`.
+GraphFactory = Callable[[dict[str, Any]], Any]
+
+
+def load_graph(source: str) -> GraphFactory:
+    """A factory is called anew for each run, so that what it builds, such as a scripted model, starts fresh."""
+    file, _, name = source.rpartition(":") if ".json:" in source else (source, "", "")
+    if not file.endswith(".json"):
+        return _factory(load_object(source), source)
+    make = _factory(load_object(_entry(Path(file), name)), source)
+
+    def with_store(configurable: dict[str, Any]) -> Any:
+        """LangGraph's server gives every graph one, so such graphs count on it."""
+        graph = make(configurable)
+        return graph if graph.store is not None else graph.copy({"store": InMemoryStore()})
+
+    return with_store
+
+
+def load_object(source: str) -> Any:
+    module, _, name = source.rpartition(":")
+    if not (module and name.replace(".", "_").isidentifier()):
+        raise LoadError(f"{source!r} names nothing to load; write file.py:name or module:name")
+    found: Any = load_module(module)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise LoadError(f"{module} has no {name!r}{nearest(part, dir(found))}")
+        found = getattr(found, part)
+    return found
+
+
+def load_stubs(entries: Iterable[str]) -> dict[str, Any]:
+    """Each entry is `node`, which then returns nothing, or `node=file.py:name`."""
+    pairs = (entry.partition("=") for entry in entries)
+    return {node.strip(): load_object(source.strip()) if equals else None for node, equals, source in pairs}
+
+
+def _entry(path: Path, name: str) -> str:
+    try:
+        settings = json.loads(path.read_bytes())
+        graphs = {key: entry["path"] if isinstance(entry, dict) else entry for key, entry in settings["graphs"].items()}
+        folders = [(path.parent / each).resolve() for each in settings.get("dependencies", ()) if each.startswith(".")]
+    except OSError as error:
+        raise LoadError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise LoadError(f"{path} does not list graphs as langgraph.json does: {error!r}") from error
+    if not (name in graphs or (not name and len(graphs) == 1)):
+        raise LoadError(f"name one graph of {path}, as {path}:NAME; it has {', '.join(graphs) or 'none'}")
+    sys.path += [str(each) for folder in folders for each in (folder, folder / "src") if str(each) not in sys.path]
+    target = str(graphs[name] if name else next(iter(graphs.values())))
+    return str(path.parent / target) if ".py:" in target else target
+
+
+def _factory(found: Any, source: str) -> GraphFactory:
+    def checked(make: Callable[[], Any]) -> Any:
+        try:
+            return make()
+        except (Exception, SystemExit) as error:
+            raise LoadError(f"cannot get a graph from {source}: {type(error).__name__}: {error}") from error
+
+    if hasattr(found, "nodes") or not callable(found):
+        graph = checked(lambda: compiled(found))
+        return lambda configurable: graph
+    takes_config = checked(lambda: _takes_config(found))
+    entered: dict[str, Any] = {}
+    lock = threading.Lock()
+
+    def build(configurable: dict[str, Any]) -> Any:
+        key = repr(configurable) if takes_config else ""
+        if key in entered:
+            return entered[key]
+        made = found({"configurable": configurable}) if takes_config else found()
+        made = on_shared_loop(made).result() if inspect.iscoroutine(made) else made
+        if not isinstance(made, contextlib.AbstractContextManager | contextlib.AbstractAsyncContextManager):
+            return compiled(made)
+        with lock:
+            if key not in entered:
+                entered[key] = compiled(_enter(made))
+            return entered[key]
+
+    # Built now, since a factory may call instrument(), whose rules are the default.
+    spare = [checked(lambda: build({}))]
+    return lambda configurable: spare.pop() if spare and not configurable else checked(lambda: build(configurable))
+
+
+def _takes_config(factory: Any) -> bool:
+    """As LangGraph's server passes it."""
+    first = next(iter(inspect.signature(factory).parameters.values()), None)
+    if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
+        return False
+    is_runnable_config = "RunnableConfig" in str(first.annotation)
+    return is_runnable_config or (
+        first.name.lstrip("_") in ("config", "cfg", "") and first.default in (first.empty, None)
+    )
+
+
+def _enter(manager: Any) -> Any:
+    """It is entered once, and left at exit."""
+    if isinstance(manager, contextlib.AbstractContextManager):
+        graph = manager.__enter__()
+        atexit.register(manager.__exit__, None, None, None)
+    else:
+        graph = on_shared_loop(manager.__aenter__()).result()
+        atexit.register(lambda: on_shared_loop(manager.__aexit__(None, None, None)).result(5))
+    return graph
 
 
 @dataclass(eq=False)
@@ -39,7 +153,7 @@ class Suite:
 
     def __post_init__(self) -> None:
         self.graph = self.make_graph({})
-        self.builder = Builder(self.graph)
+        self.builder = ValueBuilder(self.graph)
         for name in self.stubs:
             self.require_node(name, "stub")
 
@@ -106,34 +220,34 @@ class BoundCase:
                     notes.append(f"the graph's {part} has no key {', '.join(ignored)}, so that part is ignored")
         return notes
 
-    def play(
+    def run(
         self,
         faults: Sequence[Fault] = (),
         *,
-        tape: Tape | None = None,
-        recorded: Callable[[Visit], StandIn | None] | None = None,
-        amend: Callable[[Visit, Any], Any] | None = None,
-    ) -> Outcome:
+        cache: OutputCache | None = None,
+        recorded: Callable[[ControlledTask], StandIn | None] | None = None,
+        amend: Callable[[ControlledTask, Any], Any] | None = None,
+    ) -> CaseRun:
         suite, values, config = self.suite, fresh_copy(self._values), fresh_copy(self._config)
-        steering = Steering([*self._faults, *faults], self._stubs, self.file.case.seed, tape, recorded, amend)
+        injector = FaultInjector([*self._faults, *faults], self._stubs, self.file.case.seed, cache, recorded, amend)
         graph = suite.make_graph(config.get("configurable", {}))
-        play = Play(
+        runner = GraphRunner(
             graph,
             rules=self.rules,
-            steering=steering,
+            injector=injector,
             config=config,
             export=suite.export,
             force_async=suite.force_async,
             **values,
         )
         try:
-            run = play.run(suite.time_limit)
+            run = runner.run(suite.time_limit)
         except OutOfTime as late:
             suite.has_hung = True
-            return Outcome.out_of_time(steering, suite.time_limit, late.busy, blocked=late.blocked)
+            return CaseRun.out_of_time(injector, suite.time_limit, late.busy, blocked=late.blocked)
         except Exception as error:
-            return Outcome.never_started(steering, error)
-        if not play.force_async and asks_for_async(run.error):
+            return CaseRun.never_started(injector, error)
+        if not runner.force_async and asks_for_async(run.error):
             suite.force_async = True
-            return self.play(faults, tape=tape, recorded=recorded, amend=amend)
-        return judge_case(self.file.case, play, run)
+            return self.run(faults, cache=cache, recorded=recorded, amend=amend)
+        return judge_case(self.file.case, runner, run)

@@ -25,14 +25,14 @@ from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.document import MISSING, Doc
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
-from otel_agents.testing._discretion import Discretion
 from otel_agents.testing._golden.case import CaseError
+from otel_agents.testing._golden.convert import CaseConverter
 from otel_agents.testing._golden.files import CaseFile, dotted, write_file
-from otel_agents.testing._golden.portable import Porter
-from otel_agents.testing._golden.values import Builder
+from otel_agents.testing._golden.values import ValueBuilder
+from otel_agents.testing._output_cache import repeat_notes
 from otel_agents.testing._recorded_run import invocations
-from otel_agents.testing._tape import repeat_notes
-from otel_agents.testing._visit import Visit
+from otel_agents.testing._redactor import RunRedactor
+from otel_agents.testing._task import ControlledTask
 
 VERSION = 1
 SUFFIX = ".writes.json"
@@ -44,7 +44,7 @@ _FIELDS = {
 _Encode = Callable[[Doc, str], Doc]
 
 
-class Said(BaseModel):
+class SavedNote(BaseModel):
     """A decision, an observation or a source, or a call of a tool or a model."""
 
     kind: Literal["decision", "observation", "source", "tool", "model"]
@@ -63,7 +63,7 @@ class Said(BaseModel):
         return self
 
 
-class Written(BaseModel):
+class SavedVisit(BaseModel):
     """One visit of a node."""
 
     node: str
@@ -75,14 +75,14 @@ class Written(BaseModel):
     sends: list[tuple[str, Any]] = []
     #: How many interrupts it raised.
     asked: int = 0
-    said: list[Said] = []
+    said: list[SavedNote] = []
 
 
-class Recording(BaseModel):
+class SavedWrites(BaseModel):
     version: int
     #: A digest of what the case gave the graph when this was saved.
     given: str | None = None
-    visits: list[Written]
+    visits: list[SavedVisit]
     #: The nodes whose writes the trace does not hold whole.
     withheld: list[str] = []
 
@@ -106,13 +106,13 @@ def writes_path(case_path: Path) -> Path:
     return case_path.with_suffix(SUFFIX)
 
 
-def load_recording(case_path: Path) -> Recording | None:
+def load_writes(case_path: Path) -> SavedWrites | None:
     path = writes_path(case_path)
     try:
         data = json.loads(path.read_bytes())
         if isinstance(data, dict) and data.get("version") != VERSION:
             raise ValueError(f"it has format version {data.get('version')}, and this release reads {VERSION}")
-        return Recording.model_validate(data)
+        return SavedWrites.model_validate(data)
     except FileNotFoundError:
         return None
     except ValidationError as error:
@@ -121,16 +121,16 @@ def load_recording(case_path: Path) -> Recording | None:
         raise CaseError(f"cannot read {path}: {error}") from error
 
 
-def recording_of(run: Run | Sequence[RunRecord]) -> Recording:
+def writes_of(run: Run | Sequence[RunRecord]) -> SavedWrites:
     """Of a live run, or of the invocations of a stored one, whose values are encoded already."""
     records = invocations(run) if isinstance(run, Run) else run
-    encode: _Encode = Discretion(run).encode if isinstance(run, Run) else lambda doc, name: doc
+    encode: _Encode = RunRedactor(run).encode if isinstance(run, Run) else lambda doc, name: doc
     steps = [(record, step) for record in records for step in record.steps if step.committed]
     asked = collections.Counter(
         node.task.id for record in records for step in record.steps for node in step.attempts if node.interrupts
     )
     numbers: collections.Counter[str] = collections.Counter()
-    recording = Recording(version=VERSION, visits=[])
+    recording = SavedWrites(version=VERSION, visits=[])
     for (record, step), following in zip(steps, [*(step for _, step in steps[1:]), None], strict=True):
         sends = [task for task in following.tasks if task.kind == semconv.TASK_SEND] if following else []
         editors = {name for each in step.hazards or () if each.kind == semconv.IN_PLACE_MUTATION for name in each.nodes}
@@ -141,25 +141,25 @@ def recording_of(run: Run | Sequence[RunRecord]) -> Recording:
                 continue
             own = [task for task in sends if task.node in node.next]
             sends = [task for task in sends if task not in own]
-            porter = Porter()
+            converter = CaseConverter()
 
-            def port(doc: Doc, name: str = "", porter: Porter = porter) -> Any:
+            def convert(doc: Doc, name: str = "", converter: CaseConverter = converter) -> Any:
                 if doc is MISSING:
-                    porter.withheld[""] = "unknown"
+                    converter.withheld[""] = "unknown"
                     return None
-                return porter.port(encode(doc, name), "")
+                return converter.convert(encode(doc, name), "")
 
-            written = Written(
+            written = SavedVisit(
                 node=node.name,
                 visit=numbers[node.name],
-                update=[(key, port(doc, key)) for key, doc in _writes(record, node)],
-                output=None if node.output is MISSING else port(node.output),
+                update=[(key, convert(doc, key)) for key, doc in _writes(record, node)],
+                output=None if node.output is MISSING else convert(node.output),
                 next=[name for name in node.next if all(task.node != name for task in own)],
-                sends=[(task.node, port(task.input)) for task in own],
+                sends=[(task.node, convert(task.input)) for task in own],
                 asked=asked[node.task.id],
                 said=list(_said(node, encode)),
             )
-            if porter.withheld:
+            if converter.withheld:
                 recording.withheld = sorted({*recording.withheld, node.name})
             else:
                 recording.visits.append(written)
@@ -177,9 +177,9 @@ def _writes(record: RunRecord, node: NodeRunRecord) -> Iterator[tuple[str, Doc]]
     yield from ((key, record.recorded(key, node.step)) for key in node.written_keys if key not in handed)
 
 
-def _said(node: NodeRunRecord, encode: _Encode) -> Iterator[Said]:
-    def port(doc: Doc, name: str = "") -> Any:
-        return Porter().port(encode(doc, name), "")
+def _said(node: NodeRunRecord, encode: _Encode) -> Iterator[SavedNote]:
+    def convert(doc: Doc, name: str = "") -> Any:
+        return CaseConverter().convert(encode(doc, name), "")
 
     try:
         notes = list(notes_under(node, NoteRecord))
@@ -187,23 +187,23 @@ def _said(node: NodeRunRecord, encode: _Encode) -> Iterator[Said]:
         return
     for note in notes:
         if isinstance(note, DecisionRecord):
-            yield Said(
-                kind="decision", value={name: port(doc) for name, doc in note.values.items()}, number=note.confidence
+            yield SavedNote(
+                kind="decision", value={name: convert(doc) for name, doc in note.values.items()}, number=note.confidence
             )
         elif isinstance(note, ObservationRecord):
             age = None if note.as_of is None else round(note.time / 1e9 - note.as_of, 2)
-            yield Said(kind="observation", name=note.name, value=port(note.value, note.name), number=age)
+            yield SavedNote(kind="observation", name=note.name, value=convert(note.value, note.name), number=age)
         elif isinstance(note, SourceRecord):
-            yield Said(kind="source", name=note.id, value=port(note.value), rejected=note.rejected)
+            yield SavedNote(kind="source", name=note.id, value=convert(note.value), rejected=note.rejected)
         elif isinstance(note, ToolCallRecord):
-            call = {"outcome": note.outcome, "arguments": port(note.arguments), "result": port(note.result)}
-            yield Said(kind="tool", name=note.name, value=call)
+            call = {"outcome": note.outcome, "arguments": convert(note.arguments), "result": convert(note.result)}
+            yield SavedNote(kind="tool", name=note.name, value=call)
         elif isinstance(note, ModelCallRecord):
             call = {"outcome": note.outcome, "input_tokens": note.input_tokens, "output_tokens": note.output_tokens}
-            yield Said(kind="model", name=note.model, value=call)
+            yield SavedNote(kind="model", name=note.model, value=call)
 
 
-def act(written: Written, visit: Visit, graph: Any, builder: Builder) -> Any:
+def act(written: SavedVisit, visit: ControlledTask, graph: Any, builder: ValueBuilder) -> Any:
     """Do what the node did, and return what it returned."""
     for _ in range(written.asked):
         interrupt(f"the recorded question of {written.node}")  # uses up its answer
@@ -232,7 +232,7 @@ def _goes_by_command(graph: Any, node: str, target: str) -> bool:
     return not any(branch.ends is None or target in branch.ends.values() for branch in branches)
 
 
-def _note(said: Said, time: int, builder: Builder) -> NoteRecord:
+def _note(said: SavedNote, time: int, builder: ValueBuilder) -> NoteRecord:
     doc = freeze(builder.build(said.value, ()))
     if said.kind == "decision":
         return DecisionRecord("", 0, time, said.number, doc)

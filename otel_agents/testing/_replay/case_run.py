@@ -14,14 +14,13 @@ from otel_agents._record.run import RunRecord
 from otel_agents._values.secrets import scrub
 from otel_agents.invariants._judge import safe_str
 from otel_agents.invariants._rule import InvariantViolation
-from otel_agents.testing._discretion import Discretion
 from otel_agents.testing._explain import trajectory_of, writes_behind
 from otel_agents.testing._golden.case import Case
 from otel_agents.testing._graphs import nearest
-from otel_agents.testing._paths import attempts_at, misspelt
-from otel_agents.testing._play import Play, unasked_text
-from otel_agents.testing._recorded_run import RecordedRun
-from otel_agents.testing._steering import Steering
+from otel_agents.testing._injector import FaultInjector
+from otel_agents.testing._recorded_run import RecordedRun, attempts_at, misspelt
+from otel_agents.testing._redactor import RunRedactor
+from otel_agents.testing._runner import GraphRunner, unasked_text
 
 Status = Literal["passed", "failed", "undecided"]
 _FAILURES = ("invariant", "missing", "forbidden", "crash", "timeout")
@@ -61,8 +60,8 @@ class Problem:
 
 
 @dataclass
-class Outcome:
-    steering: Steering
+class CaseRun:
+    injector: FaultInjector
     problems: list[Problem]
     #: None if the run never began or never ended.
     run: RecordedRun | None = None
@@ -81,30 +80,30 @@ class Outcome:
         return None if self.run is None else trajectory_of(self.run)
 
     @classmethod
-    def out_of_time(cls, steering: Steering, limit: float | None, busy: list[str], *, blocked: bool) -> "Outcome":
+    def out_of_time(cls, injector: FaultInjector, limit: float | None, busy: list[str], *, blocked: bool) -> "CaseRun":
         message = f"not done after {limit:g} s"
         if blocked:
             message += ", while async code blocked the event loop that runs share; --jobs 1 tells whose it is"
-        if blocked and not steering.visits:
-            return cls(steering, [Problem("undecided", "the case", message)])
-        return cls(steering, [Problem("timeout", ", ".join(busy) or "the graph", message)])
+        if blocked and not injector.visits:
+            return cls(injector, [Problem("undecided", "the case", message)])
+        return cls(injector, [Problem("timeout", ", ".join(busy) or "the graph", message)])
 
     @classmethod
-    def never_started(cls, steering: Steering, error: Exception) -> "Outcome":
-        return cls(steering, [_crash("the graph", error)])
+    def never_started(cls, injector: FaultInjector, error: Exception) -> "CaseRun":
+        return cls(injector, [_crash("the graph", error)])
 
 
-def judge_case(case: Case, play: Play, run: RecordedRun) -> Outcome:
-    steering, stopped = play.steering, run.outcome != semconv.OK
+def judge_case(case: Case, runner: GraphRunner, run: RecordedRun) -> CaseRun:
+    injector, stopped = runner.injector, run.outcome != semconv.OK
     excused = case.expect.may_stop and stopped
     problems = [*verdict_problems(run, past_gates=excused), *_path_problems(case, run)]
     if run.error and not (excused or (isinstance(run.error, InvariantViolation) and problems)):
-        problems.insert(0, _crash(_raiser(unwrap(run).record) or "the graph", run.error, Discretion(run).text))
-    names = (*case.expect.must_not_run, *steering.stubs)
+        problems.insert(0, _crash(_raiser(unwrap(run).record) or "the graph", run.error, RunRedactor(run).text))
+    names = (*case.expect.must_not_run, *injector.stubs)
     problems += (Problem("undecided", name, why) for name in names if (why := misspelt(run, name)))
-    problems = problems or list(_doubts(case, play, run))
-    notes = [unasked_text(len(play.unasked))] if play.unasked and not stopped else []
-    return Outcome(steering, list(dict.fromkeys(problems)), run, notes)
+    problems = problems or list(_doubts(case, runner, run))
+    notes = [unasked_text(len(runner.unasked))] if runner.unasked and not stopped else []
+    return CaseRun(injector, list(dict.fromkeys(problems)), run, notes)
 
 
 def verdict_problems(run: RecordedRun, *, past_gates: bool = False) -> Iterator[Problem]:
@@ -116,10 +115,10 @@ def verdict_problems(run: RecordedRun, *, past_gates: bool = False) -> Iterator[
         if (problem := (verdict.invariant, verdict.verdict == semconv.VERDICT_VIOLATED)) in seen:
             continue
         seen.add(problem)
-        discretion = Discretion(run)
-        message = discretion.text(verdict.message)
+        redactor = RunRedactor(run)
+        message = redactor.text(verdict.message)
         if verdict.verdict == semconv.VERDICT_VIOLATED:
-            yield Problem("invariant", verdict.invariant, message, writes_behind(run, verdict, discretion))
+            yield Problem("invariant", verdict.invariant, message, writes_behind(run, verdict, redactor))
         else:
             yield Problem("undecided", verdict.invariant, f"{verdict.verdict}: {message}")
 
@@ -166,7 +165,7 @@ def _path_problems(case: Case, run: RecordedRun) -> Iterator[Problem]:
             yield Problem("forbidden", name, f"it started in step {started[0].step}")
 
 
-def _doubts(case: Case, play: Play, run: RecordedRun) -> Iterator[Problem]:
+def _doubts(case: Case, runner: GraphRunner, run: RecordedRun) -> Iterator[Problem]:
     """Why a run with no failure is still no pass."""
     expect, judged = case.expect, {verdict.invariant for verdict in run.verdicts}
     if not run.complete:
@@ -174,12 +173,12 @@ def _doubts(case: Case, play: Play, run: RecordedRun) -> Iterator[Problem]:
     elif run.outcome == semconv.INTERRUPTED and not (expect.may_pause or expect.may_stop):
         yield Problem("undecided", "the case", f"{_pause(run)}; add one, or set expect.may_pause")
     # The case's own faults come first, before those that a search adds.
-    elif idle := play.steering.idle(play.steering.faults[: len(case.faults)]):
+    elif idle := runner.injector.idle(runner.injector.faults[: len(case.faults)]):
         yield Problem("undecided", "the case", f"{idle[0]} never struck, so it was not tested; correct or remove it")
     elif expect.invariants and not expect.may_stop:
         silent = (name for name in expect.invariants if name not in judged)
         yield from (Problem("undecided", name, "its moment never came, so it checked nothing") for name in silent)
-    elif play.rules and not (judged or expect.must_run or expect.must_not_run or expect.may_stop):
+    elif runner.rules and not (judged or expect.must_run or expect.must_not_run or expect.may_stop):
         yield Problem("undecided", "the case", "no invariant applied to its run")
 
 

@@ -26,17 +26,17 @@ def encoded(frozen: Doc, cursor: Cursor = ()) -> Doc:
     return Encoder(Privacy(UNCUT)).encode(frozen, cursor)
 
 
-class Porter:
+class CaseConverter:
     def __init__(self, omit: Collection[str] = ()) -> None:
         self._omit = omit
         self.omitted: set[str] = set()
         #: The path of each value that the record does not hold, with the kind of its marker.
         self.withheld: dict[str, str] = {}
 
-    def port(self, doc: Doc, path: str) -> Any:
+    def convert(self, doc: Doc, path: str) -> Any:
         kind = type_of(doc)
         if type(doc) is list:
-            return [self.port(item, f"{path}.{at}") for at, item in enumerate(doc) if self.keeps(f"{path}.{at}")]
+            return [self.convert(item, f"{path}.{at}") for at, item in enumerate(doc) if self.keeps(f"{path}.{at}")]
         if not isinstance(doc, dict):
             return doc
         if kind in MARKERS or kind == "unknown":
@@ -51,7 +51,7 @@ class Porter:
             if kind and name.startswith("$"):
                 ported.update({} if name == CUSTOM_TRUTH else {name: item})
             elif not _is_message_default(kind, name, item) and (inner == path or self.keeps(inner)):
-                ported[str(name)] = self.port(item, inner)
+                ported[str(name)] = self.convert(item, inner)
         return ported
 
     def keeps(self, path: str) -> bool:

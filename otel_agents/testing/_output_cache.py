@@ -12,7 +12,7 @@ from otel_agents._values.document import CLASS, OPAQUE, SCALARS, TYPE, Doc, is_o
 from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
 from otel_agents._values.unknown import UnknownValue
-from otel_agents.testing._visit import Visit
+from otel_agents.testing._task import ControlledTask
 
 
 class _Kept(NamedTuple):
@@ -22,23 +22,23 @@ class _Kept(NamedTuple):
     message_ids: list[str]
 
 
-class Tape:
+class OutputCache:
     def __init__(self) -> None:
         self.kept: dict[tuple[str, str, int], _Kept] = {}
 
-    def take(self, visit: Visit, input: Any) -> "Take":
-        return Take(self, visit, input)
+    def take(self, visit: ControlledTask, input: Any) -> "CacheSlot":
+        return CacheSlot(self, visit, input)
 
 
-class Take:
+class CacheSlot:
     """One node's go at one input."""
 
-    def __init__(self, tape: Tape, visit: Visit, input: Any) -> None:
-        self._tape, self._visit, self._input = tape, visit, input
+    def __init__(self, cache: OutputCache, visit: ControlledTask, input: Any) -> None:
+        self._tape, self._visit, self._input = cache, visit, input
         self._digest, self._message_ids = _fingerprint(input)
         # A loop that asks the same thing until the answer suits it must get its second answer too.
-        with visit.steering.lock:
-            seen = visit.steering.inputs_seen
+        with visit.injector.lock:
+            seen = visit.injector.inputs_seen
             seen[visit.path, self._digest] += 1
             self._key = (visit.path, self._digest, seen[visit.path, self._digest])
 
@@ -46,13 +46,13 @@ class Take:
         kept = self._tape.kept.get(self._key)
         return kept is not None and not any(
             fault.tool in kept.tools or fault.kind in ("stale_observation", "crash")
-            for _, fault in self._visit.steering.aimed_at(self._visit)
+            for _, fault in self._visit.injector.aimed_at(self._visit)
         )
 
     def reuse(self) -> Any:
         visit, kept = self._visit, self._tape.kept[self._key]
-        with visit.steering.lock:
-            visit.steering.reused += 1
+        with visit.injector.lock:
+            visit.injector.reused += 1
         visit.tools |= kept.tools
         visit.mark("reused")
         repeat_notes(visit, kept.notes)
@@ -75,7 +75,7 @@ class Take:
             return
 
 
-def repeat_notes(visit: Visit, notes: Sequence[NoteRecord]) -> None:
+def repeat_notes(visit: ControlledTask, notes: Sequence[NoteRecord]) -> None:
     """Rules read what a node said and called, so that is repeated too: in its order, as of now."""
     node, now = visit.node, visit.recorder.now()
     assert node is not None

@@ -13,29 +13,29 @@ from otel_agents._record.run import TaskRecord
 from otel_agents._recording.recorder import Recorder
 from otel_agents.testing._barrier import Contention, disturb_barrier
 from otel_agents.testing._body import with_body
-from otel_agents.testing._fault import Fault
 from otel_agents.testing._graphs import is_named
+from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._savers import Savers
-from otel_agents.testing._tape import Tape
-from otel_agents.testing._visit import StandIn, Visit, current_visit
+from otel_agents.testing._task import ControlledTask, StandIn, current_task
+from otel_agents.testing.faults import Fault
 
 
 @dataclass(eq=False)
-class Steering:
+class FaultInjector:
     """The `Interceptor` of a session."""
 
     faults: Sequence[Fault] = ()
     stubs: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
     #: Outputs to reuse where a node's input is unchanged. New ones are added to it.
-    tape: Tape | None = None
+    cache: OutputCache | None = None
     #: Gives what stands in for a task, if it is not to run.
-    recorded: Callable[[Visit], StandIn | None] | None = None
+    recorded: Callable[[ControlledTask], StandIn | None] | None = None
     #: Has the last word on each task's output.
-    amend: Callable[[Visit, Any], Any] | None = None
+    amend: Callable[[ControlledTask, Any], Any] | None = None
 
     def __post_init__(self) -> None:
-        self.visits: dict[str, Visit] = {}
+        self.visits: dict[str, ControlledTask] = {}
         self.contentions: list[Contention] = []
         self.struck: list[Fault] = []
         #: How often this run has met each node and input.
@@ -46,10 +46,10 @@ class Steering:
         #: None if the caller asked for the app's own checkpointer.
         self.savers: Savers | None = None
         self.lock = threading.RLock()
-        self._parents: dict[Recorder, Visit | None] = {}
-        self._numbers: collections.Counter[tuple[Visit | None, str]] = collections.Counter()
-        self._chances: collections.Counter[tuple[int, Visit]] = collections.Counter()
-        self._strikes: collections.Counter[tuple[int, Visit]] = collections.Counter()
+        self._parents: dict[Recorder, ControlledTask | None] = {}
+        self._numbers: collections.Counter[tuple[ControlledTask | None, str]] = collections.Counter()
+        self._chances: collections.Counter[tuple[int, ControlledTask]] = collections.Counter()
+        self._strikes: collections.Counter[tuple[int, ControlledTask]] = collections.Counter()
 
     def before_task(self, recorder: Recorder, task: TaskRecord, engine_task: Any) -> None:
         if self.stopped:
@@ -62,17 +62,19 @@ class Steering:
                 visit.recorder, visit.task = recorder, task
             else:
                 self._numbers[parent, task.node] += 1
-                visit = self.visits[task.id] = Visit(self, recorder, task, parent, self._numbers[parent, task.node])
+                visit = self.visits[task.id] = ControlledTask(
+                    self, recorder, task, parent, self._numbers[parent, task.node]
+                )
         # A cache would hide today's node, and must never be filled with what a stub returned.
         engine.replace_in_task(engine_task, "cache_key", None)
         engine.replace_in_task(engine_task, "proc", with_body(engine_task, visit))
 
-    def _caller_of(self, recorder: Recorder) -> Visit | None:
+    def _caller_of(self, recorder: Recorder) -> ControlledTask | None:
         if recorder.parent is None:
             return None
         # A thread that a node starts has no context, and is known only by the config that it was handed.
         callers = (visit for visit in self.visits.values() if visit.node and recorder.record in visit.node.subgraphs)
-        return current_visit.get() or next(callers, None)
+        return current_task.get() or next(callers, None)
 
     def before_barrier(self, recorder: Recorder, tasks: Sequence[tuple[TaskRecord, Any]]) -> None:
         known = []
@@ -84,12 +86,12 @@ class Steering:
             self.contentions += disturb_barrier(self, known)
 
     def observed(self, name: str, value: Any, as_of: Any) -> tuple[Any, Any]:
-        if visit := current_visit.get():
+        if visit := current_task.get():
             for fault in self.strike(visit, "stale_observation", only=lambda fault: fault.name == name):
                 return fault.value, time.time() - fault.age
         return value, as_of
 
-    def stub_for(self, visit: Visit) -> str | None:
+    def stub_for(self, visit: ControlledTask) -> str | None:
         return max((name for name in self.stubs if is_named(visit.path, name)), key=len, default=None)
 
     def idle(self, faults: Sequence[Fault]) -> list[Fault]:
@@ -97,17 +99,17 @@ class Steering:
         struck = set(map(id, self.struck))
         return [fault for fault in faults if fault.probability == 1 and id(fault) not in struck]
 
-    def aimed_at(self, visit: Visit) -> Iterator[tuple[int, Fault]]:
+    def aimed_at(self, visit: ControlledTask) -> Iterator[tuple[int, Fault]]:
         for index, fault in enumerate(self.faults):
             # A tool that a node calls by way of its subgraph is still that node's.
-            target: Visit | None = visit
+            target: ControlledTask | None = visit
             while fault.tool and fault.node and target and not is_named(target.path, fault.node):
                 target = target.parent
             if target and fault.visit in (None, target.number) and is_named(target.path, fault.node or target.path):
                 yield index, fault
 
     def strike(
-        self, visit: Visit, *kinds: str, only: Callable[[Fault], bool] = lambda fault: not fault.tool
+        self, visit: ControlledTask, *kinds: str, only: Callable[[Fault], bool] = lambda fault: not fault.tool
     ) -> Iterator[Fault]:
         """The faults of these kinds that strike now. Each is counted and marked as it is taken."""
         for index, fault in self.aimed_at(visit):
@@ -116,7 +118,7 @@ class Steering:
                 self.note(fault, visit)
                 yield fault
 
-    def note(self, fault: Fault, visit: Visit) -> None:
+    def note(self, fault: Fault, visit: ControlledTask) -> None:
         self.struck.append(fault)
         visit.mark(fault.kind, str(fault).removeprefix(fault.kind))
 
@@ -124,7 +126,7 @@ class Steering:
         """Drawn by place, so that the order in which threads happen to run changes nothing."""
         return random.Random(repr((self.seed, *place)))
 
-    def _draw(self, index: int, fault: Fault, visit: Visit) -> bool:
+    def _draw(self, index: int, fault: Fault, visit: ControlledTask) -> bool:
         with self.lock:
             limit = fault.times or (1 if fault.kind == "crash" else None)
             self._chances[index, visit] += 1

@@ -21,12 +21,12 @@ from otel_agents._adapters.langgraph import engine
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._body import Crash, as_crash, fresh_copy
+from otel_agents.testing._event_loop import retire_if_blocked, shared_loop
 from otel_agents.testing._graphs import has_breakpoints, needs_async
-from otel_agents.testing._loop import retire_if_blocked, shared_loop
+from otel_agents.testing._injector import FaultInjector
 from otel_agents.testing._recorded_run import RecordedRun
 from otel_agents.testing._savers import Savers, saver_hooks
 from otel_agents.testing._scope import scope
-from otel_agents.testing._steering import Steering
 from otel_agents.testing._tools import tool_hooks
 
 # The name of a method of the graph, and its arguments.
@@ -42,11 +42,11 @@ class OutOfTime(Exception):
 
 
 @dataclass
-class Play:
+class GraphRunner:
     graph: Any
     input: Any
     rules: Sequence[Invariant]
-    steering: Steering
+    injector: FaultInjector
     config: Mapping[str, Any] = field(default_factory=dict)
     context: Any = None
     resume: Sequence[Any] = ()
@@ -61,7 +61,7 @@ class Play:
         self.unasked = collections.deque(self.resume)
 
     def run(self, time_limit: float | None = None) -> RecordedRun:
-        stubs = (*self.steering.stubs.values(), *(fault.value for fault in self.steering.faults))
+        stubs = (*self.injector.stubs.values(), *(fault.value for fault in self.injector.faults))
         loop = None
         if self.force_async or needs_async(self.graph) or any(map(inspect.iscoroutinefunction, stubs)):
             loop = shared_loop()
@@ -73,13 +73,13 @@ class Play:
         try:
             if concurrent.futures.wait([future], time_limit).done:
                 return future.result()
-            visits = list(self.steering.visits.values())
+            visits = list(self.injector.visits.values())
             busy = sorted({visit.path for visit in visits if (node := visit.node) and node.outcome == RUNNING})
-            self.steering.stopped = True
+            self.injector.stopped = True
             _abandon_threads()
             raise OutOfTime(busy, loop is not None and retire_if_blocked(loop))
         finally:
-            self.steering.stopped |= not future.done()
+            self.injector.stopped |= not future.done()
             future.cancel()
 
     async def arun(self) -> RecordedRun:
@@ -119,7 +119,7 @@ class Play:
     def _recording(self) -> Iterator[tuple[Any, Generator[_Request | RecordedRun, Any, None]]]:
         graph, config = self._thread()
         records: list[RunRecord] = []
-        with scope(self.rules, records.append, self.steering, export=self.export):
+        with scope(self.rules, records.append, self.injector, export=self.export):
             tool_hooks.acquire()
             saver_hooks.acquire()
             try:
@@ -136,9 +136,9 @@ class Play:
             if self.state:
                 raise ValueError("state= starts a fresh thread, so it cannot go with a thread_id")
             return graph, dict(self.config)
-        savers = self.steering.savers = Savers()
+        savers = self.injector.savers = Savers()
         config: Any = {**self.config, "configurable": {"thread_id": f"test-{uuid.uuid4().hex}", **configurable}}
-        crashes = any(fault.kind == "crash" for fault in self.steering.faults)
+        crashes = any(fault.kind == "crash" for fault in self.injector.faults)
         if not (own or self.resume or self.state or crashes or has_breakpoints(graph)):
             return graph, config  # its state need not be serializable
         graph = savers.isolated(graph)
@@ -177,9 +177,9 @@ class Play:
             if payload is _NO_ANSWER:
                 break
         private = (
-            name for visit in list(self.steering.visits.values()) for name in visit.recorder.graph.private_outputs
+            name for visit in list(self.injector.visits.values()) for name in visit.recorder.graph.private_outputs
         )
-        yield RecordedRun(records, error, self.steering.struck, private)
+        yield RecordedRun(records, error, self.injector.struck, private)
 
 
 @dataclass

@@ -7,13 +7,12 @@ from otel_agents._model.run import Run
 from otel_agents._values.document import MISSING, Doc
 from otel_agents._values.encode import Encoder
 from otel_agents._values.privacy import Privacy, parse_pattern
-from otel_agents.testing._golden.portable import UNCUT
-from otel_agents.testing._paths import records_of
-from otel_agents.testing._recorded_run import RecordedRun
+from otel_agents.testing._golden.convert import UNCUT
+from otel_agents.testing._recorded_run import RecordedRun, records_of
 from otel_agents.testing._scope import current_settings
 
 
-class Discretion:
+class RunRedactor:
     def __init__(self, run: Run) -> None:
         patterns = tuple(map(parse_pattern, current_settings().redact))
         self._privacy = privacy = Privacy(dataclasses.replace(UNCUT, patterns=patterns))

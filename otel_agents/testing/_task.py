@@ -11,20 +11,20 @@ from otel_agents._record.run import NodeRunRecord, TaskRecord
 from otel_agents._recording.recorder import Recorder
 
 if TYPE_CHECKING:
-    from otel_agents.testing._steering import Steering
+    from otel_agents.testing._injector import FaultInjector
 
-current_visit: ContextVar["Visit | None"] = ContextVar("otel_agents_visit", default=None)
+current_task: ContextVar["ControlledTask | None"] = ContextVar("otel_agents_visit", default=None)
 
 
 @dataclass(eq=False)
-class Visit:
+class ControlledTask:
     """It outlives a pause, after which `recorder` and `task` are those of the new invocation."""
 
-    steering: "Steering"
+    injector: "FaultInjector"
     recorder: Recorder
     task: TaskRecord
     #: The node that runs the subgraph which this task belongs to.
-    parent: "Visit | None"
+    parent: "ControlledTask | None"
     #: Which visit of its node this is, from 1.
     number: int
     #: The tools that it called.
