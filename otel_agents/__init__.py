@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from otel_agents._adapters.notes import current_run, decision, observe, source
     from otel_agents._adapters.plain.api import pipeline, traceable
     from otel_agents._adapters.processor import InvariantSpanProcessor
+    from otel_agents._load import load_run, load_runs
     from otel_agents._model.notes import Decision, ModelCall, Observation, Source, ToolCall
     from otel_agents._model.run import Run
     from otel_agents._model.steps import Merge, NodeRun, Step
@@ -45,6 +46,8 @@ __all__ = [
     "flush",
     "instrument",
     "invariant",
+    "load_run",
+    "load_runs",
     "observe",
     "pipeline",
     "source",
@@ -59,6 +62,7 @@ _HOMES = {
     "_adapters.notes": ("current_run", "decision", "observe", "source"),
     "_adapters.plain.api": ("pipeline", "traceable"),
     "_adapters.processor": ("InvariantSpanProcessor",),
+    "_load": ("load_run", "load_runs"),
     "_model.notes": ("Decision", "ModelCall", "Observation", "Source", "ToolCall"),
     "_model.run": ("Run",),
     "_model.steps": ("Merge", "NodeRun", "Step"),

@@ -19,6 +19,7 @@ from otel_agents._cli.terminal import UsageError, console, plain, print_json
 from otel_agents._record.notes import Verdict
 from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN
+from otel_agents._storage.summary import MOST_RUNS, run_filter
 from otel_agents.invariants._judge import judge_finished
 from otel_agents.invariants._loader import load_invariants
 from otel_agents.invariants._rule import Invariant
@@ -40,9 +41,7 @@ def check(
     invariants: InvariantsOption = None,
     limit: Annotated[
         int | None,
-        typer.Option(
-            "--limit", "--last", min=1, max=filters.MOST_RUNS, help=f"How many runs. By default, {_DEFAULT_RUNS}."
-        ),
+        typer.Option("--limit", "--last", min=1, max=MOST_RUNS, help=f"How many runs. By default, {_DEFAULT_RUNS}."),
     ] = None,
     since: filters.Since = None,
     until: filters.Until = None,
@@ -64,7 +63,7 @@ def check(
         raise UsageError("give RUNs or filters, not both")
     # `--service ''` asks for every service, whatever the variable says.
     service = None if named else (os.environ.get("OTEL_SERVICE_NAME") if service is None else service) or None
-    where = filters.run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
+    where = run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
     # What the user's rules print must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         rules = _load_rules(invariants)

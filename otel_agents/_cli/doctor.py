@@ -11,7 +11,7 @@ from rich.table import Table
 import otel_agents
 from otel_agents._cli.options import JsonOption
 from otel_agents._cli.terminal import console, plain, print_json
-from otel_agents._storage.errors import StorageError
+from otel_agents._storage import StorageError
 from otel_agents._storage.store import Store
 
 if TYPE_CHECKING:

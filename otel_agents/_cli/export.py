@@ -15,6 +15,7 @@ from otel_agents._cli.run_json import decision_log
 from otel_agents._cli.terminal import UsageError, json_text, note
 from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN, RunSource
+from otel_agents._storage.summary import MOST_RUNS, run_filter
 
 _DECISIONS_HEAD = {"format": "otel-agents decision log", "version": 1}
 
@@ -38,7 +39,7 @@ def export(
         typer.Option("--output", "-o", help="A file, gzipped if it ends in .gz. By default, standard output."),
     ] = None,
     limit: Annotated[
-        int | None, typer.Option("--limit", "--last", min=1, max=filters.MOST_RUNS, help="Only so many, the newest.")
+        int | None, typer.Option("--limit", "--last", min=1, max=MOST_RUNS, help="Only so many, the newest.")
     ] = None,
     since: filters.Since = None,
     until: filters.Until = None,
@@ -53,7 +54,7 @@ def export(
     as_json: Annotated[bool, typer.Option("--json", hidden=True, help="Both formats are JSON.")] = False,
 ) -> None:
     """Write runs as OTLP JSON, which --from and the Collector read, or write their decision log."""
-    where = filters.run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
+    where = run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
     if run is not None and (where != EVERY_RUN or limit):
         raise UsageError("give a RUN or filters, not both")
     source = open_source(location, headers)
@@ -63,7 +64,7 @@ def export(
         records: Iterable[RunRecord] = [*source.earlier(record), record]
         groups = [list({each.trace_id: None for each in records})]
     else:
-        found = source.runs(limit or filters.MOST_RUNS, where)[::-1]
+        found = source.runs(limit or MOST_RUNS, where)[::-1]
         if not found:
             raise UsageError(f"there are no {'' if where == EVERY_RUN else 'matching '}runs in {source.name}")
         records = map(source.load, found)

@@ -9,7 +9,7 @@ from typing import NoReturn
 from otel_agents._cli.terminal import UsageError, fail
 from otel_agents._settings import ConfigurationError, load_settings
 from otel_agents._spans.run_reader import TraceFormatError
-from otel_agents._storage.errors import StorageError
+from otel_agents._storage import StorageError
 from otel_agents.invariants._loader import LoadError
 
 _BAD_INPUT = (UsageError, StorageError, TraceFormatError, ConfigurationError, LoadError)

@@ -9,7 +9,7 @@ import typer
 
 from otel_agents._cli.options import JsonOption, open_source
 from otel_agents._cli.terminal import UsageError, console, plain, print_json
-from otel_agents._storage.errors import StorageError
+from otel_agents._storage import StorageError
 from otel_agents._storage.locate import is_url
 from otel_agents._storage.store import Store
 

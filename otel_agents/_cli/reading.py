@@ -15,7 +15,7 @@ from otel_agents._cli.run_json import decision_log, run_json, summary_json
 from otel_agents._cli.run_view import outcome_text, run_parts
 from otel_agents._cli.terminal import clock, console, duration, plain, print_json
 from otel_agents._storage.source import EVERY_RUN
-from otel_agents._storage.summary import RunSummary
+from otel_agents._storage.summary import MOST_RUNS, RunSummary, run_filter
 
 # A longer text pushes the rest of its own line along, and not every line.
 _WIDEST_COLUMN = 40
@@ -27,9 +27,7 @@ def register(app: typer.Typer) -> None:
 
 
 def runs(
-    limit: Annotated[
-        int, typer.Option("--limit", "--last", min=1, max=filters.MOST_RUNS, help="How many to list.")
-    ] = 20,
+    limit: Annotated[int, typer.Option("--limit", "--last", min=1, max=MOST_RUNS, help="How many to list.")] = 20,
     since: filters.Since = None,
     until: filters.Until = None,
     service: filters.Service = None,
@@ -43,7 +41,7 @@ def runs(
     as_json: JsonOption = False,
 ) -> None:
     """List recorded runs, newest first."""
-    where = filters.run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
+    where = run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
     source = open_source(location, headers)
     found = source.runs(limit, where)
     if as_json:

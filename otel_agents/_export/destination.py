@@ -117,6 +117,11 @@ class Destination:
             self._send_count_of_losses(deadline - time.monotonic())
         return succeeded and spans_arrived and counts_arrived
 
+    def wait_for_spans(self, timeout: float) -> bool:
+        """Whether our own queues emptied in time. Unlike `flush`, it leaves losses for the next flush to report."""
+        requests = [queue.worker.request(timeout) for queue in self._span_queues]
+        return all(request.wait() for request in requests)
+
     def close(self) -> None:
         """Deliver what is queued. Waits while batches keep arriving, and gives up once they stop."""
         for queue in self._span_queues:

@@ -100,7 +100,7 @@ class MetricQueue(MetricExporter):
         if reply.status is not Status.RETRY:
             self._settle(reply)
             return True
-        self._sender.record(reply)
+        self._sender.report(reply)
         if not self._sender.is_single_failure():
             self._count_failure()
         has_tries_left = self._sender.backoff.failures % MAX_TRIES or not self._deltas
@@ -120,7 +120,7 @@ class MetricQueue(MetricExporter):
                 "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT to send them elsewhere, or OTEL_METRICS_EXPORTER=none.",
             )
             return
-        self._sender.record(reply)
+        self._sender.report(reply)
         if reply.status is Status.ACCEPTED:
             self._may_be_traces_only = False
         if reply.status is not Status.ACCEPTED or reply.rejected:

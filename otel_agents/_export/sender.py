@@ -148,7 +148,7 @@ class Sender:
         """Whether only one attempt has failed, and the next comes soon. That is not worth a warning."""
         return self.backoff.failures == 1 and self.backoff.remaining() < self.backoff.retry_window
 
-    def record(self, reply: Reply) -> None:
+    def report(self, reply: Reply) -> None:
         name, target = self._name, self.target.description
         said = " ".join(reply.message[:_MAX_MESSAGE_LENGTH].split()).removesuffix(".") or "no reason given"
         if reply.status is Status.RETRY:

@@ -132,7 +132,7 @@ class SpanQueue(SpanProcessor):
     def _send(self, batch: _Batch) -> bool:
         """Whether the target gave a final answer."""
         reply = self._sender.send(batch.spans)
-        self._sender.record(reply)
+        self._sender.report(reply)
         if reply.status is Status.RETRY:
             self._hold(batch)
             return False

@@ -5,14 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 from opentelemetry.sdk.metrics.export import ConsoleMetricExporter
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 
 from otel_agents._export import environment
 from otel_agents._export.environment import OTLP_NAMES, OtlpSettings, Signal
 from otel_agents._export.sender import Reply, Send, Status, Target
 from otel_agents._settings import Settings
-from otel_agents._storage.exporter import StoreExporter
-from otel_agents._storage.store import Store
+from otel_agents._spans.stored import StoredSpan
+from otel_agents._storage.store import Store, TraceChunk
+from otel_agents._storage.summary import RunIndex
 
 
 def choose(signal: Signal) -> tuple[list[Target], list[str]]:
@@ -38,11 +40,47 @@ def choose(signal: Signal) -> tuple[list[Target], list[str]]:
 
 
 def local_store(store: Store, settings: Settings) -> Target:
-    return Target(f"the local store at {store.path}", lambda: _send_with(StoreExporter(store, settings)))
+    def connect() -> Send:
+        # These imports are slow, so the export thread makes them.
+        from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+
+        from otel_agents._storage.retention import RetentionSweeper
+
+        sweeper = RetentionSweeper(store, settings.retention_days, archive=settings.retention_action == "archive")
+
+        def send(spans: list[ReadableSpan]) -> Reply:
+            traces: dict[str, list[ReadableSpan]] = {}
+            for span in spans:
+                traces.setdefault(f"{span.context.trace_id:032x}", []).append(span)
+            # An export request and TracesData have the same wire format.
+            chunks = [
+                TraceChunk(trace_id, max(span.end_time or 0 for span in part), encode_spans(part).SerializeToString())
+                for trace_id, part in traces.items()
+            ]
+            store.write(chunks, list(RunIndex(map(_without_events, spans)).runs.values()))
+            sweeper.sweep_if_due()
+            return Reply(Status.ACCEPTED)
+
+        return send
+
+    return Target(f"the local store at {store.path}", connect)
+
+
+def _without_events(span: ReadableSpan) -> StoredSpan:
+    return StoredSpan(
+        f"{span.context.trace_id:032x}",
+        f"{span.context.span_id:016x}",
+        f"{span.parent.span_id:016x}" if span.parent else "",
+        span.name,
+        span.start_time or 0,
+        span.end_time or 0,
+        dict(span.attributes or {}),
+        service=str(span.resource.attributes.get("service.name", "")),
+    )
 
 
 def _send_with(exporter: Any) -> Send:
-    """For the exporters that raise when they fail."""
+    """For the SDK's console exporters, which raise when they fail."""
 
     def send(data: Any) -> Reply:
         exporter.export(data)

@@ -1,1 +1,18 @@
-"""Where finished runs are kept and read from."""
+"""Where runs are kept: the local store, files, Jaeger and Tempo. They share one error and two limits on size."""
+
+#: The most that is read in one piece, uncompressed: a JSON document or line, a server's answer, a row of the store.
+MAX_DOCUMENT_BYTES = 256 * 2**20
+MAX_TRACE_BYTES = 2**30
+
+
+class StorageError(Exception):
+    """Runs cannot be read as asked. The message names the cause, for a person to read."""
+
+    def __init__(self, message: str, builtin: type[Exception] = ValueError) -> None:
+        super().__init__(message)
+        #: What `load_run` and `load_runs` raise in its place.
+        self.builtin = builtin
+
+
+def too_large(what: str, limit: int) -> StorageError:
+    return StorageError(f"{what} is too large: the limit is {limit / 2**20:g} MiB, uncompressed")

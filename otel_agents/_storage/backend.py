@@ -11,8 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import RUNNING
-from otel_agents._storage import otlp_json
-from otel_agents._storage.errors import StorageError
+from otel_agents._storage import StorageError, otlp_json
 from otel_agents._storage.http import Server
 from otel_agents._storage.otlp_json import Json
 from otel_agents._storage.paging import DAY, SECOND, Hit, Scan

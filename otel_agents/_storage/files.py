@@ -8,9 +8,7 @@ from pathlib import Path
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents._spans.reader import require_known_format
-from otel_agents._storage import otlp_json
-from otel_agents._storage.documents import documents
-from otel_agents._storage.errors import StorageError
+from otel_agents._storage import StorageError, otlp_json
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.spool import Spool
 from otel_agents._storage.summary import RunFilter, RunSummary, ids_beginning_with
@@ -25,7 +23,8 @@ class Files(RunSource):
         self._spool = Spool()
         paths = self._paths = sorted(_trace_files(location)) if location.is_dir() else [location]
         if not paths:
-            raise StorageError(f"there is no store in {location}, and no file of OTLP JSON (.json or .jsonl, or .gz)")
+            problem = f"there is no store in {location}, and no file of OTLP JSON (.json or .jsonl, or .gz)"
+            raise StorageError(problem, FileNotFoundError)
         # A Collector's file is empty until its first batch, so that is only an error if there is nothing else.
         if not sum(map(self._read, paths)):
             raise StorageError(f"{location} is empty")
@@ -34,13 +33,13 @@ class Files(RunSource):
         count = 0
         try:
             with open(path, "rb") as stream:
-                for document, origin in documents(stream, str(path)):
+                for document, origin in otlp_json.documents(stream, str(path)):
                     count += 1
                     for trace_id, batches in otlp_json.by_trace(document, origin).items():
                         for span in self._spool.add(trace_id, batches, origin):
                             require_known_format(span)
         except OSError as error:
-            raise StorageError(f"cannot read {path}: {error.strerror or error}") from error
+            raise StorageError(f"cannot read {path}: {error.strerror or error}", type(error)) from error
         return count
 
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:

@@ -1,22 +1,32 @@
 """Asks a back end over HTTP. No message shows a header's value or a password."""
 
 import base64
+import contextlib
+import html
 import io
 import json
 import re
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
-from otel_agents._storage import errors
-from otel_agents._storage.documents import documents
-from otel_agents._storage.errors import StorageError
-from otel_agents._storage.server_text import MAX_READ, ServerText
+from otel_agents import _storage
+from otel_agents._storage import StorageError, too_large
+from otel_agents._storage.otlp_json import documents
+from otel_agents._values.secrets import MASK, scrub
 
 _TIMEOUT = httpx.Timeout(120, connect=10)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# How much of an error's body is looked at.
+_MAX_READ = 64 * 1024
+_MAX_SHOWN = 300
+# A shorter credential is hidden only as a whole word, or the tenant "a" would take a letter out of every word.
+_HIDDEN_ANYWHERE = 6
+_HTML = re.compile(r"\s*<(?:!doctype|html|head|body|title|h1|div|p)\b", re.IGNORECASE)
+_MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|$)|<[^<>]*>", re.IGNORECASE | re.DOTALL)
 
 
 class Server:
@@ -31,7 +41,7 @@ class Server:
                 auth=(url.username, url.password) if url.userinfo else None,
                 headers={"accept": "application/json", **{name.lower(): value for name, value in headers.items()}},
                 timeout=_TIMEOUT,
-                mounts={f"all://{url.netloc.decode()}": None} if url.host in _LOOPBACK else None,  # past any proxy
+                mounts={f"all://{url.netloc.decode()}": None} if url.host in _LOOPBACK else None,  # bypasses proxies
             )
         except (httpx.InvalidURL, ValueError, OSError, ImportError) as error:
             cause = "it is not a valid URL" if "@" in address else error
@@ -39,7 +49,7 @@ class Server:
         weakref.finalize(self, self._client.close)
         login = [f"Basic {base64.b64encode(f'{url.username}:{url.password}'.encode()).decode()}"]
         #: Whatever the server wrote goes through this before it is shown.
-        self.safe = ServerText([*headers.values(), *(login if url.userinfo else ())]).safe
+        self.safe = _ServerText([*headers.values(), *(login if url.userinfo else ())]).safe
 
     def get(self, path: str, parameters: Mapping[str, Any] | None = None, *, required: bool = False) -> bytes | None:
         """The answer's body. "Not found" gives None, or an error if the path is `required`."""
@@ -48,18 +58,18 @@ class Server:
                 body = bytearray()
                 for piece in response.iter_bytes():
                     body += piece
-                    if not response.is_success and len(body) > MAX_READ:
+                    if not response.is_success and len(body) > _MAX_READ:
                         break
-                    if len(body) > errors.MAX_DOCUMENT_BYTES:
-                        raise errors.too_large(f"the answer of {self.name}{path}", errors.MAX_DOCUMENT_BYTES)
+                    if len(body) > _storage.MAX_DOCUMENT_BYTES:
+                        raise too_large(f"the answer of {self.name}{path}", _storage.MAX_DOCUMENT_BYTES)
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             cause = self.safe(str(error)) or type(error).__name__
-            raise StorageError(f"cannot read from {self.name}: {cause}") from error
+            raise StorageError(f"cannot read from {self.name}: {cause}", OSError) from error
         if response.is_success:
             return bytes(body)
         if response.status_code == httpx.codes.NOT_FOUND and not required:
             return None
-        raise StorageError(self._refusal(path, response, self.safe(bytes(body))))
+        raise StorageError(self._refusal(path, response, self.safe(bytes(body))), OSError)
 
     def _refusal(self, path: str, response: httpx.Response, said: str) -> str:
         problem = f"{self.name}{path} answered {response.status_code} {self.safe(response.reason_phrase)}".rstrip()
@@ -99,3 +109,39 @@ def _list_in(body: bytes | None, field: str) -> list[Any] | None:
         return None
     items = answer.get(field) or []
     return items if type(items) is list else None
+
+
+class _ServerText:
+    """Makes what a server wrote safe to show: one short line of plain text, with no credentials in it."""
+
+    def __init__(self, credentials: Iterable[str]) -> None:
+        """`credentials` is what the server is sent. An error page may repeat it."""
+        forms = sorted({form for each in credentials for form in _forms(each) if form}, key=len, reverse=True)
+        patterns = (
+            re.escape(form) if len(form) >= _HIDDEN_ANYWHERE else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
+            for form in forms
+        )
+        self._credential = re.compile("|".join(patterns)) if forms else None
+        self._longest = len(forms[0]) if forms else 0
+
+    def safe(self, words: str | bytes) -> str:
+        text = words[:_MAX_READ].decode(errors="replace") if isinstance(words, bytes) else words[:_MAX_READ]
+        if len(words) > _MAX_READ:  # The cut may have left the first half of a credential.
+            text = text[: len(text) - self._longest]
+        if _HTML.match(text):
+            text = html.unescape(_MARKUP.sub(" ", text))
+        if self._credential:
+            text = self._credential.sub(MASK, text)
+        text = " ".join("".join(char if char.isprintable() else " " for char in scrub(text)).split())
+        return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…"
+
+
+def _forms(credential: str) -> Iterator[str]:
+    """The ways in which a server may write it, or the secret part of it."""
+    scheme, _, token = credential.partition(" ")
+    parts = [credential, token.strip()]
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            parts += base64.b64decode(token).decode().split(":", 1)
+    for part in parts:
+        yield from (part, quote(part, safe=""), html.escape(part), json.dumps(part)[1:-1])

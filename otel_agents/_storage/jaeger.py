@@ -12,7 +12,7 @@ from otel_agents._storage import otlp_json
 from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
 from otel_agents._storage.http import Server
 from otel_agents._storage.otlp_json import Json
-from otel_agents._storage.paging import DAY, SECOND, Hit, Limits, Pager, Scan
+from otel_agents._storage.paging import DAY, SECOND, Hit, Pager, Scan, SearchLimits
 from otel_agents._storage.summary import ANY, RunFilter
 
 SERVICES = "/api/v3/services"
@@ -20,7 +20,7 @@ SERVICES = "/api/v3/services"
 _LOOKBACK = 90 * DAY
 _CLOCK_SKEW = 3600 * SECOND
 # OpenSearch compares milliseconds. Pages are small because every result is a whole trace.
-_LIMITS = Limits(tick=SECOND // 1000, longest_range=2**63, page_size=25)
+_LIMITS = SearchLimits(tick=SECOND // 1000, longest_range=2**63, page_size=25)
 # OpenSearch indexes no longer value, and reads the value of a tag as a regular expression.
 _LONGEST_TAG = 256
 _OPERATOR = re.compile(r'[?+*|{}\[\]()"\\#&<>~]')

@@ -1,16 +1,21 @@
-"""OTLP's JSON encoding, to and from protobuf. It is protobuf's own, except that ids are hex."""
+"""Reads and writes OTLP JSON, which is protobuf's JSON encoding with the ids in hex."""
 
 import base64
+import codecs
 import contextlib
+import gzip
+import io
 import json
+import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from google.protobuf import json_format
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from otel_agents._storage import errors
-from otel_agents._storage.errors import StorageError
+from otel_agents import _storage
+from otel_agents._storage import StorageError, too_large
 
 ARCHIVE_FORMAT = "otel_agents.archive"
 ARCHIVE_VERSION = 1
@@ -27,13 +32,92 @@ _ALIASES = {
     "parentSpanId": ("parent_span_id",),
 }
 _OTHER_SIGNALS = ("resourceMetrics", "resourceLogs", "resourceProfiles")
+_BLANK = re.compile(r"[ \t\r\n\ufeff]*")
+_decoder = json.JSONDecoder()
+
+
+class _Unended(StorageError):
+    """The text ends in the middle of a JSON document."""
+
+
+def documents(stream: "io.BufferedReader[Any]", name: str) -> Iterator[tuple[Any, str]]:
+    """Each JSON document in a stream, gzipped or not, with its place for error messages."""
+    try:
+        yield from _read(_as_text(stream, name), name)
+    except EOFError as error:
+        raise StorageError(f"{name} is truncated: its compressed data ends too early") from error
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise StorageError(f"{name} is corrupt: {error}") from error
+    except UnicodeError as error:
+        cause = "truncated in mid-character" if "end of data" in str(error) else "corrupt, or not UTF-8 text"
+        raise StorageError(f"{name} is {cause}") from error
+
+
+def _as_text(stream: "io.BufferedReader[Any]", name: str) -> io.TextIOWrapper:
+    data: Any = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
+    start = data.peek(8)[:8]
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return io.TextIOWrapper(data, "utf-16")
+    # The Collector's file exporter puts a length before each batch that is compressed or in protobuf.
+    if start.startswith((b"\x00", b"\x28\xb5\x2f\xfd")):
+        raise StorageError(
+            f"{name} is binary, not OTLP JSON. If the Collector's file exporter wrote it, "
+            "set `format: json` there, and no `compression`"
+        )
+    return io.TextIOWrapper(data, "utf-8")
+
+
+def _read(text: io.TextIOWrapper, name: str) -> Iterator[tuple[Any, str]]:
+    limit, number = _storage.MAX_DOCUMENT_BYTES, 0
+    while line := text.readline(limit + 1):
+        number += 1
+        if len(line) > limit:
+            raise too_large(f"line {number} of {name}", limit)
+        try:
+            found = list(_parse(line, number, name))
+        except _Unended:
+            # The document may go on, and then the rest of the file is read as one text.
+            line += text.read(limit + 1 - len(line))
+            if len(line) > limit:
+                raise too_large(f"the document that begins on line {number} of {name}", limit) from None
+            break
+        yield from found
+    yield from _parse(line, number, name)
+
+
+def _parse(text: str, number: int, name: str) -> Iterator[tuple[Any, str]]:
+    position = _skip(text, 0)
+    while position < len(text):
+        origin = f"line {number} of {name}"
+        try:
+            document, end = _decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            line = number + text.count("\n", position, error.pos)
+            # A cut inside a number or a word such as `true` is reported at its start.
+            cut = error.msg.startswith("Unterminated") or re.fullmatch(r"[\w.+\\-]*\s*", text[error.pos :][:4096])
+            if cut and text[position] in "{[":
+                raise _Unended(f"{name} is truncated: the JSON that begins on line {number} has no end") from error
+            cause = f"{error.msg.removesuffix(' at')} at line {line}, column {error.colno}"
+            raise StorageError(f"{name} is corrupt, or not JSON: {cause}") from error
+        except RecursionError:
+            raise StorageError(f"{origin} is nested too deeply") from None
+        except ValueError as error:
+            raise StorageError(f"{origin} has a number that is too long") from error
+        yield document, origin
+        start, position = position, _skip(text, end)
+        number += text.count("\n", start, position)
+
+
+def _skip(text: str, position: int) -> int:
+    blank = _BLANK.match(text, position)
+    return blank.end() if blank else position
 
 
 def by_trace(document: Any, origin: str) -> dict[str, list[Json]]:
     """A document's batches, split by trace. `origin` names it in errors."""
     traces: dict[str, list[Json]] = {}
     try:
-        for batch in _batches(document):
+        for batch in _batches(document, origin):
             for scope in _objects(batch, "scopeSpans"):
                 spans: dict[str, list[Json]] = {}
                 for span in _objects(scope, "spans"):
@@ -42,10 +126,6 @@ def by_trace(document: Any, origin: str) -> dict[str, list[Json]]:
                     traces.setdefault(trace_id, []).append({**batch, "scopeSpans": [{**scope, "spans": some}]})
     except ValueError as error:
         raise StorageError(f"{origin} is not OTLP JSON: {error}") from error
-    except _Newer as error:
-        raise StorageError(
-            f"{origin} has archive format {error}, and this release reads up to {ARCHIVE_VERSION}; upgrade otel-agents"
-        ) from None
     return traces
 
 
@@ -54,7 +134,7 @@ def spans_in(batches: Iterable[Json]) -> Iterator[Json]:
 
 
 def to_protobuf(batches: list[Json], origin: str) -> TracesData:
-    """From what `by_trace` gave, which this uses up."""
+    """Takes the batches that `by_trace` gave, and changes them in place."""
     try:
         _convert_ids(batches, lambda text, name: base64.b64encode(bytes.fromhex(hex_id(text, name))).decode())
         return json_format.ParseDict({"resourceSpans": batches}, TracesData(), ignore_unknown_fields=True)
@@ -67,14 +147,14 @@ def to_protobuf(batches: list[Json], origin: str) -> TracesData:
 def to_lines(parts: list[TracesData]) -> Iterator[bytes]:
     """One document on one line, or several if a reader would refuse so long a line."""
     line = _to_line(parts)
-    if len(line) <= errors.MAX_DOCUMENT_BYTES:
+    if len(line) <= _storage.MAX_DOCUMENT_BYTES:
         yield line
     elif len(parts) > 1:
         del line
         yield from to_lines(parts[: len(parts) // 2])
         yield from to_lines(parts[len(parts) // 2 :])
     else:
-        raise errors.too_large("a batch of spans, as JSON,", errors.MAX_DOCUMENT_BYTES)
+        raise too_large("a batch of spans, as JSON,", _storage.MAX_DOCUMENT_BYTES)
 
 
 def _to_line(traces: Iterable[TracesData]) -> bytes:
@@ -99,16 +179,15 @@ def hex_id(text: Any, name: str) -> str:
     raise ValueError(f"a span's {name} is {'missing' if text is None else ascii(text)[:80]}")
 
 
-class _Newer(Exception):
-    pass
-
-
-def _batches(document: Any) -> Iterator[Json]:
+def _batches(document: Any, origin: str) -> Iterator[Json]:
     for each in document if type(document) is list else [document]:
         if type(each) is not dict:
             raise ValueError("it holds something other than objects")
         if each.get(ARCHIVE_FORMAT, ARCHIVE_VERSION) != ARCHIVE_VERSION:
-            raise _Newer(ascii(each[ARCHIVE_FORMAT])[:20])
+            raise StorageError(
+                f"{origin} has archive format {ascii(each[ARCHIVE_FORMAT])[:20]}, "
+                f"and this release reads up to {ARCHIVE_VERSION}; upgrade otel-agents"
+            )
         # Jaeger and Tempo each put a wrapper around their answers.
         inner = next((each[name] for name in ("result", "trace") if type(each.get(name)) is dict), each)
         if _field(inner, "resourceSpans") is not None:

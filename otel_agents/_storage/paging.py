@@ -26,7 +26,7 @@ class Hit(NamedTuple):
     run_ids: tuple[str, ...] = ()
 
 
-class Limits(NamedTuple):
+class SearchLimits(NamedTuple):
     """What one request to a back end can ask for."""
 
     #: The finest time that a search tells apart.
@@ -42,7 +42,7 @@ Search = Callable[[int, int, int], list[Hit]]
 class Pager:
     """One search, from `end` back to `start`."""
 
-    def __init__(self, search: Search, start: int, end: int, limits: Limits) -> None:
+    def __init__(self, search: Search, start: int, end: int, limits: SearchLimits) -> None:
         self._search, self._limits = search, limits
         self._start = self._round_down(start)
         self._range = limits.longest_range

@@ -1,24 +1,40 @@
-"""Moves old traces from the store to archives, or deletes them."""
+"""Moves old traces from the store to archives, or deletes them.
+
+An archive is gzipped OTLP JSON. Its first line gives the format, and each other line is one trace.
+"""
 
 import contextlib
+import gzip
+import json
 import os
+import secrets
 import sqlite3
+import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
-from otel_agents._storage import otlp_json, schema
-from otel_agents._storage.archive import write_archive
-from otel_agents._storage.errors import StorageError
-from otel_agents._storage.store import Store
+from otel_agents._guard import guard
+from otel_agents._storage import StorageError, otlp_json
+from otel_agents._storage.store import Store, create_private
+from otel_agents._storage.whole_file import make_folder, replacing
 
 # A slice is one archive and one transaction. The first is small, so that a short-lived process gets some done.
 _FIRST_SLICE, _LARGEST_SLICE = 16, 2048
 _PAGES_AT_ONCE = 4096
+# OTLP's receivers ignore fields that they do not know.
+_HEADER = json.dumps({"resourceSpans": [], otlp_json.ARCHIVE_FORMAT: otlp_json.ARCHIVE_VERSION}).encode() + b"\n"
+# Seconds between sweeps.
+_INTERVAL = 3600
+# Seconds that the export thread waits for a sweep, so that even a process which is about to exit does some of it.
+_HEAD_START = 0.5
+# After that, a sweep works for `_BURST` seconds and rests `_REST` times as long, to leave the interpreter to the app.
+_BURST, _REST = 0.01, 4
 
-# A trace is as old as its last span. Each is met once, at that span's row.
+# A trace is as old as its last span. Selecting only that span's row gives each trace once.
 _OLD_TRACES = """
     SELECT end_time, id, trace_id FROM spans AS last
     WHERE end_time < ? AND (end_time, id) > (?, ?) AND NOT EXISTS (
@@ -27,7 +43,11 @@ _OLD_TRACES = """
 
 
 class AlreadyPruning(StorageError):
-    """Another process is at it."""
+    """Another process is pruning the same store."""
+
+
+class _OutOfTime(Exception):
+    """Ends a sweep that runs on the export thread, once its head start is over."""
 
 
 @dataclass
@@ -37,6 +57,52 @@ class Pruned:
     archives: list[Path] = field(default_factory=list)
     #: Why each trace that could not be archived is still in the store.
     problems: list[str] = field(default_factory=list)
+
+
+class RetentionSweeper:
+    """Applies the retention settings in the background."""
+
+    def __init__(self, store: Store, days: float, *, archive: bool) -> None:
+        self._store = store
+        self._days = days
+        self._archive = store.archive if archive else None
+        self._due = time.monotonic()
+        self._thread: threading.Thread | None = None
+        self._working_since = 0.0
+
+    def sweep_if_due(self) -> None:
+        """Never raises."""
+        now = time.monotonic()
+        if not self._days or now < self._due or (self._thread and self._thread.is_alive()):
+            return
+        self._due = now + min(_INTERVAL, self._days * 86_400)
+        self._working_since = now + _HEAD_START
+        # A daemon, since being cut off at any point loses nothing.
+        self._thread = threading.Thread(target=self._sweep, name="otel-agents-retention", daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError:  # From Python 3.12, no thread can be started at exit.
+            self._thread = None
+            self._sweep()
+        else:
+            self._thread.join(_HEAD_START)
+
+    def _sweep(self) -> None:
+        try:
+            if problems := prune(self._store, cutoff(self._days), self._archive, pause=self._pause).problems:
+                guard.report("retention", f"cannot archive some old runs: {problems[0]}")
+        except (AlreadyPruning, _OutOfTime):
+            return
+        except Exception as error:
+            guard.report("retention", f"cannot remove old runs from the store: {error}")
+
+    def _pause(self) -> None:
+        worked = time.monotonic() - self._working_since
+        if worked > _BURST:
+            if self._thread is None:
+                raise _OutOfTime
+            time.sleep(min(worked * _REST, 1))
+            self._working_since = time.monotonic()
 
 
 def cutoff(days: float) -> int:
@@ -154,6 +220,22 @@ class _Pruning:
             self._pause()
 
 
+def write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str) -> Path:
+    """Readers see the archive only once it is whole. Partial files that `owner` left earlier are removed."""
+    make_folder(folder)
+    for left in folder.glob(f".{owner}-*.partial"):
+        left.unlink(missing_ok=True)
+    moment, unique = datetime.fromtimestamp(oldest / 1e9, UTC), secrets.token_hex(4)
+    path = folder / f"traces-{moment:%Y%m%dT%H%M%SZ}-{unique}.jsonl.gz"
+    # Two writers must never share this name, or one would delete its runs on the strength of the other's file.
+    partial = folder / f".{owner}-{unique}.partial"
+    with replacing(path, partial) as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+        zipped.write(_HEADER)
+        for line in lines:
+            zipped.write(line)
+    return path
+
+
 def _free_pages(store: Store) -> int:
     return sum(count for (count,) in store.query("PRAGMA freelist_count", ()))
 
@@ -164,7 +246,7 @@ def _only_pruner(store: Store, wait: float) -> Iterator[None]:
     path = Path(f"{store.path}-prune")
     with contextlib.ExitStack() as stack:
         try:
-            schema.create_private(path)
+            create_private(path)
             lock = stack.enter_context(contextlib.closing(sqlite3.connect(path, timeout=wait, isolation_level=None)))
             lock.execute("PRAGMA journal_mode = OFF")
             lock.execute("BEGIN EXCLUSIVE")

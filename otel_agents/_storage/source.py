@@ -11,7 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from otel_agents._record.run import RunRecord
 from otel_agents._spans.reader import read_runs
 from otel_agents._spans.stored import from_otlp
-from otel_agents._storage.errors import StorageError
+from otel_agents._storage import StorageError
 from otel_agents._storage.summary import RunFilter, RunSummary
 from otel_agents._storage.threads import Threads
 
@@ -72,16 +72,17 @@ class RunSource(ABC):
         prefix = reference.strip().lower()
         if prefix == "last":
             if not (latest := self.runs(1)):
-                raise StorageError(f"there are no runs in {self.name}{self._where_else()}")
+                raise StorageError(f"there are no runs in {self.name}{self._where_else()}", LookupError)
             return latest[0].trace_id, latest[0].run_id
         prefix = prefix.removeprefix("0x")
         if not (prefix and _HEX_DIGITS.issuperset(prefix)):
-            raise StorageError(f"no run {reference!r} in {self.name}: a run is named by an id in hex, or by `last`")
+            advice = "a run is named by an id in hex, or by `last`"
+            raise StorageError(f"no run {reference!r} in {self.name}: {advice}", LookupError)
         if not (matches := self._beginning_with(prefix)):
-            raise StorageError(f"no run {reference!r} in {self.name}{self._where_else()}")
+            raise StorageError(f"no run {reference!r} in {self.name}{self._where_else()}", LookupError)
         if len(matches) > 1:
             ids = ", ".join(str(run_id or trace_id) for trace_id, run_id in matches[:4])
-            raise StorageError(f"{reference!r} is ambiguous: it begins {ids}")
+            raise StorageError(f"{reference!r} is ambiguous: it begins {ids}", LookupError)
         return matches[0]
 
     def _read_records(self, trace_id: str) -> list[RunRecord]:
@@ -97,7 +98,7 @@ class RunSource(ABC):
 
     def _top_runs(self, trace_id: str) -> list[RunRecord]:
         if not (records := self._records(trace_id)):
-            raise StorageError(f"trace {trace_id} in {self.name} holds no run of otel-agents")
+            raise StorageError(f"trace {trace_id} in {self.name} holds no run of otel-agents", LookupError)
         return [record for record in records if not record.nested] or records
 
     def _record(self, trace_id: str, run_id: str | None) -> RunRecord:
@@ -107,7 +108,7 @@ class RunSource(ABC):
             # What was listed as unfinished can be a subgraph whose span is lost: its caller stands for it.
             if found := named or [record for record in records if record.problems]:
                 return found[-1]
-            raise StorageError(f"the spans of run {run_id} are missing from {self.name}")
+            raise StorageError(f"the spans of run {run_id} are missing from {self.name}", LookupError)
         *others, last = self._top_runs(trace_id)
         if others:
             ids = ", ".join(record.id for record in others[-8:])

@@ -9,8 +9,9 @@ from typing import Any
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _semconv as semconv
+from otel_agents import _storage
 from otel_agents._spans.stored import StoredSpan, from_otlp
-from otel_agents._storage import errors, otlp_json
+from otel_agents._storage import otlp_json, too_large
 from otel_agents._storage.otlp_json import Json
 from otel_agents._storage.summary import RunIndex, is_child_of_run
 
@@ -39,8 +40,8 @@ class Spool:
         for offset, length, origin in self.traces.get(trace_id, ()):
             self._file.seek(offset)
             data = zlib.decompress(self._file.read(length))
-            if (size := size + len(data)) > errors.MAX_TRACE_BYTES:
-                raise errors.too_large(f"trace {trace_id}", errors.MAX_TRACE_BYTES)
+            if (size := size + len(data)) > _storage.MAX_TRACE_BYTES:
+                raise too_large(f"trace {trace_id}", _storage.MAX_TRACE_BYTES)
             parts.append(otlp_json.to_protobuf(marshal.loads(data), origin))
         return parts
 

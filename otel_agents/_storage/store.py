@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 import threading
+import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,14 +14,35 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+from otel_agents import _storage
 from otel_agents._record.run import RUNNING
-from otel_agents._storage import errors, schema
-from otel_agents._storage.errors import StorageError
+from otel_agents._storage import StorageError, too_large
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import ANY, RunFilter, RunSummary
 
 FILE_NAME = "traces.db"
 FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_VERSION = 1
+_APPLICATION_ID = 0x4F544147  # "OTAG"
+_BUSY_SECONDS = 30
+
+_TABLES = (
+    # The spans: zlib-compressed OTLP protobuf (TracesData), a row for each trace in each exported batch.
+    """CREATE TABLE spans (
+        id INTEGER PRIMARY KEY, trace_id TEXT NOT NULL, end_time INTEGER NOT NULL, otlp BLOB NOT NULL)""",
+    "CREATE INDEX spans_by_trace ON spans (trace_id, end_time)",
+    "CREATE INDEX spans_by_time ON spans (end_time)",
+    # An index of the run spans. It holds nothing that `spans` does not.
+    """CREATE TABLE runs (
+        run_id TEXT NOT NULL, trace_id TEXT NOT NULL, nested INTEGER NOT NULL, service TEXT NOT NULL,
+        graph TEXT NOT NULL, thread_id TEXT, start_time INTEGER NOT NULL, end_time INTEGER NOT NULL,
+        outcome TEXT NOT NULL, violations TEXT NOT NULL, hazards TEXT NOT NULL,
+        PRIMARY KEY (run_id, trace_id))""",
+    "CREATE INDEX runs_by_time ON runs (nested, start_time)",
+    "CREATE INDEX runs_by_trace ON runs (trace_id)",
+    "CREATE INDEX runs_by_thread ON runs (thread_id, start_time)",
+)
+# A run that is still going is known by its child spans, and each batch of them may bring more violations.
 _ADD_VIOLATIONS = f"""
     ON CONFLICT (run_id, trace_id) DO UPDATE SET violations = (SELECT json_group_array(value) FROM (
         SELECT value FROM json_each(runs.violations) UNION SELECT value FROM json_each(excluded.violations)))
@@ -46,7 +68,7 @@ class _ForkGuard:
         self.writing, self._held = threading.RLock(), False
 
 
-#: The export workers' fork hooks call it, since they must first let their own rounds end.
+#: The fork hooks in `_export` call it, after they have waited for any export, which may need this lock.
 fork_guard = _ForkGuard()
 
 
@@ -98,18 +120,18 @@ class Store(RunSource):
 
     def trace(self, trace_id: str) -> list[TracesData]:
         rows = self.query("SELECT otlp FROM spans WHERE trace_id = ? ORDER BY id", (trace_id,))
-        return self.unpack(trace_id, [otlp for (otlp,) in rows])
+        return self._unpack(trace_id, [otlp for (otlp,) in rows])
 
-    def unpack(self, trace_id: str, chunks: Iterable[bytes]) -> list[TracesData]:
+    def _unpack(self, trace_id: str, chunks: Iterable[bytes]) -> list[TracesData]:
         what, size, unpacked = f"trace {trace_id} in {self.path}", 0, []
         try:
             for chunk in chunks:
                 inflater = zlib.decompressobj()
-                otlp = inflater.decompress(chunk, errors.MAX_DOCUMENT_BYTES + 1)
-                if len(otlp) > errors.MAX_DOCUMENT_BYTES:
-                    raise errors.too_large(f"a batch of {what}", errors.MAX_DOCUMENT_BYTES)
-                if (size := size + len(otlp)) > errors.MAX_TRACE_BYTES:
-                    raise errors.too_large(what, errors.MAX_TRACE_BYTES)
+                otlp = inflater.decompress(chunk, _storage.MAX_DOCUMENT_BYTES + 1)
+                if len(otlp) > _storage.MAX_DOCUMENT_BYTES:
+                    raise too_large(f"a batch of {what}", _storage.MAX_DOCUMENT_BYTES)
+                if (size := size + len(otlp)) > _storage.MAX_TRACE_BYTES:
+                    raise too_large(what, _storage.MAX_TRACE_BYTES)
                 if not inflater.eof:
                     raise StorageError(f"{what} is corrupt: a batch of its spans is truncated")
                 unpacked.append(TracesData.FromString(otlp))
@@ -143,11 +165,12 @@ class Store(RunSource):
 
     def query(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
         if not os.path.isfile(self.path):
-            raise StorageError(f"there is no store at {self.path}; run something first, such as `otel-agents demo`")
-        # SQLite keeps a file beside the store even to read it, unless it is told that nobody writes.
+            advice = "run something first, such as `otel-agents demo`"
+            raise StorageError(f"there is no store at {self.path}; {advice}", FileNotFoundError)
+        # Even a reader needs to create a file beside the store. In a read-only folder, `immutable` spares it that.
         frozen = not (os.access(self.path.parent, os.W_OK) or os.path.exists(f"{self.path}-wal"))
         with fork_guard.writing, self._connection("?immutable=1" if frozen else "") as connection:
-            if not schema.is_initialised(connection, self.path):
+            if not _is_initialised(connection, self.path):
                 return []
             return connection.execute(statement, parameters).fetchall()
 
@@ -155,9 +178,9 @@ class Store(RunSource):
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A connection to the store, which is created if need be."""
         with fork_guard.writing:
-            schema.create_files(self.path)
+            _create_files(self.path)
             with self._connection() as connection:
-                schema.initialise(connection, self.path)
+                _initialise(connection, self.path)
                 connection.execute("PRAGMA synchronous = NORMAL")
                 yield connection
 
@@ -165,17 +188,73 @@ class Store(RunSource):
     def _connection(self, options: str = "") -> Iterator[sqlite3.Connection]:
         try:
             with contextlib.closing(
-                sqlite3.connect(
-                    self.path.as_uri() + options, timeout=schema.BUSY_SECONDS, isolation_level=None, uri=True
-                )
+                sqlite3.connect(self.path.as_uri() + options, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
             ) as connection:
                 yield connection
         except (sqlite3.Error, UnicodeDecodeError) as error:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
                 raise StorageError(f"the store at {self.path} is corrupt or truncated: {error}") from error
-            raise StorageError(f"cannot use the store at {self.path}: {error}") from error
+            raise StorageError(f"cannot use the store at {self.path}: {error}", OSError) from error
 
 
 def _row(run: RunSummary) -> tuple[Any, ...]:
     return (*run[:-2], json.dumps(run.violations), json.dumps(run.hazards))
+
+
+def _create_files(database: Path) -> None:
+    """Make the folder and the file, for their owner only and out of git's sight."""
+    folder = database.parent
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    ignore = folder / ".gitignore"
+    if not ignore.exists():
+        # Only our files are ignored, since the user may have chosen a folder that holds other things.
+        ignore.write_text(f"/.gitignore\n/{database.name}*\n/archive/\n")
+    create_private(database)
+
+
+def create_private(database: Path) -> None:
+    # Closing a descriptor drops the process's SQLite locks on that file, so never open one that exists.
+    try:
+        os.close(os.open(database, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except FileExistsError:
+        return
+
+
+def _is_initialised(connection: sqlite3.Connection, database: Path) -> bool:
+    """False for an empty database. Raises if it is someone else's, or of a newer format."""
+    application, version, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if not (application or version or tables):
+        return False
+    if application != _APPLICATION_ID:
+        raise StorageError(f"{database} is a SQLite database, but not an otel-agents store")
+    if version > _VERSION:
+        raise StorageError(
+            f"{database} has store format {version}, and this release reads up to {_VERSION}; upgrade otel-agents"
+        )
+    return True
+
+
+def _initialise(connection: sqlite3.Connection, database: Path) -> None:
+    if _is_initialised(connection, database):
+        return
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # Changing the journal mode does not wait for other processes, as other statements do.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    connection.execute("BEGIN IMMEDIATE")
+    if not _is_initialised(connection, database):
+        for statement in _TABLES:
+            connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {_VERSION}")
+    connection.execute("COMMIT")

@@ -1,6 +1,9 @@
-"""What a list of runs shows of each, and how runs are chosen."""
+"""The summary of a run that a list shows, and the filters that choose among them."""
 
+import re
+import time
 from collections.abc import Iterable
+from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
@@ -8,9 +11,21 @@ from otel_agents._record.run import RUNNING
 from otel_agents._spans.conform import mended
 from otel_agents._spans.reader import UNKNOWN_GRAPH
 from otel_agents._spans.stored import StoredSpan
+from otel_agents._storage import StorageError
+from otel_agents._values.privacy import utf8_safe
 
 #: In a filter, stands for any invariant or hazard.
 ANY = "any"
+#: As a limit, stands for all of them.
+MOST_RUNS = 10**9
+OUTCOMES = (semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED, RUNNING)
+_AGE = re.compile(r"(\d{1,12}(?:\.\d+)?) ?([smhdw])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_LATEST = 2**63 - 1
+WHEN = "an age such as 30m, 2h or 7d, or an ISO date or time, local unless it has a zone"
+
+#: A point in time, or how long ago it was.
+When = str | datetime | date | timedelta
 
 
 class RunSummary(NamedTuple):
@@ -58,6 +73,45 @@ class RunFilter(NamedTuple):
         )
 
 
+def run_filter(
+    since: When | None,
+    until: When | None,
+    service: str | None,
+    graph: str | None,
+    thread: str | None,
+    outcome: str | None,
+    invariant: str | None,
+    hazard: str | None,
+) -> RunFilter:
+    """Checks the filters that a user gave to a command, or to `load_runs`."""
+    for flag, value, choices in (("--outcome", outcome, OUTCOMES), ("--hazard", hazard, (*semconv.HAZARD_KINDS, ANY))):
+        if value is not None and value not in choices:
+            raise StorageError(f"{flag} is {value!r}, which is none of {', '.join(choices)}")
+    start, end = _nanoseconds("--since", since), _nanoseconds("--until", until)
+    if start is not None and end is not None and start > end:
+        raise StorageError(f"--since {since} is later than --until {until}")
+    service, graph, thread, invariant = (
+        None if name is None else utf8_safe(str(name)) for name in (service, graph, thread, invariant)
+    )
+    return RunFilter(service, graph, thread, outcome, invariant, hazard, start, end)
+
+
+def _nanoseconds(flag: str, when: When | None) -> int | None:
+    if when is None:
+        return None
+    text = str(when).strip() if isinstance(when, str | date) else ""
+    try:
+        if isinstance(when, timedelta):
+            seconds = time.time() - when.total_seconds()
+        elif age := _AGE.fullmatch(text):
+            seconds = time.time() - float(age[1]) * _SECONDS[age[2]]
+        else:
+            seconds = datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise StorageError(f"{flag} is {when!r}; it takes {WHEN}") from None
+    return min(max(1, round(seconds * 1e6) * 1000), _LATEST)
+
+
 class RunIndex:
     """The runs that some spans belong to."""
 
@@ -83,9 +137,6 @@ class RunIndex:
 
     def newest(self, limit: int, where: RunFilter) -> list[RunSummary]:
         return sorted(filter(where.matches, self.runs.values()), key=lambda run: -run.start_time)[:limit]
-
-    def beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
-        return ids_beginning_with(prefix, self.runs)
 
 
 def is_child_of_run(kind: object, task_kind: object) -> bool:

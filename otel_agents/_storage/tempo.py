@@ -12,16 +12,15 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents._spans.reader import UNKNOWN_GRAPH
-from otel_agents._storage import backend
+from otel_agents._storage import StorageError, backend
 from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
-from otel_agents._storage.errors import StorageError
 from otel_agents._storage.http import Server
-from otel_agents._storage.paging import DAY, SECOND, Hit, Limits, Pager, Scan
+from otel_agents._storage.paging import DAY, SECOND, Hit, Pager, Scan, SearchLimits
 from otel_agents._storage.summary import ANY, RunFilter, RunSummary
 
 ECHO = "/api/echo"
 # By default, Tempo refuses to search more than a week at once. A result is only a few ids and times.
-_LIMITS = Limits(tick=SECOND, longest_range=7 * DAY, page_size=200)
+_LIMITS = SearchLimits(tick=SECOND, longest_range=7 * DAY, page_size=200)
 _LOOKBACK = 35 * DAY
 _LONGEST_LOOKBACK = 420 * DAY
 _SPANS_PER_TRACE = 100
@@ -66,7 +65,7 @@ class Tempo(Backend):
     def _record(self, trace_id: str, run_id: str | None) -> RunRecord:
         self._fetch(trace_id)
         if run_id and trace_id in self._partial and (trace_id, run_id) not in self._spool.index.runs:
-            raise StorageError(f"the spans of run {run_id} are missing: {self._partial[trace_id]}")
+            raise StorageError(f"the spans of run {run_id} are missing: {self._partial[trace_id]}", LookupError)
         return super()._record(trace_id, run_id)
 
     def _download(self, trace_id: str) -> list[Any] | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import History, RunRecord, StepRecord
 from otel_agents._spans.run_reader import TraceFormatError
-from otel_agents._storage.errors import StorageError
+from otel_agents._storage import StorageError
 from otel_agents._storage.summary import RunFilter, RunSummary
 
 # How many of the thread's runs are searched for the one before. The first is nearly always it.

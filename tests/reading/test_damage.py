@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from otel_agents._storage import errors
+from otel_agents import _storage
 from tests.reading.damage import EDITS, LOSSES, READING_COMMANDS, judge, read_every_way
 from tests.reading.support import cli, play_order, recording, refused, save, spans_of, with_spans
 
@@ -160,7 +160,7 @@ def test_a_truncated_or_foreign_store(store):
 
 
 def test_a_row_that_inflates_past_the_limit_is_refused(store, monkeypatch):
-    monkeypatch.setattr(errors, "MAX_DOCUMENT_BYTES", 2**20)
+    monkeypatch.setattr(_storage, "MAX_DOCUMENT_BYTES", 2**20)
     execute("UPDATE spans SET otlp = ?", zlib.compress(bytes(2**21)))
     assert "too large: the limit is 1 MiB" in refused("show", "last")
 

@@ -7,7 +7,8 @@ import random
 import pytest
 from google.protobuf import json_format
 
-from otel_agents._storage import errors, otlp_json
+from otel_agents import _storage
+from otel_agents._storage import otlp_json
 from tests.reading.damage import RULES
 from tests.reading.support import cli, refused, save, spans_of, with_spans
 
@@ -143,14 +144,14 @@ def test_a_file_cut_anywhere_in_a_line_is_called_truncated(tmp_path):
 
 @pytest.mark.parametrize("content", [b" " * 2**21, b"{\n" + b" \n" * 2**20], ids=["line", "document"])
 def test_a_small_file_that_inflates_past_the_limit_is_refused(tmp_path, monkeypatch, content):
-    monkeypatch.setattr(errors, "MAX_DOCUMENT_BYTES", 2**20)
+    monkeypatch.setattr(_storage, "MAX_DOCUMENT_BYTES", 2**20)
     assert "too large: the limit is 1 MiB" in refused(
         "runs", "--from", write(tmp_path / "t.gz", gzip.compress(content))
     )
 
 
 def test_a_trace_past_the_limit_is_refused(order, tmp_path, monkeypatch):
-    monkeypatch.setattr(errors, "MAX_TRACE_BYTES", 5000)
+    monkeypatch.setattr(_storage, "MAX_TRACE_BYTES", 5000)
     assert "too large" in refused("show", "last", "--from", write(tmp_path / "t.jsonl", lines(order)))
 
 

@@ -6,8 +6,7 @@ from contextlib import closing
 import pytest
 
 from otel_agents._guard import guard
-from otel_agents._storage import janitor, retention
-from otel_agents._storage.errors import StorageError
+from otel_agents._storage import StorageError, retention
 from otel_agents._storage.store import Store
 from tests.reading.support import cli, play, recording, refused
 from tests.reading.writer import copies
@@ -163,7 +162,7 @@ def test_a_stuck_or_failing_round_holds_up_no_export(store, add, monkeypatch, ca
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(retention, "write_archive", stuck)
-    monkeypatch.setattr(janitor, "_HEAD_START", 0.01)
+    monkeypatch.setattr(retention, "_HEAD_START", 0.01)
     with recording():
         play("healthy")
     assert len(traces()) == 2 and not guard.counts

@@ -2,7 +2,9 @@ import base64
 
 import pytest
 
-from otel_agents._storage import backend, errors
+import otel_agents
+from otel_agents import _storage
+from otel_agents._storage import backend
 from tests.reading.damage import RULES
 from tests.reading.support import cli, refused, save, spans_of, verdicts
 from tests.reading.tempo import TOO_LARGE, Tempo
@@ -39,6 +41,8 @@ def test_tempo_gives_what_the_file_gives(tempo, has_v2):
         ["check", "--invariants", RULES],
     ):
         assert cli(*command, "--json", "--from", tempo.url) == cli(*command, "--json", "--from", "t.json")
+    assert [run.id for run in otel_agents.load_runs(source=tempo.url)] == [resumed["run_id"], paused["run_id"]]
+    assert otel_agents.load_run(source=tempo.url).input == {"n": 0}
     assert paused["trace_id"] in cli("runs", "--from", tempo.url).out
     assert "no run" in refused("show", "f" * 32, "--from", tempo.url)
 
@@ -76,7 +80,7 @@ def test_headers(tempo, monkeypatch):
     ids=range(13),
 )
 def test_bad_answers(tempo, monkeypatch, route, answer, cause):
-    monkeypatch.setattr(errors, "MAX_DOCUMENT_BYTES", 2**20)
+    monkeypatch.setattr(_storage, "MAX_DOCUMENT_BYTES", 2**20)
     tempo.broken[route] = answer
     assert cause in refused("show", "last", "--from", tempo.url)
 

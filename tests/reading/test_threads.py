@@ -115,9 +115,8 @@ def test_stored_history_is_the_live_one(story):
     graphs = ("outer", "inner", "LangGraph")
     with recording(invariants=[otel_agents.invariant(remember, graph=name, name=name) for name in graphs]):
         story()
-    source = open_source(None)
-    assert source.find("last").resumed and source.find("last").id in live
-    assert {run_id: history_of(otel_agents.Run(open_source(None).find(run_id))) for run_id in live} == live
+    assert cli("show", "last", "--json").json["resumed"] and otel_agents.load_run().id in live
+    assert {run_id: history_of(otel_agents.load_run(run_id)) for run_id in live} == live
 
 
 def test_earlier_gives_the_first_input_and_each_answer():
