@@ -1,14 +1,23 @@
-"""Reads a thread's checkpoints back to its last fresh input, from a sync or an async checkpointer."""
+"""Reads a thread's checkpoints: the chain that led to one, and what happened between two of them.
 
-from collections.abc import Callable, Generator
+`saved` is a `CheckpointTuple` throughout. A resumed run's history and `golden add --checkpoints` both use this.
+"""
+
+import collections
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
+
+import xxhash
+from langgraph.types import Send
 
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.journal import record_in
+from otel_agents._values.document import MISSING
 
 T = TypeVar("T")
 #: How many checkpoints are read. For a gate the rest are read too, but their states are not kept.
 MAX_CHECKPOINTS = 1000
+_RESUME, _INTERRUPT = "__resume__", "__interrupt__"
 
 
 class Gap(Exception):
@@ -16,7 +25,7 @@ class Gap(Exception):
 
 
 class Search(NamedTuple):
-    """Asks for the checkpoints that follow straight on a parent, and match."""
+    """A request for those children of a checkpoint that match."""
 
     config: Any
     parent_id: str | None
@@ -27,7 +36,7 @@ class Search(NamedTuple):
         return parent_id(saved) == self.parent_id and self.matches(saved)
 
 
-#: Yields a checkpoint's config or a Search, and is sent the answer.
+#: Yields a checkpoint's config or a Search and is sent the answer, so one generator serves sync and async savers.
 Reading = Generator[Any, Any, T]
 
 
@@ -61,8 +70,9 @@ async def aread(saver: Any, reading: Reading[T]) -> T:
 
 class ChainEntry(NamedTuple):
     saved: Any
-    #: Whether it is a copy of the one before it.
+    #: Whether it is a copy of the checkpoint before it, made to fork the thread.
     is_copy: bool = False
+    #: False beyond MAX_CHECKPOINTS.
     has_state: bool = True
 
 
@@ -73,22 +83,37 @@ def chain_to(config: Any, *, whole: bool) -> Reading[list[ChainEntry]]:
     while saved is not None:
         if len(chain) == MAX_CHECKPOINTS and not whole:
             raise Gap(f"the thread has more than {MAX_CHECKPOINTS} checkpoints since its last input")
-        link = ChainEntry(saved) if len(chain) < MAX_CHECKPOINTS else _without_state(saved)
-        source, entry = saved.metadata.get("source"), record_in(saved.metadata) or {}
+        found = ChainEntry(saved) if len(chain) < MAX_CHECKPOINTS else _without_state(saved)
+        source, entry = source_of(saved), record_in(saved.metadata) or {}
         # A thread can also begin with update_state, or with an empty checkpoint that has no source.
         if source == "input" or "opening" in entry or (saved.parent_config is None and source in ("update", None)):
-            return [link, *reversed(chain)]
+            return [found, *reversed(chain)]
         parent = None
         if saved.parent_config:
             parent = yield {"configurable": {**config["configurable"], **saved.parent_config["configurable"]}}
-        if parent is None or not (step_of(parent) == step_of(saved) - 1 or entry.get("since") == parent_id(saved)):
+        if parent is None or not (is_next_step(parent, saved) or entry.get("since") == parent_id(saved)):
             if source == "fork":
-                link, parent = link._replace(is_copy=True), (yield from _original_of(saved, config))
+                found, parent = found._replace(is_copy=True), (yield from _original_of(saved, config))
             elif parent is not None or not saved.parent_config:
                 raise Gap('the checkpoints of the thread have gaps, as with durability="exit"')
-        chain.append(link)
+        chain.append(found)
         saved = parent
     raise Gap("the earlier checkpoints of the thread are no longer in its checkpointer")
+
+
+def chains_by_input(checkpoints: Sequence[Any]) -> list[list[Any]]:
+    """The ancestors of a thread's newest checkpoint, oldest first and split at each input. Gaps are allowed."""
+    by_id = {saved.checkpoint["id"]: saved for saved in checkpoints if not namespace_of(saved)}
+    saved = by_id.pop(max(by_id, default=""), None)
+    chains: list[list[Any]] = []
+    chain: list[Any] = []
+    while saved:
+        chain.append(saved)
+        if source_of(saved) == "input":
+            chains.append(chain[::-1])
+            chain = []
+        saved = by_id.pop(parent_id(saved), None)
+    return chains[::-1]
 
 
 def children_of(config: Any, parent: str | None, matches: Callable[[Any], bool], **metadata: Any) -> Search:
@@ -97,7 +122,7 @@ def children_of(config: Any, parent: str | None, matches: Callable[[Any], bool],
 
 
 def _original_of(copy: Any, config: Any) -> Reading[Any]:
-    """LangGraph hangs a copy beside its original, one step further on."""
+    """LangGraph gives a copy the parent of its original, and a step number that is one higher."""
 
     def is_same(saved: Any) -> bool:
         return all(saved.checkpoint[part] == copy.checkpoint[part] for part in ("channel_versions", "versions_seen"))
@@ -122,3 +147,121 @@ def step_of(saved: Any) -> int:
 def parent_id(saved: Any) -> str | None:
     found: str | None = saved.parent_config["configurable"].get("checkpoint_id") if saved.parent_config else None
     return found
+
+
+def source_of(saved: Any) -> str | None:
+    """What made the checkpoint: "input", "loop" for a step, "update" for update_state, or "fork"."""
+    source: str | None = saved.metadata.get("source")
+    return source
+
+
+def namespace_of(saved: Any) -> str:
+    """Empty for the top-level graph."""
+    return str(saved.config["configurable"].get("checkpoint_ns", ""))
+
+
+def is_next_step(before: Any, after: Any) -> bool:
+    return step_of(after) == step_of(before) + 1
+
+
+def input_of(saved: Any) -> Any:
+    """The input that the checkpoint holds, or MISSING."""
+    return saved.checkpoint["channel_values"].get(engine.START, MISSING)
+
+
+def state_of(saved: Any) -> dict[str, Any]:
+    """Its values without the channels that LangGraph routes by. An entrypoint's `previous` counts as state."""
+    values, routing = saved.checkpoint["channel_values"], ("__", "branch:", "join:", "start:")
+    return {key: value for key, value in values.items() if key == "__previous__" or not key.startswith(routing)}
+
+
+def lacks_delta_values(saved: Any) -> bool:
+    """Whether the value of some DeltaChannel is only in earlier checkpoints."""
+    return bool(saved.metadata.get("counters_since_delta_snapshot"))
+
+
+def untracked_keys(checkpoints: Sequence[Any]) -> set[str]:
+    """An UntrackedValue shows as a key with a version, but no value and no write."""
+    top = [saved for saved in checkpoints if not namespace_of(saved)]
+    stored = {key for saved in top for key in (*saved.checkpoint["channel_values"], *_written_channels(saved))}
+    return {key for saved in top for key in saved.checkpoint["channel_versions"]} - stored
+
+
+def woken_between(before: Any, after: Any) -> list[str]:
+    """The nodes that an edge led to in the step between two checkpoints, and LangGraph's own, such as `__start__`."""
+    old, new = before.checkpoint["versions_seen"], after.checkpoint["versions_seen"]
+    return sorted(name for name, versions in new.items() if versions and versions != old.get(name))
+
+
+def sends_at(saved: Any) -> list[Send]:
+    """Those of the step that follows. The sends of a `Command` that resumes the thread replace the waiting ones."""
+    sends = _from_caller(saved, engine.SENDS) or saved.checkpoint["channel_values"].get(engine.SENDS, ())
+    return [send for send in sends if isinstance(send, Send)]
+
+
+def called_tasks(saved: Any) -> bool:
+    """Whether the step that follows called a @task. Checkpoints do not name those."""
+    return engine.RETURN in _written_channels(saved)
+
+
+def is_paused(saved: Any) -> bool:
+    """At an interrupt, or at a breakpoint. A breakpoint leaves no sign but nodes that are still due."""
+    written = _written_channels(saved)
+    due = sends_at(saved) or any(key.startswith("branch:to:") for key in saved.checkpoint["channel_values"])
+    return _INTERRUPT in written or (bool(due) and engine.ERROR not in written)
+
+
+def was_resumed(before: Any, after: Any) -> bool:
+    """Whether the thread was resumed between the two, at an interrupt or at a breakpoint."""
+    old, new = before.checkpoint["versions_seen"], after.checkpoint["versions_seen"]
+    return bool(old.get(_INTERRUPT) != new.get(_INTERRUPT))
+
+
+class AnswerReader:
+    """Finds the answers to a thread's interrupts, those that its subgraphs raised included."""
+
+    def __init__(self, checkpoints: Sequence[Any], task_paths: Mapping[str, str]) -> None:
+        self._inner = sorted(filter(namespace_of, checkpoints), key=lambda saved: saved.checkpoint["id"])
+        self._task_paths = task_paths
+        self._nodes = {name for saved in checkpoints for name in saved.checkpoint["versions_seen"]}
+        self._nodes.update(send.node for saved in checkpoints for send in sends_at(saved))
+
+    def answers_at(self, saved: Any, *, step_finished: bool) -> tuple[dict[str, list[Any]], bool]:
+        """The answers of each top-level task in the step that follows, and whether LangGraph lost one."""
+        by_task: dict[str, list[Any]] = collections.defaultdict(list)
+        lacking = []
+        below = (each for each in self._inner if each.metadata.get("parents", {}).get("") == saved.checkpoint["id"])
+        for holder in (saved, *below):
+            outer_task = namespace_of(holder).partition("|")[0].partition(":")[2]
+            writes = sorted(holder.pending_writes or (), key=lambda write: self._task_paths.get(write[0], ""))
+            for task_id, channel, value in writes:
+                if channel == _RESUME and task_id != engine.NULL_TASK_ID:
+                    by_task[outer_task or task_id] += value
+                    if step_finished and self._asked_again(holder, task_id, len(value)):
+                        lacking.append(outer_task or task_id)
+        # A task that asks several times saves all its answers but the last. That one survives only as the
+        # caller's own write, which exists if it was given without an interrupt's id.
+        last = _from_caller(saved, _RESUME)
+        if last and by_task and (lacking or all(values[-1] != last[0] for values in by_task.values())):
+            by_task[lacking.pop() if lacking else list(by_task)[-1]] += last
+        return by_task, bool(lacking)
+
+    def _asked_again(self, saved: Any, task_id: str, answered: int) -> bool:
+        asked = (value for task, channel, value in saved.pending_writes if (task, channel) == (task_id, _INTERRUPT))
+        ids = {each.get("id") for interrupts in asked for each in interrupts if isinstance(each, dict)}
+        return any(interrupt_id(namespace_of(saved), name, task_id, answered) in ids for name in self._nodes)
+
+
+def interrupt_id(namespace: str, node: str, task_id: str, answered: int) -> str:
+    """The id that LangGraph gives a task's next interrupt, once the task has that many answers."""
+    parts = (namespace, f"{node}:{task_id}", str(answered or ""))
+    return xxhash.xxh3_128_hexdigest("|".join(filter(None, parts)).encode())
+
+
+def _written_channels(saved: Any) -> set[str]:
+    return {channel for _, channel, _ in saved.pending_writes or ()}
+
+
+def _from_caller(saved: Any, channel: str) -> list[Any]:
+    """What a `Command` from outside the graph wrote to this channel. Such writes belong to no task."""
+    return [write[2] for write in saved.pending_writes or () if tuple(write[:2]) == (engine.NULL_TASK_ID, channel)]

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
-from langgraph.types import Send
-
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.checkpoint_chain import (
@@ -13,10 +11,15 @@ from otel_agents._adapters.langgraph.checkpoint_chain import (
     Gap,
     Reading,
     aread,
+    called_tasks,
     chain_to,
     children_of,
+    input_of,
     read,
+    sends_at,
+    source_of,
     step_of,
+    woken_between,
 )
 from otel_agents._adapters.langgraph.evidence_format import Json, read_step
 from otel_agents._adapters.langgraph.journal import KEY, Journal, body_of, record_in, records_among
@@ -65,8 +68,8 @@ class HistoryReader:
         chain = yield from chain_to(self._config, whole=self._journal is not None)
         self._states = _CheckpointStates(chain, self._specs, self._graph)
         first, last = chain[0].saved, chain[-1].saved
-        fresh, start = first.metadata.get("source") == "input", record_in(first.metadata) or {}
-        given = freeze(first.checkpoint["channel_values"].get(engine.START, MISSING)) if fresh else MISSING
+        fresh, start = source_of(first) == "input", record_in(first.metadata) or {}
+        given = freeze(input_of(first)) if fresh else MISSING
         opening = step_of(first) + (fresh and self._has_start_node)
         if "opening" in start and not fresh:
             given, opening = body_of(start, self._saver.serde).get("input", MISSING), start["opening"]
@@ -76,7 +79,7 @@ class HistoryReader:
         stopped = [self._stopped_at(link.saved) for link in chain]
         steps, calls_lost = self._kept_steps(start), False
         for (before, after), cut in zip(pairwise(chain), stopped, strict=False):
-            source = after.saved.metadata.get("source")
+            source = source_of(after.saved)
             if source == "update" or after.is_copy:
                 steps += self._discarded(before.saved, cut)
             elif source == "loop":
@@ -129,8 +132,7 @@ class HistoryReader:
             return [step], False
         rebuilt = self._rebuild_step(before, after)
         if entry is None:
-            called = any(channel == engine.RETURN for _, channel, _ in before.pending_writes or ())
-            return ([rebuilt], called) if rebuilt.attempts else ([], False)
+            return ([rebuilt], called_tasks(before)) if rebuilt.attempts else ([], False)
         kept, sent = self._kept_steps(entry), {(task.index, task.node): task.input for task in rebuilt.tasks}
         for task in (task for step in kept for task in step.tasks):
             task.input = sent.get((task.index, task.node), MISSING)
@@ -145,14 +147,14 @@ class HistoryReader:
             next_by = (record_in(following.saved.metadata) or {}).get("by") if following else None
             arrived = {entry["by"] for entry in (*entries, *filter(None, [made_by]))}
             open_ = arrived - {entry["by"] for entry in entries if entry["event"] == "stopped"} - {next_by}
-            went_on = following is not None and following.saved.metadata.get("source") == "loop"
+            went_on = following is not None and source_of(following.saved) == "loop"
             if open_:
                 # It was killed here, unless it went on along another branch of the thread.
                 children = yield children_of(self._config, saved.checkpoint["id"], bool)
                 open_ -= {(record_in(child.metadata) or {}).get("by") for child in children}
                 went_on |= not open_
             known = {tuple(mark) for entry in entries for mark in entry.get("marks", ())}
-            unjournalled = made_by is None and saved.metadata.get("source") in ("input", "loop")
+            unjournalled = made_by is None and source_of(saved) in ("input", "loop")
             missed = not (open_ or went_on) and (unjournalled or not engine.stop_marks(saved.pending_writes) <= known)
             self.missed = missed and following is None
             if first is None and (open_ or missed or any(entry.get("missed") for entry in entries)):
@@ -163,22 +165,12 @@ class HistoryReader:
         number, states = step_of(after), self._states
         writes = [write for write in before.pending_writes or () if write[1] != KEY]
         step = StepRecord(number, states, committed=True, hazards=None)
-        seen = before.checkpoint["versions_seen"]
-        # Only an edge leaves its mark in versions_seen. A Send is found among those that were waiting.
-        pulled = [
-            name
-            for name, versions in after.checkpoint["versions_seen"].items()
-            if name in self._graph.nodes and versions and versions != seen.get(name)
-        ]
-        sent = [
-            value for task_id, channel, value in writes if task_id == engine.NULL_TASK_ID and channel == engine.SENDS
-        ]
-        waiting = sent or before.checkpoint["channel_values"].get(engine.SENDS, ())
-        sends = [send for send in waiting if isinstance(send, Send) and send.node in self._graph.nodes]
+        pulled = [name for name in woken_between(before, after) if name in self._graph.nodes]
+        sends = [send for send in sends_at(before) if send.node in self._graph.nodes]
         step.tasks += (
             TaskRecord(s.node, number, "", i, states, semconv.TASK_SEND, freeze(s.arg)) for i, s in enumerate(sends)
         )
-        step.tasks += [TaskRecord(name, number, "", len(sends) + i, states) for i, name in enumerate(sorted(pulled))]
+        step.tasks += [TaskRecord(name, number, "", len(sends) + i, states) for i, name in enumerate(pulled)]
         failed = [value for _, channel, value in writes if channel == engine.ERROR_SOURCE_NODE]
         for task in step.tasks:
             outcome = semconv.ERROR if task.node in failed else semconv.OK

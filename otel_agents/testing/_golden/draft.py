@@ -1,11 +1,8 @@
 """A case as it is first read from a trace or a thread."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
-
-import xxhash
 
 from otel_agents._values.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Doc
 from otel_agents.testing._golden.case import CaseError
@@ -71,13 +68,3 @@ class CaseDraft:
             if not all(path.startswith("context") for path in withheld):
                 cures.insert(0, f"read the whole input from the app's checkpointer, with {self.thread_hint}")
         return f"the case would not be the run: {', '.join(listed[:_MAX_PATHS])}{more}. You can {'; or '.join(cures)}"
-
-
-def looks_like_ids(answer: Doc) -> bool:
-    return isinstance(answer, dict) and bool(answer) and all(re.fullmatch("[0-9a-f]{32}", key) for key in answer)
-
-
-def interrupt_id(namespace: str, node: str, task_id: str, answered: int) -> str:
-    """The id that LangGraph gives a task's question, once it has that many answers."""
-    parts = (namespace, f"{node}:{task_id}", str(answered or ""))
-    return xxhash.xxh3_128_hexdigest("|".join(filter(None, parts)).encode())

@@ -1,19 +1,21 @@
 """Drafts a case from the stored invocations of one run."""
 
 import collections
+import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._adapters.langgraph.checkpoint_chain import interrupt_id
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
 from otel_agents._values.document import MISSING, RECORDS, Doc, members, type_of
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.convert import command
-from otel_agents.testing._golden.draft import CaseDraft, interrupt_id, looks_like_ids
+from otel_agents.testing._golden.draft import CaseDraft
 
 _MAX_LATER = 1000
 # A task's checkpoint namespace, node and id.
@@ -56,7 +58,7 @@ def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
         draft.notes.append(
             "The thread was edited with update_state while it was paused. The case does not repeat that."
         )
-    if any(map(looks_like_ids, draft.resume)):
+    if any(map(_is_keyed_by_interrupt_ids, draft.resume)):
         draft.notes.append(
             "An answer in `resume` is under an interrupt's id, which a replay lacks. Keep only its value."
         )
@@ -73,6 +75,10 @@ def path_of(records: Sequence[RunRecord]) -> list[list[str]]:
     """A step that was paused and taken up again counts once."""
     steps = {step.number: step for record in records for step in record.steps if step.attempts}
     return [list(step.names) for step in steps.values()]
+
+
+def _is_keyed_by_interrupt_ids(answer: Doc) -> bool:
+    return isinstance(answer, dict) and bool(answer) and all(re.fullmatch("[0-9a-f]{32}", key) for key in answer)
 
 
 def _add_earlier_state(draft: CaseDraft, record: RunRecord) -> None:
