@@ -124,6 +124,7 @@ class Destination:
 
     def close(self) -> None:
         """Deliver what is queued. Waits while batches keep arriving, and gives up once they stop."""
+        self._closed = True
         for queue in self._span_queues:
             queue.stop_accepting()
         spans = _Flush(self._span_queues, self._exit_timeout, extend_on_progress=True)
@@ -136,8 +137,8 @@ class Destination:
             queue.shutdown()
         if counts_arrived and not spans_arrived:
             self._send_count_of_losses(self._exit_timeout)
-        self._closed = True
-        self._stop_metrics()
+        for each in self._metric_queues:
+            each.close()
 
     def _send_count_of_losses(self, timeout: float) -> None:
         """Spans and metrics are flushed side by side, so the metrics may have left before a loss was counted."""
@@ -167,7 +168,7 @@ class Destination:
         return SpanRoute(provider, _describe(chosen), None if named else store, chosen)
 
     def _own_metrics(self, chosen: Sequence[Target]) -> MetricRoute:
-        """It records nothing until `_start_metrics`, so a process that makes no run has no thread of ours."""
+        """A placeholder until `_start_metrics`, so that a process which makes no run starts no thread."""
 
         def resource_of_spans() -> object:
             return getattr(self._spans.provider, "resource", None)
@@ -182,7 +183,6 @@ class Destination:
         try:
             if self._metrics_pid != os.getpid():
                 # A forked child counts from zero, or it would report its parent's violations again.
-                self._stop_metrics()
                 self._own_metrics(route.targets)
             readers = [queue.start_reader() for queue in self._metric_queues]
             provider = MeterProvider(readers, self._metric_resource, shutdown_on_exit=False)
@@ -193,13 +193,6 @@ class Destination:
         self._metrics = MetricRoute(provider, route.description, self._hurry_metrics, route.targets)
         for queue in self._metric_queues:
             queue.worker.start()
-
-    def _stop_metrics(self) -> None:
-        for queue in self._metric_queues:
-            reader, queue.reader = queue.reader, None
-            if reader:
-                queue.worker.stop()  # first, so that the reader's last collection is not sent after we have given up
-                reader.shutdown(timeout_millis=0)
 
     def _hurry_metrics(self) -> None:
         for queue in self._metric_queues:
@@ -235,11 +228,8 @@ def _resource() -> Resource:
 
 def _apps_spans() -> SpanRoute | None:
     provider = trace.get_tracer_provider()
-    return (
-        None
-        if isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider)
-        else SpanRoute(provider, _APP)
-    )
+    is_placeholder = isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+    return None if is_placeholder else SpanRoute(provider, _APP)
 
 
 def _apps_metrics() -> MetricRoute | None:

@@ -1,4 +1,4 @@
-"""Our metrics."""
+"""The counters and histograms that a run records."""
 
 import functools
 from collections.abc import Callable
@@ -21,8 +21,8 @@ _NO_SPAN = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 _SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
-def _harmless(method: Callable[_P, None]) -> Callable[_P, None]:
-    """A meter provider runs the app's code too, such as its exemplar filter. No run or verdict depends on that."""
+def _never_raises(method: Callable[_P, None]) -> Callable[_P, None]:
+    """A meter provider can run the app's code, such as an exemplar filter. Its failure must not affect the run."""
 
     def record(*args: _P.args, **kwargs: _P.kwargs) -> None:
         try:
@@ -54,11 +54,11 @@ class Instruments:
             semconv.METRIC_CONFIDENCE, "", "Confidence of decisions", explicit_bucket_boundaries_advisory=_SHARES
         )
 
-    @_harmless
+    @_never_raises
     def run(self, graph: str, outcome: str, context: Context) -> None:
         self._runs.add(1, {semconv.GRAPH: graph, semconv.OUTCOME: outcome}, context)
 
-    @_harmless
+    @_never_raises
     def verdict(self, graph: str, verdict: Verdict, context: Context) -> None:
         labels = {semconv.GRAPH: graph, semconv.INVARIANT_NAME: verdict.invariant}
         self._evaluations.add(1, {**labels, semconv.INVARIANT_VERDICT: verdict.verdict}, context)
@@ -68,18 +68,18 @@ class Instruments:
             if self._on_violation:
                 self._on_violation()
 
-    @_harmless
+    @_never_raises
     def hazard(self, graph: str, kind: str, context: Context) -> None:
         self._hazards.add(1, {semconv.GRAPH: graph, semconv.HAZARD_KIND: kind}, context)
 
     def node(self, graph: str, node: str, seconds: float, context: Context) -> None:
         self._duration.record(seconds, {semconv.GRAPH: graph, semconv.NODE: node}, context)
 
-    @_harmless
+    @_never_raises
     def confidence(self, graph: str, node: str, confidence: float, context: Context) -> None:
         self._confidence.record(confidence, {semconv.GRAPH: graph, semconv.NODE: node}, context)
 
-    @_harmless
+    @_never_raises
     def tokens(self, graph: str, call: ModelCallRecord, context: Context) -> None:
         labels = {semconv.GRAPH: graph, semconv.NODE: call.node, semconv.REQUEST_MODEL: call.model}
         for counter, count in ((self._input_tokens, call.input_tokens), (self._output_tokens, call.output_tokens)):
@@ -110,7 +110,7 @@ class Durations:
             self._due = node.end_time + _BATCH_NANOSECONDS
             self.record()
 
-    @_harmless
+    @_never_raises
     def record(self) -> None:
         waiting, self._waiting = self._waiting, []
         for node, context in waiting:

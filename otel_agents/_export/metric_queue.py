@@ -52,18 +52,26 @@ class MetricQueue(MetricExporter):
         self._may_be_traces_only = endpoint_is_shared()
         self._exemplars: dict[object, Sequence[Exemplar]] = {}
         self._interval_ms = number("OTEL_METRIC_EXPORT_INTERVAL", _INTERVAL_MS)
-        self.reader: PeriodicExportingMetricReader | None = None
+        self._reader: PeriodicExportingMetricReader | None = None
         self.worker = Worker("metrics", self._drain, self._interval_ms / 1000, exit_timeout, self._sender.backoff)
 
     def start_reader(self) -> PeriodicExportingMetricReader:
-        self.reader = PeriodicExportingMetricReader(self, self._interval_ms, export_timeout_millis=10_000)
-        return self.reader
+        self._reader = PeriodicExportingMetricReader(self, self._interval_ms, export_timeout_millis=10_000)
+        return self._reader
 
     def hurry(self) -> None:
         """A violation's count goes out at once, since the process may not live until the next export."""
         if (now := time.monotonic()) > self._hurried + _HURRY_GAP:
             self._hurried = now
             self.worker.wake()
+
+    def close(self) -> None:
+        # Stopped first, so that the reader's last collection is not sent after the exit has given up waiting.
+        self.worker.stop()
+        reader, self._reader = self._reader, None
+        # A forked child leaves its parent's reader alone, whose locks may have been held at the fork.
+        if reader and self.worker.started:
+            reader.shutdown(timeout_millis=0)
 
     def export(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> MetricExportResult:
         if self._deltas and len(self._unsent) == _MAX_DELTAS:
@@ -78,8 +86,7 @@ class MetricQueue(MetricExporter):
         return self.worker.flush(timeout_millis / 1000)
 
     def shutdown(self, timeout_millis: float = 30_000, **kwargs: Any) -> None:
-        self.worker.stop()
-        if self._sender.is_single_failure() and self.worker.started:
+        if self._sender.is_single_failure():
             self._count_failure()  # a first failure is only reported if its retry fails, and none will come
 
     def _drain(self) -> bool:
@@ -89,9 +96,9 @@ class MetricQueue(MetricExporter):
         if self._sender.backoff.remaining():
             return False
         # A flush or a violation cannot wait for the reader's next turn. Collecting here keeps the app's thread free.
-        if self.reader and (asked := (self.worker.flushes, self._hurried)) != self._collected_for:
+        if self._reader and (asked := (self.worker.flushes, self._hurried)) != self._collected_for:
             self._collected_for = asked
-            self.reader.collect()
+            self._reader.collect()
         return all(self._send(self._unsent.popleft()) for _ in range(len(self._unsent)))
 
     def _send(self, data: MetricsData) -> bool:
@@ -112,7 +119,7 @@ class MetricQueue(MetricExporter):
 
     def _settle(self, reply: Reply) -> None:
         if reply.status is Status.UNSUPPORTED and self._may_be_traces_only:
-            # The one endpoint is often a trace store such as Jaeger, which has no place for metrics. That is no loss.
+            # An endpoint shared with spans is often a trace store such as Jaeger, so this is not counted as a loss.
             self._unsupported_until = time.monotonic() + _UNSUPPORTED_GAP
             guard.warn_once(
                 "metrics unsupported",

@@ -86,7 +86,7 @@ class HttpClient:
         try:
             body = _body(response)
         except requests.RequestException:
-            body = b""  # to send it again would duplicate what has been accepted
+            body = b""  # the request was accepted, so sending it again would duplicate it
         if _WEB_PAGE.match(body):
             message = f"HTTP {response.status_code}, but the answer is a web page; check the endpoint and the headers"
             return Reply(Status.UNSUPPORTED, message)

@@ -1,4 +1,4 @@
-"""What Jaeger and Tempo have in common: a rough search for traces, which is then made exact here."""
+"""What Jaeger and Tempo have in common: the server finds likely traces, and the exact filter is applied here."""
 
 import math
 import time
@@ -67,7 +67,7 @@ class Backend(RunSource):
         return self._spool.trace(trace_id)
 
     def _newest(self, limit: int, where: RunFilter) -> list[RunSummary]:
-        """Of the runs that have been fetched."""
+        """The newest matches among the runs that have been fetched."""
         return self._spool.index.newest(limit, where)
 
     def _floor(self, limit: int, where: RunFilter) -> int:
@@ -114,7 +114,7 @@ class Backend(RunSource):
         return max(SECOND, end - self._lookback if where.since is None else where.since), end
 
     def _fetch_hit(self, hit: Hit, where: RunFilter) -> bool:
-        """Returns whether that took a request."""
+        """Fetches the trace unless it is already here, and says whether it did."""
         if hit.trace_id in self._spool.traces:
             return False
         self._fetch(hit.trace_id)
@@ -148,7 +148,7 @@ class Backend(RunSource):
             raise StorageError(f"a search result of {self.name} is corrupt: {error}") from error
 
     def _note(self, message: str) -> None:
-        """One command can search many times, and says each thing once."""
+        """Tells the user once, however many searches the command makes."""
         if message not in self._notes:
             self._notes.add(message)
             self.notify(message)
@@ -171,7 +171,7 @@ def objects_in(holder: Any, name: str) -> list[Json]:
 
 
 def start_times(spans: Iterable[Json], field: str = "startTimeUnixNano") -> tuple[int, ...]:
-    """Empty unless each span has one."""
+    """When each span started. Empty if any of them does not say."""
     try:
         return tuple(int(span[field]) for span in spans)
     except (KeyError, TypeError, ValueError, OverflowError):
@@ -179,7 +179,7 @@ def start_times(spans: Iterable[Json], field: str = "startTimeUnixNano") -> tupl
 
 
 def _in_turn(scans: list[Scan], most: int) -> Iterator[Scan]:
-    """Which is quickest depends on the data, so each gets a page in turn."""
+    """Takes the scans in turn, a page each, since the data decides which of them finishes first."""
     while scans := [scan for scan in scans if scan.can_go_on(most)]:
         yield from scans
 

@@ -16,12 +16,12 @@ from otel_agents._storage.paging import DAY, SECOND, Hit, Pager, Scan, SearchLim
 from otel_agents._storage.summary import ANY, RunFilter
 
 SERVICES = "/api/v3/services"
-# Some of its stores have an index for each day, and a search names every one in its range.
+# Searches are limited in time, since some of Jaeger's stores open an index for each day in the range.
 _LOOKBACK = 90 * DAY
 _CLOCK_SKEW = 3600 * SECOND
 # OpenSearch compares milliseconds. Pages are small because every result is a whole trace.
 _LIMITS = SearchLimits(tick=SECOND // 1000, longest_range=2**63, page_size=25)
-# OpenSearch indexes no longer value, and reads the value of a tag as a regular expression.
+# OpenSearch does not index a tag's value beyond this length, and reads the value as a regular expression.
 _LONGEST_TAG = 256
 _OPERATOR = re.compile(r'[?+*|{}\[\]()"\\#&<>~]')
 
@@ -115,7 +115,7 @@ class Jaeger(Backend):
         hits = []
         for trace in traces:
             spans = (s for s in objects_in(trace, "spans") if query.operation in (None, s.get("operationName")))
-            # It cuts times to microseconds, and a hit must not seem older than its run.
+            # This API gives microseconds. Rounding up keeps a hit from seeming older than its run.
             times = tuple(time * 1000 + 999 for time in start_times(spans, "startTime"))
             hits.append(Hit(self._id_in(trace, "traceID"), times))
         return hits
@@ -124,7 +124,7 @@ class Jaeger(Backend):
         if trace_id not in self._spool.traces:
             self._keep(trace_id, batches)
         elif self._fingerprints.get(trace_id, fingerprint) != fingerprint:
-            # The trace has grown, or OpenSearch gave only the spans near each range. Its id gets them all.
+            # The trace has grown, or OpenSearch gave only the spans near each range. Fetching by id gets them all.
             self._keep(trace_id, self._by_trace(self._download(trace_id)).get(trace_id))
         self._fingerprints[trace_id] = fingerprint
 

@@ -20,9 +20,9 @@ class Hit(NamedTuple):
     """A trace that a search found."""
 
     trace_id: str
-    #: When the matching spans started. Empty unless the search told of them all.
+    #: When the matching spans started. Empty unless the result lists them all.
     times: tuple[int, ...] = ()
-    #: Their ids, if they are runs' spans and the search told of them all.
+    #: Their ids, if they are runs' spans and the result lists them all.
     run_ids: tuple[str, ...] = ()
 
 
@@ -47,21 +47,21 @@ class Pager:
         self._start = self._round_down(start)
         self._range = limits.longest_range
         self._size = 0
-        #: Every match from this time on has been given. 0 once they all have.
+        #: Every match from this time on has been returned. 0 when the search is finished.
         self.reached = -self._round_down(-end) if start < end else 0
-        #: Whether more traces share one moment than may be asked for.
+        #: Whether so many traces share one moment that no page can hold them.
         self.stuck = False
 
     def next_page(self, wanted: int, floor: int, most: int) -> list[Hit]:
         """About `wanted` hits at first, and more later. Matches before `floor` are of no use."""
-        # Two spare places let the second request prove that the first found the newest.
+        # With room for two more than are wanted, the narrowed request comes back with room to spare.
         self._size = self._size or min(wanted + 2, self._limits.page_size, most)
         # Ranges share their edges: Badger can miss a span that starts exactly at a range's end.
         end, narrowed = self.reached, False
         start = max(self._start, self._round_down(min(max(floor, end - self._range), end - 1)))
         while len(hits := self._search(start, end, self._size)) >= self._size:
             if cuts := self._cuts(hits, start, end):
-                # If the page held the newest, it is enough to drop its oldest. If that fails, halve it.
+                # First drop only the oldest hit from the range. If the page is full again, drop half.
                 start, narrowed = cuts[len(cuts) // 2 if narrowed else min(1, len(cuts) - 1)], True
             elif self._size < most:
                 self._size = min(2 * self._size, most)
@@ -69,7 +69,7 @@ class Pager:
                 self.stuck = True
                 return hits
         self.reached = start if start > self._start else 0
-        # Tempo also returns a long trace that only overlaps the range. It says nothing of the rate.
+        # Tempo also returns a long trace that only overlaps the range. It does not count towards the rate.
         self._plan_next(end - start, sum(any(start <= time <= end for time in hit.times) for hit in hits), most)
         return hits
 
@@ -97,7 +97,7 @@ class Scan:
 
     @property
     def reached(self) -> int:
-        """Every matching run that started from this time on has been given. 0 once they all have."""
+        """Every matching run that started from this time on has been returned. 0 when the scan is finished."""
         return max((pager.reached for pager in self._pagers), default=0)
 
     def can_go_on(self, most: int) -> bool:

@@ -77,7 +77,7 @@ class RetentionSweeper:
             return
         self._due = now + min(_INTERVAL, self._days * 86_400)
         self._working_since = now + _HEAD_START
-        # A daemon, since being cut off at any point loses nothing.
+        # A daemon thread, since a sweep that is cut off at any point loses nothing.
         self._thread = threading.Thread(target=self._sweep, name="otel-agents-retention", daemon=True)
         try:
             self._thread.start()

@@ -26,7 +26,7 @@ class RunSource(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        #: Is told what the user should know, and what is no error.
+        #: Called with notes for the user, such as that a search was cut short.
         self.notify: Callable[[str], None] = lambda message: None
         self._records = functools.lru_cache(_CACHED_TRACES)(self._read_records)
         self._threads = Threads(self.runs, lambda run: self._record(run.trace_id, run.run_id))
@@ -87,7 +87,7 @@ class RunSource(ABC):
 
     def _read_records(self, trace_id: str) -> list[RunRecord]:
         spans = from_otlp(batch for data in self.trace(trace_id) for batch in data.resource_spans)
-        # All that is built here is kept, so the collector would only scan it over and over as it grows.
+        # Everything built here is kept, so the garbage collector would only rescan it again and again.
         collecting = gc.isenabled()
         gc.disable()
         try:
@@ -105,7 +105,7 @@ class RunSource(ABC):
         if run_id is not None:
             records = self._records(trace_id)
             named = [member for record in records for member in record.family() if member.id == run_id]
-            # What was listed as unfinished can be a subgraph whose span is lost: its caller stands for it.
+            # A subgraph whose own span was lost is listed as an unfinished run. Its id then gives the calling run.
             if found := named or [record for record in records if record.problems]:
                 return found[-1]
             raise StorageError(f"the spans of run {run_id} are missing from {self.name}", LookupError)

@@ -47,7 +47,7 @@ class Spool:
 
 
 def _heads(batches: list[Json]) -> list[Json]:
-    """Only what the list of runs needs, since protobuf's JSON parser is slow: runs, and a few children."""
+    """The spans of runs, and a few children of unfinished ones. Protobuf's JSON parser is too slow for them all."""
     for scope in (scope for batch in batches for scope in batch["scopeSpans"]):
         runs: list[Json] = []
         children: dict[tuple[str, str, str], Json] = {}

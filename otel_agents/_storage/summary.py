@@ -128,7 +128,7 @@ class RunIndex:
                 self._add_unfinished(span)
 
     def _add_unfinished(self, span: StoredSpan) -> None:
-        """A run's span comes last. If the process was killed, its children are all that tells of it."""
+        """A run's span comes last. If the process was killed, only its child spans show that it ran."""
         key = span.trace_id, span.parent_id
         run = self.runs.get(key) or self.runs.setdefault(key, _unfinished(span))
         if run.outcome == RUNNING and span.attributes.get(semconv.INVARIANT_VERDICT) == semconv.VERDICT_VIOLATED:
@@ -140,7 +140,7 @@ class RunIndex:
 
 
 def is_child_of_run(kind: object, task_kind: object) -> bool:
-    """A @task's span hangs under the node that called it."""
+    """Whether a span's parent is a run. That of a @task is not: it is the node that called it."""
     return kind == semconv.KIND_INVARIANT or (kind == semconv.KIND_NODE and task_kind != semconv.TASK_CALL)
 
 

@@ -43,7 +43,7 @@ class Tempo(Backend):
         if problem := self._partial.get(trace_id):
             if not parts:
                 raise StorageError(f"cannot read trace {trace_id}: {problem}")
-            # On the spans themselves, so that an export of them is incomplete too.
+            # The mark goes on the spans, so that an export of them also reads as incomplete.
             for scope in (scope for part in parts for batch in part.resource_spans for scope in batch.scope_spans):
                 for span in scope.spans:
                     _mark_incomplete(span, problem)
@@ -82,7 +82,7 @@ class Tempo(Backend):
     def _fetch_hit(self, hit: Hit, where: RunFilter) -> bool:
         fetched = super()._fetch_hit(hit, where)
         if hit.trace_id in self._partial:
-            # What is left of such a run fails most filters. Passing over it would make `check` say that all held.
+            # A run without its own span matches few filters. If it were left out, `check` would say that all held.
             for run_id, start in zip(hit.run_ids, hit.times, strict=False):
                 run = self._spool.index.runs.get((hit.trace_id, run_id))
                 if run is None and hit.trace_id not in self._spool.traces:
@@ -122,7 +122,7 @@ class Tempo(Backend):
         times = [max(hit.times, default=0) for hit in hits]
         if self._cutoff != 0 and len(hits) >= backend.MAX_SCANNED and min(times) > self._sure_until():
             self._note(f"{doubt}: Tempo has just taken in more than {len(hits)} traces that match")
-        # Tempo's manual does not say that such a search is free of the cutoff. A run from within it would prove that.
+        # The cutoff may apply to this search too, unless it has found a run that is newer than the cutoff.
         elif self._cutoff and max(times, default=0) <= time.time_ns() - self._cutoff:
             self._note(
                 f"this Tempo may hide runs of the last {self._cutoff / SECOND:g} s from searches, by its setting "

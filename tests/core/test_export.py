@@ -17,7 +17,6 @@ from opentelemetry.sdk.trace import TracerProvider
 import otel_agents
 from otel_agents._export import sender, span_queue
 from otel_agents._guard import guard
-from otel_agents._spans.reader import read_runs
 from tests.support.graphs import builder, chain, writes
 from tests.support.processes import COUNTER_APP, cli, python, write_script
 from tests.support.receivers import GrpcReceiver, HttpAnswer, HttpReceiver, free_port
@@ -184,7 +183,7 @@ def test_large_state_and_a_wide_fan_out_fit_through_grpcs_default_limit(monkeypa
         wide.compile().invoke({})
         assert otel_agents.flush(120)
         otel_agents.uninstrument()
-    large, fanned = map(otel_agents.Run, read_runs(receiver.spans))
+    large, fanned = receiver.runs()
     assert (large.complete, len(large.steps), fanned.complete, len(fanned.visits("work"))) == (True, 50, True, 1000)
     with pytest.raises(otel_agents.UnknownValue, match="cut"):
         large.state["value"]["doc1999"]
@@ -264,7 +263,7 @@ def test_spans_that_must_be_dropped_are_counted_and_the_run_reads_as_incomplete(
         assert otel_agents.flush()
         otel_agents.uninstrument()
     assert receiver.total("otel_agents.internal_errors") == 3
-    assert [otel_agents.Run(log).complete for log in read_runs(receiver.spans)] == [False]
+    assert [run.complete for run in receiver.runs()] == [False]
 
 
 def test_forked_workers_each_store_their_own_runs_once(tmp_path):
@@ -390,9 +389,10 @@ def test_a_resume_in_a_new_process_leads_to_the_first_run_and_rules_see_both(tmp
     with HttpReceiver() as receiver:
         python(script, cwd=tmp_path, env=receiver.env)
         python(script, "resume", cwd=tmp_path, env=receiver.env)
-    first, second = read_runs(receiver.spans)
-    assert second.checkpoint_start == first.checkpoint_end is not None
-    assert {verdict.invariant: verdict.verdict for verdict in second.verdicts} == {"right": "held", "wrong": "violated"}
+    first, second = (span.attributes for span in run_spans(receiver))
+    assert second["otel_agents.checkpoint.start_id"] == first["otel_agents.checkpoint.end_id"]
+    verdicts = receiver.runs()[-1].verdicts
+    assert {verdict.invariant: verdict.verdict for verdict in verdicts} == {"right": "held", "wrong": "violated"}
 
 
 def test_message_text_is_kept_in_the_local_store(tmp_path):

@@ -2,17 +2,21 @@
 
 import gzip
 import socket
+import tempfile
 import threading
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import grpc
+from google.protobuf import json_format
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
+from otel_agents import load_runs
 from otel_agents._spans.stored import from_otlp
 
 
@@ -54,6 +58,13 @@ class Receiver:
     @property
     def spans(self):
         return list(from_otlp(batch for request in self.traces for batch in request.resource_spans))
+
+    def runs(self):
+        """The runs that arrived, oldest first."""
+        with tempfile.TemporaryDirectory() as folder:
+            lines = (json_format.MessageToJson(request, indent=None) + "\n" for request in self.traces)
+            Path(folder, "spans.jsonl").write_text("".join(lines))
+            return load_runs(source=folder)[::-1]
 
     def total(self, name, export=-1):
         """A counter's value in one export, by default the last."""
