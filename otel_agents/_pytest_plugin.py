@@ -52,7 +52,9 @@ class _RunReporter:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
         report = (yield).get_result()
         if report.failed and (runs := item.stash.get(_RUNS, None)):
-            report.sections.append(("agent runs", runs._report()))
+            from otel_agents.testing._pytest import report_on
+
+            report.sections.append(("agent runs", report_on(runs)))
 
 
 class _GoldenCollector:

@@ -2,16 +2,13 @@
 
 import collections
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents.testing._graphs import is_named
-from otel_agents.testing._task import ControlledTask
+from otel_agents.testing._task import ControlledTask, FaultPlan
 from otel_agents.testing.faults import Fault
-
-if TYPE_CHECKING:
-    from otel_agents.testing._injector import FaultInjector
 
 
 class Contention(NamedTuple):
@@ -22,36 +19,42 @@ class Contention(NamedTuple):
     writers: tuple[str, ...]
 
 
-def disturb_barrier(injector: "FaultInjector", tasks: Sequence[tuple[ControlledTask, Any]]) -> list[Contention]:
-    visits = {id(engine_task): visit for visit, engine_task in tasks}
-    by_visit = {visits[id(task)]: task for task in engine.in_merge_order(task for _, task in tasks)}
-    # A task that finished before a pause has its span in the earlier trace, so a sibling's takes the mark.
-    witness = next((v for v in by_visit if v.node and v.node.outcome != semconv.RESTORED), tasks[0][0])
-    for visit, engine_task in by_visit.items():
-        for fault in _change_writes(injector, visit, engine_task.writes):
-            if visit.node and visit.node.outcome == semconv.RESTORED:
-                witness.mark(fault.kind, str(fault).removeprefix(fault.kind))
-    labels = _labels(list(by_visit))
-    order = list(by_visit)
-    for fault in injector.faults:
-        if fault.kind == "merge_order" and fault.step in (None, witness.task.step) and _reorder(fault, order, labels):
-            injector.note(fault, witness)
+def disturb_barrier(plan: FaultPlan, tasks: Sequence[tuple[ControlledTask, Any]]) -> list[Contention]:
+    """`tasks` pairs ours with the engine's, which are edited. Returns where the merge order can matter."""
+    ours = {id(engine_task): task for task, engine_task in tasks}
+    engine_tasks = {ours[id(each)]: each for each in engine.in_merge_order(each for _, each in tasks)}
+    # A task that finished before a pause has no span in this trace, so its faults are marked on a sibling's.
+    witness = next(
+        (task for task in engine_tasks if task.attempt and task.attempt.outcome != semconv.RESTORED), tasks[0][0]
+    )
+    for task, engine_task in engine_tasks.items():
+        for fault in _change_writes(task, engine_task.writes):
+            if task.attempt and task.attempt.outcome == semconv.RESTORED:
+                witness.mark_fault(fault)
+    labels = _labels(list(engine_tasks))
+    order = list(engine_tasks)
+    for fault in plan.faults:
+        if fault.kind == "merge_order" and fault.step in (None, witness.record.step) and _reorder(fault, order, labels):
+            plan.struck.append(fault)
+            witness.mark_fault(fault)
     # The engine merges in the order of the tasks' paths, and has no further use for them.
-    for visit, path in zip(order, [task.path for task in by_visit.values()], strict=True):
-        engine.replace_in_task(by_visit[visit], "path", path)
-    return [Contention(witness.task.step, tuple(map(labels.__getitem__, group))) for group in _rivals(list(by_visit))]
+    for task, path in zip(order, [each.path for each in engine_tasks.values()], strict=True):
+        engine.replace_in_task(engine_tasks[task], "path", path)
+    return [
+        Contention(witness.record.step, tuple(map(labels.__getitem__, group))) for group in _rivals(list(engine_tasks))
+    ]
 
 
-def _change_writes(injector: "FaultInjector", visit: ControlledTask, writes: Any) -> Iterator[Fault]:
-    graph = visit.recorder.graph
-    visit.written = {key: graph.key(key).merges for key, _ in writes if key in graph.keys}
+def _change_writes(task: ControlledTask, writes: Any) -> Iterator[Fault]:
+    graph = task.recorder.graph
+    task.written = {key: graph.key(key).merges for key, _ in writes if key in graph.keys}
 
     def keys(fault: Fault) -> set[str]:
         if fault.key is not None:
-            return visit.written.keys() & {fault.key}
-        return {key for key, merges in visit.written.items() if merges or fault.kind == "drop_write"}
+            return task.written.keys() & {fault.key}
+        return {key for key, merges in task.written.items() if merges or fault.kind == "drop_write"}
 
-    for fault in injector.strike(visit, "drop_write", "duplicate_write", only=lambda fault: bool(keys(fault))):
+    for fault in task.strike("drop_write", "duplicate_write", only=lambda fault: bool(keys(fault))):
         hit, copies = keys(fault), 0 if fault.kind == "drop_write" else 2
         changed = [write for write in writes for _ in range(copies if write[0] in hit else 1)]
         writes.clear()
@@ -59,34 +62,37 @@ def _change_writes(injector: "FaultInjector", visit: ControlledTask, writes: Any
         yield fault
 
 
-def _labels(visits: list[ControlledTask]) -> dict[ControlledTask, str]:
-    totals = collections.Counter(visit.path for visit in visits)
+def _labels(tasks: list[ControlledTask]) -> dict[ControlledTask, str]:
+    totals = collections.Counter(task.path for task in tasks)
     seen: collections.Counter[str] = collections.Counter()
     labels = {}
-    for visit in visits:
-        seen[visit.path] += 1
-        labels[visit] = f"{visit.path}#{seen[visit.path]}" if totals[visit.path] > 1 else visit.path
+    for task in tasks:
+        seen[task.path] += 1
+        labels[task] = f"{task.path}#{seen[task.path]}" if totals[task.path] > 1 else task.path
     return labels
 
 
 def _reorder(fault: Fault, order: list[ControlledTask], labels: dict[ControlledTask, str]) -> bool:
-    """Whether the fault names two or more of this step's tasks."""
+    """Rearranges `order` in place. False if the fault names fewer than two of this step's tasks."""
     if not fault.order:
         first = order[0]
-        first.injector.dice(first.place, first.task.step).shuffle(order)
+        first.plan.random_for(first.place, first.record.step).shuffle(order)
         return len(order) > 1
-    named = (v for name in fault.order for v in labels if is_named(labels[v], name) or is_named(v.path, name))
+    named = (
+        task for name in fault.order for task in labels if is_named(labels[task], name) or is_named(task.path, name)
+    )
     moved = dict.fromkeys(named)
-    for slot, visit in zip([slot for slot, visit in enumerate(order) if visit in moved], moved, strict=True):
-        order[slot] = visit
+    for slot, task in zip([slot for slot, task in enumerate(order) if task in moved], moved, strict=True):
+        order[slot] = task
     return len(moved) > 1
 
 
-def _rivals(visits: list[ControlledTask]) -> Iterator[list[ControlledTask]]:
+def _rivals(tasks: list[ControlledTask]) -> Iterator[list[ControlledTask]]:
+    """Groups of tasks that are linked by keys which more than one of them wrote."""
     groups: list[set[str]] = []
-    for visit in visits:
-        touching = [keys for keys in groups if not keys.isdisjoint(visit.written)]
-        groups = [*(keys for keys in groups if keys not in touching), set(visit.written).union(*touching)]
+    for task in tasks:
+        touching = [keys for keys in groups if not keys.isdisjoint(task.written)]
+        groups = [*(keys for keys in groups if keys not in touching), set(task.written).union(*touching)]
     for keys in groups:
-        if len(group := [visit for visit in visits if not keys.isdisjoint(visit.written)]) > 1:
+        if len(group := [task for task in tasks if not keys.isdisjoint(task.written)]) > 1:
             yield group

@@ -6,18 +6,9 @@ from otel_agents._model.run import Run, unwrap
 from otel_agents._record.notes import Verdict
 from otel_agents._record.run import NodeRunRecord, StepRecord
 from otel_agents._values.document import (
-    CLASS,
-    ITEMS,
-    MAPPINGS,
-    MARKERS,
     MISSING,
-    RECORDS,
-    SCRUBBED,
-    SEQUENCES,
-    Doc,
-    members,
-    type_of,
 )
+from otel_agents._values.render import brief
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import RunRedactor
@@ -76,32 +67,11 @@ def explain(run: Run, verdicts: Iterable[Verdict] = ()) -> Iterator[str]:
         yield f"outcome: {run.outcome}"
 
 
-def value_text(doc: Doc, limit: int = _MAX_LENGTH) -> str:
-    """An encoded value, much as Python would show it."""
-    text = _spelt(doc)
-    return text if len(text) <= limit else f"{text[: limit - 3]}..."
-
-
-def _spelt(doc: Doc) -> str:
-    kind = type_of(doc)
-    if type(doc) is list or (kind in SEQUENCES and type(doc.get(ITEMS)) is list):
-        return f"[{', '.join(map(_spelt, (doc if kind is None else doc[ITEMS])[:_MAX_LENGTH]))}]"
-    if not isinstance(doc, dict):
-        return repr(doc[:_MAX_LENGTH] if type(doc) is str else doc)
-    if kind in MARKERS:
-        return repr(doc["text"][:_MAX_LENGTH]) if kind == SCRUBBED else f"<{doc.get(CLASS, kind)}>"
-    items = list(members(doc).items())[:_MAX_LENGTH]
-    if kind in RECORDS:
-        told = ((name, item) for name, item in items if kind != "message" or (item and name not in ("id", "type")))
-        return f"{str(doc.get(CLASS)).rpartition('.')[2]}({', '.join(f'{n}={_spelt(item)}' for n, item in told)})"
-    if kind and kind not in MAPPINGS:
-        return str(doc.get("value", f"<{kind}>"))
-    return "{" + ", ".join(f"{name if kind else repr(name)}: {_spelt(item)}" for name, item in items) + "}"
-
-
 def _written(node: NodeRunRecord, key: str, redactor: RunRedactor) -> str:
     try:
         doc = dict(node.write_values).get(key, node.task.states.doc(key, node.step))
     except UnknownValue:
         doc = MISSING
-    return "(not recorded)" if node.writes_lost or doc is MISSING else value_text(redactor.encode(doc, key))
+    if node.writes_lost or doc is MISSING:
+        return "(not recorded)"
+    return brief(redactor.encode(doc, key), _MAX_LENGTH, python=True)

@@ -1,11 +1,16 @@
-"""What can be learned of a compiled graph without running it."""
+"""What testing needs of a compiled graph. No other module here knows how LangGraph builds graphs and tasks."""
 
+import copy
 import difflib
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
+from langchain_core.runnables import Runnable, RunnableSequence
+
+from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.describe import describe
+from otel_agents.testing.faults import Fault
 
 _SYNC_REFUSED = re.compile(r"(?i)\b(?:sync(?:hronous(?:ly)?)?|async(?:hronous)?|ainvoke)\b")
 
@@ -18,13 +23,13 @@ def compiled(graph: Any) -> Any:
     return graph
 
 
-def family(graph: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def with_subgraphs(graph: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The graph and the subgraphs that LangGraph can see, each with the prefix of its nodes' paths."""
     yield prefix, graph
     for name, node in graph.nodes.items():
         for subgraph in node.subgraphs:
             if hasattr(subgraph, "channels"):
-                yield from family(subgraph, f"{prefix}{name}/")
+                yield from with_subgraphs(subgraph, f"{prefix}{name}/")
 
 
 def is_named(path: str, name: str) -> bool:
@@ -34,7 +39,7 @@ def is_named(path: str, name: str) -> bool:
 
 def no_such_node(graph: Any, name: str) -> str | None:
     """Why `name` cannot be a node of this graph, or None if it can."""
-    paths = [prefix + node for prefix, member in family(graph) for node in describe(member).nodes]
+    paths = [prefix + node for prefix, member in with_subgraphs(graph) for node in describe(member).nodes]
     parent = name.rpartition("/")[0]
     # A node may call a subgraph that LangGraph cannot see from outside.
     opaque_parent = parent and not any(is_named(path.rpartition("/")[0], parent) for path in paths)
@@ -44,18 +49,71 @@ def no_such_node(graph: Any, name: str) -> str | None:
     return f"the graph has no node {name!r}{nearest(name, names)}"
 
 
+def nodes_named_by(fault: Fault) -> list[str]:
+    return [fault.node] if fault.node else [label.partition("#")[0] for label in fault.order]
+
+
 def nearest(name: str, known: Collection[str]) -> str:
+    """A suggestion to append to an error's message, or nothing."""
     near = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
     return f"; did you mean {near[0]!r}?" if near else ""
 
 
+def wrap_node_code(
+    engine_task: Any, wrap: Callable[[Runnable[Any, Any]], Runnable[Any, Any]], *, is_call: bool
+) -> None:
+    """Wraps the node's own code for this one task, and not the writers that follow it."""
+    # A cache would keep the node from running, and must never be filled with what a stub returned.
+    engine.replace_in_task(engine_task, "cache_key", None)
+    proc = engine_task.proc
+    # A @task has one writer, though it lists none.
+    writers = 1 if is_call else len(engine_task.writers)
+    if not writers:
+        proc = wrap(proc)
+    elif code := getattr(proc, "steps", ())[:-writers]:
+        proc = copy.copy(proc)
+        proc.steps = [wrap(code[0] if len(code) == 1 else RunnableSequence(*code)), *proc.steps[-writers:]]
+    engine.replace_in_task(engine_task, "proc", proc)
+
+
+def node_functions(graph: Any) -> list[Any]:
+    """Those of its subgraphs too."""
+    bodies = (node.bound for _, member in with_subgraphs(graph) for node in member.nodes.values())
+    return [found for body in bodies if (found := getattr(body, "func", None) or getattr(body, "afunc", None))]
+
+
+def state_schemas(graph: Any) -> list[Any] | None:
+    """None for an @entrypoint, which has none."""
+    return list(graph.builder.schemas) if hasattr(graph, "builder") else None
+
+
+def known_keys(graph: Any) -> dict[str, Collection[str]]:
+    """The keys of its "input" and of its "state". Empty if the state is not made of keys."""
+    builder = getattr(graph, "builder", None)
+    if not builder or "__root__" in builder.channels:
+        return {}
+    return {"input": builder.schemas[builder.input_schema], "state": builder.channels}
+
+
+def needs_goto(graph: Any, node: str, target: str) -> bool:
+    """Whether only a `Command` can lead from `node` to `target`, since no edge does."""
+    builder = graph.builder
+    joins = ((source, end) for sources, end in builder.waiting_edges for source in sources)
+    if target not in builder.nodes or (node, target) in {*builder.edges, *joins}:
+        return False
+    if target in (builder.nodes[node].ends or ()):
+        return True
+    branches = builder.branches.get(node, {}).values()
+    return not any(branch.ends is None or target in branch.ends.values() for branch in branches)
+
+
 def has_breakpoints(graph: Any) -> bool:
-    return any(member.interrupt_before_nodes or member.interrupt_after_nodes for _, member in family(graph))
+    return any(member.interrupt_before_nodes or member.interrupt_after_nodes for _, member in with_subgraphs(graph))
 
 
 def needs_async(graph: Any) -> bool:
     """Whether some node, edge or tool has only an async form."""
-    for _, member in family(graph):
+    for _, member in with_subgraphs(graph):
         branches = getattr(getattr(member, "builder", None), "branches", {})
         edges = [branch.path for named in branches.values() for branch in named.values()]
         if _any_async([*(node.bound for node in member.nodes.values()), *edges]):
@@ -64,7 +122,7 @@ def needs_async(graph: Any) -> bool:
 
 
 def asks_for_async(error: Exception | None) -> bool:
-    """Whether this is how LangChain refuses to `invoke` async-only middleware or tools, which nothing shows earlier."""
+    """Whether LangChain refused to `invoke` async-only middleware or tools, which `needs_async` cannot see."""
     return isinstance(error, NotImplementedError | TypeError) and bool(_SYNC_REFUSED.search(str(error)))
 
 

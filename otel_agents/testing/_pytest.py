@@ -15,7 +15,7 @@ from otel_agents.testing._explain import explain
 from otel_agents.testing._golden.files import load_case
 from otel_agents.testing._graphs import no_such_node
 from otel_agents.testing._record import RecordOptions, record
-from otel_agents.testing._recorded_run import RecordedRun
+from otel_agents.testing._recorded_run import RecordedRun, invocations
 from otel_agents.testing._replay.results import ReplayPolicy, never_applied, replay_cases
 from otel_agents.testing._replay.suite import BoundCase, Suite
 
@@ -33,11 +33,12 @@ class AgentRuns(list[Run]):
     def record(self, graph: Any, input: Any, **options: Unpack[RecordOptions]) -> RecordedRun:
         """`otel_agents.testing.record`. The run takes the place of its invocations in this list."""
         run = record(graph, input, **options)
-        self[:] = [*(each for each in self if unwrap(each).record not in run._records), run]
+        self[:] = [*(each for each in self if unwrap(each).record not in invocations(run)), run]
         return run
 
-    def _report(self) -> str:
-        return "\n\n".join("\n".join([f"{run.graph}:", *explain(run, run.violations)]) for run in self[-_MAX_SHOWN:])
+
+def report_on(runs: AgentRuns) -> str:
+    return "\n\n".join("\n".join([f"{run.graph}:", *explain(run, run.violations)]) for run in runs[-_MAX_SHOWN:])
 
 
 class DriftWarning(UserWarning):

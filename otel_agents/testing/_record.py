@@ -7,11 +7,12 @@ from typing import Any, TypedDict, Unpack
 from otel_agents import _semconv as semconv
 from otel_agents._model.run import Run
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
-from otel_agents.testing._graphs import compiled, no_such_node
+from otel_agents.testing._graphs import compiled, no_such_node, nodes_named_by
 from otel_agents.testing._injector import FaultInjector
 from otel_agents.testing._recorded_run import RecordedRun, misspelt
 from otel_agents.testing._runner import GraphRunner, unasked_text
 from otel_agents.testing._scope import instrumented_rules
+from otel_agents.testing._task import FaultPlan
 from otel_agents.testing.faults import Fault
 
 
@@ -60,11 +61,11 @@ def _prepare(graph: Any, input: Any, options: RecordOptions) -> GraphRunner:
     if not isinstance(resume, list | tuple):
         raise TypeError(f"resume= takes a list of answers, such as [{resume!r}]")
     # Checked first: with a misspelt stub, the real node would run.
-    for name in (*stubs, *(node for fault in faults for node in fault._nodes)):
+    for name in (*stubs, *(node for fault in faults for node in nodes_named_by(fault))):
         if problem := no_such_node(graph, name):
             raise ValueError(problem)
     rules = instrumented_rules() if options.get("invariants") is None else as_invariants(options["invariants"])
-    injector = FaultInjector(faults, stubs, options.get("seed", 0))
+    injector = FaultInjector(FaultPlan(faults, options.get("seed", 0)), stubs)
     config, state = options.get("config") or {}, options.get("state") or {}
     return GraphRunner(graph, input, rules, injector, config, options.get("context"), resume, state)
 
@@ -72,7 +73,7 @@ def _prepare(graph: Any, input: Any, options: RecordOptions) -> GraphRunner:
 def _conclude(runner: GraphRunner, run: RecordedRun) -> RecordedRun:
     if run.error and not (run.faults or isinstance(run.error, InvariantViolation)):
         raise run.error
-    for fault in runner.injector.idle(runner.injector.faults):
+    for fault in runner.injector.plan.never_struck():
         warnings.warn(f"{fault} never struck, so this run did not test it", stacklevel=3)
     if runner.unasked and run.outcome == semconv.OK:
         warnings.warn(unasked_text(len(runner.unasked)), stacklevel=3)

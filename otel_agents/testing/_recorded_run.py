@@ -1,12 +1,22 @@
-"""The `Run` that `record` returns."""
+"""The `Run` that `record` returns, and how its nodes are found by their paths, such as `team/writer`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from otel_agents._model.run import Run, unwrap
+from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import Verdict
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents.testing._graphs import is_named, nearest
 from otel_agents.testing.faults import Fault
+
+
+class _WholeRun(RunAsOf):
+    """What `unwrap` gives for a RecordedRun: its last invocation, which also knows the earlier ones."""
+
+    def __init__(self, records: Sequence[RunRecord], private_nodes: Iterable[str]) -> None:
+        super().__init__(records[-1])
+        self.invocations = tuple(records)
+        self.private_nodes = frozenset(private_nodes)
 
 
 class RecordedRun(Run):
@@ -20,9 +30,7 @@ class RecordedRun(Run):
         private_nodes: Iterable[str],
     ) -> None:
         super().__init__(records[-1])
-        self._records = tuple(records)
-        #: The nodes whose TracePolicy keeps their output out of traces.
-        self._private_nodes = frozenset(private_nodes)
+        self._as_of = _WholeRun(records, private_nodes)
         #: What the graph raised, if anything.
         self.error = error
         #: The faults that struck, once for each time.
@@ -30,17 +38,24 @@ class RecordedRun(Run):
 
     @property
     def verdicts(self) -> list[Verdict]:
-        # A resumed step is judged again before it starts.
-        earlier = [verdict for record in self._records[:-1] for verdict in Run(record).verdicts]
+        # A step that is resumed is judged a second time, and its verdicts must not count twice.
+        earlier = [verdict for record in invocations(self)[:-1] for verdict in Run(record).verdicts]
         return [*earlier, *(verdict for verdict in super().verdicts if verdict not in earlier)]
 
     @property
     def subgraphs(self) -> list[Run]:
-        return [subgraph for record in self._records for subgraph in Run(record).subgraphs]
+        return [subgraph for record in invocations(self) for subgraph in Run(record).subgraphs]
 
 
 def invocations(run: Run) -> tuple[RunRecord, ...]:
-    return run._records if isinstance(run, RecordedRun) else (unwrap(run).record,)
+    whole = unwrap(run)
+    return whole.invocations if isinstance(whole, _WholeRun) else (whole.record,)
+
+
+def private_nodes_of(run: Run) -> frozenset[str]:
+    """The nodes whose TracePolicy keeps their output out of traces."""
+    whole = unwrap(run)
+    return whole.private_nodes if isinstance(whole, _WholeRun) else frozenset()
 
 
 def records_of(run: Run) -> Iterator[tuple[str, RunRecord]]:
@@ -59,7 +74,7 @@ def attempts_at(run: Run, name: str) -> list[NodeRunRecord]:
 
 
 def misspelt(run: Run, name: str) -> str | None:
-    """A subgraph that a node calls may be out of sight until it runs, so only then can its nodes' names be checked."""
+    """Why `parent/child` names no node, if so. A subgraph that a node calls is only known once it has run."""
     parent, _, child = name.rpartition("/")
     known = {node for prefix, record in records_of(run) if is_named(prefix[:-1], parent) for node in record.nodes}
     # With no name like it, it may belong to another subgraph, which this run did not call.

@@ -8,7 +8,7 @@ from otel_agents._values.document import MISSING, Doc
 from otel_agents._values.encode import Encoder
 from otel_agents._values.privacy import Privacy, parse_pattern
 from otel_agents.testing._golden.convert import UNCUT
-from otel_agents.testing._recorded_run import RecordedRun, records_of
+from otel_agents.testing._recorded_run import private_nodes_of, records_of
 from otel_agents.testing._scope import current_settings
 
 
@@ -17,7 +17,7 @@ class RunRedactor:
         patterns = tuple(map(parse_pattern, current_settings().redact))
         self._privacy = privacy = Privacy(dataclasses.replace(UNCUT, patterns=patterns))
         records = [record for _, record in records_of(run)]
-        private = run._private_nodes if isinstance(run, RecordedRun) else frozenset()
+        private = private_nodes_of(run)
         nodes = (node for record in records for step in record.steps for node in step.attempts)
         privacy.private_keys.update(key for node in nodes if node.name in private for key in node.written_keys)
         for record in records:

@@ -20,14 +20,12 @@ from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents.invariants._rule import Invariant
-from otel_agents.testing._body import Crash, as_crash, fresh_copy
+from otel_agents.testing._checkpointers import StandInCheckpointers, saver_hooks
 from otel_agents.testing._event_loop import retire_if_blocked, shared_loop
 from otel_agents.testing._graphs import has_breakpoints, needs_async
-from otel_agents.testing._injector import FaultInjector
+from otel_agents.testing._injector import Crash, FaultInjector, as_exception, fresh_copy, tool_hooks
 from otel_agents.testing._recorded_run import RecordedRun
-from otel_agents.testing._savers import Savers, saver_hooks
 from otel_agents.testing._scope import scope
-from otel_agents.testing._tools import tool_hooks
 
 # The name of a method of the graph, and its arguments.
 _Request = tuple[str, tuple[Any, ...], dict[str, Any]]
@@ -61,7 +59,7 @@ class GraphRunner:
         self.unasked = collections.deque(self.resume)
 
     def run(self, time_limit: float | None = None) -> RecordedRun:
-        stubs = (*self.injector.stubs.values(), *(fault.value for fault in self.injector.faults))
+        stubs = (*self.injector.stubs.values(), *(fault.value for fault in self.injector.plan.faults))
         loop = None
         if self.force_async or needs_async(self.graph) or any(map(inspect.iscoroutinefunction, stubs)):
             loop = shared_loop()
@@ -73,8 +71,8 @@ class GraphRunner:
         try:
             if concurrent.futures.wait([future], time_limit).done:
                 return future.result()
-            visits = list(self.injector.visits.values())
-            busy = sorted({visit.path for visit in visits if (node := visit.node) and node.outcome == RUNNING})
+            tasks = list(self.injector.tasks.values())
+            busy = sorted({task.path for task in tasks if (node := task.attempt) and node.outcome == RUNNING})
             self.injector.stopped = True
             _abandon_threads()
             raise OutOfTime(busy, loop is not None and retire_if_blocked(loop))
@@ -89,7 +87,7 @@ class GraphRunner:
                 try:
                     reply = await getattr(graph, f"a{request[0]}")(*request[1], **request[2])
                 except (Exception, SystemExit) as error:
-                    reply = _Raised(as_crash(error))
+                    reply = _Raised(as_exception(error))
             return request
 
     def _run_here(self) -> RecordedRun:
@@ -99,7 +97,7 @@ class GraphRunner:
                 try:
                     reply = getattr(graph, request[0])(*request[1], **request[2])
                 except (Exception, SystemExit) as error:
-                    reply = _Raised(as_crash(error))
+                    reply = _Raised(as_exception(error))
             return request
 
     def _run_in_thread(self) -> concurrent.futures.Future[RecordedRun]:
@@ -136,12 +134,12 @@ class GraphRunner:
             if self.state:
                 raise ValueError("state= starts a fresh thread, so it cannot go with a thread_id")
             return graph, dict(self.config)
-        savers = self.injector.savers = Savers()
+        checkpointers = self.injector.checkpointers = StandInCheckpointers()
         config: Any = {**self.config, "configurable": {"thread_id": f"test-{uuid.uuid4().hex}", **configurable}}
-        crashes = any(fault.kind == "crash" for fault in self.injector.faults)
+        crashes = any(fault.kind == "crash" for fault in self.injector.plan.faults)
         if not (own or self.resume or self.state or crashes or has_breakpoints(graph)):
             return graph, config  # its state need not be serializable
-        graph = savers.isolated(graph)
+        graph = checkpointers.isolated(graph)
         if self.state:
             _seed(graph.checkpointer, config["configurable"]["thread_id"], self.state, graph)
         return graph, config
@@ -176,10 +174,8 @@ class GraphRunner:
             payload = _answer(answers, [each.id for task in tasks for each in task.interrupts])
             if payload is _NO_ANSWER:
                 break
-        private = (
-            name for visit in list(self.injector.visits.values()) for name in visit.recorder.graph.private_outputs
-        )
-        yield RecordedRun(records, error, self.injector.struck, private)
+        private = (name for task in list(self.injector.tasks.values()) for name in task.recorder.graph.private_outputs)
+        yield RecordedRun(records, error, self.injector.plan.struck, private)
 
 
 @dataclass

@@ -1,62 +1,133 @@
-"""One task of a steered run."""
+"""A task of a test run, and which of the run's faults strike it."""
 
-from collections.abc import Callable
+import collections
+import dataclasses
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import InjectedFault
+from otel_agents._record.notes import Call, InjectedFault, NoteRecord, ObservationRecord
 from otel_agents._record.run import NodeRunRecord, TaskRecord
 from otel_agents._recording.recorder import Recorder
+from otel_agents.testing._graphs import is_named
+from otel_agents.testing.faults import Fault
 
-if TYPE_CHECKING:
-    from otel_agents.testing._injector import FaultInjector
+#: Set while a node's own code runs, or what stands in for it.
+current_task: ContextVar["ControlledTask | None"] = ContextVar("otel_agents_controlled_task", default=None)
 
-current_task: ContextVar["ControlledTask | None"] = ContextVar("otel_agents_visit", default=None)
+
+class FaultPlan:
+    """The faults of one run, and those that have struck so far."""
+
+    def __init__(self, faults: Sequence[Fault], seed: int) -> None:
+        self.faults = faults
+        #: Once for each time.
+        self.struck: list[Fault] = []
+        self.lock = threading.RLock()
+        self._seed = seed
+
+    def random_for(self, *place: object) -> random.Random:
+        """Seeded by the place in the run, so that the order in which threads happen to run changes nothing."""
+        return random.Random(repr((self._seed, *place)))
+
+    def never_struck(self, first: int | None = None) -> list[Fault]:
+        """Of the `first` so many faults, or of all. One that is left to chance need not strike."""
+        struck = set(map(id, self.struck))
+        return [fault for fault in self.faults[:first] if fault.probability == 1 and id(fault) not in struck]
 
 
 @dataclass(eq=False)
 class ControlledTask:
-    """It outlives a pause, after which `recorder` and `task` are those of the new invocation."""
+    """It outlives a pause, after which `recorder` and `record` are those of the new invocation."""
 
-    injector: "FaultInjector"
+    plan: FaultPlan
     recorder: Recorder
-    task: TaskRecord
-    #: The node that runs the subgraph which this task belongs to.
+    record: TaskRecord
+    #: For a task of a subgraph, the task that runs the subgraph.
     parent: "ControlledTask | None"
     #: Which visit of its node this is, from 1.
-    number: int
+    visit: int
     #: The tools that it called.
     tools: set[str] = field(default_factory=set)
     #: The state keys that it wrote, each with whether a reducer merges it.
     written: dict[str, bool] = field(default_factory=dict)
-    #: Whether a fault or a pause came into it, so that its input alone does not explain its output.
+    #: Whether it met a fault or an interrupt, so that its input alone does not explain its output.
     disturbed: bool = False
+    # By the fault's index in the plan.
+    _chances: collections.Counter[int] = field(default_factory=collections.Counter)
+    _strikes: collections.Counter[int] = field(default_factory=collections.Counter)
 
     @property
     def path(self) -> str:
-        return f"{self.parent.path}/{self.task.node}" if self.parent else self.task.node
+        """Such as `team/writer`."""
+        return f"{self.parent.path}/{self.record.node}" if self.parent else self.record.node
 
     @property
     def place(self) -> str:
-        """The same for this task in any run that takes the same path."""
-        return f"{self.parent.place if self.parent else ''}/{self.task.node}#{self.number}"
+        """Such as `/team#1/writer#2`. It is the same in every run that takes the same route."""
+        return f"{self.parent.place if self.parent else ''}/{self.record.node}#{self.visit}"
 
     @property
     def is_call(self) -> bool:
-        return self.task.kind == semconv.TASK_CALL
+        """Whether it is a call of a @task."""
+        return self.record.kind == semconv.TASK_CALL
 
     @property
-    def node(self) -> NodeRunRecord | None:
-        """Its latest attempt."""
-        attempt = self.recorder.last_attempt(self.task)
+    def attempt(self) -> NodeRunRecord | None:
+        """The latest."""
+        attempt = self.recorder.last_attempt(self.record)
         return attempt.node if attempt else None
 
+    def faults(self) -> Iterator[tuple[int, Fault]]:
+        """Those that are aimed at this task or its tools, each with its index in the plan."""
+        for index, fault in enumerate(self.plan.faults):
+            # A fault on a node's tool also strikes where the node's subgraph calls that tool.
+            target: ControlledTask | None = self
+            while fault.tool and fault.node and target and not is_named(target.path, fault.node):
+                target = target.parent
+            if target and fault.visit in (None, target.visit) and is_named(target.path, fault.node or target.path):
+                yield index, fault
+
+    def strike(self, *kinds: str, only: Callable[[Fault], bool] = lambda fault: not fault.tool) -> Iterator[Fault]:
+        """The faults of these kinds that strike now. A fault counts as struck once the caller takes it."""
+        for index, fault in self.faults():
+            if fault.kind in kinds and only(fault) and self._draw(index, fault):
+                self.disturbed = True
+                self.plan.struck.append(fault)
+                self.mark_fault(fault)
+                yield fault
+
+    def mark_fault(self, fault: Fault) -> None:
+        self.mark(fault.kind, str(fault).removeprefix(fault.kind))
+
     def mark(self, kind: str, detail: str = "") -> None:
-        if node := self.node:
+        """Says in the trace that the test interfered with this task."""
+        if node := self.attempt:
             node.notes.append(InjectedFault(node.name, node.step, self.recorder.now(), kind, detail))
 
+    def repeat_notes(self, notes: Sequence[NoteRecord]) -> None:
+        """Gives a task that does not run the notes of one that did, since rules read them. Their order is kept."""
+        node, now = self.attempt, self.recorder.now()
+        assert node is not None
+        times = sorted({time for note in notes for time in (note.time, getattr(note, "end_time", note.time))})
+        moved = {time: now + rank for rank, time in enumerate(times)}
+        for note in notes:
+            copy = dataclasses.replace(note, node=node.name, step=node.step, time=moved[note.time])
+            if isinstance(copy, Call):
+                copy.end_time = moved[copy.end_time]
+            elif isinstance(copy, ObservationRecord) and copy.as_of is not None:
+                copy.as_of += (copy.time - note.time) / 1e9  # keeps the reading's age
+            node.notes.append(copy)
 
-#: Takes a node's input, and gives its output.
-StandIn = Callable[[Any], Any]
+    def _draw(self, index: int, fault: Fault) -> bool:
+        limit = fault.times or (1 if fault.kind == "crash" else None)
+        with self.plan.lock:
+            self._chances[index] += 1
+            spared = self.plan.random_for(index, self.place, self._chances[index]).random() >= fault.probability
+            if spared or self._strikes[index] == limit:
+                return False
+            self._strikes[index] += 1
+            return True

@@ -94,10 +94,6 @@ class Fault(BaseModel):
         options = (f"{name}={value!r:.60}" for name, value in fields.items() if name != "value")
         return f"{self.kind}({', '.join([*map(repr, subjects), *options])})"
 
-    @property
-    def _nodes(self) -> list[str]:
-        return [self.node] if self.node else [label.partition("#")[0] for label in self.order]
-
 
 class _When(TypedDict, total=False):
     visit: int

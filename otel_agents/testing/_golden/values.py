@@ -19,7 +19,7 @@ from otel_agents._values.atoms import revive
 from otel_agents._values.document import CLASS, ITEMS, MAPPINGS, MARKERS, RECORDS, SEQUENCES, TYPE, members
 from otel_agents._values.document import Path as Place
 from otel_agents._values.restore import _BUILDERS, _message_classes
-from otel_agents.testing._graphs import family, nearest
+from otel_agents.testing._graphs import nearest, node_functions, state_schemas, with_subgraphs
 
 
 class BadValue(Exception):
@@ -116,16 +116,15 @@ class ValueBuilder:
 
     @cached_property
     def _functions(self) -> list[Any]:
-        bodies = (node.bound for _, graph in family(self._graph) for node in graph.nodes.values())
-        return [found for body in bodies if (found := getattr(body, "func", None) or getattr(body, "afunc", None))]
+        return node_functions(self._graph)
 
     @cached_property
     def _schema_classes(self) -> list[type]:
         roots: list[Any] = []
-        for _, graph in family(self._graph):
-            builder = getattr(graph, "builder", None)
-            roots += [graph.context_schema, *(builder.schemas if builder else ())]
-            if builder is None:
+        for _, graph in with_subgraphs(self._graph):
+            schemas = state_schemas(graph)
+            roots += [graph.context_schema, *(schemas or ())]
+            if schemas is None:
                 roots += (hint for function in self._functions for hint in _hints(function).values())
         return [cls for cls in _classes_in(roots) if _is_data(cls)]
 

@@ -9,18 +9,21 @@ from typing import Any
 from langgraph.types import Command
 
 from otel_agents._record.run import RunRecord
+from otel_agents._values.compare import differences
 from otel_agents._values.diff import differ
-from otel_agents._values.document import MISSING, TYPE, is_object
-from otel_agents.testing._explain import value_text
+from otel_agents._values.document import MISSING, TYPE
+from otel_agents._values.render import brief
 from otel_agents.testing._golden.convert import CaseConverter
+from otel_agents.testing._golden.files import dotted
 from otel_agents.testing._golden.values import BadValue
+from otel_agents.testing._graphs import state_schemas
 from otel_agents.testing._output_cache import OutputCache
-from otel_agents.testing._recorded_run import RecordedRun, attempts_at
+from otel_agents.testing._recorded_run import RecordedRun, attempts_at, invocations
 from otel_agents.testing._redactor import RunRedactor
 from otel_agents.testing._replay.case_run import CaseRun, Problem
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._replay.writes import SavedVisit, SavedWrites, act, writes_of
-from otel_agents.testing._task import ControlledTask, StandIn
+from otel_agents.testing._task import ControlledTask
 
 DEFAULT_BUDGET = 100
 _MAX_CHANGES = 6
@@ -66,7 +69,7 @@ class _BlameSearch:
     def __init__(self, case: BoundCase, good: SavedWrites, failing: CaseRun, budget: int) -> None:
         self._case, self._budget = case, budget
         self._failure = min(failing.failures, key=lambda problem: problem.kind != "invariant")
-        self._tape = failing.injector.cache or OutputCache()
+        self._cache = failing.injector.cache or OutputCache()
         usable = (each for each in good.visits if self._can_stand_in(each))
         self._written = {(each.node, each.visit): each for each in usable}
         self._nodes = tuple(dict.fromkeys(node for node, _ in self._written))
@@ -77,8 +80,8 @@ class _BlameSearch:
         blame = Blame(self._failure, [])
         blame.has_store = self._case.graph.store is not None
         if self._fails(()):
-            visits = self._play(()).injector.visits.values()
-            blame.unrecorded = tuple(dict.fromkeys(v.path for v in visits if not (v.parent or self._recorded(v))))
+            tasks = self._with_live(()).injector.tasks.values()
+            blame.unrecorded = tuple(dict.fromkeys(v.path for v in tasks if not (v.parent or self._recorded(v))))
         else:
             self._accuse(blame)
         blame.runs = self._runs
@@ -122,9 +125,9 @@ class _BlameSearch:
         return nodes
 
     def _fails(self, live: Iterable[str]) -> bool:
-        return self._failure in self._play(live).failures
+        return self._failure in self._with_live(live).failures
 
-    def _play(self, nodes: Iterable[str]) -> CaseRun:
+    def _with_live(self, nodes: Iterable[str]) -> CaseRun:
         if (live := frozenset(nodes)) not in self._tried:
             self._tried[live] = self._rerun(live, {})
         return self._tried[live]
@@ -132,20 +135,20 @@ class _BlameSearch:
     def _rerun(self, live: frozenset[str], to_revert: dict[str, dict[int, tuple[SavedVisit, SavedVisit]]]) -> CaseRun:
         builder = self._case.suite.builder
 
-        def stand_in(visit: ControlledTask) -> StandIn | None:
-            written = None if visit.task.node in live else self._recorded(visit)
-            return (lambda _: act(written, visit, self._case.graph, builder)) if written else None
+        def stand_in(task: ControlledTask) -> Callable[[Any], Any] | None:
+            written = None if task.record.node in live else self._recorded(task)
+            return (lambda _: act(written, task, self._case.graph, builder)) if written else None
 
-        def amend(visit: ControlledTask, output: Any) -> Any:
-            pair = to_revert.get(visit.path, {}).get(visit.number)
+        def amend(task: ControlledTask, output: Any) -> Any:
+            pair = to_revert.get(task.path, {}).get(task.visit)
             return reverted(output, *pair, lambda doc: builder.build(doc, ())) if pair else output
 
         self._runs += 1
-        return self._case.run(cache=self._tape, recorded=stand_in, amend=amend)
+        return self._case.run(cache=self._cache, stand_in_for=stand_in, amend=amend)
 
-    def _recorded(self, visit: ControlledTask) -> SavedVisit | None:
-        usable = visit.parent is None and (visit.is_call or hasattr(self._case.graph, "builder"))
-        return self._written.get((visit.task.node, visit.number)) if usable else None
+    def _recorded(self, task: ControlledTask) -> SavedVisit | None:
+        usable = task.parent is None and (task.is_call or state_schemas(self._case.graph) is not None)
+        return self._written.get((task.record.node, task.visit)) if usable else None
 
     def _can_stand_in(self, written: SavedVisit) -> bool:
         try:
@@ -157,7 +160,7 @@ class _BlameSearch:
 
     def _pairs(self, node: str) -> dict[int, tuple[SavedVisit, SavedVisit]] | None:
         """What the node did then and what it does now, when all else is as it was. None if it no longer finishes."""
-        run = self._play([node]).run
+        run = self._with_live([node]).run
         if not (run and any(each.completed for each in attempts_at(run, node))):
             return None
         now = (each for each in writes_of(run).visits if each.node == node)
@@ -195,29 +198,21 @@ class CannotRevert(TypeError):
 
 
 def changes(was: SavedVisit, now: SavedVisit) -> list[str]:
-    found = [*differences(_wrote(was), _wrote(now)), *differences(_said(was), _said(now))]
+    found = [*_described(_wrote(was), _wrote(now)), *_described(_said(was), _said(now))]
     if not found and set(was.next) != set(now.next):
         return [f"went to {', '.join(now.next) or 'the end'}, not {', '.join(was.next) or 'the end'}"]
     return found
 
 
-def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    """Between encoded values. The ids of messages and tool calls are made up anew in each run, and do not count."""
-    if is_object(old) and is_object(new):
-        has_ids = old.get(TYPE) == "message" or old.get("type") == "tool_call"
-        for name in {**old, **new}:
-            if not (has_ids and name in ("id", "tool_call_id")):
-                yield from differences(old.get(name), new.get(name), f"{path}.{name}")
-    elif isinstance(old, list | tuple) and isinstance(new, list | tuple) and len(old) == len(new):
-        for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from differences(*pair, f"{path}.{index}")
-    elif differ(old, new):
-        yield f"{path[1:]} was {value_text(old, _MAX_LENGTH)}, and is now {value_text(new, _MAX_LENGTH)}"
+def _described(old: Any, new: Any, *path: str) -> Iterator[str]:
+    for each in differences(old, new, path, exact=False):
+        was, now = (brief(doc, _MAX_LENGTH, python=True) for doc in (each.old, each.new))
+        yield f"{dotted(each.path)} was {was}, and is now {now}"
 
 
 def start_difference(stored: RunRecord, run: RecordedRun) -> str | None:
     """How the two runs' opening states differ, as far as both are known."""
-    live, redactor = run._records[0], RunRedactor(run)
+    live, redactor = invocations(run)[0], RunRedactor(run)
     pairs = {"context": (stored.context, live.context)}
     pairs |= {
         key: (stored.recorded(key, stored.opening_step), live.recorded(key, live.opening_step))
@@ -229,14 +224,14 @@ def start_difference(stored: RunRecord, run: RecordedRun) -> str | None:
         converter = CaseConverter()
         was = None if old is MISSING else converter.convert(old, key)
         now = None if new is MISSING else converter.convert(redactor.encode(new, key), key)
-        if not converter.withheld and (difference := next(differences(was, now, f".{key}"), None)):
+        if not converter.withheld and (difference := next(_described(was, now, key), None)):
             return difference
     return None
 
 
 def can_revert(was: SavedVisit, now: SavedVisit) -> bool:
     """Whether the two differ only in the values that they returned."""
-    return set(was.next) == set(now.next) and not any(differences(_said(was), _said(now)))
+    return set(was.next) == set(now.next) and not any(_described(_said(was), _said(now)))
 
 
 def reverted(output: Any, was: SavedVisit, now: SavedVisit, build: _Build) -> Any:
@@ -251,7 +246,7 @@ def reverted(output: Any, was: SavedVisit, now: SavedVisit, build: _Build) -> An
 
 
 def _mended(live: Any, was: Any, now: Any, build: _Build) -> Any:
-    if not any(differences(was, now)):
+    if not any(differences(was, now, exact=False)):
         return live
     if all(type(each) is dict and TYPE not in each for each in (live, was, now)):
         kept = {name: item for name, item in live.items() if name in was or name not in now}

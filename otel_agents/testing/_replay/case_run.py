@@ -84,7 +84,7 @@ class CaseRun:
         message = f"not done after {limit:g} s"
         if blocked:
             message += ", while async code blocked the event loop that runs share; --jobs 1 tells whose it is"
-        if blocked and not injector.visits:
+        if blocked and not injector.tasks:
             return cls(injector, [Problem("undecided", "the case", message)])
         return cls(injector, [Problem("timeout", ", ".join(busy) or "the graph", message)])
 
@@ -173,7 +173,7 @@ def _doubts(case: Case, runner: GraphRunner, run: RecordedRun) -> Iterator[Probl
     elif run.outcome == semconv.INTERRUPTED and not (expect.may_pause or expect.may_stop):
         yield Problem("undecided", "the case", f"{_pause(run)}; add one, or set expect.may_pause")
     # The case's own faults come first, before those that a search adds.
-    elif idle := runner.injector.idle(runner.injector.faults[: len(case.faults)]):
+    elif idle := runner.injector.plan.never_struck(len(case.faults)):
         yield Problem("undecided", "the case", f"{idle[0]} never struck, so it was not tested; correct or remove it")
     elif expect.invariants and not expect.may_stop:
         silent = (name for name in expect.invariants if name not in judged)

@@ -18,6 +18,7 @@ from otel_agents.testing._explain import path_text
 from otel_agents.testing._golden.convert import CaseConverter, encoded
 from otel_agents.testing._golden.files import save_case
 from otel_agents.testing._output_cache import OutputCache
+from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, verdict_problems
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._task import ControlledTask
@@ -41,49 +42,49 @@ def order_choice(contention: Contention, limit: int, seed: int) -> Choice:
     # A reversal flips every pair, and the rotations let each writer be first and last.
     telling = (writers[::-1], *(writers[at:] + writers[:at] for at in range(1, min(len(writers), limit))))
     orders = dict.fromkeys((writers, *telling))
-    dice = random.Random(repr((seed, contention)))
+    rng = random.Random(repr((seed, contention)))
     if whole:
         orders.update(dict.fromkeys(itertools.permutations(writers)))
     while not whole and len(orders) <= limit:
-        orders[tuple(dice.sample(writers, len(writers)))] = None
+        orders[tuple(rng.sample(writers, len(writers)))] = None
     options = [faults.merge_order(*order, step=step) for order in list(orders)[1:]]
     return Choice(("order", step, frozenset(writers)), options, whole)
 
 
 def fault_choices(outcome: CaseRun) -> Iterator[Choice]:
-    visits = list(outcome.injector.visits.values())
-    for visit in sorted(visits, key=lambda visit: (visit.path, visit.number)):
-        if visit.injector.stub_for(visit) is None:
-            path, when = visit.path, visit.number
+    tasks = list(outcome.injector.tasks.values())
+    for task in sorted(tasks, key=lambda task: (task.path, task.visit)):
+        if outcome.injector.stub_for(task) is None:
+            path, when = task.path, task.visit
             fatal = (faults.fail, faults.time_out, faults.return_nothing)
             yield Choice(("node", path, when), [make(path, visit=when) for make in (*fatal, faults.crash)])
-            for tool in sorted(visit.tools):
+            for tool in sorted(task.tools):
                 yield Choice(("tool", path, when, tool), [make(path, tool=tool, visit=when) for make in fatal])
-            if not visit.is_call and visit.task.step > _first_step(visit, visits):
+            if not task.is_call and task.record.step > _first_step(task, tasks):
                 yield Choice(("state", path, when), [faults.stale_state(path, visit=when)])
-        for key, merges in visit.written.items():
+        for key, merges in task.written.items():
             kinds = (faults.drop_write, faults.duplicate_write) if merges else (faults.drop_write,)
-            options = [make(visit.path, key, visit=visit.number) for make in kinds]
-            yield Choice(("write", visit.path, visit.number, key), options)
+            options = [make(task.path, key, visit=task.visit) for make in kinds]
+            yield Choice(("write", task.path, task.visit, key), options)
     yield from _stale_readings(outcome)
 
 
-def _first_step(visit: ControlledTask, visits: list[ControlledTask]) -> int:
-    return min(other.task.step for other in visits if other.parent is visit.parent)
+def _first_step(task: ControlledTask, tasks: list[ControlledTask]) -> int:
+    return min(other.record.step for other in tasks if other.parent is task.parent)
 
 
 def _stale_readings(outcome: CaseRun) -> Iterator[Choice]:
     """A node can be given a reading from an earlier step. None is made up."""
     latest: dict[str, ObservationRecord] = {}
-    visits = {visit.task.id: visit for visit in outcome.injector.visits.values()}
-    for record in outcome.run._records if outcome.run else ():
+    tasks = {task.record.id: task for task in outcome.injector.tasks.values()}
+    for record in invocations(outcome.run) if outcome.run else ():
         for step in (step for member in record.family() for step in member.steps):
             seen = [(node, note) for node in step.nodes for note in node.notes if isinstance(note, ObservationRecord)]
             for node, note in seen:
-                old, visit = latest.get(note.name), visits.get(node.task.id)
-                if old and visit and differ(old.value, note.value):
-                    fault = faults.stale_observation(visit.path, note.name, old.value, visit=visit.number)
-                    yield Choice(("reading", visit.path, visit.number, note.name), [fault])
+                old, task = latest.get(note.name), tasks.get(node.task.id)
+                if old and task and differ(old.value, note.value):
+                    fault = faults.stale_observation(task.path, note.name, old.value, visit=task.visit)
+                    yield Choice(("reading", task.path, task.visit, note.name), [fault])
             latest.update((note.name, note) for _, note in seen)
 
 
@@ -203,8 +204,8 @@ class _Explorer:
     def __init__(self, case: BoundCase, limits: ExploreLimits) -> None:
         self._case, self._limits = case, limits
         self._result = Exploration(case, limits)
-        self._tape = OutputCache() if limits.reuse else None
-        self._dice = random.Random(limits.seed)
+        self._cache = OutputCache() if limits.reuse else None
+        self._rng = random.Random(limits.seed)
         #: By their number of changes.
         self._waiting: dict[int, list[_Changes]] = collections.defaultdict(list)
         self._seen: set[frozenset[int]] = set()
@@ -216,7 +217,7 @@ class _Explorer:
         changes: _Changes | None = {}
         while changes is not None and result.runs < self._limits.budget:
             result.runs += 1
-            outcome = self._play(list(changes.values()))
+            outcome = self._run_with(list(changes.values()))
             if failures := self._failures(outcome, list(changes.values())):
                 result.changes, outcome = self._shrink(list(changes.values()), failures[0], outcome)
                 result.problems = sorted(self._failures(outcome, result.changes), key=lambda p: p != failures[0])
@@ -239,8 +240,8 @@ class _Explorer:
             why = "but not with every node live. If nodes share more than the state, pass --no-reuse"
             result.problems = [Problem("undecided", failure.name, f"with reused outputs, {failure}; {why}")]
 
-    def _play(self, changes: list[Fault]) -> CaseRun:
-        outcome = self._case.run(changes, cache=self._tape)
+    def _run_with(self, changes: list[Fault]) -> CaseRun:
+        outcome = self._case.run(changes, cache=self._cache)
         self._result.reused += outcome.injector.reused
         return outcome
 
@@ -270,7 +271,7 @@ class _Explorer:
         # The runs of a subgraph that is called twice get the same order, so their mixtures go untried.
         if len(set(outcome.injector.contentions)) < len(outcome.injector.contentions):
             self._left_out.add(size)
-        self._dice.shuffle(choices)
+        self._rng.shuffle(choices)
         # Round by round, so that one wide step does not crowd out the rest.
         rounds = itertools.zip_longest(*([(choice.subject, each) for each in choice.options] for choice in choices))
         for subject, option in filter(None, itertools.chain.from_iterable(rounds)):
@@ -295,15 +296,15 @@ class _Explorer:
             return self._waiting[1].pop(0)
         if not deeper:
             return None
-        waiting = self._waiting[self._dice.choice(sorted(deeper))]
-        return waiting.pop(self._dice.randrange(len(waiting)))
+        waiting = self._waiting[self._rng.choice(sorted(deeper))]
+        return waiting.pop(self._rng.randrange(len(waiting)))
 
     def _shrink(self, changes: list[Fault], failure: Problem, outcome: CaseRun) -> tuple[list[Fault], CaseRun]:
         shrunk = True
         while shrunk:
             shrunk = False
             for smaller in _smaller(changes):
-                if smaller and failure in self._failures(tried := self._play(smaller), smaller):
+                if smaller and failure in self._failures(tried := self._run_with(smaller), smaller):
                     changes, outcome, shrunk = smaller, tried, True
                     break
         return changes, outcome

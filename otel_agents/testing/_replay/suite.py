@@ -18,17 +18,16 @@ from otel_agents._settings import load_settings
 from otel_agents._values.document import Path as Place
 from otel_agents.invariants._loader import LoadError, load_invariants, load_module
 from otel_agents.invariants._rule import Invariant
-from otel_agents.testing._body import fresh_copy
 from otel_agents.testing._event_loop import on_shared_loop
 from otel_agents.testing._golden.files import CaseFile, find_cases, load_case
 from otel_agents.testing._golden.values import BadValue, ValueBuilder
-from otel_agents.testing._graphs import asks_for_async, compiled, nearest, no_such_node
-from otel_agents.testing._injector import FaultInjector
+from otel_agents.testing._graphs import asks_for_async, compiled, known_keys, nearest, no_such_node, nodes_named_by
+from otel_agents.testing._injector import Amend, FaultInjector, StandInFor, fresh_copy
 from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._replay.case_run import CaseRun, judge_case
 from otel_agents.testing._runner import GraphRunner, OutOfTime
 from otel_agents.testing._scope import instrumented_rules
-from otel_agents.testing._task import ControlledTask, StandIn
+from otel_agents.testing._task import FaultPlan
 from otel_agents.testing.faults import Fault
 
 #: Takes a case's `configurable`.
@@ -195,7 +194,7 @@ class BoundCase:
         self.graph = suite.make_graph(fresh_copy(configurable)) if configurable else suite.graph
         named: list[tuple[Place, str]] = [(("stubs", name), name) for name in case.stubs]
         named += ((("expect", "must_not_run", at), name) for at, name in enumerate(case.expect.must_not_run))
-        named += ((("faults", at), name) for at, fault in enumerate(case.faults) for name in fault._nodes)
+        named += ((("faults", at), name) for at, fault in enumerate(case.faults) for name in nodes_named_by(fault))
         for place, name in named:
             if problem := no_such_node(self.graph, name):
                 raise file.error(place, problem)
@@ -212,12 +211,11 @@ class BoundCase:
     @cached_property
     def notes(self) -> list[str]:
         """LangGraph drops the keys that a graph lacks, without a word."""
-        builder, notes = getattr(self.graph, "builder", None), []
-        if builder and "__root__" not in builder.channels:
-            for part, known in (("input", builder.schemas[builder.input_schema]), ("state", builder.channels)):
-                given = self._values[part]
-                if isinstance(given, dict) and (ignored := [str(key) for key in given if key not in known]):
-                    notes.append(f"the graph's {part} has no key {', '.join(ignored)}, so that part is ignored")
+        notes = []
+        for part, known in known_keys(self.graph).items():
+            given = self._values[part]
+            if isinstance(given, dict) and (ignored := [str(key) for key in given if key not in known]):
+                notes.append(f"the graph's {part} has no key {', '.join(ignored)}, so that part is ignored")
         return notes
 
     def run(
@@ -225,11 +223,12 @@ class BoundCase:
         faults: Sequence[Fault] = (),
         *,
         cache: OutputCache | None = None,
-        recorded: Callable[[ControlledTask], StandIn | None] | None = None,
-        amend: Callable[[ControlledTask, Any], Any] | None = None,
+        stand_in_for: StandInFor | None = None,
+        amend: Amend | None = None,
     ) -> CaseRun:
         suite, values, config = self.suite, fresh_copy(self._values), fresh_copy(self._config)
-        injector = FaultInjector([*self._faults, *faults], self._stubs, self.file.case.seed, cache, recorded, amend)
+        plan = FaultPlan([*self._faults, *faults], self.file.case.seed)
+        injector = FaultInjector(plan, self._stubs, OutputCache(cache) if cache else None, stand_in_for, amend)
         graph = suite.make_graph(config.get("configurable", {}))
         runner = GraphRunner(
             graph,
@@ -249,5 +248,5 @@ class BoundCase:
             return CaseRun.never_started(injector, error)
         if not runner.force_async and asks_for_async(run.error):
             suite.force_async = True
-            return self.run(faults, cache=cache, recorded=recorded, amend=amend)
+            return self.run(faults, cache=cache, stand_in_for=stand_in_for, amend=amend)
         return judge_case(self.file.case, runner, run)

@@ -29,7 +29,7 @@ from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.convert import CaseConverter
 from otel_agents.testing._golden.files import CaseFile, dotted, write_file
 from otel_agents.testing._golden.values import ValueBuilder
-from otel_agents.testing._output_cache import repeat_notes
+from otel_agents.testing._graphs import needs_goto
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import RunRedactor
 from otel_agents.testing._task import ControlledTask
@@ -203,33 +203,21 @@ def _said(node: NodeRunRecord, encode: _Encode) -> Iterator[SavedNote]:
             yield SavedNote(kind="model", name=note.model, value=call)
 
 
-def act(written: SavedVisit, visit: ControlledTask, graph: Any, builder: ValueBuilder) -> Any:
+def act(written: SavedVisit, task: ControlledTask, graph: Any, builder: ValueBuilder) -> Any:
     """Do what the node did, and return what it returned."""
     for _ in range(written.asked):
         interrupt(f"the recorded question of {written.node}")  # uses up its answer
-    repeat_notes(visit, [_note(said, time, builder) for time, said in enumerate(written.said)])
-    if visit.is_call:
+    task.repeat_notes([_note(said, time, builder) for time, said in enumerate(written.said)])
+    if task.is_call:
         return builder.build(written.output, ())
     update = [(key, builder.build(value, (key,))) for key, value in written.update]
-    goto: list[Any] = [name for name in written.next if _goes_by_command(graph, written.node, name)]
+    goto: list[Any] = [name for name in written.next if needs_goto(graph, written.node, name)]
     goto += (
         Send(name, builder.build(argument, (name,)))
         for name, argument in written.sends
-        if _goes_by_command(graph, written.node, name)
+        if needs_goto(graph, written.node, name)
     )
     return Command(update=update, goto=goto)
-
-
-def _goes_by_command(graph: Any, node: str, target: str) -> bool:
-    """Whether no edge explains the route. Edges are today's, and run by themselves."""
-    builder = graph.builder
-    joins = ((source, end) for sources, end in builder.waiting_edges for source in sources)
-    if target not in builder.nodes or (node, target) in {*builder.edges, *joins}:
-        return False
-    if target in (builder.nodes[node].ends or ()):
-        return True
-    branches = builder.branches.get(node, {}).values()
-    return not any(branch.ends is None or target in branch.ends.values() for branch in branches)
 
 
 def _note(said: SavedNote, time: int, builder: ValueBuilder) -> NoteRecord:

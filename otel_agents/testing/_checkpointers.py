@@ -1,5 +1,6 @@
 """Keeps a run away from the app's checkpointers, those of the graphs that its nodes call included."""
 
+from contextvars import ContextVar
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -8,21 +9,20 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from otel_agents._adapters.patches import Hooks, Seam
-from otel_agents.testing._task import current_task
 
 # Every other way to a graph's checkpoints leads through one of these.
 _METHODS = ("stream", "get_state", "get_state_history", "bulk_update_state")
 
 
 class _StandIn(InMemorySaver):
-    pass
+    """A class of its own, so that it is never taken for one of the app's and replaced again."""
 
 
-class Savers:
-    """One run's stand-ins, one for each checkpointer that it meets."""
+class StandInCheckpointers:
+    """One run's in-memory checkpointers, one for each of the app's that the run meets."""
 
     def __init__(self) -> None:
-        # The original is held so that its id stays its own.
+        # The original is held so that no other object can get its id.
         self._by_id: dict[int, tuple[Any, _StandIn]] = {}
 
     def isolated(self, graph: Any) -> Any:
@@ -31,11 +31,15 @@ class Savers:
         return graph.copy({"checkpointer": self._by_id.setdefault(id(own), (own, saver))[1]})
 
 
+#: Set while a node's code runs.
+current_checkpointers: ContextVar[StandInCheckpointers | None] = ContextVar("otel_agents_checkpointers", default=None)
+
+
 def _divert(original: Any) -> Any:
     def diverted(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-        visit, own = current_task.get(), graph.checkpointer
-        if visit and visit.injector.savers and isinstance(own, BaseCheckpointSaver) and not isinstance(own, _StandIn):
-            graph = visit.injector.savers.isolated(graph)
+        stand_ins, own = current_checkpointers.get(), graph.checkpointer
+        if stand_ins and isinstance(own, BaseCheckpointSaver) and not isinstance(own, _StandIn):
+            graph = stand_ins.isolated(graph)
         return original(graph, *args, **kwargs)
 
     return diverted
