@@ -5,26 +5,24 @@ import itertools
 import shlex
 import time
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Group, RenderableType
 
 import otel_agents
-from otel_agents._cli.layout import draw
-from otel_agents._cli.run_view import run_parts
-from otel_agents._cli.terminal import UsageError, console, plain
+from otel_agents._cli.options import chat_model
+from otel_agents._cli.output import UsageError, say
 from otel_agents._record.run import RunRecord
+from otel_agents._views.account import RunAccount
+from otel_agents._views.run_text import run_parts
+from otel_agents._views.terminal import console, draw, plain
 
 # Each module has SCENARIOS and DEFAULT_SCENARIOS. A scenario may name a `figure` to follow and a `key` to audit.
 _EXAMPLES = {
     "fiber-cut": "otel_agents._examples.fiber_cut.scenarios",
     "writer": "otel_agents._examples.writer.scenarios",
 }
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
 
 
 def demo(
@@ -49,7 +47,7 @@ def demo(
     chosen_model = chat_model(model) if model else None
     out = console()
     otel_agents.instrument()
-    destination, read_back = _tap()
+    destination, read_back = _copy_spans()
     rounds = range(repeat) if repeat else itertools.count()
     for count, (number, name) in enumerate((number, name) for number in rounds for name in names):
         time.sleep(interval if count else 0)
@@ -63,22 +61,21 @@ def demo(
         if not quiet:
             for record in records:
                 if len(names) == 1 or not hasattr(chosen, "figure"):
-                    draw(out, [*run_parts(record, out.width), plain("")])
+                    draw(out, [*run_parts(RunAccount(record), out.width), plain("")])
                 if hasattr(chosen, "figure"):
-                    out.print(_account_for(record, chosen.figure, chosen.key, briefly=len(names) > 1), "")
+                    out.print(_why_and_audit(record, chosen.figure, chosen.key, briefly=len(names) > 1), "")
             if not records:
                 out.print("Its trace was not sampled, so there is nothing to show.")
     if otel_agents.flush():
         hint = " Try `otel-agents runs` and `otel-agents show last`." if "local store" in destination else ""
-        out.print(plain(f"The traces went to {destination}.{hint}"), soft_wrap=True)
+        say(f"The traces went to {destination}.{hint}")
 
 
-def _account_for(record: RunRecord, figure: str, key: str, *, briefly: bool) -> RenderableType:
-    """What `why` and `audit` say of the recorded run."""
-    from otel_agents._cli.provenance_view import draw_audit, draw_provenance
+def _why_and_audit(record: RunRecord, figure: str, key: str, *, briefly: bool) -> RenderableType:
     from otel_agents._provenance.audit import audit_recorded
     from otel_agents._provenance.citations import Marks
     from otel_agents._provenance.subject import text_at
+    from otel_agents._views.provenance import draw_audit, draw_provenance
 
     run = otel_agents.Run(record)
     subject = text_at(run, key)
@@ -90,7 +87,7 @@ def _account_for(record: RunRecord, figure: str, key: str, *, briefly: bool) -> 
     )
 
 
-def _tap() -> tuple[str, Callable[[], list[RunRecord]]]:
+def _copy_spans() -> tuple[str, Callable[[], list[RunRecord]]]:
     """Where spans go, and a function that reads back the runs which went there since its last call."""
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
     from opentelemetry.sdk.trace import TracerProvider
@@ -113,12 +110,3 @@ def _tap() -> tuple[str, Callable[[], list[RunRecord]]]:
         return read_runs(from_otlp(encode_spans(spans).resource_spans))
 
     return route.description, read_back
-
-
-def chat_model(name: str) -> Any:
-    try:
-        return importlib.import_module("langchain.chat_models").init_chat_model(name)
-    except ImportError as error:
-        raise UsageError(f"a chat model needs the langchain package and the provider's own: {error}") from error
-    except Exception as error:
-        raise UsageError(f"cannot use the model {name!r}: {error}") from error

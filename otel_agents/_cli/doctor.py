@@ -5,21 +5,17 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-import typer
 from rich.table import Table
 
 import otel_agents
 from otel_agents._cli.options import JsonOption
-from otel_agents._cli.terminal import console, plain, print_json
+from otel_agents._cli.output import print_json, say
 from otel_agents._storage import StorageError
 from otel_agents._storage.store import Store
+from otel_agents._views.terminal import console, plain
 
 if TYPE_CHECKING:
     from otel_agents._recording.session import Session
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)
 
 
 def doctor(as_json: JsonOption = False) -> None:
@@ -33,7 +29,7 @@ def doctor(as_json: JsonOption = False) -> None:
     if session:
         facts.update(_facts(session))
         warnings = list(_warnings(session))
-        session.applied.clear()  # no graph runs here, so rules that never applied are no news
+        session.applied.clear()  # no graph runs here, so do not warn at exit of rules that never applied
     if as_json:
         print_json({**facts, "warnings": warnings})
         return
@@ -45,7 +41,7 @@ def doctor(as_json: JsonOption = False) -> None:
     out = console()
     out.print(table, "An app that sets providers of its own gets the spans and metrics there instead.")
     for warning in warnings:
-        out.print(plain(f"warning: {warning}", "yellow"), soft_wrap=True)
+        say(plain(f"warning: {warning}", "yellow"))
 
 
 def _facts(session: "Session") -> dict[str, Any]:

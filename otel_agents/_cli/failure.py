@@ -6,10 +6,11 @@ import sys
 import traceback
 from typing import NoReturn
 
-from otel_agents._cli.terminal import UsageError, fail
+from otel_agents._cli.output import UsageError, say
 from otel_agents._settings import ConfigurationError, load_settings
 from otel_agents._spans.run_reader import TraceFormatError
 from otel_agents._storage import StorageError
+from otel_agents._views.terminal import plain
 from otel_agents.invariants._loader import LoadError
 
 _BAD_INPUT = (UsageError, StorageError, TraceFormatError, ConfigurationError, LoadError)
@@ -22,7 +23,8 @@ def give_up(error: BaseException) -> NoReturn:
     with contextlib.suppress(OSError):
         if message is None:
             traceback.print_exception(error)
-        fail(message or f"the command stopped on an unexpected {type(error).__name__}, and reached no verdict")
+        message = message or f"the command stopped on an unexpected {type(error).__name__}, and reached no verdict"
+        say(plain("error: ", "bold red") + plain(message), stderr=True)
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

@@ -8,27 +8,40 @@ from typing import Annotated, Any
 
 import typer
 
-# The commands that each module registers. Only the module of the command that was typed is imported.
-_MODULES = {
-    "demo": ("demo",),
-    "launch": ("run",),
-    "reading": ("runs", "show"),
-    "state": ("state",),
-    "report": ("report",),
-    "provenance": ("why", "audit"),
-    "check": ("check",),
-    "regression": ("golden", "replay", "blame", "explore"),
-    "export": ("export",),
-    "prune": ("prune",),
-    "doctor": ("doctor",),
+# Each command, and the module that has a function or a group of that name. Only the one that was typed is loaded.
+_COMMANDS = {
+    "demo": "demo",
+    "run": "launch",
+    "runs": "reading",
+    "show": "reading",
+    "state": "state",
+    "report": "reading",
+    "why": "provenance",
+    "audit": "provenance",
+    "check": "check",
+    "golden": "regression.golden",
+    "replay": "regression.replay",
+    "blame": "regression.blame",
+    "explore": "regression.explore",
+    "export": "reading",
+    "prune": "prune",
+    "doctor": "doctor",
+}
+_CONTEXT_SETTINGS = {
+    "run": {"allow_interspersed_args": False},  # the options after the script are the script's
+    "why": {"ignore_unknown_options": True},  # a negative number is a value, and not an option
 }
 
 
-def build_app(modules: Iterable[str] = _MODULES) -> typer.Typer:
+def _build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
     app = typer.Typer(name="otel-agents", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_top_level)
-    for name in modules:
-        importlib.import_module(f"{__package__}.{name}").register(app)
+    for name in names:
+        command = getattr(importlib.import_module(f"{__package__}.{_COMMANDS[name]}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(context_settings=_CONTEXT_SETTINGS.get(name))(command)
     return app
 
 
@@ -49,8 +62,7 @@ def _top_level(
 
 
 def main() -> None:
-    needed = [module for module, commands in _MODULES.items() if sys.argv[1:2] and sys.argv[1] in commands]
-    app = build_app(needed or _MODULES)
+    app = _build_app([name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS)
     launch = sys.modules.get(f"{__package__}.launch")
     launches: Any = launch.Launch if launch else ()
     for name in () if launch else ("stdout", "stderr"):
@@ -78,4 +90,4 @@ def main() -> None:
 def __getattr__(name: str) -> typer.Typer:
     if name != "app":
         raise AttributeError(name)
-    return build_app()
+    return _build_app()

@@ -1,29 +1,22 @@
 """`why` and `audit`."""
 
-import dataclasses
 from typing import Annotated, Any
 
 import typer
 
-from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
-from otel_agents._cli.provenance_view import draw_audit, draw_provenance
-from otel_agents._cli.terminal import UsageError, console, print_json
+from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, chat_model, open_source
+from otel_agents._cli.output import UsageError, print_json
 from otel_agents._model.run import Run
-from otel_agents._provenance.links import Link
+from otel_agents._views.provenance import audit_json, draw_audit, draw_provenance, provenance_json
+from otel_agents._views.terminal import console
 
 _EXIT_CODES = {"supported": 0, "unsupported": 1, "unknown": 3, "unchecked": 3}
-
-
-def register(app: typer.Typer) -> None:
-    # So that a negative number is a value, and not an option.
-    app.command(context_settings={"ignore_unknown_options": True})(why)
-    app.command()(audit)
 
 
 def why(
     run: RunArgument,
     value: Annotated[str, typer.Argument(metavar="VALUE", help="A number, a date or a phrase.")],
-    source: FromOption = None,
+    location: FromOption = None,
     headers: HeaderOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -32,15 +25,14 @@ def why(
 
     if value.startswith("--"):
         raise UsageError(f"there is no option {value}; to follow it as a phrase, leave out the dashes")
-    runs = open_source(source, headers)
-    record = runs.find(run)
+    source = open_source(location, headers)
+    record = source.find(run)
     try:
-        found = trace_value(Run(record), value, runs.earlier(record))
+        found = trace_value(Run(record), value, source.earlier(record))
     except ValueError as error:
         raise UsageError(str(error)) from error
     if as_json:
-        links = {"origin": _link(found.origin), "lost": _link(found.lost), "basis": _link(found.basis)}
-        print_json({"run_id": record.id, **_fields(found), **links, "chain": list(map(_link, found.chain))})
+        print_json({"run_id": record.id, **provenance_json(found)})
     else:
         console().print(draw_provenance(found))
     raise typer.Exit(3 if found.verdict == "unknown" else 0)
@@ -57,7 +49,7 @@ def audit(
         list[str] | None,
         typer.Option(help="A further form of citation mark: a regular expression with groups source and paragraph."),
     ] = None,
-    source: FromOption = None,
+    location: FromOption = None,
     headers: HeaderOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -67,7 +59,7 @@ def audit(
     from otel_agents._provenance.subject import NoText, text_at
     from otel_agents._record.moment import Moment
 
-    record = open_source(source, headers).find(run)
+    record = open_source(location, headers).find(run)
     if step is not None and not (record.problems or record.opening_step <= step <= record.last_step):
         raise UsageError(f"the run has steps {record.opening_step} to {record.last_step}, and no step {step}")
     view = Run(record, None if step is None else Moment("after", sum(each.number <= step for each in record.steps)))
@@ -77,15 +69,13 @@ def audit(
     except (NoText, ValueError) as error:
         raise UsageError(str(error)) from error
     if as_json:
-        about = {"run_id": record.id, "key": key, "writers": subject.writers, "verdict": result.verdict}
-        print_json({**about, "sentences": list(map(_fields, result))})
+        print_json({"run_id": record.id, "key": key, "writers": subject.writers, **audit_json(result)})
     else:
         console().print(draw_audit(result))
     raise typer.Exit(_EXIT_CODES[result.verdict])
 
 
 def _load_judge(name: str) -> Any:
-    from otel_agents._cli.demo import chat_model
     from otel_agents.invariants._loader import load_module
 
     file, _, attribute = name.rpartition(":")
@@ -95,13 +85,3 @@ def _load_judge(name: str) -> Any:
     if not (callable(judge) or hasattr(judge, "invoke")):
         raise UsageError(f"{file} has no function or chat model named {attribute!r}")
     return judge
-
-
-def _fields(item: Any) -> dict[str, Any]:
-    return {field.name: getattr(item, field.name) for field in dataclasses.fields(item) if field.name[0] != "_"}
-
-
-def _link(link: Link | None) -> dict[str, Any] | None:
-    if link is None:
-        return None
-    return {**_fields(link), "writes": [{"node": node, "value": doc} for node, doc in link._writes]}

@@ -8,16 +8,12 @@ from typing import Annotated
 import typer
 
 from otel_agents._cli.options import JsonOption, open_source
-from otel_agents._cli.terminal import UsageError, console, plain, print_json
+from otel_agents._cli.output import UsageError, print_json, say
 from otel_agents._storage import StorageError
 from otel_agents._storage.locate import is_url
 from otel_agents._storage.store import Store
 
 _WAIT_SECONDS = 30
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(prune)
 
 
 def prune(
@@ -65,7 +61,7 @@ def prune(
             said = f"Would {'move' if folder else 'delete'} {what}{where}."
         else:
             said = f"{'Moved' if folder else 'Deleted'} {what}{where}. The store is {freed / 1e6:.1f} MB smaller."
-        console().print(plain(said), soft_wrap=True)
+        say(said)
     if pruned.problems:
         raise StorageError(
             f"{len(pruned.problems)} old traces cannot be archived, and stay until pruned with --delete: "
@@ -78,6 +74,6 @@ def _size(store: Store) -> int:
     for path in (store.path, Path(f"{store.path}-wal")):
         try:
             size += path.stat().st_size
-        except OSError:  # the log comes and goes
+        except OSError:  # the write-ahead log exists only while the store is open
             continue
     return size

@@ -1,47 +1,52 @@
-"""`runs` and `show`."""
+"""The commands that list, show and write out stored runs."""
 
-from collections.abc import Iterator
+import enum
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.cells import cell_len
-from rich.text import Text
 
-from otel_agents._cli import filters
-from otel_agents._cli.decision_view import decision_parts
-from otel_agents._cli.layout import draw
-from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
-from otel_agents._cli.run_json import decision_log, run_json, summary_json
-from otel_agents._cli.run_view import outcome_text, run_parts
-from otel_agents._cli.terminal import clock, console, duration, plain, print_json
-from otel_agents._storage.source import EVERY_RUN
-from otel_agents._storage.summary import MOST_RUNS, RunSummary, run_filter
+from otel_agents._cli.options import (
+    Filters,
+    FromOption,
+    HeaderOption,
+    JsonOption,
+    RunArgument,
+    limit_option,
+    open_source,
+    with_filters,
+)
+from otel_agents._cli.output import STANDARD_OUTPUT, UsageError, note, print_json, say, write_output
+from otel_agents._record.run import RunRecord
+from otel_agents._storage.source import EVERY_RUN, RunSource
+from otel_agents._storage.summary import MOST_RUNS, run_filter
+from otel_agents._views.account import RunAccount
+from otel_agents._views.run_json import decision_log, run_json, summary_json
+from otel_agents._views.run_text import decision_parts, run_parts, run_table
+from otel_agents._views.terminal import console, draw, plain
+from otel_agents._views.wording import json_text
 
-# A longer text pushes the rest of its own line along, and not every line.
-_WIDEST_COLUMN = 40
+_DECISIONS_HEAD = {"format": "otel-agents decision log", "version": 1}
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(runs)
-    app.command()(show)
+class ExportFormat(enum.StrEnum):
+    OTLP = "otlp"
+    DECISIONS = "decisions"
 
 
+@with_filters()
 def runs(
-    limit: Annotated[int, typer.Option("--limit", "--last", min=1, max=MOST_RUNS, help="How many to list.")] = 20,
-    since: filters.Since = None,
-    until: filters.Until = None,
-    service: filters.Service = None,
-    graph: filters.Graph = None,
-    thread: filters.Thread = None,
-    outcome: filters.Outcome = None,
-    invariant: filters.Invariant = None,
-    hazard: filters.Hazard = None,
+    limit: Annotated[int, limit_option("How many to list.")] = 20,
+    *,
+    filters: Filters,
     location: FromOption = None,
     headers: HeaderOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List recorded runs, newest first."""
-    where = run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
+    where = run_filter(**filters)
     source = open_source(location, headers)
     found = source.runs(limit, where)
     if as_json:
@@ -49,37 +54,7 @@ def runs(
     elif not found:
         console().print("No runs." if where == EVERY_RUN else "No runs match.")
     else:
-        rows = [_cells(run) for run in found]
-        unwanted = {"service"} if len({run.service for run in found}) == 1 else set()
-        unwanted |= {"trace"} if source.finds_any_run_id else set()
-        draw(console(), _table([name for name in rows[0] if name not in unwanted], rows), wrap=False)
-
-
-def _cells(run: RunSummary) -> dict[str, Text]:
-    return {
-        "run": plain(run.run_id),
-        "trace": plain(run.trace_id),
-        "started": plain(clock(run.start_time)),
-        "took": plain(duration(run.start_time, run.end_time)),
-        "service": plain(run.service),
-        "graph": plain(run.graph),
-        "thread": plain(run.thread_id or ""),
-        "outcome": outcome_text(run.outcome),
-        "violations": plain(", ".join(run.violations), "red"),
-        "hazards": plain(", ".join(run.hazards), "yellow"),
-    }
-
-
-def _table(columns: list[str], rows: list[dict[str, Text]]) -> Iterator[Text]:
-    """One line for each run, however wide, for grep."""
-    rows = [{name: plain(name, "bold") for name in columns}, *rows]
-    widths = {name: min(_WIDEST_COLUMN, max(cell_len(row[name].plain) for row in rows)) for name in columns}
-    for row in rows:
-        line = Text()
-        for name in columns:
-            line.append_text(row[name]).append(" " * (2 + max(0, widths[name] - cell_len(row[name].plain))))
-        line.rstrip()
-        yield line
+        draw(console(), run_table(found, trace_ids=not source.finds_any_run_id), wrap=False)
 
 
 def show(
@@ -93,12 +68,93 @@ def show(
 ) -> None:
     """Show a run: its steps, decisions, merges, hazards and verdicts."""
     source = open_source(location, headers)
-    record = source.find(run)
-    earlier = [each.id for each in source.earlier(record)]
+    account = RunAccount(source.find(run))
+    earlier = [each.id for each in source.earlier(account.record)]
     if as_json:
-        print_json(decision_log(record) if decisions else {**run_json(record), "earlier_runs": earlier})
+        print_json(decision_log(account) if decisions else {**run_json(account), "earlier_runs": earlier})
         return
     out = console()
-    draw(out, decision_parts(record) if decisions else run_parts(record, out.width))
+    draw(out, decision_parts(account) if decisions else run_parts(account, out.width))
     if earlier:
         out.print(plain(f"It continues run {earlier[-1]}.", "dim"))
+
+
+def report(
+    run: RunArgument,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, run-ID.html. `-` is standard output.")
+    ] = None,
+    location: FromOption = None,
+    headers: HeaderOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a run as one HTML page that works offline."""
+    from otel_agents._views.page import run_page
+
+    source = open_source(location, headers)
+    record = source.find(run)
+    output = output or Path(f"run-{record.id}.html")
+    write_output([run_page(RunAccount(record)).encode()], output, source)
+    if output == STANDARD_OUTPUT or not output.is_file():
+        return
+    if as_json:
+        print_json({"run_id": record.id, "trace_id": record.trace_id, "output": str(output)})
+    else:
+        say(f"Wrote {output}.")
+
+
+@with_filters()
+def export(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="One run. Without it, every run that matches the filters.")
+    ] = None,
+    form: Annotated[ExportFormat, typer.Option("--format", help="The spans, or the decision log.")] = ExportFormat.OTLP,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A file, gzipped if it ends in .gz. By default, standard output."),
+    ] = None,
+    limit: Annotated[int | None, limit_option("Only so many, the newest.")] = None,
+    *,
+    filters: Filters,
+    location: FromOption = None,
+    headers: HeaderOption = None,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True, help="Both formats are JSON.")] = False,
+) -> None:
+    """Write runs as OTLP JSON, which --from and the Collector read, or write their decision log."""
+    where = run_filter(**filters)
+    if run is not None and (where != EVERY_RUN or limit):
+        raise UsageError("give a RUN or filters, not both")
+    source = open_source(location, headers)
+    if run is not None:
+        # With the runs that it continues, so that the file alone gives the same verdicts.
+        record = source.find(run)
+        records: Iterable[RunRecord] = [*source.earlier(record), record]
+        groups = [list({each.trace_id: None for each in records})]
+    else:
+        found = source.runs(limit or MOST_RUNS, where)[::-1]
+        if not found:
+            raise UsageError(f"there are no {'' if where == EVERY_RUN else 'matching '}runs in {source.name}")
+        records = map(source.load, found)
+        groups = [[trace_id] for trace_id in {each.trace_id: None for each in found}]
+    pieces = _otlp(source, groups) if form is ExportFormat.OTLP else _decisions(records)
+    write_output(pieces, output or STANDARD_OUTPUT, source)
+
+
+def _otlp(source: RunSource, groups: list[list[str]]) -> Iterator[bytes]:
+    from otel_agents._storage.otlp_json import to_lines
+
+    for trace_ids in groups:
+        yield from to_lines([part for trace_id in trace_ids for part in source.trace(trace_id)])
+
+
+def _decisions(records: Iterable[RunRecord]) -> Iterator[bytes]:
+    """One JSON document, with an entry on each line."""
+    yield json.dumps(_DECISIONS_HEAD).encode()[:-1] + b', "entries": ['
+    separator = "\n"
+    for record in records:
+        if record.problems:
+            note(f"run {record.id} is incomplete: {record.problems[0]}")
+        for entry in decision_log(RunAccount(record)):
+            yield (separator + json_text(entry)).encode()
+            separator = ",\n"
+    yield b"\n]}\n"

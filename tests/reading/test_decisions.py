@@ -10,7 +10,6 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import END, START
 
 import otel_agents
-from otel_agents._cli import state_values
 from tests.reading.support import cli, play, play_order, recording, refused, save, spans_of, with_spans
 from tests.support.graphs import builder, chain, writes
 
@@ -85,7 +84,7 @@ def test_a_users_text_stays_text():
 
 
 def test_output_grows_linearly_though_the_state_grows_at_each_step(monkeypatch):
-    monkeypatch.setattr(state_values, "_BUDGET", 2000)
+    monkeypatch.setattr("otel_agents._views.run_json._BUDGET", 2000)
 
     def sizes(steps):
         made = builder([(START, "grow")], grow=lambda state: {"value": [*state["value"], "x" * 100]})

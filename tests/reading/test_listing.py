@@ -1,11 +1,10 @@
+import re
 import time
 from datetime import UTC, datetime
 
 import pytest
-import typer.main
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-from otel_agents._cli.main import _MODULES, build_app
 from otel_agents.invariants import never_runs
 from tests.reading.support import as_document, cli, play, recording, refused, save
 from tests.support.graphs import chain, parallel, raises, writes
@@ -127,9 +126,11 @@ def test_listing_and_showing_import_nothing_heavy(command, tmp_path):
     }
 
 
-def test_every_command_is_known_to_the_quick_start():
-    for module, commands in _MODULES.items():
-        assert set(typer.main.get_command(build_app([module])).commands) == set(commands)
+def test_every_listed_command_can_be_loaded_alone():
+    commands = re.findall(r"^│ ([a-z]+)  ", cli("--help").out, re.MULTILINE)
+    assert len(commands) == 16
+    for command in commands:
+        assert f"Usage: otel-agents {command} " in cli(command, "--help").out
 
 
 def test_the_default_store_is_that_of_the_settings(monkeypatch):

@@ -8,7 +8,6 @@ from langgraph.func import entrypoint, task
 from langgraph.types import Command, interrupt
 
 import otel_agents
-from otel_agents._cli.options import open_source
 from tests.reading.damage import RULES
 from tests.reading.support import cli, play_order, recording, save, spans_of, verdicts, with_spans
 from tests.support.graphs import chain, logs, thread
@@ -123,11 +122,10 @@ def test_earlier_gives_the_first_input_and_each_answer():
     with recording():
         second_turn()
         two_pauses()
-    source = open_source(None)
-    last = source.find("last")
-    first, *answered = source.earlier(last)
-    assert (first.input, source.earlier(first)) == ({"n": 1}, [])
-    assert [log.command["resume"] for log in (*answered, last)] == [1, 2, 3]
+    last = cli("show", "last", "--json").json
+    first, *answered = (cli("show", run_id, "--json").json for run_id in last["earlier_runs"])
+    assert (first["input"], first["earlier_runs"]) == ({"n": 1}, [])
+    assert [run["command"]["resume"] for run in (*answered, last)] == [1, 2, 3]
 
 
 def edited_twice():
@@ -157,11 +155,9 @@ def same_thread_id_on_another_checkpointer():
 def test_a_chain_that_is_not_certain_gives_no_history(story):
     with recording():
         story()
-    source = open_source(None)
-    log = source.find("last")
-    assert source.earlier(log) == []
+    assert cli("show", "last", "--json").json["earlier_runs"] == []
     with pytest.raises(otel_agents.UnknownValue, match="the run was resumed"):
-        history_of(otel_agents.Run(log))
+        history_of(otel_agents.load_run())
 
 
 def test_check_joins_and_an_export_keeps_the_chain():

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from otel_agents._cli.report.page import render
+import otel_agents
 from tests.report import runs
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
@@ -20,8 +20,10 @@ def browser():
 
 
 @pytest.fixture
-def show(browser, traced, tmp_path):
+def show(browser, tmp_path, monkeypatch):
     """Opens a run's page. It may request nothing but itself, and log nothing."""
+    monkeypatch.chdir(tmp_path)
+    otel_agents.instrument()
     file, surprises = tmp_path / "run.html", []
     context = browser.new_context(offline=True, viewport={"width": 1360, "height": 900})
     page = context.new_page()
@@ -30,7 +32,7 @@ def show(browser, traced, tmp_path):
     page.on("console", lambda message: surprises.append(message.text))
 
     def show(make):
-        file.write_text(render(make(traced)), encoding="utf-8")
+        file.write_text(runs.html_of(make()), encoding="utf-8")
         page.goto(file.as_uri())
         return page
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from otel_agents._cli.options import FromOption, HeaderOption, InvariantsOption, JsonOption, open_source
+from otel_agents._cli.output import UsageError, note, print_json
 from otel_agents._cli.regression import options
 from otel_agents._cli.regression.golden import good_recording
-from otel_agents._cli.terminal import UsageError, note, print_json
 
 if TYPE_CHECKING:
     from otel_agents._record.run import RunRecord
@@ -33,7 +33,7 @@ def blame(
     as_json: JsonOption = False,
 ) -> None:
     """Name the nodes whose change makes a once-good run fail. Their real code runs, unless you --stub them."""
-    from otel_agents._cli.regression import reports
+    from otel_agents._views import replay as reports
     from otel_agents.testing._output_cache import OutputCache
     from otel_agents.testing._replay.blame import find_blame, start_difference
     from otel_agents.testing._replay.results import CaseResult, ReplayPolicy
@@ -54,13 +54,13 @@ def blame(
     else:
         remark = f"{result.blame.runs} reruns" if result.blame else "no reruns"
         options.print_case(result.status, file.name, remark, result.lines())
-    options.leave(case.suite, [result.status])
+    options.exit_with_verdict(case.suite, [result.status])
 
 
 def _case_and_writes(
     target: str, good: str | None, source: str | None, headers: list[str] | None
 ) -> "tuple[CaseFile, SavedWrites, RunRecord | None]":
-    """The last is the first invocation of the run that --good names."""
+    """The case, the writes of a good run of it, and with --good that run's first invocation."""
     from otel_agents.testing._golden.files import SUFFIXES, load_case, parse_case
     from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
     from otel_agents.testing._replay.writes import load_writes, writes_path

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from otel_agents._cli.options import InvariantsOption, JsonOption
+from otel_agents._cli.output import note, print_json
 from otel_agents._cli.regression import options
-from otel_agents._cli.terminal import console, note, plain, print_json
+from otel_agents._views.terminal import console, plain
 
 if TYPE_CHECKING:
     from otel_agents.testing._replay.explore import Exploration
@@ -35,7 +36,7 @@ def explore(
     as_json: JsonOption = False,
 ) -> None:
     """Search for a merge order, or a fault, that breaks an invariant. The real nodes run, unless you --stub them."""
-    from otel_agents._cli.regression.reports import FORMAT_VERSION
+    from otel_agents._views.replay import FORMAT_VERSION
     from otel_agents.testing._golden.files import find_cases, load_case
     from otel_agents.testing._replay.explore import ExploreLimits, explore_case
     from otel_agents.testing._replay.results import side_by_side
@@ -62,11 +63,11 @@ def explore(
         result = f"Broke {', '.join(broken)}" if broken else "Nothing broke"
         totals = f"Runs: {runs}. Outputs of nodes reused: {reused}."
         console().print("", plain(f"{result}. {totals}", "bold"), sep="\n")
-    options.leave(suite, (each.status for each in found))
+    options.exit_with_verdict(suite, (each.status for each in found))
 
 
 def _as_json(found: "Exploration") -> dict[str, Any]:
-    from otel_agents._cli.regression.reports import problem_json
+    from otel_agents._views.replay import problem_json
     from otel_agents.testing._replay.explore import fault_data
 
     return {

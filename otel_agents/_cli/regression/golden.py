@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from otel_agents._cli.options import FromOption, HeaderOption, open_source
-from otel_agents._cli.terminal import UsageError, console, note, plain
+from otel_agents._cli.options import RUN_HELP, FromOption, HeaderOption, open_source
+from otel_agents._cli.output import UsageError, note, say
 
 if TYPE_CHECKING:
     from otel_agents._record.run import RunRecord
     from otel_agents.testing._replay.writes import SavedWrites
 
+golden = typer.Typer(help="Make golden cases, for `replay` and `explore`.", no_args_is_help=True)
 
+
+@golden.command()
 def add(
     output: Annotated[Path, typer.Option("--output", "-o", help="The .yaml file to write.")],
-    run: Annotated[
-        str | None, typer.Argument(metavar="RUN", help="A trace or run id, a unique prefix of one, or `last`.")
-    ] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help=RUN_HELP)] = None,
     source: FromOption = None,
     headers: HeaderOption = None,
     checkpoints: Annotated[
@@ -58,7 +59,7 @@ def add(
         recording.save(load_case(output))
     elif writes_path(output).exists():
         note(f"{writes_path(output)} is from another run. Delete it, or renew it with `replay --save-writes`.")
-    console().print(plain(f"Wrote {output}" + (f" and {writes_path(output)}" if recording else "")), soft_wrap=True)
+    say(f"Wrote {output}" + (f" and {writes_path(output)}" if recording else ""))
     if draft.paused:
         note("The run ended in a pause. To replay past it, add the answer under `resume`, and remove `may_pause`.")
     for remark in draft.notes:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 import otel_agents
-from otel_agents._cli.terminal import console, plain
+from otel_agents._cli.output import say
+from otel_agents._views.terminal import console, plain
 
 if TYPE_CHECKING:
     from otel_agents.testing._replay.suite import Suite
@@ -63,43 +64,42 @@ def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
 def running_nodes() -> Iterator[None]:
     """What the app or its child processes print goes to standard error, so standard output holds only the result."""
     futures = logging.getLogger("concurrent.futures")
-    futures.addFilter(_is_news)
+    futures.addFilter(_is_worth_logging)
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     except KeyboardInterrupt:
-        _leave_now(130)  # the runs under way would otherwise go on, side effects included
+        _exit_now(130)  # the runs under way would otherwise go on, side effects included
     finally:
         sys.stdout.flush()
         os.dup2(stdout, 1)
         os.close(stdout)
-        futures.removeFilter(_is_news)
+        futures.removeFilter(_is_worth_logging)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """LangGraph logs a traceback for each node that ends after its sibling failed, which says nothing of either."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """False for the traceback that is logged when a node ends after its sibling failed. It tells nothing."""
     return not (record.exc_info and "cannot schedule new futures" in str(record.exc_info[1]))
 
 
 def print_case(status: str, name: str, remark: str, lines: Iterable[str]) -> None:
-    out = console()
-    out.print(plain(f"{status:<9} ", _STYLES[status]) + plain(name) + plain(f"  {remark}", "dim"), soft_wrap=True)
+    say(plain(f"{status:<9} ", _STYLES[status]) + plain(name) + plain(f"  {remark}", "dim"))
     for line in lines:
         for part in line.splitlines():
-            out.print(plain(f"    {part}"), soft_wrap=True)
+            say(f"    {part}")
 
 
-def leave(suite: "Suite", statuses: Iterable[str]) -> NoReturn:
+def exit_with_verdict(suite: "Suite", statuses: Iterable[str]) -> NoReturn:
     found = set(statuses)
     code = 1 if "failed" in found else 3 if "undecided" in found else 0
     if suite.has_hung:
-        _leave_now(code)  # what the app does at exit may wait for the node that hangs
+        _exit_now(code)  # what the app does at exit may wait for the node that hangs
     raise typer.Exit(code)
 
 
-def _leave_now(code: int) -> NoReturn:
+def _exit_now(code: int) -> NoReturn:
     otel_agents.flush()
     sys.stdout.flush()
     sys.stderr.flush()

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from otel_agents._cli.options import InvariantsOption, JsonOption
+from otel_agents._cli.output import UsageError, note, print_json
 from otel_agents._cli.regression import options
-from otel_agents._cli.terminal import UsageError, console, note, plain, print_json
+from otel_agents._views.terminal import console, plain
 
 if TYPE_CHECKING:
     from otel_agents.testing._replay.results import CaseResult
@@ -46,7 +47,7 @@ def replay(
     if not min_pass_rate > 0:
         raise UsageError("--min-pass-rate must be above 0, or no case could fail")
     from otel_agents._adapters.langgraph.describe import describe
-    from otel_agents._cli.regression import reports
+    from otel_agents._views import replay as reports
     from otel_agents.testing._golden.files import find_cases, load_case, write_file
     from otel_agents.testing._replay.results import ReplayPolicy, replay_cases
     from otel_agents.testing._replay.suite import BoundCase
@@ -79,7 +80,7 @@ def replay(
     for path, render in ((junit, reports.as_junit), (markdown, reports.as_markdown)):
         if path:
             write_file(path, render(results).encode(errors="backslashreplace"))
-    options.leave(suite, (result.status for result in results))
+    options.exit_with_verdict(suite, (result.status for result in results))
 
 
 def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:

@@ -22,16 +22,15 @@ class Proposal(BaseModel):
     reason: str
 
 
-def _dice(state: Incident, agent: str) -> random.Random:
+def _rng(state: Incident, agent: str) -> random.Random:
     return random.Random(f"{state.get('seed', 0)}/{state['link']}/{agent}")
 
 
 def coordinator(state: Incident) -> Incident:
-    dice, demand = _dice(state, "coordinator"), state.get("demand", 0.97)
+    rng, demand = _rng(state, "coordinator"), state.get("demand", 0.97)
     total = demand * state["headroom"]
     needs = {
-        region: round(total * (share + dice.uniform(-0.3, 0.3)) / 100, 1)
-        for region, share in _PERCENT_OF_DEMAND.items()
+        region: round(total * (share + rng.uniform(-0.3, 0.3)) / 100, 1) for region, share in _PERCENT_OF_DEMAND.items()
     }
     needs["nyc"] = round(needs["nyc"] + total - sum(needs.values()), 1)
     critical = demand > 1
@@ -39,7 +38,7 @@ def coordinator(state: Incident) -> Incident:
         f"{state['link']} is cut, and strands {total:g} Gbit/s of urgent traffic",
         choice="critical" if critical else "major",
         rejected=["major" if critical else "critical"],
-        confidence=round(dice.uniform(0.9, 0.98), 2),
+        confidence=round(rng.uniform(0.9, 0.98), 2),
     )
     # Beside its urgent traffic, each region has 60% more that can wait.
     paths = {f"{region}:cut": round(need * 1.6, 1) for region, need in needs.items()}
@@ -76,13 +75,13 @@ def regional_agent(region: str, flaws: Flaws, model: BaseChatModel | None) -> Ca
 
 
 def _simulate(state: Incident, region: str, *, bold: bool) -> Proposal:
-    dice = _dice(state, region)
-    caution = 1 if state["impact"] == "critical" else dice.uniform(0.96, 1)
+    rng = _rng(state, region)
+    caution = 1 if state["impact"] == "critical" else rng.uniform(0.96, 1)
     shift = round(state["needs"][region] * caution * (1.5 if bold else 1), 1)
     return Proposal(
         shift=shift,
         critical=shift if bold else round(shift * 0.92, 1),
-        confidence=round(dice.uniform(0.8, 0.95), 2),
+        confidence=round(rng.uniform(0.8, 0.95), 2),
         reason=f"{shift:g} Gbit/s fits in a headroom of {state['headroom']:g}",
     )
 

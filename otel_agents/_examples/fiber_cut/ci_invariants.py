@@ -5,7 +5,7 @@ from otel_agents._examples.fiber_cut.invariants import INVARIANTS
 from otel_agents._examples.fiber_cut.state import total_shift
 from otel_agents.invariants import consistent_view, no_hazards, precedes
 
-#: The app's own, and what is only a warning in production.
+#: The app's own rules, and two for what production only flags as a hazard.
 BASIC_INVARIANTS = [*INVARIANTS, consistent_view(max_age=2), no_hazards()]
 
 sla_precedes_apply = precedes("validate_sla", "apply_plan", name="sla_precedes_apply")

@@ -17,7 +17,7 @@ from otel_agents.invariants import Invariant
 
 
 @dataclass(frozen=True)
-class Scenario:
+class IncidentScenario:
     summary: str
     flaws: Flaws = field(default_factory=Flaws)
     incident: Incident = field(default_factory=Incident)
@@ -42,25 +42,27 @@ _HEAVY: Incident = {"demand": 1.02}
 _NO_PATH: Incident = {"maintenance": ["lv"]}
 
 SCENARIOS = {
-    "healthy": Scenario("the four plans fit, and every rule holds"),
-    "overcommit": Scenario(
+    "healthy": IncidentScenario("the four plans fit, and every rule holds"),
+    "overcommit": IncidentScenario(
         "four sensible shifts add up to 102%, and a faulty edge lets them through", Flaws(faulty_edge=True), _HEAVY
     ),
-    "rebalanced": Scenario("the same shifts, trimmed because the edge works", incident=_HEAVY),
-    "gated": Scenario(
+    "rebalanced": IncidentScenario("the same shifts, trimmed because the edge works", incident=_HEAVY),
+    "gated": IncidentScenario(
         "the same shifts and the faulty edge, stopped by a gate", Flaws(faulty_edge=True), _HEAVY, gated=True
     ),
-    "stale-view": Scenario("Dallas plans on a reading that is 4 seconds old", Flaws(stale_view=True)),
-    "overwrite": Scenario(
+    "stale-view": IncidentScenario("Dallas plans on a reading that is 4 seconds old", Flaws(stale_view=True)),
+    "overwrite": IncidentScenario(
         "the agents write one metric, and the last writer erases the rest", Flaws(shared_metric=True)
     ),
-    "maintenance": Scenario("Las Vegas has no path left, so a human is asked", incident=_NO_PATH),
-    "maintenance-unescalated": Scenario(
+    "maintenance": IncidentScenario("Las Vegas has no path left, so a human is asked", incident=_NO_PATH),
+    "maintenance-unescalated": IncidentScenario(
         "Las Vegas has no path left, and nobody is asked", Flaws(no_escalation=True), _NO_PATH
     ),
-    "black-hole": Scenario("San Francisco's shifted traffic disappears", Flaws(black_hole=True)),
-    "early-validation": Scenario("the SLA is checked before the plans are merged", Flaws(early_validation=True)),
-    "model-upgrade": Scenario(
+    "black-hole": IncidentScenario("San Francisco's shifted traffic disappears", Flaws(black_hole=True)),
+    "early-validation": IncidentScenario(
+        "the SLA is checked before the plans are merged", Flaws(early_validation=True)
+    ),
+    "model-upgrade": IncidentScenario(
         "San Francisco alone becomes bolder, and a healthy incident overcommits", Flaws(model_upgrade=True)
     ),
 }

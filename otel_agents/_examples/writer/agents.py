@@ -40,7 +40,7 @@ class Setup:
     invents: bool = False
     distorts: bool = False
 
-    def dice(self, agent: str) -> random.Random:
+    def rng(self, agent: str) -> random.Random:
         return random.Random(f"{self.seed}/{agent}")
 
 
@@ -58,7 +58,7 @@ def researcher(state: Article, setup: Setup) -> Article:
     otel_agents.decision(
         f"kept the {len(kept)} most relevant recent notes of {len(found)}",
         choice=kept,
-        confidence=round(setup.dice("researcher").uniform(0.75, 0.9), 2),
+        confidence=round(setup.rng("researcher").uniform(0.75, 0.9), 2),
     )
     research = [
         Excerpt(file=name, paragraph=number, text=text.strip())
@@ -70,7 +70,7 @@ def researcher(state: Article, setup: Setup) -> Article:
 
 @traceable
 def budgeting(state: Article, setup: Setup) -> Article:
-    """Headings go, and then the details, longest first, until the rest fits."""
+    """Drops the headings, and then the later and longer paragraphs, until the rest fits."""
     kept = [each for each in state["research"] if each["paragraph"] > 1]
     for each in sorted(kept, key=lambda each: (-each["paragraph"], -len(each["text"]))):
         if sum(len(other["text"]) for other in kept) > setup.limit:
@@ -83,9 +83,9 @@ def budgeting(state: Article, setup: Setup) -> Article:
 
 @traceable
 def planner(state: Article, setup: Setup) -> None:
-    """It edits the state in place, which works as well."""
-    dice = setup.dice("planner")
-    choice, other = dice.sample(list(_DIRECTIONS), 2)
+    """Edits the state in place and returns nothing, which is traced too."""
+    rng = setup.rng("planner")
+    choice, other = rng.sample(list(_DIRECTIONS), 2)
     if setup.model:
         answer = setup.model.invoke(f"{_notes(state)}\n\nWhich angle suits these notes, {choice} or {other}? Name it.")
         choice, other = (other, choice) if other in answer.text.lower() else (choice, other)
@@ -93,7 +93,7 @@ def planner(state: Article, setup: Setup) -> None:
         "it makes the stronger opening",
         choice=choice,
         rejected={other: "one article has room for one angle"},
-        confidence=round(dice.uniform(0.6, 0.85), 2),
+        confidence=round(rng.uniform(0.6, 0.85), 2),
     )
     state["direction"] = choice
 
@@ -106,9 +106,9 @@ def writer(state: Article, setup: Setup) -> Article:
             "sentence with its citation, exactly as it is given above."
         ).text
     else:
-        dice, lead = setup.dice("writer"), _DIRECTIONS[state["direction"]]
+        rng, lead = setup.rng("writer"), _DIRECTIONS[state["direction"]]
         ordered = sorted(state["research"], key=lambda each: each["file"] != lead)
-        draft = " ".join(_cited(each, dice.choice(_OPENINGS) if index else "") for index, each in enumerate(ordered))
+        draft = " ".join(_cited(each, rng.choice(_OPENINGS) if index else "") for index, each in enumerate(ordered))
     if setup.distorts:
         draft = draft.replace("48,200", "84,200")
     if setup.invents:

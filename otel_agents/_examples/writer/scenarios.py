@@ -10,7 +10,7 @@ INVARIANTS = [grounded("draft", after="writer"), must_run("reviewer")]
 
 
 @dataclasses.dataclass(frozen=True)
-class Scenario:
+class ArticleScenario:
     summary: str
     #: What the demo asks `why` about, and the key that it audits.
     figure: str
@@ -26,14 +26,14 @@ class Scenario:
 
 
 SCENARIOS = {
-    "sound": Scenario("every figure leads back to a file and a paragraph", "48,200"),
-    "invented": Scenario("the article has a figure that nobody can place", "3,700", Setup(invents=True)),
-    "dropped": Scenario("the article omits the cost of the batteries", "$2.4 million", Setup(limit=560)),
-    "missed": Scenario(
+    "sound": ArticleScenario("every figure leads back to a file and a paragraph", "48,200"),
+    "invented": ArticleScenario("the article has a figure that nobody can place", "3,700", Setup(invents=True)),
+    "dropped": ArticleScenario("the article omits the cost of the batteries", "$2.4 million", Setup(limit=560)),
+    "missed": ArticleScenario(
         "the article omits the same cost, for another reason",
         "$2.4 million",
         Setup(interests=("ridership", "stations", "members", "safety", "trips")),
     ),
-    "distorted": Scenario("a figure has a real citation, and is still wrong", "84,200", Setup(distorts=True)),
+    "distorted": ArticleScenario("a figure has a real citation, and is still wrong", "84,200", Setup(distorts=True)),
 }
 DEFAULT_SCENARIOS = tuple(SCENARIOS)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from otel_agents._cli.terminal import plain
+from otel_agents._views.terminal import plain
 from otel_agents.testing._replay.blame import Blame
 from otel_agents.testing._replay.case_run import Problem
 from otel_agents.testing._replay.results import CaseResult, never_applied
@@ -119,5 +119,5 @@ def as_markdown(results: Sequence[CaseResult]) -> str:
 
 
 def _inline(text: str) -> str:
-    """An underscore inside a word means nothing to Markdown, and is left for people to search by."""
+    """Escapes Markdown. An underscore inside a word needs no escape, so names stay searchable."""
     return re.sub(r"[\\`*\[\]<>|&#!~$@:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain(text).plain)

@@ -1,18 +1,61 @@
-"""Lays out lines and boxes. Rich's own panels and tables take milliseconds each, too slow for a long run."""
+"""Puts text on a terminal. What comes from a trace is the user's text, and never markup or a control sequence.
+
+It lays out boxes itself, since Rich's panels and tables take milliseconds each, which is too slow for a long run.
+"""
 
 import itertools
+import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from rich import box
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.text import Text
 
+from otel_agents._values.privacy import utf8_safe
+from otel_agents._views.wording import visible
+
+_STYLES = {"ok": "green", "held": "green", "error": "red", "violated": "bold red", "cached": "cyan", "restored": "cyan"}
 _NARROWEST = 12
 _LINES_AT_ONCE = 200
 
 _Line = list[Segment]
+
+
+def exit_on_closed_pipe() -> NoReturn:
+    """Exits as a shell tool does when `| head` closes its pipe. Rich and Typer would exit with 1, a violation."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    raise SystemExit(141)
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        exit_on_closed_pipe()
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="backslashreplace")
+    made = _Console(file=stream, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = max(made.width, 120)
+    return made
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(visible(utf8_safe(str(text))), style)
+
+
+def style_of(outcome: str) -> str:
+    """For an outcome or a verdict."""
+    return _STYLES.get(outcome, "yellow")
+
+
+def outcome_text(outcome: str) -> Text:
+    return plain(outcome, style_of(outcome))
 
 
 class Box(NamedTuple):

@@ -1,17 +1,19 @@
-"""Draws what `why` and `audit` found."""
+"""What `why` and `audit` found, as text and as JSON."""
 
+import dataclasses
 import itertools
 from collections import Counter
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from otel_agents._cli.terminal import plain
 from otel_agents._provenance.links import Link, Provenance
 from otel_agents._provenance.verdicts import PROBLEMS, Audit
 from otel_agents._provenance.wording import actor, listed, place
 from otel_agents._values.render import brief
+from otel_agents._views.terminal import plain
 
 _STYLES = {
     **dict.fromkeys(("given", "read", "supported"), "green"),
@@ -67,3 +69,22 @@ def draw_audit(result: Audit, *, problems_only: bool = False) -> RenderableType:
     if not any("meaning" in sentence.checked for sentence in result):
         headline += " Figures, dates, quotations and citations were checked; meaning was not."
     return Group(plain(headline, "bold"), table)
+
+
+def provenance_json(found: Provenance) -> dict[str, Any]:
+    links = {"origin": _link(found.origin), "lost": _link(found.lost), "basis": _link(found.basis)}
+    return {**_fields(found), **links, "chain": list(map(_link, found.chain))}
+
+
+def audit_json(result: Audit) -> dict[str, Any]:
+    return {"verdict": result.verdict, "sentences": list(map(_fields, result))}
+
+
+def _fields(item: Any) -> dict[str, Any]:
+    return {field.name: getattr(item, field.name) for field in dataclasses.fields(item) if field.name[0] != "_"}
+
+
+def _link(link: Link | None) -> dict[str, Any] | None:
+    if link is None:
+        return None
+    return {**_fields(link), "writes": [{"node": node, "value": doc} for node, doc in link._writes]}

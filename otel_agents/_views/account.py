@@ -1,0 +1,191 @@
+"""What there is to tell of a run. The terminal, JSON and HTML each draw this, and choose only how much to show.
+
+Nothing is worked out until it is asked for, since a run can have thousands of steps and huge values.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import DecisionRecord, FetchedSource, Hazard, NoteRecord, Verdict
+from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
+from otel_agents._values.document import MISSING, TYPE, Doc, Op
+from otel_agents._values.patch import to_pointer
+from otel_agents._values.unknown import UnknownValue
+
+WORST_FIRST = (semconv.VERDICT_VIOLATED, semconv.VERDICT_ERROR, semconv.VERDICT_UNKNOWN, semconv.VERDICT_HELD)
+
+
+class RunAccount:
+    def __init__(self, record: RunRecord) -> None:
+        self.record = record
+        called = (subgraph for step in record.steps for node in step.attempts for subgraph in node.subgraphs)
+        self.subgraphs = {subgraph: RunAccount(subgraph) for subgraph in called}
+        self._changes: dict[str, dict[int, list[Op]]] = {}
+        self._last_state: tuple[int, dict[str, Doc] | None] | None = None
+
+    def family(self) -> Iterator[RunAccount]:
+        """This run and its subgraphs' runs, at any depth."""
+        yield self
+        for subgraph in self.subgraphs.values():
+            yield from subgraph.family()
+
+    @cached_property
+    def problems(self) -> list[str]:
+        """Why it or a subgraph's run is incomplete."""
+        return [problem for run in self.family() for problem in run.record.problems]
+
+    def given(self, *names: str) -> list[tuple[str, Doc]]:
+        """Those of its "input", "command" and "context" that it has."""
+        return [(name, doc) for name in names if (doc := getattr(self.record, name)) is not MISSING]
+
+    def steps(self) -> Iterator[StepAccount]:
+        return (StepAccount(self, step) for step in self.record.steps)
+
+    def attempts(self) -> Iterator[NodeAccount]:
+        """Every attempt at a node. A subgraph's follow that of the node which ran it."""
+        for node in (node for step in self.steps() for node in step.attempts()):
+            yield node
+            for subgraph in node.subgraphs():
+                yield from subgraph.attempts()
+
+    def pending(self) -> list[str]:
+        return [task.node for task in self.record.pending or ()]
+
+    def hazards(self) -> list[tuple[RunAccount, Hazard]]:
+        return [(run, hazard) for run in self.family() for step in run.record.steps for hazard in step.hazards or ()]
+
+    def verdicts(self) -> list[VerdictAccount]:
+        """Its own and its subgraphs'."""
+        found = [(run, verdict) for run in self.family() for verdict in run.record.verdicts]
+        totals = Counter((verdict.invariant, verdict.verdict) for _, verdict in found)
+        seen: Counter[tuple[str, str]] = Counter()
+        accounts = []
+        for run, verdict in found:
+            seen[kind := (verdict.invariant, verdict.verdict)] += 1
+            accounts.append(VerdictAccount(run, verdict, seen[kind], totals[kind]))
+        return accounts
+
+    def state(self, step: int) -> dict[str, Doc] | None:
+        """After a step, with the schema's defaults, as the next nodes see it. None if it is not known."""
+        # Kept for the other nodes of the step, since going back in a timeline replays it.
+        if self._last_state is None or self._last_state[0] != step:
+            timeline = self.record.timeline
+            try:
+                keys = {*timeline.keys(step), *(() if TYPE in timeline.defaults else timeline.defaults)}
+                self._last_state = step, {key: self.record.recorded(key, step) for key in sorted(keys)}
+            except UnknownValue:
+                self._last_state = step, None
+        return self._last_state[1]
+
+    def changes(self, key: str) -> dict[int, list[Op]]:
+        """What each step that changed the key did to it."""
+        if key not in self._changes:
+            self._changes[key] = dict(self.record.timeline.changes(key))
+        return self._changes[key]
+
+    def patch(self, keys: Iterable[str], step: int) -> list[dict[str, Any]]:
+        """The JSON Patch that a step applied to these keys."""
+        return [
+            {"op": op.op, "path": to_pointer((key, *op.path)), **({} if op.op == "remove" else {"value": op.value})}
+            for key in keys
+            for op in self.changes(key).get(step, ())
+        ]
+
+    def writers(self, key: str, step: int) -> list[NodeAccount]:
+        """The nodes whose writes made the key's value after that step: for a reducer's key, all of them so far."""
+        steps = [each for each in self.record.steps if each.committed and each.number <= step]
+        if key not in self.record.reducer_keys:
+            last = max((number for number in self.changes(key) if number <= step), default=None)
+            steps = [each for each in steps if each.number == last]
+        return [NodeAccount(self, node) for each in steps for node in each.nodes if key in node.written_keys]
+
+
+class StepAccount(NamedTuple):
+    run: RunAccount
+    record: StepRecord
+
+    def attempts(self) -> list[NodeAccount]:
+        return [NodeAccount(self.run, node) for node in self.record.ordered_attempts()]
+
+    def most_notable(self, count: int) -> list[NodeAccount]:
+        """Of a wide step, the attempts that failed, broke a rule in a subgraph or were least confident, in order."""
+        attempts = self.attempts()
+        if len(attempts) <= count:
+            return attempts
+        chosen = set(sorted((node.record for node in attempts), key=_notable_first)[:count])
+        return [node for node in attempts if node.record in chosen]
+
+    def unstarted(self) -> list[str]:
+        started = {node.task for node in self.record.attempts}
+        return [task.node for task in self.record.tasks if task not in started]
+
+    @property
+    def handed_off(self) -> bool:
+        """Whether a node sent a Command to the parent graph. Nothing else ends a run well in mid-step."""
+        cut_short = self.run.record.outcome == semconv.OK and not self.record.committed
+        return cut_short and any(node.completed for node in self.record.attempts)
+
+
+def _notable_first(node: NodeRunRecord) -> tuple[bool, bool, bool, float]:
+    nodes = list(node.family())
+    verdicts = (verdict for subgraph in node.subgraphs for record in subgraph.family() for verdict in record.verdicts)
+    stated = (note.confidence for each in nodes for note in each.notes if isinstance(note, DecisionRecord))
+    return (
+        # A failure cancels the node's siblings, and they must not crowd it out.
+        node.outcome != semconv.ERROR,
+        all(verdict.verdict == semconv.VERDICT_HELD for verdict in verdicts),
+        all(each.completed for each in nodes),
+        min((each for each in stated if each is not None), default=1.0),
+    )
+
+
+class NodeAccount(NamedTuple):
+    """One attempt at a node."""
+
+    run: RunAccount
+    record: NodeRunRecord
+
+    @property
+    def argument(self) -> Doc:
+        """What a Send or a call gave it. MISSING if it received the state."""
+        return self.record.task.input
+
+    def state(self) -> dict[str, Doc] | None:
+        return self.run.state(self.record.step - 1)
+
+    def notes(self) -> list[NoteRecord]:
+        """A call's result is told with the call, and not again as a source."""
+        return [note for note in self.record.notes if not isinstance(note, FetchedSource)]
+
+    def handed(self, key: str) -> list[Doc]:
+        """Its writes to the key that the state does not show: those handed to a reducer, or never committed."""
+        return [doc for name, doc in self.record.write_values if name == key]
+
+    def written(self, key: str) -> Doc:
+        handed = self.handed(key)
+        return handed[-1] if handed else self.run.record.recorded(key, self.record.step)
+
+    def patch(self, keys: Iterable[str] | None = None) -> list[dict[str, Any]]:
+        """What its writes changed in the state, leaving out the keys for which it has `handed` ones."""
+        keys = self.record.written_keys if keys is None else keys
+        return self.run.patch((key for key in keys if not self.handed(key)), self.record.step)
+
+    def subgraphs(self) -> list[RunAccount]:
+        return [self.run.subgraphs[subgraph] for subgraph in self.record.subgraphs]
+
+
+class VerdictAccount(NamedTuple):
+    run: RunAccount
+    record: Verdict
+    #: A rule can give the same verdict at every step, or in every subgraph. This is the `nth` of `total`, from 1.
+    nth: int
+    total: int
+
+    def reads(self) -> Iterator[tuple[str, int, Doc]]:
+        """Each key that the rule read, the step after which it read it, and the value."""
+        return ((key, step, self.run.record.recorded(key, step)) for key, step in self.record.reads)

@@ -1,0 +1,180 @@
+"""A run as JSON, whole or as its decision log. Values are in their encoded form."""
+
+import dataclasses
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import (
+    Call,
+    DecisionRecord,
+    InjectedFault,
+    ModelCallRecord,
+    ObservationRecord,
+    RetrievalRecord,
+    SourceRecord,
+    ToolCallRecord,
+    true_at,
+)
+from otel_agents._storage.summary import RunSummary
+from otel_agents._values.document import MISSING, TYPE, Doc
+from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, VerdictAccount
+from otel_agents._views.wording import iso_time
+
+# Sizes are roughly in characters of JSON.
+_BUDGET = 4_000_000
+_SMALL = 256
+_ITEM_SIZE = 8
+
+
+class SizeBudget:
+    """Keeps output linear in a run's length. A list that grows at each step would be repeated at each."""
+
+    def __init__(self) -> None:
+        self._left = _BUDGET
+
+    def fit(self, doc: Doc, key: str, step: int) -> Doc:
+        """A key's value after a step. Once the budget is spent, a large one is only named."""
+        allowed = max(self._left, _SMALL)
+        size = _size(doc, allowed)
+        self._left -= size
+        return doc if size <= allowed else {TYPE: "omitted", "key": key, "step": step}
+
+
+def _size(doc: Doc, limit: int) -> int:
+    """It stops counting once past the limit."""
+    size, waiting = 0, [doc]
+    while waiting and size <= limit:
+        item = waiting.pop()
+        if type(item) is str:
+            size += len(item)
+        elif type(item) in (list, dict) and (size := size + _ITEM_SIZE * len(item)) <= limit:
+            waiting += item if type(item) is list else [*item, *item.values()]
+    return size
+
+
+def summary_json(run: RunSummary) -> dict[str, Any]:
+    fields = {**run._asdict(), "start_time": iso_time(run.start_time), "end_time": iso_time(run.end_time)}
+    return {**fields, "violated": bool(run.violations)}
+
+
+def run_json(run: RunAccount, budget: SizeBudget | None = None) -> dict[str, Any]:
+    record, verdicts, budget = run.record, run.verdicts(), budget or SizeBudget()
+    violations = {each.record.invariant: None for each in verdicts if each.record.verdict == semconv.VERDICT_VIOLATED}
+    return _present(
+        run_id=record.id,
+        trace_id=record.trace_id,
+        service=record.service,
+        graph=record.graph,
+        thread_id=record.thread_id,
+        start_time=iso_time(record.start_time),
+        end_time=iso_time(record.end_time),
+        outcome=record.outcome,
+        error=record.error and dataclasses.asdict(record.error),
+        resumed=record.resumed,
+        complete=not run.problems,
+        problems=run.problems,
+        violated=bool(violations),
+        violations=list(violations),
+        input=record.input,
+        command=record.command,
+        trajectory=[step.names for step in record.steps if step.attempts],
+        steps=[_step(step, budget) for step in run.steps()],
+        hazards=[dataclasses.asdict(hazard) for _, hazard in run.hazards()],
+        verdicts=[_verdict(verdict, budget) for verdict in verdicts],
+    )
+
+
+def decision_log(run: RunAccount) -> list[dict[str, Any]]:
+    """An entry for each attempt at a node."""
+    budget, entries = SizeBudget(), []
+    for node in run.attempts():
+        where = {"run_id": node.run.record.id, "trace_id": run.record.trace_id, "thread_id": run.record.thread_id}
+        entries.append({**where, "graph": node.run.record.graph, "complete": not run.problems, **_node(node, budget)})
+    return entries
+
+
+def _verdict(verdict: VerdictAccount, budget: SizeBudget) -> dict[str, Any]:
+    reads = [_present(key=key, step=step, value=budget.fit(doc, key, step)) for key, step, doc in verdict.reads()]
+    return {**dataclasses.asdict(verdict.record), "graph": verdict.run.record.graph, "reads": reads}
+
+
+def _step(step: StepAccount, budget: SizeBudget) -> dict[str, Any]:
+    run, record = step
+    merges = [
+        {"key": merge.key, "reducer": merge.reducer, "writers": merge.writers, "overwritten": merge.overwritten}
+        for merge in record.merges
+    ]
+    nodes = [
+        {**_node(node, budget), "subgraphs": [run_json(subgraph, budget) for subgraph in node.subgraphs()]}
+        for node in step.attempts()
+    ]
+    patch = run.patch(run.record.timeline.all_keys(), record.number)
+    return {"step": record.number, "committed": record.committed, "nodes": nodes, "merges": merges, "patch": patch}
+
+
+def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
+    node, notes = account.record, account.record.notes
+    return _present(
+        step=node.step,
+        node=node.name,
+        attempt=node.attempt,
+        outcome=node.outcome,
+        start_time=iso_time(node.start_time),
+        end_time=iso_time(node.end_time),
+        received=_received(account, budget),
+        input=account.argument,
+        output=node.output,
+        writes=_writes(account, budget),
+        patch=account.patch(),
+        next=node.next,
+        error=node.error and dataclasses.asdict(node.error),
+        interrupts=node.interrupts,
+        decisions=[
+            {"choice": None, "reason": None, "rejected": [], **note.values, "confidence": note.confidence}
+            for note in notes
+            if isinstance(note, DecisionRecord)
+        ],
+        observations=[
+            {"name": note.name, "value": note.value, "as_of": true_at(note.time, note.as_of).isoformat()}
+            for note in notes
+            if isinstance(note, ObservationRecord)
+        ],
+        sources=[{"id": n.id, "text": n.value, "rejected": n.rejected} for n in notes if isinstance(n, SourceRecord)],
+        model_calls=[
+            _call(note, model=note.model, input_tokens=note.input_tokens, output_tokens=note.output_tokens)
+            for note in notes
+            if isinstance(note, ModelCallRecord)
+        ],
+        tool_calls=[
+            _call(note, name=note.name, arguments=note.arguments, result=note.result)
+            for note in notes
+            if isinstance(note, ToolCallRecord)
+        ],
+        retrievals=[_call(n, name=n.name, query=n.arguments) for n in notes if isinstance(n, RetrievalRecord)],
+        faults=[{"kind": note.kind, "detail": note.detail} for note in notes if isinstance(note, InjectedFault)],
+    )
+
+
+def _received(node: NodeAccount, budget: SizeBudget) -> Doc:
+    """The argument of a Send or a call, an entrypoint's input, or else the state."""
+    run, step = node.run.record, node.record.step - 1
+    if node.argument is not MISSING:
+        return node.argument
+    if run.entrypoint:
+        return {TYPE: "unknown"} if run.input is MISSING else run.input
+    if (state := node.state()) is None:
+        return {TYPE: "unknown"}
+    return {key: budget.fit(doc, key, step) for key, doc in state.items() if doc is not MISSING}
+
+
+def _writes(node: NodeAccount, budget: SizeBudget) -> dict[str, Doc]:
+    docs = ((key, doc) for key in node.record.written_keys if (doc := node.written(key)) is not MISSING)
+    return {key: doc if node.handed(key) else budget.fit(doc, key, node.record.step) for key, doc in docs}
+
+
+def _call(call: Call, **fields: Any) -> dict[str, Any]:
+    return _present(**fields, outcome=call.outcome, start_time=iso_time(call.time), end_time=iso_time(call.end_time))
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not MISSING}

@@ -1,0 +1,261 @@
+"""Runs in a terminal: a list of them, one run with its parallel nodes side by side, and its decision log."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import DecisionRecord, Hazard
+from otel_agents._record.run import MergeRecord
+from otel_agents._storage.summary import RunSummary
+from otel_agents._values.document import MISSING
+from otel_agents._values.render import brief, kind_of
+from otel_agents._values.unknown import UnknownValue
+from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, VerdictAccount
+from otel_agents._views.terminal import Box, Indented, Part, Row, outcome_text, plain, style_of
+from otel_agents._views.wording import (
+    HAZARD_MEANINGS,
+    VERDICT_MARKS,
+    duration,
+    error_text,
+    first_few,
+    gate_effect,
+    note_facts,
+    result_facts,
+)
+
+# In the list of runs, a longer text shifts the rest of its own line only.
+_WIDEST_COLUMN = 40
+_NARROWEST_BOX = 28
+_MAX_NODES = 12
+_MAX_NOTES = 16
+_MAX_CHANGES = 4
+_MAX_REPEATS = 3
+_VALUE = 200
+# The decision log shows more.
+_LOG_CHANGES = 20
+_LOG_VALUE = 300
+_LOG_WORDS = 2000
+
+
+def run_table(runs: Sequence[RunSummary], *, trace_ids: bool) -> Iterator[Text]:
+    """One line for each run, however wide, for grep."""
+    rows = [_cells(run) for run in runs]
+    wanted = {"service": len({run.service for run in runs}) > 1, "trace": trace_ids}
+    columns = [name for name in rows[0] if wanted.get(name, True)]
+    rows.insert(0, {name: plain(name, "bold") for name in columns})
+    widths = {name: min(_WIDEST_COLUMN, max(cell_len(row[name].plain) for row in rows)) for name in columns}
+    for row in rows:
+        line = Text()
+        for name in columns:
+            line.append_text(row[name]).append(" " * (2 + max(0, widths[name] - cell_len(row[name].plain))))
+        line.rstrip()
+        yield line
+
+
+def _cells(run: RunSummary) -> dict[str, Text]:
+    return {
+        "run": plain(run.run_id),
+        "trace": plain(run.trace_id),
+        "started": plain(_clock(run.start_time)),
+        "took": plain(duration(run.start_time, run.end_time)),
+        "service": plain(run.service),
+        "graph": plain(run.graph),
+        "thread": plain(run.thread_id or ""),
+        "outcome": outcome_text(run.outcome),
+        "violations": plain(", ".join(run.violations), "red"),
+        "hazards": plain(", ".join(run.hazards), "yellow"),
+    }
+
+
+def _clock(nanoseconds: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return datetime.fromtimestamp(nanoseconds / 1e9).strftime(form)
+
+
+def run_parts(run: RunAccount, width: int) -> Iterator[Part]:
+    yield from _header(run)
+    yield from _steps(run, width)
+    if hazards := run.hazards():
+        yield plain("hazards", "bold")
+        yield from (_hazard(hazard) for _, hazard in hazards)
+    if verdicts := run.verdicts():
+        yield plain("invariants", "bold")
+    # The violations come last, where the eye lands.
+    for verdict in sorted(verdicts, key=lambda each: each.record.verdict == semconv.VERDICT_VIOLATED):
+        if verdict.nth <= _MAX_REPEATS or verdict.record.enforced:
+            yield from _verdict(verdict)
+        if verdict.nth == _MAX_REPEATS < verdict.total:
+            yield plain(f"    … {verdict.total} times in all; --json lists them", "dim")
+
+
+def _title(name: str, outcome: str, facts: list[str]) -> Text:
+    return Text.assemble(plain(name, "bold"), "  ", outcome_text(outcome), "  ", plain(" · ".join(facts), "dim"))
+
+
+def _header(run: RunAccount) -> Iterator[Part]:
+    record = run.record
+    facts = [f"run {record.id}", _clock(record.start_time), duration(record.start_time, record.end_time)]
+    facts += [f"thread {record.thread_id}"] if record.thread_id else []
+    facts += ["resumed"] if record.resumed else []
+    yield _title(record.graph, record.outcome, facts)
+    yield plain(f"trace {record.trace_id}", "dim")
+    yield from (plain(f"incomplete: {problem}", "bold yellow") for problem in dict.fromkeys(run.problems))
+    yield from (plain(f"{name} ", "dim") + plain(brief(doc, 300)) for name, doc in run.given("input", "command"))
+    if record.error:
+        yield plain(error_text(record.error), "red")
+
+
+def _steps(run: RunAccount, width: int) -> Iterator[Part]:
+    for step in run.steps():
+        shown = step.most_notable(_MAX_NODES)
+        yield _step_title(step)
+        yield from _side_by_side(shown, width)
+        if more := len(step.record.attempts) - len(shown):
+            yield plain(f"  … and {more} more; --decisions lists them all", "dim")
+        if unstarted := step.unstarted():
+            yield plain(f"  never started: {first_few(unstarted)}", "yellow")
+        yield from (_merge(run, merge) for merge in step.record.merges)
+        for node in shown:
+            yield from (Indented(_subgraph(node, subgraph, width - 4), 4) for subgraph in node.subgraphs())
+    if pending := run.pending():
+        yield plain(f"next: {first_few(pending)}", "yellow")
+
+
+def _subgraph(caller: NodeAccount, run: RunAccount, width: int) -> Iterator[Part]:
+    given = "".join(f" · {name} {brief(doc)}" for name, doc in run.given("input"))
+    title = plain(f"{caller.record.name} ran {run.record.graph}: ", "bold")
+    yield Text.assemble(title, outcome_text(run.record.outcome), plain(f"  run {run.record.id}{given}", "dim"))
+    yield from _steps(run, width)
+
+
+def _step_title(step: StepAccount) -> Text:
+    run, number, attempts = step.run.record, step.record.number, step.record.attempts
+    remark = "" if step.record.committed else " (handed off)" if step.handed_off else " (not committed)"
+    title = plain(f"step {number}{remark}", "bold")
+    if attempts:
+        title += plain(f"  at +{duration(run.start_time, min(node.start_time for node in attempts))}", "dim")
+    if not run.entrypoint and any(node.task.input is MISSING for node in attempts):
+        with contextlib.suppress(UnknownValue):
+            title += plain(f" · received {first_few(run.timeline.keys(number - 1)) or 'an empty state'}", "dim")
+    return title
+
+
+def _side_by_side(nodes: list[NodeAccount], width: int) -> Iterator[Part]:
+    # A call belongs under its caller, not beside it.
+    calls = [node for node in nodes if node.record.task.kind == semconv.TASK_CALL]
+    for group in ([node for node in nodes if node not in calls], calls):
+        per_row = max(1, min(len(group), max(width // _NARROWEST_BOX, 4 if width >= 72 else 1)))
+        for start in range(0, len(group), per_row):
+            yield Row([_box(node) for node in group[start : start + per_row]], per_row)
+
+
+def _box(node: NodeAccount) -> Box:
+    record, notes = node.record, node.notes()
+    lines: list[Text] = []
+    if record.outcome != semconv.OK or record.attempt > 1:
+        lines.append(outcome_text(record.outcome) + plain(f", attempt {record.attempt}" if record.attempt > 1 else ""))
+    if node.argument is not MISSING:
+        lines.append(_fact("got", brief(node.argument)))
+    # Decisions are what the reader came for, so they are the last to be left out.
+    kept = sorted(sorted(range(len(notes)), key=lambda i: not isinstance(notes[i], DecisionRecord))[:_MAX_NOTES])
+    lines += (_fact(*fact) for index in kept for fact in note_facts(notes[index]))
+    if len(notes) > _MAX_NOTES:
+        lines.append(plain(f"… and {len(notes) - _MAX_NOTES} more; --decisions lists them all", "dim"))
+    lines += (line for key in record.written_keys for line in _write(node, key))
+    lines += (_fact(*fact) for fact in result_facts(record, 80, _VALUE))
+    if record.error:
+        lines.append(plain(error_text(record.error), "red"))
+    if record.next:
+        lines.append(_fact("next", first_few(record.next)))
+    border = "dim" if record.outcome == semconv.OK else style_of(record.outcome)
+    return Box(plain(record.name, "bold"), lines, duration(record.start_time, record.end_time), border)
+
+
+def _write(node: NodeAccount, key: str) -> Iterator[Text]:
+    doc = node.written(key)
+    text = brief(doc, _VALUE)
+    # The start of a long value may not show what changed, and an incomplete run has only the changes.
+    patch = node.patch([key]) if len(text) == _VALUE or kind_of(doc) == "unknown" else []
+    if not 0 < len(patch) <= _MAX_CHANGES:
+        yield _fact(f"{key} ←", text)
+        return
+    for op in patch:
+        place = op["path"][1:]
+        yield _fact(f"{place} ←", brief(op["value"], _VALUE)) if "value" in op else _fact(place, "removed")
+
+
+def _fact(label: str, text: str) -> Text:
+    return Text.assemble(plain(f"{label} ", "cyan"), plain(text))
+
+
+def _merge(run: RunAccount, merge: MergeRecord) -> Text:
+    writers = f"← {first_few(merge.writers)}" if merge.writers else "changed with no writer"
+    line = Text.assemble(
+        "  ", plain(f"merge {merge.key} ", "magenta"), plain(f"{writers} "), plain(f"({merge.reducer})", "dim")
+    )
+    if merge.overwritten:
+        line += plain(f" overwrote {first_few(merge.overwritten)}", "yellow")
+        line += plain(f", leaving {brief(run.record.recorded(merge.key, merge.step))}")
+    return line
+
+
+def _hazard(hazard: Hazard) -> Text:
+    place = f"{hazard.key} at {hazard.path}" if hazard.path else hazard.key
+    detail = f" on {place} in step {hazard.step} ({first_few(hazard.nodes)}): {HAZARD_MEANINGS.get(hazard.kind, '')}"
+    return Text.assemble(plain(f"  ! {hazard.kind}", "yellow"), plain(detail))
+
+
+def _verdict(account: VerdictAccount) -> Iterator[Part]:
+    run, verdict = account.run.record, account.record
+    style, held = style_of(verdict.verdict), verdict.verdict == semconv.VERDICT_HELD
+    where = f" at step {verdict.step}" + (f" of {run.graph}" if run.nested else "")
+    headline = plain(f"  {VERDICT_MARKS[verdict.verdict]} {verdict.invariant} {verdict.verdict}", style)
+    yield Text.assemble(headline, plain(where), plain(gate_effect(verdict)))
+    details = [plain(verdict.message, style)] if verdict.message else []
+    details += [_fact("nodes", first_few(verdict.nodes))] if verdict.nodes else []
+    for key, step, doc in account.reads():
+        details.append(_fact(f"read {key}", f"after step {step}: {brief(doc, 72 if held else 600)}"))
+    for line in details if held else ():
+        line.stylize("dim")
+    yield Indented(details, 6)
+
+
+def decision_parts(run: RunAccount) -> Iterator[Part]:
+    """For each node: when it ran, what it received, what it chose and why, and what it changed."""
+    yield from _header(run)
+    for node in run.attempts():
+        record = node.record
+        facts = [f"step {record.step}" + ("" if node.run is run else f" of {node.run.record.graph}")]
+        facts += [_clock(record.start_time, "%H:%M:%S.%f")[:-3], duration(record.start_time, record.end_time)]
+        facts += [f"attempt {record.attempt}"] if record.attempt > 1 else []
+        yield Text()
+        yield _title(record.name, record.outcome, facts)
+        previous = None
+        for label, text in _log_facts(node):
+            repeated = label == previous and label in ("received", "changed")
+            yield Indented([plain(text)], 12, None if repeated else plain(f"  {label}", "cyan"))
+            previous = label
+
+
+def _log_facts(node: NodeAccount) -> Iterator[tuple[str, str]]:
+    record = node.record
+    given = node.state() if node.argument is MISSING else node.argument
+    if type(given) is dict and given and kind_of(given) is None:
+        yield from (("received", f"{key}: {brief(doc, _LOG_VALUE)}") for key, doc in given.items())
+    else:
+        yield "received", "(not known)" if given is None and node.argument is MISSING else brief(given, _LOG_VALUE)
+    yield from (fact for note in node.notes() for fact in note_facts(note, _LOG_WORDS))
+    yield from (("changed", f"{key} ← {brief(doc, _LOG_VALUE)}") for key, doc in record.write_values)
+    patch = node.patch()
+    for op in patch[:_LOG_CHANGES]:
+        yield "changed", op["path"][1:] + (f" = {brief(op['value'], _LOG_VALUE)}" if "value" in op else " removed")
+    if len(patch) > _LOG_CHANGES:
+        yield "changed", f"… and {len(patch) - _LOG_CHANGES} more; --json lists them all"
+    yield from result_facts(record, _LOG_VALUE, _LOG_VALUE)
+    if record.error:
+        yield "error", error_text(record.error, _LOG_WORDS)
+    if record.next:
+        yield "next", ", ".join(record.next)

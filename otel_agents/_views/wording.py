@@ -1,0 +1,124 @@
+"""The words that every form of output shares."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import (
+    DecisionRecord,
+    Failure,
+    InjectedFault,
+    ModelCallRecord,
+    NoteRecord,
+    ObservationRecord,
+    RetrievalRecord,
+    SourceRecord,
+    ToolCallRecord,
+    Verdict,
+)
+from otel_agents._record.run import NodeRunRecord
+from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.privacy import utf8_safe
+from otel_agents._values.render import brief, kind_of, words
+
+VERDICT_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
+HAZARD_MEANINGS = {
+    semconv.LOST_UPDATE: "the writers gave different values, and only the last survived",
+    semconv.WRITE_CONFLICT: "several nodes wrote a key that takes one value in a step",
+    semconv.DROPPED_WRITE: "the state has no such key, so the write was ignored",
+    semconv.IN_PLACE_MUTATION: "the value was edited in place, and not through a write",
+    semconv.DUPLICATED_ITEMS: "the existing items were handed back, and appended again",
+    semconv.REPEATED_JOIN: "it ran once for each branch, and not once for all",
+    semconv.STARVED_JOIN: "the run ended while it still waited for a branch",
+    semconv.INCONSISTENT_VIEW: "parallel nodes observed different values",
+}
+
+# Characters that could drive a terminal, or reverse the text around them. JSON escapes the first range by itself.
+_CONTROLS_IN_JSON = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
+_CONTROL = re.compile(f"[\x00-\x1f{_CONTROLS_IN_JSON}]")
+
+
+def visible(text: str, *, keep: str = "") -> str:
+    """With its control characters spelled out, except those in `keep`."""
+    return _CONTROL.sub(lambda match: match[0] if match[0] in keep else repr(match[0])[1:-1], text)
+
+
+def json_text(value: Any, *, indent: int | None = None, ascii_only: bool = False) -> str:
+    """With control characters escaped, including those that JSON would let through."""
+    text = utf8_safe(json.dumps(value, ensure_ascii=ascii_only, indent=indent))
+    return re.sub(f"[{_CONTROLS_IN_JSON}]", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def iso_time(nanoseconds: float) -> str:
+    return datetime.fromtimestamp(nanoseconds / 1e9, UTC).isoformat()
+
+
+def duration(start: int, end: int) -> str:
+    seconds = (end - start) / 1e9
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def first_few(names: Sequence[str], limit: int = 12) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def error_text(error: Failure, limit: int = 400) -> str:
+    return f"{error.type}: {words(error.message, limit)}"
+
+
+def gate_effect(verdict: Verdict) -> str:
+    """What follows the verdict in a sentence, if it shut a gate."""
+    if verdict.caught:
+        return "; the gate shut, but the app caught its exception and went on"
+    return ", and stopped the run" if verdict.enforced else ""
+
+
+def result_facts(node: NodeRunRecord, returned_limit: int, asked_limit: int) -> Iterator[tuple[str, str]]:
+    """What a @task returned, and what an interrupt asked."""
+    if node.output is not MISSING:
+        yield "returned", brief(node.output, returned_limit)
+    yield from (("asked", brief(doc, asked_limit)) for doc in node.interrupts)
+
+
+def note_facts(note: NoteRecord, limit: int = 400) -> Iterator[tuple[str, str]]:
+    """A note as lines, each a label and a text. `limit` is for the node's own words; values get less."""
+    if isinstance(note, DecisionRecord):
+        docs = note.values
+        text = words(docs["choice"], limit) if "choice" in docs else ""
+        text += f" ({note.confidence:g})" if note.confidence is not None else ""
+        reason = words(docs.get("reason", ""), limit)
+        yield "chose", f"{text}{': ' if text and reason else ''}{reason}".strip()
+        yield from (("not", option) for option in _rejected(docs.get("rejected"), limit))
+        if docs.get("attributes"):
+            yield "with", brief(docs["attributes"], limit // 2)
+    elif isinstance(note, ObservationRecord):
+        age = note.time / 1e9 - note.as_of if note.as_of is not None else 0
+        yield "saw", f"{note.name} = {brief(note.value, limit // 5)}" + (f" ({age:.0f} s old)" if age >= 1 else "")
+    elif isinstance(note, SourceRecord):
+        yield ("source", note.id) if note.rejected is None else ("rejected", f"{note.id}: {note.rejected}")
+    elif isinstance(note, ModelCallRecord):
+        counts = ((note.input_tokens, "in"), (note.output_tokens, "out"))
+        tokens = " and ".join(f"{count} {way}" for count, way in counts if count is not None)
+        yield "model", f"{note.model} ({_ending(note)}{f', tokens {tokens}' if tokens else ''})"
+    elif isinstance(note, ToolCallRecord | RetrievalRecord):
+        result = f" → {brief(note.result, limit // 4)}" if note.outcome == semconv.OK else ""
+        label = "tool" if isinstance(note, ToolCallRecord) else "retrieval"
+        yield label, f"{note.name} {brief(note.arguments, limit // 4)}{result} ({_ending(note)})"
+    elif isinstance(note, InjectedFault):
+        yield "fault", f"{note.kind} {note.detail}"
+
+
+def _rejected(options: Doc, limit: int) -> list[str]:
+    if type(options) is dict and kind_of(options) is None:
+        return [f"{option}: {words(why, limit)}" for option, why in options.items()]
+    if type(options) is list:
+        return [", ".join(words(option, limit) for option in options)] if options else []
+    return [] if options is None else [brief(options, limit)]
+
+
+def _ending(call: ModelCallRecord | ToolCallRecord | RetrievalRecord) -> str:
+    took = duration(call.time, call.end_time)
+    return took if call.outcome == semconv.OK else f"{call.outcome} after {took}"
