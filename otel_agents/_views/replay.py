@@ -20,7 +20,7 @@ def label(result: CaseResult) -> str:
 
 
 def remark(result: CaseResult) -> str:
-    runs, path = len(result.outcomes), result.case.file.path
+    runs, path = len(result.case_runs), result.case.file.path
     return f"{path}, {result.passes} of {runs} runs passed ({result.passes / runs:.0%})" if runs > 1 else str(path)
 
 
@@ -54,15 +54,15 @@ def _case_json(result: CaseResult) -> dict[str, Any]:
         "name": result.case.file.name,
         "file": str(result.case.file.path),
         "status": result.status,
-        "runs": len(result.outcomes),
-        "pass_rate": result.passes / len(result.outcomes),
+        "runs": len(result.case_runs),
+        "pass_rate": result.passes / len(result.case_runs),
         "seconds": round(result.seconds, 3),
         "problems": [{**problem_json(problem), "runs": count} for problem, count in result.problems.items()],
         "trajectory": next(iter(result.paths), None),
         "drift": drift and {"flagged": result.drifted, "distance": round(drift.distance, 4), "changes": changes},
         "blame": result.blame and blame_json(result.blame),
         "notes": result.notes,
-        "trace_ids": [each.run.trace_id for each in result.outcomes if each.run and result.case.suite.export],
+        "trace_ids": [each.run.trace_id for each in result.case_runs if each.run and result.case.suite.export],
     }
 
 
@@ -109,7 +109,7 @@ def as_markdown(results: Sequence[CaseResult]) -> str:
     for result in ordered:
         status = f"**{label(result)}**" if result.status != "passed" else label(result)
         why, blame = _inline(_headline(result)[:300]), _inline(str(result.blame or ""))
-        runs = f"{result.passes}/{len(result.outcomes)}"
+        runs = f"{result.passes}/{len(result.case_runs)}"
         lines.append(f"| {_inline(result.case.file.name)} | {status} | {runs} | {why} | {blame} |")
     for result in ordered:
         if text := _printable("\n".join(result.lines())):

@@ -18,7 +18,7 @@ Rule = Invariant | Callable[[Run], Any] | str
 
 
 def assert_holds(run: Run, *invariants: Rule) -> None:
-    """Each rule had its moment, and held. With none given, the run ended well and all its own verdicts held."""
+    """Each rule applied to the run, and held. With none given, the run ended well and all its own verdicts held."""
     verdicts = [] if invariants else run.verdicts
     for rule in invariants:
         name, found = _verdicts(run, rule)
@@ -50,12 +50,12 @@ def assert_ran(run: Run, *nodes: str, without: Iterable[str] = ()) -> None:
 
 
 def _attempts(run: Run, name: str) -> list[NodeRunRecord]:
-    """A name that no graph of the run has is an error, since it could never be found."""
+    """Raises for a name that no graph of the run has, since a misspelt name in `without` would always pass."""
     if problem := misspelt(run, name):
         raise ValueError(problem)
     first = name.partition("/")[0]
     inner = any(first in record.nodes for prefix, record in records_of(run) if prefix)
-    # The run's own view reaches back over earlier invocations, and refuses an unknown name.
+    # `run.visits` also finds what ran before the thread was resumed, and raises for an unknown name.
     own = [] if inner and first not in unwrap(run).record.nodes else run.visits(first)
     return [*(own if first == name else ()), *attempts_at(run, name)]
 

@@ -12,7 +12,7 @@ from otel_agents.testing.faults import Fault
 
 
 class Contention(NamedTuple):
-    """Tasks of one step whose writes meet in a key, so that their order can matter."""
+    """Tasks of one step that write the same key, so that their order can matter."""
 
     step: int
     #: In LangGraph's own order, named as `merge_order` takes them.
@@ -24,25 +24,23 @@ def disturb_barrier(plan: FaultPlan, tasks: Sequence[tuple[ControlledTask, Any]]
     ours = {id(engine_task): task for task, engine_task in tasks}
     engine_tasks = {ours[id(each)]: each for each in engine.in_merge_order(each for _, each in tasks)}
     # A task that finished before a pause has no span in this trace, so its faults are marked on a sibling's.
-    witness = next(
-        (task for task in engine_tasks if task.attempt and task.attempt.outcome != semconv.RESTORED), tasks[0][0]
-    )
+    restored = {task for task in engine_tasks if task.attempt and task.attempt.outcome == semconv.RESTORED}
+    marked = next((task for task in engine_tasks if task.attempt and task not in restored), tasks[0][0])
     for task, engine_task in engine_tasks.items():
         for fault in _change_writes(task, engine_task.writes):
-            if task.attempt and task.attempt.outcome == semconv.RESTORED:
-                witness.mark_fault(fault)
+            if task in restored:
+                marked.mark_fault(fault)
+    step = marked.record.step
     labels = _labels(list(engine_tasks))
     order = list(engine_tasks)
     for fault in plan.faults:
-        if fault.kind == "merge_order" and fault.step in (None, witness.record.step) and _reorder(fault, order, labels):
+        if fault.kind == "merge_order" and fault.step in (None, step) and _reorder(fault, order, labels):
             plan.struck.append(fault)
-            witness.mark_fault(fault)
-    # The engine merges in the order of the tasks' paths, and has no further use for them.
+            marked.mark_fault(fault)
+    # The engine merges in the order of the tasks' paths and reads them for nothing else, so they are swapped.
     for task, path in zip(order, [each.path for each in engine_tasks.values()], strict=True):
         engine.replace_in_task(engine_tasks[task], "path", path)
-    return [
-        Contention(witness.record.step, tuple(map(labels.__getitem__, group))) for group in _rivals(list(engine_tasks))
-    ]
+    return [Contention(step, tuple(labels[task] for task in group)) for group in _rivals(list(engine_tasks))]
 
 
 def _change_writes(task: ControlledTask, writes: Any) -> Iterator[Fault]:
@@ -63,6 +61,7 @@ def _change_writes(task: ControlledTask, writes: Any) -> Iterator[Fault]:
 
 
 def _labels(tasks: list[ControlledTask]) -> dict[ControlledTask, str]:
+    """The names that `merge_order` takes: `worker#2` where a node has several tasks in the step."""
     totals = collections.Counter(task.path for task in tasks)
     seen: collections.Counter[str] = collections.Counter()
     labels = {}

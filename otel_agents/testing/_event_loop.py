@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_PATIENCE = 1.0
+_BLOCKED_AFTER_SECONDS = 1.0
 _lock = threading.Lock()
 _current: asyncio.AbstractEventLoop | None = None
 
@@ -30,11 +30,11 @@ def on_shared_loop(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Futu
 
 
 def retire_if_blocked(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether something that never awaits holds the loop. If so, later runs get another."""
+    """Whether code that never awaits is blocking the loop. If so, later runs get a new loop."""
     global _current
     answered = threading.Event()
     loop.call_soon_threadsafe(answered.set)
-    if answered.wait(_PATIENCE):
+    if answered.wait(_BLOCKED_AFTER_SECONDS):
         return False
     with _lock:
         _current = None if _current is loop else _current
@@ -43,6 +43,6 @@ def retire_if_blocked(loop: asyncio.AbstractEventLoop) -> bool:
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     while True:
-        # asyncio hands these to whoever awaits the task, and also stops the loop.
+        # A task that raises one of these stops the loop, though whoever awaits the task gets the error too.
         with contextlib.suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()

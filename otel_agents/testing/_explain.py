@@ -21,7 +21,8 @@ def path_text(steps: Iterable[Sequence[str]]) -> str:
     return " > ".join(step[0] if len(step) == 1 else f"[{', '.join(step)}]" for step in steps) or "(no node ran)"
 
 
-def steps_of(run: Run) -> Sequence[StepRecord]:
+def _steps_of(run: Run) -> Sequence[StepRecord]:
+    """If the thread's history is not known, only the steps that this process saw."""
     try:
         return unwrap(run).steps
     except UnknownValue:
@@ -29,12 +30,12 @@ def steps_of(run: Run) -> Sequence[StepRecord]:
 
 
 def trajectory_of(run: Run) -> list[tuple[str, ...]]:
-    return [step.names for step in steps_of(run)]
+    return [step.names for step in _steps_of(run)]
 
 
 def writes_behind(run: Run, verdict: Verdict, redactor: RunRedactor) -> list[str]:
     """The writes that made the values which the rule read, and those of the nodes that it names."""
-    steps = steps_of(run)
+    steps = _steps_of(run)
     found: dict[tuple[NodeRunRecord, str], None] = {}
     for key, read_at in verdict.reads:
         for step in reversed([step for step in steps if step.number <= read_at and step.committed]):

@@ -47,7 +47,7 @@ class DriftWarning(UserWarning):
 
 class GoldenFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        # Its name is the file's, so that a case which cannot be read is one failed test, and stops no others.
+        # The file is read only when the test runs, so a bad one fails its own test and stops no others.
         yield GoldenItem.from_parent(self, name=self.path.stem)
 
 
@@ -65,7 +65,7 @@ class GoldenItem(pytest.Item):
             warnings.warn_explicit(f"drift: {result.drift}", DriftWarning, str(self.path), 1)
         for note in result.notes:
             warnings.warn_explicit(note, UserWarning, str(self.path), 1)
-        # One case cannot tell whether a rule applies to another, unless the graph has none of its nodes.
+        # A rule that is idle here may apply to another case, so warn only if the graph has none of its nodes.
         for rule in case.rules:
             problems = [no_such_node(case.graph, name) for name in traits(rule).nodes]
             if problems and all(problems) and rule.name in never_applied([result]):

@@ -38,7 +38,7 @@ def record(graph: Any, input: Any, **options: Unpack[RecordOptions]) -> Recorded
     state: what the thread holds before the input.
     seed: decides the faults that are left to chance.
 
-    What the graph raises is raised, unless a fault struck or a gate shut. Then it is the run's `error`.
+    What the graph raises is raised, unless a fault struck or a gate stopped the run. Then it is the run's `error`.
     """
     runner = _prepare(graph, input, options)
     return _conclude(runner, runner.run())

@@ -24,7 +24,7 @@ class RunRedactor:
             channels = getattr(record.live_graph, "channels", {})
             privacy.state_keys.update(channels)
             privacy.untracked_keys.update(key for key, channel in channels.items() if is_untracked(channel))
-        # What is hidden in one place must be known before a copy of it turns up in another.
+        # Learn every hidden value first, so that a copy of one under another key is hidden too.
         for record in records:
             self._learn("", record.input)
             self._learn("", record.context)
@@ -35,7 +35,7 @@ class RunRedactor:
                         self._learn(str(op.path[-1]) if op.path else key, op.value)
 
     def encode(self, doc: Doc, name: str = "") -> Doc:
-        """Whole, but for what must be hidden. `name` is the key or the observation that it belongs to."""
+        """Hides what must be hidden, and cuts nothing. `name` is the value's state key or observation."""
         encoder = Encoder(self._privacy)
         cursor = encoder.key_cursor(name, doc, copy=True) if name else self._privacy.for_copy()
         return encoder.encode(

@@ -33,9 +33,9 @@ _Request = tuple[str, tuple[Any, ...], dict[str, Any]]
 
 @dataclass
 class OutOfTime(Exception):
-    #: The nodes that were running. Read before the run is cancelled, which ends them.
+    #: The nodes that were running when the time ran out.
     busy: list[str]
-    #: Whether the event loop was held up, perhaps by another run.
+    #: Whether the shared event loop was blocked, perhaps by another run.
     blocked: bool
 
 
@@ -81,9 +81,9 @@ class GraphRunner:
             future.cancel()
 
     async def arun(self) -> RecordedRun:
-        with self._recording() as (graph, script):
+        with self._recording() as (graph, calls):
             reply: Any = None
-            while not isinstance(request := script.send(reply), RecordedRun):
+            while not isinstance(request := calls.send(reply), RecordedRun):
                 try:
                     reply = await getattr(graph, f"a{request[0]}")(*request[1], **request[2])
                 except (Exception, SystemExit) as error:
@@ -91,9 +91,9 @@ class GraphRunner:
             return request
 
     def _run_here(self) -> RecordedRun:
-        with self._recording() as (graph, script):
+        with self._recording() as (graph, calls):
             reply: Any = None
-            while not isinstance(request := script.send(reply), RecordedRun):
+            while not isinstance(request := calls.send(reply), RecordedRun):
                 try:
                     reply = getattr(graph, request[0])(*request[1], **request[2])
                 except (Exception, SystemExit) as error:
@@ -115,18 +115,18 @@ class GraphRunner:
 
     @contextlib.contextmanager
     def _recording(self) -> Iterator[tuple[Any, Generator[_Request | RecordedRun, Any, None]]]:
-        graph, config = self._thread()
+        graph, config = self._graph_and_config()
         records: list[RunRecord] = []
         with scope(self.rules, records.append, self.injector, export=self.export):
             tool_hooks.acquire()
             saver_hooks.acquire()
             try:
-                yield graph, self._script(config, records, resumable=bool(graph.checkpointer))
+                yield graph, self._calls(config, records, resumable=bool(graph.checkpointer))
             finally:
                 saver_hooks.release()
                 tool_hooks.release()
 
-    def _thread(self) -> tuple[Any, dict[str, Any]]:
+    def _graph_and_config(self) -> tuple[Any, dict[str, Any]]:
         """The graph and config to run. Only a caller who names a thread gets the graph's own checkpointer."""
         graph, configurable = self.graph, dict(self.config.get("configurable", {}))
         own = graph.checkpointer
@@ -138,16 +138,16 @@ class GraphRunner:
         config: Any = {**self.config, "configurable": {"thread_id": f"test-{uuid.uuid4().hex}", **configurable}}
         crashes = any(fault.kind == "crash" for fault in self.injector.plan.faults)
         if not (own or self.resume or self.state or crashes or has_breakpoints(graph)):
-            return graph, config  # its state need not be serializable
+            return graph, config  # with no checkpointer, its state need not be serializable
         graph = checkpointers.isolated(graph)
         if self.state:
-            _seed(graph.checkpointer, config["configurable"]["thread_id"], self.state, graph)
+            _put_state(graph.checkpointer, config["configurable"]["thread_id"], self.state, graph)
         return graph, config
 
-    def _script(
+    def _calls(
         self, config: dict[str, Any], records: list[RunRecord], *, resumable: bool
     ) -> Generator[_Request | RecordedRun, Any, None]:
-        """Yields each call to make, and at last the run, so that one script serves both sync and async."""
+        """Yields each call to make on the graph, and finally the run. Sync and async callers make the calls."""
         answers, payload = self.unasked, fresh_copy(self.input)
         options = {} if self.context is None else {"context": self.context}
         while True:
@@ -156,10 +156,10 @@ class GraphRunner:
             error = reply.error if isinstance(reply, _Raised) else None
             if len(records) == count:
                 raise error or RuntimeError("the graph's run was not recorded; see `otel-agents doctor`")
-            # A graph that a node runs apart from this one ends first, and is no part of the result.
+            # Any other record is of a graph that a node ran as a run of its own. Ours ends last.
             del records[count:-1]
             if isinstance(error, Crash):
-                # The crashed node's answer was lost with its writes.
+                # An answer to the crashed node's interrupt was lost with its writes, so it is given again.
                 answered = isinstance(payload, Command) and isinstance(payload.resume, dict)
                 payload = Command(resume=payload.resume) if answered else None
                 continue
@@ -187,7 +187,7 @@ _NO_ANSWER = object()
 
 
 def _answer(answers: collections.deque[Any], interrupts: list[str]) -> Any:
-    """What to resume with. LangGraph takes no None for an answer, so None only ever passes a breakpoint."""
+    """The input that resumes the run. None in `answers` passes a breakpoint, and cannot answer an interrupt."""
     while interrupts and answers and answers[0] is None:
         answers.popleft()
     if not answers:
@@ -204,7 +204,7 @@ def _answer(answers: collections.deque[Any], interrupts: list[str]) -> Any:
 
 
 def _abandon_threads() -> None:
-    """At exit Python waits for every pool's threads, daemons too, and so for ever for a node that hangs."""
+    """At exit Python joins the threads of every pool, daemons too, and would wait for ever for a node that hangs."""
     awaited = getattr(concurrent.futures.thread, "_threads_queues", {})
     for thread in threading.enumerate():
         if thread.daemon:
@@ -215,8 +215,8 @@ def unasked_text(count: int) -> str:
     return f"the run ended without asking for the last {f'{count} answers' if count > 1 else 'answer'} in `resume`"
 
 
-def _seed(saver: InMemorySaver, thread_id: str, state: Mapping[str, Any], graph: Any) -> None:
-    """Written as a checkpoint, since an update would pass through the reducers and wake a node."""
+def _put_state(saver: InMemorySaver, thread_id: str, state: Mapping[str, Any], graph: Any) -> None:
+    """Saves the state as a checkpoint. `update_state` would pass it through the reducers and trigger a node."""
     checkpoint = empty_checkpoint()
     checkpoint["channel_values"] = {key: value for key, value in state.items() if key in graph.channels}
     versions = checkpoint["channel_versions"]

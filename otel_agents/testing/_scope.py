@@ -49,10 +49,11 @@ def scope(rules: Sequence[Invariant], on_run: _OnRun, interceptor: Any, *, expor
 
 @contextlib.contextmanager
 def watching(on_run: _OnRun) -> Iterator[None]:
-    """Tells of every run in the process, in whichever thread or task, with or without `instrument()`."""
+    """Calls `on_run` for every run in the process, in any thread or task, with or without `instrument()`."""
     session = instrumented = sessions.process
     if session is None:
-        # instrument() takes this session's place, hooks and all. With another store, it makes its own destination.
+        # A later instrument() replaces this session and takes over its hooks. It would also keep the destination
+        # if the settings were the same, so these name another store.
         settings = load_settings().model_copy(update={"store": Path(os.devnull)})
         session = sessions.process = Session(settings, RuleProcessor(()), _nowhere.__wrapped__())
         hooks.acquire()

@@ -16,9 +16,9 @@ from langgraph.graph import START, StateGraph, add_messages
 from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
+from ruamel.yaml import YAML
 
 import otel_agents
-from otel_agents.testing._golden.files import load_case
 
 GOLDEN = Path(__file__).parent / "golden"
 SAMPLES = Path(__file__).parent / "samples"
@@ -31,7 +31,7 @@ def rule(check, name="rule", **options):
 
 
 def case_data(project):
-    return load_case(project.folder / "golden" / "case.yaml").parsed.data
+    return YAML(typ="safe").load(project.folder / "golden" / "case.yaml")
 
 
 class Tier(enum.Enum):

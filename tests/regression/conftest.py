@@ -1,12 +1,14 @@
 import sys
 import textwrap
 import types
+from importlib.metadata import entry_points
 
 import pytest
 
 import otel_agents
-from otel_agents._cli.main import main
 from tests.support.result import Result
+
+main = entry_points(group="console_scripts")["otel-agents"].load()
 
 
 class Project:

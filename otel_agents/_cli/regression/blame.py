@@ -43,12 +43,12 @@ def blame(
     with options.running_nodes():
         case = BoundCase(options.load_suite(graph, invariants, stubs, timeout, False, force_async), file)
         note("blame runs the real nodes, side effects included, several times. --stub NODE keeps one from running.")
-        outcome = case.run(cache=OutputCache())
-        if start and outcome.run and (other := start_difference(start, outcome.run)):
+        case_run = case.run(cache=OutputCache())
+        if start and case_run.run and (other := start_difference(start, case_run.run)):
             raise UsageError(f"run {start.id} began with other values than the case, so it cannot stand in: {other}")
-        result = CaseResult(case, ReplayPolicy(), [outcome])
-        if outcome.failures and outcome.run is not None:
-            result.blame = find_blame(case, recording, outcome, budget)
+        result = CaseResult(case, ReplayPolicy(), [case_run])
+        if case_run.failures and case_run.run is not None:
+            result.blame = find_blame(case, recording, case_run, budget)
     if as_json:
         print_json(reports.as_json([result]))
     else:

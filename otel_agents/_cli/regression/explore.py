@@ -39,7 +39,7 @@ def explore(
     from otel_agents._views.replay import FORMAT_VERSION
     from otel_agents.testing._golden.files import find_cases, load_case
     from otel_agents.testing._replay.explore import ExploreLimits, explore_case
-    from otel_agents.testing._replay.results import side_by_side
+    from otel_agents.testing._replay.results import in_parallel
     from otel_agents.testing._replay.suite import BoundCase
 
     files = [load_case(path) for path in find_cases(places)]
@@ -49,7 +49,7 @@ def explore(
         cases = [BoundCase(suite, file) for file in files]
         note("explore runs the real nodes, side effects included, many times. --stub NODE keeps one from running.")
         with options.progress("Exploring", len(cases)) as advance:
-            found = side_by_side(lambda case: explore_case(case, limits), cases, jobs, advance)
+            found = in_parallel(lambda case: explore_case(case, limits), cases, jobs, advance)
         for each in found:
             if save and each.status == "failed" and each.changes:
                 each.save(save)

@@ -89,8 +89,8 @@ def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:
     from otel_agents.testing._replay.writes import writes_of
 
     file = result.case.file
-    good = [outcome for outcome in result.outcomes if outcome.status == "passed"]
-    path = next(path for path in result.paths if any(outcome.trajectory == list(path) for outcome in good))
+    good = [case_run for case_run in result.case_runs if case_run.status == "passed"]
+    path = next(path for path in result.paths if any(case_run.trajectory == list(path) for case_run in good))
     if baseline and (file.case.baseline is None or measure(file.case.baseline, path).changes):
         set_baseline(file, path)
         result.accepted = path

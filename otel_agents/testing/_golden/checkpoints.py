@@ -46,6 +46,8 @@ _STANDARD: dict[str, Callable[..., Any]] = {
 
 
 class InertSerializer:
+    """Reads checkpoints as frozen values. LangGraph's own serializer would import the classes that they name."""
+
     def __init__(self) -> None:
         self._freezer = Freezer()
 
@@ -127,7 +129,7 @@ def _read_sqlite(location: str, thread_id: str) -> SavedThread:
         shown = location.partition("://")[0] + "://..." if "@" in location else location
         raise CaseError(f"there is no file {shown}; --checkpoints takes a SQLite file or a postgresql:// URL")
     serializer = InertSerializer()
-    # LangGraph's saver migrates whatever it opens, so it gets a copy of the thread's rows.
+    # LangGraph's saver migrates whatever it opens, so it gets an in-memory copy of the thread's rows.
     try:
         with contextlib.closing(sqlite3.connect("file::memory:", uri=True, check_same_thread=False)) as copy:
             saver = SqliteSaver(copy, serde=serializer)

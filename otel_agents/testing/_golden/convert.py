@@ -22,11 +22,13 @@ UNCUT = CapturePolicy(message_text=True, max_string_length=10**9, max_event_size
 
 
 def encoded(frozen: Doc, cursor: Cursor = ()) -> Doc:
-    """Whole, but without secrets: a case ends up in a repository."""
+    """Cuts nothing, but scrubs secrets, since a case ends up in a repository."""
     return Encoder(Privacy(UNCUT)).encode(frozen, cursor)
 
 
 class CaseConverter:
+    """Gives None for a value that was withheld, and leaves out those at the dotted paths in `omit`."""
+
     def __init__(self, omit: Collection[str] = ()) -> None:
         self._omit = omit
         self.omitted: set[str] = set()

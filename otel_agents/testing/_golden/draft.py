@@ -26,7 +26,7 @@ _CURE = {
 
 @dataclass
 class CaseDraft:
-    """Its values are encoded documents."""
+    """Its values are encoded."""
 
     description: str
     input: Doc

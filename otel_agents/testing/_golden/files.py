@@ -41,7 +41,7 @@ def dotted(place: Place) -> str:
     return ".".join(map(str, place))
 
 
-def is_case_file(path: Path, folder: Path) -> bool:
+def _is_case_file(path: Path, folder: Path) -> bool:
     hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
     return path.suffix.lower() in SUFFIXES and not hidden and not path.is_dir()
 
@@ -51,7 +51,7 @@ def find_cases(places: Iterable[Path]) -> list[Path]:
     for place in places:
         if not place.exists():
             raise CaseError(f"there is no file or folder {place}")
-        paths = sorted(path for path in place.rglob("*") if is_case_file(path, place)) if place.is_dir() else [place]
+        paths = sorted(path for path in place.rglob("*") if _is_case_file(path, place)) if place.is_dir() else [place]
         if not paths:
             raise CaseError(f"there are no cases in {place}: a case is a .yaml file, as `otel-agents golden add` makes")
         found.update((path.resolve(), path) for path in paths)
@@ -74,7 +74,7 @@ def parse_case(text: str, path: Path) -> CaseFile:
     try:
         return CaseFile(path, Case.model_validate(parsed.data), parsed)
     except ValidationError as error:
-        # A misspelt field is the cause, and the missing one only its effect.
+        # A misspelt field is also reported as a missing one, and the misspelling is the more useful.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise CaseError(f"{parsed.where(first['loc'])}: {dotted(first['loc'])}: {_problem(first)}") from None
 
@@ -104,7 +104,7 @@ def save_case(fields: dict[str, Any], path: Path, *, overwrite: bool = False) ->
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise CaseError(f"the case would be over {MAX_BYTES // 10**6} MB; leave out what it does not need, with --omit")
     if not _reads_as(text, path, data):
-        text = json.dumps(data, indent=2) + "\n"  # also YAML, and with no corner for a value to be lost in
+        text = json.dumps(data, indent=2) + "\n"  # JSON is valid YAML, and reads back exactly
     parse_case(text, path)
     if path.exists() and not overwrite:
         raise CaseError(f"{path} exists; choose another name, or pass --force")
@@ -145,7 +145,7 @@ def set_baseline(file: CaseFile, steps: Sequence[Sequence[str]]) -> None:
 
 
 def write_file(path: Path, data: bytes) -> None:
-    """All or nothing."""
+    """Replaces the file in one step, so that a failure leaves the old one."""
     target = path.resolve()
     temporary = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:

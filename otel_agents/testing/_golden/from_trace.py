@@ -34,7 +34,7 @@ def invocations_around(source: RunSource, reference: str) -> list[RunRecord]:
 
 
 def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
-    """`logs` are the run's invocations, oldest first."""
+    """`records` are the run's invocations, oldest first."""
     first, last = records[0], records[-1]
     hint = f"--checkpoints DATABASE --thread {first.thread_id or 'ID'}"
     if first.resumed:
@@ -49,7 +49,7 @@ def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
         command(first.command) if first.input is MISSING else first.input,
         context=first.context,
         resume=_answers(records),
-        baseline=path_of(records),
+        baseline=_path_of(records),
         thread_hint=hint,
     )
     if first.checkpoint_start:
@@ -71,7 +71,7 @@ def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
     return draft
 
 
-def path_of(records: Sequence[RunRecord]) -> list[list[str]]:
+def _path_of(records: Sequence[RunRecord]) -> list[list[str]]:
     """A step that was paused and taken up again counts once."""
     steps = {step.number: step for record in records for step in record.steps if step.attempts}
     return [list(step.names) for step in steps.values()]
@@ -82,7 +82,7 @@ def _is_keyed_by_interrupt_ids(answer: Doc) -> bool:
 
 
 def _add_earlier_state(draft: CaseDraft, record: RunRecord) -> None:
-    """The trace has the state only once the input is merged into it, so a reducer's key is given whole, as input."""
+    """A trace starts after the input was merged. For a key with a reducer, that merged value becomes the input."""
     opening = {key: record.recorded(key, record.opening_step) for key in record.timeline.keys(record.opening_step)}
     keyed = isinstance(draft.input, dict) and type_of(draft.input) in (None, *RECORDS)
     given = members(draft.input) if keyed else {}
@@ -116,7 +116,7 @@ def _answers(records: Sequence[RunRecord]) -> list[Doc]:
 
 
 def _waiting(record: RunRecord, rank: tuple[Any, ...] = ()) -> Iterator[tuple[_Asker, tuple[Any, ...]]]:
-    """Each task that asked, with its rank."""
+    """Each task that waits at an interrupt, with its place in the merge order."""
     for node in record.steps[-1].nodes if record.steps else ():
         if node.outcome == semconv.INTERRUPTED and node.interrupts:
             place = (*rank, *_rank(node))
@@ -126,7 +126,7 @@ def _waiting(record: RunRecord, rank: tuple[Any, ...] = ()) -> Iterator[tuple[_A
 
 
 def _namespace(record: RunRecord, node: NodeRunRecord) -> str:
-    """That of a @task lies inside its caller's."""
+    """The checkpoint namespace of a node. That of a @task lies inside its caller's."""
     if (caller := node.caller) is None:
         return record.checkpoint_ns
     return "|".join(filter(None, (_namespace(record, caller), f"{caller.name}:{caller.task.id}")))

@@ -106,7 +106,7 @@ class ValueBuilder:
         return made
 
     def _find(self, name: str, place: Place) -> Any:
-        """By its own name, since the module may have been `__main__` then, or have moved."""
+        """By the class's name alone, since its module may have moved, or have been `__main__` when it was recorded."""
         full = name.replace(":", ".")
         short = full.rpartition(".")[2]
         found = [cls for cls in (*self._schema_classes, *self._module_classes) if cls.__name__ == short]
@@ -181,7 +181,7 @@ def _classes_in(annotations: list[Any]) -> Iterator[type]:
 
 
 def _coerce(annotation: Any, value: Any) -> Any:
-    """A checkpoint, like a person, writes a nested model as a plain mapping."""
+    """In a checkpoint or a hand-written case, a nested model is a plain mapping. This makes the model of it."""
     if not (isinstance(value, dict | list) and any(map(_is_data, _classes_in([annotation])))):
         return value
     return TypeAdapter(annotation).validate_python(value)

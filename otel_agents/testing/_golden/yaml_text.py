@@ -42,7 +42,7 @@ def read_text(path: Path) -> str:
 
 
 class _Scanner(Scanner):
-    """The time to scan open brackets grows with their square, so it gives up before it has seen them all."""
+    """Stops at MAX_DEPTH open brackets, since scanning them takes quadratic time."""
 
     def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
         if self.flow_level > MAX_DEPTH:
@@ -51,7 +51,7 @@ class _Scanner(Scanner):
 
 
 def _hint(lines: list[str]) -> str:
-    """What pasting from a page or a chat leaves behind, and is hard to see."""
+    """Points out what pasting from a page or a chat leaves behind, which is hard to see."""
     causes = {"```": "remove the Markdown fence", "\xa0": "replace the no-break space", "\t": "indent with spaces"}
     return next((f"; {cure}" for sign, cure in causes.items() if any(sign in line for line in lines)), "")
 

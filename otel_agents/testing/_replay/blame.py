@@ -22,7 +22,7 @@ from otel_agents.testing._recorded_run import RecordedRun, attempts_at, invocati
 from otel_agents.testing._redactor import RunRedactor
 from otel_agents.testing._replay.case_run import CaseRun, Problem
 from otel_agents.testing._replay.suite import BoundCase
-from otel_agents.testing._replay.writes import SavedVisit, SavedWrites, act, writes_of
+from otel_agents.testing._replay.writes import SavedVisit, SavedWrites, repeat_visit, writes_of
 from otel_agents.testing._task import ControlledTask
 
 DEFAULT_BUDGET = 100
@@ -61,18 +61,20 @@ class Blame:
 
 
 def find_blame(case: BoundCase, good: SavedWrites, failing: CaseRun, budget: int = DEFAULT_BUDGET) -> Blame:
-    """`failing` must have been played with a tape. Live nodes reuse it, so that a chance failure stays put."""
+    """`failing` must have run with a cache. Live nodes reuse its outputs, so that a chance failure comes back."""
     return _BlameSearch(case, good, failing, budget).run()
 
 
 class _BlameSearch:
+    """Reruns a case with some nodes *live*, which run today's code. The rest repeat the good run's writes."""
+
     def __init__(self, case: BoundCase, good: SavedWrites, failing: CaseRun, budget: int) -> None:
         self._case, self._budget = case, budget
         self._failure = min(failing.failures, key=lambda problem: problem.kind != "invariant")
         self._cache = failing.injector.cache or OutputCache()
         usable = (each for each in good.visits if self._can_stand_in(each))
-        self._written = {(each.node, each.visit): each for each in usable}
-        self._nodes = tuple(dict.fromkeys(node for node, _ in self._written))
+        self._saved = {(each.node, each.visit): each for each in usable}
+        self._nodes = tuple(dict.fromkeys(node for node, _ in self._saved))
         self._runs = 0
         self._tried: dict[frozenset[str], CaseRun] = {frozenset(self._nodes): failing}
 
@@ -81,38 +83,39 @@ class _BlameSearch:
         blame.has_store = self._case.graph.store is not None
         if self._fails(()):
             tasks = self._with_live(()).injector.tasks.values()
-            blame.unrecorded = tuple(dict.fromkeys(v.path for v in tasks if not (v.parent or self._recorded(v))))
+            blame.unrecorded = tuple(dict.fromkeys(v.path for v in tasks if not (v.parent or self._saved_for(v))))
         else:
-            self._accuse(blame)
+            self._find_culprits(blame)
         blame.runs = self._runs
         return blame
 
-    def _accuse(self, blame: Blame) -> None:
+    def _find_culprits(self, blame: Blame) -> None:
         changed = {node: self._changes(node) for node in self._nodes}
         suspects = tuple(node for node in self._nodes if changed[node] or self._fails([node]))
         # These write what they did before. They stay live, since their old writes would hide a change upstream.
-        steady = tuple(node for node in self._nodes if node not in suspects)
-        if self._fails(steady):
-            suspects, steady = self._nodes, ()
-        found, blame.smallest = self._smallest_sets(suspects, steady)
-        # Mixing old writes with new can fail by itself. A true cause also mends the run when it is held back.
+        unchanged = tuple(node for node in self._nodes if node not in suspects)
+        if self._fails(unchanged):
+            suspects, unchanged = self._nodes, ()
+        found, blame.smallest = self._smallest_sets(suspects, unchanged)
+        # A mix of old and new writes can fail by itself. For a true cause, the run passes when all but it are live.
         needed = [nodes for nodes in found if len(found) > 1 and not self._fails(set(self._nodes) - set(nodes))]
         found = needed or found
-        blame.culprits = list(dict.fromkeys(self._without_bystanders(nodes, steady) for nodes in found))
-        carriers = {*found[0], *self._fewest(steady, found[0])}.difference(*blame.culprits)
+        blame.culprits = list(dict.fromkeys(self._without_bystanders(nodes, unchanged) for nodes in found))
+        carriers = {*found[0], *self._fewest(unchanged, found[0])}.difference(*blame.culprits)
         blame.carriers = tuple(node for node in self._nodes if node in carriers)
         guilty = dict.fromkeys(node for nodes in blame.culprits for node in nodes)
         blame.changes = [line for node in guilty for line in changed[node]]
 
-    def _smallest_sets(self, suspects: _Nodes, steady: _Nodes) -> tuple[list[_Nodes], bool]:
+    def _smallest_sets(self, suspects: _Nodes, unchanged: _Nodes) -> tuple[list[_Nodes], bool]:
+        """The smallest sets that fail when live, and whether the budget was enough to be sure of that."""
         left = self._budget
         for size in range(1, len(suspects) + 1):
             sets = list(itertools.islice(itertools.combinations(suspects, size), left + 1))
             if (left := left - len(sets)) < 0:
                 break
-            if found := [nodes for nodes in sets if self._fails((*nodes, *steady))]:
+            if found := [nodes for nodes in sets if self._fails((*nodes, *unchanged))]:
                 return found, True
-        fewest = self._fewest(suspects, steady)
+        fewest = self._fewest(suspects, unchanged)
         return [fewest], len(fewest) <= size
 
     def _fewest(self, nodes: _Nodes, beside: _Nodes) -> _Nodes:
@@ -136,8 +139,8 @@ class _BlameSearch:
         builder = self._case.suite.builder
 
         def stand_in(task: ControlledTask) -> Callable[[Any], Any] | None:
-            written = None if task.record.node in live else self._recorded(task)
-            return (lambda _: act(written, task, self._case.graph, builder)) if written else None
+            saved = None if task.record.node in live else self._saved_for(task)
+            return (lambda _: repeat_visit(saved, task, self._case.graph, builder)) if saved else None
 
         def amend(task: ControlledTask, output: Any) -> Any:
             pair = to_revert.get(task.path, {}).get(task.visit)
@@ -146,14 +149,14 @@ class _BlameSearch:
         self._runs += 1
         return self._case.run(cache=self._cache, stand_in_for=stand_in, amend=amend)
 
-    def _recorded(self, task: ControlledTask) -> SavedVisit | None:
+    def _saved_for(self, task: ControlledTask) -> SavedVisit | None:
         usable = task.parent is None and (task.is_call or state_schemas(self._case.graph) is not None)
-        return self._written.get((task.record.node, task.visit)) if usable else None
+        return self._saved.get((task.record.node, task.visit)) if usable else None
 
-    def _can_stand_in(self, written: SavedVisit) -> bool:
+    def _can_stand_in(self, saved: SavedVisit) -> bool:
         try:
-            values = [value for _, value in (*written.update, *written.sends)]
-            self._case.suite.builder.build([written.output, values, [each.value for each in written.said]], ())
+            values = [value for _, value in (*saved.update, *saved.sends)]
+            self._case.suite.builder.build([saved.output, values, [each.value for each in saved.said]], ())
         except BadValue:
             return False
         return True
@@ -164,7 +167,7 @@ class _BlameSearch:
         if not (run and any(each.completed for each in attempts_at(run, node))):
             return None
         now = (each for each in writes_of(run).visits if each.node == node)
-        return {each.visit: (was, each) for each in now if (was := self._written.get((node, each.visit)))}
+        return {each.visit: (was, each) for each in now if (was := self._saved.get((node, each.visit)))}
 
     def _changes(self, node: str) -> list[str]:
         pairs = self._pairs(node)
@@ -172,18 +175,18 @@ class _BlameSearch:
             return [f"{node} did not finish"]
         return [f"{node}: {line}" for was, now in pairs.values() for line in changes(was, now)][:_MAX_CHANGES]
 
-    def _without_bystanders(self, nodes: _Nodes, steady: _Nodes) -> _Nodes:
+    def _without_bystanders(self, nodes: _Nodes, unchanged: _Nodes) -> _Nodes:
         """A node that only passes a bad value on looks changed too, if it adds a timestamp or words of its own.
 
-        So its own differences are taken back while it runs. If the failure stays, they were not its cause.
+        So it runs with its own differences reverted. If the failure stays, that node was not the cause.
         """
         cleared: dict[str, dict[int, tuple[SavedVisit, SavedVisit]]] = {}
         for node in reversed(nodes):
             pairs = self._pairs(node)
             if len(nodes) - len(cleared) > 1 and pairs and all(can_revert(*pair) for pair in pairs.values()):
-                outcome = self._rerun(frozenset((*nodes, *steady)), {**cleared, node: pairs})
-                if self._failure in outcome.failures and not (
-                    outcome.run and isinstance(outcome.run.error, CannotRevert)
+                case_run = self._rerun(frozenset((*nodes, *unchanged)), {**cleared, node: pairs})
+                if self._failure in case_run.failures and not (
+                    case_run.run and isinstance(case_run.run.error, CannotRevert)
                 ):
                     cleared[node] = pairs
         return tuple(node for node in nodes if node not in cleared)
@@ -194,11 +197,11 @@ _Build = Callable[[Any], Any]
 
 
 class CannotRevert(TypeError):
-    """A TypeError, since a retry policy leaves those alone."""
+    """A TypeError, since LangGraph's default retry policy does not retry those."""
 
 
 def changes(was: SavedVisit, now: SavedVisit) -> list[str]:
-    found = [*_described(_wrote(was), _wrote(now)), *_described(_said(was), _said(now))]
+    found = [*_described(_wrote(was), _wrote(now)), *_described(_noted(was), _noted(now))]
     if not found and set(was.next) != set(now.next):
         return [f"went to {', '.join(now.next) or 'the end'}, not {', '.join(was.next) or 'the end'}"]
     return found
@@ -231,43 +234,45 @@ def start_difference(stored: RunRecord, run: RecordedRun) -> str | None:
 
 def can_revert(was: SavedVisit, now: SavedVisit) -> bool:
     """Whether the two differ only in the values that they returned."""
-    return set(was.next) == set(now.next) and not any(_described(_said(was), _said(now)))
+    return set(was.next) == set(now.next) and not any(_described(_noted(was), _noted(now)))
 
 
 def reverted(output: Any, was: SavedVisit, now: SavedVisit, build: _Build) -> Any:
     """A live output, with the old value wherever `now` differs from `was`."""
     if differ(was.output, now.output):
-        return _mended(output, was.output, now.output, build)
+        return _with_old_values(output, was.output, now.output, build)
     update = output.update if isinstance(output, Command) else output
     if not isinstance(update, dict):
         raise CannotRevert("only a dict of writes can be taken back in part")
-    update = _mended(update, dict(was.update), dict(now.update), build)
+    update = _with_old_values(update, dict(was.update), dict(now.update), build)
     return dataclasses.replace(output, update=update) if isinstance(output, Command) else update
 
 
-def _mended(live: Any, was: Any, now: Any, build: _Build) -> Any:
+def _with_old_values(live: Any, was: Any, now: Any, build: _Build) -> Any:
     if not any(differences(was, now, exact=False)):
         return live
     if all(type(each) is dict and TYPE not in each for each in (live, was, now)):
         kept = {name: item for name, item in live.items() if name in was or name not in now}
-        shared = {name: _mended(kept[name], was[name], now[name], build) for name in was.keys() & now & kept.keys()}
+        shared = {
+            name: _with_old_values(kept[name], was[name], now[name], build) for name in was.keys() & now & kept.keys()
+        }
         return {**kept, **{name: build(was[name]) for name in was if name not in now}, **shared}
     if all(type(each) is list and len(each) == len(was) for each in (was, now, live)):
-        return [_mended(*each, build) for each in zip(live, was, now, strict=True)]
+        return [_with_old_values(*each, build) for each in zip(live, was, now, strict=True)]
     return build(was)
 
 
-def _wrote(written: SavedVisit) -> dict[str, Any]:
-    return {**dict(written.update), "(output)": written.output}
+def _wrote(saved: SavedVisit) -> dict[str, Any]:
+    return {**dict(saved.update), "(output)": saved.output}
 
 
-def _said(written: SavedVisit) -> dict[str, Any]:
-    """What else a rule or the next step can see of it. Prose is left out, since it differs every time."""
-    said: dict[str, Any] = {"(sends)": [list(send) for send in written.sends]}
-    for each in written.said:
+def _noted(saved: SavedVisit) -> dict[str, Any]:
+    """What a rule or the next step sees of a visit, beside its writes. Prose differs every time, and is left out."""
+    noted: dict[str, Any] = {"(sends)": [list(send) for send in saved.sends]}
+    for each in saved.said:
         if each.kind == "observation":
-            said[f"(observation {each.name})"] = each.value
+            noted[f"(observation {each.name})"] = each.value
         elif each.kind == "decision":
-            said["(decision)"] = {"choice": each.value.get("choice"), "confidence": each.number}
-    said["(tool calls)"] = sorted(each.name for each in written.said if each.kind == "tool")
-    return said
+            noted["(decision)"] = {"choice": each.value.get("choice"), "confidence": each.number}
+    noted["(tool calls)"] = sorted(each.name for each in saved.said if each.kind == "tool")
+    return noted

@@ -24,6 +24,7 @@ from otel_agents.testing._runner import GraphRunner, unasked_text
 
 Status = Literal["passed", "failed", "undecided"]
 _FAILURES = ("invariant", "missing", "forbidden", "crash", "timeout")
+# The prefixes of files that are not the app's: the standard library, installed packages, and this package.
 _LIBRARIES = (
     sysconfig.get_path("stdlib"),
     *site.getsitepackages(),
@@ -98,10 +99,10 @@ def judge_case(case: Case, runner: GraphRunner, run: RecordedRun) -> CaseRun:
     excused = case.expect.may_stop and stopped
     problems = [*verdict_problems(run, past_gates=excused), *_path_problems(case, run)]
     if run.error and not (excused or (isinstance(run.error, InvariantViolation) and problems)):
-        problems.insert(0, _crash(_raiser(unwrap(run).record) or "the graph", run.error, RunRedactor(run).text))
+        problems.insert(0, _crash(_failed_node(unwrap(run).record) or "the graph", run.error, RunRedactor(run).text))
     names = (*case.expect.must_not_run, *injector.stubs)
     problems += (Problem("undecided", name, why) for name in names if (why := misspelt(run, name)))
-    problems = problems or list(_doubts(case, runner, run))
+    problems = problems or list(_reasons_undecided(case, runner, run))
     notes = [unasked_text(len(runner.unasked))] if runner.unasked and not stopped else []
     return CaseRun(injector, list(dict.fromkeys(problems)), run, notes)
 
@@ -123,7 +124,7 @@ def verdict_problems(run: RecordedRun, *, past_gates: bool = False) -> Iterator[
             yield Problem("undecided", verdict.invariant, f"{verdict.verdict}: {message}")
 
 
-def _raiser(record: RunRecord) -> str | None:
+def _failed_node(record: RunRecord) -> str | None:
     """The path of the node whose error ended the run. Others may have failed too, and been retried or handled."""
     error = record.error and (record.error.type, record.error.message)
     nodes = record.steps[-1].nodes if record.steps and not record.steps[-1].committed else []
@@ -136,7 +137,7 @@ def _raiser(record: RunRecord) -> str | None:
     ended_alike = (
         inner for inner in node.subgraphs if inner.error and node.error and inner.error.type == node.error.type
     )
-    return "/".join([node.name, *list(filter(None, map(_raiser, ended_alike)))[-1:]])
+    return "/".join([node.name, *list(filter(None, map(_failed_node, ended_alike)))[-1:]])
 
 
 def _crash(name: str, error: Exception, scrub: Callable[[str], str] = scrub) -> Problem:
@@ -148,14 +149,11 @@ def _crash(name: str, error: Exception, scrub: Callable[[str], str] = scrub) -> 
 
 
 def _path_problems(case: Case, run: RecordedRun) -> Iterator[Problem]:
+    nodes = unwrap(run).record.nodes
     for name in case.expect.must_run:
         if not any(node.completed for node in attempts_at(run, name)):
             why = ""
-            if (
-                name not in unwrap(run).record.nodes
-                and "/" not in name
-                and (near := nearest(name, unwrap(run).record.nodes))
-            ):
+            if name not in nodes and "/" not in name and (near := nearest(name, nodes)):
                 why = f"the graph has no such node{near}"
             elif run.outcome == semconv.INTERRUPTED:
                 why = _pause(run)
@@ -165,7 +163,7 @@ def _path_problems(case: Case, run: RecordedRun) -> Iterator[Problem]:
             yield Problem("forbidden", name, f"it started in step {started[0].step}")
 
 
-def _doubts(case: Case, runner: GraphRunner, run: RecordedRun) -> Iterator[Problem]:
+def _reasons_undecided(case: Case, runner: GraphRunner, run: RecordedRun) -> Iterator[Problem]:
     """Why a run with no failure is still no pass."""
     expect, judged = case.expect, {verdict.invariant for verdict in run.verdicts}
     if not run.complete:
@@ -183,10 +181,7 @@ def _doubts(case: Case, runner: GraphRunner, run: RecordedRun) -> Iterator[Probl
 
 
 def _pause(run: RecordedRun) -> str:
-    waiting = ", ".join(dict.fromkeys(task.node for task in run.pending)) if _knows_pending(run) else "a breakpoint"
-    return f"the run paused at {waiting}, and `resume` has no answer left"
-
-
-def _knows_pending(run: RecordedRun) -> bool:
     record = unwrap(run).record
-    return bool(record.pending or (record.steps and not record.steps[-1].committed))
+    knows_pending = record.pending or (record.steps and not record.steps[-1].committed)
+    waiting = ", ".join(dict.fromkeys(task.node for task in run.pending)) if knows_pending else "a breakpoint"
+    return f"the run paused at {waiting}, and `resume` has no answer left"

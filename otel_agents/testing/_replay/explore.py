@@ -25,66 +25,66 @@ from otel_agents.testing._task import ControlledTask
 from otel_agents.testing.faults import Fault
 
 
-class Choice(NamedTuple):
+class _Choice(NamedTuple):
     """Changes of which a run can have only one."""
 
-    #: What they are about, the same in every run.
+    #: Names what they change, such as one step's order. It is the same in every run.
     subject: tuple[object, ...]
-    #: The most telling first.
+    #: Those most likely to break something come first.
     options: list[Fault]
     #: False if there were too many to list.
     whole: bool = True
 
 
-def order_choice(contention: Contention, limit: int, seed: int) -> Choice:
+def _merge_orders(contention: Contention, limit: int, seed: int) -> _Choice:
     step, writers = contention
     whole = len(writers) <= 20 and math.factorial(len(writers)) - 1 <= limit
     # A reversal flips every pair, and the rotations let each writer be first and last.
-    telling = (writers[::-1], *(writers[at:] + writers[:at] for at in range(1, min(len(writers), limit))))
-    orders = dict.fromkeys((writers, *telling))
+    likely = (writers[::-1], *(writers[at:] + writers[:at] for at in range(1, min(len(writers), limit))))
+    orders = dict.fromkeys((writers, *likely))
     rng = random.Random(repr((seed, contention)))
     if whole:
         orders.update(dict.fromkeys(itertools.permutations(writers)))
     while not whole and len(orders) <= limit:
         orders[tuple(rng.sample(writers, len(writers)))] = None
     options = [faults.merge_order(*order, step=step) for order in list(orders)[1:]]
-    return Choice(("order", step, frozenset(writers)), options, whole)
+    return _Choice(("order", step, frozenset(writers)), options, whole)
 
 
-def fault_choices(outcome: CaseRun) -> Iterator[Choice]:
-    tasks = list(outcome.injector.tasks.values())
+def _fault_choices(case_run: CaseRun) -> Iterator[_Choice]:
+    tasks = list(case_run.injector.tasks.values())
     for task in sorted(tasks, key=lambda task: (task.path, task.visit)):
-        if outcome.injector.stub_for(task) is None:
+        if case_run.injector.stub_for(task) is None:
             path, when = task.path, task.visit
             fatal = (faults.fail, faults.time_out, faults.return_nothing)
-            yield Choice(("node", path, when), [make(path, visit=when) for make in (*fatal, faults.crash)])
+            yield _Choice(("node", path, when), [make(path, visit=when) for make in (*fatal, faults.crash)])
             for tool in sorted(task.tools):
-                yield Choice(("tool", path, when, tool), [make(path, tool=tool, visit=when) for make in fatal])
+                yield _Choice(("tool", path, when, tool), [make(path, tool=tool, visit=when) for make in fatal])
             if not task.is_call and task.record.step > _first_step(task, tasks):
-                yield Choice(("state", path, when), [faults.stale_state(path, visit=when)])
+                yield _Choice(("state", path, when), [faults.stale_state(path, visit=when)])
         for key, merges in task.written.items():
             kinds = (faults.drop_write, faults.duplicate_write) if merges else (faults.drop_write,)
             options = [make(task.path, key, visit=task.visit) for make in kinds]
-            yield Choice(("write", task.path, task.visit, key), options)
-    yield from _stale_readings(outcome)
+            yield _Choice(("write", task.path, task.visit, key), options)
+    yield from _stale_readings(case_run)
 
 
 def _first_step(task: ControlledTask, tasks: list[ControlledTask]) -> int:
     return min(other.record.step for other in tasks if other.parent is task.parent)
 
 
-def _stale_readings(outcome: CaseRun) -> Iterator[Choice]:
-    """A node can be given a reading from an earlier step. None is made up."""
+def _stale_readings(case_run: CaseRun) -> Iterator[_Choice]:
+    """Gives a node an observation's value from an earlier step. No value is invented."""
     latest: dict[str, ObservationRecord] = {}
-    tasks = {task.record.id: task for task in outcome.injector.tasks.values()}
-    for record in invocations(outcome.run) if outcome.run else ():
+    tasks = {task.record.id: task for task in case_run.injector.tasks.values()}
+    for record in invocations(case_run.run) if case_run.run else ():
         for step in (step for member in record.family() for step in member.steps):
             seen = [(node, note) for node in step.nodes for note in node.notes if isinstance(note, ObservationRecord)]
             for node, note in seen:
                 old, task = latest.get(note.name), tasks.get(node.task.id)
                 if old and task and differ(old.value, note.value):
                     fault = faults.stale_observation(task.path, note.name, old.value, visit=task.visit)
-                    yield Choice(("reading", task.path, task.visit, note.name), [fault])
+                    yield _Choice(("reading", task.path, task.visit, note.name), [fault])
             latest.update((note.name, note) for _, note in seen)
 
 
@@ -155,7 +155,7 @@ class Exploration:
             )
 
     def save(self, folder: Path) -> None:
-        """As the case itself, with the changes as faults."""
+        """Writes a copy of the case that has the changes as its faults."""
         file, failure = self.case.file, self.problems[0]
         fields = {
             **file.parsed.data,
@@ -178,13 +178,13 @@ def _only_orders(changes: list[Fault]) -> bool:
     return all(change.kind == "merge_order" for change in changes)
 
 
-def _problems(outcome: CaseRun, changes: list[Fault]) -> list[Problem]:
-    """Under a fault, a crash or a detour can be just what should happen. Only a broken invariant never is."""
+def _problems(case_run: CaseRun, changes: list[Fault]) -> list[Problem]:
+    """Under a fault, a crash or another path may be the right behaviour, so only invariants count."""
     if _only_orders(changes):
-        return outcome.problems
-    if outcome.run is None:
-        return [Problem("undecided", "the case", str(problem)) for problem in outcome.problems]
-    return list(verdict_problems(outcome.run, past_gates=True))
+        return case_run.problems
+    if case_run.run is None:
+        return [Problem("undecided", "the case", str(problem)) for problem in case_run.problems]
+    return list(verdict_problems(case_run.run, past_gates=True))
 
 
 def fault_data(fault: Fault) -> dict[str, Any]:
@@ -206,10 +206,11 @@ class _Explorer:
         self._result = Exploration(case, limits)
         self._cache = OutputCache() if limits.reuse else None
         self._rng = random.Random(limits.seed)
-        #: By their number of changes.
+        #: The sets of changes still to try, by their size.
         self._waiting: dict[int, list[_Changes]] = collections.defaultdict(list)
         self._seen: set[frozenset[int]] = set()
-        self._choices: dict[object, Choice] = {}
+        self._choices: dict[object, _Choice] = {}
+        #: The sizes of which some sets will never be tried.
         self._left_out: set[int] = set()
 
     def run(self) -> Exploration:
@@ -217,23 +218,23 @@ class _Explorer:
         changes: _Changes | None = {}
         while changes is not None and result.runs < self._limits.budget:
             result.runs += 1
-            outcome = self._run_with(list(changes.values()))
-            if failures := self._failures(outcome, list(changes.values())):
-                result.changes, outcome = self._shrink(list(changes.values()), failures[0], outcome)
-                result.problems = sorted(self._failures(outcome, result.changes), key=lambda p: p != failures[0])
-                result.trajectory = outcome.trajectory
-                if outcome.injector.reused:
+            case_run = self._run_with(list(changes.values()))
+            if failures := self._failures(case_run, list(changes.values())):
+                result.changes, case_run = self._shrink(list(changes.values()), failures[0], case_run)
+                result.problems = sorted(self._failures(case_run, result.changes), key=lambda p: p != failures[0])
+                result.trajectory = case_run.trajectory
+                if case_run.injector.reused:
                     self._confirm(failures[0])
                 return result
-            self._note_doubts(outcome, list(changes.values()))
-            self._branch(changes, outcome)
+            self._note_undecided(case_run, list(changes.values()))
+            self._queue_further_changes(changes, case_run)
             changes = self._next()
         result.exhaustive = changes is None and not self._left_out
         result.singles_done = not (self._waiting[1] or 1 in self._left_out or len(changes or ()) == 1)
         return result
 
     def _confirm(self, failure: Problem) -> None:
-        """A reused node does nothing to a store or the context, and that alone can make a later node fail."""
+        """Reruns with no cache. A skipped node leaves the store and the context alone, which can fail a later one."""
         result = self._result
         result.reproduced = failure in self._failures(self._case.run(result.changes), result.changes)
         if not result.reproduced:
@@ -241,38 +242,38 @@ class _Explorer:
             result.problems = [Problem("undecided", failure.name, f"with reused outputs, {failure}; {why}")]
 
     def _run_with(self, changes: list[Fault]) -> CaseRun:
-        outcome = self._case.run(changes, cache=self._cache)
-        self._result.reused += outcome.injector.reused
-        return outcome
+        case_run = self._case.run(changes, cache=self._cache)
+        self._result.reused += case_run.injector.reused
+        return case_run
 
     @staticmethod
-    def _failures(outcome: CaseRun, changes: list[Fault]) -> list[Problem]:
-        return [problem for problem in _problems(outcome, changes) if problem.fails]
+    def _failures(case_run: CaseRun, changes: list[Fault]) -> list[Problem]:
+        return [problem for problem in _problems(case_run, changes) if problem.fails]
 
-    def _note_doubts(self, outcome: CaseRun, changes: list[Fault]) -> None:
-        """The first is kept, since it has the fewest changes. The search goes on, as a failure outranks it."""
+    def _note_undecided(self, case_run: CaseRun, changes: list[Fault]) -> None:
+        """Keeps the first undecided run, which has the fewest changes. The search goes on, for a real failure."""
         result, expect = self._result, self._case.file.case.expect
         if result.problems:
             return
         path_is_enough = not self._limits.max_faults and (expect.must_run or expect.must_not_run)
-        if doubts := _problems(outcome, changes):
-            result.problems, result.changes, result.trajectory = doubts, changes, outcome.trajectory
-        elif not (changes or path_is_enough or (outcome.run and outcome.run.verdicts)):
+        if doubts := _problems(case_run, changes):
+            result.problems, result.changes, result.trajectory = doubts, changes, case_run.trajectory
+        elif not (changes or path_is_enough or (case_run.run and case_run.run.verdicts)):
             result.problems = [Problem("undecided", "the case", "no invariant applied, so none could break")]
 
-    def _branch(self, changes: _Changes, outcome: CaseRun) -> None:
-        choices = [self._order_choice(each) for each in sorted(set(outcome.injector.contentions))]
+    def _queue_further_changes(self, changes: _Changes, case_run: CaseRun) -> None:
+        choices = [self._order_choice(each) for each in sorted(set(case_run.injector.contentions))]
         if sum(change.kind != "merge_order" for change in changes.values()) < self._limits.max_faults:
-            choices += (self._choices.setdefault(each.subject, each) for each in fault_choices(outcome))
+            choices += (self._choices.setdefault(each.subject, each) for each in _fault_choices(case_run))
         choices = [choice for choice in choices if choice.subject not in changes]
         size = len(changes) + 1
         if not all(choice.whole for choice in choices):
             self._left_out.add(size)
-        # The runs of a subgraph that is called twice get the same order, so their mixtures go untried.
-        if len(set(outcome.injector.contentions)) < len(outcome.injector.contentions):
+        # A subgraph that is called twice gets the same order both times, so different orders go untried.
+        if len(set(case_run.injector.contentions)) < len(case_run.injector.contentions):
             self._left_out.add(size)
         self._rng.shuffle(choices)
-        # Round by round, so that one wide step does not crowd out the rest.
+        # One option of each choice in turn, so that a step with many writers does not use up the budget.
         rounds = itertools.zip_longest(*([(choice.subject, each) for each in choice.options] for choice in choices))
         for subject, option in filter(None, itertools.chain.from_iterable(rounds)):
             child = {**changes, subject: option}
@@ -284,9 +285,9 @@ class _Explorer:
             self._seen.add(key)
             self._waiting[size].append(child)
 
-    def _order_choice(self, contention: Contention) -> Choice:
+    def _order_choice(self, contention: Contention) -> _Choice:
         if contention not in self._choices:
-            self._choices[contention] = order_choice(contention, self._limits.budget, self._limits.seed)
+            self._choices[contention] = _merge_orders(contention, self._limits.budget, self._limits.seed)
         return self._choices[contention]
 
     def _next(self) -> _Changes | None:
@@ -299,15 +300,15 @@ class _Explorer:
         waiting = self._waiting[self._rng.choice(sorted(deeper))]
         return waiting.pop(self._rng.randrange(len(waiting)))
 
-    def _shrink(self, changes: list[Fault], failure: Problem, outcome: CaseRun) -> tuple[list[Fault], CaseRun]:
+    def _shrink(self, changes: list[Fault], failure: Problem, case_run: CaseRun) -> tuple[list[Fault], CaseRun]:
         shrunk = True
         while shrunk:
             shrunk = False
             for smaller in _smaller(changes):
                 if smaller and failure in self._failures(tried := self._run_with(smaller), smaller):
-                    changes, outcome, shrunk = smaller, tried, True
+                    changes, case_run, shrunk = smaller, tried, True
                     break
-        return changes, outcome
+        return changes, case_run
 
 
 def _smaller(changes: list[Fault]) -> Iterator[list[Fault]]:

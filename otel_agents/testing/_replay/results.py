@@ -33,7 +33,7 @@ class ReplayPolicy:
 class CaseResult:
     case: BoundCase
     policy: ReplayPolicy
-    outcomes: list[CaseRun] = field(default_factory=list)
+    case_runs: list[CaseRun] = field(default_factory=list)
     seconds: float = 0
     blame: Blame | None = None
     writes_outdated: bool = False
@@ -42,15 +42,15 @@ class CaseResult:
 
     @property
     def passes(self) -> int:
-        return sum(outcome.status == "passed" for outcome in self.outcomes)
+        return sum(case_run.status == "passed" for case_run in self.case_runs)
 
     @property
     def verdict(self) -> Status:
-        """Drift aside."""
-        total = len(self.outcomes)
+        """Its status, if drift is ignored."""
+        total = len(self.case_runs)
         if self.passes / total >= self.policy.min_pass_rate:
             return "passed"
-        could_pass = sum(outcome.status != "failed" for outcome in self.outcomes)
+        could_pass = sum(case_run.status != "failed" for case_run in self.case_runs)
         return "undecided" if could_pass / total >= self.policy.min_pass_rate else "failed"
 
     @property
@@ -60,18 +60,18 @@ class CaseResult:
     @property
     def problems(self) -> dict[Problem, int]:
         """Each with the number of runs that had it, failures first."""
-        counts = collections.Counter(problem for outcome in self.outcomes for problem in outcome.problems)
+        counts = collections.Counter(problem for case_run in self.case_runs for problem in case_run.problems)
         return dict(sorted(counts.items(), key=lambda pair: not pair[0].fails))
 
     @property
     def paths(self) -> list[Sequence[tuple[str, ...]]]:
         """The paths that its runs took, the most frequent first."""
-        taken = (tuple(path) for outcome in self.outcomes if (path := outcome.trajectory) is not None)
+        taken = (tuple(path) for case_run in self.case_runs if (path := case_run.trajectory) is not None)
         return [path for path, _ in collections.Counter(taken).most_common()]
 
     @property
     def drift(self) -> Drift | None:
-        """That of the run which strayed furthest. None if there is no baseline, or no change."""
+        """That of the run furthest from the baseline. None if there is no baseline, or no change."""
         baseline, policy = self.case.file.case.baseline, self.policy
         if baseline is None:
             return None
@@ -84,7 +84,7 @@ class CaseResult:
 
     @property
     def notes(self) -> list[str]:
-        notes = [*self.case.notes, *dict.fromkeys(note for outcome in self.outcomes for note in outcome.notes)]
+        notes = [*self.case.notes, *dict.fromkeys(note for case_run in self.case_runs for note in case_run.notes)]
         if self.writes_outdated:
             notes.append("no blame, since the case's input has changed since its writes were saved")
         return notes
@@ -92,12 +92,12 @@ class CaseResult:
     def lines(self) -> Iterator[str]:
         """All that a person needs to know beside its name and status."""
         for problem, count in self.problems.items():
-            yield f"{problem}" + (f" ({count} of {len(self.outcomes)} runs)" if len(self.outcomes) > 1 else "")
+            yield f"{problem}" + (f" ({count} of {len(self.case_runs)} runs)" if len(self.case_runs) > 1 else "")
             yield from (f"  {line}" for line in problem.details)
         if self.blame:
             yield f"blame: {self.blame}"
             yield from (f"  {line}" for line in self.blame.changes)
-        troubled = next((outcome for outcome in self.outcomes if outcome.problems), None)
+        troubled = next((case_run for case_run in self.case_runs if case_run.problems), None)
         if troubled and troubled.trajectory is not None:
             yield f"trajectory: {path_text(troubled.trajectory)}"
         if self.accepted is not None:
@@ -109,7 +109,7 @@ class CaseResult:
 
 def never_applied(results: Sequence[CaseResult]) -> list[str]:
     """The rules that checked nothing in any case, as happens with a misspelt node."""
-    runs = (outcome.run for result in results for outcome in result.outcomes if outcome.run)
+    runs = (case_run.run for result in results for case_run in result.case_runs if case_run.run)
     judged = {verdict.invariant for run in runs for verdict in run.verdicts}
     return list(dict.fromkeys(rule.name for result in results for rule in result.case.rules if rule.name not in judged))
 
@@ -118,30 +118,30 @@ def replay_cases(
     cases: Sequence[BoundCase], policy: ReplayPolicy, jobs: int = 1, on_progress: Callable[[], None] = lambda: None
 ) -> list[CaseResult]:
     results = [CaseResult(case, policy) for case in cases]
-    # Read first, so that a damaged one stops the command before anything has run.
-    recordings = {case: load_writes(case.file.path) if policy.blame else None for case in cases}
+    # Read first, so that a damaged file stops the command before anything has run.
+    saved_writes = {case: load_writes(case.file.path) if policy.blame else None for case in cases}
 
-    def play(result: CaseResult) -> tuple[CaseRun, float]:
+    def run_once(result: CaseResult) -> tuple[CaseRun, float]:
         start = time.monotonic()
-        return result.case.run(cache=OutputCache() if recordings[result.case] else None), time.monotonic() - start
+        return result.case.run(cache=OutputCache() if saved_writes[result.case] else None), time.monotonic() - start
 
     def blame(result: CaseResult) -> None:
-        good = recordings[result.case]
+        good = saved_writes[result.case]
         # Each rerun of a case that hangs would take the whole time limit.
-        failing = [each for each in result.outcomes if each.failures and each.run is not None]
+        failing = [each for each in result.case_runs if each.failures and each.run is not None]
         if good and failing and result.verdict == "failed":
             result.writes_outdated = not good.fits(result.case.file)
             result.blame = None if result.writes_outdated else find_blame(result.case, good, failing[0])
 
     due = [result for result in results for _ in range(policy.repeat)]
-    for result, (outcome, seconds) in zip(due, side_by_side(play, due, jobs, on_progress), strict=True):
-        result.outcomes.append(outcome)
+    for result, (case_run, seconds) in zip(due, in_parallel(run_once, due, jobs, on_progress), strict=True):
+        result.case_runs.append(case_run)
         result.seconds += seconds
-    side_by_side(blame, results, jobs)
+    in_parallel(blame, results, jobs)
     return results
 
 
-def side_by_side(
+def in_parallel(
     work: Callable[..., T], items: Sequence[object], jobs: int, on_progress: Callable[[], None] = lambda: None
 ) -> list[T]:
     """The results, in the order of `items`."""

@@ -1,4 +1,4 @@
-"""Binds golden cases to a graph and its rules, and refuses those that do not fit before anything runs."""
+"""Loads a graph, its rules and its stubs, and binds golden cases to them. A misfit is refused before anything runs."""
 
 import atexit
 import contextlib
@@ -42,7 +42,7 @@ def load_graph(source: str) -> GraphFactory:
     make = _factory(load_object(_entry(Path(file), name)), source)
 
     def with_store(configurable: dict[str, Any]) -> Any:
-        """LangGraph's server gives every graph one, so such graphs count on it."""
+        """LangGraph's server gives every graph a store, so a graph in langgraph.json may rely on one."""
         graph = make(configurable)
         return graph if graph.store is not None else graph.copy({"store": InMemoryStore()})
 
@@ -116,7 +116,7 @@ def _factory(found: Any, source: str) -> GraphFactory:
 
 
 def _takes_config(factory: Any) -> bool:
-    """As LangGraph's server passes it."""
+    """Whether LangGraph's server would pass the factory a config."""
     first = next(iter(inspect.signature(factory).parameters.values()), None)
     if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
         return False
@@ -127,7 +127,7 @@ def _takes_config(factory: Any) -> bool:
 
 
 def _enter(manager: Any) -> Any:
-    """It is entered once, and left at exit."""
+    """The graph that a context manager gives. It stays open until the process exits."""
     if isinstance(manager, contextlib.AbstractContextManager):
         graph = manager.__enter__()
         atexit.register(manager.__exit__, None, None, None)
@@ -173,6 +173,8 @@ class Suite:
 
 
 class BoundCase:
+    """A case with its values built and its names checked against the graph, ready to run."""
+
     def __init__(self, suite: Suite, file: CaseFile) -> None:
         self.suite, self.file, case = suite, file, file.case
         self.rules = self._chosen_rules()
@@ -210,7 +212,7 @@ class BoundCase:
 
     @cached_property
     def notes(self) -> list[str]:
-        """LangGraph drops the keys that a graph lacks, without a word."""
+        """Names the case's keys that the graph lacks, since LangGraph drops those silently."""
         notes = []
         for part, known in known_keys(self.graph).items():
             given = self._values[part]

@@ -21,8 +21,8 @@ from otel_agents._record.notes import (
     SourceRecord,
     ToolCallRecord,
 )
-from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
-from otel_agents._values.document import MISSING, Doc
+from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord, TaskRecord
+from otel_agents._values.document import MISSING, TYPE, Doc
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._golden.case import CaseError
@@ -79,6 +79,8 @@ class SavedVisit(BaseModel):
 
 
 class SavedWrites(BaseModel):
+    """The contents of a `.writes.json` file."""
+
     version: int
     #: A digest of what the case gave the graph when this was saved.
     given: str | None = None
@@ -92,7 +94,7 @@ class SavedWrites(BaseModel):
         write_file(writes_path(file.path), f"{text}\n".encode())
 
     def fits(self, file: CaseFile) -> bool:
-        """The writes of a run with another input would put the blame on a node that did not change."""
+        """Whether the case's input is still the same. If not, blame would name a node that did not change."""
         return self.given in (None, _given(file))
 
 
@@ -130,40 +132,44 @@ def writes_of(run: Run | Sequence[RunRecord]) -> SavedWrites:
         node.task.id for record in records for step in record.steps for node in step.attempts if node.interrupts
     )
     numbers: collections.Counter[str] = collections.Counter()
-    recording = SavedWrites(version=VERSION, visits=[])
+    writes = SavedWrites(version=VERSION, visits=[])
     for (record, step), following in zip(steps, [*(step for _, step in steps[1:]), None], strict=True):
         sends = [task for task in following.tasks if task.kind == semconv.TASK_SEND] if following else []
         editors = {name for each in step.hazards or () if each.kind == semconv.IN_PLACE_MUTATION for name in each.nodes}
         for node in step.nodes:
             numbers[node.name] += 1
-            # A node that calls tasks always runs, and its calls are recorded instead. An edit in place is no write.
+            # No writes can stand in for a node that edits state in place. For one that calls tasks, theirs are saved.
             if not node.completed or _makes_calls(node, step) or node.name in editors:
                 continue
             own = [task for task in sends if task.node in node.next]
             sends = [task for task in sends if task not in own]
-            converter = CaseConverter()
-
-            def convert(doc: Doc, name: str = "", converter: CaseConverter = converter) -> Any:
-                if doc is MISSING:
-                    converter.withheld[""] = "unknown"
-                    return None
-                return converter.convert(encode(doc, name), "")
-
-            written = SavedVisit(
-                node=node.name,
-                visit=numbers[node.name],
-                update=[(key, convert(doc, key)) for key, doc in _writes(record, node)],
-                output=None if node.output is MISSING else convert(node.output),
-                next=[name for name in node.next if all(task.node != name for task in own)],
-                sends=[(task.node, convert(task.input)) for task in own],
-                asked=asked[node.task.id],
-                said=list(_said(node, encode)),
-            )
-            if converter.withheld:
-                recording.withheld = sorted({*recording.withheld, node.name})
+            if saved := _saved_visit(record, node, numbers[node.name], own, asked[node.task.id], encode):
+                writes.visits.append(saved)
             else:
-                recording.visits.append(written)
-    return recording
+                writes.withheld = sorted({*writes.withheld, node.name})
+    return writes
+
+
+def _saved_visit(
+    record: RunRecord, node: NodeRunRecord, visit: int, sends: list[TaskRecord], asked: int, encode: _Encode
+) -> SavedVisit | None:
+    """None if some value that it wrote is not known whole."""
+    converter = CaseConverter()
+
+    def convert(doc: Any, name: str = "") -> Any:
+        return converter.convert({TYPE: "unknown"} if doc is MISSING else encode(doc, name), "")
+
+    saved = SavedVisit(
+        node=node.name,
+        visit=visit,
+        update=[(key, convert(doc, key)) for key, doc in _writes(record, node)],
+        output=None if node.output is MISSING else convert(node.output),
+        next=[name for name in node.next if all(task.node != name for task in sends)],
+        sends=[(task.node, convert(task.input)) for task in sends],
+        asked=asked,
+        said=list(_saved_notes(node, encode)),
+    )
+    return None if converter.withheld else saved
 
 
 def _makes_calls(node: NodeRunRecord, step: StepRecord) -> bool:
@@ -177,7 +183,7 @@ def _writes(record: RunRecord, node: NodeRunRecord) -> Iterator[tuple[str, Doc]]
     yield from ((key, record.recorded(key, node.step)) for key in node.written_keys if key not in handed)
 
 
-def _said(node: NodeRunRecord, encode: _Encode) -> Iterator[SavedNote]:
+def _saved_notes(node: NodeRunRecord, encode: _Encode) -> Iterator[SavedNote]:
     def convert(doc: Doc, name: str = "") -> Any:
         return CaseConverter().convert(encode(doc, name), "")
 
@@ -203,19 +209,19 @@ def _said(node: NodeRunRecord, encode: _Encode) -> Iterator[SavedNote]:
             yield SavedNote(kind="model", name=note.model, value=call)
 
 
-def act(written: SavedVisit, task: ControlledTask, graph: Any, builder: ValueBuilder) -> Any:
-    """Do what the node did, and return what it returned."""
-    for _ in range(written.asked):
-        interrupt(f"the recorded question of {written.node}")  # uses up its answer
-    task.repeat_notes([_note(said, time, builder) for time, said in enumerate(written.said)])
+def repeat_visit(saved: SavedVisit, task: ControlledTask, graph: Any, builder: ValueBuilder) -> Any:
+    """Stands in for the node: repeats its interrupts and notes, and returns what it returned."""
+    for _ in range(saved.asked):
+        interrupt(f"the recorded question of {saved.node}")  # consumes one answer of `resume`
+    task.repeat_notes([_note(said, time, builder) for time, said in enumerate(saved.said)])
     if task.is_call:
-        return builder.build(written.output, ())
-    update = [(key, builder.build(value, (key,))) for key, value in written.update]
-    goto: list[Any] = [name for name in written.next if needs_goto(graph, written.node, name)]
+        return builder.build(saved.output, ())
+    update = [(key, builder.build(value, (key,))) for key, value in saved.update]
+    goto: list[Any] = [name for name in saved.next if needs_goto(graph, saved.node, name)]
     goto += (
         Send(name, builder.build(argument, (name,)))
-        for name, argument in written.sends
-        if needs_goto(graph, written.node, name)
+        for name, argument in saved.sends
+        if needs_goto(graph, saved.node, name)
     )
     return Command(update=update, goto=goto)
 
