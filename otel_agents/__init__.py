@@ -4,10 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from otel_agents._adapters.api import flush, instrument, uninstrument
+    from otel_agents._adapters.api import InvariantSpanProcessor, flush, instrument, uninstrument
     from otel_agents._adapters.notes import current_run, decision, observe, source
     from otel_agents._adapters.plain.api import pipeline, traceable
-    from otel_agents._adapters.processor import InvariantSpanProcessor
     from otel_agents._load import load_run, load_runs
     from otel_agents._model.notes import Decision, ModelCall, Observation, Source, ToolCall
     from otel_agents._model.run import Run
@@ -58,10 +57,9 @@ __all__ = [
 
 # Names load on first use: pytest imports this package at every start, to find the plugin.
 _HOMES = {
-    "_adapters.api": ("flush", "instrument", "uninstrument"),
+    "_adapters.api": ("InvariantSpanProcessor", "flush", "instrument", "uninstrument"),
     "_adapters.notes": ("current_run", "decision", "observe", "source"),
     "_adapters.plain.api": ("pipeline", "traceable"),
-    "_adapters.processor": ("InvariantSpanProcessor",),
     "_load": ("load_run", "load_runs"),
     "_model.notes": ("Decision", "ModelCall", "Observation", "Source", "ToolCall"),
     "_model.run": ("Run",),

@@ -2,13 +2,14 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal
 
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
 from otel_agents._model.run import Run
+from otel_agents.invariants._processor import RuleProcessor, with_gates
 from otel_agents.invariants._rule import Invariant, as_tuple
 
 
@@ -64,3 +65,32 @@ def flush(timeout: float = 10.0) -> bool:
 
     session = sessions.process
     return session is None or session.destination.flush(timeout)
+
+
+class InvariantSpanProcessor(RuleProcessor):
+    """Has its rules evaluated on every run that its provider traces, and the trace tagged before export.
+
+    `instrument(invariants=...)` makes one for you. Its place among a provider's processors does not matter.
+    Its gates hold from the moment that it is made, with or without `instrument()`.
+    """
+
+    def __init__(self, invariants: Iterable[Invariant | Callable[[Run], Any]] = ()) -> None:
+        super().__init__(invariants)
+        if any(rule.enforce for rule in self.invariants):
+            from otel_agents._adapters.lifecycle import lifecycle
+
+            lifecycle.start_for_gates(self.invariants)
+            with_gates.add(self)
+
+
+class Instrumentor:
+    """The entry point that `opentelemetry-instrument` loads. It needs only these methods, not the base class."""
+
+    def instrumentation_dependencies(self) -> Collection[str]:
+        return ()
+
+    def instrument(self, **options: Any) -> None:
+        instrument(tracer_provider=options.get("tracer_provider"), meter_provider=options.get("meter_provider"))
+
+    def uninstrument(self, **options: Any) -> None:
+        uninstrument()

@@ -10,7 +10,8 @@ from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.trace import NoOpTracerProvider
 
 from otel_agents import _semconv as semconv
-from otel_agents._adapters.langgraph.seams import can_stop_tasks, hooks
+from otel_agents._adapters.langgraph.patches import can_stop_tasks, tracing_patches
+from otel_agents._adapters.plain.pipeline import pipelines
 from otel_agents._export.destination import Destination
 from otel_agents._guard import guard, logger
 from otel_agents._recording.recorder import unfinished
@@ -49,7 +50,7 @@ class Lifecycle:
             session = Session(settings, RuleProcessor(rules), self._destination(arguments, settings))
             if old is None:
                 guard.reset()
-                hooks.acquire()
+                tracing_patches.acquire()
             else:
                 _report_dropped_gates(old, rules)
                 session.on_run, session.paused = old.on_run, old.paused
@@ -67,7 +68,7 @@ class Lifecycle:
                 return
             _require_enforceable(rules, settings)
             if sessions.process is None:
-                hooks.acquire()
+                tracing_patches.acquire()
                 nowhere = Destination(NoOpTracerProvider(), NoOpMeterProvider(), settings)
                 sessions.process = Session(settings, RuleProcessor(), nowhere, gates_only=True)
 
@@ -83,7 +84,7 @@ class Lifecycle:
             session, sessions.process, self._arguments = sessions.process, None, {}
             with_gates.clear()
             if session is not None:
-                hooks.release()
+                tracing_patches.release()
                 session.destination.close()
                 guard.strict = False
                 _report_idle_rules(session)
@@ -95,7 +96,10 @@ class Lifecycle:
     def end_unfinished_runs(self) -> None:
         # Innermost first, so that each run's span ends before its caller's.
         for recorder in sorted(unfinished.copy(), key=lambda recorder: -recorder.record.start_time):
-            recorder.finish(semconv.CANCELLED)
+            if pipeline := pipelines.get(recorder):
+                pipeline.finish(None, semconv.CANCELLED)
+            else:
+                recorder.finish(semconv.CANCELLED)
 
 
 def _settings_from(arguments: dict[str, Any]) -> Settings:
@@ -151,3 +155,4 @@ lifecycle = Lifecycle()
 if hasattr(os, "register_at_fork"):
     # The parent's runs are the parent's to end.
     os.register_at_fork(after_in_child=unfinished.clear)
+    os.register_at_fork(after_in_child=pipelines.clear)

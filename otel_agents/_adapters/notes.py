@@ -9,15 +9,9 @@ from otel_agents._guard import guard
 from otel_agents._model.run import Run
 from otel_agents._record.moment import Moment
 from otel_agents._record.notes import DecisionRecord, ObservationRecord, SourceRecord
-from otel_agents._record.run import RUNNING
-from otel_agents._recording.attempt import Attempt, current_attempt, current_pipeline
+from otel_agents._recording.context import current_attempt, current_pipeline, running_attempt
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._rule import as_tuple
-
-
-def running_attempt() -> Attempt | None:
-    attempt = current_attempt.get()
-    return attempt if attempt is not None and attempt.node.outcome == RUNNING else None
 
 
 def decision(
@@ -40,7 +34,8 @@ def decision(
             docs = {name: freeze(value) for name, value in given.items() if value is not None}
             note = DecisionRecord(node.name, node.step, recorder.now(), _number(confidence, "confidence"), docs)
             node.notes.append(note)
-            recorder.note_confidence(attempt, note)
+            if note.confidence is not None:
+                recorder.instruments.confidence(recorder.graph.name, node.name, note.confidence, attempt.context)
     else:
         _warn_between_agents("decision")
 
@@ -67,9 +62,8 @@ def source(id: str, text: str, *, rejected: str | None = None) -> None:
         with recorder.guarded:
             why = str(rejected) if rejected else None
             node.notes.append(SourceRecord(node.name, node.step, recorder.now(), str(id), why, freeze(text)))
-    elif (pipeline := current_pipeline.get()) and not pipeline.recorder.record.end_time:
-        with pipeline.recorder.lock, pipeline.recorder.guarded:
-            pipeline.recorder.loose_sources.append((str(id), str(rejected) if rejected else None, freeze(text)))
+    elif pipeline := current_pipeline.get():
+        pipeline.add_source(str(id), str(rejected) if rejected else None, text)
 
 
 def current_run() -> Run | None:

@@ -1,4 +1,4 @@
-"""Puts wrappers on other libraries' methods, and takes them off again."""
+"""The one registry of the wrappers that we put on other libraries' functions."""
 
 import functools
 import os
@@ -9,72 +9,88 @@ from typing import Any, NamedTuple
 from otel_agents._guard import guard
 
 
-class Seam(NamedTuple):
+class Patch(NamedTuple):
     owner: Any
     name: str
     wrap: Callable[[Any], Any]
-    #: What cannot be recorded without it. None if only some versions of LangGraph have the feature.
+    #: What cannot be recorded without it. None if it is no fault for the library to lack the function.
     gives: str | None
     #: Whether it is of use even if runs cannot be followed.
     alone: bool = False
 
 
-class Hooks:
-    """In place for as long as anyone holds them."""
+class _Applied(NamedTuple):
+    holder: "PatchSet"
+    patch: Patch
+    original: Any
+    wrapper: Any
 
-    def __init__(self, seams: Callable[[], list[Seam]]) -> None:
-        self._seams = seams
-        self._renew_lock()
-        self._holders = 0
-        self._installed: list[tuple[Seam, Any, Any]] = []
+
+#: Oldest first. Two sets can wrap one function, as tracing and fault injection both do with `BaseTool.run`.
+_applied: list[_Applied] = []
+_lock = threading.RLock()
+
+
+class PatchSet:
+    """Patches that are in place for as long as anyone holds the set."""
+
+    def __init__(self, patches: Callable[[], list[Patch]]) -> None:
+        self.patches = patches
+        self.holders = 0
         #: What this version of LangGraph does not let us record.
         self.lost: tuple[str, ...] = ()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._renew_lock)
-
-    def _renew_lock(self) -> None:
-        self._lock = threading.RLock()
 
     @property
     def working(self) -> list[str]:
         """What is being recorded."""
-        return list(dict.fromkeys(s.gives for s, _, _ in self._installed if s.gives and s.gives not in self.lost))
+        given = (each.patch.gives for each in _applied if each.holder is self)
+        return [name for name in dict.fromkeys(given) if name and name not in self.lost]
 
     def acquire(self) -> None:
-        with self._lock:
-            self._holders += 1
-            if self._holders == 1:
-                self._install()
+        with _lock:
+            self.holders += 1
+            if self.holders == 1:
+                self._apply()
 
     def release(self) -> None:
-        with self._lock:
-            self._holders -= 1
-            if self._holders == 0:
-                self._uninstall()
+        with _lock:
+            self.holders -= 1
+            if self.holders == 0:
+                _remove_unheld()
 
-    def _install(self) -> None:
-        present = {seam: vars(seam.owner).get(seam.name) if seam.owner else None for seam in self._seams()}
-        gone = [seam for seam, original in present.items() if original is None and seam.gives]
-        self.lost = tuple(dict.fromkeys(seam.gives for seam in gone if seam.gives))
+    def _apply(self) -> None:
+        present = {patch: vars(patch.owner).get(patch.name) if patch.owner else None for patch in self.patches()}
+        gone = [patch for patch, original in present.items() if original is None and patch.gives]
+        self.lost = tuple(dict.fromkeys(patch.gives for patch in gone if patch.gives))
         if gone:
-            names = ", ".join(seam.name for seam in gone)
+            names = ", ".join(patch.name for patch in gone)
             message = f"this version of LangGraph lacks {names}, so {', '.join(self.lost)} cannot be traced"
-            guard.warn_once("seams", f"{message}, and no invariant can hold; upgrade otel-agents")
-        still_wrapped = {seam[:2] for seam, _, _ in self._installed}
-        for seam, original in present.items():
-            if original is not None and (seam.alone or "runs" not in self.lost) and seam[:2] not in still_wrapped:
+            guard.warn_once("patches", f"{message}, and no invariant can hold; upgrade otel-agents")
+        still_wrapped = {each.patch[:2] for each in _applied if each.holder is self}
+        for patch, original in present.items():
+            if original is not None and (patch.alone or "runs" not in self.lost) and patch[:2] not in still_wrapped:
                 function = getattr(original, "__func__", original)
-                wrapper = functools.wraps(function)(seam.wrap(function))
+                wrapper = functools.wraps(function)(patch.wrap(function))
                 placed = staticmethod(wrapper) if isinstance(original, staticmethod) else wrapper
-                setattr(seam.owner, seam.name, placed)
-                self._installed.append((seam, original, placed))
+                setattr(patch.owner, patch.name, placed)
+                _applied.append(_Applied(self, patch, original, placed))
 
-    def _uninstall(self) -> None:
-        # Where someone has wrapped our wrapper, it has to stay. With no session, it does nothing.
-        for entry in self._installed[:]:
-            seam, original, placed = entry
-            current = vars(seam.owner).get(seam.name)
-            if current is placed:
-                setattr(seam.owner, seam.name, original)
-            if current is placed or current is original or current is None:
-                self._installed.remove(entry)
+
+def _remove_unheld() -> None:
+    # Where someone has wrapped our wrapper, it has to stay. With no session, it does nothing.
+    for index, (holder, patch, original, wrapper) in reversed(list(enumerate(_applied))):
+        if not holder.holders:
+            current = vars(patch.owner).get(patch.name)
+            if current is wrapper:
+                setattr(patch.owner, patch.name, original)
+            if current is wrapper or current is original or current is None:
+                del _applied[index]
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)

@@ -45,7 +45,7 @@ def doctor(as_json: JsonOption = False) -> None:
 
 
 def _facts(session: "Session") -> dict[str, Any]:
-    from otel_agents._adapters.langgraph.seams import hooks
+    from otel_agents._adapters.langgraph.patches import tracing_patches
 
     spans, settings = session.destination.spans(), session.settings
     shape_only = settings.capture == "shape"
@@ -53,7 +53,7 @@ def _facts(session: "Session") -> dict[str, Any]:
         f"state, decisions and errors, with secrets scrubbed and texts cut at {settings.max_string_length} characters"
     )
     return {
-        "hooked": hooks.working,
+        "hooked": tracing_patches.working,
         "spans": spans.description,
         "metrics": session.destination.metrics().description,
         "capture": "shape: declared field names, types and sizes" if shape_only else f"values: {values}",
@@ -66,12 +66,12 @@ def _facts(session: "Session") -> dict[str, Any]:
 
 
 def _warnings(session: "Session") -> Iterator[str]:
-    from otel_agents._adapters.langgraph.seams import hooks
+    from otel_agents._adapters.langgraph.patches import tracing_patches
     from otel_agents._export.destination import NOWHERE
 
     spans, metrics = session.destination.spans(), session.destination.metrics()
-    if hooks.lost:
-        yield f"this version of LangGraph hides {', '.join(hooks.lost)}; upgrade otel-agents"
+    if tracing_patches.lost:
+        yield f"this version of LangGraph hides {', '.join(tracing_patches.lost)}; upgrade otel-agents"
     sampler = getattr(spans.provider, "sampler", None)
     described = sampler.get_description() if sampler else "AlwaysOnSampler"
     if not described.startswith(("AlwaysOnSampler", "ParentBased{root:AlwaysOnSampler")):

@@ -1,11 +1,12 @@
 """What a node says about itself, the calls that it makes, and what is found about a run."""
 
+import traceback
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
 from otel_agents import _semconv as semconv
-from otel_agents._values.document import Doc
+from otel_agents._values.document import Doc, class_name
 
 VerdictKind: TypeAlias = Literal["held", "violated", "unknown", "error"]
 
@@ -146,3 +147,15 @@ class Failure:
     type: str
     message: str = ""
     stacktrace: str = field(default="", repr=False)
+
+
+def failure_of(error: BaseException, *, with_stack: bool) -> Failure:
+    stack = "".join(traceback.format_exception(error, limit=-32)) if with_stack else ""
+    return Failure(class_name(type(error)), safe_str(error), stack)
+
+
+def safe_str(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<unprintable>"

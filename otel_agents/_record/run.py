@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import (
+    Call,
     DecisionRecord,
     Failure,
     Hazard,
@@ -138,6 +139,17 @@ class NodeRunRecord(Viewable):
             raise UnknownValue(f"{what} belong to an earlier invocation, and were not kept")
         return [note for note in self.notes if isinstance(note, kind)]
 
+    def restore_from(self, earlier: NodeRunRecord) -> None:
+        """It finished before a pause and is not run again, so what it reported is in that earlier attempt."""
+        self.earlier, self.notes = earlier, earlier.notes
+        self.notes_lost, self.kept_notes = earlier.notes_lost, earlier.kept_notes
+
+    def cancel_running_calls(self) -> None:
+        """For a stream that was dropped, or a thread that outlived the node."""
+        for note in self.notes[:]:
+            if isinstance(note, Call) and note.outcome == RUNNING:
+                note.outcome, note.end_time = semconv.CANCELLED, max(note.time, self.end_time)
+
     def tokens_used(self) -> tuple[int, int]:
         """Input and output tokens of its own model calls, and of its subgraphs'."""
         notes = (note for each in self.family() if each.outcome != semconv.RESTORED for note in each.notes)
@@ -166,6 +178,10 @@ class MergeRecord(Viewable):
         if self.writer_nodes is None:
             raise UnknownValue(f"the writers of {self.key!r} belong to an earlier invocation")
         return self.writer_nodes
+
+
+#: Whose span a diff or a hazard goes on. None is the run's.
+Owner = NodeRunRecord | MergeRecord | None
 
 
 @dataclass(slots=True, eq=False)
@@ -200,11 +216,6 @@ class StepRecord(Viewable):
         if len(self.attempts) < 2 or self.attempts[0].inferred:
             return self.attempts[:]
         return sorted(self.attempts, key=lambda node: (node.task.index, node.attempt))
-
-    def finished_part(self) -> StepRecord | None:
-        """Of a step that was not committed, the nodes that finished."""
-        finished = [node for node in self.attempts if node.completed]
-        return StepRecord(self.number, self.states, attempts=finished, hazards=self.hazards) if finished else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -278,7 +289,7 @@ class RunRecord:
     problems: list[str] = field(default_factory=list)
     #: Live only: why its spans are incomplete. Live rules read the record, so these do not concern them.
     span_problems: list[str] = field(default_factory=list)
-    _history: History | None = None
+    known_history: History | None = None
     #: The visits of each node in the first `_indexed` steps, so that a rule on every step does not scan them all.
     _visits: dict[str, list[NodeRunRecord]] = field(default_factory=dict, repr=False)
     _indexed: int = 0
@@ -286,16 +297,16 @@ class RunRecord:
 
     def history(self) -> History:
         """Raises UnknownValue if there are gaps."""
-        if self._history is None:
+        if self.known_history is None:
             if not self.resumed:
-                self._history = History(input=self.input)
+                self.known_history = History(input=self.input)
             elif self.load_history is None:
                 raise UnknownValue("the run was resumed, and what the thread did before is not at hand")
             else:
-                self._history = self.load_history()
-        if self._history.gap:
-            raise UnknownValue(self._history.gap)
-        return self._history
+                self.known_history = self.load_history()
+        if self.known_history.gap:
+            raise UnknownValue(self.known_history.gap)
+        return self.known_history
 
     def visits(self, node: str, done: int) -> list[NodeRunRecord]:
         """The last attempt of each visit, in the first `done` steps."""
@@ -323,15 +334,6 @@ class RunRecord:
     def hazards(self) -> list[Hazard]:
         """Those of this invocation alone, its subgraphs included."""
         return [hazard for record in self.family() for step in record.steps for hazard in step.hazards or ()]
-
-    def partial_step(self) -> StepRecord | None:
-        """The nodes that finished in its last step, if that was not committed."""
-        return self.steps[-1].finished_part() if self.steps and not self.steps[-1].committed else None
-
-    def cut_short(self) -> list[NodeRunRecord]:
-        """What ran of its last step, if that was not committed."""
-        attempts = (node for step in self.steps[-1:] if not step.committed for node in step.attempts)
-        return [node for node in attempts if node.outcome != semconv.RESTORED]
 
     def require_node(self, name: str) -> None:
         if name not in self.nodes:

@@ -1,93 +1,132 @@
 """Records one run. An engine's adapter tells it what happens, and it knows no engine."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 
 from otel_agents import _semconv as semconv
-from otel_agents._export.instruments import Durations, no_instruments
-from otel_agents._guard import guard
-from otel_agents._record.notes import DecisionRecord, Failure, Hazard, Verdict
-from otel_agents._record.run import RUNNING, NodeRunRecord, RunRecord, StepRecord, TaskRecord
-from otel_agents._recording.attempt import Attempt, failure_of
-from otel_agents._recording.graph_info import GraphInfo, Hidden
-from otel_agents._recording.guarded import Guarded
-from otel_agents._recording.paused import Remembered
-from otel_agents._recording.referee import Referee
-from otel_agents._recording.refusals import Refusals
-from otel_agents._recording.run_span import start_run_span
+from otel_agents._export.instruments import Durations, Instruments, no_instruments
+from otel_agents._guard import Guarded, guard
+from otel_agents._record.graph import GraphInfo, UnseenWork
+from otel_agents._record.notes import Failure, Hazard, Verdict, failure_of
+from otel_agents._record.run import RUNNING, NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
+from otel_agents._record.thread_memory import ThreadMemory
 from otel_agents._recording.session import Session, sessions
-from otel_agents._recording.step_effects import Barrier, Owner, Result
-from otel_agents._recording.step_spans import StepSpans
+from otel_agents._recording.step_effects import StepEffects, TaskWrites
 from otel_agents._recording.tracker import StateTracker
-from otel_agents._spans.caught import caught_attributes
-from otel_agents._spans.writer import RunSpans
+from otel_agents._spans.writer import RunWriter
 from otel_agents._values.document import MISSING, Doc
 from otel_agents._values.freeze import freeze
 from otel_agents._values.privacy import Privacy
 from otel_agents.invariants._join_hazards import JoinWatch
-from otel_agents.invariants._judge import Finding, Judge
 from otel_agents.invariants._observations import inconsistent_views
-from otel_agents.invariants._rule import InvariantViolation
+from otel_agents.invariants._processor import RunProcessor, collecting_rules
+from otel_agents.invariants._rule import Invariant, InvariantViolation
 
 #: The runs under way, so that they can be closed at exit.
 unfinished: set["Recorder"] = set()
 
 
+@dataclass(slots=True, eq=False)
+class OpenNodeRun:
+    """An attempt, until its step is closed."""
+
+    recorder: "Recorder"
+    node: NodeRunRecord
+    context: Context
+    #: What the node's function returned, where the engine lets us see it.
+    returned: Any = MISSING
+
+
+@dataclass(slots=True, eq=False)
+class OpenStep:
+    record: StepRecord
+    attempts: list[OpenNodeRun] = field(default_factory=list)
+    last: dict[TaskRecord, OpenNodeRun] = field(default_factory=dict)
+    #: For each task that joined the step midway: the attempt that called it, and when.
+    admitted: dict[TaskRecord, tuple[OpenNodeRun | None, int]] = field(default_factory=dict)
+    hazards: list[tuple[Owner, Hazard]] = field(default_factory=list)
+    effects: StepEffects | None = None
+    barrier_start: int = 0
+
+    def hand_over(self, nodes: Collection[NodeRunRecord]) -> list[OpenNodeRun]:
+        """Takes these attempts out of the step, so that a later one can `adopt` them."""
+        moving, step = [attempt for attempt in self.attempts if attempt.node in nodes], self.record
+        if moving:
+            tasks = {node.task for node in nodes}
+            self.attempts = [attempt for attempt in self.attempts if attempt.node not in nodes]
+            step.attempts = [node for node in step.attempts if node not in nodes]
+            step.tasks = [task for task in step.tasks if task not in tasks]
+        return moving
+
+    def adopt(self, attempt: OpenNodeRun) -> None:
+        task = attempt.node.task
+        task.step, self.last[task] = self.record.number, attempt
+        if task.kind is None:
+            self.record.tasks.append(task)
+        self.record.attempts.append(attempt.node)
+        self.attempts.append(attempt)
+
+
 class Recorder:
-    """The calls come in this order: `open`; for each step `begin_step`, `start` and `end` for each attempt,
-    `reach_barrier` and `commit`; and `finish` at any point. Those that return an exception have met a gate.
+    """Fills the record, and tells the span writer and the processor of each moment.
+
+    The calls come in this order: `open`; for each step `begin_step`, `start` and `end` for each attempt,
+    `reach_barrier` and `commit`; and `finish` at any point. Those that return an exception have met a shut gate.
     """
 
-    def __init__(self, session: Session, graph: GraphInfo, thread_id: str | None, caller: Attempt | None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        graph: GraphInfo,
+        thread_id: str | None,
+        caller: OpenNodeRun | None,
+        tracker: type[StateTracker] = StateTracker,
+    ) -> None:
         self.session = session
         self.graph = graph
-        self.parent = caller.recorder if caller else None
-        self._clock_offset: int = self.parent._clock_offset if self.parent else time.time_ns() - time.perf_counter_ns()
-        #: The node that started this run, if that had ended by then.
-        self.outlived: Attempt | None = None
+        self.parent = parent = caller.recorder if caller else None
         self.calling_node = caller.node if caller else None
+        #: The node that started this run, if that had ended by then.
+        self.outlived: OpenNodeRun | None = None
+        self.now: Callable[[], int] = parent.now if parent else _steady_clock()
         self.lock = threading.RLock()
         #: Held, in the top run, while gates judge a tool call.
         self.tool_lock = threading.RLock()
-        self.violations: dict[str, None] = {}
-        self.refusals: Refusals | None = None
-        self.remembered = Remembered()
-        self._hazard_kinds: dict[str, None] = {}
-        self._nested_spans: list[int] = []
-        self._step: StepRecord | None = None
-        self._barrier_start = 0
-        self._attempts: list[Attempt] = []
-        self._last: dict[TaskRecord, Attempt] = {}
-        self._callers: dict[TaskRecord, tuple[Attempt | None, int]] = {}
-        self._barrier: Barrier | None = None
-        self._found: list[tuple[Owner, Hazard]] = []
-        self._unjudged = False
+        self.step: OpenStep | None = None
+        self.memory = ThreadMemory()
         self.joins = JoinWatch(graph.joins, graph.nodes) if graph.joins else None
 
-        record = self.record = RunRecord(
-            graph.name, graph.nodes, graph.reducer_keys, graph.dynamic, thread_id=thread_id
-        )
-        record.nested, record.start_time, record.entrypoint = caller is not None, self.now(), graph.entrypoint
-        #: A fault under `guarded` damages the record, so rules give `unknown`. One under `tracing` only damages spans.
-        self.guarded, self.tracing = Guarded(record.problems), Guarded(record.span_problems)
-        self.tracker = StateTracker(record.timeline)
+        record = self.record = RunRecord(graph.name, graph.nodes, graph.reducer_keys, graph.dynamic, graph.entrypoint)
+        record.thread_id, record.nested, record.start_time = thread_id, caller is not None, self.now()
+        #: A fault under this damages the record, so rules give `unknown`.
+        self.guarded = Guarded(record.problems)
+        self.tracker = tracker(record.timeline)
         self.instruments = no_instruments()
-        with self.tracing:
+        with Guarded(record.span_problems):
             self.instruments = session.destination.instruments()
-        self._durations = Durations(self.instruments, graph.name, self.now())
+        self._durations = Durations(self.instruments, graph.name, record.start_time)
         guard.on_count = self.instruments.internal_error
 
-        # With no span of its own, only its caller's can say that something is missing.
-        started = start_run_span(session, graph, record, caller, on_fault=(self.parent or self).tracing.caught)
-        self.spans: RunSpans = started.spans
-        self.privacy: Privacy = started.privacy
-        self._step_spans = StepSpans(self.spans, graph, self.privacy)
-        rules = tuple(dict.fromkeys((*session.rules(), *started.processor_rules)))
-        self.referee = Referee(rules, Judge(rules, record), report_only=session.settings.report_only) if rules else None
+        with collecting_rules() as processor_rules:
+            self.writer = self._start_writer(caller)
+        rules = tuple(dict.fromkeys((*session.rules(), *processor_rules)))
+        self.processor: RunProcessor = RunProcessor(
+            rules,
+            record,
+            self.writer,
+            parent.processor if parent else None,
+            self.now,
+            functools.partial(_count_verdict, session, self.instruments, graph.name, self.writer.context),
+            report_only=session.settings.report_only,
+            quiet=session.interceptor is not None,
+        )
         if session.gates_only:
             guard.warn_once("gates only", "gates are enforced, but nothing is traced until instrument() is called")
         for rule in rules:
@@ -96,14 +135,30 @@ class Recorder:
             caller.node.subgraphs.append(record)
         unfinished.add(self)
 
-    def now(self) -> int:
-        """Wall time that cannot run backwards within a run."""
-        return self._clock_offset + time.perf_counter_ns()
+    def _start_writer(self, caller: OpenNodeRun | None) -> RunWriter:
+        """If the app's SDK raises, the run is still recorded and judged, with no spans."""
+
+        def start(tracer: trace.Tracer, message_text: bool) -> RunWriter:
+            privacy = caller.recorder.writer.privacy if caller else Privacy(self.session.policy(message_text))
+            # A thread that lost the context is not inside its caller's trace.
+            parent = caller.context if caller and _trace_id(caller.context) != _trace_id(None) else None
+            return RunWriter(self.record, self.graph, tracer, privacy, parent)
+
+        try:
+            route = self.session.destination.spans()
+            return start(route.tracer, route.message_text)
+        except Exception as fault:
+            # With no span of its own, only its caller's can say that something is missing.
+            Guarded((self.parent or self).record.span_problems).caught(fault)
+            return start(trace.NoOpTracer(), False)
 
     def lineage(self) -> Iterator["Recorder"]:
         yield self
         if self.parent:
             yield from self.parent.lineage()
+
+    def last_attempt(self, task: TaskRecord) -> OpenNodeRun | None:
+        return step.last.get(task) if (step := self.step) else None
 
     def open(self, values: Mapping[str, Any], step: int, input: Any = MISSING) -> None:
         """The state before the first step."""
@@ -114,141 +169,112 @@ class Recorder:
             record.timeline.defaults = {key: doc for key, doc in self.graph.defaults.items() if key not in values}
             if input is not MISSING:
                 record.input = self.tracker.freeze_input(input)
-            with self.tracing:
-                if self.spans.recording:
-                    if self.privacy.is_selective:
-                        self._step_spans.learn((), changes)
-                        for doc in (record.input, record.command, record.context):
-                            self.privacy.learn(doc, self.privacy.for_copy())
-                    self.spans.opening(changes, self.tracker.docs)
+            self.writer.opening(changes, self.tracker.docs)
 
     def announce(self, tasks: list[TaskRecord]) -> None:
         """The tasks that are due next, though they will not start in this invocation."""
         self.record.pending = tasks
-        if self.spans.recording:
-            with self.tracing:
-                self._step_spans.encode_inputs(tasks, self.tracker.docs)
-                for task in tasks:
-                    self._step_spans.never_started(task, self.now())
+        self.writer.tasks_due(tasks, self.tracker.docs)
+        self.writer.never_started(tasks, self.now())
 
     def begin_step(self, number: int, tasks: list[TaskRecord]) -> InvariantViolation | None:
-        index = len(self.record.steps)
-        self._step = StepRecord(number, self.record.timeline, tasks)
-        self.record.steps.append(self._step)
-        if self.spans.recording:
-            try:
-                self._step_spans.encode_inputs(tasks, self.tracker.docs)
-            except Exception as fault:
-                self.tracing.caught(fault)
-        if self.referee is None:
-            return None
-        self._judge_last_step(index - 1)
-        return self.referee.ask(self, lambda judge: judge.before_step(index), gate=True)
+        if self.step:  # only if the engine's barrier went unnoticed
+            self._close_step(self.step)
+        step = StepRecord(number, self.record.timeline, tasks)
+        self.step = OpenStep(step)
+        self.record.steps.append(step)
+        self.writer.tasks_due(tasks, self.tracker.docs)
+        return self.processor.before_step() if self.processor.rules else None
 
-    def admit(self, task: TaskRecord, caller: Attempt | None, *, gate: bool = True) -> InvariantViolation | None:
+    def admit(self, task: TaskRecord, caller: OpenNodeRun | None, *, gate: bool = True) -> InvariantViolation | None:
         """A call or an error handler joins the step."""
         with self.lock:
             record, now = self.record, self.now()
             if task.node not in record.nodes:
                 record.nodes, record.dynamic = record.nodes | {task.node}, True
-            if self.spans.recording and task not in self._last:
-                with self.tracing:
-                    self._step_spans.encode_inputs([task], self.tracker.docs)
-            refusal, index = None, len(record.steps) - 1
-            if gate and self.referee:
-                refusal = self.referee.ask(self, lambda judge: judge.before_call(index, task, now), gate=True)
-            if refusal is None:
-                self._callers.setdefault(task, (caller, now))
-            else:
+            if self.last_attempt(task) is None:
+                self.writer.tasks_due([task], self.tracker.docs)
+            refusal = self.processor.before_call(task, now) if gate else None
+            if refusal:
                 record.refused_calls.append((task, now))
-                if self.spans.recording:
-                    self._step_spans.never_started(task, now)
+                self.writer.never_started([task], now)
+            elif self.step:
+                self.step.admitted.setdefault(task, (caller, now))
             return refusal
 
     def after_fault(self, fault: Exception, nodes: Collection[str], step: int) -> InvariantViolation | None:
         """For an adapter whose call of `begin_step` or `admit` failed, or was not reached."""
         self.guarded.caught(fault)
-        return self.referee.after_fault(self, nodes, step) if self.referee else None
+        return self.processor.refuse_unjudged(nodes, step)
 
-    def note_refusal(self, error: BaseException, verdicts: tuple[Verdict, ...]) -> None:
-        """A gate's exception, or one that it led to, is about to be raised in this run."""
-        for member in self.lineage():
-            member.refusals = member.refusals or Refusals()
-        assert self.refusals is not None
-        self.refusals.raised.append((error, verdicts))
-
-    def start(self, task: TaskRecord) -> Attempt | None:
+    def start(self, task: TaskRecord) -> OpenNodeRun | None:
         """None if the task's step is already over, as for a thread that outlived a cancelled run.
 
         This and `end` avoid the lock. A wide step's threads would queue for it, which also slows the engine's own.
         """
-        attempts, last, step = self._attempts, self._last, self._step
-        if step is None or step.number != task.step:
+        step = self.step
+        if step is None or step.record.number != task.step:
             return None
-        earlier = last.get(task)
-        caller, admitted = self._callers.get(task, (None, 0))
+        earlier = step.last.get(task)
+        caller, admitted = step.admitted.get(task, (None, 0))
         # A call begins when it is made, which is also when its gate is checked.
         start_time = admitted if admitted and not earlier else self.now()
         node = NodeRunRecord(task, earlier.node.attempt + 1 if earlier else 1, RUNNING, start_time)
         if earlier and earlier.node.outcome in (RUNNING, semconv.CANCELLED) and task.kind != semconv.TASK_CALL:
             self.reclassify(earlier.node, Failure("TimeoutError", "the attempt was cut off, and then retried"))
-        span = None
         if caller:
             node.caller = caller.node
-        if self.spans.recording:
-            try:
-                span = self.spans.start_node(node, caller.context if caller else self.spans.context)
-                node.span_id = f"{span.get_span_context().span_id:016x}"
-            except Exception as fault:
-                self.tracing.caught(fault)
-        attempt = last[task] = Attempt(self, node, span, trace.set_span_in_context(span or self.spans.span))
-        attempts.append(attempt)
-        step.attempts.append(node)
-        if self._step is not step:
+        context = self.writer.start_node(node, caller.context if caller else None)
+        attempt = step.last[task] = OpenNodeRun(self, node, context)
+        step.record.attempts.append(node)
+        step.attempts.append(attempt)
+        if self.step is not step:
             with self.lock:  # the step was closed meanwhile, with or without it
                 self.end(attempt, semconv.CANCELLED)
-                with self.tracing:
-                    self._step_spans.end_node(attempt)
+                self.writer.end_early(node)
         return attempt
 
-    def end(self, attempt: Attempt, outcome: str, error: BaseException | None = None) -> None:
-        if attempt.node.task.kind == semconv.TASK_CALL:
-            with self.lock:
-                if self._settle(attempt, outcome, error):
-                    self._end_call(attempt)
-        else:
-            self._settle(attempt, outcome, error)
+    def end(self, attempt: OpenNodeRun, outcome: str, error: BaseException | None = None) -> None:
+        node = attempt.node
+        if node.task.kind != semconv.TASK_CALL:
+            self._set_outcome(attempt, outcome, error)
+            return
+        with self.lock:
+            if self._set_outcome(attempt, outcome, error):
+                if node.completed and attempt.returned is not MISSING:
+                    node.output, attempt.returned = freeze(attempt.returned), MISSING
+                if outcome != semconv.CANCELLED:
+                    node.cancel_running_calls()
+                    self.writer.end_early(node)
+                if node.completed and outcome != semconv.RESTORED:
+                    self.processor.after_call(node)
 
-    def _settle(self, attempt: Attempt, outcome: str, error: BaseException | None) -> bool:
+    def _set_outcome(self, attempt: OpenNodeRun, outcome: str, error: BaseException | None) -> bool:
         """False if its step was closed first."""
         node, now = attempt.node, self.now()
-        failure = None if error is None else failure_of(error, with_stack=attempt.span is not None)
+        failure = None if error is None else failure_of(error, with_stack=self.writer.is_open(node))
         if node.outcome != RUNNING:
             return False
         node.outcome, node.end_time, node.error = outcome, now, failure
-        if error is not None and self.refusals:
-            self.refusals.errors[node] = error
+        if error is not None:
+            self.processor.attempt_failed(node, error)
         if outcome not in (semconv.CACHED, semconv.RESTORED):
             self._durations.add(node, attempt.context)
         return True
 
-    def skip(self, task: TaskRecord, outcome: str, output: Doc, hidden: Hidden) -> None:
+    def skip(self, task: TaskRecord, outcome: str, output: Doc, unseen: UnseenWork) -> None:
         """A task whose result came from the cache, or from before a pause."""
-        if task in self._last or (attempt := self.start(task)) is None:
+        if self.last_attempt(task) or (attempt := self.start(task)) is None:
             return
         node = attempt.node
         node.output = output
-        if outcome != semconv.CACHED and (earlier := self.remembered.finished.get(task.id)):
-            node.earlier, node.notes = earlier, earlier.notes
-            node.notes_lost, node.calls_lost, node.kept_notes = (
-                earlier.notes_lost,
-                earlier.calls_lost,
-                earlier.kept_notes,
-            )
+        if outcome != semconv.CACHED and (earlier := self.memory.finished.get(task.id)):
+            node.restore_from(earlier)
+            node.calls_lost = earlier.calls_lost
         else:
-            node.notes_lost, node.calls_lost = hidden.notes or outcome != semconv.CACHED, hidden.calls
+            node.notes_lost, node.calls_lost = unseen.notes or outcome != semconv.CACHED, unseen.calls
             if outcome == semconv.ERROR:
-                node.kept_notes = self.remembered.notes_of_failed(task.id)
+                node.kept_notes = self.memory.notes_of_failed(task.id)
         self.record.calls_lost.update(node.calls_lost)
         self.end(attempt, outcome)
 
@@ -256,42 +282,30 @@ class Recorder:
         """An attempt that only saw its own cancellation turns out to have timed out."""
         node.outcome, node.error, node.end_time = semconv.ERROR, failure, node.end_time or self.now()
 
-    def last_attempt(self, task: TaskRecord) -> Attempt | None:
-        return self._last.get(task)
-
-    def note_confidence(self, attempt: Attempt, decision: DecisionRecord) -> None:
-        if decision.confidence is not None:
-            self.instruments.confidence(self.graph.name, decision.node, decision.confidence, attempt.context)
-
-    def report(self, owner: Owner, hazard: Hazard) -> None:
-        """A hazard of the current step, found by the adapter."""
-        self._found.append((owner, hazard))
-
-    def reach_barrier(self, results: Iterable[Result]) -> None:
-        if self._step is None:
+    def reach_barrier(self, results: Iterable[TaskWrites]) -> None:
+        if (step := self.step) is None:
             self.record.problems.append("it went on after it was closed, as the process began to exit")
             return
-        self._barrier_start = self.now()
-        self._barrier = Barrier(self.graph, self.tracker, self._step, results)
+        step.barrier_start = self.now()
+        step.effects = StepEffects(self.graph, self.tracker, step.record, results)
 
     def commit(self, values: Mapping[str, Any]) -> None:
-        step = self._step
-        if step is None:
+        if (step := self.step) is None:
             return
-        step.committed = self._unjudged = True
+        step.record.committed = True
         try:
-            assert self._barrier is not None
-            self._barrier.commit(values)
+            assert step.effects is not None
+            step.effects.commit(values)
             if self.joins:
-                self._found += ((self._node_named(step, h.key), h) for h in self.joins.repeated(step))
+                step.hazards += self.joins.repeated(step.record)
         except Exception as fault:
             self.guarded.caught(fault)
         self._close_step(step)
 
     def abandon(self, values: Mapping[str, Any] | None) -> None:
         """The step will not be committed. `values` is None if its writes were partly applied."""
-        if self._barrier is not None:
-            self._barrier.abandon(values)
+        if (step := self.step) and step.effects:
+            step.effects.abandon(values)
 
     def finish(
         self, outcome: str, error: BaseException | Failure | None = None, hazards: Iterable[Hazard] = ()
@@ -302,116 +316,89 @@ class Recorder:
             unfinished.discard(self)
             record = self.record
             try:
-                if self._step is not None:
-                    self._close_step(self._step)
+                if self.step:
+                    self._close_step(self.step)
                 with self.guarded:
                     record.outcome = outcome
                     record.error = failure_of(error, with_stack=False) if isinstance(error, BaseException) else error
-                    for _, hazard in self._accept([(None, hazard) for hazard in hazards], record.steps[-1:]):
-                        with self.tracing:
-                            if self.spans.recording:
-                                self.spans.run_hazard(hazard, self.now())
-                self._judge_last_step(len(record.steps) - 1)
-                self._ask(Judge.at_end)
+                    for step in record.steps[-1:]:
+                        for _, hazard in self._accept([(None, hazard) for hazard in hazards], step):
+                            self.writer.run_hazard(hazard, self.now())
+                self.processor.at_end()
             finally:
                 self._end_run(outcome, error if isinstance(error, BaseException) else None)
         if self.parent is None and self.session.on_run:
             self.session.on_run(record)
 
-    def _ask(self, moment: Callable[[Judge], list[Finding]]) -> None:
-        if self.referee is not None:
-            with self.guarded:
-                self.referee.ask(self, moment)
-
-    def _judge_last_step(self, index: int) -> None:
-        """Rules that follow a step wait until the next is worked out, so that they can read `pending`."""
-        if self._unjudged:
-            self._unjudged = False
-            self._ask(lambda judge: judge.after_step(index))
-
-    def _end_call(self, attempt: Attempt) -> None:
-        """A call writes no state, so its span need not wait for the barrier."""
-        node = attempt.node
-        if node.completed and attempt.returned is not MISSING:
-            node.output, attempt.returned = freeze(attempt.returned), MISSING
-        if attempt.span is not None and node.outcome != semconv.CANCELLED:
-            with self.tracing:
-                self._step_spans.learn([node], ())
-                self._step_spans.end_node(attempt)
-        if node.completed and node.outcome != semconv.RESTORED:
-            self._ask(lambda judge: judge.after_call(len(self.record.steps) - 1, node))
-
-    def _close_step(self, step: StepRecord) -> None:
+    def _close_step(self, step: OpenStep) -> None:
         with self.lock:
-            barrier, found = self._barrier, self._found
-            self._step = self._barrier = None
-            # Read only now, so that `start` either is among these or sees that the step is closed.
-            attempts = self._attempts[:]
-            unstarted = () if step.committed else [task for task in step.tasks if task not in self._last]
-            self._attempts, self._found, self._last, self._callers = [], [], {}, {}
-            now = self.now()
-            for attempt in attempts:
-                if attempt.node.outcome == RUNNING:
-                    attempt.node.outcome, attempt.node.end_time = semconv.CANCELLED, now
+            self.step = None
+            # Read only now, so that an attempt which is starting is among these, or sees that the step is closed.
+            attempts, record, now = step.attempts[:], step.record, self.now()
             try:
-                if len(attempts) > 1 and any(node.notes or node.subgraphs for node in step.attempts):
-                    found += ((None, hazard) for hazard in inconsistent_views(step.nodes, step.number))
-                if barrier:
-                    found = barrier.hazards + found
-                hazards = found and self._accept(found, [step])
-                try:
-                    if self.spans.recording:
-                        changes = barrier.changes if barrier else {}
-                        self._step_spans.end_step(step, attempts, changes, hazards, (self._barrier_start or now, now))
-                        for task in unstarted:
-                            self._step_spans.never_started(task, now)
-                except Exception as fault:
-                    self.tracing.caught(fault)
+                for attempt in attempts:
+                    node = attempt.node
+                    if node.outcome == RUNNING:
+                        node.outcome, node.end_time = semconv.CANCELLED, now
+                    if node.notes:
+                        node.cancel_running_calls()
+                found, changes = (step.effects.hazards, step.effects.changes) if step.effects else ([], {})
+                found += step.hazards
+                if len(attempts) > 1 and any(node.notes or node.subgraphs for node in record.attempts):
+                    found += ((None, hazard) for hazard in inconsistent_views(record.nodes, record.number))
+                hazards = found and self._accept(found, record)
+                self.writer.end_step(record, changes, hazards, step.barrier_start or now, now)
+                if not record.committed:
+                    self.writer.never_started([task for task in record.tasks if task not in step.last], now)
             except Exception as fault:
                 self.guarded.caught(fault)
             finally:
                 for attempt in attempts:
-                    attempt.release()
+                    attempt.returned = MISSING
+                    self.writer.end_leftovers(attempt.node)
 
-    def _accept(self, found: list[tuple[Owner, Hazard]], steps: Sequence[StepRecord]) -> list[tuple[Owner, Hazard]]:
+    def _accept(self, found: Sequence[tuple[Owner, Hazard]], step: StepRecord) -> list[tuple[Owner, Hazard]]:
         """Record and count the hazards that the user has not silenced."""
-        if not (found and steps):
-            return []
         found = [(owner, hazard) for owner, hazard in found if not self.session.ignores(hazard.kind, hazard.key)]
         for _, hazard in found:
-            steps[0].hazards = [*(steps[0].hazards or ()), hazard]
-            self.instruments.hazard(self.graph.name, hazard.kind, self.spans.context)
-            for member in self.lineage():
-                member._hazard_kinds[hazard.kind] = None
+            step.hazards = [*(step.hazards or ()), hazard]
+            self.instruments.hazard(self.graph.name, hazard.kind, self.writer.context)
+            self.processor.hazard_found(hazard)
         return found
 
-    @staticmethod
-    def _node_named(step: StepRecord, name: str) -> NodeRunRecord:
-        return next(node for node in step.nodes if node.name == name)
-
     def _end_run(self, outcome: str, error: BaseException | None) -> None:
-        record, spans = self.record, self.spans
+        record, writer, processor = self.record, self.writer, self.processor
         record.end_time = self.now()
         try:
             with self.guarded:
-                if self.refusals and (escaped := self.refusals.settle(record, error)) and self.parent and error:
-                    self.parent.note_refusal(error, escaped)
+                processor.mark_caught(error)
                 self._durations.record()
-                self.instruments.run(record.graph, outcome, spans.context)
-                has_readers = self.referee or self.session is not sessions.process
+                self.instruments.run(record.graph, outcome, writer.context)
+                has_readers = processor.rules or self.session is not sessions.process
                 if has_readers and record.checkpoint_end and outcome != semconv.OK:
-                    self.session.paused.keep(record, self.remembered)
-            if spans.recording:
-                with self.tracing:
-                    spans.tag(outcome, tuple(self.violations), tuple(self._hazard_kinds))
-                detached = self.parent is not None and self.parent not in unfinished
-                with self.tracing:
-                    caller_id = self.calling_node.span_id if self.calling_node else None
-                    caught = caught_attributes(record) if self.refusals else {}
-                    extra = {semconv.CALLER: caller_id, semconv.DETACHED: detached, **caught}
-                    spans.describe_run(extra, sum(self._nested_spans))
-                if self.parent:
-                    self.parent._nested_spans.append(len(spans.writer.started) + sum(self._nested_spans))
+                    self.session.paused.keep(record, self.memory)
+            processor.tag(outcome)
+            detached = self.parent is not None and self.parent not in unfinished
+            writer.describe_run(self.calling_node, detached=detached, gate_shut=processor.gate_shut)
+            if self.parent and writer.recording:
+                self.parent.writer.nested_spans.append(writer.span_count)
         finally:
-            with self.tracing:
-                spans.span.end(record.end_time)
+            writer.end_run()
+
+
+def _steady_clock() -> Callable[[], int]:
+    """Wall time in nanoseconds that cannot run backwards."""
+    offset = time.time_ns() - time.perf_counter_ns()
+    return lambda: offset + time.perf_counter_ns()
+
+
+def _trace_id(context: Context | None) -> int:
+    return trace.get_current_span(context).get_span_context().trace_id
+
+
+def _count_verdict(
+    session: Session, instruments: Instruments, graph: str, context: Context, rule: Invariant | None, verdict: Verdict
+) -> None:
+    if rule:
+        session.applied[rule] = True
+    instruments.verdict(graph, verdict, context)

@@ -9,7 +9,7 @@ from typing import Any
 
 from otel_agents._export.destination import Destination
 from otel_agents._record.run import RunRecord
-from otel_agents._recording.paused import PausedRuns
+from otel_agents._record.thread_memory import PausedThreads
 from otel_agents._settings import Settings
 from otel_agents._values.privacy import CapturePolicy, parse_pattern
 from otel_agents.invariants._judge import is_evaluating
@@ -28,7 +28,7 @@ class Session:
     interceptor: Any = None
     #: Whether each rule seen so far has had a verdict.
     applied: dict[Invariant, bool] = field(default_factory=dict)
-    paused: PausedRuns = field(default_factory=PausedRuns)
+    paused: PausedThreads = field(default_factory=PausedThreads)
     #: Whether it stands in for `instrument()` only so that a processor's gates hold, and traces nothing.
     gates_only: bool = False
 

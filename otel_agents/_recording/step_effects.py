@@ -6,41 +6,48 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import Hazard
-from otel_agents._record.run import MergeRecord, NodeRunRecord, StepRecord
-from otel_agents._recording.graph_info import GraphInfo, Written
+from otel_agents._record.run import MergeRecord, NodeRunRecord, Owner, StepRecord
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._values.diff import same
 from otel_agents._values.document import MISSING, Doc, is_object, type_of
 from otel_agents._values.freeze import Freezer
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.patch_writer import KeyChange
-from otel_agents.invariants._merge_hazards import Write, duplicators, lost_updates
+from otel_agents.invariants._merge_hazards import FrozenWrite, duplicators, lost_updates
 
-# The span that a diff or a hazard goes on. None is the run's.
-Owner = NodeRunRecord | MergeRecord | None
 # So that one runaway step cannot flood a trace.
 _MAX_LOSSES = 16
 _LAST_WINS = (None, "dict", "ordereddict", "defaultdict")
 _BY_KEY = attrgetter("key")
 
 
-class Result(NamedTuple):
+class KeyWrite(NamedTuple):
+    key: str
+    value: Any
+    #: Whether it bypasses the reducer.
+    overwrite: bool = False
+
+
+class TaskWrites(NamedTuple):
     """What one task handed back."""
 
     node: NodeRunRecord
-    writes: Sequence[Written]
+    writes: Sequence[KeyWrite]
 
 
-class Barrier:
-    """Made once the step's tasks are over and before their writes are applied. `results` are in merge order."""
+class StepEffects:
+    """Make it once the step's tasks are over and before their writes are applied. `results` are in merge order."""
 
-    def __init__(self, graph: GraphInfo, tracker: StateTracker, step: StepRecord, results: Iterable[Result]) -> None:
+    def __init__(
+        self, graph: GraphInfo, tracker: StateTracker, step: StepRecord, results: Iterable[TaskWrites]
+    ) -> None:
         self._graph = graph
         self._tracker = tracker
         self._step = step
-        self._writes: dict[str, list[tuple[NodeRunRecord, Written]]] = {}
-        self._frozen: dict[str, list[Write]] = {}
+        self._writes: dict[str, list[tuple[NodeRunRecord, KeyWrite]]] = {}
+        self._frozen: dict[str, list[FrozenWrite]] = {}
         self._edited_early: dict[str, Doc] = {}
         self._returned_old: dict[str, set[NodeRunRecord]] = {}
         self.changes: dict[Owner, list[KeyChange]] = defaultdict(list)
@@ -90,11 +97,11 @@ class Barrier:
 
     def _freeze_writes(self, key: str) -> None:
         freezer = Freezer()
-        self._frozen[key] = [Write(node, freezer.freeze(write.value)) for node, write in self._writes[key]]
+        self._frozen[key] = [FrozenWrite(node, freezer.freeze(write.value)) for node, write in self._writes[key]]
         for node, doc in self._frozen[key]:
             node.write_values.append((key, doc))
 
-    def _merge(self, key: str, writes: Sequence[Write]) -> MergeRecord:
+    def _merge(self, key: str, writes: Sequence[FrozenWrite]) -> MergeRecord:
         writers = tuple({write.node: None for write in writes})
         merge = MergeRecord(key, self._step.number, self._graph.key(key).name, self._step.states, writers)
         self._step.merges.append(merge)
@@ -120,7 +127,7 @@ class Barrier:
         if info.messages or info.custom or new is MISSING:
             return
         early = self._edited_early.get(key, MISSING)
-        # If the merge added nothing more, the edit was the write itself, made early.
+        # No hazard if the node edited this value in place and then returned it, so that the merge changed nothing more.
         if early is not MISSING and not same(early, new):
             self._report(merge, semconv.IN_PLACE_MUTATION, key, self._suspects())
         elif nodes := duplicators(old, writes, new, key, self._returned_old[key]):

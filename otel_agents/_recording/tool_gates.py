@@ -5,45 +5,40 @@ subgraph can make others.
 """
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
 from otel_agents._record.notes import ToolCallRecord
 from otel_agents._record.run import RUNNING, NodeRunRecord
-from otel_agents._recording.attempt import Attempt
-from otel_agents._recording.gates import unjudged
 from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._recording.session import sessions
-from otel_agents.invariants._rule import InvariantViolation, traits
+from otel_agents.invariants._gates import unjudged
+from otel_agents.invariants._rule import traits
 from otel_agents.invariants._scope import applies
 
-if TYPE_CHECKING:
-    from otel_agents._recording.recorder import Recorder
-
-Caller = tuple["Recorder", NodeRunRecord]
+Caller = tuple[Recorder, NodeRunRecord]
 
 
-def limiting_callers(attempt: Attempt, tool: object) -> list[Caller]:
+def limiting_callers(attempt: OpenNodeRun, tool: object) -> list[Caller]:
     """The nodes that this attempt runs under, itself included, before which a rule limits the tool."""
     return [
         (recorder, node)
         for recorder, node in _callers(attempt)
-        if recorder.referee
-        and any(tool in traits(rule).limited_tools and node.name in rule.before for rule in recorder.referee.rules)
+        if any(tool in traits(rule).limited_tools and node.name in rule.before for rule in recorder.processor.rules)
     ]
 
 
 def still_running(callers: list[Caller], tool: object) -> list[Caller]:
-    """Raises at the gate of one that is over: a thread outlives a cancelled node, and its calls cannot be counted."""
+    """Raises if a gated caller has ended: a thread can outlive a cancelled node, and its calls cannot be counted."""
     running = []
     for recorder, node in callers:
         if node.outcome == RUNNING:
             running.append((recorder, node))
-        elif recorder.referee:
+        else:
             gates = (
                 gate
-                for gate in recorder.referee.gates
+                for gate in recorder.processor.gates
                 if tool in traits(gate).limited_tools and applies(gate, recorder.record)
             )
             if stop := unjudged(gates, [node.name], f"{tool} was called after {node.name} had ended", node.step):
@@ -52,17 +47,17 @@ def still_running(callers: list[Caller], tool: object) -> list[Caller]:
 
 
 def refuse_unplaced(nodes: list[str], tool: object) -> None:
-    """The same for a thread that has only the config of a node, which tells no more than its name."""
+    """Raises at a gate before these nodes. For a thread that has a node's config, though the node is not running."""
     session = sessions.active()
     gates = (gate for gate in (session.gates() if session and nodes else ()) if tool in traits(gate).limited_tools)
     if stop := unjudged(gates, nodes, f"{tool} was called for a node that is not running here"):
         raise stop
 
 
-def warn_of_misplaced_gates(attempt: Attempt, tool: object) -> None:
+def warn_of_misplaced_gates(attempt: OpenNodeRun, tool: object) -> None:
     """For a call that no gate stands before. A tool node with another name would otherwise go unnoticed until exit."""
-    referee, lineage = attempt.recorder.referee, list(attempt.recorder.lineage())
-    for gate in referee.gates if referee else ():
+    lineage = list(attempt.recorder.lineage())
+    for gate in attempt.recorder.processor.gates:
         if (
             tool in traits(gate).limited_tools
             and gate.graph is None
@@ -84,7 +79,8 @@ def begin_gated(callers: list[Caller], begin: Callable[[], OpenCall]) -> OpenCal
         for recorder, node in callers:
             try:
                 opened = opened or begin()
-                stop = _ask(recorder, node, opened)
+                assert isinstance(opened.call, ToolCallRecord)
+                stop = recorder.processor.before_tool(node, opened.call)
             except Exception as fault:
                 stop = recorder.after_fault(fault, [node.name], node.step)
             if stop:
@@ -95,13 +91,7 @@ def begin_gated(callers: list[Caller], begin: Callable[[], OpenCall]) -> OpenCal
     return opened
 
 
-def _ask(recorder: "Recorder", node: NodeRunRecord, opened: OpenCall) -> InvariantViolation | None:
-    call = opened.call
-    assert recorder.referee is not None and isinstance(call, ToolCallRecord)
-    return recorder.referee.ask(recorder, lambda judge: judge.before_tool(node, call), gate=True)
-
-
-def _callers(attempt: Attempt) -> Iterator[Caller]:
+def _callers(attempt: OpenNodeRun) -> Iterator[Caller]:
     node: NodeRunRecord | None = attempt.node
     for recorder in attempt.recorder.lineage():
         while node is not None:

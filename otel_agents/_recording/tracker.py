@@ -14,7 +14,7 @@ class StateTracker:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         # Only for keys that have held something other than a scalar.
-        self._shadows: dict[str, IncrementalFreezer] = {}
+        self._freezers: dict[str, IncrementalFreezer] = {}
         #: The state as of the last barrier.
         self.docs: dict[str, Doc] = {}
         #: The keys that changed at the last barrier and still hold the same object.
@@ -22,20 +22,20 @@ class StateTracker:
 
     def observe(self, values: Mapping[str, Any], step: int) -> list[KeyChange]:
         """Record how `values` differ from the last state seen."""
-        docs, shadows = self.docs, self._shadows
+        docs, freezers = self.docs, self._freezers
         changes, self.edited_in_place = [], []
         for key, value in values.items():
             old = docs.get(key, MISSING)
             if old is value:  # a leaf, since containers are copied
                 continue
-            if type(value) in SCALARS and key not in shadows:
+            if type(value) in SCALARS and key not in freezers:
                 docs[key] = value
                 if not same(old, value):
                     changes.append(KeyChange(key, [Op("add" if old is MISSING else "replace", (), value)], value))
                 continue
-            shadow = shadows.get(key) or shadows.setdefault(key, IncrementalFreezer())
-            kept = value is shadow.source
-            doc = docs[key] = shadow.refresh(value)
+            own = freezers.get(key) or freezers.setdefault(key, IncrementalFreezer())
+            kept = value is own.source
+            doc = docs[key] = own.refresh(value)
             if doc is not old and (ops := [Op("add", (), doc)] if old is MISSING else diff(old, doc)):
                 changes.append(KeyChange(key, ops, doc))
                 if kept:
@@ -43,7 +43,7 @@ class StateTracker:
         if len(docs) > len(values):
             for key in [key for key in docs if key not in values]:
                 del docs[key]
-                shadows.pop(key, None)
+                freezers.pop(key, None)
                 changes.append(KeyChange(key, [Op("remove", ())], MISSING))
         for key, ops, doc in changes:
             self._timeline.record_live(key, step, ops, doc)
@@ -51,28 +51,28 @@ class StateTracker:
 
     def source(self, key: str) -> Any:
         """The live container that the key last held."""
-        return self._shadows[key].source if key in self._shadows else MISSING
+        return self._freezers[key].source if key in self._freezers else MISSING
 
     def edited(self, key: str) -> Doc:
         """The key's document if its object was edited in place since the last barrier, or else MISSING."""
-        shadow = self._shadows.get(key)
-        if shadow is None or same(doc := shadow.refresh(shadow.source), self.docs[key]):
+        own = self._freezers.get(key)
+        if own is None or same(doc := own.refresh(own.source), self.docs[key]):
             return MISSING
         return doc
 
     def freezer(self) -> Freezer:
         """For values that may contain the state's own, which are then not frozen twice."""
         freezer = Freezer()
-        for key, shadow in self._shadows.items():
-            freezer.adopt(shadow.source, self.docs[key])
+        for key, own in self._freezers.items():
+            freezer.adopt(own.source, self.docs[key])
         return freezer
 
     def freeze_input(self, value: Any) -> Doc:
         """Members that equal the state's are made the state's own, so that they are exported once."""
         freezer = self.freezer()
-        for key, shadow in self._shadows.items() if type(value) is dict else ():
+        for key, own in self._freezers.items() if type(value) is dict else ():
             if key in value:
-                freezer.adopt(value[key], shadow.freeze_related(value[key]))
+                freezer.adopt(value[key], own.freeze_related(value[key]))
         doc = freezer.freeze(value)
         if is_object(doc):
             doc = doc.copy()

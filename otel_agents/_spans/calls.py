@@ -1,11 +1,13 @@
 """Model, tool and retriever calls: as span attributes by the GenAI conventions, and back."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import (
     Call,
+    Failure,
     ModelCallRecord,
     NoteRecord,
     RetrievalRecord,
@@ -17,6 +19,20 @@ from otel_agents._spans.event_reader import read_json
 from otel_agents._values.document import REDACTED, TYPE, Doc
 
 CALL_KINDS = (semconv.KIND_MODEL, semconv.KIND_TOOL, semconv.KIND_RETRIEVAL)
+
+
+@dataclass(eq=False)
+class CallDetails:
+    """A call, and what only its span says of it."""
+
+    call: Call
+    #: Whether message text will be exported, so that `content` is worth filling.
+    wants_text: bool
+    #: Safe to export as they are.
+    attributes: dict[str, Any] = field(default_factory=dict)
+    #: Message text by attribute name.
+    content: dict[str, Doc] = field(default_factory=dict)
+    failure: Failure | None = None
 
 
 def identify(call: Call) -> tuple[str, dict[str, Any]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._spans.span_writer import Event
+from otel_agents._spans.event import Event
 from otel_agents._spans.stored import StoredSpan
 
 _COLLECTORS_CUT = "[cut by the Collector]"

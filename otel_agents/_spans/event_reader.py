@@ -15,9 +15,7 @@ from otel_agents._record.notes import (
     SourceRecord,
 )
 from otel_agents._record.run import NodeRunRecord
-from otel_agents._spans.event_fields import was_shortened
-from otel_agents._spans.events import UNDECLARED
-from otel_agents._spans.span_writer import Event
+from otel_agents._spans.event import UNDECLARED, Event, was_shortened
 from otel_agents._values.document import CUT, TYPE, Doc
 from otel_agents._values.secrets import MASK
 from otel_agents._values.unknown import WithheldText

@@ -1,40 +1,161 @@
-"""Builds span events. Every value passes the privacy policy here."""
+"""Builds span events, and the attributes that hold the app's values. Each value passes the privacy policy here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import (
     DecisionRecord,
     Failure,
     Hazard,
     InjectedFault,
+    ModelCallRecord,
     NoteRecord,
     ObservationRecord,
+    RetrievalRecord,
     SourceRecord,
+    Verdict,
 )
-from otel_agents._spans.event_fields import measured
-from otel_agents._spans.span_writer import Event
-from otel_agents._values.document import SAME_AS_STATE, SCALARS, TYPE, Doc, is_object, members
+from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
+from otel_agents._spans.attributes import MAX_READS, Attributes
+from otel_agents._spans.calls import CallDetails, content_attributes
+from otel_agents._spans.event import UNDECLARED, Event, measured
+from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, Doc, is_object, members
 from otel_agents._values.encode import Encoder, to_json
+from otel_agents._values.patch_writer import KeyChange, PatchWriter
 from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, utf8_safe
+from otel_agents._values.secrets import is_secret_name
+from otel_agents._values.unknown import UnknownValue
 
-UNDECLARED = "(undeclared)"
 _DECISION_BUDGET = 65_536
+_READS_BUDGET = 8192
 _MAX_REJECTED = 128
+_AS_EVENTS = (DecisionRecord, ObservationRecord, SourceRecord, InjectedFault)
 
 
-class Events:
-    def __init__(self, privacy: Privacy, message_keys: frozenset[str]) -> None:
+class EventBuilder:
+    def __init__(self, record: RunRecord, graph: GraphInfo, privacy: Privacy) -> None:
+        self._record = record
+        self._graph = graph
         self._privacy = privacy
-        self._message_keys = message_keys
+        self._patches = PatchWriter(privacy)
+        self._message_keys = graph.message_keys
         self._shape_only = privacy.policy.shape_only
+        # Shared with subgraphs, which are handed the value under the same name whatever their own channel is.
+        privacy.untracked_keys.update(graph.untracked_keys)
+        privacy.state_keys.update(graph.keys)
 
-    def value(self, name: str, doc: Doc, time: int) -> Event:
+    @property
+    def needs_to_learn(self) -> bool:
+        return self._privacy.is_selective or bool(self._graph.private_outputs)
+
+    def learn(self, nodes: Iterable[NodeRunRecord], changes: Iterable[KeyChange]) -> None:
+        """Find what is to be hidden before any copy of it is encoded."""
+        privacy = self._privacy
+        for node in nodes:
+            if node.name in self._graph.private_outputs:
+                privacy.private_keys.update(node.written_keys)
+            for key, doc in node.write_values:
+                privacy.learn(doc, privacy.for_copy(key))
+            privacy.learn(node.output, privacy.for_copy())
+        for key, ops, doc in changes:
+            privacy.learn_changed(key, ops, doc)
+
+    def learn_opening(self, changes: Iterable[KeyChange]) -> None:
+        if self._privacy.is_selective:
+            self.learn((), changes)
+            for doc in (self._record.input, self._record.command, self._record.context):
+                self._privacy.learn(doc, self._privacy.for_copy())
+
+    def diff(self, changes: Sequence[KeyChange], step: int, time: int) -> Event:
+        return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: self._patches.patch(changes)}, time)
+
+    def given(self, state: Mapping[str, Doc]) -> Iterator[Event]:
+        """What the run started with. Call it last, since an interrupt's answer may turn out to be a redacted value."""
+        record, time = self._record, self._record.start_time
+        if record.input is not MISSING:
+            yield Event(semconv.EVENT_INPUT, {semconv.VALUE: self.argument(record.input, state)}, time)
+        if record.command is not MISSING:
+            text = ",".join(f'"{name}":{self.argument(doc, {})}' for name, doc in record.command.items())
+            yield Event(semconv.EVENT_COMMAND, {semconv.VALUE: f"{{{text}}}"}, time)
+        if record.context is not MISSING:
+            yield self._value(semconv.EVENT_CONTEXT, record.context, time)
+        if record.timeline.defaults:
+            yield self._value(semconv.EVENT_DEFAULTS, dict(record.timeline.defaults), time)
+
+    def task_input(self, task: TaskRecord, state: Mapping[str, Doc]) -> str:
+        privacy = self._privacy
+        hidden: Cursor = ()
+        if task.node in self._graph.private_inputs:
+            hidden = ((),)
+        elif task.parameters:  # a positional argument is hidden as a key with its parameter's name would be
+            named = enumerate(task.parameters)
+            hidden = tuple(
+                ("args", str(i)) for i, name in named if is_secret_name(name) or () in privacy.for_copy(name)
+            )
+        if hidden or privacy.is_selective:
+            privacy.learn(task.input, (*privacy.for_copy(), *filter(None, hidden)))
+        return self.argument(task.input, state, hidden)
+
+    def pending(self, task: TaskRecord, input: str | None, time: int) -> Event:
+        attributes = {semconv.NODE: task.node, semconv.STEP: task.step, semconv.TASK_INDEX: task.index}
+        if task.kind:
+            attributes[semconv.TASK_KIND] = task.kind
+        if input is not None:
+            attributes[semconv.VALUE] = input
+        return Event(semconv.EVENT_PENDING, attributes, time)
+
+    def add_results(self, events: list[Event], node: NodeRunRecord, hazards: Iterable[Hazard]) -> None:
+        time = node.end_time
+        for hazard in hazards:
+            events.append(self.hazard(hazard, time))
+        for key, doc in node.write_values:
+            value = self._settled(self._copy, key, doc, key in self._message_keys)
+            events.append(Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time))
+        for doc in node.interrupts:
+            events.append(self._value(semconv.EVENT_INTERRUPT, doc, time))
+        if node.output is not MISSING:
+            events.append(self._value(semconv.EVENT_OUTPUT, node.output, time))
+
+    def notes(self, node: NodeRunRecord) -> list[Event]:
+        """Calls, and the sources that they fetched, have spans of their own."""
+        return [self._note(note) for note in node.notes if type(note) in _AS_EVENTS]
+
+    def call_text(self, details: CallDetails) -> dict[str, str]:
+        call, graph = details.call, self._graph
+        # A private node's text, or a redacted chat, must not leave through a call's span in another form.
+        if not details.wants_text or call.node in graph.private_inputs or call.node in graph.private_outputs:
+            return {}
+        if any(() in self._privacy.for_key(key) for key in self._message_keys):
+            return {}
+        if isinstance(call, ModelCallRecord):
+            return {name: self.argument(doc, {}) for name, doc in details.content.items()}
+        (arguments, result), is_query = content_attributes(call), isinstance(call, RetrievalRecord)
+        text = {arguments: self.text(str(call.arguments)) if is_query else self.argument(call.arguments, {})}
+        return {**text, result: self.argument(call.result, {})} if call.outcome == semconv.OK else text
+
+    def verdict_values(self, verdict: Verdict) -> Attributes:
+        record, message = self._record, self.text(verdict.message)
+        nodes = [name if name in record.nodes else self.text(name) for name in verdict.nodes]
+        encoder, reads = Encoder(self._privacy, _READS_BUDGET), []
+        for key, step in verdict.reads[:MAX_READS]:
+            try:
+                doc = record.timeline.doc(key, step) if step >= record.opening_step else MISSING
+            except UnknownValue:
+                doc = MISSING
+            if doc is not MISSING:
+                reads.append({"key": key, "step": step, "value": encoder.encode(doc, encoder.key_cursor(key, doc))})
+            elif not self._shape_only:
+                reads.append({"key": key, "step": step})
+        found = {semconv.INVARIANT_MESSAGE: message, semconv.INVARIANT_NODES: nodes}
+        return {**found, semconv.INVARIANT_READS: to_json(reads)}
+
+    def _value(self, name: str, doc: Doc, time: int) -> Event:
         return Event(name, {semconv.VALUE: self.argument(doc, {})}, time)
 
     def argument(self, doc: Doc, state: Mapping[str, Doc], hidden: Cursor = ()) -> str:
-        """JSON for a value that may mirror the state. Members that are the state's own are only referred to."""
+        """JSON for a value that may repeat the state. Members that are the state's own are only referred to."""
         return self._settled(self._argument, doc, state, hidden)
 
     def _settled(self, encode: Callable[..., str], *arguments: Any) -> str:
@@ -82,14 +203,6 @@ class Events:
         is_distinct = type(doc) is str or type(doc) not in SCALARS
         return "__root__" in keys or (is_distinct and any(doc is state[key] for key in state if key in keys))
 
-    def command(self, parts: Mapping[str, Doc], time: int) -> Event:
-        text = ",".join(f'"{name}":{self.argument(doc, {})}' for name, doc in parts.items())
-        return Event(semconv.EVENT_COMMAND, {semconv.VALUE: f"{{{text}}}"}, time)
-
-    def write(self, key: str, doc: Doc, time: int) -> Event:
-        value = self._settled(self._copy, key, doc, key in self._message_keys)
-        return Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time)
-
     def hazard(self, hazard: Hazard, time: int) -> Event:
         undeclared = self._shape_only and hazard.kind == semconv.DROPPED_WRITE
         attributes = {
@@ -110,7 +223,7 @@ class Events:
                 attributes[semconv.EXCEPTION_STACKTRACE] = self._privacy.free_text(failure.stacktrace, 16_384)
         return Event(semconv.EVENT_EXCEPTION, measured(attributes), time)
 
-    def note(self, note: NoteRecord) -> Event:
+    def _note(self, note: NoteRecord) -> Event:
         if isinstance(note, DecisionRecord):
             return Event(semconv.EVENT_DECISION, measured(self._decision(note)), note.time)
         if isinstance(note, ObservationRecord):

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import RunRecord
 from otel_agents._spans.calls import CALL_KINDS
-from otel_agents._spans.event_fields import tally
-from otel_agents._spans.span_writer import Event
+from otel_agents._spans.event import Event, tally
 from otel_agents._spans.stored import StoredSpan
 from otel_agents._values.document import MISSING
 

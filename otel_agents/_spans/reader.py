@@ -1,12 +1,14 @@
 """Rebuilds run logs from spans, which may come in any order, twice, damaged, or not at all."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
+from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import RunRecord
-from otel_agents._spans.caught import read_caught
+from otel_agents._spans.attributes import enforced_verdicts
 from otel_agents._spans.conform import damage, mended
 from otel_agents._spans.gaps import gaps, has_opening
 from otel_agents._spans.run_reader import RunReader, TraceFormatError
@@ -115,7 +117,7 @@ class _Trace:
         # Its own state is whole, but rules also read its subgraphs' decisions and hazards.
         if not record.problems and any(member.problems for member in record.family()):
             record.problems.append("the record of a subgraph is incomplete")
-        read_caught(record, span.attributes)
+        _mark_caught(record, span.attributes)
         return record, found
 
 
@@ -135,3 +137,11 @@ def _stand_in(run_id: str, members: list[StoredSpan]) -> StoredSpan:
     attributes = {semconv.WORKFLOW_NAME: UNKNOWN_GRAPH, semconv.SCHEMA: semconv.SCHEMA_VERSION}
     end = max(span.end_time for span in members)
     return StoredSpan(first.trace_id, run_id, "", "", first.start_time, end, attributes, service=first.service)
+
+
+def _mark_caught(record: RunRecord, attributes: Mapping[str, Any]) -> None:
+    # The first release wrote no such attribute, but a run that ended well or paused has clearly gone on.
+    went_on = record.outcome in (semconv.OK, semconv.INTERRUPTED)
+    for key, member, index in enforced_verdicts(record):
+        if went_on or key in attributes.get(semconv.CAUGHT_VERDICTS, ()):
+            member.verdicts[index] = dataclasses.replace(member.verdicts[index], caught=True)

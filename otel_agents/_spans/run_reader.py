@@ -9,6 +9,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Hazard, Verdict
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord, TaskRecord
 from otel_agents._spans.calls import CALL_KINDS, read_call
+from otel_agents._spans.event import Event
 from otel_agents._spans.event_reader import (
     read_failure,
     read_hazard,
@@ -18,7 +19,6 @@ from otel_agents._spans.event_reader import (
     read_strings,
     read_value,
 )
-from otel_agents._spans.span_writer import Event
 from otel_agents._spans.stored import StoredSpan
 from otel_agents._values.document import CUT, MISSING, SAME_AS_STATE, TYPE, Doc, Op, type_of
 from otel_agents._values.patch import parse_ops

@@ -7,7 +7,7 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
-from otel_agents._spans.span_writer import Event
+from otel_agents._spans.event import Event
 
 
 @dataclass(slots=True)

@@ -1,293 +1,284 @@
-"""Writes a run's log as spans, piece by piece as the run goes on."""
+"""Writes a run's record as spans while the run goes on. No other code starts, changes or ends a span."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Concatenate, ParamSpec
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import StatusCode
+from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import (
-    DecisionRecord,
-    Failure,
-    Hazard,
-    InjectedFault,
-    ObservationRecord,
-    SourceRecord,
-    Verdict,
-)
-from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord, TaskRecord
-from otel_agents._spans.events import Events
-from otel_agents._spans.span_writer import Event, SpanWriter
+from otel_agents._guard import Guarded
+from otel_agents._record.graph import GraphInfo
+from otel_agents._record.notes import Failure, Hazard, ModelCallRecord, Verdict
+from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
+from otel_agents._spans import attributes
+from otel_agents._spans.attributes import Attributes
+from otel_agents._spans.calls import CallDetails, identify
+from otel_agents._spans.event import Event, paginate, tally
+from otel_agents._spans.events import EventBuilder
 from otel_agents._values.document import MISSING, Doc
-from otel_agents._values.encode import Encoder, to_json
-from otel_agents._values.patch_writer import KeyChange, PatchWriter
-from otel_agents._values.privacy import Privacy, utf8_safe
-from otel_agents._values.unknown import UnknownValue
+from otel_agents._values.patch_writer import KeyChange
+from otel_agents._values.privacy import Privacy
 
-_MAX_TRAJECTORY = 16_384
-_READS_BUDGET = 8192
-_MAX_READS = 32
-_AS_EVENTS = (DecisionRecord, ObservationRecord, SourceRecord, InjectedFault)
+_P = ParamSpec("_P")
 _ON_NODE = (semconv.DECISION_CHOICE, semconv.DECISION_REASON, semconv.DECISION_REJECTED, semconv.DECISION_CONFIDENCE)
 
 
-class RunSpans:
-    """Only `span`, `context` and `events` may be used unless `recording` is true."""
+def _if_recording(method: Callable[Concatenate["RunWriter", _P], None]) -> Callable[Concatenate["RunWriter", _P], None]:
+    """Does nothing for a run that is not sampled. A fault, ours or the SDK's, only marks the trace incomplete."""
+
+    @functools.wraps(method)
+    def write(writer: "RunWriter", /, *args: _P.args, **kwargs: _P.kwargs) -> None:
+        if writer.recording:
+            try:
+                method(writer, *args, **kwargs)
+            except Exception as fault:
+                writer.guarded.caught(fault)
+
+    return write
+
+
+class RunWriter:
+    """The spans of nodes and calls stay open until the barrier: only then is it known which values to hide."""
 
     def __init__(
-        self,
-        tracer: trace.Tracer,
-        record: RunRecord,
-        privacy: Privacy,
-        message_keys: frozenset[str],
-        parent: Context | None,
+        self, record: RunRecord, graph: GraphInfo, tracer: trace.Tracer, privacy: Privacy, parent: Context | None
     ) -> None:
+        self.privacy = privacy
+        self.events = EventBuilder(record, graph, privacy)
+        self.guarded = Guarded(record.span_problems)
+        #: How many spans each of its subgraphs wrote.
+        self.nested_spans: list[int] = []
         self._record = record
-        self._privacy = privacy
-        self._mirror = PatchWriter(privacy)
-        self._run_events: list[Event] = []
+        self._tracer = tracer
+        # Lists rather than sums, since appending is safe across threads.
+        self._started: list[None] = []
+        self._fields: list[int] = []
         self._tokens: list[tuple[int, int]] = []
+        # Each open span, with the step that it began in.
+        self._nodes: dict[NodeRunRecord, tuple[Span, int]] = {}
+        self._calls: dict[NodeRunRecord, list[tuple[CallDetails, Span | None]]] = {}
+        self._inputs: dict[TaskRecord, str] = {}
+        self._run_events: list[Event] = []
         self._opening: Event | None = None
         self._opening_state: Mapping[str, Doc] = {}
-        self.events = Events(privacy, message_keys)
-        self.writer = SpanWriter(tracer, record.graph)
-        attributes: dict[str, Any] = {
-            semconv.KIND: semconv.KIND_RUN,
-            semconv.OPERATION_NAME: semconv.SPAN_RUN,
-            semconv.WORKFLOW_NAME: record.graph,
-            semconv.SCHEMA: semconv.SCHEMA_VERSION,
-            semconv.VIOLATED: False,
-        }
-        if record.thread_id is not None:
-            attributes[semconv.CONVERSATION_ID] = utf8_safe(record.thread_id)
-        self.span = self.writer.start(f"{semconv.SPAN_RUN} {record.graph}", parent, attributes, record.start_time)
+        name = f"{semconv.SPAN_RUN} {record.graph}"
+        self.span = self._start(name, parent, attributes.run_start(record), record.start_time)
         self.context = trace.set_span_in_context(self.span, parent)
         self.recording = self.span.is_recording()
+        ids = self.span.get_span_context()
+        self.exported = self.recording and ids.trace_flags.sampled
+        record.id, record.trace_id = f"{ids.span_id:016x}", f"{ids.trace_id:032x}"
+        record.shape_only = privacy.policy.shape_only
 
+    @property
+    def span_count(self) -> int:
+        return len(self._started) + sum(self.nested_spans)
+
+    def is_open(self, node: NodeRunRecord) -> bool:
+        return node in self._nodes
+
+    @_if_recording
     def opening(self, changes: Sequence[KeyChange], state: Mapping[str, Doc]) -> None:
-        self._opening = self._diff(changes, self._record.opening_step, self._record.start_time)
+        self.events.learn_opening(changes)
+        self._opening = self.events.diff(changes, self._record.opening_step, self._record.start_time)
         self._opening_state = dict(state)
 
-    def _what_it_was_given(self) -> Iterator[Event]:
-        """Encoded last, since an interrupt's answer may turn out to be a redacted value."""
-        record, time = self._record, self._record.start_time
-        if record.input is not MISSING:
-            yield Event(
-                semconv.EVENT_INPUT, {semconv.VALUE: self.events.argument(record.input, self._opening_state)}, time
-            )
-        if record.command is not MISSING:
-            yield self.events.command(record.command, time)
-        if record.context is not MISSING:
-            yield self.events.value(semconv.EVENT_CONTEXT, record.context, time)
-        if record.timeline.defaults:
-            yield self.events.value(semconv.EVENT_DEFAULTS, dict(record.timeline.defaults), time)
+    @_if_recording
+    def tasks_due(self, tasks: Iterable[TaskRecord], state: Mapping[str, Doc]) -> None:
+        """Call before the state moves on, since an input refers to the keys that it shares with it."""
+        for task in tasks:
+            if task.input is not MISSING:
+                self._inputs[task] = self.events.task_input(task, state)
 
-    def start_node(self, node: NodeRunRecord, parent: Context) -> trace.Span:
-        task = node.task
-        attributes: dict[str, Any] = {
-            semconv.KIND: semconv.KIND_NODE,
-            semconv.WORKFLOW_NAME: self._record.graph,
-            semconv.NODE: task.node,
-            semconv.STEP: task.step,
-            semconv.TASK_ID: task.id,
-            semconv.ATTEMPT: node.attempt,
-        }
-        if task.index:
-            attributes[semconv.TASK_INDEX] = task.index
-        if task.kind:
-            attributes[semconv.TASK_KIND] = task.kind
-        return self.writer.start(f"{semconv.SPAN_NODE} {task.node}", parent, attributes, node.start_time)
+    @_if_recording
+    def never_started(self, tasks: Iterable[TaskRecord], time: int) -> None:
+        self._run_events += (self.events.pending(task, self._inputs.pop(task, None), time) for task in tasks)
 
-    def describe_node(
+    def start_node(self, node: NodeRunRecord, parent: Context | None) -> Context:
+        """Returns the context for the node's code to run in."""
+        span = self.span
+        if self.recording:
+            try:
+                name, found = f"{semconv.SPAN_NODE} {node.task.node}", attributes.node_start(self._record.graph, node)
+                span = self._start(name, parent or self.context, found, node.start_time)
+                self._nodes[node] = span, node.task.step
+                node.span_id = f"{span.get_span_context().span_id:016x}"
+            except Exception as fault:
+                self.guarded.caught(fault)
+        return trace.set_span_in_context(span)
+
+    def start_call(self, node: NodeRunRecord, details: CallDetails, context: Context, *, as_span: bool) -> Context:
+        """Without a span of its own, a call becomes an event of its node."""
+        if node in self._nodes:
+            span, call = None, details.call
+            if as_span:
+                with self.guarded:
+                    name, found = identify(call)
+                    kind = SpanKind.CLIENT if isinstance(call, ModelCallRecord) else SpanKind.INTERNAL
+                    span = self._start(name, context, {**found, semconv.CALLER: node.span_id}, call.time, kind)
+                    context = trace.set_span_in_context(span)
+            self._calls.setdefault(node, []).append((details, span))
+        return context
+
+    @_if_recording
+    def end_early(self, node: NodeRunRecord) -> None:
+        """For a node that wrote no state, and so need not wait for the barrier."""
+        self.events.learn([node], ())
+        self._end_node(node, (), ())
+
+    @_if_recording
+    def end_step(
         self,
-        span: trace.Span,
-        node: NodeRunRecord,
-        changes: Sequence[KeyChange],
-        hazards: Sequence[Hazard],
-        input: str | None,
-        calls: Iterable[Callable[["RunSpans"], Event | None]],
+        step: StepRecord,
+        changes: Mapping[Owner, list[KeyChange]],
+        hazards: Iterable[tuple[Owner, Hazard]],
+        barrier_start: int,
+        end: int,
     ) -> None:
-        time = node.end_time
-        # The diff comes first: the secrets found in it are then hidden in the events too.
-        diff = self._diff(changes, node.step, time) if changes else None
-        attributes: dict[str, Any] = {
-            semconv.OUTCOME: node.outcome,
-            semconv.WRITES: node.written_keys,
-            semconv.NEXT: node.next,
-        }
-        events = [] if input is None else [Event(semconv.EVENT_INPUT, {semconv.VALUE: input}, node.start_time)]
-        if node.error:
-            events.append(self.fail(span, node.error, time))
-        for hazard in hazards:
-            events.append(self.events.hazard(hazard, time))
-        for key, doc in node.write_values:
-            events.append(self.events.write(key, doc, time))
-        for doc in node.interrupts:
-            events.append(self.events.value(semconv.EVENT_INTERRUPT, doc, time))
-        if node.output is not MISSING:
-            events.append(self.events.value(semconv.EVENT_OUTPUT, node.output, time))
-        # A restored node's notes are on the span of the invocation that ran it.
-        if node.notes and node.outcome != semconv.RESTORED:
-            events += (self.events.note(note) for note in node.notes if type(note) in _AS_EVENTS)
-            events += (event for export in calls if (event := export(self)))
-            last: Mapping[str, Any] = next(
-                (e.attributes for e in reversed(events) if e.name == semconv.EVENT_DECISION), {}
-            )
-            attributes.update((name, last[name]) for name in _ON_NODE if name in last)
-        if node.calls_lost:
-            attributes[semconv.CALLS_LOST] = node.calls_lost
-        if node.notes_lost and node.outcome != semconv.RESTORED:
-            attributes[semconv.NOTES_LOST] = True
-        if (node.notes or node.subgraphs) and any(tokens := node.tokens_used()):
-            attributes[semconv.TOTAL_INPUT_TOKENS], attributes[semconv.TOTAL_OUTPUT_TOKENS] = tokens
-            self._tokens.append(tokens)
-        span.set_attributes(attributes)
-        self.writer.add_events(span, events, diff)
+        if self.events.needs_to_learn:
+            self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
+        seen: dict[Owner, list[Hazard]] = {}
+        for owner, hazard in hazards:
+            seen.setdefault(owner, []).append(hazard)
+        for node in step.attempts[:]:
+            if node.end_time:  # or else it started just now, and ends its own span
+                self._end_node(node, changes.get(node, ()), seen.get(node, ()))
+        for merge in step.merges:
+            diff = self.events.diff(changes[merge][:1], merge.step, end) if merge in changes else None
+            events = [self.events.hazard(hazard, end) for hazard in seen.get(merge, ())]
+            name, found = f"{semconv.SPAN_REDUCE} {merge.key}", attributes.of_merge(self._record.graph, merge)
+            span = self._start(name, self.context, found, barrier_start)
+            try:
+                self._add_events(span, events, diff)
+            finally:
+                span.end(end)
+        for hazard in seen.get(None, ()):
+            self.run_hazard(hazard, end)
 
-    def merge(
-        self, merge: MergeRecord, change: KeyChange | None, hazards: Sequence[Hazard], start: int, end: int
-    ) -> None:
-        attributes: dict[str, Any] = {
-            semconv.KIND: semconv.KIND_REDUCER,
-            semconv.WORKFLOW_NAME: self._record.graph,
-            semconv.KEY: merge.key,
-            semconv.REDUCER: merge.reducer,
-            semconv.STEP: merge.step,
-            semconv.WRITERS: merge.writers,
-            semconv.OVERWRITTEN: merge.overwritten,
-        }
-        indexes = [node.task.index for node in merge.known_writers()]
-        if indexes != sorted(indexes):
-            attributes[semconv.WRITER_INDEXES] = indexes
-        diff = self._diff([change], merge.step, end) if change else None
-        events = [self.events.hazard(hazard, end) for hazard in hazards]
-        span = self.writer.start(f"{semconv.SPAN_REDUCE} {merge.key}", self.context, attributes, start)
-        try:
-            self.writer.add_events(span, events, diff)
-        finally:
-            span.end(end)
+    def end_leftovers(self, node: NodeRunRecord) -> None:
+        """Ends whatever spans a fault left open."""
+        if self._nodes or self._calls:
+            spans = [span for _, span in self._calls.pop(node, ())]
+            for span in filter(None, (*spans, self._nodes.pop(node, (None,))[0])):
+                with self.guarded:
+                    span.end(node.end_time)
 
+    @_if_recording
     def verdict(self, verdict: Verdict, start: int, end: int) -> None:
-        message = self.events.text(verdict.message)
-        attributes: dict[str, Any] = {
-            semconv.KIND: semconv.KIND_INVARIANT,
-            semconv.WORKFLOW_NAME: self._record.graph,
-            semconv.INVARIANT_NAME: verdict.invariant,
-            semconv.INVARIANT_VERDICT: verdict.verdict,
-            semconv.INVARIANT_SEVERITY: verdict.severity,
-            semconv.INVARIANT_MESSAGE: message,
-            semconv.INVARIANT_NODES: [self._node_name(name) for name in verdict.nodes],
-            semconv.INVARIANT_READS: self._reads(verdict),
-            semconv.INVARIANT_ENFORCED: verdict.enforced,
-            semconv.STEP: verdict.step,
-        }
-        span = self.writer.start(f"{semconv.SPAN_INVARIANT} {verdict.invariant}", self.context, attributes, start)
+        found = {**attributes.of_verdict(self._record.graph, verdict), **self.events.verdict_values(verdict)}
+        span = self._start(f"{semconv.SPAN_INVARIANT} {verdict.invariant}", self.context, found, start)
         if verdict.verdict == semconv.VERDICT_VIOLATED:
-            span.set_status(StatusCode.ERROR, message)
+            span.set_status(StatusCode.ERROR, found[semconv.INVARIANT_MESSAGE])
         span.end(end)
 
+    @_if_recording
     def run_hazard(self, hazard: Hazard, time: int) -> None:
         self._run_events.append(self.events.hazard(hazard, time))
 
-    def pending(self, task: TaskRecord, input: str | None, time: int) -> None:
-        attributes = {semconv.NODE: task.node, semconv.STEP: task.step, semconv.TASK_INDEX: task.index}
-        if task.kind:
-            attributes[semconv.TASK_KIND] = task.kind
-        if input is not None:
-            attributes[semconv.VALUE] = input
-        self._run_events.append(Event(semconv.EVENT_PENDING, attributes, time))
-
+    @_if_recording
     def tag(self, outcome: str, violations: Sequence[str], hazards: Sequence[str]) -> None:
         """What alerts and sampling depend on. Kept apart from `describe_run`, so that it survives a fault there."""
-        self.span.set_attributes(
-            {
-                semconv.OUTCOME: outcome,
-                semconv.VIOLATED: bool(violations),
-                semconv.VIOLATIONS: violations,
-                semconv.HAZARDS: hazards,
-                **({semconv.HAS_HAZARDS: True} if hazards else {}),
-            }
-        )
+        tags: Attributes = {semconv.OUTCOME: outcome, semconv.VIOLATED: bool(violations)}
+        tags[semconv.VIOLATIONS], tags[semconv.HAZARDS] = violations, hazards
+        self.span.set_attributes({**tags, semconv.HAS_HAZARDS: True} if hazards else tags)
 
-    def describe_run(self, extra: Mapping[str, Any], nested_spans: int) -> None:
+    @_if_recording
+    def describe_run(self, caller: NodeRunRecord | None, *, detached: bool, gate_shut: bool) -> None:
+        """`detached`: the run that called it has already ended."""
         record = self._record
-        if record.error:
-            self._run_events.insert(0, self.fail(self.span, record.error, record.end_time))
-        self.writer.add_events(self.span, [*self._what_it_was_given(), *self._run_events], self._opening)
-        optional = {
-            semconv.GRAPH_REDUCERS: sorted(record.reducer_keys),
-            semconv.GRAPH_DYNAMIC: record.dynamic,
-            semconv.GRAPH_ENTRYPOINT: record.entrypoint,
-            semconv.CHECKPOINT_START: record.checkpoint_start,
-            semconv.CHECKPOINT_PARENT: record.checkpoint_parent,
-            semconv.CHECKPOINT_END: record.checkpoint_end,
-            semconv.CHECKPOINT_START_ANSWERS: record.start_answers,
-            semconv.CHECKPOINT_END_ANSWERS: record.end_answers,
-            semconv.CHECKPOINT_NS: record.checkpoint_ns,
-            semconv.RESUMED: record.resumed,
-            semconv.CAPTURE: record.shape_only and "shape",
-            semconv.HELD_RULES: self._held(),
-            semconv.INCOMPLETE: "; ".join(dict.fromkeys((*record.problems, *record.span_problems))),
-            **extra,
-        }
-        attributes: dict[str, Any] = {name: value for name, value in optional.items() if value}
-        if record.steps and not record.steps[-1].committed:
-            attributes[semconv.UNCOMMITTED_STEP] = record.steps[-1].number
+        failure = [self._fail(self.span, record.error, record.end_time)] if record.error else []
+        self._add_events(
+            self.span, [*self.events.given(self._opening_state), *failure, *self._run_events], self._opening
+        )
+        more = {semconv.CALLER: caller and caller.span_id, semconv.DETACHED: detached}
+        found = attributes.run_end(record, {**more, **attributes.caught(record)} if gate_shut else more)
         if self._tokens:
-            attributes[semconv.TOTAL_INPUT_TOKENS] = sum(used[0] for used in self._tokens)
-            attributes[semconv.TOTAL_OUTPUT_TOKENS] = sum(used[1] for used in self._tokens)
-        attributes[semconv.TRAJECTORY] = self._trajectory()
-        attributes[semconv.GRAPH_NODES] = sorted(record.nodes)
-        attributes[semconv.EVENT_FIELDS] = sum(self.writer.fields)
-        attributes[semconv.SPAN_COUNT] = len(self.writer.started) + nested_spans
-        self.span.set_attributes(attributes)
+            found[semconv.TOTAL_INPUT_TOKENS], found[semconv.TOTAL_OUTPUT_TOKENS] = map(
+                sum, zip(*self._tokens, strict=True)
+            )
+        found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._fields), self.span_count
+        self.span.set_attributes(found)
 
-    def _diff(self, changes: Sequence[KeyChange], step: int, time: int) -> Event:
-        return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: self._mirror.patch(changes)}, time)
+    def end_run(self) -> None:
+        with self.guarded:
+            self.span.end(self._record.end_time)
 
-    def fail(self, span: trace.Span, failure: Failure, time: int) -> Event:
+    def _end_node(self, node: NodeRunRecord, changes: Sequence[KeyChange], hazards: Sequence[Hazard]) -> None:
+        if (opened := self._nodes.pop(node, None)) is None:
+            return
+        (span, first_step), time = opened, node.end_time
+        try:
+            # The diff comes first: the secrets found in it are then hidden in the events too.
+            diff = self.events.diff(changes, node.task.step, time) if changes else None
+            found, given = attributes.node_end(node), self._inputs.pop(node.task, None)
+            if node.task.step != first_step:  # a pipeline's slow agent
+                found[semconv.STEP] = node.task.step
+            events = [] if given is None else [Event(semconv.EVENT_INPUT, {semconv.VALUE: given}, node.start_time)]
+            if node.error:
+                events.append(self._fail(span, node.error, time))
+            self.events.add_results(events, node, hazards)
+            # A restored node's notes are on the span of the invocation that ran it.
+            if node.notes and node.outcome != semconv.RESTORED:
+                events += self.events.notes(node)
+                for decision in [event for event in events if event.name == semconv.EVENT_DECISION][-1:]:
+                    found.update((name, decision.attributes[name]) for name in _ON_NODE if name in decision.attributes)
+                calls = self._calls.get(node, [])
+                while calls:
+                    events += self._end_call(*calls.pop(0))
+                self._calls.pop(node, None)
+            if (node.notes or node.subgraphs) and any(tokens := node.tokens_used()):
+                found[semconv.TOTAL_INPUT_TOKENS], found[semconv.TOTAL_OUTPUT_TOKENS] = tokens
+                self._tokens.append(tokens)
+            span.set_attributes(found)
+            self._add_events(span, events, diff)
+        finally:
+            span.end(time)
+
+    def _end_call(self, details: CallDetails, span: Span | None) -> list[Event]:
+        call = details.call
+        try:
+            found = {**details.attributes, semconv.OUTCOME: call.outcome, **self.events.call_text(details)}
+            if span is None:
+                found = {**identify(call)[1], **found, semconv.END_TIME: call.end_time}
+                return [Event(semconv.EVENT_CALL, found, call.time)]
+            span.set_attributes(found)
+            if details.failure:
+                span.add_event(*self._fail(span, details.failure, call.end_time))
+            return []
+        finally:
+            if span is not None:
+                span.end(call.end_time)
+
+    def _fail(self, span: Span, failure: Failure, time: int) -> Event:
         span.set_attribute(semconv.ERROR_TYPE, failure.type)
         message = self.events.text(failure.message)
         span.set_status(StatusCode.ERROR, f"{failure.type}: {message}" if message else failure.type)
         return self.events.failure(failure, time)
 
-    def _node_name(self, name: str) -> str:
-        return name if name in self._record.nodes else self.events.text(name)
+    def _start(
+        self, name: str, parent: Context | None, found: Attributes, time: int, kind: SpanKind = SpanKind.INTERNAL
+    ) -> Span:
+        self._started.append(None)
+        return self._tracer.start_span(name, parent, kind, attributes=found, start_time=time)
 
-    def _reads(self, verdict: Verdict) -> str:
-        encoder = Encoder(self._privacy, _READS_BUDGET)
-        found = []
-        for key, step in verdict.reads[:_MAX_READS]:
-            try:
-                doc = self._record.timeline.doc(key, step) if step >= self._record.opening_step else MISSING
-            except UnknownValue:
-                doc = MISSING
-            read = {"key": key, "step": step}
-            if doc is not MISSING:
-                read["value"] = encoder.encode(doc, encoder.key_cursor(key, doc))
-            if doc is not MISSING or not self._record.shape_only:
-                found.append(read)
-        return to_json(found)
-
-    def _held(self) -> str:
-        """The last `held` of each rule. One JSON attribute, so that a search by invariant name does not match it."""
-        last = {v.invariant: v for v in self._record.verdicts if v.verdict == semconv.VERDICT_HELD}
-        known = set(self._record.timeline.all_keys()) if last else set()
-        held = [
-            {
-                "name": name,
-                "severity": verdict.severity,
-                "step": verdict.step,
-                "reads": [{"key": key, "step": step} for key, step in verdict.reads[:_MAX_READS] if key in known],
-            }
-            for name, verdict in last.items()
-        ]
-        return to_json(held) if held else ""
-
-    def _trajectory(self) -> str:
-        steps = [step.names for step in self._record.steps if step.attempts]
-        text = json.dumps(steps, ensure_ascii=False, separators=(",", ":"))
-        return text if len(text) <= _MAX_TRAJECTORY else text[:_MAX_TRAJECTORY] + "…"
+    def _add_events(self, span: Span, events: Sequence[Event], diff: Event | None) -> None:
+        """The diff always stays on `span`. Events that do not fit continue on child spans."""
+        if diff:
+            self._fields.append(1 + len(diff.attributes))
+            span.add_event(*diff)
+        if not events:
+            return
+        fields, size = tally(events)
+        self._fields.append(fields)
+        first, *overflow = paginate(events, size, span, len(diff.attributes[semconv.PATCH]) if diff else 0)
+        for event in first:
+            span.add_event(*event)
+        for page in overflow:
+            found = {semconv.KIND: semconv.KIND_OVERFLOW, semconv.WORKFLOW_NAME: self._record.graph}
+            child = self._start(semconv.SPAN_OVERFLOW, trace.set_span_in_context(span), found, page[0].time)
+            for event in page:
+                child.add_event(*event)
+            child.end(max(event.time for event in page))

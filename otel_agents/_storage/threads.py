@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.run import History, RunRecord, StepRecord
+from otel_agents._record.history import finished_in, invocation, join
+from otel_agents._record.run import History, RunRecord
 from otel_agents._spans.run_reader import TraceFormatError
 from otel_agents._storage import StorageError
 from otel_agents._storage.summary import RunFilter, RunSummary
@@ -56,16 +57,12 @@ class Threads:
                 each.load_history = functools.partial(self._history, [*chain, record], count)
 
     def _history(self, chain: list[RunRecord], count: int) -> History:
-        steps: list[StepRecord] = []
-        for record, later in itertools.pairwise(chain[: count + 1]):
-            steps += (step for step in self.joined(record).steps if step.committed and step.attempts)
-            # After an update_state, what had finished of a paused step is not restored.
-            if later.checkpoint_start != record.checkpoint_end and (partial := record.partial_step()):
-                steps.append(partial)
-        opening = StepRecord(chain[0].opening_step, chain[0].timeline)
-        cut_short = tuple(node for record in chain[:count] for node in record.cut_short())
-        missed = any(record.missed_invocation for record in chain[: count + 1])
-        return History(tuple(steps), chain[0].input, opening, cut_short=None if missed else cut_short)
+        # An update_state between two runs makes a checkpoint of its own.
+        parts = [
+            invocation(self.joined(record), given_up=later.checkpoint_start != record.checkpoint_end)
+            for record, later in itertools.pairwise(chain[: count + 1])
+        ]
+        return join(parts, calls_known=not any(record.missed_invocation for record in chain[: count + 1]))
 
     def _chain(self, record: RunRecord) -> list[RunRecord]:
         chain: list[RunRecord] = []
@@ -110,7 +107,7 @@ def _restore_notes(record: RunRecord, previous: RunRecord) -> None:
     """A task that finished before the pause is not run again, and what it reported is in the run before."""
     if not (record.steps and previous.steps) or previous.steps[-1].committed:
         return
-    finished = {node.task.id: node for node in previous.steps[-1].nodes if node.completed and node.task.id}
+    finished = finished_in(previous.steps[-1])
     for node in record.steps[0].attempts:
-        if node.outcome == semconv.RESTORED and (earlier := finished.get(node.task.id)):
-            node.notes, node.notes_lost, node.earlier = earlier.notes, earlier.notes_lost, earlier
+        if node.outcome == semconv.RESTORED and node.task.id and (earlier := finished.get(node.task.id)):
+            node.restore_from(earlier)

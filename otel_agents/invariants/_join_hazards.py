@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Hazard
-from otel_agents._record.run import StepRecord
+from otel_agents._record.run import NodeRunRecord, StepRecord
 
 # In a lineage: it passed through some node twice.
 _LOOPED = 1
@@ -26,7 +26,7 @@ class JoinWatch:
             self._lineage[target] |= lineage
             self._senders[target].add(sender)
 
-    def repeated(self, step: StepRecord) -> list[Hazard]:
+    def repeated(self, step: StepRecord) -> list[tuple[NodeRunRecord, Hazard]]:
         nodes = [node for node in step.nodes if node.task.kind != semconv.TASK_CALL]
         lineages, found = {}, []
         for name in dict.fromkeys(node.name for node in nodes):
@@ -35,7 +35,8 @@ class JoinWatch:
             if name in self._joins and senders and senders <= self._joins[name] and not lineage & _LOOPED:
                 arrived = self._arrived[name]
                 if arrived and arrived.isdisjoint(senders):
-                    found.append(Hazard(semconv.REPEATED_JOIN, name, (name,), step.number))
+                    join = next(node for node in nodes if node.name == name)
+                    found.append((join, Hazard(semconv.REPEATED_JOIN, name, (name,), step.number)))
                 arrived |= senders
         for node in nodes:
             self.routed(node.name, node.next, lineages[node.name])

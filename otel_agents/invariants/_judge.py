@@ -9,7 +9,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._model.run import Run, unwrap
 from otel_agents._model.state import reads
 from otel_agents._record.moment import Moment
-from otel_agents._record.notes import ToolCallRecord, Verdict, VerdictKind
+from otel_agents._record.notes import ToolCallRecord, Verdict, VerdictKind, safe_str
 from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord, UnknownName
 from otel_agents._values.unknown import UnknownValue, doubts
 from otel_agents.invariants._rule import Invariant, Merged, NotYet, Violation, traits
@@ -152,13 +152,6 @@ def _interpret(rule: Invariant, result: object) -> tuple[VerdictKind, str, tuple
 def _fallback_message(rule: Invariant, how: str) -> str:
     summary = (rule.check.__doc__ or "").strip().partition("\n")[0] if inspect.isroutine(rule.check) else ""
     return f"not true: {summary}" if summary else f"the rule {how}"
-
-
-def safe_str(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return "<unprintable>"
 
 
 def judge_finished(record: RunRecord, rules: Sequence[Invariant]) -> list[Verdict]:

@@ -12,7 +12,7 @@ from otel_agents._values.document import ITEMS, MISSING, SEQUENCES, Doc, Path, i
 from otel_agents._values.privacy import member_name
 
 
-class Write(NamedTuple):
+class FrozenWrite(NamedTuple):
     node: NodeRunRecord
     doc: Doc
 
@@ -23,7 +23,9 @@ class Loss(NamedTuple):
     survivor: NodeRunRecord
 
 
-def lost_updates(old: Doc, writes: Sequence[Write], merged: Doc, *, blind: bool, path: Path = ()) -> Iterator[Loss]:
+def lost_updates(
+    old: Doc, writes: Sequence[FrozenWrite], merged: Doc, *, blind: bool, path: Path = ()
+) -> Iterator[Loss]:
     """The paths to which writers gave different values, of which only the last survived.
 
     A `blind` reducer is known to keep the last value without weighing it. Any other may be choosing the best.
@@ -42,10 +44,10 @@ def lost_updates(old: Doc, writes: Sequence[Write], merged: Doc, *, blind: bool,
             if erased:
                 yield Loss(path, erased, last.node)
                 return
-        by_member: dict[str, list[Write]] = defaultdict(list)
+        by_member: dict[str, list[FrozenWrite]] = defaultdict(list)
         for write in records:
             for name, doc in members(write.doc).items():
-                by_member[name].append(Write(write.node, doc))
+                by_member[name].append(FrozenWrite(write.node, doc))
         for name, rivals in by_member.items():
             if len(rivals) > 1 and name in merged:
                 inner = (*path, member_name(type_of(merged), name))
@@ -115,7 +117,7 @@ def _may_be_a_selection(old: list[Doc], written: list[list[Doc]], kept: list[Doc
     return False
 
 
-def _is_best_record(old: Doc, records: Sequence[Write], survivor: Doc) -> bool:
+def _is_best_record(old: Doc, records: Sequence[FrozenWrite], survivor: Doc) -> bool:
     """Whether the survivor leads on some number, as under a reducer that keeps the best-scored record."""
     for name, score in members(survivor).items():
         scores = [_member(write.doc, name) for write in records]
@@ -126,7 +128,7 @@ def _is_best_record(old: Doc, records: Sequence[Write], survivor: Doc) -> bool:
 
 
 def duplicators(
-    old: Doc, writes: Sequence[Write], merged: Doc, key: str, returned_old: set[NodeRunRecord]
+    old: Doc, writes: Sequence[FrozenWrite], merged: Doc, key: str, returned_old: set[NodeRunRecord]
 ) -> list[NodeRunRecord]:
     """The writers that handed the list's existing items back to a reducer that appends."""
     if not (type(old) is list and old and type(merged) is list):

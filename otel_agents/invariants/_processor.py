@@ -1,40 +1,196 @@
-"""Finds the rules that span processors bring to a run."""
+"""The span processor: evaluates rules at each moment of a run, shuts gates, and tags the trace."""
 
+import dataclasses
+import logging
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
+from otel_agents import _semconv as semconv
+from otel_agents._guard import Guarded, logger
 from otel_agents._model.run import Run
-from otel_agents.invariants._rule import Invariant, as_invariants
+from otel_agents._record.notes import Hazard, ToolCallRecord, Verdict
+from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
+from otel_agents._spans.writer import RunWriter
+from otel_agents.invariants._gates import ENDINGS, RaisedViolations, refusal, unjudged
+from otel_agents.invariants._judge import Finding, Judge
+from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
 
-# Set while a run's span starts, to collect the processors that see it.
-enlisting: ContextVar[list["RuleProcessor"] | None] = ContextVar("otel_agents_enlisting", default=None)
 #: The processors with gates that the app has made, and not shut down.
 with_gates: "weakref.WeakSet[RuleProcessor]" = weakref.WeakSet()
+_collected: ContextVar[list[Invariant] | None] = ContextVar("otel_agents_collected_rules", default=None)
 _MAX_WRAPPERS = 8
 
 
 class RuleProcessor(SpanProcessor):
-    """Carries rules.
+    """What the SDK holds. For each run, the rules of all such processors go to one `RunProcessor`.
 
-    The work is not done in `on_end`: a gate must act mid-run, a sampler can skip every hook, and before
-    SDK 1.46 an ending span cannot be written to. The processor enlists with the run instead, which
-    evaluates the rules at each moment and tags its spans before it ends them.
+    The SDK's `on_end` cannot do the work: a gate must act mid-run, a sampler can skip every hook, and before
+    SDK 1.46 an ending span cannot be written to.
     """
 
     def __init__(self, invariants: Iterable[Invariant | Callable[[Run], Any]] = ()) -> None:
         self.invariants = as_invariants(invariants)
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if (enlisted := enlisting.get()) is not None:
-            enlisted.append(self)
+        if (rules := _collected.get()) is not None:
+            rules += self.invariants
 
     def shutdown(self) -> None:
         with_gates.discard(self)
+
+
+class RunProcessor:
+    """The processor's work on one run. The recorder tells it of each moment.
+
+    The `before_` methods return the exception to raise if a gate is shut. If they raise, call `refuse_unjudged`.
+    """
+
+    def __init__(
+        self,
+        rules: Sequence[Invariant],
+        record: RunRecord,
+        writer: RunWriter,
+        parent: "RunProcessor | None",
+        now: Callable[[], int],
+        on_verdict: Callable[[Invariant | None, Verdict], None],
+        *,
+        report_only: bool,
+        quiet: bool,
+    ) -> None:
+        """`quiet` is for a test, which reports violations itself."""
+        self.rules = rules
+        self.gates = () if report_only else tuple(rule for rule in rules if rule.enforce)
+        self.parent = parent
+        #: The names of the violated rules and the kinds of hazard, in order, those of subgraphs included.
+        self.violations: dict[str, None] = {}
+        self.hazard_kinds: dict[str, None] = {}
+        #: Whether a gate has shut, here or in a subgraph.
+        self.gate_shut = False
+        self._record, self._writer, self._now, self._on_verdict, self._quiet = record, writer, now, on_verdict, quiet
+        self._judge = Judge(rules, record)
+        self._guarded = Guarded(record.problems)
+        self._raised = RaisedViolations()
+
+    def before_step(self) -> InvariantViolation | None:
+        index = len(self._record.steps) - 1
+        self._after_step(index - 1)
+        return self._evaluate(self._judge.before_step, index, gate=True)
+
+    def before_call(self, task: TaskRecord, time: int) -> InvariantViolation | None:
+        return self._evaluate(self._judge.before_call, len(self._record.steps) - 1, task, time, gate=True)
+
+    def before_tool(self, node: NodeRunRecord, call: ToolCallRecord) -> InvariantViolation | None:
+        return self._evaluate(self._judge.before_tool, node, call, gate=True)
+
+    def after_call(self, node: NodeRunRecord) -> None:
+        with self._guarded:
+            self._evaluate(self._judge.after_call, len(self._record.steps) - 1, node)
+
+    def at_end(self) -> None:
+        self._after_step(len(self._record.steps) - 1)
+        with self._guarded:
+            self._evaluate(self._judge.at_end)
+
+    def refuse_unjudged(self, nodes: Collection[str], step: int) -> InvariantViolation | None:
+        """Recording failed on the way to these nodes, so their gates may not have been evaluated."""
+        in_scope = [gate for gate in self.gates if not isinstance(gate.graph, str) or gate.graph == self._record.graph]
+        stop = unjudged(in_scope, nodes, self._record.problems[0], step)
+        with self._guarded:
+            if stop:
+                self.will_raise(stop, stop.verdicts)
+                for verdict in stop.verdicts:
+                    self._report(None, verdict, self._now())
+        return stop
+
+    def hazard_found(self, hazard: Hazard) -> None:
+        for each in self._lineage():
+            each.hazard_kinds[hazard.kind] = None
+
+    def will_raise(self, error: BaseException, verdicts: tuple[Verdict, ...]) -> None:
+        """A gate's exception, or one that it led to, is about to be raised in this run."""
+        for each in self._lineage():
+            each.gate_shut = True
+        self._raised.exceptions.append((error, verdicts))
+
+    def attempt_failed(self, node: NodeRunRecord, error: BaseException) -> None:
+        if self.gate_shut:
+            self._raised.attempt_errors[node] = error
+
+    def mark_caught(self, error: BaseException | None) -> None:
+        """The run has ended with this error. Any gate's exception that did not lead to it was caught by the app."""
+        if self.gate_shut:
+            raised, self._raised = self._raised, RaisedViolations()
+            if (uncaught := raised.mark_caught(self._record, error)) and self.parent and error:
+                self.parent.will_raise(error, uncaught)
+
+    def tag(self, outcome: str) -> None:
+        self._writer.tag(outcome, tuple(self.violations), tuple(self.hazard_kinds))
+
+    def _after_step(self, index: int) -> None:
+        """Called only once the next step is worked out, so that these rules can read `pending`."""
+        if index >= 0 and self._record.steps[index].committed:
+            with self._guarded:
+                self._evaluate(self._judge.after_step, index)
+
+    def _evaluate(
+        self, moment: Callable[..., list[Finding]], *args: Any, gate: bool = False
+    ) -> InvariantViolation | None:
+        if not self.rules:
+            return None
+        start, blocking = self._now(), []
+        for rule, verdict in moment(*args):
+            if gate and rule in self.gates and verdict.verdict != semconv.VERDICT_HELD:
+                verdict = dataclasses.replace(verdict, enforced=True)
+                blocking.append(verdict)
+            self._report(rule, verdict, start)
+        if stop := refusal(blocking):
+            self.will_raise(stop, stop.verdicts)
+        return stop
+
+    def _report(self, rule: Invariant | None, verdict: Verdict, start: int) -> None:
+        self._record.verdicts.append(verdict)
+        if verdict.verdict == semconv.VERDICT_VIOLATED:
+            for each in self._lineage():
+                each.violations[verdict.invariant] = None
+        self._on_verdict(rule, verdict)
+        if verdict.verdict != semconv.VERDICT_HELD:
+            with self._writer.guarded:
+                self._log(verdict)
+            self._writer.verdict(verdict, start, self._now())
+
+    def _log(self, verdict: Verdict) -> None:
+        # With no trace to show a violation, the log is the only place left.
+        unseen = verdict.verdict == semconv.VERDICT_VIOLATED and not (self._writer.exported or self._quiet)
+        level = logging.WARNING if unseen else logging.INFO
+        if logger.isEnabledFor(level):
+            where = f"trace {self._record.trace_id}" if self._writer.exported else "not sampled"
+            what = verdict.invariant, ENDINGS[verdict.verdict], self._record.graph, where
+            logger.log(
+                level, "otel-agents: invariant %s %s in %s (%s): %r", *what, self._writer.events.text(verdict.message)
+            )
+
+    def _lineage(self) -> Iterator["RunProcessor"]:
+        each: RunProcessor | None = self
+        while each:
+            yield each
+            each = each.parent
+
+
+@contextmanager
+def collecting_rules() -> Iterator[list[Invariant]]:
+    """Gives the rules of each processor that sees a span start inside the block."""
+    rules: list[Invariant] = []
+    token = _collected.set(rules)
+    try:
+        yield rules
+    finally:
+        _collected.reset(token)
 
 
 def rules_on(provider: object, *, unplaced_gates: bool) -> list[Invariant]:

@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
-from otel_agents._adapters.patches import Hooks, Seam
+from otel_agents._adapters.patches import Patch, PatchSet
 
 # Every other way to a graph's checkpoints leads through one of these.
 _METHODS = ("stream", "get_state", "get_state_history", "bulk_update_state")
@@ -45,4 +45,6 @@ def _divert(original: Any) -> Any:
     return diverted
 
 
-saver_hooks = Hooks(lambda: [Seam(Pregel, prefix + name, _divert, None) for name in _METHODS for prefix in ("", "a")])
+saver_hooks = PatchSet(
+    lambda: [Patch(Pregel, prefix + name, _divert, None) for name in _METHODS for prefix in ("", "a")]
+)

@@ -13,7 +13,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
-from otel_agents._adapters.patches import Hooks, Seam
+from otel_agents._adapters.patches import Patch, PatchSet
 from otel_agents._model.state import State
 from otel_agents._record.run import TaskRecord
 from otel_agents._recording.recorder import Recorder
@@ -260,7 +260,9 @@ def _arun(original: Any) -> Any:
     return arun
 
 
-tool_hooks = Hooks(lambda: [Seam(BaseTool, "run", _run, "tool faults"), Seam(BaseTool, "arun", _arun, "tool faults")])
+tool_hooks = PatchSet(
+    lambda: [Patch(BaseTool, "run", _run, "tool faults"), Patch(BaseTool, "arun", _arun, "tool faults")]
+)
 
 
 def as_exception(error: Exception | SystemExit) -> Exception:

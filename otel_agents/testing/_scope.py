@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.trace import NoOpTracerProvider
 
-from otel_agents._adapters.langgraph.seams import hooks
+from otel_agents._adapters.langgraph.patches import tracing_patches
 from otel_agents._export.destination import Destination
 from otel_agents._record.run import RunRecord
 from otel_agents._recording.session import Session, sessions
@@ -37,11 +37,11 @@ def scope(rules: Sequence[Invariant], on_run: _OnRun, interceptor: Any, *, expor
     finished = _both(on_run, process.on_run if process else None)
     session = Session(current_settings(), RuleProcessor(rules), destination, finished, interceptor)
     token = sessions.scoped.set(session)
-    hooks.acquire()
+    tracing_patches.acquire()
     try:
         yield
     finally:
-        hooks.release()
+        tracing_patches.release()
         sessions.scoped.reset(token)
         if process:
             process.applied.update((rule, True) for rule in rules if session.applied[rule] and rule in process.applied)
@@ -56,14 +56,14 @@ def watching(on_run: _OnRun) -> Iterator[None]:
         # if the settings were the same, so these name another store.
         settings = load_settings().model_copy(update={"store": Path(os.devnull)})
         session = sessions.process = Session(settings, RuleProcessor(()), _nowhere.__wrapped__())
-        hooks.acquire()
+        tracing_patches.acquire()
     before, session.on_run = session.on_run, _both(on_run, session.on_run)
     try:
         yield
     finally:
         if sessions.process is session and instrumented is None:
             sessions.process = None
-            hooks.release()
+            tracing_patches.release()
         elif sessions.process:
             sessions.process.on_run = before
 

@@ -25,15 +25,15 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 
 import otel_agents
 from otel_agents import InvariantSpanProcessor, InvariantViolation, invariant, pipeline, traceable
-from otel_agents._adapters.langgraph import follower, seams
-from otel_agents._adapters.langgraph.seams import _seams, hooks
+from otel_agents._adapters.langgraph import adapter, patches
+from otel_agents._adapters.langgraph.patches import tracing_patches
 from otel_agents._adapters.plain import scopes
-from otel_agents._adapters.plain.recorder import PipelineRecorder
+from otel_agents._adapters.plain.pipeline import Pipeline
 from otel_agents._recording.recorder import Recorder
-from otel_agents._recording.referee import Referee
 from otel_agents._recording.tracker import StateTracker
 from otel_agents.invariants import called, conserved, consistent_view, never_runs
 from otel_agents.invariants._judge import Judge
+from otel_agents.invariants._processor import RunProcessor
 from tests.support.graphs import builder, chain, thread, writes
 from tests.support.processes import cli, write_script
 from tests.support.tracing import Traced
@@ -161,14 +161,14 @@ def test_a_trace_that_lost_a_span_to_the_sdk_passes_no_check(app):
 
 
 OUR_CALLS = [
-    (follower, "describe"),
-    (follower.LoopFollower, "_make_tasks"),
-    (follower.LoopFollower, "_add"),
+    (adapter, "describe"),
+    (adapter.LoopAdapter, "_make_tasks"),
+    (adapter.LoopAdapter, "_add"),
     (scopes.PipelineScope, "__init__"),
-    (PipelineRecorder, "enter"),
+    (Pipeline, "enter"),
     *((Recorder, name) for name in ("__init__", "open", "begin_step", "admit", "start", "commit")),
     (StateTracker, "observe"),
-    (Referee, "ask"),
+    *((RunProcessor, name) for name in ("__init__", "before_step", "before_call", "_evaluate", "_report")),
     (Judge, "_ask"),
 ]
 
@@ -179,21 +179,25 @@ def test_a_failure_of_our_own_does_not_open_a_gate(owner, name):
 
 
 def hooks_of_the_engine():
-    return [seam for seam in _seams() if seam.name in vars(seam.owner) and seam.owner is not _runner]
+    return [hook for hook in tracing_patches.patches() if hook.name in vars(hook.owner) and hook.owner is not _runner]
 
 
-@pytest.mark.parametrize("seam", hooks_of_the_engine(), ids=lambda seam: seam.name)
+@pytest.mark.parametrize("hook", hooks_of_the_engine(), ids=lambda hook: hook.name)
 @pytest.mark.parametrize("how", ["moved", "displaced"])
-def test_a_hook_that_is_never_called_does_not_open_a_gate(monkeypatch, seam, how):
-    original, followed = vars(seam.owner)[seam.name], []
-    monkeypatch.setattr(seams, "follow", lambda *given: followed.append(follower.follow(*given)) or followed[-1])
+def test_a_hook_that_is_never_called_does_not_open_a_gate(monkeypatch, hook, how):
+    original, followed = vars(hook.owner)[hook.name], []
+    monkeypatch.setattr(
+        patches, "adapter_for", lambda *given: followed.append(adapter.adapter_for(*given)) or followed[-1]
+    )
     with monkeypatch.context() as patch:
         if how == "moved":  # an upgrade has put the method elsewhere, so there is nothing to hook
-            present = [each._replace(name="gone") if each[:2] == seam[:2] else each for each in _seams()]
-            patch.setattr(hooks, "_seams", lambda: present)
+            present = [
+                each._replace(name="gone") if each[:2] == hook[:2] else each for each in tracing_patches.patches()
+            ]
+            patch.setattr(tracing_patches, "patches", lambda: present)
         Traced().instrument(small(), strict=False)
     with monkeypatch.context() as patch:
-        patch.setattr(seam.owner, seam.name, original)
+        patch.setattr(hook.owner, hook.name, original)
         assert {outcome(app, 500) for app in APPS[:5]} == {"stopped by small"}
     # Without its hook at the exit a run never ends, and would keep the hooks in place for later tests.
     for each in filter(None, reversed(followed)):
@@ -205,10 +209,10 @@ def test_an_error_handler_is_stopped_even_if_its_hook_is_never_called():
     handled = []
     graph = chain(a=(lambda state: 1 / 0, {"error_handler": lambda state: handled.append(1)}))
     (handler,) = graph.nodes.keys() - {START, "a"}
-    (seam,) = (seam for seam in _seams() if seam.name == "schedule_error_handler")
-    original = vars(seam.owner)[seam.name]
+    (hook,) = (hook for hook in tracing_patches.patches() if hook.name == "schedule_error_handler")
+    original = vars(hook.owner)[hook.name]
     Traced().instrument(never_runs(handler, before=handler, enforce=True))
-    setattr(seam.owner, seam.name, original)
+    setattr(hook.owner, hook.name, original)
     with pytest.raises(InvariantViolation):
         graph.invoke({})
     assert not handled

@@ -26,7 +26,8 @@ import otel_agents
 from otel_agents import InvariantViolation, invariant
 from otel_agents._adapters.lifecycle import lifecycle
 from otel_agents._recording.tracker import StateTracker
-from otel_agents._spans.writer import RunSpans
+from otel_agents._spans import attributes as span_attributes
+from otel_agents._spans.events import EventBuilder
 from otel_agents.invariants import must_run
 from tests.support.graphs import builder, chain, logs, parallel, raises, thread, writes
 from tests.support.tracing import Traced, attributes
@@ -122,10 +123,10 @@ def test_a_bad_type_is_blamed_on_its_writer_and_not_on_the_node_that_trips(trace
     ("owner", "method"),
     [
         (StateTracker, "observe"),
-        (RunSpans, "start_node"),
-        (RunSpans, "describe_node"),
-        (RunSpans, "merge"),
-        (RunSpans, "opening"),
+        (span_attributes, "node_start"),
+        (span_attributes, "node_end"),
+        (span_attributes, "of_merge"),
+        (EventBuilder, "learn_opening"),
     ],
 )
 def test_our_own_failure_is_logged_once_counted_and_passes_no_check(traced, monkeypatch, caplog, owner, method):
@@ -138,7 +139,7 @@ def test_our_own_failure_is_logged_once_counted_and_passes_no_check(traced, monk
     assert "ZeroDivisionError" in attributes(traced.top)["incomplete"]
     assert traced.judge_stored(must_run("a", name="r")) == [("r", "unknown")]
     # Live rules read the record, which a fault in writing spans leaves whole.
-    is_whole = owner is RunSpans
+    is_whole = owner is not StateTracker
     assert traced.count("invariant.evaluations", **{"invariant.verdict": "held" if is_whole else "unknown"}) == 2
 
     traced.instrument(invariant(lambda run: True, before="b", enforce=True))
@@ -151,7 +152,7 @@ def test_our_own_failure_is_logged_once_counted_and_passes_no_check(traced, monk
 
 
 @pytest.mark.parametrize("name", ["tick", "after_tick", "accept_push"])
-def test_with_a_seam_gone_the_graph_runs_with_one_warning_and_no_check_passes(monkeypatch, caplog, name):
+def test_with_a_patched_method_gone_the_graph_runs_with_one_warning_and_no_check_passes(monkeypatch, caplog, name):
     # As an upgrade might: the method still exists, but somewhere else.
     if name not in vars(SyncPregelLoop):
         monkeypatch.setattr(SyncPregelLoop, name, getattr(PregelLoop, name), raising=False)

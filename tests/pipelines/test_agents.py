@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import otel_agents
 from otel_agents import pipeline, traceable
-from otel_agents._adapters.plain.snapshots import Camera
+from otel_agents._adapters.plain.snapshots import Snapshotter
 from tests.support.tracing import Traced, attributes
 
 
@@ -261,8 +261,10 @@ def test_redaction_applies(traced):
 @pytest.mark.parametrize("failing_call", range(5))
 def test_our_failure_never_reaches_the_app(traced, monkeypatch, failing_call):
     traced.instrument(strict=False)
-    calls, original = iter(range(99)), Camera.snapshot
-    monkeypatch.setattr(Camera, "snapshot", lambda *args: original(*args) if next(calls) != failing_call else 1 / 0)
+    calls, original = iter(range(99)), Snapshotter.snapshot
+    monkeypatch.setattr(
+        Snapshotter, "snapshot", lambda *args: original(*args) if next(calls) != failing_call else 1 / 0
+    )
     with pipeline("p"):
         assert add(add({"n": 1})) == {"n": 3}
     assert not traced.stored().complete

@@ -7,11 +7,12 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.types import Command
 
 from otel_agents import _semconv as semconv
+from otel_agents._adapters.langchain.internals import arguments_of, model_settings, prompt_of
 from otel_agents._adapters.langchain.messages import prompt_doc, reply_attributes, reply_doc
 from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING
-from otel_agents._recording.attempt import Attempt
 from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.freeze import freeze
 
 
@@ -22,41 +23,32 @@ class CallKind(NamedTuple):
     finish: Callable[[OpenCall, Any], None]
 
 
-def _where(attempt: Attempt) -> tuple[str, int, int]:
+def _where(attempt: OpenNodeRun) -> tuple[str, int, int]:
     return attempt.node.name, attempt.node.step, attempt.recorder.now()
 
 
-def _begin_model(attempt: Attempt, model: Any, options: dict[str, Any]) -> OpenCall:
-    try:
-        params = model._get_ls_params(**{k: options[k] for k in ("model", "temperature", "max_tokens") if k in options})
-    except Exception:  # the provider's own code, and only labels depend on it
-        params = {}
-    opened = OpenCall(
-        attempt, ModelCallRecord(*_where(attempt), str(params.get("ls_model_name") or type(model).__name__), RUNNING, 0)
-    )
+def _begin_model(attempt: OpenNodeRun, model: Any, options: dict[str, Any]) -> OpenCall:
+    settings = model_settings(model, options)
+    opened = OpenCall(attempt, ModelCallRecord(*_where(attempt), settings.name, RUNNING, 0))
     known = {
-        semconv.PROVIDER_NAME: params.get("ls_provider"),
-        semconv.REQUEST_TEMPERATURE: params.get("ls_temperature"),
-        semconv.REQUEST_MAX_TOKENS: params.get("ls_max_tokens"),
+        semconv.PROVIDER_NAME: settings.provider,
+        semconv.REQUEST_TEMPERATURE: settings.temperature,
+        semconv.REQUEST_MAX_TOKENS: settings.max_tokens,
     }
     opened.attributes.update((name, value) for name, value in known.items() if type(value) in (str, int, float))
     return opened
 
 
-def _begin_generate(attempt: Attempt, model: Any, /, messages: Any = (), *args: Any, **options: Any) -> OpenCall:
+def _begin_generate(attempt: OpenNodeRun, model: Any, /, messages: Any = (), *args: Any, **options: Any) -> OpenCall:
     opened = _begin_model(attempt, model, options)
     if opened.wants_text and messages and all(isinstance(message, BaseMessage) for message in messages[0]):
         opened.content[semconv.INPUT_MESSAGES] = prompt_doc(messages[0])
     return opened
 
 
-def _begin_stream(attempt: Attempt, model: Any, /, input: Any = None, *args: Any, **options: Any) -> OpenCall:
+def _begin_stream(attempt: OpenNodeRun, model: Any, /, input: Any = None, *args: Any, **options: Any) -> OpenCall:
     opened = _begin_model(attempt, model, options)
-    if opened.wants_text:
-        try:
-            messages = model._convert_input(input).to_messages()
-        except Exception:  # the call itself is about to raise this for the app
-            return opened
+    if opened.wants_text and (messages := prompt_of(model, input)) is not None:
         opened.content[semconv.INPUT_MESSAGES] = prompt_doc(messages)
     return opened
 
@@ -89,11 +81,9 @@ def _finish_stream(opened: OpenCall, chunks: list[Any]) -> None:
     _record_replies(opened, [replies])
 
 
-def _begin_tool(attempt: Attempt, tool: Any, /, tool_input: Any = None, *args: Any, **options: Any) -> OpenCall:
-    # Injected arguments, such as the whole state, are not the model's.
-    if isinstance(tool_input, dict) and hasattr(tool, "_filter_injected_args"):
-        tool_input = tool._filter_injected_args(tool_input)
-    opened = OpenCall(attempt, ToolCallRecord(*_where(attempt), str(tool.name), RUNNING, 0, freeze(tool_input), None))
+def _begin_tool(attempt: OpenNodeRun, tool: Any, /, tool_input: Any = None, *args: Any, **options: Any) -> OpenCall:
+    arguments = freeze(arguments_of(tool, tool_input))
+    opened = OpenCall(attempt, ToolCallRecord(*_where(attempt), str(tool.name), RUNNING, 0, arguments, None))
     if isinstance(options.get("tool_call_id"), str):
         opened.attributes[semconv.TOOL_CALL_ID] = options["tool_call_id"]
     return opened
@@ -112,7 +102,9 @@ def _finish_tool(opened: OpenCall, result: Any) -> None:
         opened.call.result = freeze(result.content if isinstance(result, ToolMessage) else result)
 
 
-def _begin_retrieval(attempt: Attempt, retriever: Any, /, input: Any = None, *args: Any, **options: Any) -> OpenCall:
+def _begin_retrieval(
+    attempt: OpenNodeRun, retriever: Any, /, input: Any = None, *args: Any, **options: Any
+) -> OpenCall:
     query = input if isinstance(input, str) else ""
     return OpenCall(attempt, RetrievalRecord(*_where(attempt), str(retriever.get_name()), RUNNING, 0, query, None))
 

@@ -11,7 +11,7 @@ import xxhash
 from langgraph.types import Send
 
 from otel_agents._adapters.langgraph import engine
-from otel_agents._adapters.langgraph.journal import record_in
+from otel_agents._adapters.langgraph.evidence import entry_in
 from otel_agents._values.document import MISSING
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ def chain_to(config: Any, *, whole: bool) -> Reading[list[ChainEntry]]:
         if len(chain) == MAX_CHECKPOINTS and not whole:
             raise Gap(f"the thread has more than {MAX_CHECKPOINTS} checkpoints since its last input")
         found = ChainEntry(saved) if len(chain) < MAX_CHECKPOINTS else _without_state(saved)
-        source, entry = source_of(saved), record_in(saved.metadata) or {}
+        source, entry = source_of(saved), entry_in(saved.metadata) or {}
         # A thread can also begin with update_state, or with an empty checkpoint that has no source.
         if source == "input" or "opening" in entry or (saved.parent_config is None and source in ("update", None)):
             return [found, *reversed(chain)]

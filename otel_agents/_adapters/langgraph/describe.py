@@ -12,7 +12,7 @@ from langgraph.channels import UntrackedValue
 
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.node_code import called_tasks
-from otel_agents._recording.graph_info import GraphInfo, KeyInfo
+from otel_agents._record.graph import GraphInfo, KeyInfo
 from otel_agents._values.document import SCALARS, TYPE, UNMADE, Doc
 from otel_agents._values.freeze import freeze
 

@@ -1,4 +1,4 @@
-"""LangGraph's private names. No other module of ours imports one, or reads a private attribute of the engine."""
+"""LangGraph's private names, and what they mean in a task or a write. No other module of ours imports one."""
 
 import importlib
 import inspect
@@ -41,11 +41,6 @@ _path_text = find("pregel._algo", "task_path_str")
 _sort_key = find("pregel._algo", "writes_sort_key")
 
 
-def graph_of(loop: Any) -> Any:
-    # The loop is not given its graph, only this bound method of it.
-    return loop._migrate_checkpoint.__self__
-
-
 def in_merge_order(tasks: Iterable[Any]) -> list[Any]:
     if _sort_key is not None:
         return sorted(tasks, key=lambda task: _sort_key(_path_text(task.path)))
@@ -69,21 +64,13 @@ def is_overwrite(value: Any) -> bool:
     return type(value) is _Overwrite
 
 
+def is_keyed_write(item: Any) -> bool:
+    return type(item) is tuple and len(item) == 2 and type(item[0]) is str
+
+
 def calling_task_id(config: Any) -> str | None:
     task_id: str | None = config.get("configurable", {}).get("__pregel_task_id")
     return task_id
-
-
-def task_id_in_metadata(metadata: Any) -> str:
-    """A model is handed only the config's metadata, where a task's namespace ends in its id."""
-    namespace = metadata.get("langgraph_checkpoint_ns") if isinstance(metadata, dict) else None
-    return namespace.rpartition(":")[2] if isinstance(namespace, str) else ""
-
-
-def nodes_in_metadata(metadata: Any) -> list[str]:
-    """The node that a config is for, and those above it."""
-    namespace = metadata.get("langgraph_checkpoint_ns") if isinstance(metadata, dict) else None
-    return [part.partition(":")[0] for part in namespace.split("|")] if isinstance(namespace, str) else []
 
 
 def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
@@ -102,10 +89,6 @@ def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
 
 def answers_among(marks: set[tuple[object, ...]]) -> int:
     return sum(mark[1] == _RESUME for mark in marks)
-
-
-def runtime_context(config: Any) -> Any:
-    return getattr(config.get("configurable", {}).get("__pregel_runtime"), "context", None)
 
 
 def replace_in_task(task: Any, field: str, value: Any) -> None:

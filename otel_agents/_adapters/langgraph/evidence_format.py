@@ -81,9 +81,7 @@ class StepWriter:
         return entry
 
     def _attempt(self, node: NodeRunRecord) -> Json:
-        ran, task = node, node.task
-        while ran.earlier:
-            ran = ran.earlier
+        ran, task = node.original, node.task
         entry: Json = {"node": task.node, "id": task.id, "index": task.index, "outcome": node.outcome}
         entry.update(start=ran.start_time, end=ran.end_time)
         rare = {"kind": task.kind, "retry": node.attempt - 1, "calls_lost": node.calls_lost, "next": node.next}
@@ -153,7 +151,7 @@ class StepWriter:
 
 
 def read_step(entry: Json, states: States, reducer_of: Callable[[str], str], *, committed: bool) -> StepRecord:
-    """Raises KeyError, TypeError or ValueError if the record is damaged."""
+    """Raises KeyError, TypeError or ValueError if the entry is damaged."""
     number, tasks, last = int(entry["step"]), dict[int, TaskRecord](), dict[int, NodeRunRecord]()
     hazards = [_read_hazard(each) for each in entry["hazards"]] if "hazards" in entry else None
     step = StepRecord(number, states, committed=committed, hazards=hazards)

@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.notes import decision, observe, source
-from otel_agents._recording.graph_info import Hidden
+from otel_agents._record.graph import UnseenWork
 
 _MAX_FUNCTIONS = 64
 _LIBRARIES = ("langgraph.", "langchain_core.", "otel_agents._adapters.")
@@ -22,13 +22,13 @@ def called_tasks(runnable: Any) -> Iterator[str]:
             yield getattr(task.func, "__name__", None) or task.func.func.__name__
 
 
-def hidden_by_reuse(proc: Any) -> Hidden:
+def unseen_work(proc: Any) -> UnseenWork:
     """`proc` is a task's body followed by its writers."""
     body = getattr(proc, "steps", [proc])[0]
     functions = [found for found in _reachable(body) if type(found) is types.FunctionType]
     referred = [value for function in functions for value in referred_to(function)]
     takes_notes = any(value is known for value in referred for known in (decision, observe, source))
-    return Hidden(tuple(sorted(set(called_tasks(body)))), takes_notes or not functions)
+    return UnseenWork(tuple(sorted(set(called_tasks(body)))), takes_notes or not functions)
 
 
 def positional_names(proc: Any) -> tuple[str, ...]:

@@ -8,140 +8,141 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
+from otel_agents._adapters.langgraph.checkpoint_history import HistoryReader
 from otel_agents._adapters.langgraph.describe import may_hold_private_outputs
-from otel_agents._adapters.langgraph.history import HistoryReader
-from otel_agents._adapters.langgraph.journal import Journal, Write, needs_of, records_among
+from otel_agents._adapters.langgraph.evidence import EvidenceWriter, PendingWrite, entries_among, needs_of
+from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._guard import guard
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.recorder import Recorder
 from otel_agents._recording.session import sessions
 from otel_agents.invariants._scope import applies
 
-#: The loops that keep a journal, until they end.
-_under_way: "weakref.WeakKeyDictionary[Any, ThreadFollower]" = weakref.WeakKeyDictionary()
+#: The loops that keep evidence, until they end.
+_under_way: "weakref.WeakKeyDictionary[Any, ThreadAdapter]" = weakref.WeakKeyDictionary()
 # The event loop holds a task only weakly.
-_signing_off: "set[asyncio.Task[None]]" = set()
+_saving: "set[asyncio.Task[None]]" = set()
 
 
-class ThreadFollower:
-    def __init__(self, recorder: Recorder, loop: Any) -> None:
+class ThreadAdapter:
+    def __init__(self, recorder: Recorder, loop: EngineLoop) -> None:
         self._recorder = recorder
         self._reader: HistoryReader | None = None
         needs = needs_of(recorder)
         #: None unless a gate reads more than the state.
-        self.journal = Journal(recorder, needs, loop.checkpointer.serde) if needs else None
+        self.evidence = EvidenceWriter(recorder, needs, loop.checkpointer.serde) if needs else None
 
-    def entered(self, loop: Any) -> None:
+    def entered(self, loop: EngineLoop) -> None:
         recorder, record = self._recorder, self._recorder.record
-        loaded, source = loop.checkpoint_id_saved, loop.checkpoint_metadata.get("source")
-        record.checkpoint_ns = "|".join(loop.checkpoint_ns)
-        record.resumed = source is not None and (source != "input" or loop.checkpoint["id"] == loaded)
+        loaded, source = loop.loaded_id, loop.metadata.get("source")
+        record.checkpoint_ns = loop.namespace
+        record.resumed = source is not None and (source != "input" or loop.checkpoint_id == loaded)
         if record.resumed or loop.step > 0:
             record.checkpoint_start = loaded
-            if source == "update" and loop.prev_checkpoint_config:
-                record.checkpoint_parent = loop.prev_checkpoint_config["configurable"].get("checkpoint_id")
-            if may_hold_private_outputs(engine.graph_of(loop), loop.checkpoint["versions_seen"]):
+            if source == "update":
+                record.checkpoint_parent = loop.parent_checkpoint_id
+            if may_hold_private_outputs(loop.graph, loop.nodes_run_on_thread):
                 # A checkpoint does not say who wrote each key.
-                recorder.privacy.private_keys.update(recorder.graph.keys.keys() & loop.checkpoint["channel_versions"])
-        remembered = recorder.remembered = recorder.session.paused.take(record)
-        remembered.saves_each_step = loop.durability != "exit"
-        if self.journal:
-            _under_way[loop] = self
+                recorder.writer.privacy.private_keys.update(recorder.graph.keys.keys() & loop.keys_written_on_thread)
+        memory = recorder.memory = recorder.session.paused.take(record)
+        memory.saves_each_step = loop.saves_each_step
+        if self.evidence:
+            _under_way[loop.raw] = self
         if not record.resumed:
             return
-        marks = engine.stop_marks(loop.checkpoint_pending_writes)
-        others = any(
-            each.get("by") not in remembered.invocations for each in records_among(loop.checkpoint_pending_writes)
-        )
-        missed = remembered.missed_an_invocation(marks, others=others)
-        # With a journal, the history itself says whether calls went unrecorded.
-        record.missed_invocation = missed and not (self.journal and self.journal.counts_calls)
+        marks = engine.stop_marks(loop.pending_writes)
+        others = any(each.get("by") not in memory.invocations for each in entries_among(loop.pending_writes))
+        missed = memory.missed_an_invocation(marks, others=others)
+        # With evidence, the history itself says whether calls went unrecorded.
+        record.missed_invocation = missed and not (self.evidence and self.evidence.counts_calls)
         record.start_answers = engine.answers_among(marks)
-        if remembered.reached and remembered.reached[0] == loaded:
-            record._history = remembered.reached[1]
+        if memory.reached and memory.reached[0] == loaded:
+            record.known_history = memory.reached[1]
         else:
-            self._reader = HistoryReader(loop, loaded, recorder.graph, remembered, self.journal)
-            if isinstance(loop, engine.SyncLoop):
+            self._reader = HistoryReader(loop, loaded, recorder.graph, memory, self.evidence)
+            if loop.is_sync:
                 record.load_history = self._reader.read
 
-    def catch_up(self, loop: Any) -> None:
-        """With a journal the history is read now, before this run adds to it."""
-        if self.journal and self._recorder.record.resumed:
+    def read_history(self, loop: EngineLoop) -> None:
+        """With evidence the history is read now, before this run adds to it."""
+        if self.evidence and self._recorder.record.resumed:
             _save(loop, self._stop_of_suspended)
             if self._reader:
-                self._recorder.record._history = self._reader.read()
+                self._recorder.record.known_history = self._reader.read()
             _save(loop, self._resuming)
 
-    async def acatch_up(self, loop: Any) -> None:
+    async def aread_history(self, loop: EngineLoop) -> None:
         """A rule cannot await, so an async run reads its history ahead if any rule may need it."""
         recorder, record = self._recorder, self._recorder.record
-        rules = recorder.referee.rules if recorder.referee and self._reader else ()
-        wanted = self.journal or any(record.nested or record.dynamic or applies(rule, record) for rule in rules)
-        if self.journal and record.resumed:
+        rules = recorder.processor.rules if self._reader else ()
+        wanted = self.evidence or any(record.nested or record.dynamic or applies(rule, record) for rule in rules)
+        if self.evidence and record.resumed:
             await _asave(loop, self._stop_of_suspended)
         if self._reader and (wanted or recorder.session is not sessions.process):
-            record._history = await self._reader.aread()
-        if self.journal and record.resumed:
+            record.known_history = await self._reader.aread()
+        if self.evidence and record.resumed:
             await _asave(loop, self._resuming)
 
-    def _resuming(self, loop: Any) -> Write:
-        assert self.journal is not None
-        return self.journal.resuming(loop, missed=bool(self._reader and self._reader.missed))
+    def _resuming(self, loop: EngineLoop) -> PendingWrite:
+        assert self.evidence is not None
+        return self.evidence.resuming(loop, missed=bool(self._reader and self._reader.missed))
 
-    def _stop_of_suspended(self, loop: Any) -> Write:
-        """An app can answer an interrupt from the stream that told of it, before that stream has ended."""
+    def _stop_of_suspended(self, loop: EngineLoop) -> PendingWrite:
+        """An app can resume while it is still reading the paused run's stream. That run's stop is then saved here."""
         # A list of references is taken at once, while other threads start and end runs.
-        for other in filter(None, (reference() for reference in _under_way.keyrefs())):
-            is_same_step = other is not loop and other.checkpoint["id"] == loop.checkpoint_id_saved
-            if is_same_step and (follower := _under_way.get(other)):
-                outcomes = [node.outcome for step in follower._recorder.record.steps[-1:] for node in step.nodes]
-                is_paused = semconv.INTERRUPTED in outcomes and RUNNING not in outcomes
-                if follower.journal and self.journal and is_paused and len(outcomes) >= len(other.tasks):
-                    write = follower.journal.stopping(other)
-                    self.journal.order = follower.journal.order
-                    return write
+        for other in map(EngineLoop, filter(None, (reference() for reference in _under_way.keyrefs()))):
+            is_same_step = other.raw is not loop.raw and other.checkpoint_id == loop.loaded_id
+            if is_same_step and (adapter := _under_way.get(other.raw)) and adapter.is_paused(other):
+                assert adapter.evidence is not None and self.evidence is not None
+                write = adapter.evidence.stopping(other)
+                self.evidence.order = adapter.evidence.order
+                return write
         return None
 
-    def leaving(self, loop: Any) -> None:
-        is_unsaved = loop.durability == "exit" and loop.checkpoint["id"] != loop.checkpoint_id_saved
-        if self.journal and is_unsaved and not self._recorder.record.problems:
-            self.journal.only_checkpoint(loop.checkpoint_metadata)
+    def is_paused(self, loop: EngineLoop) -> bool:
+        outcomes = [node.outcome for step in self._recorder.record.steps[-1:] for node in step.nodes]
+        return semconv.INTERRUPTED in outcomes and RUNNING not in outcomes and len(outcomes) >= len(loop.tasks)
 
-    def finished(self, loop: Any, outcome: str) -> None:
+    def leaving(self, loop: EngineLoop) -> None:
+        is_unsaved = not loop.saves_each_step and loop.checkpoint_id != loop.loaded_id
+        if self.evidence and is_unsaved and not self._recorder.record.problems:
+            self.evidence.only_checkpoint(loop.metadata)
+
+    def finished(self, loop: EngineLoop, outcome: str) -> None:
         recorder = self._recorder
-        _under_way.pop(loop, None)
-        recorder.record.checkpoint_end = loop.checkpoint["id"]
+        _under_way.pop(loop.raw, None)
+        recorder.record.checkpoint_end = loop.checkpoint_id
         if outcome != semconv.OK:
-            recorder.remembered.marks |= (marks := engine.stop_marks(loop.checkpoint_pending_writes))
+            recorder.memory.marks |= (marks := engine.stop_marks(loop.pending_writes))
             recorder.record.end_answers = engine.answers_among(marks)
 
-    def sign_off(self, loop: Any) -> None:
+    def save_stop(self, loop: EngineLoop) -> None:
         """After the engine's exit, which waits for the nodes that were still running."""
-        if self.journal:
-            _save(loop, self.journal.stopping)
+        if self.evidence:
+            _save(loop, self.evidence.stopping)
 
-    def asign_off(self, loop: Any, engine_exit: Awaitable[Any] | None = None) -> "asyncio.Task[None] | None":
+    def asave_stop(self, loop: EngineLoop, engine_exit: Awaitable[Any] | None = None) -> "asyncio.Task[None] | None":
         """In a task of its own, since a cancel scope cancels each further await of the caller."""
-        if (journal := self.journal) is None:
+        if (evidence := self.evidence) is None:
             return None
 
-        async def sign_off() -> None:
+        async def save_stop() -> None:
             if engine_exit is not None:
                 await asyncio.gather(engine_exit, return_exceptions=True)
-            await _asave(loop, journal.stopping)
+            await _asave(loop, evidence.stopping)
 
-        _signing_off.add(task := asyncio.create_task(sign_off()))
-        task.add_done_callback(_signing_off.discard)
+        _saving.add(task := asyncio.create_task(save_stop()))
+        task.add_done_callback(_saving.discard)
         return task
 
 
-def _save(loop: Any, make: Callable[[Any], Write]) -> None:
+def _save(loop: EngineLoop, make: Callable[[EngineLoop], PendingWrite]) -> None:
     with _reported():
         if write := make(loop):
             loop.checkpointer.put_writes(*write)
 
 
-async def _asave(loop: Any, make: Callable[[Any], Write]) -> None:
+async def _asave(loop: EngineLoop, make: Callable[[EngineLoop], PendingWrite]) -> None:
     with _reported():
         if write := make(loop):
             await loop.checkpointer.aput_writes(*write)

@@ -6,12 +6,13 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
+from otel_agents._adapters.plain import agent_names
 from otel_agents._guard import guard
 from otel_agents._model.run import Run
-from otel_agents._recording.attempt import current_pipeline
-from otel_agents._recording.gates import unjudged
+from otel_agents._recording.context import current_pipeline
 from otel_agents._recording.session import sessions
 from otel_agents._values.document import MISSING
+from otel_agents.invariants._gates import unjudged
 from otel_agents.invariants._judge import is_evaluating
 from otel_agents.invariants._rule import as_tuple
 
@@ -22,8 +23,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _NAME = "_otel_agents_name"
 _MAX_NAMES = 10_000
-#: The name of every agent that has been wrapped.
-agent_names: set[str] = set()
 
 
 @overload
@@ -48,13 +47,13 @@ def traceable(fn: F | None = None, *, name: str | None = None) -> F | Callable[[
     state_of = _state_finder(inner)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> "tuple[AgentScope, Any] | None":
-        session, pipeline = sessions.active(), current_pipeline.get()
-        if session is None and (pipeline is None or is_evaluating()):
+        session = sessions.active()
+        if session is None and (current_pipeline.get() is None or is_evaluating()):
             return None
         from otel_agents._adapters.plain.scopes import AgentScope
 
         scope = AgentScope(label, state_of(args, kwargs))
-        return scope, scope.begin(session, pipeline) or contextlib.nullcontext()
+        return scope, scope.begin(session) or contextlib.nullcontext()
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if (begun := begin(args, kwargs)) is None:
@@ -122,12 +121,10 @@ class pipeline:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._open:
-            current = current_pipeline.get()
-            scope = current if current in self._open else self._open[-1]
-            assert scope is not None
+            scope = next((each for each in self._open[:] if each is current_pipeline.get()), self._open[-1])
             self._open.remove(scope)
             scope.exit(None, error)
-            self._run = Run(scope.recorder.record)
+            self._run = Run(scope.pipeline.record)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()

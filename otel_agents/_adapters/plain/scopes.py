@@ -8,19 +8,18 @@ from typing import Any
 from opentelemetry import trace
 
 from otel_agents import _semconv as semconv
-from otel_agents._adapters.langgraph.attempts import outcome_of
-from otel_agents._adapters.notes import running_attempt
-from otel_agents._adapters.plain.recorder import PipelineRecorder
+from otel_agents._adapters.outcomes import ending_of
+from otel_agents._adapters.plain.agent_call import AgentCall
+from otel_agents._adapters.plain.pipeline import Pipeline, pipelines
 from otel_agents._adapters.plain.snapshots import fields_of
-from otel_agents._adapters.plain.visit import Visit
 from otel_agents._guard import guard
 from otel_agents._record.run import TaskRecord
-from otel_agents._recording.attempt import Attempt, Current, current_attempt, current_pipeline
-from otel_agents._recording.gates import unjudged
-from otel_agents._recording.recorder import Recorder, unfinished
+from otel_agents._recording.context import Current, current_attempt, current_pipeline, running_attempt
+from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import Session
 from otel_agents._values.document import MISSING, SCALARS
 from otel_agents._values.freeze import freeze
+from otel_agents.invariants._gates import unjudged
 from otel_agents.invariants._rule import InvariantViolation
 
 # Far past the indexes that an engine gives to the tasks of one step.
@@ -35,11 +34,14 @@ class PipelineScope:
         self.outer = current_attempt.get()
         caller = running_attempt()
         caller = caller if caller and caller.recorder.session is session else None
-        self.recorder = PipelineRecorder(session, name, agents, thread_id, caller)
-        self.recorder.states = (state,)
+        self.pipeline = Pipeline(session, name, agents, thread_id, caller)
+        self.pipeline.states = (state,)
+
+    def add_source(self, id: str, rejected: str | None, text: object) -> None:
+        self.pipeline.add_source(id, rejected, text)
 
     def enter(self) -> None:
-        self._current = Current(trace.set_span_in_context(self.recorder.spans.span), self.outer)
+        self._current = Current(trace.set_span_in_context(self.pipeline.recorder.writer.span), self.outer)
         self._current.__enter__()
         self._token = current_pipeline.set(self)
 
@@ -50,15 +52,7 @@ class PipelineScope:
 
     def exit(self, returned: Any, error: BaseException | None) -> None:
         self.leave()
-        finish(self.recorder, returned, error)
-
-
-def finish(recorder: PipelineRecorder, returned: Any, error: BaseException | None) -> None:
-    with recorder.guarded:
-        try:
-            recorder.conclude(returned)
-        finally:
-            recorder.finish(*_ending(error))
+        self.pipeline.finish(returned, *ending_of(error))
 
 
 class AgentScope:
@@ -67,24 +61,27 @@ class AgentScope:
     def __init__(self, name: str, state: Any) -> None:
         self._name = name
         self._state = state
-        self._own: PipelineRecorder | None = None
-        self._visit: tuple[PipelineRecorder, Visit] | None = None
-        self._attempt: Attempt | None = None
+        self._own: Pipeline | None = None
+        self._agent_call: tuple[Pipeline, AgentCall] | None = None
+        self._attempt: OpenNodeRun | None = None
 
-    def begin(self, session: Session | None, pipeline: PipelineScope | None) -> Current | None:
+    def begin(self, session: Session | None) -> Current | None:
         """What to make current while the agent runs. Raises InvariantViolation at a shut gate."""
-        refusal, caller = None, running_attempt()
-        recorder: Recorder | None = pipeline.recorder if pipeline and pipeline.recorder in unfinished else None
+        refusal, caller, scope = None, running_attempt(), current_pipeline.get()
+        pipeline, outer = None, None
+        if isinstance(scope, PipelineScope) and scope.pipeline.recorder in unfinished:
+            pipeline, outer = scope.pipeline, scope.outer
+        recorder: Recorder | None = None
         try:
-            if caller and not (pipeline and recorder and pipeline.outer is caller):
+            if caller and caller is not outer:
                 recorder = caller.recorder
                 refusal = self._call(caller)
             else:
-                recorder = recorder or _holding(self._state)
-                refusal = None if recorder else self._strayed()
-                if not refusal and (recorder := recorder or self._own_run(session)):
-                    assert isinstance(recorder, PipelineRecorder)
-                    refusal = self._enter(recorder)
+                pipeline = pipeline or _holding(self._state)
+                refusal = None if pipeline else self._refuse_stray()
+                if not refusal and (pipeline := pipeline or self._own_run(session)):
+                    recorder = pipeline.recorder
+                    refusal = self._enter(pipeline)
         except Exception as error:
             if recorder is None:
                 guard.caught("recording", error)
@@ -98,35 +95,35 @@ class AgentScope:
 
     def end(self, returned: Any, error: BaseException | None) -> None:
         try:
-            if self._visit:
-                recorder, visit = self._visit
-                with recorder.guarded:
-                    recorder.leave(visit, returned, *_ending(error))
+            if self._agent_call:
+                pipeline, call = self._agent_call
+                with pipeline.recorder.guarded:
+                    pipeline.leave(call, returned, *ending_of(error))
             elif attempt := self._attempt:
                 with attempt.recorder.guarded:
                     attempt.returned = _readable(self._state if returned is None else returned)
-                    attempt.recorder.end(attempt, *_ending(error))
+                    attempt.recorder.end(attempt, *ending_of(error))
         finally:
             if self._own:
-                finish(self._own, None, error)
+                self._own.finish(None, *ending_of(error))
 
-    def _enter(self, recorder: PipelineRecorder) -> InvariantViolation | None:
-        entered = recorder.enter(self._name, self._state)
-        if not isinstance(entered, Visit):
-            return entered or self._unjudged(recorder.session, "its pipeline had just ended")
-        self._visit, self._attempt = (recorder, entered), entered.attempt
+    def _enter(self, pipeline: Pipeline) -> InvariantViolation | None:
+        entered = pipeline.enter(self._name, self._state)
+        if not isinstance(entered, AgentCall):
+            return entered or self._unjudged(pipeline.recorder.session, "its pipeline had just ended")
+        self._agent_call, self._attempt = (pipeline, entered), entered.attempt
         return None
 
     def _unjudged(self, session: Session | None, why: str) -> InvariantViolation | None:
         return unjudged(session.gates(), [self._name], why) if session else None
 
-    def _strayed(self) -> InvariantViolation | None:
+    def _refuse_stray(self) -> InvariantViolation | None:
         """A thread without our context may be working for an open pipeline, whose own gates would then be missed."""
-        pipelines = () if threading.current_thread() is threading.main_thread() else _open_pipelines()
-        gates = {g: None for p in pipelines if p.referee for g in p.referee.gates if g.graph == p.record.graph}
+        others = () if threading.current_thread() is threading.main_thread() else _open_pipelines()
+        gates = {g: None for p in others for g in p.recorder.processor.gates if g.graph == p.record.graph}
         return unjudged(gates, [self._name], f"{self._name} ran in a thread that knows of no pipeline. {_KEEP_CONTEXT}")
 
-    def _own_run(self, session: Session | None) -> PipelineRecorder | None:
+    def _own_run(self, session: Session | None) -> Pipeline | None:
         if session is not None:
             if threading.current_thread() is not threading.main_thread() and _open_pipelines():
                 guard.warn_once(
@@ -134,18 +131,14 @@ class AgentScope:
                     f"{self._name} ran in a thread that knows of no pipeline, so it is a run of its own. "
                     f"{_KEEP_CONTEXT}.",
                 )
-            self._own = PipelineRecorder(session, self._name, frozenset({self._name}), None, None)
+            self._own = Pipeline(session, self._name, frozenset({self._name}), None, None)
             self._own.alone = True
         return self._own
 
-    def _call(self, caller: Attempt) -> InvariantViolation | None:
+    def _call(self, caller: OpenNodeRun) -> InvariantViolation | None:
         recorder = caller.recorder
         # An agent that is itself a graph's node must not count as a second visit.
-        if (
-            not isinstance(recorder, PipelineRecorder)
-            and self._name == caller.node.name
-            and self._name in recorder.graph.nodes
-        ):
+        if recorder not in pipelines and self._name == caller.node.name and self._name in recorder.graph.nodes:
             return None
         given = {"args": [] if self._state is MISSING else [_readable(self._state)], "kwargs": {}}
         with recorder.lock:
@@ -159,11 +152,11 @@ class AgentScope:
         return refusal
 
 
-def _open_pipelines() -> list[PipelineRecorder]:
-    return [each for each in unfinished.copy() if isinstance(each, PipelineRecorder) and not each.alone]
+def _open_pipelines() -> list[Pipeline]:
+    return [each for each in pipelines.copy().values() if each.recorder in unfinished and not each.alone]
 
 
-def _holding(state: Any) -> PipelineRecorder | None:
+def _holding(state: Any) -> Pipeline | None:
     """A pool's thread lacks our context, but the very state object of one open pipeline shows where it belongs."""
     if state is MISSING or type(state) in SCALARS or threading.current_thread() is threading.main_thread():
         return None
@@ -174,8 +167,3 @@ def _holding(state: Any) -> PipelineRecorder | None:
 def _readable(value: Any) -> Any:
     """A plain object would otherwise be recorded as opaque."""
     return value if freeze(value) is not value else fields_of(value) or value
-
-
-def _ending(error: BaseException | None) -> tuple[str, BaseException | None]:
-    outcome = outcome_of(error)
-    return outcome, error if outcome == semconv.ERROR else None

@@ -59,17 +59,17 @@ def updated(old: Docs, changes: Docs) -> Docs:
     return {key: doc for key, doc in {**old, **changes}.items() if doc is not MISSING}
 
 
-class Camera:
+class Snapshotter:
     """Takes snapshots of one pipeline's states. What did not change keeps its document."""
 
     def __init__(self) -> None:
-        self._shadows: dict[str, IncrementalFreezer] = {}
+        self._freezers: dict[str, IncrementalFreezer] = {}
 
     def snapshot(self, state: Any) -> Docs:
-        fields, old = fields_of(state), self._shadows
+        fields, old = fields_of(state), self._freezers
         values = {WHOLE: state} if fields is None else fields
-        self._shadows = {key: old.get(key) or IncrementalFreezer() for key in values}
-        return {key: self._shadows[key].refresh(value) for key, value in values.items()}
+        self._freezers = {key: old.get(key) or IncrementalFreezer() for key in values}
+        return {key: self._freezers[key].refresh(value) for key, value in values.items()}
 
 
 class SnapshotTracker(StateTracker):

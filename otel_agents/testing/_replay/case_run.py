@@ -10,9 +10,9 @@ from typing import Literal
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.run import unwrap
+from otel_agents._record.notes import safe_str
 from otel_agents._record.run import RunRecord
 from otel_agents._values.secrets import scrub
-from otel_agents.invariants._judge import safe_str
 from otel_agents.invariants._rule import InvariantViolation
 from otel_agents.testing._explain import trajectory_of, writes_behind
 from otel_agents.testing._golden.case import Case

@@ -11,13 +11,13 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 
 from otel_agents._adapters.langchain.calls import GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
-from otel_agents._adapters.langgraph import engine
-from otel_agents._adapters.langgraph.attempts import outcome_of, running
-from otel_agents._adapters.notes import running_attempt
-from otel_agents._adapters.patches import Seam
+from otel_agents._adapters.langchain.internals import calling_tasks
+from otel_agents._adapters.outcomes import ending_of
+from otel_agents._adapters.patches import Patch
 from otel_agents._record.run import RUNNING
-from otel_agents._recording.attempt import Attempt, Current, current_attempt
+from otel_agents._recording.context import Current, attempts_by_task_id, current_attempt, running_attempt
 from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._recording.tool_gates import (
     begin_gated,
     limiting_callers,
@@ -44,7 +44,7 @@ def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str,
         if known := attempt or current_attempt.get():
             callers = still_running(limiting_callers(known, tool), tool)
         else:
-            refuse_unplaced(engine.nodes_in_metadata(_metadata(args, kwargs)), tool)
+            refuse_unplaced([node for node, _ in calling_tasks(args, kwargs)], tool)
     if attempt is None:
         return None
 
@@ -61,14 +61,10 @@ def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str,
     return None
 
 
-def _metadata(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    config = args[1] if len(args) > 1 else kwargs.get("config")
-    return (config if isinstance(config, dict) else kwargs).get("metadata")
-
-
-def _attempt_in_config(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt | None:
+def _attempt_in_config(args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenNodeRun | None:
     """For a call from a thread that has the node's config but not our context."""
-    attempt = running.get(engine.task_id_in_metadata(_metadata(args, kwargs)))
+    tasks = calling_tasks(args, kwargs)
+    attempt = attempts_by_task_id.get(tasks[-1][1]) if tasks else None
     return attempt if attempt is not None and attempt.node.outcome == RUNNING else None
 
 
@@ -76,7 +72,7 @@ def _end(kind: CallKind, opened: OpenCall, result: Any, error: BaseException | N
     with opened.attempt.recorder.guarded:
         if result is not MISSING:
             kind.finish(opened, result)
-        opened.end(outcome_of(error), error)
+        opened.end(*ending_of(error))
 
 
 @contextlib.contextmanager
@@ -172,14 +168,14 @@ def _astream(original: Any) -> Any:
     return astream
 
 
-def call_seams() -> list[Seam]:
+def call_patches() -> list[Patch]:
     return [
-        Seam(BaseChatModel, "generate", functools.partial(_call, GENERATE), "model calls"),
-        Seam(BaseChatModel, "agenerate", functools.partial(_acall, GENERATE), "model calls"),
-        Seam(BaseChatModel, "stream", _stream, "model calls"),
-        Seam(BaseChatModel, "astream", _astream, "model calls"),
-        Seam(BaseTool, "run", functools.partial(_call, TOOL), "tool calls"),
-        Seam(BaseTool, "arun", functools.partial(_acall, TOOL), "tool calls"),
-        Seam(BaseRetriever, "invoke", functools.partial(_call, RETRIEVAL), "retriever calls"),
-        Seam(BaseRetriever, "ainvoke", functools.partial(_acall, RETRIEVAL), "retriever calls"),
+        Patch(BaseChatModel, "generate", functools.partial(_call, GENERATE), "model calls"),
+        Patch(BaseChatModel, "agenerate", functools.partial(_acall, GENERATE), "model calls"),
+        Patch(BaseChatModel, "stream", _stream, "model calls"),
+        Patch(BaseChatModel, "astream", _astream, "model calls"),
+        Patch(BaseTool, "run", functools.partial(_call, TOOL), "tool calls"),
+        Patch(BaseTool, "arun", functools.partial(_acall, TOOL), "tool calls"),
+        Patch(BaseRetriever, "invoke", functools.partial(_call, RETRIEVAL), "retriever calls"),
+        Patch(BaseRetriever, "ainvoke", functools.partial(_acall, RETRIEVAL), "retriever calls"),
     ]

@@ -1,8 +1,8 @@
-"""What the recorder needs to know of a graph, whatever runs it."""
+"""What is known of a graph before it runs, whichever engine runs it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from otel_agents._values.document import Doc
 
@@ -60,14 +60,7 @@ class GraphInfo:
 _PLAIN = KeyInfo()
 
 
-class Written(NamedTuple):
-    key: str
-    value: Any
-    #: Whether it bypasses the reducer.
-    overwrite: bool = False
-
-
-class Hidden(NamedTuple):
+class UnseenWork(NamedTuple):
     """What a task's code may have done, which we do not see when its result is reused."""
 
     calls: tuple[str, ...] = ()

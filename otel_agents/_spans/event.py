@@ -1,10 +1,15 @@
-"""Counts of what events hold. Deleting an event or an attribute, or cutting a plain text, leaves no other sign."""
+"""A span event, and its size.
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+Sizes are written into the trace, since deleting an event or an attribute, or cutting a text, leaves no other sign.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
 
+#: Stands for the key of a dropped write when only shapes are captured, since the app may have built it from a value.
+UNDECLARED = "(undeclared)"
 _PLAIN_TEXT = (
     *(semconv.DECISION_REASON, semconv.DECISION_CHOICE, semconv.DECISION_REJECTED, semconv.OBSERVATION_NAME),
     *(semconv.SOURCE_ID, semconv.SOURCE_REJECTED, semconv.KEY, semconv.HAZARD_PATH),
@@ -12,6 +17,33 @@ _PLAIN_TEXT = (
 )
 # A limit below this would cut ids too, and leave no run readable.
 _NEVER_CUT = 32
+# The SDK keeps 128 events on a span, and a gRPC receiver takes 4 MiB in a request.
+_MAX_EVENTS = 120
+_FEW_EVENTS = 4
+_MAX_TEXT = 500_000
+
+
+class Event(NamedTuple):
+    name: str
+    attributes: Mapping[str, Any]
+    time: int
+
+
+def paginate(events: Sequence[Event], size: int, span: object, text: int) -> Sequence[Sequence[Event]]:
+    """The events that fit on a span which has `text` characters already, and then those for each further span."""
+    if len(events) <= _FEW_EVENTS and text + size <= _MAX_TEXT:
+        return (events,)
+    # The app's own events are counted only here, since that takes a copy of them.
+    taken, pages = len(getattr(span, "events", ())), [list[Event]()]
+    for event in events:
+        size = tally((event,))[1]
+        if taken >= _MAX_EVENTS or (text and text + size > _MAX_TEXT):
+            pages.append([])
+            taken = text = 0
+        pages[-1].append(event)
+        taken += 1
+        text += size
+    return pages
 
 
 def tally(events: Iterable[tuple[str, Mapping[str, Any], int]]) -> tuple[int, int]:

@@ -1,38 +1,39 @@
-"""Wraps the few methods of LangGraph's engine that tell the story of a run."""
+"""The wrappers on LangGraph's engine. Each hands a view of the loop to that loop's adapter, if it has one."""
 
 import asyncio
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from otel_agents._adapters.langchain.seams import call_seams
+from otel_agents._adapters.langchain.patches import call_patches
 from otel_agents._adapters.langgraph import engine
-from otel_agents._adapters.langgraph.follower import LoopFollower, follow
-from otel_agents._adapters.patches import Hooks, Seam
+from otel_agents._adapters.langgraph.adapter import LoopAdapter, adapter_for
+from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._adapters.patches import Patch, PatchSet
 from otel_agents._guard import guard
-from otel_agents._recording.attempt import current_attempt
-from otel_agents._recording.gates import unjudged
+from otel_agents._recording.context import current_attempt
 from otel_agents._recording.session import sessions
 from otel_agents._values.document import MISSING
+from otel_agents.invariants._gates import unjudged
 
-_FOLLOWER = "_otel_agents"
+_ADAPTER = "_otel_agents"
 _TASK_STARTERS = ("run_with_retry", "arun_with_retry")
 
 
 def _enter(original: Any) -> Any:
     def enter(loop: Any) -> Any:
-        follower = _attach(loop)
-        if follower is None:
+        adapter = _attach(loop)
+        if adapter is None:
             return original(loop)
         try:
             entered = original(loop)
         except BaseException as error:  # exit is never called then
-            follower.finish(loop, error)
+            adapter.finish(EngineLoop(loop), error)
             raise
-        follower.entered(loop)
+        adapter.entered(EngineLoop(loop))
         try:
-            if follower.thread:
-                follower.thread.catch_up(loop)
+            if adapter.thread:
+                adapter.thread.read_history(EngineLoop(loop))
         except BaseException as error:  # the loop is entered, so it must be left
             loop.__exit__(type(error), error, error.__traceback__)
             raise
@@ -43,18 +44,18 @@ def _enter(original: Any) -> Any:
 
 def _aenter(original: Any) -> Any:
     async def aenter(loop: Any) -> Any:
-        follower = _attach(loop)
-        if follower is None:
+        adapter = _attach(loop)
+        if adapter is None:
             return await original(loop)
         try:
             entered = await original(loop)
         except BaseException as error:
-            follower.finish(loop, error)
+            adapter.finish(EngineLoop(loop), error)
             raise
-        follower.entered(loop)
+        adapter.entered(EngineLoop(loop))
         try:
-            if follower.thread:
-                await follower.thread.acatch_up(loop)
+            if adapter.thread:
+                await adapter.thread.aread_history(EngineLoop(loop))
         except BaseException as error:  # cancelled: the loop is entered, so it must be left
             await loop.__aexit__(type(error), error, error.__traceback__)
             raise
@@ -63,32 +64,32 @@ def _aenter(original: Any) -> Any:
     return aenter
 
 
-def _attach(loop: Any) -> LoopFollower | None:
-    follower = follow(loop, hooks.lost)
-    if follower is not None:
-        setattr(loop, _FOLLOWER, follower)
-        # A run keeps the hooks in place until it ends, even if tracing is switched off meanwhile.
-        hooks.acquire()
-        follower.on_finish = hooks.release
-    return follower
+def _attach(loop: Any) -> LoopAdapter | None:
+    adapter = adapter_for(EngineLoop(loop), tracing_patches.lost)
+    if adapter is not None:
+        setattr(loop, _ADAPTER, adapter)
+        # A run keeps the patches in place until it ends, even if tracing is switched off meanwhile.
+        tracing_patches.acquire()
+        adapter.on_finish = tracing_patches.release
+    return adapter
 
 
 def _exit(original: Any) -> Any:
     def exit(loop: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
-        follower = getattr(loop, _FOLLOWER, None)
-        if follower is None:
+        adapter = getattr(loop, _ADAPTER, None)
+        if adapter is None:
             return original(loop, kind, error, traceback)
         try:
-            follower.leaving(loop)
+            adapter.leaving(EngineLoop(loop))
             suppressed = original(loop, kind, error, traceback)
         except BaseException as raised:
             error = raised
             raise
         finally:
-            follower.finish(loop, error)
+            adapter.finish(EngineLoop(loop), error)
             del error
-        if follower.thread:
-            follower.thread.sign_off(loop)
+        if adapter.thread:
+            adapter.thread.save_stop(EngineLoop(loop))
         return suppressed
 
     return exit
@@ -96,23 +97,23 @@ def _exit(original: Any) -> Any:
 
 def _aexit(original: Any) -> Any:
     async def aexit(loop: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
-        follower = getattr(loop, _FOLLOWER, None)
-        if follower is None:
+        adapter = getattr(loop, _ADAPTER, None)
+        if adapter is None:
             return await original(loop, kind, error, traceback)
         try:
-            follower.leaving(loop)
+            adapter.leaving(EngineLoop(loop))
             suppressed = await original(loop, kind, error, traceback)
         except BaseException as raised:
             error = raised
             # Cancelled: the engine's exit goes on, in a task that it hands over with the exception.
-            if follower.thread and isinstance(raised, asyncio.CancelledError):
-                follower.thread.asign_off(loop, next(filter(asyncio.isfuture, raised.args[-1:]), None))
+            if adapter.thread and isinstance(raised, asyncio.CancelledError):
+                adapter.thread.asave_stop(EngineLoop(loop), next(filter(asyncio.isfuture, raised.args[-1:]), None))
             raise
         finally:
-            follower.finish(loop, error)
+            adapter.finish(EngineLoop(loop), error)
             del error
-        if follower.thread and (signing_off := follower.thread.asign_off(loop)):
-            await asyncio.shield(signing_off)
+        if adapter.thread and (saving := adapter.thread.asave_stop(EngineLoop(loop))):
+            await asyncio.shield(saving)
         return suppressed
 
     return aexit
@@ -120,15 +121,16 @@ def _aexit(original: Any) -> Any:
 
 def _tick(original: Any) -> Any:
     def tick(loop: Any, *args: Any, **kwargs: Any) -> Any:
-        follower = getattr(loop, _FOLLOWER, None)
-        if follower is None:
+        adapter = getattr(loop, _ADAPTER, None)
+        if adapter is None:
             if more := original(loop, *args, **kwargs):
-                _refuse_gated(loop.tasks.values(), loop.step)
+                view = EngineLoop(loop)
+                _refuse_gated(view.tasks.values(), view.step)
             return more
-        follower.before_tick(loop)
+        adapter.before_tick(view := EngineLoop(loop))
         more = original(loop, *args, **kwargs)
         if more:
-            follower.step_prepared(loop)
+            adapter.step_prepared(view)
         return more
 
     return tick
@@ -136,22 +138,22 @@ def _tick(original: Any) -> Any:
 
 def _after_tick(original: Any) -> Any:
     def after_tick(loop: Any, *args: Any, **kwargs: Any) -> Any:
-        follower = getattr(loop, _FOLLOWER, None)
-        if follower is None:
+        adapter = getattr(loop, _ADAPTER, None)
+        if adapter is None:
             return original(loop, *args, **kwargs)
-        follower.before_barrier(loop)
+        adapter.before_barrier(view := EngineLoop(loop))
         try:
             return original(loop, *args, **kwargs)
         finally:
-            follower.after_barrier(loop)
+            adapter.after_barrier(view)
 
     return after_tick
 
 
 def _put_checkpoint(original: Any) -> Any:
     def put_checkpoint(loop: Any, metadata: Any, *args: Any, **kwargs: Any) -> Any:
-        if loop.checkpointer is not None and (follower := getattr(loop, _FOLLOWER, None)):
-            follower.saving(loop, metadata)
+        if (adapter := getattr(loop, _ADAPTER, None)) and adapter.thread:
+            adapter.saving(EngineLoop(loop), metadata)
         return original(loop, metadata, *args, **kwargs)
 
     return put_checkpoint
@@ -172,11 +174,11 @@ def _start_task(original: Any) -> Any:
 
 
 def _refuse_gated(tasks: Iterable[Any], step: int = -1) -> None:
-    """Nobody has asked the gates of these tasks."""
+    """Raises if any of these tasks has a gate, since none has been evaluated."""
     if session := sessions.active():
         why = "otel-agents is not following this run, which began before instrument() or could not be recorded"
-        if hooks.lost:
-            why = f"this version of LangGraph hides {', '.join(hooks.lost)}"
+        if tracing_patches.lost:
+            why = f"this version of LangGraph hides {', '.join(tracing_patches.lost)}"
         if stop := unjudged(session.gates(), [task.name for task in tasks], why, step):
             raise stop
 
@@ -186,12 +188,12 @@ def can_stop_tasks() -> bool:
 
 
 def _then(method: Callable[..., None]) -> Callable[[Any], Any]:
-    """A wrapper that hands the original's result, and its first argument if any, to a method of the follower."""
+    """A wrapper that hands the original's result, and its first argument if any, to a method of the adapter."""
 
     def wrap(original: Any) -> Any:
         def report(loop: Any, result: Any, args: tuple[Any, ...]) -> Any:
-            if follower := getattr(loop, _FOLLOWER, None):
-                method(follower, loop, result, *args[:1])
+            if adapter := getattr(loop, _ADAPTER, None):
+                method(adapter, EngineLoop(loop), result, *args[:1])
             return result
 
         def call(loop: Any, *args: Any, **kwargs: Any) -> Any:
@@ -220,24 +222,24 @@ def _do_write(original: Any) -> Any:
     return do_write
 
 
-def _seams() -> list[Seam]:
+def _patches() -> list[Patch]:
     return [
-        Seam(engine.SyncLoop, "__enter__", _enter, "runs"),
-        Seam(engine.SyncLoop, "__exit__", _exit, "runs"),
-        Seam(engine.AsyncLoop, "__aenter__", _aenter, "runs"),
-        Seam(engine.AsyncLoop, "__aexit__", _aexit, "runs"),
-        Seam(engine.Loop, "tick", _tick, "nodes and gates"),
-        Seam(engine.Loop, "after_tick", _after_tick, "state diffs and merges"),
-        Seam(engine.Loop, "_put_checkpoint", _put_checkpoint, None),
-        Seam(engine.Loop, "accept_push", _then(LoopFollower.call_made), "@task calls"),
-        Seam(engine.SyncLoop, "match_cached_writes", _then(LoopFollower.cache_hit), "cached nodes"),
-        Seam(engine.AsyncLoop, "amatch_cached_writes", _then(LoopFollower.cache_hit), "cached nodes"),
-        Seam(engine.SyncLoop, "schedule_error_handler", _then(LoopFollower.handler_added), None),
-        Seam(engine.AsyncLoop, "aschedule_error_handler", _then(LoopFollower.handler_added), None),
-        Seam(engine.ChannelWrite, "do_write", _do_write, "dropped writes"),
-        *(Seam(engine.runner, name, _start_task, None, alone=True) for name in _TASK_STARTERS),
-        *call_seams(),
+        Patch(engine.SyncLoop, "__enter__", _enter, "runs"),
+        Patch(engine.SyncLoop, "__exit__", _exit, "runs"),
+        Patch(engine.AsyncLoop, "__aenter__", _aenter, "runs"),
+        Patch(engine.AsyncLoop, "__aexit__", _aexit, "runs"),
+        Patch(engine.Loop, "tick", _tick, "nodes and gates"),
+        Patch(engine.Loop, "after_tick", _after_tick, "state diffs and merges"),
+        Patch(engine.Loop, "_put_checkpoint", _put_checkpoint, None),
+        Patch(engine.Loop, "accept_push", _then(LoopAdapter.call_made), "@task calls"),
+        Patch(engine.SyncLoop, "match_cached_writes", _then(LoopAdapter.cache_hit), "cached nodes"),
+        Patch(engine.AsyncLoop, "amatch_cached_writes", _then(LoopAdapter.cache_hit), "cached nodes"),
+        Patch(engine.SyncLoop, "schedule_error_handler", _then(LoopAdapter.handler_added), None),
+        Patch(engine.AsyncLoop, "aschedule_error_handler", _then(LoopAdapter.handler_added), None),
+        Patch(engine.ChannelWrite, "do_write", _do_write, "dropped writes"),
+        *(Patch(engine.runner, name, _start_task, None, alone=True) for name in _TASK_STARTERS),
+        *call_patches(),
     ]
 
 
-hooks = Hooks(_seams)
+tracing_patches = PatchSet(_patches)

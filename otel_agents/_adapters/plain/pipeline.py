@@ -12,19 +12,18 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from otel_agents import _semconv as semconv
-from otel_agents._adapters.plain.api import agent_names
-from otel_agents._adapters.plain.snapshots import Camera, Docs, SnapshotTracker, changed, fields_of, updated
-from otel_agents._adapters.plain.visit import Visit, by_state
+from otel_agents._adapters.plain import agent_names
+from otel_agents._adapters.plain.agent_call import AgentCall, by_state
+from otel_agents._adapters.plain.snapshots import Docs, Snapshotter, SnapshotTracker, changed, fields_of, updated
 from otel_agents._provenance.labels import CONCURRENT_EDIT, LAST_TO_END, OTHER_STATE, PIPELINE_CODE
+from otel_agents._record.graph import GraphInfo, KeyInfo
 from otel_agents._record.notes import SourceRecord
 from otel_agents._record.run import RUNNING, NodeRunRecord, TaskRecord
-from otel_agents._recording.attempt import Attempt
-from otel_agents._recording.graph_info import GraphInfo, KeyInfo, Written
-from otel_agents._recording.recorder import Recorder, unfinished
+from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import Session
-from otel_agents._recording.step_effects import Result
+from otel_agents._recording.step_effects import KeyWrite, TaskWrites
 from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.invariants._rule import InvariantViolation
@@ -32,22 +31,24 @@ from otel_agents.invariants._rule import InvariantViolation
 _MAX_REMEMBERED = 256
 #: The agents that each pipeline has been seen to call, so that a rule still applies to a run which skips them.
 _known_agents: weakref.WeakKeyDictionary[Session, dict[str, frozenset[str]]] = weakref.WeakKeyDictionary()
+#: The pipelines under way.
+pipelines: dict[Recorder, "Pipeline"] = {}
 
 
-class PipelineRecorder(Recorder):
+class Pipeline:
     def __init__(
-        self, session: Session, name: str, agents: frozenset[str], thread_id: str | None, caller: Attempt | None
+        self, session: Session, name: str, agents: frozenset[str], thread_id: str | None, caller: OpenNodeRun | None
     ) -> None:
         self._keys: dict[str, KeyInfo] = {}
-        self._camera = Camera()
+        self._snapshotter = Snapshotter()
         self._opened = False
-        self._running: list[Visit] = []
-        self._ended: list[Visit] = []
+        self._running: list[AgentCall] = []
+        self._ended: list[AgentCall] = []
         self._refused: list[TaskRecord] = []
-        self._carried: list[Attempt] = []
+        self._carried: list[OpenNodeRun] = []
         self._indexes = itertools.count()
         #: What the pipeline's own code registered as sources, for the next agent: id, why rejected, text.
-        self.loose_sources: list[tuple[str, str | None, Doc]] = []
+        self._sources: list[tuple[str, str | None, Doc]] = []
         #: Whether its agents return only the keys that they changed, once one has shown it.
         self._returns_updates: bool | None = None
         #: Whether it is the run of one agent that was called outside any pipeline.
@@ -55,20 +56,27 @@ class PipelineRecorder(Recorder):
         #: The objects that may hold the state now, the likeliest first.
         self.states: tuple[Any, ...] = ()
         nodes = agents or _known_agents.get(session, {}).get(name, frozenset())
-        super().__init__(session, GraphInfo(name, nodes, self._keys, dynamic=not agents), thread_id, caller)
-        self.tracker = SnapshotTracker(self.record.timeline)
+        graph = GraphInfo(name, nodes, self._keys, dynamic=not agents)
+        self.recorder = Recorder(session, graph, thread_id, caller, SnapshotTracker)
+        self.record = self.recorder.record
         self.record.callable_names = agent_names
+        pipelines[self.recorder] = self
 
-    def enter(self, name: str, state: Any) -> Visit | InvariantViolation | None:
+    def add_source(self, id: str, rejected: str | None, text: object) -> None:
+        if not self.record.end_time:
+            with self.recorder.lock, self.recorder.guarded:
+                self._sources.append((id, rejected, freeze(text)))
+
+    def enter(self, name: str, state: Any) -> AgentCall | InvariantViolation | None:
         """An agent is about to run. None if the pipeline is over."""
-        with self.lock:
-            if self not in unfinished:
+        with self.recorder.lock:
+            if self.recorder not in unfinished:
                 return None
-            received = None if state is MISSING else self._camera.snapshot(state)
-            sharers = [visit for visit in self._running if visit.given is state]
+            received = None if state is MISSING else self._snapshotter.snapshot(state)
+            sharers = [call for call in self._running if call.given is state]
             if not self._opened:
                 self._opened = True
-                self.open(received or {}, 0, input=received)
+                self.recorder.open(received or {}, 0, input=received)
             if self._ended:
                 self._commit_agents(state, received)
             if received is not None:
@@ -78,37 +86,46 @@ class PipelineRecorder(Recorder):
             task, refusal = self._schedule(name)
             if refusal:
                 return refusal
-            attempt = self.start(task)
+            attempt = self.recorder.start(task)
             assert attempt is not None
             self._hand_sources_to(attempt.node)
-            visit = Visit(attempt, state, self.tracker.docs, bool(self._running), bool(sharers))
+            call = AgentCall(attempt, state, self.recorder.tracker.docs, bool(self._running), bool(sharers))
             for other in self._running:
                 other.overlapped, other.shared = True, other.shared or other.given is state
-            self._running.append(visit)
-            return visit
+            self._running.append(call)
+            return call
 
-    def leave(self, visit: Visit, returned: Any, outcome: str, error: BaseException | None) -> None:
-        with self.lock:
-            if self not in unfinished:
+    def leave(self, call: AgentCall, returned: Any, outcome: str, error: BaseException | None) -> None:
+        with self.recorder.lock:
+            if self.recorder not in unfinished:
                 return
-            self._running.remove(visit)
-            self.end(visit.attempt, outcome, error)
-            visit.end(returned, self._camera)
-            self._ended.append(visit)
-            self.states = (visit.state, visit.given)
+            self._running.remove(call)
+            self.recorder.end(call.attempt, outcome, error)
+            call.end(returned, self._snapshotter)
+            self._ended.append(call)
+            self.states = (call.state, call.given)
 
-    def conclude(self, returned: Any = None) -> None:
-        """Commit what is left. `returned` is what the pipeline's function returned, if it has one."""
-        with self.lock, self.guarded:
-            if self not in unfinished:
+    def finish(self, returned: Any, outcome: str, error: BaseException | None = None) -> None:
+        """`returned` is what the pipeline's function returned, if it has one."""
+        with self.recorder.guarded:
+            try:
+                self._commit_rest(returned)
+                self._remember_agents()
+            finally:
+                pipelines.pop(self.recorder, None)
+                self.recorder.finish(outcome, error)
+
+    def _commit_rest(self, returned: Any) -> None:
+        with self.recorder.lock, self.recorder.guarded:
+            if self.recorder not in unfinished:
                 return
             if not self._opened:
                 self._opened = True
-                self.open({}, 0)
+                self.recorder.open({}, 0)
             if self._ended:
                 self._hand_sources_to(self._ended[-1].attempt.node)
             state = self._final_state(returned)
-            final = None if state is MISSING else self._camera.snapshot(state)
+            final = None if state is MISSING else self._snapshotter.snapshot(state)
             self.states = ()
             if self._ended:
                 combined = self._commit_agents(state, final)
@@ -118,17 +135,9 @@ class PipelineRecorder(Recorder):
                 self._commit_edits(final, PIPELINE_CODE)
             if self._carried:
                 self._open_step([])
-            _stamp(self._attempts)
-
-    def finish(self, *ending: Any, **options: Any) -> None:
-        try:
-            self.conclude()
-            self._remember_agents()
-        finally:
-            super().finish(*ending, **options)
 
     def _hand_sources_to(self, node: NodeRunRecord) -> None:
-        sources, self.loose_sources = self.loose_sources, []
+        sources, self._sources = self._sources, []
         node.notes += (SourceRecord(node.name, node.step, node.start_time, *source) for source in sources)
 
     def _final_state(self, returned: Any) -> Any:
@@ -139,16 +148,16 @@ class PipelineRecorder(Recorder):
         if isinstance(returned, type(last.given)) and (fields_of(returned) or {}).keys() >= last.before.keys() > set():
             return returned
         if last.overlapped:
-            return last.given if all(visit.state is last.given for visit in self._ended) else MISSING
+            return last.given if all(call.state is last.given for call in self._ended) else MISSING
         if last.lacks_keys:
-            applied = last.given is not MISSING and changed(last.after, self._camera.snapshot(last.given))
+            applied = last.given is not MISSING and changed(last.after, self._snapshotter.snapshot(last.given))
             return last.given if applied else MISSING if self._is_update(last, MISSING, None) else last.state
         return last.state
 
     def _schedule(self, name: str) -> tuple[TaskRecord, InvariantViolation | None]:
         if self._carried:
             self._open_step([])  # so that the gate sees the agents that are still running
-        step = self._step
+        step = self.recorder.step.record if self.recorder.step else None
         if not self._running and step is None:
             self._indexes = itertools.count()
         number, index = step.number if step else self.record.last_step + 1, next(self._indexes)
@@ -156,7 +165,7 @@ class PipelineRecorder(Recorder):
         if step is None:
             refusal = self._open_step([task])
             self._refused += [task] if refusal else []
-        elif not (refusal := self.admit(task, None)):
+        elif not (refusal := self.recorder.admit(task, None)):
             step.tasks.append(task)
         return task, refusal
 
@@ -165,53 +174,55 @@ class PipelineRecorder(Recorder):
 
         Returns the state with all their writes, unless two groups wrote one key, as agents on separate items do.
         """
-        start, combined, clash = self.tracker.docs, dict[str, Doc](), False
+        start, combined, clash = self.recorder.tracker.docs, dict[str, Doc](), False
         for group in by_state(self._ended):
             self._commit_edits(group[0].before, OTHER_STATE)
-            if self._step is None:
+            if self.recorder.step is None:
                 self._open_step([])
-            self._ended = [visit for visit in self._ended if visit not in group]
+            self._ended = [call for call in self._ended if call not in group]
             changes = self._commit_group(group, next_state, received)
             clash |= not combined.keys().isdisjoint(changes)
             combined.update(changes)
         return None if clash else updated(start, combined)
 
-    def _commit_group(self, visits: list[Visit], next_state: Any, received: Docs | None) -> Docs:
+    def _commit_group(self, calls: list[AgentCall], next_state: Any, received: Docs | None) -> Docs:
         edits: Docs = {}
         writes: Docs = {}
         own: list[Docs] = []
-        for visit in visits:
-            is_update = self._is_update(visit, next_state, received)
-            changes, edited = visit.effects(is_update=is_update, next_state=next_state)
+        for call in calls:
+            is_update = self._is_update(call, next_state, received)
+            changes, edited = call.effects(is_update=is_update, next_state=next_state)
             own.append(changes)
             writes.update(changes)
             edits.update(edited)
         writers = Counter(key for changes in own for key in changes)
         results = [
-            Result(visit.attempt.node, [Written(k, _value(doc) if writers[k] > 1 else None) for k, doc in docs.items()])
-            for visit, docs in zip(visits, own, strict=True)
+            TaskWrites(
+                call.attempt.node, [KeyWrite(k, _value(doc) if writers[k] > 1 else None) for k, doc in docs.items()]
+            )
+            for call, docs in zip(calls, own, strict=True)
         ]
         self._label(edits, CONCURRENT_EDIT)
         self._label(writes, LAST_TO_END)
-        self._commit(results, updated(self.tracker.docs, {**edits, **writes}))
+        self._commit(results, updated(self.recorder.tracker.docs, {**edits, **writes}))
         return {**edits, **writes}
 
-    def _is_update(self, visit: Visit, next_state: Any, received: Docs | None) -> bool:
+    def _is_update(self, call: AgentCall, next_state: Any, received: Docs | None) -> bool:
         """Whether the keys that it did not return live on. In doubt they do, so that no agent is wrongly blamed."""
-        if not visit.lacks_keys:
-            self._returns_updates = False if visit.repeats_keys else self._returns_updates
+        if not call.lacks_keys:
+            self._returns_updates = False if call.repeats_keys else self._returns_updates
             return False
-        if received is not None and not visit.overlapped:
-            self._returns_updates = not (next_state is visit.returned or visit.is_all_that_remains(received))
+        if received is not None and not call.overlapped:
+            self._returns_updates = not (next_state is call.returned or call.is_all_that_remains(received))
             return self._returns_updates
-        if visit.overlapped or self._returns_updates is None:
-            return not visit.repeats_keys
+        if call.overlapped or self._returns_updates is None:
+            return not call.repeats_keys
         return self._returns_updates
 
     def _commit_edits(self, state: Docs, label: str) -> None:
-        if edits := changed(self.tracker.docs, state):
-            if self._step is None:
-                self.begin_step(self.record.last_step + 1, [])
+        if edits := changed(self.recorder.tracker.docs, state):
+            if self.recorder.step is None:
+                self.recorder.begin_step(self.record.last_step + 1, [])
             self._label(edits, label)
             self._commit([], state)
 
@@ -219,57 +230,34 @@ class PipelineRecorder(Recorder):
         # How the pipeline combines results is its own business, so no merge of ours is searched for hazards.
         self._keys.update(dict.fromkeys(keys, KeyInfo(name, custom=True)))
 
-    def _commit(self, results: list[Result], state: Docs) -> None:
+    def _commit(self, results: list[TaskWrites], state: Docs) -> None:
         """Agents that are still running, or wait for a step of their own, leave this one to join the next."""
-        step = self._step
+        step = self.recorder.step
         assert step is not None
-        moving = {attempt.node for attempt in self._attempts if attempt.node.outcome == RUNNING}
-        moving.update(visit.attempt.node for visit in self._ended)
-        carried = [attempt for attempt in self._attempts if attempt.node in moving]
-        if carried:
-            tasks = {node.task for node in moving}
-            self._attempts = [attempt for attempt in self._attempts if attempt.node not in moving]
-            step.attempts = [node for node in step.attempts if node not in moving]
-            step.tasks = [task for task in step.tasks if task not in tasks]
-            self._carried = carried
-        for task in self._refused if self.spans.recording else ():
-            self._step_spans.never_started(task, self.now())
+        moving = {attempt.node for attempt in step.attempts if attempt.node.outcome == RUNNING}
+        moving.update(call.attempt.node for call in self._ended)
+        self._carried = step.hand_over(moving) or self._carried
+        self.recorder.writer.never_started(self._refused, self.recorder.now())
         self._refused = []
-        _stamp(self._attempts)
-        self.reach_barrier(results)
+        self.recorder.reach_barrier(results)
         for node, _ in results:
             node.written_keys = tuple(key for key in node.written_keys if key in state)
-        self.commit(state)
+        self.recorder.commit(state)
 
     def _open_step(self, tasks: list[TaskRecord]) -> InvariantViolation | None:
-        refusal = self.begin_step(self.record.last_step + 1, tasks)
-        step, carried, self._carried = self.record.steps[-1], self._carried, []
+        refusal = self.recorder.begin_step(self.record.last_step + 1, tasks)
+        step, carried, self._carried = self.recorder.step, self._carried, []
+        assert step is not None
         for attempt in carried:
-            task = attempt.node.task
-            task.step = step.number
-            if task.kind is None:
-                step.tasks.append(task)
-            else:
-                _stamp([attempt])
-            step.attempts.append(attempt.node)
-            self._attempts.append(attempt)
-            self._last[task] = attempt
+            step.adopt(attempt)
         return refusal
 
     def _remember_agents(self) -> None:
-        known = _known_agents.setdefault(self.session, {})
-        if self.graph.dynamic and (self.record.graph in known or len(known) < _MAX_REMEMBERED):
+        known = _known_agents.setdefault(self.recorder.session, {})
+        if self.recorder.graph.dynamic and (self.record.graph in known or len(known) < _MAX_REMEMBERED):
             nodes = self.record.nodes | known.get(self.record.graph, frozenset())
             if len(nodes) <= _MAX_REMEMBERED:
                 known[self.record.graph] = nodes
-
-
-def _stamp(attempts: Iterable[Attempt]) -> None:
-    """Put the step on spans that are about to end. Doing so at every move would slow a wide fan-out."""
-    for attempt in attempts:
-        if attempt.span is not None:
-            with attempt.recorder.tracing:
-                attempt.span.set_attribute(semconv.STEP, attempt.node.step)
 
 
 def _value(doc: Doc) -> Any:

@@ -16,6 +16,7 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.evidence_format import DETAILS, KINDS, VALUES, VERSION, Json, StepWriter, parse
+from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._adapters.langgraph.rule_code import ANYTHING, names_used
 from otel_agents._record.run import StepRecord
 from otel_agents._recording.recorder import Recorder
@@ -28,7 +29,7 @@ from otel_agents.invariants._scope import applies
 #: LangGraph copies a config's keys into the metadata, but none with this prefix. So a server's client cannot forge it.
 KEY = "__otel_agents__"
 #: The arguments of the checkpointer's `put_writes`, or None if there is nothing to write.
-Write = tuple[Any, ...] | None
+PendingWrite = tuple[Any, ...] | None
 _ABOUT_STEPS = frozenset({"steps", "trajectory", "ran", "visits", "merges", "state_before", "state_after", "input"})
 _NOTES = frozenset(KINDS) | VALUES
 _AUDITED = frozenset({"sources", "text", "observations", "value", "input"})
@@ -37,10 +38,10 @@ _known_reads: weakref.WeakKeyDictionary[Invariant, set[str]] = weakref.WeakKeyDi
 
 
 def needs_of(recorder: Recorder) -> frozenset[str]:
-    """The members of `Run` and of its parts that gates read here. Those above also read a subgraph's notes."""
+    """The members of `Run` and of its parts that gates read here. Outer graphs' gates read only notes."""
     wanted: set[str] = set()
     for member in recorder.lineage():
-        for gate in member.referee.gates if member.referee else ():
+        for gate in member.processor.gates:
             if applies(gate, member.record) or (member.record.dynamic and gate.graph is None):
                 wanted |= _reads(gate) & (_NOTES | _ABOUT_STEPS | DETAILS if member is recorder else _NOTES)
     return frozenset(wanted if wanted - VALUES - DETAILS else ())
@@ -57,12 +58,12 @@ def _reads(gate: Invariant) -> set[str]:
     return _known_reads[gate]
 
 
-def record_in(metadata: Any) -> Json | None:
+def entry_in(metadata: Any) -> Json | None:
     return parse(metadata.get(KEY))
 
 
 def body_of(entry: Json, serde: Any) -> Json:
-    """The part of a record that holds its `steps`."""
+    """The part of an entry that holds its `steps`."""
     if "body" not in entry:
         return entry
     kind, data = entry["body"]
@@ -70,13 +71,13 @@ def body_of(entry: Json, serde: Any) -> Json:
     return body
 
 
-def records_among(writes: Iterable[tuple[str, str, Any]] | None) -> list[Json]:
+def entries_among(writes: Iterable[tuple[str, str, Any]] | None) -> list[Json]:
     """Oldest first."""
     found = (parse(value) for _, channel, value in tuple(writes or ()) if channel == KEY)
     return sorted(filter(None, found), key=lambda entry: entry.get("order", 0))
 
 
-class Journal:
+class EvidenceWriter:
     """One invocation's entries. The methods that return a write leave it to the caller, who may have to await it."""
 
     def __init__(self, recorder: Recorder, needs: frozenset[str], serde: Any) -> None:
@@ -106,32 +107,28 @@ class Journal:
         steps = [self._writer.write(step) for step in record.steps if step.committed]
         metadata[KEY] = self._text(**start, **self._sealed(steps=steps, **given))
 
-    def resuming(self, loop: Any, *, missed: bool) -> Write:
+    def resuming(self, loop: EngineLoop, *, missed: bool) -> PendingWrite:
         """`missed`: an invocation that kept no evidence had stopped at this checkpoint."""
-        self.order = max(
-            [self.order, *(each.get("order", 0) for each in records_among(loop.checkpoint_pending_writes))]
-        )
+        self.order = max([self.order, *(each.get("order", 0) for each in entries_among(loop.pending_writes))])
         return self._write(loop, event="resumed", missed=missed) if self.counts_calls else None
 
-    def stopping(self, loop: Any) -> Write:
+    def stopping(self, loop: EngineLoop) -> PendingWrite:
         if self._has_stopped:
             return None
         record, self._has_stopped = self._recorder.record, True
         step = next((step for step in record.steps[-1:] if not step.committed and step.attempts), None)
-        self._recorder.remembered.invocations[self.id] = record.steps
-        is_saved = loop.checkpoint_config["configurable"].get("checkpoint_id") == loop.checkpoint["id"]
+        self._recorder.memory.invocations[self.id] = record.steps
         has_finished = step and any(node.completed for node in step.attempts)
         is_needed = has_finished or (self.counts_calls and not (record.nested and record.outcome == semconv.OK))
         # Without this entry it reads as killed, which is also right if its record is damaged.
-        if not (is_saved and is_needed) or record.problems:
+        if not (loop.checkpoint_is_saved and is_needed) or record.problems:
             return None
-        marks = sorted(engine.stop_marks(loop.checkpoint_pending_writes), key=repr)
+        marks = sorted(engine.stop_marks(loop.pending_writes), key=repr)
         return self._write(loop, event="stopped", marks=marks, steps=[self._writer.write(step)] if step else [])
 
-    def _write(self, loop: Any, **fields: Any) -> Write:
+    def _write(self, loop: EngineLoop, **fields: Any) -> PendingWrite:
         self.order += 1
-        place = {**loop.checkpoint_config["configurable"], "checkpoint_ns": "|".join(loop.checkpoint_ns)}
-        config = {**loop.checkpoint_config, "configurable": place}
+        config = loop.checkpoint_config(checkpoint_ns=loop.namespace)
         return config, [(KEY, self._text(order=self.order, **fields))], str(uuid.uuid4())
 
     def _sealed(self, **body: Any) -> Json:
@@ -145,7 +142,7 @@ class Journal:
 
     def _encode(self, doc: Doc) -> Doc:
         # The checkpoint holds the whole state already, so only secrets and what the app asked to hide are hidden.
-        shared = self._recorder.privacy
+        shared = self._recorder.writer.privacy
         policy = dataclasses.replace(shared.policy, shape_only=False, message_text=True, max_string_length=_MAX_VALUE)
         privacy = dataclasses.replace(shared, policy=policy, hidden=shared.hidden.copy())
         for key in shared.untracked_keys:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from otel_agents._adapters.plain.snapshots import Camera, Docs, changed, fields_of
-from otel_agents._recording.attempt import Attempt
+from otel_agents._adapters.plain.snapshots import Docs, Snapshotter, changed, fields_of
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.diff import same
 from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze
@@ -14,8 +14,8 @@ _RECENT = 8
 
 
 @dataclass(eq=False)
-class Visit:
-    attempt: Attempt
+class AgentCall:
+    attempt: OpenNodeRun
     #: The state object that it was called with, or MISSING if it takes none.
     given: Any
     before: Docs
@@ -29,14 +29,14 @@ class Visit:
     after: Docs = field(default_factory=dict)
     result: Docs | None = None
 
-    def end(self, returned: Any, camera: Camera) -> None:
+    def end(self, returned: Any, snapshotter: Snapshotter) -> None:
         given = self.given
-        self.after = self.before if given is MISSING else camera.snapshot(given)
+        self.after = self.before if given is MISSING else snapshotter.snapshot(given)
         if returned is None or returned is given:
             return
         self.returned, self.returned_state = returned, _is_same_kind(given, returned)
         if self.returned_state or fields_of(returned) is not None:
-            self.result = camera.snapshot(returned)
+            self.result = snapshotter.snapshot(returned)
         if not self.returned_state:
             self.attempt.node.output = freeze(returned)
 
@@ -74,15 +74,15 @@ class Visit:
         return changed(self.before, new), {}
 
 
-def by_state(visits: list[Visit]) -> list[list[Visit]]:
-    """Groups those that received equal states. Visits come, and groups go, in the order of their last end."""
-    groups: list[list[Visit]] = []
-    for visit in visits:
+def by_state(calls: list[AgentCall]) -> list[list[AgentCall]]:
+    """Groups those that received equal states. Groups are ordered by when their last call ended."""
+    groups: list[list[AgentCall]] = []
+    for call in calls:
         # Only the latest few are compared, to keep this linear. A step more does no harm.
         recent = range(max(0, len(groups) - _RECENT), len(groups))
-        at = next((at for at in recent if _is_equal(groups[at][0].before, visit.before)), None)
+        at = next((at for at in recent if _is_equal(groups[at][0].before, call.before)), None)
         groups.append([] if at is None else groups.pop(at))
-        groups[-1].append(visit)
+        groups[-1].append(call)
     return groups
 
 

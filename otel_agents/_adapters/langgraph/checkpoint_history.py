@@ -1,7 +1,7 @@
 """Works out from its checkpoints what a resumed thread has done since its last fresh input."""
 
+import dataclasses
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any
 
 from otel_agents import _semconv as semconv
@@ -21,11 +21,13 @@ from otel_agents._adapters.langgraph.checkpoint_chain import (
     step_of,
     woken_between,
 )
+from otel_agents._adapters.langgraph.evidence import KEY, EvidenceWriter, body_of, entries_among, entry_in
 from otel_agents._adapters.langgraph.evidence_format import Json, read_step
-from otel_agents._adapters.langgraph.journal import KEY, Journal, body_of, record_in, records_among
+from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._record.graph import GraphInfo
+from otel_agents._record.history import finished_in, join, stopped_in
 from otel_agents._record.run import History, MergeRecord, NodeRunRecord, StepRecord, TaskRecord
-from otel_agents._recording.graph_info import GraphInfo
-from otel_agents._recording.paused import Remembered
+from otel_agents._record.thread_memory import ThreadMemory
 from otel_agents._values.document import MISSING, Doc
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
@@ -35,21 +37,26 @@ _NOT_SAVED = ("UntrackedValue", "DeltaChannel", "TranscriptChannel")
 
 
 class HistoryReader:
-    """Takes each step from this process's memory, or else from the journal, or else from the checkpoints alone."""
+    """Takes each step from this process's memory, or else from the evidence, or else from the checkpoints alone."""
 
     def __init__(
-        self, loop: Any, checkpoint_id: str, graph: GraphInfo, remembered: Remembered, journal: Journal | None
+        self,
+        loop: EngineLoop,
+        checkpoint_id: str,
+        graph: GraphInfo,
+        memory: ThreadMemory,
+        evidence: EvidenceWriter | None,
     ) -> None:
         self._saver = loop.checkpointer
         self._specs = loop.specs
-        self._has_start_node = engine.START in loop.nodes
-        self._config = {"configurable": {**loop.checkpoint_config["configurable"], "checkpoint_id": checkpoint_id}}
+        self._has_start_node = loop.has_start_node
+        self._config = {"configurable": loop.checkpoint_config(checkpoint_id=checkpoint_id)["configurable"]}
         self._graph = graph
-        self._remembered = remembered
-        self._journal = journal
-        self._cut_short = None if remembered.cut_short is None else tuple(remembered.cut_short)
-        self._known = {*remembered.stops, *remembered.steps}
-        #: Whether an invocation that kept no journal had stopped at the last checkpoint.
+        self._memory = memory
+        self._evidence = evidence
+        self._cut_short = memory.cut_short
+        self._known = {*memory.stops, *memory.steps}
+        #: Whether an invocation that kept no evidence had stopped at the last checkpoint.
         self.missed = False
 
     def read(self) -> History:
@@ -65,46 +72,40 @@ class HistoryReader:
             return _unreadable(error)
 
     def _reading(self) -> Reading[History]:
-        chain = yield from chain_to(self._config, whole=self._journal is not None)
+        chain = yield from chain_to(self._config, whole=self._evidence is not None)
         self._states = _CheckpointStates(chain, self._specs, self._graph)
         first, last = chain[0].saved, chain[-1].saved
-        fresh, start = source_of(first) == "input", record_in(first.metadata) or {}
+        fresh, start = source_of(first) == "input", entry_in(first.metadata) or {}
         given = freeze(input_of(first)) if fresh else MISSING
         opening = step_of(first) + (fresh and self._has_start_node)
         if "opening" in start and not fresh:
             given, opening = body_of(start, self._saver.serde).get("input", MISSING), start["opening"]
         if opening > step_of(last):
-            self._remembered.cut_short = []
+            self._memory.cut_short = ()
             return History(input=given)  # the input has yet to be spread over the keys
         stopped = [self._stopped_at(link.saved) for link in chain]
-        steps, calls_lost = self._kept_steps(start), False
-        for (before, after), cut in zip(pairwise(chain), stopped, strict=False):
-            source = source_of(after.saved)
-            if source == "update" or after.is_copy:
-                steps += self._discarded(before.saved, cut)
-            elif source == "loop":
-                made, lost = self._steps_between(before.saved, after.saved)
-                steps, calls_lost = steps + made, calls_lost or lost
+        parts = [History(tuple(self._kept_steps(start)), given, StepRecord(opening, self._states))]
+        for link, following, tries in zip(chain, [*chain[1:], None], stopped, strict=True):
+            given_up = following is not None and (source_of(following.saved) == "update" or following.is_copy)
+            parts.append(stopped_in(tries, given_up=given_up))
+            if given_up and not tries and (remembered := self._memory.stopped.get(link.saved.checkpoint["id"])):
+                parts.append(History(stopped_in([remembered], given_up=True).steps))
+            elif following and not given_up and source_of(following.saved) == "loop":
+                parts.append(self._between(link.saved, following.saved))
+        history = join(parts)
         if stopped[-1]:
-            self._remembered.finished = {node.task.id: node for node in stopped[-1][-1].nodes if node.completed}
-        cut_short, lost_from = self._cut_short, None
-        if self._journal and self._journal.counts_calls:
-            attempts = (node for cut in stopped for step in cut for node in step.attempts)
-            cut_short = tuple(node for node in attempts if node.outcome != semconv.RESTORED)
-            self._remembered.cut_short = list(cut_short)
-            lost_from = yield from self._first_unaccounted(chain)
-        # What this process remembers may be from before an input that another one was given, or before its turn.
-        elif self._known.isdisjoint(link.saved.checkpoint["id"] for link in chain) or self._has_foreign(steps, stopped):
-            cut_short = None
-        opened = StepRecord(opening, self._states)
-        return History(tuple(steps), given, opened, None, calls_lost, cut_short, lost_from)
-
-    def _has_foreign(self, steps: list[StepRecord], stopped: list[list[StepRecord]]) -> bool:
-        return any(step.states is self._states for step in (*steps, *(each for cut in stopped for each in cut)))
+            self._memory.finished = finished_in(stopped[-1][-1])
+        if self._evidence and self._evidence.counts_calls:
+            self._memory.cut_short = history.cut_short
+            return dataclasses.replace(history, unrecorded_from=(yield from self._first_unaccounted(chain)))
+        # Only memory has the calls then, and it may lack a turn or an input that went to another process.
+        by_others = any(step.states is self._states for steps in (history.steps, *stopped) for step in steps)
+        is_stale = by_others or self._known.isdisjoint(link.saved.checkpoint["id"] for link in chain)
+        return dataclasses.replace(history, cut_short=None if is_stale else self._cut_short)
 
     def _kept_steps(self, entry: Json, *, committed: bool = True) -> list[StepRecord]:
-        """The steps that a record stands for. Memory has more of them than was kept."""
-        whole = self._remembered.invocations.get(entry.get("by", ""))
+        """The steps that an entry stands for. If this process ran them, its memory has them in more detail."""
+        whole = self._memory.invocations.get(entry.get("by", ""))
         if whole is not None and (not committed or "since" in entry or "opening" in entry):
             return [step for step in whole if step.committed == committed and step.attempts]
         found = (
@@ -115,53 +116,47 @@ class HistoryReader:
 
     def _stopped_at(self, saved: Any) -> list[StepRecord]:
         """The step that began at this checkpoint, as each invocation that stopped in it left it."""
-        stops = (entry for entry in records_among(saved.pending_writes) if entry["event"] == "stopped")
+        stops = (entry for entry in entries_among(saved.pending_writes) if entry["event"] == "stopped")
         return [step for entry in stops for step in self._kept_steps(entry, committed=False)]
 
-    def _discarded(self, saved: Any, stopped: list[StepRecord]) -> list[StepRecord]:
-        """What had finished of a step that was then given up. Those nodes ran, and may run again."""
-        partial = stopped[-1].finished_part() if stopped else self._remembered.partial.get(saved.checkpoint["id"])
-        return [partial] if partial else []
-
-    def _steps_between(self, before: Any, after: Any) -> tuple[list[StepRecord], bool]:
-        """And whether they called tasks whose names are not known."""
-        entry = record_in(after.metadata)
+    def _between(self, before: Any, after: Any) -> History:
+        entry = entry_in(after.metadata)
         if entry and "since" in entry:
-            return self._kept_steps(entry), False
-        if step := self._remembered.steps.get(after.checkpoint["id"]):
-            return [step], False
-        rebuilt = self._rebuild_step(before, after)
+            return History(tuple(self._kept_steps(entry)))
+        if step := self._memory.steps.get(after.checkpoint["id"]):
+            return History((step,))
+        inferred = self._infer_step(before, after)
         if entry is None:
-            return ([rebuilt], called_tasks(before)) if rebuilt.attempts else ([], False)
-        kept, sent = self._kept_steps(entry), {(task.index, task.node): task.input for task in rebuilt.tasks}
+            return History((inferred,), calls_lost=called_tasks(before)) if inferred.attempts else History()
+        kept, sent = self._kept_steps(entry), {(task.index, task.node): task.input for task in inferred.tasks}
         for task in (task for step in kept for task in step.tasks):
             task.input = sent.get((task.index, task.node), MISSING)
-        return kept, False
+        return History(tuple(kept))
 
     def _first_unaccounted(self, chain: list[ChainEntry]) -> Reading[int | None]:
-        """The first step in which some invocation may have made calls that the journal lacks."""
+        """The first step in which some invocation may have made calls that the evidence lacks."""
         first = None
         for link, following in zip(chain, [*chain[1:], None], strict=True):
-            saved, made_by = link.saved, record_in(link.saved.metadata)
-            entries = records_among(saved.pending_writes)
-            next_by = (record_in(following.saved.metadata) or {}).get("by") if following else None
+            saved, made_by = link.saved, entry_in(link.saved.metadata)
+            entries = entries_among(saved.pending_writes)
+            next_by = (entry_in(following.saved.metadata) or {}).get("by") if following else None
             arrived = {entry["by"] for entry in (*entries, *filter(None, [made_by]))}
             open_ = arrived - {entry["by"] for entry in entries if entry["event"] == "stopped"} - {next_by}
             went_on = following is not None and source_of(following.saved) == "loop"
             if open_:
                 # It was killed here, unless it went on along another branch of the thread.
                 children = yield children_of(self._config, saved.checkpoint["id"], bool)
-                open_ -= {(record_in(child.metadata) or {}).get("by") for child in children}
+                open_ -= {(entry_in(child.metadata) or {}).get("by") for child in children}
                 went_on |= not open_
             known = {tuple(mark) for entry in entries for mark in entry.get("marks", ())}
-            unjournalled = made_by is None and source_of(saved) in ("input", "loop")
-            missed = not (open_ or went_on) and (unjournalled or not engine.stop_marks(saved.pending_writes) <= known)
+            no_evidence = made_by is None and source_of(saved) in ("input", "loop")
+            missed = not (open_ or went_on) and (no_evidence or not engine.stop_marks(saved.pending_writes) <= known)
             self.missed = missed and following is None
             if first is None and (open_ or missed or any(entry.get("missed") for entry in entries)):
                 first = step_of(saved) + 1
         return first
 
-    def _rebuild_step(self, before: Any, after: Any) -> StepRecord:
+    def _infer_step(self, before: Any, after: Any) -> StepRecord:
         number, states = step_of(after), self._states
         writes = [write for write in before.pending_writes or () if write[1] != KEY]
         step = StepRecord(number, states, committed=True, hazards=None)

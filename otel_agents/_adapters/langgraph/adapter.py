@@ -1,48 +1,48 @@
-"""Follows one of LangGraph's loops, and tells a recorder what happens in it."""
+"""Tells a recorder what happens in one of LangGraph's loops."""
 
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
-from langgraph.types import Command, Send
-
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
-from otel_agents._adapters.langgraph.attempts import TracedProc, disarm, outcome_of, returned_by_call, running
+from otel_agents._adapters.langgraph.attempts import TracedProc, returned_by_call, unwrap_tasks
 from otel_agents._adapters.langgraph.describe import describe
 from otel_agents._adapters.langgraph.engine_hazards import dropped_writes, starved_joins
-from otel_agents._adapters.langgraph.node_code import hidden_by_reuse, positional_names
-from otel_agents._adapters.langgraph.thread import ThreadFollower
+from otel_agents._adapters.langgraph.loop import Channel, EngineLoop, EngineTask
+from otel_agents._adapters.langgraph.node_code import positional_names, unseen_work
+from otel_agents._adapters.langgraph.thread import ThreadAdapter
+from otel_agents._adapters.outcomes import ending_of
 from otel_agents._guard import guard
-from otel_agents._record.notes import Failure
+from otel_agents._record.graph import UnseenWork
+from otel_agents._record.notes import Failure, failure_of
 from otel_agents._record.run import RUNNING, TaskRecord
-from otel_agents._recording.attempt import Attempt, current_attempt, failure_of
-from otel_agents._recording.graph_info import Hidden, Written
-from otel_agents._recording.recorder import Recorder, unfinished
+from otel_agents._recording.context import attempts_by_task_id, current_attempt
+from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import sessions
-from otel_agents._recording.step_effects import Result
+from otel_agents._recording.step_effects import KeyWrite, TaskWrites
 from otel_agents._values.document import MISSING, UNREADABLE, Unexplored
 from otel_agents._values.freeze import Freezer, freeze
 from otel_agents.invariants._judge import is_evaluating
 
 
 class Interceptor(Protocol):
-    """A session's way to steer its runs. Unlike the rest, what it raises reaches the caller."""
+    """Lets `otel_agents.testing` change a session's runs. What it raises reaches the app."""
 
-    def before_task(self, recorder: Recorder, task: TaskRecord, engine_task: Any) -> None:
+    def before_task(self, recorder: Recorder, task: TaskRecord, engine_task: EngineTask) -> None:
         """The task is about to start. Its `proc` and `input` can be swapped with `engine.replace_in_task`."""
 
-    def before_barrier(self, recorder: Recorder, tasks: Sequence[tuple[TaskRecord, Any]]) -> None:
+    def before_barrier(self, recorder: Recorder, tasks: Sequence[tuple[TaskRecord, EngineTask]]) -> None:
         """The step's writes are about to be applied, in the order of the engine tasks' `path`."""
 
     def observed(self, name: str, value: Any, as_of: Any) -> tuple[Any, Any]:
         """What a node's `observe` records instead."""
 
 
-def follow(loop: Any, lost: Sequence[str]) -> "LoopFollower | None":
+def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
     try:
-        caller = current_attempt.get() or running.get(engine.calling_task_id(loop.config) or "")
+        caller = current_attempt.get() or attempts_by_task_id.get(loop.calling_task_id)
         outlived = None
         if caller is not None and (caller.node.outcome != RUNNING or caller.recorder not in unfinished):
             caller, outlived = None, caller  # a background job that outlived the node which started it
@@ -51,67 +51,61 @@ def follow(loop: Any, lost: Sequence[str]) -> "LoopFollower | None":
             session = caller.recorder.session
         if session is None:
             return None
-        graph = engine.graph_of(loop)
-        thread = loop.config.get("configurable", {}).get("thread_id")
+        graph = loop.graph
         caller = caller if caller and caller.recorder.session is session else None
-        recorder = Recorder(session, describe(graph), None if thread is None else str(thread), caller)
+        recorder = Recorder(session, describe(graph), loop.thread_id, caller)
         recorder.record.live_graph, recorder.outlived = graph, outlived
         if lost:
             recorder.record.problems.append(f"this version of LangGraph hides {', '.join(lost)}")
-        return LoopFollower(loop, recorder)
+        return LoopAdapter(loop, recorder)
     except Exception as error:
         guard.caught("recording", error)
         return None
 
 
-class LoopFollower:
+class LoopAdapter:
     """It holds no reference to its loop, so that a loop which is dropped unfinished can be noticed."""
 
-    def __init__(self, loop: Any, recorder: Recorder) -> None:
+    def __init__(self, loop: EngineLoop, recorder: Recorder) -> None:
         self.on_finish: Callable[[], None] | None = None
         self._recorder = recorder
         self._interceptor: Interceptor | None = recorder.session.interceptor
-        self._channels: list[tuple[str, Any]] = []
+        self._channels: list[tuple[str, Channel]] = []
         self._opened = False
         self._step: int | None = None
         self._at_barrier = False
         self._tasks: dict[str, TaskRecord] = {}
         self._followed_tasks: Any = None
-        self.thread = ThreadFollower(recorder, loop) if loop.checkpointer is not None else None
-        self._dropped = weakref.finalize(loop, self._close, semconv.CANCELLED)
+        self.thread = ThreadAdapter(recorder, loop) if loop.checkpointer is not None else None
+        self._dropped = weakref.finalize(loop.raw, self._close, semconv.CANCELLED)
         self._dropped.atexit = False
 
-    def entered(self, loop: Any) -> None:
+    def entered(self, loop: EngineLoop) -> None:
         recorder, record = self._recorder, self._recorder.record
         with recorder.guarded:
-            self._channels = [(key, loop.channels[key]) for key in recorder.graph.keys if key in loop.channels]
-            if (context := engine.runtime_context(loop.config)) is not None and not record.nested:
+            self._channels = loop.channels(recorder.graph.keys)
+            if not record.nested and (context := loop.context) is not None:
                 record.context = freeze(context)
-            if isinstance(loop.input, Command):
-                parts = {
-                    "resume": loop.input.resume,
-                    "update": _as_update(loop.input.update),
-                    "goto": loop.input.goto or None,
-                }
-                record.command = {name: freeze(value) for name, value in parts.items() if value is not None}
+            if (command := loop.command) is not None:
+                record.command = {name: freeze(value) for name, value in command.items()}
             if self.thread:
                 self.thread.entered(loop)
 
-    def before_tick(self, loop: Any) -> None:
+    def before_tick(self, loop: EngineLoop) -> None:
         if not self._opened:
             with self._recorder.guarded:
-                # The step of `__start__` only spreads the input over the keys, and is part of the opening.
-                if not (engine.START in loop.nodes and loop.channels[engine.START].is_available()):
+                # The step of `__start__` is no step of ours: the run opens with the state that it leaves.
+                if not loop.input_is_waiting:
                     self._open(loop)
 
-    def step_prepared(self, loop: Any) -> None:
+    def step_prepared(self, loop: EngineLoop) -> None:
         recorder, refusal = self._recorder, None
         try:
             self._followed_tasks, self._tasks = loop.tasks, {}
             if not self._opened:
                 if all(task.name == engine.START for task in loop.tasks.values()):
-                    for task in loop.tasks.values():
-                        engine.replace_in_task(task, "proc", TracedProc(task, recorder, None))
+                    for start in loop.tasks.values():
+                        engine.replace_in_task(start, "proc", TracedProc(start, recorder, None))
                     return
                 self._open(loop)
             self._step, self._tasks = loop.step, self._make_tasks(loop)
@@ -124,35 +118,35 @@ class LoopFollower:
             raise refusal
         for task_id, task in list(self._tasks.items()):
             if task.kind == semconv.TASK_HANDLER:
-                self._join(loop, loop.tasks[task_id], task, None)
+                self._admit(loop, loop.tasks[task_id], task, None)
             else:
-                self._arm(loop.tasks[task_id], task)
+                self._wrap_or_skip(loop.tasks[task_id], task)
 
-    def call_made(self, loop: Any, engine_task: Any, calling_task: Any) -> None:
+    def call_made(self, loop: EngineLoop, engine_task: EngineTask, calling_task: EngineTask) -> None:
         recorder, task, caller = self._recorder, None, None
         with recorder.lock, recorder.guarded:
             if self._step is not None:
                 args, kwargs = engine_task.input
                 given = {"args": list(args), "kwargs": kwargs}
                 task = self._tasks.get(engine_task.id) or self._add(engine_task, semconv.TASK_CALL, given)
-                task.parameters = positional_names(engine_task.proc) if args and recorder.spans.recording else ()
+                task.parameters = positional_names(engine_task.proc) if args and recorder.writer.recording else ()
                 caller = recorder.last_attempt(self._tasks[calling_task.id])
         if task is not None:
-            self._join(loop, engine_task, task, caller)
+            self._admit(loop, engine_task, task, caller)
 
-    def handler_added(self, loop: Any, engine_task: Any, failed_task: Any) -> None:
+    def handler_added(self, loop: EngineLoop, engine_task: EngineTask, failed_task: EngineTask) -> None:
         if self._step is not None:
             with self._recorder.lock:
                 task = self._add(engine_task, semconv.TASK_HANDLER, MISSING)
-            self._join(loop, engine_task, task, None)
+            self._admit(loop, engine_task, task, None)
 
-    def cache_hit(self, loop: Any, engine_tasks: Iterable[Any]) -> None:
+    def cache_hit(self, loop: EngineLoop, engine_tasks: Iterable[EngineTask]) -> None:
         with self._recorder.guarded:
             for engine_task in engine_tasks:
                 if task := self._tasks.get(engine_task.id):
                     self._skip(engine_task, task, semconv.CACHED)
 
-    def before_barrier(self, loop: Any) -> None:
+    def before_barrier(self, loop: EngineLoop) -> None:
         recorder = self._recorder
         if self._step is not None and self._interceptor:
             followed = [(self._tasks[key], task) for key, task in list(loop.tasks.items()) if key in self._tasks]
@@ -163,44 +157,44 @@ class LoopFollower:
                 recorder.reach_barrier(self._results(loop, committing=True))
             elif recorder.joins:
                 for task in loop.tasks.values():
-                    recorder.joins.routed(task.name, _route(loop, task.writes))
+                    recorder.joins.routed(task.name, loop.targets(task.writes))
         except Exception as fault:
             recorder.guarded.caught(fault)
 
-    def saving(self, loop: Any, metadata: dict[str, Any]) -> None:
-        """A checkpoint is about to be saved. If a step made it, the journal needs that step's hazards now."""
-        if self.thread and self.thread.journal and loop.durability != "exit":
+    def saving(self, loop: EngineLoop, metadata: dict[str, Any]) -> None:
+        """A checkpoint is about to be saved. If a step made it, the evidence needs that step's hazards now."""
+        if self.thread and self.thread.evidence and loop.saves_each_step:
             with self._recorder.guarded:
                 step = self._recorder.record.steps[-1] if self._at_barrier else None
                 if step:
                     self._commit(loop)
                 if not self._recorder.record.problems:
-                    self.thread.journal.checkpoint(metadata, step)
+                    self.thread.evidence.checkpoint(metadata, step)
 
-    def after_barrier(self, loop: Any) -> None:
+    def after_barrier(self, loop: EngineLoop) -> None:
         # The step number moves on only if the writes were applied.
         if self._step is not None and loop.step > self._step:
             self._commit(loop)
         if self.thread and (steps := self._recorder.record.steps) and steps[-1].number == loop.step - 1:
-            steps[-1].checkpoint_id = loop.checkpoint["id"]
+            steps[-1].checkpoint_id = loop.checkpoint_id
 
-    def _commit(self, loop: Any) -> None:
+    def _commit(self, loop: EngineLoop) -> None:
         self._step, self._at_barrier, self._tasks = None, False, {}
         try:
             self._recorder.commit(self._values())
             if len(loop.tasks) > 1:
-                disarm(loop.tasks.values())
+                unwrap_tasks(loop.tasks.values())
         except Exception as fault:
             self._recorder.guarded.caught(fault)
 
-    def leaving(self, loop: Any) -> None:
-        """Before the engine's exit, which applies a paused step's writes to the channels for show."""
+    def leaving(self, loop: EngineLoop) -> None:
+        """Call before the engine's exit, which applies a paused step's writes just to build its output."""
         recorder = self._recorder
         with recorder.guarded:
             if not self._opened:
                 self._open(loop)
             if self._step is None:
-                if getattr(loop, "tasks", None) is not self._followed_tasks:
+                if loop.prepared_tasks is not self._followed_tasks:
                     recorder.announce([task for task in self._make_tasks(loop).values() if task.node != engine.START])
             elif self._at_barrier:
                 recorder.abandon(None)
@@ -210,18 +204,16 @@ class LoopFollower:
             if self.thread:
                 self.thread.leaving(loop)
 
-    def finish(self, loop: Any, error: BaseException | None) -> None:
-        recorder, outcome = self._recorder, outcome_of(error)
-        failure: BaseException | Failure | None = error if outcome == semconv.ERROR else None
-        hazards = []
+    def finish(self, loop: EngineLoop, error: BaseException | None) -> None:
+        recorder, hazards = self._recorder, []
+        failure: BaseException | Failure | None
+        outcome, failure = ending_of(error)
         try:
             with recorder.guarded:
-                status = getattr(loop, "status", None)
-                if error is None and status == "out_of_steps":  # the engine raises this only after the loop
-                    limit = loop.config.get("recursion_limit")
+                if error is None and (limit := loop.exceeded_limit) is not None:
                     outcome = semconv.ERROR
                     failure = Failure("langgraph.errors.GraphRecursionError", f"Recursion limit of {limit} reached")
-                elif error is None and status == "draining":
+                elif error is None and loop.is_draining:
                     outcome = semconv.INTERRUPTED
                 elif error is None:
                     hazards = list(starved_joins(loop, recorder.record))
@@ -242,9 +234,9 @@ class LoopFollower:
             if on_finish:
                 on_finish()
 
-    def _open(self, loop: Any) -> None:
+    def _open(self, loop: EngineLoop) -> None:
         self._opened = True
-        fresh = not self._recorder.record.resumed and not isinstance(loop.input, Command)
+        fresh = not self._recorder.record.resumed and loop.command is None
         self._recorder.open(self._values(), loop.step - 1, loop.input if fresh else MISSING)
 
     def _values(self) -> dict[str, Any]:
@@ -257,7 +249,7 @@ class LoopFollower:
                 values[key] = Unexplored(channel, UNREADABLE)
         return values
 
-    def _make_tasks(self, loop: Any) -> dict[str, TaskRecord]:
+    def _make_tasks(self, loop: EngineLoop) -> dict[str, TaskRecord]:
         timeline, tasks = self._recorder.record.timeline, {}
         freezer: Freezer | None = None
         for index, (task_id, engine_task) in enumerate(loop.tasks.items()):
@@ -271,7 +263,7 @@ class LoopFollower:
                 task.kind = semconv.TASK_HANDLER
         return tasks
 
-    def _add(self, engine_task: Any, kind: str, input: Any) -> TaskRecord:
+    def _add(self, engine_task: EngineTask, kind: str, input: Any) -> TaskRecord:
         assert self._step is not None
         task = TaskRecord(
             engine_task.name, self._step, engine_task.id, len(self._tasks), self._recorder.record.timeline, kind
@@ -281,7 +273,7 @@ class LoopFollower:
             task.input = freeze(input)
         return task
 
-    def _join(self, loop: Any, engine_task: Any, task: TaskRecord, caller: Attempt | None) -> None:
+    def _admit(self, loop: EngineLoop, engine_task: EngineTask, task: TaskRecord, caller: OpenNodeRun | None) -> None:
         try:
             refusal = self._recorder.admit(task, caller, gate=not engine_task.writes)
         except Exception as fault:
@@ -289,9 +281,9 @@ class LoopFollower:
         if refusal:
             loop.tasks.pop(task.id, None)
             raise refusal
-        self._arm(engine_task, task)
+        self._wrap_or_skip(engine_task, task)
 
-    def _arm(self, engine_task: Any, task: TaskRecord) -> None:
+    def _wrap_or_skip(self, engine_task: EngineTask, task: TaskRecord) -> None:
         recorder = self._recorder
         if self._interceptor and not engine_task.writes:
             self._interceptor.before_task(recorder, task, engine_task)
@@ -304,12 +296,12 @@ class LoopFollower:
         except Exception as fault:
             recorder.guarded.caught(fault)
 
-    def _skip(self, engine_task: Any, task: TaskRecord, outcome: str) -> None:
+    def _skip(self, engine_task: EngineTask, task: TaskRecord, outcome: str) -> None:
         recorder = self._recorder
         with recorder.lock:
             if recorder.last_attempt(task) is None:
                 recorder.skip(
-                    task, outcome, freeze(returned_by_call(engine_task.writes)), hidden_by_reuse(engine_task.proc)
+                    task, outcome, freeze(returned_by_call(engine_task.writes)), unseen_work(engine_task.proc)
                 )
                 if outcome == semconv.RESTORED:
                     self._restore_calls_under(task)
@@ -317,21 +309,22 @@ class LoopFollower:
     def _restore_calls_under(self, parent: TaskRecord) -> None:
         """The engine replays the calls of a task that runs again, but not those of one that it restores."""
         recorder = self._recorder
-        for earlier in recorder.remembered.calls_by(parent.id):
+        for earlier in recorder.memory.calls_by(parent.id):
             task = dataclasses.replace(
                 earlier.task, index=len(self._tasks), states=recorder.record.timeline, step=parent.step
             )
             self._tasks[task.id] = task
             recorder.admit(task, recorder.last_attempt(parent), gate=False)
-            recorder.skip(task, semconv.RESTORED, earlier.output, Hidden())
+            recorder.skip(task, semconv.RESTORED, earlier.output, UnseenWork())
             self._restore_calls_under(task)
 
-    def _results(self, loop: Any, *, committing: bool) -> Iterator[Result]:
-        recorder, keys = self._recorder, self._recorder.graph.keys
+    def _results(self, loop: EngineLoop, *, committing: bool) -> Iterator[TaskWrites]:
+        recorder, keys, step = self._recorder, self._recorder.graph.keys, self._recorder.step
+        assert step is not None
         engine_tasks = list(loop.tasks.values())
         for engine_task in engine.in_merge_order(engine_tasks) if len(engine_tasks) > 1 else engine_tasks:
             task = self._tasks.get(engine_task.id)
-            attempt = recorder.last_attempt(task) if task else None
+            attempt = step.last.get(task) if task else None
             if attempt is None:
                 continue
             node, writes = attempt.node, tuple(engine_task.writes)
@@ -342,28 +335,10 @@ class LoopFollower:
                 if error := next(errors, None):
                     recorder.reclassify(node, failure_of(error, with_stack=False))
             if (committing or node.completed) and node.task.kind != semconv.TASK_CALL:
-                node.next = _route(loop, writes) or node.next
+                node.next = loop.targets(writes) or node.next
                 if attempt.returned is not MISSING and node.outcome == semconv.OK:
                     for hazard in dropped_writes(loop, engine_task, node, attempt.returned):
-                        recorder.report(node, hazard)
-                yield Result(node, [Written(k, value, engine.is_overwrite(value)) for k, value in writes if k in keys])
-
-
-def _route(loop: Any, writes: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
-    targets: dict[str, None] = {}
-    triggers = loop.trigger_to_nodes
-    for channel, value in writes:
-        if channel == engine.SENDS and isinstance(value, Send):
-            targets[value.node] = None
-        elif channel in triggers:
-            for name in triggers[channel]:
-                targets[name] = None
-    return tuple(targets)
-
-
-def _as_update(update: Any) -> Any:
-    """A list of (key, value) pairs as a dict, so that each value is scrubbed as its key's."""
-    pairs = type(update) in (list, tuple) and all(
-        type(pair) is tuple and len(pair) == 2 and type(pair[0]) is str for pair in update
-    )
-    return dict(update) if pairs and update else update
+                        step.hazards.append((node, hazard))
+                yield TaskWrites(
+                    node, [KeyWrite(k, value, engine.is_overwrite(value)) for k, value in writes if k in keys]
+                )

@@ -1,0 +1,50 @@
+"""What we read of LangChain that is not its public API. No other module of ours does."""
+
+from typing import Any, NamedTuple
+
+from langchain_core.language_models.chat_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.tools import BaseTool
+
+
+class ModelSettings(NamedTuple):
+    name: str
+    provider: object
+    temperature: object
+    max_tokens: object
+
+
+def model_settings(model: BaseChatModel, options: dict[str, Any]) -> ModelSettings:
+    given = {name: options[name] for name in ("model", "temperature", "max_tokens") if name in options}
+    try:
+        get = model._get_ls_params(**given).get
+    except Exception:  # the provider's own code, and only labels depend on it
+        return ModelSettings(type(model).__name__, None, None, None)
+    name = str(get("ls_model_name") or type(model).__name__)
+    return ModelSettings(name, get("ls_provider"), get("ls_temperature"), get("ls_max_tokens"))
+
+
+def prompt_of(model: BaseChatModel, input: Any) -> list[BaseMessage] | None:
+    """None for an input that the call itself is about to refuse."""
+    try:
+        return model._convert_input(input).to_messages()
+    except Exception:
+        return None
+
+
+def arguments_of(tool: BaseTool, input: Any) -> Any:
+    """Without the injected ones, such as the whole state, which the model did not choose."""
+    can_filter = isinstance(input, dict) and hasattr(tool, "_filter_injected_args")
+    return tool._filter_injected_args(input) if can_filter else input
+
+
+def calling_tasks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, str]]:
+    """The node and task id that a call's config is for, after those of the nodes above it.
+
+    A model is handed only the config's metadata, where LangGraph leaves them as "node:id|node:id".
+    """
+    config = args[1] if len(args) > 1 else kwargs.get("config")
+    metadata = (config if isinstance(config, dict) else kwargs).get("metadata")
+    namespace = metadata.get("langgraph_checkpoint_ns") if isinstance(metadata, dict) else None
+    parts = namespace.split("|") if isinstance(namespace, str) else ()
+    return [(part.partition(":")[0], part.rpartition(":")[2]) for part in parts]

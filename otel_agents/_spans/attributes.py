@@ -1,0 +1,139 @@
+"""The attributes of run, node, merge and verdict spans that hold none of the app's values."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import Verdict
+from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord
+from otel_agents._values.encode import to_json
+from otel_agents._values.privacy import utf8_safe
+
+Attributes = dict[str, Any]
+MAX_READS = 32
+_MAX_TRAJECTORY = 16_384
+
+
+def run_start(record: RunRecord) -> Attributes:
+    found: Attributes = {
+        semconv.KIND: semconv.KIND_RUN,
+        semconv.OPERATION_NAME: semconv.SPAN_RUN,
+        semconv.WORKFLOW_NAME: record.graph,
+        semconv.SCHEMA: semconv.SCHEMA_VERSION,
+        semconv.VIOLATED: False,
+    }
+    if record.thread_id is not None:
+        found[semconv.CONVERSATION_ID] = utf8_safe(record.thread_id)
+    return found
+
+
+def run_end(record: RunRecord, more: Attributes) -> Attributes:
+    """Those of `more` that are empty or false are left out too."""
+    optional = {
+        semconv.GRAPH_REDUCERS: sorted(record.reducer_keys),
+        semconv.GRAPH_DYNAMIC: record.dynamic,
+        semconv.GRAPH_ENTRYPOINT: record.entrypoint,
+        semconv.CHECKPOINT_START: record.checkpoint_start,
+        semconv.CHECKPOINT_PARENT: record.checkpoint_parent,
+        semconv.CHECKPOINT_END: record.checkpoint_end,
+        semconv.CHECKPOINT_START_ANSWERS: record.start_answers,
+        semconv.CHECKPOINT_END_ANSWERS: record.end_answers,
+        semconv.CHECKPOINT_NS: record.checkpoint_ns,
+        semconv.RESUMED: record.resumed,
+        semconv.CAPTURE: record.shape_only and "shape",
+        semconv.HELD_RULES: _held_rules(record),
+        semconv.INCOMPLETE: "; ".join(dict.fromkeys((*record.problems, *record.span_problems))),
+        **more,
+    }
+    found: Attributes = {name: value for name, value in optional.items() if value}
+    if record.steps and not record.steps[-1].committed:
+        found[semconv.UNCOMMITTED_STEP] = record.steps[-1].number
+    path = json.dumps([step.names for step in record.steps if step.attempts], ensure_ascii=False, separators=(",", ":"))
+    found[semconv.TRAJECTORY] = path if len(path) <= _MAX_TRAJECTORY else path[:_MAX_TRAJECTORY] + "…"
+    found[semconv.GRAPH_NODES] = sorted(record.nodes)
+    return found
+
+
+def _held_rules(record: RunRecord) -> str:
+    """The last `held` of each rule. One JSON attribute, so that a search by invariant name does not match it."""
+    last = {v.invariant: v for v in record.verdicts if v.verdict == semconv.VERDICT_HELD}
+    known = set(record.timeline.all_keys()) if last else set()
+    held = [
+        {
+            "name": name,
+            "severity": verdict.severity,
+            "step": verdict.step,
+            "reads": [{"key": key, "step": step} for key, step in verdict.reads[:MAX_READS] if key in known],
+        }
+        for name, verdict in last.items()
+    ]
+    return to_json(held) if held else ""
+
+
+def caught(record: RunRecord) -> Attributes:
+    """The gates whose exception the app caught."""
+    verdicts = ((key, member.verdicts[index]) for key, member, index in enforced_verdicts(record))
+    names = {key: verdict.invariant for key, verdict in verdicts if verdict.caught}
+    return {semconv.CAUGHT: sorted(set(names.values())), semconv.CAUGHT_VERDICTS: list(names)}
+
+
+def enforced_verdicts(record: RunRecord) -> Iterator[tuple[str, RunRecord, int]]:
+    """Each verdict that shut a gate: its name in a trace, its run, and its index among that run's verdicts."""
+    for member in record.family():
+        indexes = [index for index, verdict in enumerate(member.verdicts) if verdict.enforced]
+        yield from ((f"{member.id}:{place}", member, index) for place, index in enumerate(indexes))
+
+
+def node_start(graph: str, node: NodeRunRecord) -> Attributes:
+    task = node.task
+    found: Attributes = {
+        semconv.KIND: semconv.KIND_NODE,
+        semconv.WORKFLOW_NAME: graph,
+        semconv.NODE: task.node,
+        semconv.STEP: task.step,
+        semconv.TASK_ID: task.id,
+        semconv.ATTEMPT: node.attempt,
+    }
+    if task.index:
+        found[semconv.TASK_INDEX] = task.index
+    if task.kind:
+        found[semconv.TASK_KIND] = task.kind
+    return found
+
+
+def node_end(node: NodeRunRecord) -> Attributes:
+    found: Attributes = {semconv.OUTCOME: node.outcome, semconv.WRITES: node.written_keys, semconv.NEXT: node.next}
+    if node.calls_lost:
+        found[semconv.CALLS_LOST] = node.calls_lost
+    if node.notes_lost and node.outcome != semconv.RESTORED:
+        found[semconv.NOTES_LOST] = True
+    return found
+
+
+def of_merge(graph: str, merge: MergeRecord) -> Attributes:
+    found: Attributes = {
+        semconv.KIND: semconv.KIND_REDUCER,
+        semconv.WORKFLOW_NAME: graph,
+        semconv.KEY: merge.key,
+        semconv.REDUCER: merge.reducer,
+        semconv.STEP: merge.step,
+        semconv.WRITERS: merge.writers,
+        semconv.OVERWRITTEN: merge.overwritten,
+    }
+    indexes = [node.task.index for node in merge.known_writers()]
+    if indexes != sorted(indexes):
+        found[semconv.WRITER_INDEXES] = indexes
+    return found
+
+
+def of_verdict(graph: str, verdict: Verdict) -> Attributes:
+    return {
+        semconv.KIND: semconv.KIND_INVARIANT,
+        semconv.WORKFLOW_NAME: graph,
+        semconv.INVARIANT_NAME: verdict.invariant,
+        semconv.INVARIANT_VERDICT: verdict.verdict,
+        semconv.INVARIANT_SEVERITY: verdict.severity,
+        semconv.INVARIANT_ENFORCED: verdict.enforced,
+        semconv.STEP: verdict.step,
+    }

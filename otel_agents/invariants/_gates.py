@@ -1,0 +1,87 @@
+"""Stops a run at a gate.
+
+Why a gate cannot be skipped:
+
+1. Gates are found in the session and its processors, and judged on the record in memory. Neither needs a span or a
+   metric, and whatever the SDK raises is caught where it is called.
+2. Only `held` opens a gate. If finding or judging the gates fails, the adapter raises `unjudged` instead.
+3. The default is to refuse. LangGraph starts every node, @task and error handler through one function, and there a task
+   with a gated name must carry the mark that it gets once its gates have held. So a run that was never followed, or a
+   hook that is no longer called, shuts the gate.
+4. If that one function cannot be hooked, gates are refused when they are declared.
+
+tests/core/test_gates_fail_closed.py breaks each SDK call and each hook in turn.
+"""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import Verdict
+from otel_agents._record.run import NodeRunRecord, RunRecord
+from otel_agents.invariants._rule import Invariant, InvariantViolation
+
+ENDINGS = {"violated": "was violated", "unknown": "could not be decided", "error": "ended in an error"}
+_WAY_OUT = (
+    "To go on, give the thread a fresh input, or check the step yourself and resume it in a process "
+    "with OTEL_AGENTS_REPORT_ONLY=1"
+)
+
+
+def refusal(verdicts: Sequence[Verdict]) -> InvariantViolation | None:
+    """The exception for the verdicts that shut a gate, if there are any."""
+    if not verdicts:
+        return None
+    reasons = "; ".join(map(_reason, verdicts))
+    undecided = any(v.verdict == semconv.VERDICT_UNKNOWN for v in verdicts)
+    return InvariantViolation(f"{reasons}. {_WAY_OUT}." if undecided else reasons, verdicts)
+
+
+def _reason(verdict: Verdict) -> str:
+    step = f"step {verdict.step}" if verdict.step >= 0 else "a step"
+    return f"invariant {verdict.invariant} {ENDINGS[verdict.verdict]} before {step}: {verdict.message}"
+
+
+def unjudged(gates: Iterable[Invariant], nodes: Collection[str], why: str, step: int = -1) -> InvariantViolation | None:
+    """The exception for the gates on these nodes, which could not be judged."""
+    due = [gate for gate in gates if any(name in nodes for name in gate.before)]
+    return refusal([Verdict(gate.name, "unknown", step, gate.severity, why, enforced=True) for gate in due])
+
+
+@dataclasses.dataclass
+class RaisedViolations:
+    """Tells the exceptions of gates that ended a run from those that the app caught.
+
+    Exceptions hold the app's frames, so drop this when the run is over.
+    """
+
+    #: Each exception that is on its way up, with the verdicts behind it.
+    exceptions: list[tuple[BaseException, tuple[Verdict, ...]]] = dataclasses.field(default_factory=list)
+    attempt_errors: dict[NodeRunRecord, BaseException] = dataclasses.field(default_factory=dict)
+
+    def mark_caught(self, record: RunRecord, error: BaseException | None) -> tuple[Verdict, ...]:
+        """Marks the verdicts whose exception was caught, and returns the others."""
+        last = record.steps[-1].nodes if record.steps else []
+        # LangGraph raises only the first error of a step. The others were not caught either.
+        failed = last if last and record.outcome == semconv.ERROR and not record.steps[-1].committed else []
+        endings = [error, *(self.attempt_errors.get(node) for node in failed if node.caller is None)]
+        ids = {id(each) for ending in endings for each in _with_causes(ending, set())}
+        uncaught = tuple(verdict for raised, verdicts in self.exceptions if id(raised) in ids for verdict in verdicts)
+        # A node that was cut off never got to catch anything.
+        for node in (node for node in last if node.outcome == semconv.CANCELLED):
+            inner = (v for subgraph in node.subgraphs for member in subgraph.family() for v in member.verdicts)
+            uncaught += tuple(v for v in (*inner, *(v for v in record.verdicts if v.step == node.step)) if v.enforced)
+        for member in record.family():
+            for index, verdict in enumerate(member.verdicts):
+                if verdict.enforced and not any(verdict is each for each in uncaught):
+                    member.verdicts[index] = dataclasses.replace(verdict, caught=True)
+        return uncaught
+
+
+def _with_causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
+    if error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        for each in (error.__cause__, error.__context__, *grouped):
+            yield from _with_causes(each, seen)
