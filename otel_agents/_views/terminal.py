@@ -46,7 +46,8 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(text: object, style: str = "") -> Text:
-    return Text(visible(utf8_safe(str(text))), style)
+    text = str(text)
+    return Text(text if text.isprintable() else visible(utf8_safe(text)), style)
 
 
 def style_of(outcome: str) -> str:

@@ -68,7 +68,7 @@ def _asset(name: str) -> str:
 
 
 def _visible(value: Any) -> Any:
-    return visible(value, keep="\n\t") if type(value) is str else value
+    return visible(value, keep="\n\t") if type(value) is str and not value.isprintable() else value
 
 
 class _TemplateFields:

@@ -19,7 +19,7 @@ golden = typer.Typer(help="Make golden cases, for `replay` and `explore`.", no_a
 def add(
     output: Annotated[Path, typer.Option("--output", "-o", help="The .yaml file to write.")],
     run: Annotated[str | None, typer.Argument(metavar="RUN", help=RUN_HELP)] = None,
-    source: FromOption = None,
+    location: FromOption = None,
     headers: HeaderOption = None,
     checkpoints: Annotated[
         str | None, typer.Option(help="Instead of RUN: a LangGraph checkpointer's SQLite file or postgresql:// URL.")
@@ -38,7 +38,7 @@ def add(
     """Make a golden case from a stored run, or from a thread in a checkpointer."""
     if (run is None) == (checkpoints is None) or (checkpoints is None) != (thread is None):
         raise UsageError("give either RUN, or both --checkpoints and --thread")
-    if (checkpoints and (save_writes or source)) or (run and turn):
+    if (checkpoints and (save_writes or location)) or (run and turn):
         raise UsageError("--from and --save-writes go with RUN, and --turn goes with --checkpoints")
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise UsageError(f"{output} must end in .yaml, or `replay` would not find it")
@@ -47,26 +47,26 @@ def add(
     from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
     from otel_agents.testing._replay.writes import writes_path
 
-    recording = None
+    saved = None
     if run is not None:
-        records = invocations_around(open_source(source, headers), run)
+        records = invocations_around(open_source(location, headers), run)
         draft = draft_from_trace(records)
-        recording = good_recording(records) if save_writes else None
+        saved = good_writes(records) if save_writes else None
     else:
         draft = draft_from_thread(str(checkpoints), str(thread), turn)
     save_case({"name": name, **draft.fields(omit or ())}, output, overwrite=force)
-    if recording:
-        recording.save(load_case(output))
+    if saved:
+        saved.save(load_case(output))
     elif writes_path(output).exists():
         note(f"{writes_path(output)} is from another run. Delete it, or renew it with `replay --save-writes`.")
-    say(f"Wrote {output}" + (f" and {writes_path(output)}" if recording else ""))
+    say(f"Wrote {output}" + (f" and {writes_path(output)}" if saved else ""))
     if draft.paused:
         note("The run ended in a pause. To replay past it, add the answer under `resume`, and remove `may_pause`.")
     for remark in draft.notes:
         note(remark)
 
 
-def good_recording(records: "list[RunRecord]") -> "SavedWrites":
+def good_writes(records: "list[RunRecord]") -> "SavedWrites":
     from otel_agents._model.run import Run
     from otel_agents.testing._replay.writes import writes_of
 
@@ -75,7 +75,7 @@ def good_recording(records: "list[RunRecord]") -> "SavedWrites":
         raise UsageError(f"run {last.id} violated {violated[0]}, and blame needs the writes of a good run")
     if last.error or records[0].resumed or any(record.problems for record in records):
         raise UsageError(f"run {last.id} failed or is incomplete, and blame needs the writes of a whole, good run")
-    recording = writes_of(records)
-    if recording.withheld:
-        note(f"The writes of {', '.join(recording.withheld)} were cut or redacted, so blame cannot stand in for them.")
-    return recording
+    saved = writes_of(records)
+    if saved.withheld:
+        note(f"The writes of {', '.join(saved.withheld)} were cut or redacted, so blame cannot stand in for them.")
+    return saved

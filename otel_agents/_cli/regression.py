@@ -1,0 +1,319 @@
+"""`replay`, `blame` and `explore`. They import `testing` only when they run, since it loads LangGraph."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+import otel_agents
+from otel_agents._cli.golden import good_writes
+from otel_agents._cli.options import FromOption, HeaderOption, InvariantsOption, JsonOption, open_source
+from otel_agents._cli.output import UsageError, note, print_json, say
+from otel_agents._views.terminal import console, plain
+
+if TYPE_CHECKING:
+    from otel_agents._record.run import RunRecord
+    from otel_agents.testing._golden.files import CaseFile
+    from otel_agents.testing._replay.results import CaseResult
+    from otel_agents.testing._replay.suite import Suite
+    from otel_agents.testing._replay.writes import SavedWrites
+
+_CasesArgument = Annotated[list[Path], typer.Argument(metavar="DIR", help="Folders of golden cases, or single files.")]
+_GraphOption = Annotated[
+    str,
+    typer.Option("--graph", help="file.py:name, module:name or langgraph.json: a graph, a builder or a factory."),
+]
+_StubsOption = Annotated[
+    list[str] | None,
+    typer.Option("--stub", help="A node that must not run: NODE returns nothing, NODE=file.py:name runs that instead."),
+]
+_JobsOption = Annotated[int, typer.Option("--jobs", "-j", min=1, max=256, help="How many run at once.")]
+_TimeoutOption = Annotated[float, typer.Option(min=0, max=10**6, help="Seconds that one run may take; 0 for no limit.")]
+_TraceOption = Annotated[
+    bool, typer.Option("--trace", help="Export the runs' spans, as the app would. By default, none is.")
+]
+_AsyncOption = Annotated[bool, typer.Option("--async", help="Use ainvoke, even if no node looks async.")]
+
+_DEFAULT_TIMEOUT = 300.0
+_STYLES = {"passed": "green", "failed": "bold red", "undecided": "yellow", "drifted": "yellow"}
+
+
+def _flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+def replay(
+    places: _CasesArgument,
+    graph: _GraphOption,
+    invariants: InvariantsOption = None,
+    stubs: _StubsOption = None,
+    repeat: Annotated[int, typer.Option(min=1, max=10_000, help="Run each case this often, for a pass rate.")] = 1,
+    min_pass_rate: Annotated[float, typer.Option(max=1, help="The share of a case's runs that must pass.")] = 1,
+    drift_threshold: Annotated[
+        float, typer.Option(min=0, max=1, help="Flag drift above this share of the path. By default, any.")
+    ] = 0,
+    watch: Annotated[list[str] | None, typer.Option(help="A node near which any drift is flagged.")] = None,
+    fail_on_drift: Annotated[bool, _flag("--fail-on-drift", "Make flagged drift a failure.")] = False,
+    accept_drift: Annotated[bool, _flag("--accept-drift", "Make each passing case's path its baseline.")] = False,
+    save_writes: Annotated[bool, _flag("--save-writes", "Keep each passing case's writes, for blame.")] = False,
+    no_blame: Annotated[bool, _flag("--no-blame", "Do not rerun a failed case to find the node at fault.")] = False,
+    jobs: _JobsOption = 4,
+    timeout: _TimeoutOption = _DEFAULT_TIMEOUT,
+    trace: _TraceOption = False,
+    force_async: _AsyncOption = False,
+    as_json: JsonOption = False,
+    junit: Annotated[Path | None, typer.Option(help="Write a JUnit XML report to this file.")] = None,
+    markdown: Annotated[Path | None, typer.Option(help="Write a Markdown summary to this file.")] = None,
+) -> None:
+    """Run golden cases on today's graph. The real nodes run, side effects included, unless you --stub them."""
+    if accept_drift and fail_on_drift:
+        raise UsageError("--accept-drift and --fail-on-drift contradict each other")
+    if not min_pass_rate > 0:
+        raise UsageError("--min-pass-rate must be above 0, or no case could fail")
+    from otel_agents._adapters.langgraph.describe import describe
+    from otel_agents._views import replay as reports
+    from otel_agents.testing._golden.files import find_cases, load_case, write_file
+    from otel_agents.testing._replay.results import ReplayPolicy, replay_cases
+    from otel_agents.testing._replay.suite import BoundCase
+
+    files = [load_case(path) for path in find_cases(places)]
+    with _running_nodes():
+        suite = _load_suite(graph, invariants, stubs, timeout, trace, force_async)
+        cases = [BoundCase(suite, file) for file in files]
+        for node in watch or ():
+            if not any(node in step for file in files for step in file.case.baseline or ()):
+                suite.require_node(node, "watch")
+                if node not in describe(suite.graph).nodes:
+                    raise UsageError(f"cannot watch {node}: drift sees a subgraph as one node, so watch that")
+        note("replay runs the real nodes, side effects included. --stub NODE keeps one from running.")
+        if not suite.rules:
+            note("no invariants were loaded, so only crashes, `expect` and drift are checked. See --invariants.")
+        policy = ReplayPolicy(repeat, min_pass_rate, drift_threshold, watch or (), fail_on_drift, not no_blame)
+        with _progress("Replaying", len(cases) * repeat) as advance:
+            results = replay_cases(cases, policy, jobs, advance)
+    for result in results:
+        if result.verdict == "passed":
+            _keep(result, baseline=accept_drift, writes=save_writes)
+    if as_json:
+        print_json(reports.as_json(results))
+    else:
+        for result in results:
+            _print_case(reports.label(result), result.case.file.name, reports.remark(result), result.lines())
+        console().print()
+        console().print(plain(reports.summary(results), "bold"))
+    for path, render in ((junit, reports.as_junit), (markdown, reports.as_markdown)):
+        if path:
+            write_file(path, render(results).encode(errors="backslashreplace"))
+    _exit_with_verdict(suite, (result.status for result in results))
+
+
+def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:
+    from otel_agents.testing._golden.files import set_baseline
+    from otel_agents.testing._replay.drift import measure
+    from otel_agents.testing._replay.writes import writes_of
+
+    file = result.case.file
+    good = [case_run for case_run in result.case_runs if case_run.status == "passed"]
+    path = next(path for path in result.paths if any(case_run.trajectory == list(path) for case_run in good))
+    if baseline and (file.case.baseline is None or measure(file.case.baseline, path).changes):
+        set_baseline(file, path)
+        result.accepted = path
+    if writes and good[0].run:
+        saved = writes_of(good[0].run)
+        saved.save(file)
+        if withheld := ", ".join(saved.withheld):
+            note(f"{file.path}: the writes of {withheld} are secret, redacted or not storable, so they were not saved.")
+
+
+def blame(
+    target: Annotated[str, typer.Argument(metavar="RUN_OR_CASE", help="A good stored run, or a golden case's file.")],
+    graph: _GraphOption,
+    invariants: InvariantsOption = None,
+    good: Annotated[
+        str | None, typer.Option(help="For a case: a good run of it. By default, its saved writes are used.")
+    ] = None,
+    location: FromOption = None,
+    headers: HeaderOption = None,
+    stubs: _StubsOption = None,
+    budget: Annotated[int, typer.Option(min=1, max=100_000, help="The most reruns that try sets in turn.")] = 100,
+    timeout: _TimeoutOption = _DEFAULT_TIMEOUT,
+    force_async: _AsyncOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Name the nodes whose change makes a once-good run fail. Their real code runs, unless you --stub them."""
+    from otel_agents._views import replay as reports
+    from otel_agents.testing._output_cache import OutputCache
+    from otel_agents.testing._replay.blame import find_blame, start_difference
+    from otel_agents.testing._replay.results import CaseResult, ReplayPolicy
+    from otel_agents.testing._replay.suite import BoundCase
+
+    file, saved, start = _case_and_writes(target, good, location, headers)
+    with _running_nodes():
+        case = BoundCase(_load_suite(graph, invariants, stubs, timeout, False, force_async), file)
+        note("blame runs the real nodes, side effects included, several times. --stub NODE keeps one from running.")
+        case_run = case.run(cache=OutputCache())
+        if start and case_run.run and (other := start_difference(start, case_run.run)):
+            raise UsageError(f"run {start.id} began with other values than the case, so it cannot stand in: {other}")
+        result = CaseResult(case, ReplayPolicy(), [case_run])
+        if case_run.failures and case_run.run is not None:
+            result.blame = find_blame(case, saved, case_run, budget)
+    if as_json:
+        print_json(reports.as_json([result]))
+    else:
+        remark = f"{result.blame.runs} reruns" if result.blame else "no reruns"
+        _print_case(result.status, file.name, remark, result.lines())
+    _exit_with_verdict(case.suite, [result.status])
+
+
+def _case_and_writes(
+    target: str, good: str | None, location: str | None, headers: list[str] | None
+) -> "tuple[CaseFile, SavedWrites, RunRecord | None]":
+    """The case, the writes of a good run of it, and with --good that run's first invocation."""
+    from otel_agents.testing._golden.files import SUFFIXES, load_case, parse_case
+    from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
+    from otel_agents.testing._replay.writes import load_writes, writes_path
+
+    path = Path(target)
+    if path.suffix.lower() not in SUFFIXES and not path.exists():
+        if good:
+            raise UsageError(f"--good goes with a case's file, and {target} is none")
+        records = invocations_around(open_source(location, headers), target)
+        fields = {"name": f"run {records[-1].id}", **draft_from_trace(records).fields()}
+        return parse_case(json.dumps(fields), Path(records[-1].id)), good_writes(records), None
+    file = load_case(path)
+    if good:
+        records = invocations_around(open_source(location, headers), good)
+        return file, good_writes(records), records[0]
+    saved = load_writes(path)
+    if saved is None:
+        raise UsageError(f"there is no {writes_path(path)}; name a good run with --good, or use `replay --save-writes`")
+    if not saved.fits(file):
+        raise UsageError(f"the input of {path} has changed since its writes were saved; name a good run with --good")
+    return file, saved, None
+
+
+def explore(
+    places: _CasesArgument,
+    graph: _GraphOption,
+    invariants: InvariantsOption = None,
+    stubs: _StubsOption = None,
+    faults: Annotated[
+        bool, typer.Option("--faults", help="Also fail nodes and tools, lose writes, and so on.")
+    ] = False,
+    max_faults: Annotated[int, typer.Option(min=1, max=10, help="With --faults, the most in one run.")] = 2,
+    budget: Annotated[int, typer.Option(min=1, max=100_000, help="The most runs for each case.")] = 200,
+    seed: Annotated[int, typer.Option(help="Decides which runs are sampled, where not all fit the budget.")] = 0,
+    save: Annotated[Path | None, typer.Option(help="Save each failure as a golden case in this folder.")] = None,
+    no_reuse: Annotated[
+        bool, typer.Option("--no-reuse", help="Run every node every time, even on an input that it has had.")
+    ] = False,
+    jobs: _JobsOption = 4,
+    timeout: _TimeoutOption = _DEFAULT_TIMEOUT,
+    trace: _TraceOption = False,
+    force_async: _AsyncOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Search for a merge order, or a fault, that breaks an invariant. The real nodes run, unless you --stub them."""
+    from otel_agents._views import replay as reports
+    from otel_agents.testing._golden.files import find_cases, load_case
+    from otel_agents.testing._replay.explore import ExploreLimits, explore_case
+    from otel_agents.testing._replay.results import in_parallel
+    from otel_agents.testing._replay.suite import BoundCase
+
+    files = [load_case(path) for path in find_cases(places)]
+    limits = ExploreLimits(budget, seed, max_faults if faults else 0, not no_reuse)
+    with _running_nodes():
+        suite = _load_suite(graph, invariants, stubs, timeout, trace, force_async)
+        cases = [BoundCase(suite, file) for file in files]
+        note("explore runs the real nodes, side effects included, many times. --stub NODE keeps one from running.")
+        with _progress("Exploring", len(cases)) as advance:
+            found = in_parallel(lambda case: explore_case(case, limits), cases, jobs, advance)
+        for each in found:
+            if save and each.status == "failed" and each.changes:
+                each.save(save)
+    if as_json:
+        print_json(reports.explorations_json(found))
+    else:
+        for each in found:
+            _print_case(each.status, each.case.file.name, each.coverage, each.lines())
+        broken = dict.fromkeys(each.problems[0].name for each in found if each.status == "failed")
+        runs, reused = sum(each.runs for each in found), sum(each.reused for each in found)
+        result = f"Broke {', '.join(broken)}" if broken else "Nothing broke"
+        totals = f"Runs: {runs}. Outputs of nodes reused: {reused}."
+        console().print("", plain(f"{result}. {totals}", "bold"), sep="\n")
+    _exit_with_verdict(suite, (each.status for each in found))
+
+
+def _load_suite(
+    graph: str, invariants: list[str] | None, stubs: list[str] | None, timeout: float, trace: bool, force_async: bool
+) -> "Suite":
+    from otel_agents.testing._replay.suite import Suite
+
+    suite = Suite.load(
+        graph, invariants or (), stubs or (), time_limit=timeout or None, export=trace, force_async=force_async
+    )
+    if trace:
+        otel_agents.instrument()
+    return suite
+
+
+@contextlib.contextmanager
+def _progress(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on standard error, if that is a terminal."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    out = console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=out, transient=True, disable=not out.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda: bar.advance(task)
+
+
+@contextlib.contextmanager
+def _running_nodes() -> Iterator[None]:
+    """What the app or its child processes print goes to standard error, so standard output holds only the result."""
+    futures = logging.getLogger("concurrent.futures")
+    futures.addFilter(_is_worth_logging)
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except KeyboardInterrupt:
+        _exit_now(130)  # the runs under way would otherwise go on, side effects included
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
+        futures.removeFilter(_is_worth_logging)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """False for the traceback that is logged when a node ends after its sibling failed. It tells nothing."""
+    return not (record.exc_info and "cannot schedule new futures" in str(record.exc_info[1]))
+
+
+def _print_case(status: str, name: str, remark: str, lines: Iterable[str]) -> None:
+    say(plain(f"{status:<9} ", _STYLES[status]) + plain(name) + plain(f"  {remark}", "dim"))
+    say(*(f"    {part}" for line in lines for part in line.splitlines()))
+
+
+def _exit_with_verdict(suite: "Suite", statuses: Iterable[str]) -> NoReturn:
+    found = set(statuses)
+    code = 1 if "failed" in found else 3 if "undecided" in found else 0
+    if suite.has_hung:
+        _exit_now(code)  # what the app does at exit may wait for the node that hangs
+    raise typer.Exit(code)
+
+
+def _exit_now(code: int) -> NoReturn:
+    otel_agents.flush()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
