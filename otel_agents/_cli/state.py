@@ -9,7 +9,7 @@ from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunAr
 from otel_agents._cli.output import UsageError, note, print_json
 from otel_agents._storage.source import RunSource
 from otel_agents._values.compare import differences, withheld
-from otel_agents._values.document import Doc
+from otel_agents._values.document import Recorded
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.unknown import UnknownValue
 from otel_agents._views.state import difference_json, difference_lines, history_lines, key_history
@@ -71,7 +71,7 @@ class _ThreadStates:
         if self.record.problems:
             note(f"run {self.record.id} is incomplete: {self.record.problems[0]}")
 
-    def after(self, step: int | None, key: str | None) -> dict[str, Doc]:
+    def after(self, step: int | None, key: str | None) -> dict[str, Recorded]:
         step = self.checked(step)
         # The later run wins, since its opening state has the edits that were made during the pause.
         record = next(record for record in reversed(self.records) if record.opening_step <= step)

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from otel_agents._record.notes import NoteRecord, true_at
-from otel_agents._values.document import Doc
+from otel_agents._values.document import Recorded
 from otel_agents._values.restore import restore
 
 
@@ -32,7 +32,7 @@ class Decision(Note):
     """What a node chose, and why."""
 
     confidence: float | None
-    _values: dict[str, Doc]
+    _values: dict[str, Recorded]
 
     @property
     def reason(self) -> Any:
@@ -58,7 +58,7 @@ class Observation(Note):
 
     name: str
     _as_of: float | None
-    _value: Doc
+    _value: Recorded
 
     @property
     def value(self) -> Any:
@@ -77,7 +77,7 @@ class Source(Note):
     id: str
     #: Why it was set aside, or None if it was kept.
     rejected: str | None
-    _value: Doc
+    _value: Recorded
 
     @property
     def text(self) -> Any:
@@ -92,8 +92,8 @@ class ToolCall(Note):
     #: ok, error, interrupted or cancelled; until it ends, running.
     outcome: str
     end_time: int
-    _arguments: Doc
-    _result: Doc
+    _arguments: Recorded
+    _result: Recorded
 
     @property
     def arguments(self) -> Any:

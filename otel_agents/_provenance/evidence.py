@@ -20,7 +20,7 @@ from otel_agents._record.notes import (
     ToolCallRecord,
 )
 from otel_agents._record.run import History, NodeRunRecord, RunRecord, StepRecord
-from otel_agents._values.document import Doc, is_object
+from otel_agents._values.document import Recorded, is_object
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.secrets import MASK
 from otel_agents._values.unknown import UnknownValue
@@ -126,7 +126,7 @@ class Evidence:
                         material = Material(name if type(name) is str else "tool", is_numbered=False, is_hearsay=failed)
                         self._add(material, message.get("content"))
 
-    def _add(self, material: Material, doc: Doc, label: str = "") -> None:
+    def _add(self, material: Material, doc: Recorded, label: str = "") -> None:
         found = list(unpacked(leaves(doc)))
         identity = (material.id, material.rejected, material.is_hearsay, *found)
         if identity not in self._seen:
@@ -140,7 +140,7 @@ class Evidence:
                 else:
                     material.passages += _paragraphs(material, text, gap, label)
 
-    def _add_given(self, name: str, doc: Doc, audited: str, *, hearsay: bool) -> None:
+    def _add_given(self, name: str, doc: Recorded, audited: str, *, hearsay: bool) -> None:
         said = set(replies(doc))
         for leaf in leaves(doc):
             is_reply = any(leaf.path[:length] in said for length in range(len(leaf.path)))

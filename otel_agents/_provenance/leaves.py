@@ -18,14 +18,14 @@ from otel_agents._values.document import (
     SEQUENCES,
     SHAPE,
     TYPE,
-    Doc,
     Path,
+    Recorded,
     is_object,
     members,
     type_of,
 )
-from otel_agents._values.privacy import member_name
 from otel_agents._values.secrets import is_secret_name
+from otel_agents._values.walk import member_name
 
 # A message's ids and token counts are bookkeeping, in which any number may turn up.
 _SAID = frozenset({"content", "tool_calls", "invalid_tool_calls", "artifact"})
@@ -46,7 +46,7 @@ class Leaf(NamedTuple):
     is_data: bool = False
 
 
-def leaves(doc: Doc, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
+def leaves(doc: Recorded, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
     """`within` restricts the walk to one place in the document. Paths name what the user would index by."""
     if doc is None or doc is MISSING or type(doc) is bool:
         return
@@ -72,7 +72,7 @@ def leaves(doc: Doc, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
         yield from _marker(doc, kind, path)
 
 
-def _members(doc: dict[str, Doc], kind: str | None, path: Path, within: Path) -> Iterator[Leaf]:
+def _members(doc: dict[str, Recorded], kind: str | None, path: Path, within: Path) -> Iterator[Leaf]:
     chosen = str(within[0]) if within and within[0] in doc else None
     for slot, item in members(doc).items() if chosen is None else [(chosen, doc[chosen])]:
         if kind == "message" and slot not in _SAID:
@@ -87,12 +87,12 @@ def _members(doc: dict[str, Doc], kind: str | None, path: Path, within: Path) ->
             yield from leaves(item, (*path, name), within[1:] if chosen is not None else ())
 
 
-def role_of(message: dict[str, Doc]) -> Doc:
+def role_of(message: dict[str, Recorded]) -> Recorded:
     """Of a LangChain message, or of a dict in a provider's form."""
     return message.get("type" if message.get(TYPE) == "message" else "role")
 
 
-def replies(doc: Doc, path: Path = ()) -> Iterator[Path]:
+def replies(doc: Recorded, path: Path = ()) -> Iterator[Path]:
     """Where it holds a model's messages, as objects or as (role, text) pairs."""
     items = doc.get(ITEMS) if type_of(doc) == "tuple" else doc
     if len(path) > _MAX_DEPTH:
@@ -109,7 +109,7 @@ def replies(doc: Doc, path: Path = ()) -> Iterator[Path]:
             yield from replies(item, (*path, name))
 
 
-def _is_model(role: Doc) -> bool:
+def _is_model(role: Recorded) -> bool:
     return type(role) is str and role in ("ai", "assistant")
 
 
@@ -132,7 +132,7 @@ def is_credential(name: str) -> bool:
     return is_secret_name(name) and "secret" not in name.lower()
 
 
-def _marker(doc: dict[str, Doc], kind: str, path: Path) -> Iterator[Leaf]:
+def _marker(doc: dict[str, Recorded], kind: str, path: Path) -> Iterator[Leaf]:
     if kind == CUT:
         # The cut may have gone through a figure, and left 12 of 1200.
         start = str(doc.get("start", ""))

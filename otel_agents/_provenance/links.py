@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from otel_agents._values.document import Doc
+from otel_agents._values.document import Recorded
 from otel_agents._values.restore import restore
 
 Action: TypeAlias = Literal[
@@ -41,7 +41,7 @@ class Link:
     text: str = ""
     #: Why a source was rejected, a reducer's name, or where else than in the state the value was seen.
     detail: str = ""
-    _writes: tuple[tuple[str, Doc], ...] = field(default=(), repr=False, compare=False)
+    _writes: tuple[tuple[str, Recorded], ...] = field(default=(), repr=False, compare=False)
 
     @property
     def writes(self) -> list[tuple[str, Any]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from otel_agents._model.run import Run, unwrap
 from otel_agents._model.state import reads
 from otel_agents._provenance.leaves import leaves, role_of
-from otel_agents._values.document import ITEMS, MARKERS, MISSING, SEQUENCES, Doc, is_object, type_of
+from otel_agents._values.document import ITEMS, MARKERS, MISSING, SEQUENCES, Recorded, is_object, type_of
 from otel_agents._values.privacy import parse_pattern
 from otel_agents._values.unknown import UnknownValue
 
@@ -51,7 +51,7 @@ def text_at(run: Run, key: str) -> Subject:
     return Subject("\n\n".join(leaf.text for leaf in found[:end]), gap, writers)
 
 
-def _child(doc: Doc, part: str) -> Doc:
+def _child(doc: Recorded, part: str) -> Recorded:
     if type_of(doc) in MARKERS:
         return doc
     doc = doc[ITEMS] if type_of(doc) in SEQUENCES else doc
@@ -60,7 +60,7 @@ def _child(doc: Doc, part: str) -> Doc:
     return doc.get(part, MISSING) if is_object(doc) else MISSING
 
 
-def _last_reply(doc: Doc) -> Doc:
+def _last_reply(doc: Recorded) -> Recorded:
     items = doc if type(doc) is list else [doc]
     messages = [item for item in items if is_object(item) and "content" in item and role_of(item)]
     if not messages:

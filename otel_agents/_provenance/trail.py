@@ -22,7 +22,7 @@ from otel_agents._record.notes import (
 )
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord
 from otel_agents._record.timeline import States
-from otel_agents._values.document import MISSING, Doc, Path
+from otel_agents._values.document import MISSING, Path, Recorded
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.unknown import UnknownValue
 
@@ -328,7 +328,7 @@ class Trail:
         findings.links.append(Link(action, kind, step, node, **facts))
         findings.places.append((len(findings.gaps_at_start) - 1, len(findings.gaps)))
 
-    def _scan(self, doc: Doc, what: str, key: str | None = None) -> Sighting:
+    def _scan(self, doc: Recorded, what: str, key: str | None = None) -> Sighting:
         found = self._findings.needle.scan(() if key and is_credential(key) else leaves(doc, (key,) if key else ()))
         for path, gap in list(found.gaps.items())[:1]:
             self._gap(_describe_gap(what, path, gap))

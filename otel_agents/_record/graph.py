@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from otel_agents._values.document import Doc
+from otel_agents._values.document import Frozen
 
 
 class KeyInfo(NamedTuple):
@@ -39,7 +39,7 @@ class GraphInfo:
     entrypoint: bool = False
     #: Nodes that several plain edges lead to, each with the edges' sources.
     joins: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    defaults: Mapping[str, Doc] = field(default_factory=dict)
+    defaults: Mapping[str, Frozen] = field(default_factory=dict)
     #: Nodes that asked for their input or output to be kept out of traces.
     private_inputs: frozenset[str] = frozenset()
     private_outputs: frozenset[str] = frozenset()

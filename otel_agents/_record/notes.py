@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
 from otel_agents import _semconv as semconv
-from otel_agents._values.document import Doc, class_name
+from otel_agents._values.document import Recorded, class_name
 
 VerdictKind: TypeAlias = Literal["held", "violated", "unknown", "error"]
 
@@ -23,7 +23,7 @@ class NoteRecord:
 class DecisionRecord(NoteRecord):
     confidence: float | None
     #: Those of reason, choice, rejected and attributes that the node gave.
-    values: dict[str, Doc]
+    values: dict[str, Recorded]
 
 
 @dataclass(slots=True)
@@ -31,7 +31,7 @@ class ObservationRecord(NoteRecord):
     name: str
     #: When the value was true, in seconds since the epoch, if the node said.
     as_of: float | None
-    value: Doc
+    value: Recorded
 
 
 def true_at(time: int, as_of: float | None) -> datetime:
@@ -44,7 +44,7 @@ class SourceRecord(NoteRecord):
     id: str
     #: Why it was set aside, or None if it was kept.
     rejected: str | None
-    value: Doc
+    value: Recorded
 
 
 @dataclass(slots=True)
@@ -59,8 +59,8 @@ class ToolCallRecord(NoteRecord):
     name: str
     outcome: str
     end_time: int
-    arguments: Doc
-    result: Doc
+    arguments: Recorded
+    result: Recorded
     #: A gate stopped it, so the tool did not run.
     refused: bool = False
 
@@ -72,8 +72,8 @@ class RetrievalRecord(NoteRecord):
     name: str
     outcome: str
     end_time: int
-    arguments: Doc
-    result: Doc
+    arguments: Recorded
+    result: Recorded
 
 
 @dataclass(slots=True)

@@ -24,7 +24,7 @@ from otel_agents._record.notes import (
     Verdict,
 )
 from otel_agents._record.timeline import States, Timeline
-from otel_agents._values.document import MISSING, TYPE, Doc
+from otel_agents._values.document import MISSING, TYPE, Recorded
 from otel_agents._values.unknown import UnknownValue
 
 RUNNING = "running"
@@ -63,7 +63,7 @@ class TaskRecord(Viewable):
     #: "send", "call" (a @task), "error_handler", or None for a node that an edge led to.
     kind: str | None = None
     #: MISSING if it received the state.
-    input: Doc = field(default=MISSING, repr=False)
+    input: Recorded = field(default=MISSING, repr=False)
     #: For a live call, the names of its function's positional parameters.
     parameters: tuple[str, ...] = ()
 
@@ -85,9 +85,9 @@ class NodeRunRecord(Viewable):
     caller: NodeRunRecord | None = None
     written_keys: tuple[str, ...] = ()
     #: Only the writes that cannot be read from the state: those handed to a reducer, or never committed.
-    write_values: list[tuple[str, Doc]] = field(default_factory=list)
-    output: Doc = MISSING
-    interrupts: list[Doc] = field(default_factory=list)
+    write_values: list[tuple[str, Recorded]] = field(default_factory=list)
+    output: Recorded = MISSING
+    interrupts: list[Recorded] = field(default_factory=list)
     notes: list[NoteRecord] = field(default_factory=list)
     subgraphs: list[RunRecord] = field(default_factory=list)
     #: For a restored task, the attempt that ran it, if that is at hand.
@@ -223,7 +223,7 @@ class History:
     """What the thread did between its last fresh input and this invocation."""
 
     steps: tuple[StepRecord, ...] = ()
-    input: Doc = MISSING
+    input: Recorded = MISSING
     #: The state that the fresh input opened, as a step with no nodes. None if it is this invocation's own.
     opening: StepRecord | None = None
     #: Why the steps are not known, if they are not.
@@ -273,9 +273,9 @@ class RunRecord:
     missed_invocation: bool = False
     load_history: Callable[[], History] | None = None
     opening_step: int = -1
-    input: Doc = MISSING
-    command: Doc = MISSING
-    context: Doc = MISSING
+    input: Recorded = MISSING
+    command: Recorded = MISSING
+    context: Recorded = MISSING
     timeline: Timeline = field(default_factory=Timeline)
     steps: list[StepRecord] = field(default_factory=list)
     #: The tasks due after the last step, or None if they were never worked out.
@@ -349,7 +349,7 @@ class RunRecord:
             near = difflib.get_close_matches(key, self.reducer_keys, n=1, cutoff=0)
             raise UnknownName(_no_such(f"graph {self.graph!r} has no key {key!r} with a reducer", near))
 
-    def recorded(self, key: str, step: int) -> Doc:
+    def recorded(self, key: str, step: int) -> Recorded:
         """A key's document after a step, for display: a marker stands for what this record does not hold."""
         try:
             doc = self.timeline.doc(key, step) if step >= self.opening_step else {TYPE: "unknown"}

@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Protocol
 
-from otel_agents._values.document import MISSING, Doc, Op
+from otel_agents._values.document import MISSING, Op, Recorded
 from otel_agents._values.patch import PatchError, applied
 from otel_agents._values.unknown import UnknownValue
 
 
 class States(Protocol):
     @property
-    def defaults(self) -> Mapping[str, Doc]: ...
+    def defaults(self) -> Mapping[str, Recorded]: ...
 
     def keys(self, step: int) -> list[str]: ...
 
-    def doc(self, key: str, step: int) -> Doc:
+    def doc(self, key: str, step: int) -> Recorded:
         """The key's document after that step, or MISSING."""
 
 
@@ -29,9 +29,9 @@ class _KeyHistory:
         # Positions whose operations set the whole value, so that a replay can start there.
         self.restarts: list[int] = []
         # The last document built, and how many changes it includes.
-        self.known: tuple[int, Doc] = (0, MISSING)
+        self.known: tuple[int, Recorded] = (0, MISSING)
 
-    def after(self, count: int) -> Doc:
+    def after(self, count: int) -> Recorded:
         start, doc = self.known
         if start == count:
             return doc
@@ -50,11 +50,11 @@ class _KeyHistory:
 
 class Timeline:
     def __init__(self) -> None:
-        self.defaults: Mapping[str, Doc] = {}
+        self.defaults: Mapping[str, Recorded] = {}
         # From this step on nothing is certain, because a patch is missing or damaged.
         self.lost_from: int | None = None
         self._keys: dict[str, _KeyHistory] = {}
-        self._latest: dict[str, Doc] = {}
+        self._latest: dict[str, Recorded] = {}
 
     def record(self, key: str, step: int, ops: list[Op]) -> None:
         """Add a change, in step order. Paths are relative to the key."""
@@ -64,7 +64,7 @@ class Timeline:
         history.ops.append(ops)
         history.steps.append(step)
 
-    def record_live(self, key: str, step: int, ops: list[Op], doc: Doc) -> None:
+    def record_live(self, key: str, step: int, ops: list[Op], doc: Recorded) -> None:
         self._latest[key] = doc
         self.record(key, step, ops)
 
@@ -80,7 +80,7 @@ class Timeline:
         last_ops = {key: h.ops[n - 1][-1] for key, h in self._keys.items() if (n := bisect_right(h.steps, step))}
         return sorted(key for key, op in last_ops.items() if op.path or op.op != "remove")
 
-    def doc(self, key: str, step: int) -> Doc:
+    def doc(self, key: str, step: int) -> Recorded:
         self._require(step)
         history = self._keys.get(key)
         if history is None:

@@ -21,7 +21,7 @@ from otel_agents._recording.session import Session, sessions
 from otel_agents._recording.step_effects import StepEffects, TaskWrites
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._spans.writer import RunWriter
-from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents._values.privacy import Privacy
 from otel_agents.invariants._join_hazards import JoinWatch
@@ -262,7 +262,7 @@ class Recorder:
             self._durations.add(node, attempt.context)
         return True
 
-    def skip(self, task: TaskRecord, outcome: str, output: Doc, unseen: UnseenWork) -> None:
+    def skip(self, task: TaskRecord, outcome: str, output: Frozen, unseen: UnseenWork) -> None:
         """A task whose result came from the cache, or from before a pause."""
         if self.last_attempt(task) or (attempt := self.start(task)) is None:
             return

@@ -11,7 +11,7 @@ from otel_agents._record.notes import Hazard
 from otel_agents._record.run import MergeRecord, NodeRunRecord, Owner, StepRecord
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._values.diff import same
-from otel_agents._values.document import MISSING, Doc, is_object, type_of
+from otel_agents._values.document import MISSING, Frozen, is_object, type_of
 from otel_agents._values.freeze import Freezer
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.patch_writer import KeyChange
@@ -48,7 +48,7 @@ class StepEffects:
         self._step = step
         self._writes: dict[str, list[tuple[NodeRunRecord, KeyWrite]]] = {}
         self._frozen: dict[str, list[FrozenWrite]] = {}
-        self._edited_early: dict[str, Doc] = {}
+        self._edited_early: dict[str, Frozen] = {}
         self._returned_old: dict[str, set[NodeRunRecord]] = {}
         self.changes: dict[Owner, list[KeyChange]] = defaultdict(list)
         self.hazards: list[tuple[Owner, Hazard]] = []
@@ -119,7 +119,7 @@ class StepEffects:
         ran = (semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED)
         return [node for node in self._step.nodes if node.outcome in ran and node.task.kind != semconv.TASK_CALL]
 
-    def _inspect(self, merge: MergeRecord, old: Doc, new: Doc) -> None:
+    def _inspect(self, merge: MergeRecord, old: Frozen, new: Frozen) -> None:
         key, info, writes = merge.key, self._graph.key(merge.key), self._frozen[merge.key]
         if overwriters := [node for node, write in self._writes[key] if write.overwrite]:
             merge.overwritten = tuple(node.name for node in merge.known_writers() if node not in overwriters)

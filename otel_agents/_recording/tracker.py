@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_agents._record.timeline import Timeline
 from otel_agents._values.diff import diff, same
-from otel_agents._values.document import MISSING, SCALARS, Doc, Op, is_object
+from otel_agents._values.document import MISSING, SCALARS, Frozen, Op, is_object
 from otel_agents._values.freeze import Freezer, IncrementalFreezer
 from otel_agents._values.patch_writer import KeyChange
 
@@ -16,7 +16,7 @@ class StateTracker:
         # Only for keys that have held something other than a scalar.
         self._freezers: dict[str, IncrementalFreezer] = {}
         #: The state as of the last barrier.
-        self.docs: dict[str, Doc] = {}
+        self.docs: dict[str, Frozen] = {}
         #: The keys that changed at the last barrier and still hold the same object.
         self.edited_in_place: list[str] = []
 
@@ -53,7 +53,7 @@ class StateTracker:
         """The live container that the key last held."""
         return self._freezers[key].source if key in self._freezers else MISSING
 
-    def edited(self, key: str) -> Doc:
+    def edited(self, key: str) -> Frozen:
         """The key's document if its object was edited in place since the last barrier, or else MISSING."""
         own = self._freezers.get(key)
         if own is None or same(doc := own.refresh(own.source), self.docs[key]):
@@ -67,7 +67,7 @@ class StateTracker:
             freezer.adopt(own.source, self.docs[key])
         return freezer
 
-    def freeze_input(self, value: Any) -> Doc:
+    def freeze_input(self, value: Any) -> Frozen:
         """Members that equal the state's are made the state's own, so that they are exported once."""
         freezer = self.freezer()
         for key, own in self._freezers.items() if type(value) is dict else ():

@@ -16,7 +16,7 @@ from otel_agents._record.notes import (
 )
 from otel_agents._record.run import NodeRunRecord
 from otel_agents._spans.event_reader import read_json
-from otel_agents._values.document import REDACTED, TYPE, Doc
+from otel_agents._values.document import REDACTED, TYPE, Recorded
 
 CALL_KINDS = (semconv.KIND_MODEL, semconv.KIND_TOOL, semconv.KIND_RETRIEVAL)
 
@@ -31,7 +31,7 @@ class CallDetails:
     #: Safe to export as they are.
     attributes: dict[str, Any] = field(default_factory=dict)
     #: Message text by attribute name.
-    content: dict[str, Doc] = field(default_factory=dict)
+    content: dict[str, Recorded] = field(default_factory=dict)
     failure: Failure | None = None
 
 
@@ -76,5 +76,5 @@ def read_call(node: NodeRunRecord, attributes: Mapping[str, Any], start: int, en
     return [call, *sources_of(call)]
 
 
-def _content(text: Any) -> Doc:
+def _content(text: Any) -> Recorded:
     return {TYPE: REDACTED} if text is None else read_json(text)

@@ -16,7 +16,7 @@ from otel_agents._record.notes import (
 )
 from otel_agents._record.run import NodeRunRecord
 from otel_agents._spans.event import UNDECLARED, Event, was_shortened
-from otel_agents._values.document import CUT, TYPE, Doc
+from otel_agents._values.document import CUT, TYPE, Recorded
 from otel_agents._values.secrets import MASK
 from otel_agents._values.unknown import WithheldText
 
@@ -27,7 +27,7 @@ def read_strings(value: Any) -> tuple[str, ...]:
     return tuple(map(str, value)) if value else ()
 
 
-def read_json(text: Any) -> Doc:
+def read_json(text: Any) -> Recorded:
     try:
         return json.loads(text)
     except (ValueError, TypeError, RecursionError):
@@ -39,7 +39,7 @@ def read_json_list(text: Any) -> list[Any]:
     return found if type(found) is list else []
 
 
-def read_value(attributes: Mapping[str, Any]) -> Doc:
+def read_value(attributes: Mapping[str, Any]) -> Recorded:
     return read_json(attributes.get(semconv.VALUE))
 
 
@@ -71,7 +71,7 @@ def read_hazard(attributes: Mapping[str, Any], shape_only: bool) -> Hazard:
     )
 
 
-def _perhaps_cut(doc: Doc) -> Doc:
+def _perhaps_cut(doc: Recorded) -> Recorded:
     return list(map(_perhaps_cut, doc)) if type(doc) is list else {TYPE: CUT, "of": "str", "start": doc}
 
 

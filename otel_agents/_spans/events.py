@@ -21,7 +21,7 @@ from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
 from otel_agents._spans.attributes import MAX_READS, Attributes
 from otel_agents._spans.calls import CallDetails, content_attributes
 from otel_agents._spans.event import UNDECLARED, Event, measured
-from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, Doc, is_object, members
+from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, Encoded, Frozen, is_object, members
 from otel_agents._values.encode import Encoder, to_json
 from otel_agents._values.patch_writer import KeyChange, PatchWriter
 from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, utf8_safe
@@ -71,7 +71,7 @@ class EventBuilder:
     def diff(self, changes: Sequence[KeyChange], step: int, time: int) -> Event:
         return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: self._patches.patch(changes)}, time)
 
-    def given(self, state: Mapping[str, Doc]) -> Iterator[Event]:
+    def given(self, state: Mapping[str, Frozen]) -> Iterator[Event]:
         """What the run started with. Call it last, since an interrupt's answer may turn out to be a redacted value."""
         record, time = self._record, self._record.start_time
         if record.input is not MISSING:
@@ -84,7 +84,7 @@ class EventBuilder:
         if record.timeline.defaults:
             yield self._value(semconv.EVENT_DEFAULTS, dict(record.timeline.defaults), time)
 
-    def task_input(self, task: TaskRecord, state: Mapping[str, Doc]) -> str:
+    def task_input(self, task: TaskRecord, state: Mapping[str, Frozen]) -> str:
         privacy = self._privacy
         hidden: Cursor = ()
         if task.node in self._graph.private_inputs:
@@ -151,10 +151,10 @@ class EventBuilder:
         found = {semconv.INVARIANT_MESSAGE: message, semconv.INVARIANT_NODES: nodes}
         return {**found, semconv.INVARIANT_READS: to_json(reads)}
 
-    def _value(self, name: str, doc: Doc, time: int) -> Event:
+    def _value(self, name: str, doc: Frozen, time: int) -> Event:
         return Event(name, {semconv.VALUE: self.argument(doc, {})}, time)
 
-    def argument(self, doc: Doc, state: Mapping[str, Doc], hidden: Cursor = ()) -> str:
+    def argument(self, doc: Frozen, state: Mapping[str, Frozen], hidden: Cursor = ()) -> str:
         """JSON for a value that may repeat the state. Members that are the state's own are only referred to."""
         return self._settled(self._argument, doc, state, hidden)
 
@@ -164,7 +164,7 @@ class EventBuilder:
         known, text = len(privacy.hidden), encode(*arguments)
         return encode(*arguments) if privacy.hidden and privacy.slipped_into(text, known) else text
 
-    def _copy(self, key: str, doc: Doc, messages: bool) -> str:
+    def _copy(self, key: str, doc: Frozen, messages: bool) -> str:
         """JSON for a write or an observation, which is hidden wherever the state key of that name is."""
         encoder = Encoder(self._privacy)
         cursor = encoder.key_cursor(key, doc, copy=True)
@@ -172,7 +172,7 @@ class EventBuilder:
             cursor += self._privacy.untracked_in(doc)
         return to_json(encoder.encode_messages(doc, cursor) if messages else encoder.encode(doc, cursor))
 
-    def _argument(self, doc: Doc, state: Mapping[str, Doc], hidden: Cursor) -> str:
+    def _argument(self, doc: Frozen, state: Mapping[str, Frozen], hidden: Cursor) -> str:
         encoder = Encoder(self._privacy)
         cursor = self._privacy.for_copy() + hidden
         if self._privacy.untracked_keys:
@@ -192,12 +192,12 @@ class EventBuilder:
         for name in (*shared, *chats):
             rest[name] = None
         encoded = encoder.encode(rest, cursor)
-        if encoded.keys() == doc.keys():
+        if type(encoded) is dict and encoded.keys() == doc.keys():
             encoded.update((name, {TYPE: SAME_AS_STATE}) for name in shared)
             encoded.update((name, encoder.encode_messages(doc[name], self._privacy.for_copy(name))) for name in chats)
         return to_json(encoded)
 
-    def _is_untracked_value(self, doc: Doc, state: Mapping[str, Doc]) -> bool:
+    def _is_untracked_value(self, doc: Frozen, state: Mapping[str, Frozen]) -> bool:
         """Whether an argument is an untracked key's value itself. Equal numbers are often one object by chance."""
         keys = self._privacy.untracked_keys
         is_distinct = type(doc) is str or type(doc) not in SCALARS
@@ -248,10 +248,10 @@ class EventBuilder:
 
     def _decision_fields(self, decision: DecisionRecord) -> dict[str, Any]:
         attributes: dict[str, Any] = {}
-        inexact: dict[str, Doc] = {}
+        inexact: dict[str, Encoded] = {}
         encoder, cursor = Encoder(self._privacy, _DECISION_BUDGET), self._privacy.for_copy()
         for name, doc in decision.values.items():
-            encoded = encoder.encode(doc, cursor + self._privacy.untracked_in(doc))
+            encoded: Any = encoder.encode(doc, cursor + self._privacy.untracked_in(doc))
             if self._shape_only:
                 inexact[name] = encoded
             elif name == "attributes":
@@ -289,7 +289,7 @@ class EventBuilder:
         return attributes
 
 
-def _label(encoded: Doc) -> str:
+def _label(encoded: Encoded) -> str:
     """An encoded value as text to search by."""
     if type(encoded) is dict and TYPE in encoded:
         encoded = next((encoded[name] for name in ("text", "start", "value") if name in encoded), encoded)

@@ -20,7 +20,7 @@ from otel_agents._spans.event_reader import (
     read_value,
 )
 from otel_agents._spans.stored import StoredSpan
-from otel_agents._values.document import CUT, MISSING, SAME_AS_STATE, TYPE, Doc, Op, type_of
+from otel_agents._values.document import CUT, MISSING, SAME_AS_STATE, TYPE, Op, Recorded, type_of
 from otel_agents._values.patch import parse_ops
 from otel_agents._values.unknown import UnknownValue
 
@@ -174,7 +174,7 @@ class RunReader:
         elif note := read_note(node, event, self._record.shape_only):
             node.notes.append(note)
 
-    def _argument(self, attributes: Mapping[str, Any], step: int) -> Doc:
+    def _argument(self, attributes: Mapping[str, Any], step: int) -> Recorded:
         doc = read_value(attributes)
         if type(doc) is dict:
             for name, item in doc.items():
@@ -266,10 +266,10 @@ class RunReader:
         record.nodes |= {task.node for task in self._tasks.values()}
 
 
-class _Defaults(dict[str, Doc]):
+class _Defaults(dict[str, Recorded]):
     """If the defaults as a whole were withheld, any key may have had one."""
 
-    def __missing__(self, key: str) -> Doc:
+    def __missing__(self, key: str) -> Recorded:
         if TYPE in self:
             raise UnknownValue("the state's defaults were not captured")
         raise KeyError(key)

@@ -18,7 +18,7 @@ from otel_agents._spans.attributes import Attributes
 from otel_agents._spans.calls import CallDetails, identify
 from otel_agents._spans.event import Event, paginate, tally
 from otel_agents._spans.events import EventBuilder
-from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.document import MISSING, Encoded, Frozen
 from otel_agents._values.patch_writer import KeyChange
 from otel_agents._values.privacy import Privacy
 
@@ -63,7 +63,7 @@ class RunWriter:
         self._inputs: dict[TaskRecord, str] = {}
         self._run_events: list[Event] = []
         self._opening: Event | None = None
-        self._opening_state: Mapping[str, Doc] = {}
+        self._opening_state: Mapping[str, Frozen] = {}
         name = f"{semconv.SPAN_RUN} {record.graph}"
         self.span = self._start(name, parent, attributes.run_start(record), record.start_time)
         self.context = trace.set_span_in_context(self.span, parent)
@@ -81,13 +81,13 @@ class RunWriter:
         return node in self._nodes
 
     @_if_recording
-    def opening(self, changes: Sequence[KeyChange], state: Mapping[str, Doc]) -> None:
+    def opening(self, changes: Sequence[KeyChange], state: Mapping[str, Frozen]) -> None:
         self.events.learn_opening(changes)
         self._opening = self.events.diff(changes, self._record.opening_step, self._record.start_time)
         self._opening_state = dict(state)
 
     @_if_recording
-    def tasks_due(self, tasks: Iterable[TaskRecord], state: Mapping[str, Doc]) -> None:
+    def tasks_due(self, tasks: Iterable[TaskRecord], state: Mapping[str, Frozen]) -> None:
         """Call before the state moves on, since an input refers to the keys that it shares with it."""
         for task in tasks:
             if task.input is not MISSING:

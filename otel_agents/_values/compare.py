@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from otel_agents._values.diff import differ, same
-from otel_agents._values.document import CLASS, CUT, ITEMS, MARKERS, MISSING, Doc, Path, is_object
+from otel_agents._values.document import CLASS, CUT, ITEMS, MARKERS, MISSING, Path, Recorded, is_object
 from otel_agents._values.render import kind_of
 
 _Kind: TypeAlias = Literal["added", "removed", "changed", "unknown"]
 # The parts of two containers that correspond: the path to them, the old part and the new one.
-_Pairs: TypeAlias = Iterator[tuple[Path, Doc, Doc]]
+_Pairs: TypeAlias = Iterator[tuple[Path, Recorded, Recorded]]
 
 
 class Difference(NamedTuple):
@@ -18,11 +18,11 @@ class Difference(NamedTuple):
     change: _Kind
     path: Path
     #: MISSING on the side that has nothing there.
-    old: Doc
-    new: Doc
+    old: Recorded
+    new: Recorded
 
 
-def differences(old: Doc, new: Doc, path: Path = (), *, exact: bool = True) -> Iterator[Difference]:
+def differences(old: Recorded, new: Recorded, path: Path = (), *, exact: bool = True) -> Iterator[Difference]:
     """With `exact=False`, only what would matter between two runs of one case, each as "changed".
 
     Then 1 equals 1.0, an absent member equals None, and the ids of messages and tool calls do not count.
@@ -35,7 +35,7 @@ def differences(old: Doc, new: Doc, path: Path = (), *, exact: bool = True) -> I
         yield Difference(change, path, old, new)
 
 
-def withheld(doc: Doc, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def withheld(doc: Recorded, path: Path = ()) -> Iterator[tuple[Path, str]]:
     """The path and the kind of each marker that stands for a value."""
     if (kind := kind_of(doc)) in MARKERS:
         yield path, str(kind)
@@ -45,7 +45,7 @@ def withheld(doc: Doc, path: Path = ()) -> Iterator[tuple[Path, str]]:
                 yield from withheld(item, (*path, slot))
 
 
-def _exact_change(old: Doc, new: Doc) -> _Kind | None:
+def _exact_change(old: Recorded, new: Recorded) -> _Kind | None:
     if old is MISSING or new is MISSING:
         return None if old is new else "added" if old is MISSING else "removed"
     if kind_of(old) in MARKERS or kind_of(new) in MARKERS:
@@ -55,7 +55,7 @@ def _exact_change(old: Doc, new: Doc) -> _Kind | None:
     return None if same(old, new) else "changed"
 
 
-def _exact_pairs(old: Doc, new: Doc) -> _Pairs | None:
+def _exact_pairs(old: Recorded, new: Recorded) -> _Pairs | None:
     """None if the two are compared as wholes."""
     if type(old) is type(new) is list:
         return _list_pairs(old, new)
@@ -69,7 +69,7 @@ def _exact_pairs(old: Doc, new: Doc) -> _Pairs | None:
     return (((name,), old.get(name, MISSING), new.get(name, MISSING)) for name in {**old, **new})
 
 
-def _loose_pairs(old: Doc, new: Doc) -> _Pairs | None:
+def _loose_pairs(old: Recorded, new: Recorded) -> _Pairs | None:
     if is_object(old) and is_object(new):
         ids = ("id", "tool_call_id") if kind_of(old) == "message" or old.get("type") == "tool_call" else ()
         return (((name,), old.get(name), new.get(name)) for name in {**old, **new} if name not in ids)
@@ -78,7 +78,7 @@ def _loose_pairs(old: Doc, new: Doc) -> _Pairs | None:
     return None
 
 
-def _list_pairs(old: list[Doc], new: list[Doc]) -> _Pairs:
+def _list_pairs(old: list[Recorded], new: list[Recorded]) -> _Pairs:
     """Equal tails are lined up, so that an item which was put in or taken out does not change all that follow it."""
     shorter, start, tail = min(len(old), len(new)), 0, 0
     while start < shorter and same(old[start], new[start]):
@@ -92,11 +92,11 @@ def _list_pairs(old: list[Doc], new: list[Doc]) -> _Pairs:
         yield (len(new) + index,), old[index], new[index]
 
 
-def _set_pairs(old: list[Doc], new: list[Doc]) -> _Pairs:
+def _set_pairs(old: list[Recorded], new: list[Recorded]) -> _Pairs:
     before, after = ({json.dumps(item): index for index, item in enumerate(items)} for items in (old, new))
     yield from (((ITEMS, index), old[index], MISSING) for text, index in before.items() if text not in after)
     yield from (((ITEMS, index), MISSING, new[index]) for text, index in after.items() if text not in before)
 
 
-def _is_whole_set(doc: dict[str, Doc]) -> bool:
+def _is_whole_set(doc: dict[str, Recorded]) -> bool:
     return kind_of(doc) in ("set", "frozenset") and type(doc.get(ITEMS)) is list and not any(withheld(doc))

@@ -1,14 +1,14 @@
 """Compares documents, without ever calling a user's `__eq__`."""
 
 from otel_agents._values.atoms import describe, is_comparable
-from otel_agents._values.document import CLASS, SCALARS, TYPE, Doc, Op, Path, Tagged, Unexplored, is_object
+from otel_agents._values.document import CLASS, SCALARS, TYPE, Op, Path, Recorded, Tagged, Unexplored, is_object
 from otel_agents._values.identity import identical_prefix
 
 # How far to look for the survivors of a list that lost its head, such as a sliding window.
 _MAX_SHIFT = 32
 
 
-def same(first: Doc, second: Doc) -> bool:
+def same(first: Recorded, second: Recorded) -> bool:
     """Equal in value, type and order: 1 is not True here."""
     if first is second:
         return True
@@ -28,7 +28,7 @@ def same(first: Doc, second: Doc) -> bool:
     return is_comparable(first) and describe(first) == describe(second)
 
 
-def differ(first: Doc, second: Doc) -> bool:
+def differ(first: Recorded, second: Recorded) -> bool:
     """Certainly different in meaning: 1 is 1.0, dict order is ignored, and unknown objects may be equal."""
     if first is second:
         return False
@@ -44,19 +44,19 @@ def differ(first: Doc, second: Doc) -> bool:
         return False
 
 
-def _is_transparent(doc: Doc) -> bool:
+def _is_transparent(doc: Recorded) -> bool:
     cls = type(doc)
     return cls in SCALARS or cls is list or is_object(doc) or is_comparable(doc) or describe(doc)[TYPE] == "enum"
 
 
-def diff(old: Doc, new: Doc, path: Path = ()) -> list[Op]:
+def diff(old: Recorded, new: Recorded, path: Path = ()) -> list[Op]:
     """Operations that turn `old` into `new`. Each one's parent path is valid in both documents."""
     ops: list[Op] = []
     _diff(old, new, path, ops)
     return ops
 
 
-def _diff(old: Doc, new: Doc, path: Path, ops: list[Op]) -> None:
+def _diff(old: Recorded, new: Recorded, path: Path, ops: list[Op]) -> None:
     if old is new:
         return
     cls = type(new)
@@ -68,7 +68,7 @@ def _diff(old: Doc, new: Doc, path: Path, ops: list[Op]) -> None:
         ops.append(Op("replace", path, new))
 
 
-def _is_same_kind(old: dict[str, Doc], new: dict[str, Doc]) -> bool:
+def _is_same_kind(old: dict[str, Recorded], new: dict[str, Recorded]) -> bool:
     if type(new) is not Tagged:
         return True
     # Two messages with different ids have nothing to do with each other.
@@ -76,7 +76,7 @@ def _is_same_kind(old: dict[str, Doc], new: dict[str, Doc]) -> bool:
     return related and old[TYPE] == new[TYPE] and old.get(CLASS) == new.get(CLASS)
 
 
-def _diff_objects(old: dict[str, Doc], new: dict[str, Doc], path: Path, ops: list[Op]) -> None:
+def _diff_objects(old: dict[str, Recorded], new: dict[str, Recorded], path: Path, ops: list[Op]) -> None:
     kept = [name for name in old if name in new]
     # A patch can only append members, and rules can see a dict's order.
     if kept != list(new)[: len(kept)]:
@@ -91,7 +91,7 @@ def _diff_objects(old: dict[str, Doc], new: dict[str, Doc], path: Path, ops: lis
             _diff(old[name], item, (*path, name), ops)
 
 
-def _diff_lists(old: list[Doc], new: list[Doc], path: Path, ops: list[Op]) -> None:
+def _diff_lists(old: list[Recorded], new: list[Recorded], path: Path, ops: list[Op]) -> None:
     start, old_end, new_end = identical_prefix(old, new), len(old), len(new)
     while start < min(old_end, new_end) and same(old[start], new[start]):
         start += 1
@@ -113,7 +113,7 @@ def _diff_lists(old: list[Doc], new: list[Doc], path: Path, ops: list[Op]) -> No
         ops += found
 
 
-def _shift(old: list[Doc], new: list[Doc]) -> int:
+def _shift(old: list[Recorded], new: list[Recorded]) -> int:
     """How many items fell off the front of `old`, if the rest of it begins `new`."""
     for shift in range(max(1, len(old) - len(new)), min(len(old) - 1, _MAX_SHIFT) + 1):
         if all(map(same, old[shift:], new)):

@@ -1,13 +1,29 @@
-"""The two JSON-shaped forms of a value.
+"""The two JSON-shaped forms of a value, `Frozen` and `Encoded`, and the names that they use.
 
-A *frozen* document is a private copy of a value's containers that shares its leaves. It is never edited.
-An *encoded* document is what gets exported: pure JSON, scrubbed and capped.
 In both, whatever is not a plain list or string-keyed dict is an object with a "$type" member.
 """
 
-from typing import Any, Final, NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
-Doc: TypeAlias = Any
+
+class _Unscrubbed(Protocol):
+    """Lets a frozen value be read freely, while mypy refuses it where an `Encoded` one is asked for."""
+
+    def __getattr__(self, name: str) -> Any: ...
+    def __getitem__(self, slot: Any) -> Any: ...
+    def __iter__(self) -> Iterator[Any]: ...
+    def __len__(self) -> int: ...
+
+
+#: A snapshot of a live value: a copy of its containers that shares its leaves. It is never edited, and holds secrets.
+Frozen: TypeAlias = Any | _Unscrubbed
+#: What may leave the process: pure JSON, scrubbed and capped. An `Encoder` makes it from a frozen value.
+Encoded: TypeAlias = Mapping[str, "Encoded"] | Sequence["Encoded"] | str | float | None
+#: What a record holds: frozen while the run is live, and encoded, perhaps damaged, once it is read from a trace.
+#: Code that takes it must cope with both, which `walk.py` does.
+Recorded: TypeAlias = Any
+
 Path: TypeAlias = tuple[str | int, ...]
 
 TYPE: Final = "$type"
@@ -78,19 +94,20 @@ class Op(NamedTuple):
 
     op: str
     path: Path
-    value: Doc = None
+    value: Recorded = None
 
 
-def is_object(doc: Doc) -> bool:
+def is_object(doc: Recorded) -> bool:
     return type(doc) is dict or type(doc) is Tagged
 
 
-def type_of(doc: Doc) -> str | None:
-    """The "$type" of a document, or None for plain JSON."""
-    return doc.get(TYPE) if is_object(doc) else None
+def type_of(doc: Recorded) -> str | None:
+    """The "$type" of a value, or None for plain JSON. It is a text even if the value is damaged."""
+    kind = doc.get(TYPE) if type(doc) is dict or type(doc) is Tagged else None
+    return None if kind is None else str(kind)
 
 
-def members(doc: dict[str, Any]) -> dict[str, Any]:
+def members(doc: Recorded) -> dict[str, Any]:
     """An object's entries without the "$" ones that describe it."""
     return {name: item for name, item in doc.items() if name[:1] != "$"} if TYPE in doc else doc
 

@@ -20,7 +20,8 @@ from otel_agents._values.document import (
     SEQUENCES,
     SHAPE,
     TYPE,
-    Doc,
+    Encoded,
+    Frozen,
     Tagged,
     Unexplored,
     is_object,
@@ -28,7 +29,6 @@ from otel_agents._values.document import (
     type_of,
 )
 from otel_agents._values.layout import MAX_NAME, layout_of
-from otel_agents._values.member_names import plain_name, text_of
 from otel_agents._values.named_secrets import (
     MAX_ARGUMENTS,
     copies_to_hide,
@@ -40,6 +40,7 @@ from otel_agents._values.named_secrets import (
 from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, descend, utf8_safe
 from otel_agents._values.secret_names import MAX_SECRET_NAME
 from otel_agents._values.secrets import scrub
+from otel_agents._values.walk import plain_name, text_of
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
@@ -50,14 +51,14 @@ _MARKER_SIZE = 64
 _DIGEST_PIECE = 16_384
 
 
-def to_json(doc: Doc) -> str:
+def to_json(doc: Encoded) -> str:
     try:
         return pydantic_core.to_json(doc).decode()
     except ValueError:  # a lone surrogate, which the slower standard library lets through
         return utf8_safe(_to_json(doc))
 
 
-def cut_container(doc: Doc) -> dict[str, Any]:
+def cut_container(doc: Any) -> dict[str, Any]:
     return {TYPE: CUT, "of": type_of(doc) or type(doc).__name__, "length": len(doc)}
 
 
@@ -69,7 +70,7 @@ def _digest(text: str) -> str:
     return digest.hexdigest()
 
 
-def _size_of_numbers(items: list[Doc]) -> int | None:
+def _size_of_numbers(items: list[Any]) -> int | None:
     """The bytes that a list takes, if it holds only floats or only integers that JSON has, as an embedding does."""
     cls = type(items[0])
     if (cls is not int and cls is not float) or not {cls}.issuperset(map(type, items)):
@@ -80,7 +81,7 @@ def _size_of_numbers(items: list[Doc]) -> int | None:
     return len(items) * (bits // 3) if bits <= 64 else None
 
 
-def _is_empty(doc: Doc) -> bool:
+def _is_empty(doc: Any) -> bool:
     return doc is None or (type(doc) in (str, list, dict) and not doc)
 
 
@@ -97,7 +98,8 @@ class Encoder:
         self._spare = self._left // 2
         self._work = self._left * 4
 
-    def encode(self, doc: Doc, cursor: Cursor = ()) -> Doc:
+    def encode(self, value: Frozen, cursor: Cursor = ()) -> Encoded:
+        doc: Any = value  # what follows is what makes it safe to send
         if cursor:
             if () in cursor:
                 self._left -= 3 * _ITEM_SIZE
@@ -121,7 +123,7 @@ class Encoder:
         hidden = self._privacy.hidden
         return {TYPE: REDACTED} if hidden and str(doc) in hidden else doc
 
-    def encode_messages(self, doc: Doc, cursor: Cursor) -> Doc:
+    def encode_messages(self, doc: Frozen, cursor: Cursor) -> Encoded:
         """Encode what was handed to a message reducer, which takes a string or a [role, text] pair as a message."""
         if self._policy.message_text:
             return self.encode(doc, cursor)
@@ -131,7 +133,7 @@ class Encoder:
             cursor = (*cursor, *texts, *pairs)
         return self.encode(doc, HIDE if type(doc) is str else cursor)
 
-    def key_cursor(self, key: str, doc: Doc, *, copy: bool = False) -> Cursor:
+    def key_cursor(self, key: str, doc: Frozen, *, copy: bool = False) -> Cursor:
         """The cursor for a state key's value, or with `copy` for a write or an observation of that name."""
         privacy = self._privacy
         untracked = (AS_SHAPE,) if key in privacy.untracked_keys else ()
@@ -140,7 +142,7 @@ class Encoder:
         cursor = privacy.for_copy(key) if copy else privacy.for_key(key)
         return cursor + self.child_cursor((), {key: doc}, key) + untracked
 
-    def child_cursor(self, cursor: Cursor, parent: Doc, slot: str | int) -> Cursor:
+    def child_cursor(self, cursor: Cursor, parent: Any, slot: str | int) -> Cursor:
         """The cursor for one child, with the rules for secret names and message text applied."""
         cursor = descend(cursor, parent, slot) if cursor else ()
         child = parent[slot]
@@ -166,11 +168,11 @@ class Encoder:
         self._left -= size * affordable
         return affordable
 
-    def is_safe_name(self, parent: dict[str, Doc], slot: str) -> bool:
+    def is_safe_name(self, parent: dict[str, Any], slot: str) -> bool:
         name = plain_name(parent.get(TYPE), slot)
         return len(name) <= MAX_NAME and self._privacy.scrub(name) == name
 
-    def _text(self, text: str) -> Doc:
+    def _text(self, text: str) -> Encoded:
         privacy = self._privacy
         # Bytes for each character. Binary data that was decoded as text is mostly escapes.
         width = 6 if "\0" in text[:64] else 1 if text.isascii() else 3
@@ -186,7 +188,7 @@ class Encoder:
         start = privacy.scrubbed_start(text, limit)
         return {TYPE: CUT, "of": "str", "length": length, "start": start, "digest": _digest(text)}
 
-    def _atom(self, value: Any) -> Doc:
+    def _atom(self, value: Any) -> Encoded:
         if type(value) is bytes:
             if len(value) > self._policy.max_string_length:
                 return {TYPE: CUT, "of": "bytes", "length": len(value), "digest": xxhash.xxh3_64_hexdigest(value)}
@@ -198,9 +200,9 @@ class Encoder:
             doc["value"] = self.encode(doc["value"])
         return doc
 
-    def _container(self, doc: Doc, cursor: Cursor) -> Doc:
+    def _container(self, doc: Any, cursor: Cursor) -> Encoded:
         if not doc:
-            return type(doc)()
+            return [] if type(doc) is list else {}
         before, spare = self._left, self._spare
         if before <= 0 or self._work <= 0 or len(doc) * _ITEM_SIZE > before + spare:
             self._left -= _MARKER_SIZE
@@ -214,11 +216,11 @@ class Encoder:
             return cut_container(doc)
         return encoded
 
-    def _list(self, doc: list[Doc], cursor: Cursor) -> Doc:
+    def _list(self, doc: list[Any], cursor: Cursor) -> Encoded:
         if not (cursor or self._privacy.hidden) and (size := _size_of_numbers(doc)) is not None and size < self._left:
             self._left -= size
             return doc.copy()
-        encoded: list[Doc] = []
+        encoded: list[Encoded] = []
         # An item needs a closer look only if it is a pair, or follows a short text that may be its name or its role.
         is_short, follows_name = len(doc) <= MAX_ARGUMENTS, False
         for index, item in enumerate(doc):
@@ -232,7 +234,7 @@ class Encoder:
             )
         return encoded
 
-    def _object(self, doc: dict[str, Doc], cursor: Cursor) -> Doc:
+    def _object(self, doc: dict[str, Any], cursor: Cursor) -> Encoded:
         layout = layout_of(doc)
         if not layout.harmless or (self._privacy.hidden and not layout.declared):
             unsafe = next((name for name in layout.members if not self.is_safe_name(doc, name)), None)
@@ -266,7 +268,7 @@ class Encoder:
         self._spare -= _MARKER_SIZE
         return self._spare > 0
 
-    def _shape(self, doc: Doc) -> Doc:
+    def _shape(self, doc: Any) -> Encoded:
         if not is_object(doc):
             shape: dict[str, Any] = {TYPE: SHAPE, "of": type(doc.origin if type(doc) is Unexplored else doc).__name__}
             return {**shape, "size": len(doc)} if type(doc) in (str, bytes, list) else shape

@@ -18,7 +18,7 @@ from otel_agents._values.document import (
     SCALARS,
     TYPE,
     UNREADABLE,
-    Doc,
+    Frozen,
     KeyName,
     Tagged,
     Unexplored,
@@ -48,11 +48,11 @@ class Freezer:
     def __init__(self) -> None:
         self.watch = Watch()
         # By id: the container, its document, and how many containers that holds, counting repeats.
-        self._seen: dict[int, tuple[Any, Doc, int]] = {}
+        self._seen: dict[int, tuple[Any, Frozen, int]] = {}
         self._met = 0
         self._depth = 0
 
-    def freeze(self, value: Any) -> Doc:
+    def freeze(self, value: Any) -> Frozen:
         cls: type = type(value)
         if cls in SCALARS:
             return value
@@ -87,7 +87,7 @@ class Freezer:
         self._seen[id(value)] = (value, doc, self._met - met)
         return doc
 
-    def _copy_flat(self, value: Any) -> Doc:
+    def _copy_flat(self, value: Any) -> Frozen:
         """A copy of a plain list or dict of scalars, which has no cycles or depth to follow. None for any other."""
         is_dict = type(value) is dict
         # Keys first, since copying a dict can compare them.
@@ -101,7 +101,7 @@ class Freezer:
         self.watch.expect(value, doc)
         return doc
 
-    def adopt(self, value: Any, doc: Doc) -> None:
+    def adopt(self, value: Any, doc: Frozen) -> None:
         """Take `doc` as the document of `value`."""
         self._seen[id(value)] = (value, doc, 1)
 
@@ -121,14 +121,14 @@ class Freezer:
                 doc[name] = self.freeze(item)
         return doc
 
-    def freeze_all(self, values: list[Any]) -> list[Doc]:
+    def freeze_all(self, values: list[Any]) -> list[Frozen]:
         if SCALARS.issuperset(map(type, values)):
             return values
         freeze = self.freeze
         return [value if type(value) in SCALARS else freeze(value) for value in values]
 
 
-def freeze(value: Any) -> Doc:
+def freeze(value: Any) -> Frozen:
     return value if type(value) in SCALARS else Freezer().freeze(value)
 
 
@@ -139,14 +139,14 @@ class IncrementalFreezer:
 
     def __init__(self) -> None:
         self.source: Any = MISSING
-        self.doc: Doc = MISSING
+        self.doc: Frozen = MISSING
         self._freezer: Freezer | None = None
         # The outermost container is watched apart, since reducers replace it at every step.
         self._top: Watch | None = None
         self._items: list[Any] = []
         self._limit = 0
 
-    def refresh(self, value: Any) -> Doc:
+    def refresh(self, value: Any) -> Frozen:
         cls: type = type(value)
         reader = None if cls in SCALARS else _reader_for(cls)
         if reader is None:
@@ -181,21 +181,21 @@ class IncrementalFreezer:
         self.source = value
         return self.doc
 
-    def freeze_related(self, value: Any) -> Doc:
+    def freeze_related(self, value: Any) -> Frozen:
         """Freeze a value that may share parts with the key's. Valid only straight after `refresh`."""
         return self.doc if value is self.source else (self._freezer or Freezer()).freeze(value)
 
-    def _refresh_list(self, freezer: Freezer, items: list[Any]) -> Doc:
+    def _refresh_list(self, freezer: Freezer, items: list[Any]) -> Frozen:
         kept = identical_prefix(self._items, items)
         self._items = items
         tail = freezer.freeze_all(items[kept:])
         return self.doc[:kept] + tail if kept else tail
 
 
-_Reader = Callable[[Freezer, Any, Watch], Doc]
+_Reader = Callable[[Freezer, Any, Watch], Frozen]
 
 
-def _read_again(reader: _Reader, freezer: Freezer, value: Any, watch: Watch) -> Doc:
+def _read_again(reader: _Reader, freezer: Freezer, value: Any, watch: Watch) -> Frozen:
     """Another thread may have resized it while it was read. Otherwise its own code raises, as a lazy field can."""
     watch.spoil()
     for _ in range(_MAX_TRIES):
@@ -242,14 +242,14 @@ def _header(kind: str, cls: type) -> dict[str, Any]:
     return header
 
 
-def _tag(origin: Any, header: dict[str, Any], names: Iterable[str], docs: Iterable[Doc]) -> Tagged:
+def _tag(origin: Any, header: dict[str, Any], names: Iterable[str], docs: Iterable[Frozen]) -> Tagged:
     doc = Tagged(header)
     doc.update(zip(names, docs, strict=False))
     doc.origin = origin
     return doc
 
 
-def _read_mapping(freezer: Freezer, value: Any, watch: Watch) -> Doc:
+def _read_mapping(freezer: Freezer, value: Any, watch: Watch) -> Frozen:
     cls = type(value)
     base: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
     keys, values = watch.add_mapping(base, value)
@@ -267,7 +267,7 @@ def _read_mapping(freezer: Freezer, value: Any, watch: Watch) -> Doc:
     return _tag(value, header, names, docs)
 
 
-def _read_sequence(base: Any, freezer: Freezer, value: Any, watch: Watch) -> Doc:
+def _read_sequence(base: Any, freezer: Freezer, value: Any, watch: Watch) -> Frozen:
     header: dict[str, Any] = {TYPE: base.__name__}
     if type(value) is base:
         items = watch.count(list(value)) if base is tuple or base is frozenset else watch.add(value)
@@ -281,11 +281,11 @@ def _read_sequence(base: Any, freezer: Freezer, value: Any, watch: Watch) -> Doc
     return _tag(value, header, (ITEMS,), (freezer.freeze_all(items),))
 
 
-def _read_namedtuple(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Doc:
+def _read_namedtuple(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Frozen:
     return _tag(value, header, type(value)._fields, freezer.freeze_all(watch.count(list(tuple.__iter__(value)))))
 
 
-def _read_model(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch) -> Doc:
+def _read_model(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch) -> Frozen:
     fields = watch.add_instance(value)
     if len(fields) != len(names):  # a cached_property, or a partly constructed model
         fields = {name: fields[name] for name in names if name in fields}
@@ -298,7 +298,9 @@ def _read_model(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer
     return freezer.freeze_record(value, header, fields)
 
 
-def _read_dataclass(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch) -> Doc:
+def _read_dataclass(
+    header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch
+) -> Frozen:
     if hasattr(value, "__dict__") and all(map(value.__dict__.__contains__, names)):
         fields = watch.add_instance(value)
         return freezer.freeze_record(value, header, {name: fields[name] for name in names})
@@ -307,7 +309,7 @@ def _read_dataclass(header: dict[str, Any], names: tuple[str, ...], freezer: Fre
     return freezer.freeze_record(value, header, fields)
 
 
-def _read_namespace(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Doc:
+def _read_namespace(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Frozen:
     watch.add(value.__dict__)
     fields = {name: item for name, item in watch.add_instance(value).items() if name[:1] != "$"}
     return freezer.freeze_record(value, header, fields)

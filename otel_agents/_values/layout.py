@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from otel_agents._values.document import MAPPINGS, TYPE, Doc, Tagged
-from otel_agents._values.member_names import plain_name
+from otel_agents._values.document import MAPPINGS, TYPE, Recorded, Tagged
 from otel_agents._values.message_text import TEXT_NAMES
 from otel_agents._values.named_secrets import may_name_a_secret
 from otel_agents._values.secrets import scrub
+from otel_agents._values.walk import plain_name
 
 MAX_NAME = 1024
 _MAX_REMEMBERED = 512
@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 _remembered: dict[tuple[object, ...], Layout] = {}
 
 
-def layout_of(doc: dict[str, Doc]) -> Layout:
+def layout_of(doc: dict[str, Recorded]) -> Layout:
     tagged = type(doc) is Tagged
     if tagged and doc[TYPE] in MAPPINGS:  # its names hold on to the app's keys
         return _work_out(doc, tagged=True, declared=False)
@@ -44,7 +44,7 @@ def layout_of(doc: dict[str, Doc]) -> Layout:
     return layout
 
 
-def _work_out(doc: dict[str, Doc], *, tagged: bool, declared: bool) -> Layout:
+def _work_out(doc: dict[str, Recorded], *, tagged: bool, declared: bool) -> Layout:
     members = [name for name in doc if name[:1] != "$"] if tagged else list(doc)
     plain = members if declared or not tagged else [plain_name(doc[TYPE], name) for name in members]
     # Declared names too, since a namespace's attributes and a model's extra fields can be data.

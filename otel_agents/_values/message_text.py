@@ -5,9 +5,9 @@ Each function gives a cursor that hides the text and leaves the structure, such 
 
 import re
 
-from otel_agents._values.document import ITEMS, TYPE, Doc, is_object
-from otel_agents._values.member_names import by_plain_name, text_of
+from otel_agents._values.document import ITEMS, TYPE, Recorded, is_object
 from otel_agents._values.privacy import HIDE, Cursor
+from otel_agents._values.walk import by_plain_name, text_of
 
 _PAIR_ROLES = frozenset({"user", "human", "assistant", "ai", "system", "developer", "tool", "function", "model"})
 _ROLES = _PAIR_ROLES | {"agent", "bot", "chatbot", "chat", "ipython"}
@@ -92,7 +92,7 @@ TEXT_NAMES = frozenset({*_IN_MESSAGE, *_BY_NAME, *_BESIDE, ITEMS, "kwargs", "dat
 )
 
 
-def in_member(parent: dict[str, Doc], name: str, child: Doc) -> Cursor:
+def in_member(parent: dict[str, Recorded], name: str, child: Recorded) -> Cursor:
     kind = parent.get(TYPE)
     if kind == "message" and name in _IN_LANGCHAIN_MESSAGE:
         return _IN_LANGCHAIN_MESSAGE[name]
@@ -118,7 +118,7 @@ def in_member(parent: dict[str, Doc], name: str, child: Doc) -> Cursor:
     return _BY_NAME.get(name, ())
 
 
-def in_item(items: list[Doc], index: int) -> Cursor:
+def in_item(items: list[Recorded], index: int) -> Cursor:
     """For `[role, text]`, which is what JSON makes of a message's tuple."""
     if index == 1 and _is_role_pair(items):
         # By itself, ["user", "admin"] is more likely a list of roles.
@@ -131,13 +131,13 @@ def in_item(items: list[Doc], index: int) -> Cursor:
     return _paths("1") if in_chat and text_of(item[1]) not in _PAIR_ROLES else ()
 
 
-def _is_role_pair(items: list[Doc]) -> bool:
+def _is_role_pair(items: list[Recorded]) -> bool:
     if len(items) != 2 or type(items[1]) in (int, float, bool, type(None)):
         return False
     return type(items[0]) is not bytes and (text_of(items[0]) or "")[:16].lower() in _PAIR_ROLES
 
 
-def _is_identifier(doc: Doc) -> bool:
+def _is_identifier(doc: Recorded) -> bool:
     return type(doc) is str and bool(_IDENTIFIER.fullmatch(doc))
 
 
@@ -145,20 +145,20 @@ def _names_a_message(label: str) -> bool:
     return label in _ROLES or label.endswith(("Message", "MessageChunk"))
 
 
-def _is_message(fields: dict[str, Doc], label: str, name: str) -> bool:
+def _is_message(fields: dict[str, Recorded], label: str, name: str) -> bool:
     if (text_of(fields.get("role")) or "")[:16].lower() in _ROLES:
         return True
     # A "type" of "user" or "system" is common in other data, so it takes a member that LangChain's messages have.
     return "content" in fields and name in _IN_LANGCHAIN_MESSAGE and (_names_a_message(label) or label == "message")
 
 
-def _is_text_part(part: Doc) -> bool:
+def _is_text_part(part: Recorded) -> bool:
     """A Gemini part: its one filled member is its text."""
     filled = [name for name, item in by_plain_name(part).items() if item is not None] if is_object(part) else []
     return "text" in filled and {"text", "thought", "thoughtSignature", "thought_signature"}.issuperset(filled)
 
 
-def _is_serialised_message(fields: dict[str, Doc]) -> bool:
+def _is_serialised_message(fields: dict[str, Recorded]) -> bool:
     """As LangChain's `dumpd` writes it."""
     path = fields.get("id")
     return "lc" in fields and type(path) is list and bool(path) and _names_a_message(text_of(path[-1]) or "")

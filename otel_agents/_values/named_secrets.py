@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from otel_agents._values.assignments import is_secret_pair
-from otel_agents._values.document import ITEMS, SEQUENCES, Doc, is_object, type_of
-from otel_agents._values.member_names import by_plain_name, text_of
+from otel_agents._values.document import ITEMS, SEQUENCES, Recorded, is_object, type_of
 from otel_agents._values.secret_names import (
     MAX_SECRET_NAME,
     Secrecy,
@@ -17,6 +16,7 @@ from otel_agents._values.secret_names import (
     secrecy_of,
     snake_case,
 )
+from otel_agents._values.walk import by_plain_name, text_of
 
 #: Lists up to this long are searched for a name before a value, as in a command's arguments or flat headers.
 MAX_ARGUMENTS = 128
@@ -32,7 +32,7 @@ def may_name_a_secret(name: str) -> bool:
     return bool(secrecy_of(name)) or _is_value_name(name)
 
 
-def is_secret_member(parent: dict[str, Doc], name: str, value: Doc) -> bool:
+def is_secret_member(parent: dict[str, Recorded], name: str, value: Recorded) -> bool:
     if is_secret(name, value):
         return True
     if not _is_value_name(name):
@@ -51,7 +51,7 @@ def is_secret_member(parent: dict[str, Doc], name: str, value: Doc) -> bool:
     return any(is_secret(found, value) for found in names)
 
 
-def is_secret(name: str, value: Doc) -> bool:
+def is_secret(name: str, value: Recorded) -> bool:
     secrecy = secrecy_of(name)
     if secrecy is not Secrecy.CERTAIN:
         return bool(secrecy) and any(map(looks_generated, _texts(value)))
@@ -63,7 +63,7 @@ def is_secret(name: str, value: Doc) -> bool:
     return not (cls in (int, float) and is_count_name(name))
 
 
-def follows_secret_name(items: list[Doc], index: int) -> bool:
+def follows_secret_name(items: list[Recorded], index: int) -> bool:
     name = _start_of(items[index - 1]) if index and len(items) <= MAX_ARGUMENTS else None
     if name is None or len(name) > MAX_SECRET_NAME:
         return False
@@ -77,12 +77,12 @@ def follows_secret_name(items: list[Doc], index: int) -> bool:
     return any(is_secret_pair(name, text) and (is_pair or looks_generated(text)) for text in texts)
 
 
-def _start_of(item: Doc) -> str | None:
+def _start_of(item: Recorded) -> str | None:
     """An item's text. Of bytes, only enough is decoded to tell whether they are a name."""
     return text_of(item[: MAX_SECRET_NAME + 1] if type(item) is bytes else item)
 
 
-def _is_password_argument(program: str, before: str, argument: Doc) -> bool:
+def _is_password_argument(program: str, before: str, argument: Recorded) -> bool:
     """For the flags that take a password only in one program: curl's `-u name:password`, and mysql's `-ppassword`."""
     if program == "curl":
         return before in ("-u", "--user") and any(":" in text for text in _texts(argument))
@@ -90,7 +90,7 @@ def _is_password_argument(program: str, before: str, argument: Doc) -> bool:
     return is_mysql and any(text.startswith("-p") and len(text) > 2 for text in _texts(argument))
 
 
-def copies_to_hide(secret: Doc) -> Iterator[str]:
+def copies_to_hide(secret: Recorded) -> Iterator[str]:
     """The texts in a secret that are unlikely to turn up elsewhere by chance."""
     text = text_of(secret)
     if text is None:
@@ -101,9 +101,9 @@ def copies_to_hide(secret: Doc) -> Iterator[str]:
             yield token
 
 
-def credentials_in(doc: Doc) -> Iterator[str]:
+def credentials_in(doc: Recorded) -> Iterator[str]:
     """What looks like a credential in a value that is itself withheld. Only the start of a large value is read."""
-    queue: list[tuple[str, Doc]] = [("", doc)]
+    queue: list[tuple[str, Recorded]] = [("", doc)]
     for name, item in queue:
         room = _MAX_VISITED - len(queue)
         if type(item) is list:
@@ -134,7 +134,7 @@ def _last_word(name: str) -> str:
     return snake_case(name).rpartition("_")[2]
 
 
-def _texts(value: Doc) -> list[str]:
+def _texts(value: Recorded) -> list[str]:
     """A text, or the first few of a sequence, such as a header's values or `(user, password)`."""
     items = value[ITEMS] if type_of(value) in SEQUENCES else value if type(value) is list else [value]
     return [text for item in items[:8] if (text := text_of(item)) is not None]

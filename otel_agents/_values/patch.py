@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from otel_agents._values.document import MISSING, Doc, Op, Path, is_object
+from otel_agents._values.document import MISSING, Op, Path, Recorded, is_object
 
 
 class PatchError(ValueError):
@@ -32,14 +32,14 @@ def parse_ops(patch: Any) -> list[Op]:
     return ops
 
 
-def applied(doc: Doc, ops: Iterable[Op]) -> Doc:
+def applied(doc: Recorded, ops: Iterable[Op]) -> Recorded:
     """`doc` after the operations. Neither it nor their values are edited: containers are copied on first write."""
-    root: dict[str, Doc] = {} if doc is MISSING else {"": doc}
-    owned: dict[int, Doc] = {}
+    root: dict[str, Recorded] = {} if doc is MISSING else {"": doc}
+    owned: dict[int, Recorded] = {}
     for op in ops:
         *parents, last = ("", *op.path)
         try:
-            parent: Doc = root
+            parent: Recorded = root
             for part in parents:
                 slot = _slot(parent, part)
                 child = parent[slot]
@@ -53,7 +53,7 @@ def applied(doc: Doc, ops: Iterable[Op]) -> Doc:
     return root.get("", MISSING)
 
 
-def edit(parent: Doc, op: str, slot: Any, value: Doc) -> None:
+def edit(parent: Recorded, op: str, slot: Any, value: Recorded) -> None:
     if op == "remove":
         del parent[slot]
     elif op == "add" and type(parent) is list:
@@ -66,7 +66,7 @@ def edit(parent: Doc, op: str, slot: Any, value: Doc) -> None:
         parent[slot] = value
 
 
-def _slot(parent: Doc, part: str | int) -> str | int:
+def _slot(parent: Recorded, part: str | int) -> str | int:
     if is_object(parent):
         return part
     if type(parent) is not list or not (part == "-" or str(part).isdigit()):

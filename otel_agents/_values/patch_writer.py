@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from otel_agents._values.document import CUT, MARKERS, MISSING, Doc, Op, Path, type_of
+from otel_agents._values.document import CUT, MARKERS, MISSING, Encoded, Frozen, Op, Path, type_of
 from otel_agents._values.encode import Encoder, cut_container, to_json
 from otel_agents._values.patch import edit, to_pointer
 from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy
@@ -18,7 +18,7 @@ class KeyChange(NamedTuple):
 
     key: str
     ops: list[Op]
-    doc: Doc
+    doc: Frozen
 
 
 class PatchWriter:
@@ -26,7 +26,7 @@ class PatchWriter:
 
     def __init__(self, privacy: Privacy) -> None:
         self._privacy = privacy
-        self._exported: dict[str, Doc] = {}
+        self._exported: dict[str, Encoded] = {}
 
     def patch(self, changes: Sequence[KeyChange]) -> str:
         known = len(self._privacy.hidden)
@@ -59,8 +59,8 @@ class PatchWriter:
                     written.append(self._translate(each, key, doc, cursor, encoder, replaced))
         return f"[{','.join(written)}]"
 
-    def _translate(self, op: Op, key: str, doc: Doc, cursor: Cursor, encoder: Encoder, replaced: set[Path]) -> str:
-        holder: Doc = self._exported
+    def _translate(self, op: Op, key: str, doc: Any, cursor: Cursor, encoder: Encoder, replaced: set[Path]) -> str:
+        holder: Any = self._exported
         slot: Any = key
         for depth, part in enumerate(op.path):
             exported = holder[slot]
@@ -92,7 +92,7 @@ def _overhead(key: str, ops: list[Op]) -> int:
     return sum([_OP_SIZE + len(key) + len(str(op.path)) for op in ops])
 
 
-def _write(holder: Doc, op: str, path: Path, value: Doc) -> str:
+def _write(holder: Any, op: str, path: Path, value: Encoded) -> str:
     edit(holder, op, path[-1], value)
     written = {"op": op, "path": to_pointer(path)}
     # Serialised at once, since later operations edit the mirror in place.

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from otel_agents._values.atoms import describe, is_comparable
-from otel_agents._values.document import ITEMS, MAPPINGS, SCALARS, SEQUENCES, Doc, Op, is_object, members, type_of
-from otel_agents._values.member_names import by_plain_name, plain_name, text_of
+from otel_agents._values.document import ITEMS, SCALARS, SEQUENCES, Frozen, Op, is_object, members, type_of
 from otel_agents._values.patch import from_pointer
 from otel_agents._values.secrets import MASK, is_secret_name, scrub
+from otel_agents._values.walk import by_plain_name, plain_name, text_of
 
 Pattern: TypeAlias = tuple[str, ...]
 # What is left of each pattern at some place in a document. An empty pattern has matched.
@@ -45,17 +45,12 @@ def advance(cursor: Cursor, name: str) -> Cursor:
     return tuple(dict.fromkeys(moved))
 
 
-def descend(cursor: Cursor, parent: Doc, slot: str | int) -> Cursor:
+def descend(cursor: Cursor, parent: Frozen, slot: str | int) -> Cursor:
     """Move to a child, by the name that the user knows it by."""
     kind = type_of(parent)
     if not cursor or (kind in SEQUENCES and slot == ITEMS):
         return cursor
     return advance(cursor, plain_name(kind, slot))
-
-
-def member_name(kind: str | None, slot: str | int) -> str:
-    name = str(slot)
-    return str(json.loads(name)) if kind in MAPPINGS and name[0] == name[-1] == '"' else name
 
 
 def utf8_safe(text: str) -> str:
@@ -117,7 +112,7 @@ class Privacy:
     def is_selective(self) -> bool:
         return bool(self.policy.patterns or self.private_keys)
 
-    def learn_changed(self, key: str, ops: list[Op], doc: Doc) -> None:
+    def learn_changed(self, key: str, ops: list[Op], doc: Frozen) -> None:
         for op in ops if self.for_key(key) else ():
             cursor, parent = self.for_key(key), doc
             for part in op.path if op.op != "remove" else ():
@@ -125,7 +120,7 @@ class Privacy:
                 parent = parent[part]
             self.learn(op.value, cursor)
 
-    def learn(self, doc: Doc, cursor: Cursor) -> None:
+    def learn(self, doc: Any, cursor: Cursor) -> None:
         """Remember the values under redacted paths, so that copies of them elsewhere are hidden too."""
         if not cursor:
             return
@@ -149,14 +144,14 @@ class Privacy:
                 forms = {text, repr(text)[1:-1], json.dumps(text)[1:-1]}
                 self._searched = sorted([*self._searched, *forms], key=len, reverse=True)
 
-    def untracked_in(self, doc: Doc) -> Cursor:
+    def untracked_in(self, doc: Frozen) -> Cursor:
         """A cursor for the members of an argument that are named as untracked keys, since it may hold the state."""
         found = dict.fromkeys(self._untracked_paths(doc, ())) if self.untracked_keys else {}
         if len(found) > _MAX_UNTRACKED_PATHS:
             return tuple(("**", key, *AS_SHAPE) for key in tuple(self.untracked_keys))
         return tuple(found)
 
-    def _untracked_paths(self, doc: Doc, path: Pattern) -> Iterator[Pattern]:
+    def _untracked_paths(self, doc: Any, path: Pattern) -> Iterator[Pattern]:
         if type(doc) is list or type_of(doc) in SEQUENCES:
             for item in doc if type(doc) is list else doc[ITEMS]:
                 if type(item) not in SCALARS:

@@ -14,17 +14,17 @@ from otel_agents._values.document import (
     SCRUBBED,
     SEQUENCES,
     SHAPE,
-    Doc,
+    Recorded,
     is_object,
     members,
     type_of,
 )
-from otel_agents._values.privacy import member_name
+from otel_agents._values.walk import member_name
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def brief(doc: Doc, limit: int = 80, *, python: bool = False) -> str:
+def brief(doc: Recorded, limit: int = 80, *, python: bool = False) -> str:
     """At most `limit` characters, spelled like JSON or like Python. It reads no more of the value than it shows."""
     text, dots = "", "..." if python else "…"
     for piece in _pieces(doc, python):
@@ -34,13 +34,13 @@ def brief(doc: Doc, limit: int = 80, *, python: bool = False) -> str:
     return text
 
 
-def words(doc: Doc, limit: int = 400) -> str:
+def words(doc: Recorded, limit: int = 400) -> str:
     """Like `brief`, but a text goes without quotes."""
     text = doc.get("text", doc) if kind_of(doc) == SCRUBBED else doc
     return (text if len(text) <= limit else text[: limit - 1] + "…") if isinstance(text, str) else brief(doc, limit)
 
 
-def told_apart(old: Doc, new: Doc, limit: int) -> tuple[str, str]:
+def told_apart(old: Recorded, new: Recorded, limit: int) -> tuple[str, str]:
     """Both values in brief. If those texts are equal, their JSON instead, from just before where it differs."""
     if brief(old, limit) != brief(new, limit):
         return brief(old, limit), brief(new, limit)
@@ -50,7 +50,7 @@ def told_apart(old: Doc, new: Doc, limit: int) -> tuple[str, str]:
     return before, after
 
 
-def kind_of(doc: Doc) -> str | None:
+def kind_of(doc: Recorded) -> str | None:
     """Like `type_of`, for a document that may be damaged."""
     kind = type_of(doc)
     return None if kind is None else str(kind)
@@ -64,7 +64,7 @@ def _key_name(kind: str | None, name: str) -> str:
         return name
 
 
-def _pieces(doc: Doc, python: bool) -> Iterator[str]:
+def _pieces(doc: Recorded, python: bool) -> Iterator[str]:
     kind = kind_of(doc)
     if doc is MISSING:
         yield "(unset)"
@@ -91,7 +91,7 @@ def _pieces(doc: Doc, python: bool) -> Iterator[str]:
         yield str(doc.get("start", ""))
 
 
-def _object_pieces(doc: dict[str, Doc], kind: str | None, python: bool) -> Iterator[str]:
+def _object_pieces(doc: dict[str, Recorded], kind: str | None, python: bool) -> Iterator[str]:
     opening, between, closing = ("(", "=", ")") if python and kind in RECORDS else ("{", ": ", "}")
     yield str(doc.get(CLASS, "")).rpartition(".")[2] + opening
     for index, (name, item) in enumerate((_message_members(doc) if kind == "message" else members(doc)).items()):
@@ -101,7 +101,7 @@ def _object_pieces(doc: dict[str, Doc], kind: str | None, python: bool) -> Itera
     yield closing
 
 
-def _message_members(message: dict[str, Doc]) -> dict[str, Doc]:
+def _message_members(message: dict[str, Recorded]) -> dict[str, Recorded]:
     """A message's id would take half the line, so it is shown only when there is nothing else, as in RemoveMessage."""
     filled = {name: item for name, item in members(message).items() if item and name != "type"}
     return {name: item for name, item in filled.items() if name != "id"} or filled

@@ -19,8 +19,8 @@ from otel_agents._values.document import (
     SEQUENCES,
     TYPE,
     UNREADABLE,
-    Doc,
     KeyName,
+    Recorded,
     Tagged,
     Unexplored,
     class_name,
@@ -46,12 +46,12 @@ _REASONS = {
 }
 
 
-def restore(doc: Doc) -> Any:
+def restore(doc: Recorded) -> Any:
     """A fresh value, so that whoever edits it changes neither the app's state nor the record."""
     return readable(_restore(doc))
 
 
-def _restore(doc: Doc) -> Any:
+def _restore(doc: Recorded) -> Any:
     cls = type(doc)
     if cls is list:
         if SCALARS.issuperset(map(type, doc)):
@@ -71,11 +71,11 @@ def _restore(doc: Doc) -> Any:
     return doc
 
 
-def _restore_members(doc: dict[str, Doc]) -> dict[str, Any]:
+def _restore_members(doc: dict[str, Recorded]) -> dict[str, Any]:
     return {name: item if type(item) in SCALARS else _restore(item) for name, item in members(doc).items()}
 
 
-def _build_sequence(doc: dict[str, Doc]) -> Any:
+def _build_sequence(doc: dict[str, Recorded]) -> Any:
     items = readable(_restore(doc[ITEMS])) if type(doc[ITEMS]) is list else None
     if type(items) is not list:
         return Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
@@ -117,7 +117,7 @@ def _thaw(doc: Tagged) -> Any:
     return twin
 
 
-def _decode(doc: dict[str, Doc]) -> Any:
+def _decode(doc: dict[str, Recorded]) -> Any:
     kind = doc[TYPE]
     try:
         if kind in RECORDS:
@@ -131,7 +131,7 @@ def _decode(doc: dict[str, Doc]) -> Any:
         return Unreadable(f"a {doc.get(CLASS, kind)} cannot be restored from the trace")
 
 
-def _decode_mapping(doc: dict[str, Doc]) -> Any:
+def _decode_mapping(doc: dict[str, Recorded]) -> Any:
     keys = [_restore(json.loads(name)) for name in members(doc)]
     if {Unreadable, Record} & set(map(type, keys)):
         return Unreadable("a dict's keys cannot be restored from the trace")
@@ -143,7 +143,7 @@ def _decode_mapping(doc: dict[str, Doc]) -> Any:
     return PartialDict(entries) if doc[TYPE] == "dict" else Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
 
 
-def _decode_record(doc: dict[str, Doc]) -> Any:
+def _decode_record(doc: dict[str, Recorded]) -> Any:
     fields = _restore_members(doc)
     # These two are never None, so a stand-in can take their place in a real message.
     whole = not any(type(v) is Unreadable for name, v in fields.items() if name not in ("content", "additional_kwargs"))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import DecisionRecord, FetchedSource, Hazard, NoteRecord, Verdict
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
-from otel_agents._values.document import MISSING, TYPE, Doc, Op
+from otel_agents._values.document import MISSING, TYPE, Op, Recorded
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.unknown import UnknownValue
 
@@ -26,7 +26,7 @@ class RunAccount:
         called = (subgraph for step in record.steps for node in step.attempts for subgraph in node.subgraphs)
         self.subgraphs = {subgraph: RunAccount(subgraph) for subgraph in called}
         self._changes: dict[str, dict[int, list[Op]]] = {}
-        self._last_state: tuple[int, dict[str, Doc] | None] | None = None
+        self._last_state: tuple[int, dict[str, Recorded] | None] | None = None
 
     def family(self) -> Iterator[RunAccount]:
         """This run and its subgraphs' runs, at any depth."""
@@ -39,7 +39,7 @@ class RunAccount:
         """Why it or a subgraph's run is incomplete."""
         return [problem for run in self.family() for problem in run.record.problems]
 
-    def given(self, *names: str) -> list[tuple[str, Doc]]:
+    def given(self, *names: str) -> list[tuple[str, Recorded]]:
         """Those of its "input", "command" and "context" that it has."""
         return [(name, doc) for name in names if (doc := getattr(self.record, name)) is not MISSING]
 
@@ -70,7 +70,7 @@ class RunAccount:
             accounts.append(VerdictAccount(run, verdict, seen[kind], totals[kind]))
         return accounts
 
-    def state(self, step: int) -> dict[str, Doc] | None:
+    def state(self, step: int) -> dict[str, Recorded] | None:
         """After a step, with the schema's defaults, as the next nodes see it. None if it is not known."""
         # Kept for the other nodes of the step, since going back in a timeline replays it.
         if self._last_state is None or self._last_state[0] != step:
@@ -151,22 +151,22 @@ class NodeAccount(NamedTuple):
     record: NodeRunRecord
 
     @property
-    def argument(self) -> Doc:
+    def argument(self) -> Recorded:
         """What a Send or a call gave it. MISSING if it received the state."""
         return self.record.task.input
 
-    def state(self) -> dict[str, Doc] | None:
+    def state(self) -> dict[str, Recorded] | None:
         return self.run.state(self.record.step - 1)
 
     def notes(self) -> list[NoteRecord]:
         """A call's result is told with the call, and not again as a source."""
         return [note for note in self.record.notes if not isinstance(note, FetchedSource)]
 
-    def handed(self, key: str) -> list[Doc]:
+    def handed(self, key: str) -> list[Recorded]:
         """Its writes to the key that the state does not show: those handed to a reducer, or never committed."""
         return [doc for name, doc in self.record.write_values if name == key]
 
-    def written(self, key: str) -> Doc:
+    def written(self, key: str) -> Recorded:
         handed = self.handed(key)
         return handed[-1] if handed else self.run.record.recorded(key, self.record.step)
 
@@ -186,6 +186,6 @@ class VerdictAccount(NamedTuple):
     nth: int
     total: int
 
-    def reads(self) -> Iterator[tuple[str, int, Doc]]:
+    def reads(self) -> Iterator[tuple[str, int, Recorded]]:
         """Each key that the rule read, the step after which it read it, and the value."""
         return ((key, step, self.run.record.recorded(key, step)) for key, step in self.record.reads)

@@ -16,7 +16,7 @@ from otel_agents._record.notes import (
     true_at,
 )
 from otel_agents._storage.summary import RunSummary
-from otel_agents._values.document import MISSING, TYPE, Doc
+from otel_agents._values.document import MISSING, TYPE, Recorded
 from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, VerdictAccount
 from otel_agents._views.wording import iso_time
 
@@ -32,7 +32,7 @@ class SizeBudget:
     def __init__(self) -> None:
         self._left = _BUDGET
 
-    def fit(self, doc: Doc, key: str, step: int) -> Doc:
+    def fit(self, doc: Recorded, key: str, step: int) -> Recorded:
         """A key's value after a step. Once the budget is spent, a large one is only named."""
         allowed = max(self._left, _SMALL)
         size = _size(doc, allowed)
@@ -40,7 +40,7 @@ class SizeBudget:
         return doc if size <= allowed else {TYPE: "omitted", "key": key, "step": step}
 
 
-def _size(doc: Doc, limit: int) -> int:
+def _size(doc: Recorded, limit: int) -> int:
     """It stops counting once past the limit."""
     size, waiting = 0, [doc]
     while waiting and size <= limit:
@@ -155,7 +155,7 @@ def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
     )
 
 
-def _received(node: NodeAccount, budget: SizeBudget) -> Doc:
+def _received(node: NodeAccount, budget: SizeBudget) -> Recorded:
     """The argument of a Send or a call, an entrypoint's input, or else the state."""
     run, step = node.run.record, node.record.step - 1
     if node.argument is not MISSING:
@@ -167,7 +167,7 @@ def _received(node: NodeAccount, budget: SizeBudget) -> Doc:
     return {key: budget.fit(doc, key, step) for key, doc in state.items() if doc is not MISSING}
 
 
-def _writes(node: NodeAccount, budget: SizeBudget) -> dict[str, Doc]:
+def _writes(node: NodeAccount, budget: SizeBudget) -> dict[str, Recorded]:
     docs = ((key, doc) for key in node.record.written_keys if (doc := node.written(key)) is not MISSING)
     return {key: doc if node.handed(key) else budget.fit(doc, key, node.record.step) for key, doc in docs}
 

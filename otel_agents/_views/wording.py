@@ -20,7 +20,7 @@ from otel_agents._record.notes import (
     Verdict,
 )
 from otel_agents._record.run import NodeRunRecord
-from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.document import MISSING, Recorded
 from otel_agents._values.privacy import utf8_safe
 from otel_agents._values.render import brief, kind_of, words
 
@@ -111,7 +111,7 @@ def note_facts(note: NoteRecord, limit: int = 400) -> Iterator[tuple[str, str]]:
         yield "fault", f"{note.kind} {note.detail}"
 
 
-def _rejected(options: Doc, limit: int) -> list[str]:
+def _rejected(options: Recorded, limit: int) -> list[str]:
     if type(options) is dict and kind_of(options) is None:
         return [f"{option}: {words(why, limit)}" for option, why in options.items()]
     if type(options) is list:

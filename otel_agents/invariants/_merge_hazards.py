@@ -8,13 +8,13 @@ from typing import NamedTuple
 from otel_agents._record.run import NodeRunRecord
 from otel_agents._values.atoms import is_comparable
 from otel_agents._values.diff import differ, same
-from otel_agents._values.document import ITEMS, MISSING, SEQUENCES, Doc, Path, is_object, members, type_of
-from otel_agents._values.privacy import member_name
+from otel_agents._values.document import ITEMS, MISSING, SEQUENCES, Path, Recorded, is_object, members, type_of
+from otel_agents._values.walk import member_name
 
 
 class FrozenWrite(NamedTuple):
     node: NodeRunRecord
-    doc: Doc
+    doc: Recorded
 
 
 class Loss(NamedTuple):
@@ -24,7 +24,7 @@ class Loss(NamedTuple):
 
 
 def lost_updates(
-    old: Doc, writes: Sequence[FrozenWrite], merged: Doc, *, blind: bool, path: Path = ()
+    old: Recorded, writes: Sequence[FrozenWrite], merged: Recorded, *, blind: bool, path: Path = ()
 ) -> Iterator[Loss]:
     """The paths to which writers gave different values, of which only the last survived.
 
@@ -58,31 +58,31 @@ def lost_updates(
             yield Loss(path, lost, last.node)
 
 
-def _has_members(doc: Doc) -> bool:
+def _has_members(doc: Recorded) -> bool:
     return is_object(doc) and type_of(doc) not in SEQUENCES
 
 
-def _member(doc: Doc, name: str) -> Doc:
+def _member(doc: Recorded, name: str) -> Recorded:
     return doc.get(name, MISSING) if _has_members(doc) else MISSING
 
 
-def _items(doc: Doc) -> list[Doc] | None:
-    items: list[Doc] | None = doc if type(doc) is list else doc[ITEMS] if type_of(doc) in SEQUENCES else None
+def _items(doc: Recorded) -> list[Recorded] | None:
+    items: list[Recorded] | None = doc if type(doc) is list else doc[ITEMS] if type_of(doc) in SEQUENCES else None
     return items
 
 
-def _brings_news(doc: Doc, old: Doc) -> bool:
+def _brings_news(doc: Recorded, old: Recorded) -> bool:
     """A writer that hands back the old value, or nothing, has nothing to lose."""
     if doc is None or (type(doc) in (str, list, dict) and not doc):
         return False
     return old is MISSING or differ(doc, old)
 
 
-def _erased_members(doc: Doc, old: Doc, merged: Doc) -> bool:
+def _erased_members(doc: Recorded, old: Recorded, merged: Recorded) -> bool:
     return any(name not in merged and _brings_news(item, _member(old, name)) for name, item in members(doc).items())
 
 
-def _is_contained(doc: Doc, merged: Doc, *, blind: bool) -> bool:
+def _is_contained(doc: Recorded, merged: Recorded, *, blind: bool) -> bool:
     if type(doc) is str and type(merged) is str:
         return not blind and doc in merged
     part, whole = _items(doc), _items(merged)
@@ -92,7 +92,7 @@ def _is_contained(doc: Doc, merged: Doc, *, blind: bool) -> bool:
     return too_costly or all(any(same(a, b) for b in whole) for a in part)
 
 
-def _may_be_deliberate(old: Doc, written: list[Doc], survivor: Doc) -> bool:
+def _may_be_deliberate(old: Recorded, written: list[Recorded], survivor: Recorded) -> bool:
     """Whether a maximum, a minimum or a sum explains the survivor."""
     if (kept := _items(survivor)) is not None:
         return _may_be_a_selection(_items(old) or [], [_items(doc) or [] for doc in written], kept)
@@ -104,7 +104,7 @@ def _may_be_deliberate(old: Doc, written: list[Doc], survivor: Doc) -> bool:
     return False
 
 
-def _may_be_a_selection(old: list[Doc], written: list[list[Doc]], kept: list[Doc]) -> bool:
+def _may_be_a_selection(old: list[Recorded], written: list[list[Recorded]], kept: list[Recorded]) -> bool:
     """A window of the newest items, a top-k or the greatest of some tuples can each leave just the last write."""
     if old and all(len(items) <= len(old) for items in written):
         return True
@@ -117,7 +117,7 @@ def _may_be_a_selection(old: list[Doc], written: list[list[Doc]], kept: list[Doc
     return False
 
 
-def _is_best_record(old: Doc, records: Sequence[FrozenWrite], survivor: Doc) -> bool:
+def _is_best_record(old: Recorded, records: Sequence[FrozenWrite], survivor: Recorded) -> bool:
     """Whether the survivor leads on some number, as under a reducer that keeps the best-scored record."""
     for name, score in members(survivor).items():
         scores = [_member(write.doc, name) for write in records]
@@ -128,7 +128,7 @@ def _is_best_record(old: Doc, records: Sequence[FrozenWrite], survivor: Doc) -> 
 
 
 def duplicators(
-    old: Doc, writes: Sequence[FrozenWrite], merged: Doc, key: str, returned_old: set[NodeRunRecord]
+    old: Recorded, writes: Sequence[FrozenWrite], merged: Recorded, key: str, returned_old: set[NodeRunRecord]
 ) -> list[NodeRunRecord]:
     """The writers that handed the list's existing items back to a reducer that appends."""
     if not (type(old) is list and old and type(merged) is list):
@@ -149,7 +149,7 @@ def _inherited(node: NodeRunRecord, key: str) -> bool:
     return any(record.timeline.doc(key, record.opening_step) not in (MISSING, []) for record in node.subgraphs)
 
 
-def _is_no_coincidence(old: list[Doc], written: list[Doc]) -> bool:
+def _is_no_coincidence(old: list[Recorded], written: list[Recorded]) -> bool:
     """A loop can write ["tick"] onto ["tick"], or [1, 2] onto [1], and mean it."""
     if len(written) == len(old) or all(same(item, written[0]) for item in written):
         return False

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from otel_agents import _semconv as semconv
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.run import TaskRecord
-from otel_agents._values.document import ITEMS, MARKERS, MISSING, SEQUENCES, Doc, is_object, members, type_of
+from otel_agents._values.document import ITEMS, MARKERS, MISSING, SEQUENCES, Recorded, is_object, members, type_of
 from otel_agents._values.unknown import UnknownValue
 
 _USUAL_KEY = "messages"
@@ -35,7 +35,7 @@ def requested_calls(run: RunAsOf, nodes: Collection[str]) -> list[str]:
     return [name for _, name in shared.elements()]
 
 
-def _handed_to(task: TaskRecord, merged_keys: Collection[str]) -> list[Doc]:
+def _handed_to(task: TaskRecord, merged_keys: Collection[str]) -> list[Recorded]:
     given = task.input
     if given is MISSING:
         state = {key: task.states.doc(key, task.step - 1) for key in task.states.keys(task.step - 1)}
@@ -46,7 +46,7 @@ def _handed_to(task: TaskRecord, merged_keys: Collection[str]) -> list[Doc]:
     return _in_argument(given, merged_keys)
 
 
-def _in_argument(doc: Doc, merged_keys: Collection[str]) -> list[Doc]:
+def _in_argument(doc: Recorded, merged_keys: Collection[str]) -> list[Recorded]:
     """A `Send` hands a tool node one call, a list of calls or messages, or a state."""
     if not is_object(_known(doc)) or type_of(doc) in SEQUENCES or _is_message(doc):
         return [item for item in _items(doc) if _is_call(_known(item))] or _unanswered(doc)
@@ -54,7 +54,7 @@ def _in_argument(doc: Doc, merged_keys: Collection[str]) -> list[Doc]:
     return [call] if _is_call(call) else _in_state(members(doc), merged_keys)
 
 
-def _in_state(state: Mapping[str, Doc], merged_keys: Collection[str]) -> list[Doc]:
+def _in_state(state: Mapping[str, Recorded], merged_keys: Collection[str]) -> list[Recorded]:
     if _USUAL_KEY in state and (found := _unanswered(state[_USUAL_KEY])):
         return found
     for key, doc in state.items():
@@ -65,7 +65,7 @@ def _in_state(state: Mapping[str, Doc], merged_keys: Collection[str]) -> list[Do
     return []
 
 
-def _unanswered(doc: Doc) -> list[Doc]:
+def _unanswered(doc: Recorded) -> list[Recorded]:
     """The calls of the last reply in a list of messages, if nothing but the answers to its other calls follows it."""
     answered = []
     for item in reversed([doc] if _is_message(doc) else _items(doc)):
@@ -78,25 +78,25 @@ def _unanswered(doc: Doc) -> list[Doc]:
     return []
 
 
-def _items(doc: Doc) -> list[Doc]:
+def _items(doc: Recorded) -> list[Recorded]:
     listed = _known(doc[ITEMS]) if type_of(_known(doc)) in SEQUENCES else doc
     return listed if type(listed) is list else []
 
 
-def _is_message(doc: Doc) -> bool:
+def _is_message(doc: Recorded) -> bool:
     return is_object(doc) and (type_of(doc) == "message" or "role" in doc or "tool_calls" in doc)
 
 
-def _is_call(doc: Doc) -> bool:
+def _is_call(doc: Recorded) -> bool:
     return is_object(doc) and "name" in doc and "args" in doc and "id" in doc
 
 
-def _name(call: Doc) -> str:
+def _name(call: Recorded) -> str:
     function = _known(_known(call).get("function"))
     return str(_known((function if is_object(function) else call).get("name")))
 
 
-def _known(doc: Doc) -> Doc:
+def _known(doc: Recorded) -> Recorded:
     # A text or an object that is not recorded whole could not have held calls.
     if type_of(doc) in MARKERS and doc.get("of") != "str" and type_of(doc) not in ("scrubbed", "opaque"):
         raise UnknownValue("the tool calls that were about to run were not recorded")

@@ -4,7 +4,7 @@ import dataclasses
 
 from otel_agents._adapters.langgraph.describe import is_untracked
 from otel_agents._model.run import Run
-from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.document import MISSING, Recorded
 from otel_agents._values.encode import Encoder
 from otel_agents._values.privacy import Privacy, parse_pattern
 from otel_agents.testing._golden.convert import UNCUT
@@ -34,7 +34,7 @@ class RunRedactor:
                     for op in ops:
                         self._learn(str(op.path[-1]) if op.path else key, op.value)
 
-    def encode(self, doc: Doc, name: str = "") -> Doc:
+    def encode(self, doc: Recorded, name: str = "") -> Recorded:
         """Hides what must be hidden, and cuts nothing. `name` is the value's state key or observation."""
         encoder = Encoder(self._privacy)
         cursor = encoder.key_cursor(name, doc, copy=True) if name else self._privacy.for_copy()
@@ -45,7 +45,7 @@ class RunRedactor:
     def text(self, text: str) -> str:
         return self._privacy.scrub(text)
 
-    def _learn(self, name: str, doc: Doc) -> None:
+    def _learn(self, name: str, doc: Recorded) -> None:
         if doc is not MISSING:
             self._privacy.learn(doc, self._privacy.for_copy())
             self.encode(doc, name)

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from otel_agents import _semconv as semconv
-from otel_agents._values.document import Doc
+from otel_agents._values.document import Frozen
 from otel_agents._values.freeze import freeze
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
@@ -14,7 +14,7 @@ _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 _MAX_PROMPT = 32_768
 
 
-def prompt_doc(messages: Sequence[BaseMessage]) -> Doc:
+def prompt_doc(messages: Sequence[BaseMessage]) -> Frozen:
     """The system message, and as many of the latest messages as fit."""
     head = [message for message in messages[:1] if message.type == "system"]
     start, room = len(messages), _MAX_PROMPT
@@ -25,7 +25,7 @@ def prompt_doc(messages: Sequence[BaseMessage]) -> Doc:
     return freeze([*map(_message, head), *gap, *map(_message, messages[start:])])
 
 
-def reply_doc(replies: Sequence[BaseMessage]) -> Doc:
+def reply_doc(replies: Sequence[BaseMessage]) -> Frozen:
     return freeze([{**_message(reply), "finish_reason": _finish_reason(reply) or "unknown"} for reply in replies])
 
 

@@ -28,7 +28,7 @@ from otel_agents._record.graph import GraphInfo
 from otel_agents._record.history import finished_in, join, stopped_in
 from otel_agents._record.run import History, MergeRecord, NodeRunRecord, StepRecord, TaskRecord
 from otel_agents._record.thread_memory import ThreadMemory
-from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
 
@@ -192,7 +192,7 @@ class _CheckpointStates:
     def keys(self, step: int) -> list[str]:
         return sorted(key for key in self._specs if self.doc(key, step) is not MISSING)
 
-    def doc(self, key: str, step: int) -> Doc:
+    def doc(self, key: str, step: int) -> Frozen:
         spec = self._specs.get(key)
         if spec is None:
             return MISSING

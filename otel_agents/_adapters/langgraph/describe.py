@@ -13,7 +13,7 @@ from langgraph.channels import UntrackedValue
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.node_code import called_tasks
 from otel_agents._record.graph import GraphInfo, KeyInfo
-from otel_agents._values.document import SCALARS, TYPE, UNMADE, Doc
+from otel_agents._values.document import SCALARS, TYPE, UNMADE, Frozen
 from otel_agents._values.freeze import freeze
 
 _known: "weakref.WeakKeyDictionary[Any, tuple[Any, GraphInfo]]" = weakref.WeakKeyDictionary()
@@ -90,7 +90,7 @@ def may_hold_private_outputs(graph: Any, ran: Mapping[str, Any]) -> bool:
     )
 
 
-def _defaults(schema: Any) -> dict[str, Doc]:
+def _defaults(schema: Any) -> dict[str, Frozen]:
     """The defaults that a node would see. A factory of the user's is never called."""
     if dataclasses.is_dataclass(schema):
         fields: Mapping[str, Any] = {field.name: field for field in dataclasses.fields(schema)}

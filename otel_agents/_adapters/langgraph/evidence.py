@@ -20,7 +20,7 @@ from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._adapters.langgraph.rule_code import ANYTHING, names_used
 from otel_agents._record.run import StepRecord
 from otel_agents._recording.recorder import Recorder
-from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.document import MISSING, Recorded
 from otel_agents._values.encode import Encoder
 from otel_agents._values.privacy import HIDE
 from otel_agents.invariants._rule import Invariant
@@ -140,7 +140,7 @@ class EvidenceWriter:
         # Text, since that is the one type that every checkpointer gives back as it was.
         return json.dumps({"version": VERSION, "by": self.id, **fields}, separators=(",", ":"))
 
-    def _encode(self, doc: Doc) -> Doc:
+    def _encode(self, doc: Recorded) -> Recorded:
         # The checkpoint holds the whole state already, so only secrets and what the app asked to hide are hidden.
         shared = self._recorder.writer.privacy
         policy = dataclasses.replace(shared.policy, shape_only=False, message_text=True, max_string_length=_MAX_VALUE)

@@ -24,7 +24,7 @@ from otel_agents._record.notes import (
 )
 from otel_agents._record.run import MergeRecord, NodeRunRecord, StepRecord, TaskRecord
 from otel_agents._record.timeline import States, Timeline
-from otel_agents._values.document import CUT, TYPE, Doc
+from otel_agents._values.document import CUT, TYPE, Recorded
 from otel_agents._values.unknown import UnknownValue, WithheldText
 
 VERSION = 1
@@ -60,7 +60,7 @@ def parse(text: object) -> Json | None:
 class StepWriter:
     """`wanted` holds names from KINDS, VALUES and DETAILS. `encode` scrubs and caps a value."""
 
-    def __init__(self, wanted: Collection[str], encode: Callable[[Doc], Doc]) -> None:
+    def __init__(self, wanted: Collection[str], encode: Callable[[Recorded], Recorded]) -> None:
         self._kinds = [kind for kind in KINDS if kind in wanted]
         self._wanted = wanted
         self._keeps_writes = "writes" in wanted or "writers" in wanted or "overwritten" in wanted
@@ -123,7 +123,7 @@ class StepWriter:
         if isinstance(note, Hazard):
             return {**dataclasses.asdict(note), "key": self._label(note.key), "path": self._label(note.path)}
         entry: Json = {"node": note.node, "step": note.step, "time": note.time}
-        docs: dict[str, Doc] = {}
+        docs: dict[str, Recorded] = {}
         if isinstance(note, ToolCallRecord):
             entry.update(name=note.name, outcome=note.outcome, end=note.end_time)
             docs = {"arguments": note.arguments, "result": note.result}

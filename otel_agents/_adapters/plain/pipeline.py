@@ -22,7 +22,7 @@ from otel_agents._record.run import RUNNING, NodeRunRecord, TaskRecord
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import Session
 from otel_agents._recording.step_effects import KeyWrite, TaskWrites
-from otel_agents._values.document import MISSING, Doc
+from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
 from otel_agents._values.unknown import UnknownValue
@@ -48,7 +48,7 @@ class Pipeline:
         self._carried: list[OpenNodeRun] = []
         self._indexes = itertools.count()
         #: What the pipeline's own code registered as sources, for the next agent: id, why rejected, text.
-        self._sources: list[tuple[str, str | None, Doc]] = []
+        self._sources: list[tuple[str, str | None, Frozen]] = []
         #: Whether its agents return only the keys that they changed, once one has shown it.
         self._returns_updates: bool | None = None
         #: Whether it is the run of one agent that was called outside any pipeline.
@@ -174,7 +174,7 @@ class Pipeline:
 
         Returns the state with all their writes, unless two groups wrote one key, as agents on separate items do.
         """
-        start, combined, clash = self.recorder.tracker.docs, dict[str, Doc](), False
+        start, combined, clash = self.recorder.tracker.docs, dict[str, Frozen](), False
         for group in by_state(self._ended):
             self._commit_edits(group[0].before, OTHER_STATE)
             if self.recorder.step is None:
@@ -260,7 +260,7 @@ class Pipeline:
                 known[self.record.graph] = nodes
 
 
-def _value(doc: Doc) -> Any:
+def _value(doc: Frozen) -> Any:
     try:
         return None if doc is MISSING else restore(doc)
     except UnknownValue:

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._values.diff import diff, same
-from otel_agents._values.document import MISSING, Doc, Op
+from otel_agents._values.document import MISSING, Frozen, Op
 from otel_agents._values.freeze import IncrementalFreezer
 from otel_agents._values.patch_writer import KeyChange
 
-Docs: TypeAlias = dict[str, Doc]
+Docs: TypeAlias = dict[str, Frozen]
 
 #: The one key of a state that has no fields, such as a string or a list.
 WHOLE = "state"
@@ -88,5 +88,5 @@ class SnapshotTracker(StateTracker):
         self.docs = dict(values)
         return changes
 
-    def freeze_input(self, value: Any) -> Doc:
+    def freeze_input(self, value: Any) -> Frozen:
         return self.docs.copy()

@@ -14,7 +14,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._provenance.wording import listed
 from otel_agents._record.notes import DecisionRecord, Verdict
 from otel_agents._record.run import MergeRecord, NodeRunRecord
-from otel_agents._values.document import MAPPINGS, MARKERS, MISSING, RECORDS, SEQUENCES, Doc
+from otel_agents._values.document import MAPPINGS, MARKERS, MISSING, RECORDS, SEQUENCES, Recorded
 from otel_agents._values.privacy import utf8_safe
 from otel_agents._values.render import brief, kind_of, words
 from otel_agents._views.account import WORST_FIRST, NodeAccount, RunAccount, StepAccount
@@ -151,7 +151,7 @@ class _TemplateFields:
                 shown.append({"it": record, "run": self._indexes[run], "reads": reads, "repeats": repeats})
         return shown
 
-    def _read(self, run: RunAccount, key: str, step: int, doc: Doc) -> _Fields:
+    def _read(self, run: RunAccount, key: str, step: int, doc: Recorded) -> _Fields:
         """A value that a rule read, and the writes that made it."""
         writers = run.writers(key, step)
         writes = [(self._ids[n.record], n.record.name, n.record.step, _written(n, key)) for n in writers[-_MAX_SHOWN:]]
@@ -227,7 +227,7 @@ def _label(names: tuple[str, ...]) -> str:
     return ", ".join(name + f" × {count}" * (count > 1) for name, count in Counter(names).items())
 
 
-def _tree(doc: Doc) -> Any:
+def _tree(doc: Recorded) -> Any:
     """JavaScript would round large numbers and reorder keys, so leaves are texts, each led by a letter for its kind."""
     if type(doc) is list:
         return [_tree(item) for item in doc]

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import ormsgpack
 from langgraph.types import Send
 
-from otel_agents._values.document import CLASS, OPAQUE, REDACTED, TYPE, Doc, Tagged
+from otel_agents._values.document import CLASS, OPAQUE, REDACTED, TYPE, Recorded, Tagged
 from otel_agents._values.freeze import Freezer
 from otel_agents._values.privacy import Cursor
 from otel_agents.testing._golden.case import CaseError
@@ -51,7 +51,7 @@ class InertSerializer:
     def __init__(self) -> None:
         self._freezer = Freezer()
 
-    def document(self, value: Any, cursor: Cursor = ()) -> Doc:
+    def document(self, value: Any, cursor: Cursor = ()) -> Recorded:
         return encoded(self._freezer.freeze(value), cursor)
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:

@@ -12,16 +12,17 @@ from otel_agents._values.document import (
     RECORDS,
     SEQUENCES,
     TYPE,
-    Doc,
+    Recorded,
     type_of,
 )
 from otel_agents._values.encode import Encoder
-from otel_agents._values.privacy import CapturePolicy, Cursor, Privacy, member_name
+from otel_agents._values.privacy import CapturePolicy, Cursor, Privacy
+from otel_agents._values.walk import member_name
 
 UNCUT = CapturePolicy(message_text=True, max_string_length=10**9, max_event_size=10**10)
 
 
-def encoded(frozen: Doc, cursor: Cursor = ()) -> Doc:
+def encoded(frozen: Recorded, cursor: Cursor = ()) -> Recorded:
     """Cuts nothing, but scrubs secrets, since a case ends up in a repository."""
     return Encoder(Privacy(UNCUT)).encode(frozen, cursor)
 
@@ -35,7 +36,7 @@ class CaseConverter:
         #: The path of each value that the record does not hold, with the kind of its marker.
         self.withheld: dict[str, str] = {}
 
-    def convert(self, doc: Doc, path: str) -> Any:
+    def convert(self, doc: Recorded, path: str) -> Any:
         kind = type_of(doc)
         if type(doc) is list:
             return [self.convert(item, f"{path}.{at}") for at, item in enumerate(doc) if self.keeps(f"{path}.{at}")]
@@ -62,9 +63,9 @@ class CaseConverter:
         return path not in self._omit
 
 
-def _is_message_default(kind: str | None, name: str, item: Doc) -> bool:
+def _is_message_default(kind: str | None, name: str, item: Recorded) -> bool:
     return kind == "message" and name != "content" and (name == "type" or item in (None, [], {}))
 
 
-def command(parts: dict[str, Doc]) -> Doc:
+def command(parts: dict[str, Recorded]) -> Recorded:
     return {TYPE: "dataclass", CLASS: "Command", **parts}

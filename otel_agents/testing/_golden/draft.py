@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from otel_agents._values.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Doc
+from otel_agents._values.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Recorded
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.convert import CaseConverter
 
@@ -29,10 +29,10 @@ class CaseDraft:
     """Its values are encoded."""
 
     description: str
-    input: Doc
-    state: dict[str, Doc] = field(default_factory=dict)
-    context: Doc = MISSING
-    resume: list[Doc] = field(default_factory=list)
+    input: Recorded
+    state: dict[str, Recorded] = field(default_factory=dict)
+    context: Recorded = MISSING
+    resume: list[Recorded] = field(default_factory=list)
     baseline: list[list[str]] | None = None
     #: Whether the run ended in a pause.
     paused: bool = False

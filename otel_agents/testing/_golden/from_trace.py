@@ -12,7 +12,7 @@ from otel_agents._adapters.langgraph.checkpoint_chain import interrupt_id
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
-from otel_agents._values.document import MISSING, RECORDS, Doc, members, type_of
+from otel_agents._values.document import MISSING, RECORDS, Recorded, members, type_of
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.convert import command
 from otel_agents.testing._golden.draft import CaseDraft
@@ -77,7 +77,7 @@ def _path_of(records: Sequence[RunRecord]) -> list[list[str]]:
     return [list(step.names) for step in steps.values()]
 
 
-def _is_keyed_by_interrupt_ids(answer: Doc) -> bool:
+def _is_keyed_by_interrupt_ids(answer: Recorded) -> bool:
     return isinstance(answer, dict) and bool(answer) and all(re.fullmatch("[0-9a-f]{32}", key) for key in answer)
 
 
@@ -92,9 +92,9 @@ def _add_earlier_state(draft: CaseDraft, record: RunRecord) -> None:
         draft.notes.append(f"The thread had earlier turns, so the input's {', '.join(whole)} includes theirs.")
 
 
-def _answers(records: Sequence[RunRecord]) -> list[Doc]:
+def _answers(records: Sequence[RunRecord]) -> list[Recorded]:
     """In the order in which a replay asks: by step, then round by round through the tasks in merge order."""
-    found: list[tuple[tuple[Any, ...], Doc]] = []
+    found: list[tuple[tuple[Any, ...], Recorded]] = []
     rounds: collections.Counter[_Asker] = collections.Counter()
     for before, record in pairwise(records):
         parts = {} if record.command is MISSING else dict(record.command)

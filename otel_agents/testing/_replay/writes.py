@@ -22,7 +22,7 @@ from otel_agents._record.notes import (
     ToolCallRecord,
 )
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord, TaskRecord
-from otel_agents._values.document import MISSING, TYPE, Doc
+from otel_agents._values.document import MISSING, TYPE, Recorded
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._golden.case import CaseError
@@ -41,7 +41,7 @@ _FIELDS = {
     "tool": {"outcome", "arguments", "result"},
     "model": {"outcome", "input_tokens", "output_tokens"},
 }
-_Encode = Callable[[Doc, str], Doc]
+_Encode = Callable[[Recorded, str], Recorded]
 
 
 class SavedNote(BaseModel):
@@ -177,14 +177,14 @@ def _makes_calls(node: NodeRunRecord, step: StepRecord) -> bool:
     return any(call.caller is not None and call.caller.task is node.task for call in calls)
 
 
-def _writes(record: RunRecord, node: NodeRunRecord) -> Iterator[tuple[str, Doc]]:
+def _writes(record: RunRecord, node: NodeRunRecord) -> Iterator[tuple[str, Recorded]]:
     yield from node.write_values
     handed = {key for key, _ in node.write_values}
     yield from ((key, record.recorded(key, node.step)) for key in node.written_keys if key not in handed)
 
 
 def _saved_notes(node: NodeRunRecord, encode: _Encode) -> Iterator[SavedNote]:
-    def convert(doc: Doc, name: str = "") -> Any:
+    def convert(doc: Recorded, name: str = "") -> Any:
         return CaseConverter().convert(encode(doc, name), "")
 
     try:
@@ -227,7 +227,7 @@ def repeat_visit(saved: SavedVisit, task: ControlledTask, graph: Any, builder: V
 
 
 def _note(said: SavedNote, time: int, builder: ValueBuilder) -> NoteRecord:
-    doc = freeze(builder.build(said.value, ()))
+    doc: Recorded = freeze(builder.build(said.value, ()))
     if said.kind == "decision":
         return DecisionRecord("", 0, time, said.number, doc)
     if said.kind == "observation":
