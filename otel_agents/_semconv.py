@@ -215,3 +215,6 @@ METRIC_LABELS: Final = {
     METRIC_NODE_DURATION: (GRAPH, NODE),
     METRIC_CONFIDENCE: (GRAPH, NODE),
 }
+
+# State keys under which LangGraph keeps an entrypoint's result, or a state that is not a dict
+WHOLE_STATE_KEYS: Final = frozenset({"__end__", "__previous__", "__root__"})

@@ -10,6 +10,7 @@ from typing import Any
 from otel_agents._export.destination import Destination
 from otel_agents._record.run import RunRecord
 from otel_agents._record.thread_memory import PausedThreads
+from otel_agents._semconv import WHOLE_STATE_KEYS
 from otel_agents._settings import Settings
 from otel_agents._values.privacy import CapturePolicy, parse_pattern
 from otel_agents.invariants._judge import is_evaluating
@@ -42,7 +43,12 @@ class Session:
         settings = self.settings
         shape_only = settings.capture == "shape"
         return CapturePolicy(
-            shape_only, message_text, self._patterns, settings.max_string_length, settings.max_event_size
+            shape_only,
+            message_text,
+            self._patterns,
+            settings.max_string_length,
+            settings.max_event_size,
+            WHOLE_STATE_KEYS,
         )
 
     def rules(self) -> list[Invariant]:

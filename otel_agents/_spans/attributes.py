@@ -7,6 +7,7 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Verdict
 from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord
+from otel_agents._values.document import Encoded
 from otel_agents._values.encode import to_json
 from otel_agents._values.privacy import utf8_safe
 
@@ -59,7 +60,7 @@ def _held_rules(record: RunRecord) -> str:
     """The last `held` of each rule. One JSON attribute, so that a search by invariant name does not match it."""
     last = {v.invariant: v for v in record.verdicts if v.verdict == semconv.VERDICT_HELD}
     known = set(record.timeline.all_keys()) if last else set()
-    held = [
+    held: list[Encoded] = [
         {
             "name": name,
             "severity": verdict.severity,

@@ -1,6 +1,6 @@
 """Builds span events, and the attributes that hold the app's values. Each value passes the privacy policy here."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from otel_agents import _semconv as semconv
@@ -24,7 +24,7 @@ from otel_agents._spans.event import UNDECLARED, Event, measured
 from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, Encoded, Frozen, is_object, members
 from otel_agents._values.encode import Encoder, to_json
 from otel_agents._values.patch_writer import KeyChange, PatchWriter
-from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, utf8_safe
+from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted, utf8_safe
 from otel_agents._values.secrets import is_secret_name
 from otel_agents._values.unknown import UnknownValue
 
@@ -92,7 +92,7 @@ class EventBuilder:
         elif task.parameters:  # a positional argument is hidden as a key with its parameter's name would be
             named = enumerate(task.parameters)
             hidden = tuple(
-                ("args", str(i)) for i, name in named if is_secret_name(name) or () in privacy.for_copy(name)
+                ("args", str(i)) for i, name in named if is_secret_name(name) or is_redacted(privacy.for_copy(name))
             )
         if hidden or privacy.is_selective:
             privacy.learn(task.input, (*privacy.for_copy(), *filter(None, hidden)))
@@ -111,7 +111,7 @@ class EventBuilder:
         for hazard in hazards:
             events.append(self.hazard(hazard, time))
         for key, doc in node.write_values:
-            value = self._settled(self._copy, key, doc, key in self._message_keys)
+            value = self._privacy.encode_hiding_copies(self._copy, key, doc, key in self._message_keys)
             events.append(Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time))
         for doc in node.interrupts:
             events.append(self._value(semconv.EVENT_INTERRUPT, doc, time))
@@ -127,7 +127,7 @@ class EventBuilder:
         # A private node's text, or a redacted chat, must not leave through a call's span in another form.
         if not details.wants_text or call.node in graph.private_inputs or call.node in graph.private_outputs:
             return {}
-        if any(() in self._privacy.for_key(key) for key in self._message_keys):
+        if any(is_redacted(self._privacy.for_key(key)) for key in self._message_keys):
             return {}
         if isinstance(call, ModelCallRecord):
             return {name: self.argument(doc, {}) for name, doc in details.content.items()}
@@ -138,7 +138,7 @@ class EventBuilder:
     def verdict_values(self, verdict: Verdict) -> Attributes:
         record, message = self._record, self.text(verdict.message)
         nodes = [name if name in record.nodes else self.text(name) for name in verdict.nodes]
-        encoder, reads = Encoder(self._privacy, _READS_BUDGET), []
+        encoder, reads = Encoder(self._privacy, _READS_BUDGET), list[Encoded]()
         for key, step in verdict.reads[:MAX_READS]:
             try:
                 doc = record.timeline.doc(key, step) if step >= record.opening_step else MISSING
@@ -156,13 +156,7 @@ class EventBuilder:
 
     def argument(self, doc: Frozen, state: Mapping[str, Frozen], hidden: Cursor = ()) -> str:
         """JSON for a value that may repeat the state. Members that are the state's own are only referred to."""
-        return self._settled(self._argument, doc, state, hidden)
-
-    def _settled(self, encode: Callable[..., str], *arguments: Any) -> str:
-        """Encodes again if a secret turned up after a copy of it had been written."""
-        privacy = self._privacy
-        known, text = len(privacy.hidden), encode(*arguments)
-        return encode(*arguments) if privacy.hidden and privacy.slipped_into(text, known) else text
+        return self._privacy.encode_hiding_copies(self._argument, doc, state, hidden)
 
     def _copy(self, key: str, doc: Frozen, messages: bool) -> str:
         """JSON for a write or an observation, which is hidden wherever the state key of that name is."""
@@ -179,7 +173,7 @@ class EventBuilder:
             if self._is_untracked_value(doc, state):
                 return to_json(encoder.encode(doc, (*cursor, AS_SHAPE)))
             cursor += self._privacy.untracked_in(doc)
-        if not is_object(doc) or () in hidden or self._shape_only:
+        if not is_object(doc) or is_redacted(hidden) or self._shape_only:
             root_is_messages = "__root__" in self._message_keys
             return to_json(encoder.encode_messages(doc, cursor) if root_is_messages else encoder.encode(doc, cursor))
         if state.keys().isdisjoint(doc) and self._message_keys.isdisjoint(doc):
@@ -225,7 +219,8 @@ class EventBuilder:
 
     def _note(self, note: NoteRecord) -> Event:
         if isinstance(note, DecisionRecord):
-            return Event(semconv.EVENT_DECISION, measured(self._decision(note)), note.time)
+            attributes = self._privacy.encode_hiding_copies(self._decision, note)
+            return Event(semconv.EVENT_DECISION, measured(attributes), note.time)
         if isinstance(note, ObservationRecord):
             return Event(semconv.EVENT_OBSERVATION, measured(self._observation(note)), note.time)
         if isinstance(note, SourceRecord):
@@ -242,11 +237,6 @@ class EventBuilder:
 
     def _decision(self, decision: DecisionRecord) -> dict[str, Any]:
         """Searchable attributes, plus the JSON of each field that they do not give back exactly."""
-        known = len(self._privacy.hidden)
-        attributes = self._decision_fields(decision)
-        return self._decision_fields(decision) if len(self._privacy.hidden) > known else attributes
-
-    def _decision_fields(self, decision: DecisionRecord) -> dict[str, Any]:
         attributes: dict[str, Any] = {}
         inexact: dict[str, Encoded] = {}
         encoder, cursor = Encoder(self._privacy, _DECISION_BUDGET), self._privacy.for_copy()
@@ -276,7 +266,7 @@ class EventBuilder:
     def _observation(self, observation: ObservationRecord) -> dict[str, Any]:
         attributes: dict[str, Any] = {
             semconv.OBSERVATION_NAME: self._privacy.free_text(observation.name, 256),
-            semconv.VALUE: self._settled(self._copy, observation.name, observation.value, False),
+            semconv.VALUE: self._privacy.encode_hiding_copies(self._copy, observation.name, observation.value, False),
         }
         if observation.as_of is not None:
             attributes[semconv.OBSERVATION_AS_OF] = observation.as_of

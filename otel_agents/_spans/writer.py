@@ -18,7 +18,7 @@ from otel_agents._spans.attributes import Attributes
 from otel_agents._spans.calls import CallDetails, identify
 from otel_agents._spans.event import Event, paginate, tally
 from otel_agents._spans.events import EventBuilder
-from otel_agents._values.document import MISSING, Encoded, Frozen
+from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.patch_writer import KeyChange
 from otel_agents._values.privacy import Privacy
 

@@ -37,7 +37,7 @@ from otel_agents._values.named_secrets import (
     is_secret_member,
     may_name_a_secret,
 )
-from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, descend, utf8_safe
+from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, descend, is_redacted, utf8_safe
 from otel_agents._values.secret_names import MAX_SECRET_NAME
 from otel_agents._values.secrets import scrub
 from otel_agents._values.walk import plain_name, text_of
@@ -101,7 +101,7 @@ class Encoder:
     def encode(self, value: Frozen, cursor: Cursor = ()) -> Encoded:
         doc: Any = value  # what follows is what makes it safe to send
         if cursor:
-            if () in cursor:
+            if is_redacted(cursor):
                 self._left -= 3 * _ITEM_SIZE
                 return {TYPE: REDACTED}
             if AS_SHAPE in cursor:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from otel_agents._values.document import CUT, MARKERS, MISSING, Encoded, Frozen, Op, Path, type_of
 from otel_agents._values.encode import Encoder, cut_container, to_json
 from otel_agents._values.patch import edit, to_pointer
-from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy
+from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted
 
 # What an operation takes beside its path and its value, in bytes.
 _OP_SIZE = 40
@@ -29,11 +29,10 @@ class PatchWriter:
         self._exported: dict[str, Encoded] = {}
 
     def patch(self, changes: Sequence[KeyChange]) -> str:
-        known = len(self._privacy.hidden)
-        patch = self._patch(changes)
-        if not self._privacy.slipped_into(patch, known):
-            return patch
-        # The mirror has moved on, so the second try sets each key whole.
+        return self._privacy.encode_hiding_copies(self._patch, changes, again=self._patch_whole_keys)
+
+    def _patch_whole_keys(self, changes: Sequence[KeyChange]) -> str:
+        """For a second try: the first has been applied to `_exported`, so its operations fit it no more."""
         for key, ops, _ in changes:
             if ops[0].op == "add" and not ops[0].path:
                 del self._exported[key]
@@ -65,7 +64,7 @@ class PatchWriter:
         for depth, part in enumerate(op.path):
             exported = holder[slot]
             if (
-                () in cursor
+                is_redacted(cursor)
                 or type_of(exported) in MARKERS
                 or not (type(part) is int or encoder.is_safe_name(doc, str(part)))
             ):

@@ -1,10 +1,10 @@
 """What may leave the process: the capture mode, redacted paths, and the values found under them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from otel_agents._values.atoms import describe, is_comparable
 from otel_agents._values.document import ITEMS, SCALARS, SEQUENCES, Frozen, Op, is_object, members, type_of
@@ -25,12 +25,17 @@ _SHORTEST_COPY = 4
 _MAX_SEARCHED = 512
 _MARGIN = 1024
 _MAX_UNTRACKED_PATHS = 64
-# LangGraph keeps an entrypoint's result, or a root state, under one name that the user's paths do not begin with.
-_WHOLE_STATE = frozenset({"__end__", "__previous__", "__root__"})
+
+_T = TypeVar("_T")
 
 
 def parse_pattern(path: str) -> Pattern:
     return from_pointer(path) if path.startswith("/") else tuple(path.split("."))
+
+
+def is_redacted(cursor: Cursor) -> bool:
+    """Whether a pattern has matched, so that the whole value at this place is hidden."""
+    return () in cursor
 
 
 def advance(cursor: Cursor, name: str) -> Cursor:
@@ -65,6 +70,8 @@ class CapturePolicy:
     patterns: Cursor = ()
     max_string_length: int = 16_384
     max_event_size: int = 1_000_000
+    #: Keys under which an engine keeps a whole state or result. The user's paths do not begin with these.
+    whole_state_keys: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -82,7 +89,7 @@ class Privacy:
     def for_key(self, key: str) -> Cursor:
         if key in self.private_keys:
             return HIDE
-        if key in _WHOLE_STATE and self.policy.patterns:
+        if key in self.policy.whole_state_keys and self.policy.patterns:
             return (*advance(self.policy.patterns, key), *self.for_copy())
         return advance(self.policy.patterns, key) if self.policy.patterns else ()
 
@@ -90,7 +97,7 @@ class Privacy:
         """For a write or an argument, where a redacted field can turn up at any depth."""
         if not self.is_selective:
             return ()
-        if key is not None and () in self.for_key(key):
+        if key is not None and is_redacted(self.for_key(key)):
             return HIDE
         tails: list[Pattern] = [("**", name) for name in tuple(self.private_keys)]
         for pattern in self.policy.patterns:
@@ -102,7 +109,7 @@ class Privacy:
         """Whether the path lies inside a withheld value, whose dict keys are data too."""
         cursor = HIDE if key in self.untracked_keys or is_secret_name(key) else self.for_key(key)
         for part in from_pointer(pointer):
-            if () in cursor:
+            if is_redacted(cursor):
                 return True
             name = plain_name("dict", part)
             cursor = HIDE if is_secret_name(name) else advance(cursor, name)
@@ -116,7 +123,7 @@ class Privacy:
         for op in ops if self.for_key(key) else ():
             cursor, parent = self.for_key(key), doc
             for part in op.path if op.op != "remove" else ():
-                cursor = cursor if () in cursor else descend(cursor, parent, part)
+                cursor = cursor if is_redacted(cursor) else descend(cursor, parent, part)
                 parent = parent[part]
             self.learn(op.value, cursor)
 
@@ -124,7 +131,7 @@ class Privacy:
         """Remember the values under redacted paths, so that copies of them elsewhere are hidden too."""
         if not cursor:
             return
-        matched = () in cursor
+        matched = is_redacted(cursor)
         if type(doc) is list or is_object(doc):
             for slot, child in enumerate(doc) if type(doc) is list else members(doc).items():
                 if not (slot == "type" and type_of(doc) == "message"):
@@ -163,9 +170,18 @@ class Privacy:
                 elif name not in self.state_keys:  # what another key holds is that key's own data
                     yield from self._untracked_paths(item, (*path, name))
 
-    def slipped_into(self, encoded: str, known: int) -> bool:
-        """Whether JSON that was begun with `known` hidden values holds a copy of one that was found further on."""
-        return len(self.hidden) > known and any(secret in encoded for secret in self._searched)
+    def encode_hiding_copies(
+        self, encode: Callable[..., _T], *arguments: Any, again: Callable[..., _T] | None = None
+    ) -> _T:
+        """Encodes a second time if a secret turned up midway, since a copy of it may have been written before then.
+
+        A result that is one text is kept if no such copy is in it. `again` takes the place of `encode` the second time.
+        """
+        known = len(self.hidden)
+        result = encode(*arguments)
+        if len(self.hidden) == known or (isinstance(result, str) and not any(map(result.__contains__, self._searched))):
+            return result
+        return (again or encode)(*arguments)
 
     def scrub(self, text: str) -> str:
         if self.hidden:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from otel_agents._semconv import WHOLE_STATE_KEYS
 from otel_agents._values.document import (
     CLASS,
     CUSTOM_TRUTH,
@@ -19,7 +20,9 @@ from otel_agents._values.encode import Encoder
 from otel_agents._values.privacy import CapturePolicy, Cursor, Privacy
 from otel_agents._values.walk import member_name
 
-UNCUT = CapturePolicy(message_text=True, max_string_length=10**9, max_event_size=10**10)
+UNCUT = CapturePolicy(
+    message_text=True, max_string_length=10**9, max_event_size=10**10, whole_state_keys=WHOLE_STATE_KEYS
+)
 
 
 def encoded(frozen: Recorded, cursor: Cursor = ()) -> Recorded:
