@@ -7,7 +7,7 @@ import xxhash
 
 from otel_agents._record.notes import InjectedFault, NoteRecord
 from otel_agents._values.atoms import describe
-from otel_agents._values.document import CLASS, OPAQUE, SCALARS, TYPE, Recorded, is_object
+from otel_agents._values.document import CLASS, OPAQUE, SCALARS, TYPE, Frozen, is_object
 from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
 from otel_agents._values.unknown import UnknownValue
@@ -15,7 +15,7 @@ from otel_agents.testing._task import ControlledTask
 
 
 class _KeptOutput(NamedTuple):
-    output: Recorded
+    output: Frozen
     notes: list[NoteRecord]
     tools: frozenset[str]
     message_ids: list[str]
@@ -81,7 +81,7 @@ def _fingerprint(value: Any) -> tuple[str, list[str]]:
     """A digest of the value, and its messages' ids. Those differ in each run, so the digest leaves them out."""
     digest, ids = xxhash.xxh3_128(), []
 
-    def add(doc: Recorded) -> None:
+    def add(doc: Frozen) -> None:
         if type(doc) is list or is_object(doc):
             digest.update(b"[" if type(doc) is list else b"{")
             for name, item in enumerate(doc) if type(doc) is list else doc.items():
@@ -101,7 +101,7 @@ def _fingerprint(value: Any) -> tuple[str, list[str]]:
     return digest.hexdigest(), ids
 
 
-def _with_ids(doc: Recorded, ids: dict[str, str]) -> Recorded:
+def _with_ids(doc: Frozen, ids: dict[str, str]) -> Frozen:
     if type(doc) is list:
         return [_with_ids(item, ids) for item in doc]
     if not is_object(doc):

@@ -4,18 +4,29 @@ import dataclasses
 
 from otel_agents._adapters.langgraph.describe import is_untracked
 from otel_agents._model.run import Run
-from otel_agents._values.document import MISSING, Recorded
+from otel_agents._semconv import WHOLE_STATE_KEYS
+from otel_agents._values.document import MISSING, Frozen, Recorded
 from otel_agents._values.encode import Encoder
-from otel_agents._values.privacy import Privacy, parse_pattern
-from otel_agents.testing._golden.convert import UNCUT
+from otel_agents._values.privacy import CapturePolicy, Cursor, Privacy, parse_pattern
 from otel_agents.testing._recorded_run import private_nodes_of, records_of
 from otel_agents.testing._scope import current_settings
 
+_UNCUT = CapturePolicy(
+    message_text=True, max_string_length=10**9, max_event_size=10**10, whole_state_keys=WHOLE_STATE_KEYS
+)
+
+
+def encoded(frozen: Frozen, cursor: Cursor = ()) -> Recorded:
+    """Cuts nothing, but scrubs secrets, since a case ends up in a repository."""
+    return Encoder(Privacy(_UNCUT)).encode(frozen, cursor)
+
 
 class RunRedactor:
+    """Also hides what the app keeps out of this run's trace: `redact` paths, private outputs and untracked keys."""
+
     def __init__(self, run: Run) -> None:
         patterns = tuple(map(parse_pattern, current_settings().redact))
-        self._privacy = privacy = Privacy(dataclasses.replace(UNCUT, patterns=patterns))
+        self._privacy = privacy = Privacy(dataclasses.replace(_UNCUT, patterns=patterns))
         records = [record for _, record in records_of(run)]
         private = private_nodes_of(run)
         nodes = (node for record in records for step in record.steps for node in step.attempts)

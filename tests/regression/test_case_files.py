@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from otel_agents._values.freeze import freeze
 from otel_agents.testing._golden.case import schema
-from otel_agents.testing._golden.convert import encoded
 from otel_agents.testing._golden.draft import CaseDraft
 from otel_agents.testing._golden.files import load_case, save_case
 from otel_agents.testing._golden.values import ValueBuilder
+from otel_agents.testing._redactor import encoded
 from tests.regression.apps import ANSWERS, GOLDEN, SAMPLES, Desk, rule, support_desk, ticket
 from tests.support.graphs import chain, logs, writes
 

@@ -180,11 +180,12 @@ def lacks_delta_values(saved: Any) -> bool:
     return bool(saved.metadata.get("counters_since_delta_snapshot"))
 
 
-def untracked_keys(checkpoints: Sequence[Any]) -> set[str]:
-    """An UntrackedValue shows as a key with a version, but no value and no write."""
+def untracked_paths(checkpoints: Sequence[Any]) -> list[tuple[str, ...]]:
+    """Where the state holds an UntrackedValue, which shows as a key with a version, but no value and no write."""
     top = [saved for saved in checkpoints if not namespace_of(saved)]
     stored = {key for saved in top for key in (*saved.checkpoint["channel_values"], *_written_channels(saved))}
-    return {key for saved in top for key in saved.checkpoint["channel_versions"]} - stored
+    versioned = {key for saved in top for key in saved.checkpoint["channel_versions"]}
+    return [() if key == "__root__" else (key,) for key in versioned - stored]
 
 
 def woken_between(before: Any, after: Any) -> list[str]:

@@ -21,7 +21,7 @@ from otel_agents._values.document import CLASS, OPAQUE, REDACTED, TYPE, Recorded
 from otel_agents._values.freeze import Freezer
 from otel_agents._values.privacy import Cursor
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.convert import encoded
+from otel_agents.testing._redactor import encoded
 
 # LangGraph's msgpack extension types. Each holds a module, a class name and what to build it from.
 _ONE_ARGUMENT, _ARGUMENTS, _KEYWORDS, _METHOD, _PYDANTIC_1, _PYDANTIC_2 = range(6)

@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_agents._values.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Recorded
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.convert import CaseConverter
+from otel_agents.testing._golden.values import CaseConverter
 
 _MAX_PATHS = 12
 _WHY = {

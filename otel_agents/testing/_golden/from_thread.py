@@ -14,12 +14,12 @@ from otel_agents._adapters.langgraph.checkpoint_chain import (
     sends_at,
     source_of,
     state_of,
-    untracked_keys,
+    untracked_paths,
     was_resumed,
     woken_between,
 )
 from otel_agents._values.document import MISSING
-from otel_agents._values.privacy import AS_SHAPE, Cursor
+from otel_agents._values.privacy import AS_SHAPE
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.checkpoints import SavedThread, read_thread
 from otel_agents.testing._golden.draft import CaseDraft
@@ -40,7 +40,9 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
     draft = CaseDraft(f"Thread {thread_id}, {first.checkpoint['ts'][:16].replace('T', ' ')} UTC", None)
     earlier = state_of(first) if first.parent_config else {}
     parts = {"input": input_of(first), "state": earlier, "resume": _answers(thread, chain, draft.notes)}
-    whole = thread.serializer.document(parts, _untracked_input(thread))
+    # LangGraph saves the input whole, untracked keys included.
+    untracked = tuple(("input", *path, *AS_SHAPE) for path in untracked_paths(thread.checkpoints))
+    whole = thread.serializer.document(parts, untracked)
     draft.input, draft.state, draft.resume = whole["input"], whole["state"], whole["resume"]
     if any(map(called_tasks, chain)):
         draft.notes.append("Checkpoints do not name @task calls, so there is no baseline. --accept-drift adds one.")
@@ -55,12 +57,6 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
     draft.paused = is_paused(chain[-1])
     draft.notes.append("Checkpoints hold no context or config. If the graph reads them, add `context` or `config`.")
     return draft
-
-
-def _untracked_input(thread: SavedThread) -> Cursor:
-    """Hides the input's untracked keys, which LangGraph saves with the rest of the input."""
-    keys = untracked_keys(thread.checkpoints)
-    return tuple(("input", *AS_SHAPE) if key == "__root__" else ("input", key, *AS_SHAPE) for key in keys)
 
 
 def _nodes_between(before: Any, after: Any) -> list[str]:

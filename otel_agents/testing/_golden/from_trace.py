@@ -7,14 +7,15 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
+from langgraph.constants import END
+
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph.checkpoint_chain import interrupt_id
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
-from otel_agents._values.document import MISSING, RECORDS, Recorded, members, type_of
+from otel_agents._values.document import CLASS, MISSING, RECORDS, TYPE, Recorded, members, type_of
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.convert import command
 from otel_agents.testing._golden.draft import CaseDraft
 
 _MAX_LATER = 1000
@@ -46,7 +47,7 @@ def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
     day = datetime.fromtimestamp(first.start_time / 1e9, UTC)
     draft = CaseDraft(
         f"Run {last.id} of {last.graph}, {day:%Y-%m-%d %H:%M} UTC",
-        command(first.command) if first.input is MISSING else first.input,
+        _command(first.command) if first.input is MISSING else first.input,
         context=first.context,
         resume=_answers(records),
         baseline=_path_of(records),
@@ -77,6 +78,10 @@ def _path_of(records: Sequence[RunRecord]) -> list[list[str]]:
     return [list(step.names) for step in steps.values()]
 
 
+def _command(parts: dict[str, Recorded]) -> Recorded:
+    return {TYPE: "dataclass", CLASS: "Command", **parts}
+
+
 def _is_keyed_by_interrupt_ids(answer: Recorded) -> bool:
     return isinstance(answer, dict) and bool(answer) and all(re.fullmatch("[0-9a-f]{32}", key) for key in answer)
 
@@ -86,7 +91,7 @@ def _add_earlier_state(draft: CaseDraft, record: RunRecord) -> None:
     opening = {key: record.recorded(key, record.opening_step) for key in record.timeline.keys(record.opening_step)}
     keyed = isinstance(draft.input, dict) and type_of(draft.input) in (None, *RECORDS)
     given = members(draft.input) if keyed else {}
-    draft.state = {key: doc for key, doc in opening.items() if key not in given and key != "__end__"}
+    draft.state = {key: doc for key, doc in opening.items() if key not in given and key != END}
     if whole := {key: opening[key] for key in given if key in record.reducer_keys and key in opening}:
         draft.input = {**draft.input, **whole}
         draft.notes.append(f"The thread had earlier turns, so the input's {', '.join(whole)} includes theirs.")
@@ -101,7 +106,7 @@ def _answers(records: Sequence[RunRecord]) -> list[Recorded]:
         waiting = dict(_waiting(before))
         if parts.keys() != {"resume"} or not waiting:
             if parts or (before.outcome == semconv.INTERRUPTED and not waiting):
-                found.append(((record.opening_step + 1, len(found), ()), command(parts) if parts else None))
+                found.append(((record.opening_step + 1, len(found), ()), _command(parts) if parts else None))
             continue
         answer = parts["resume"]
         ids = {interrupt_id(*asker, count): asker for asker in waiting for count in {0, rounds[asker]}}

@@ -1,4 +1,4 @@
-"""Builds the Python values of a case. Nothing is imported, and no class that a case names is called."""
+"""The values of a case: how they are made from recorded ones, and how Python values are built from them."""
 
 import collections
 import dataclasses
@@ -7,7 +7,7 @@ import json
 import sys
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -16,9 +16,19 @@ from pydantic import BaseModel, TypeAdapter
 
 from otel_agents._adapters.langgraph import engine
 from otel_agents._values.atoms import revive
-from otel_agents._values.document import CLASS, ITEMS, MAPPINGS, MARKERS, RECORDS, SEQUENCES, TYPE, members
+from otel_agents._values.document import (
+    CLASS,
+    CUSTOM_TRUTH,
+    ITEMS,
+    OPAQUE,
+    TYPE,
+    Recorded,
+    members,
+    type_of,
+)
 from otel_agents._values.document import Path as Place
 from otel_agents._values.restore import _BUILDERS, _message_classes
+from otel_agents._values.walk import Form, form_of, member_name
 from otel_agents.testing._graphs import nearest, node_functions, state_schemas, with_subgraphs
 
 
@@ -29,7 +39,11 @@ class BadValue(Exception):
 
 
 class ValueBuilder:
-    """A case can name only the data classes in the graph's schemas, or in the modules of its nodes."""
+    """Unlike `restore`, it builds the app's own classes, and raises BadValue where it cannot.
+
+    Nothing is imported, and no class that a case names is called. A case can name only the data classes in the
+    graph's schemas, or in the modules of its nodes.
+    """
 
     def __init__(self, graph: Any) -> None:
         self._graph = graph
@@ -50,8 +64,8 @@ class ValueBuilder:
             raise BadValue(place, f"not a valid {doc[TYPE]} ({type(error).__name__}: {detail})") from error
 
     def _typed(self, doc: dict[str, Any], place: Place) -> Any:
-        kind = doc[TYPE]
-        if kind in MARKERS:
+        kind, form = doc[TYPE], form_of(doc)
+        if form is Form.MARKER:
             raise BadValue(place, f"this marks a value that was withheld ({kind}); put the value itself here")
         if kind == "enum":
             cls = self._find(doc[CLASS], place)
@@ -61,14 +75,14 @@ class ValueBuilder:
                 return cls[doc["name"]]
             return {repr(member.value): member for member in cls}[repr(doc["value"])]
         fields = {name: self.build(item, (*place, name)) for name, item in members(doc).items()}
-        if kind in SEQUENCES:
+        if form is Form.SEQUENCE:
             items = list(fields[ITEMS])
             return collections.deque(items, doc.get("$maxlen")) if kind == "deque" else _BUILDERS[kind](items)
-        if kind in MAPPINGS:
+        if form is Form.MAPPING:
             return _BUILDERS[kind]({self.build(json.loads(name), place): item for name, item in fields.items()})
         if kind == "namespace":
             return types.SimpleNamespace(**fields)
-        if kind not in RECORDS:
+        if form is not Form.RECORD:
             return revive(doc)
         if cls := _LIBRARY.get(str(doc[CLASS]).removeprefix("langgraph.types.")):
             return cls(**fields)
@@ -189,3 +203,43 @@ def _coerce(annotation: Any, value: Any) -> Any:
 
 def _default(field: Any) -> Any:
     return field.default_factory() if callable(field.default_factory) else field.default
+
+
+class CaseConverter:
+    """Turns encoded values into those of a case. A withheld one becomes None, and those at `omit` are left out."""
+
+    def __init__(self, omit: Collection[str] = ()) -> None:
+        self._omit = omit
+        self.omitted: set[str] = set()
+        #: The dotted path of each value that the record does not hold, with the kind of its marker.
+        self.withheld: dict[str, str] = {}
+
+    def convert(self, doc: Recorded, path: str) -> Any:
+        form, kind = form_of(doc), type_of(doc)
+        if form is Form.SCALAR:
+            return doc
+        if type(doc) is list:
+            return [self.convert(item, f"{path}.{at}") for at, item in enumerate(doc) if self.keeps(f"{path}.{at}")]
+        if form is Form.MARKER or kind == "unknown":
+            self.withheld[path] = str(kind)
+            return None
+        if kind == "defaultdict" or (kind and CLASS in doc and form is not Form.RECORD and kind != "enum"):
+            self.withheld[path] = OPAQUE  # a ValueBuilder could not build it
+            return None
+        converted = {}
+        for name, item in doc.items():
+            inner = path if form is Form.SEQUENCE and name == ITEMS else f"{path}.{member_name(kind, name)}"
+            if kind and name.startswith("$"):
+                converted.update({} if name == CUSTOM_TRUTH else {name: item})
+            elif not _is_message_default(kind, name, item) and (inner == path or self.keeps(inner)):
+                converted[str(name)] = self.convert(item, inner)
+        return converted
+
+    def keeps(self, path: str) -> bool:
+        if path in self._omit:
+            self.omitted.add(path)
+        return path not in self._omit
+
+
+def _is_message_default(kind: str | None, name: str, item: Recorded) -> bool:
+    return kind == "message" and name != "content" and (name == "type" or item in (None, [], {}))

@@ -13,9 +13,8 @@ from otel_agents._values.compare import differences
 from otel_agents._values.diff import differ
 from otel_agents._values.document import MISSING, TYPE
 from otel_agents._values.render import brief
-from otel_agents.testing._golden.convert import CaseConverter
 from otel_agents.testing._golden.files import dotted
-from otel_agents.testing._golden.values import BadValue
+from otel_agents.testing._golden.values import BadValue, CaseConverter
 from otel_agents.testing._graphs import state_schemas
 from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._recorded_run import RecordedRun, attempts_at, invocations

@@ -15,10 +15,11 @@ from otel_agents._values.freeze import freeze
 from otel_agents.testing import faults
 from otel_agents.testing._barrier import Contention
 from otel_agents.testing._explain import path_text
-from otel_agents.testing._golden.convert import CaseConverter, encoded
 from otel_agents.testing._golden.files import save_case
+from otel_agents.testing._golden.values import CaseConverter
 from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._recorded_run import invocations
+from otel_agents.testing._redactor import encoded
 from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, verdict_problems
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._task import ControlledTask
@@ -189,9 +190,9 @@ def _problems(case_run: CaseRun, changes: list[Fault]) -> list[Problem]:
 
 def fault_data(fault: Fault) -> dict[str, Any]:
     given = {name: getattr(fault, name) for name in Fault.model_fields if name in fault.model_fields_set}
-    return dict(
-        CaseConverter().convert(encoded(freeze({**given, **({"order": list(fault.order)} if fault.order else {})})), "")
-    )
+    if fault.order:
+        given["order"] = list(fault.order)
+    return dict(CaseConverter().convert(encoded(freeze(given)), ""))
 
 
 def explore_case(case: BoundCase, limits: ExploreLimits) -> Exploration:

@@ -26,9 +26,8 @@ from otel_agents._values.document import MISSING, TYPE, Recorded
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.convert import CaseConverter
 from otel_agents.testing._golden.files import CaseFile, dotted, write_file
-from otel_agents.testing._golden.values import ValueBuilder
+from otel_agents.testing._golden.values import CaseConverter, ValueBuilder
 from otel_agents.testing._graphs import needs_goto
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import RunRedactor
