@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from otel_agents._values.diff import differ, same
-from otel_agents._values.document import CLASS, CUT, ITEMS, MARKERS, MISSING, Path, Recorded, is_object
-from otel_agents._values.render import kind_of
+from otel_agents._values.document import CLASS, CUT, ITEMS, MISSING, Path, Recorded, is_object, type_of
+from otel_agents._values.walk import is_marker, items_of
 
 _Kind: TypeAlias = Literal["added", "removed", "changed", "unknown"]
 # The parts of two containers that correspond: the path to them, the old part and the new one.
@@ -37,8 +37,8 @@ def differences(old: Recorded, new: Recorded, path: Path = (), *, exact: bool = 
 
 def withheld(doc: Recorded, path: Path = ()) -> Iterator[tuple[Path, str]]:
     """The path and the kind of each marker that stands for a value."""
-    if (kind := kind_of(doc)) in MARKERS:
-        yield path, str(kind)
+    if is_marker(doc):
+        yield path, str(type_of(doc))
     elif type(doc) in (dict, list):
         for slot, item in doc.items() if type(doc) is dict else enumerate(doc):
             if type(item) in (dict, list):
@@ -48,8 +48,8 @@ def withheld(doc: Recorded, path: Path = ()) -> Iterator[tuple[Path, str]]:
 def _exact_change(old: Recorded, new: Recorded) -> _Kind | None:
     if old is MISSING or new is MISSING:
         return None if old is new else "added" if old is MISSING else "removed"
-    if kind_of(old) in MARKERS or kind_of(new) in MARKERS:
-        if not all(kind_of(doc) == CUT and "digest" in doc for doc in (old, new)):
+    if is_marker(old) or is_marker(new):
+        if not all(type_of(doc) == CUT and "digest" in doc for doc in (old, new)):
             return "unknown"
         return None if old["digest"] == new["digest"] else "changed"
     return None if same(old, new) else "changed"
@@ -59,10 +59,10 @@ def _exact_pairs(old: Recorded, new: Recorded) -> _Pairs | None:
     """None if the two are compared as wholes."""
     if type(old) is type(new) is list:
         return _list_pairs(old, new)
-    if not type(old) is type(new) is dict or (kind_of(old), old.get(CLASS)) != (kind_of(new), new.get(CLASS)):
+    if not type(old) is type(new) is dict or (type_of(old), old.get(CLASS)) != (type_of(new), new.get(CLASS)):
         return None
-    is_leaf = kind_of(old) is not None and CLASS not in old and "value" in old  # such as a date or a decimal
-    if is_leaf or kind_of(old) in MARKERS:
+    is_leaf = type_of(old) is not None and CLASS not in old and "value" in old  # such as a date or a decimal
+    if is_leaf or is_marker(old):
         return None
     if _is_whole_set(old) and _is_whole_set(new):
         return _set_pairs(old[ITEMS], new[ITEMS])
@@ -71,7 +71,7 @@ def _exact_pairs(old: Recorded, new: Recorded) -> _Pairs | None:
 
 def _loose_pairs(old: Recorded, new: Recorded) -> _Pairs | None:
     if is_object(old) and is_object(new):
-        ids = ("id", "tool_call_id") if kind_of(old) == "message" or old.get("type") == "tool_call" else ()
+        ids = ("id", "tool_call_id") if type_of(old) == "message" or old.get("type") == "tool_call" else ()
         return (((name,), old.get(name), new.get(name)) for name in {**old, **new} if name not in ids)
     if isinstance(old, list | tuple) and isinstance(new, list | tuple) and len(old) == len(new):
         return (((index,), item, new[index]) for index, item in enumerate(old))
@@ -99,4 +99,4 @@ def _set_pairs(old: list[Recorded], new: list[Recorded]) -> _Pairs:
 
 
 def _is_whole_set(doc: dict[str, Recorded]) -> bool:
-    return kind_of(doc) in ("set", "frozenset") and type(doc.get(ITEMS)) is list and not any(withheld(doc))
+    return type_of(doc) in ("set", "frozenset") and items_of(doc) is not None and not any(withheld(doc))

@@ -4,22 +4,8 @@ import json
 import os
 from collections.abc import Iterator
 
-from otel_agents._values.document import (
-    CLASS,
-    ITEMS,
-    MAPPINGS,
-    MISSING,
-    OPAQUE,
-    RECORDS,
-    SCRUBBED,
-    SEQUENCES,
-    SHAPE,
-    Recorded,
-    is_object,
-    members,
-    type_of,
-)
-from otel_agents._values.walk import member_name
+from otel_agents._values.document import CLASS, MISSING, OPAQUE, SCRUBBED, SHAPE, Recorded, members, type_of
+from otel_agents._values.walk import Form, form_of, member_name, unboxed
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -36,7 +22,7 @@ def brief(doc: Recorded, limit: int = 80, *, python: bool = False) -> str:
 
 def words(doc: Recorded, limit: int = 400) -> str:
     """Like `brief`, but a text goes without quotes."""
-    text = doc.get("text", doc) if kind_of(doc) == SCRUBBED else doc
+    text = doc.get("text", doc) if type_of(doc) == SCRUBBED else doc
     return (text if len(text) <= limit else text[: limit - 1] + "…") if isinstance(text, str) else brief(doc, limit)
 
 
@@ -50,52 +36,37 @@ def told_apart(old: Recorded, new: Recorded, limit: int) -> tuple[str, str]:
     return before, after
 
 
-def kind_of(doc: Recorded) -> str | None:
-    """Like `type_of`, for a document that may be damaged."""
-    kind = type_of(doc)
-    return None if kind is None else str(kind)
-
-
-def _key_name(kind: str | None, name: str) -> str:
-    """Like `member_name`, for a document that may be damaged."""
-    try:
-        return member_name(kind, name)
-    except (ValueError, IndexError):
-        return name
-
-
 def _pieces(doc: Recorded, python: bool) -> Iterator[str]:
-    kind = kind_of(doc)
-    if doc is MISSING:
-        yield "(unset)"
+    form = form_of(doc)
+    if form is Form.SCALAR:
+        yield "(unset)" if doc is MISSING else repr(doc) if python or type(doc) is int else _as_json(doc)
     elif type(doc) is list:
         yield "["
         for index, item in enumerate(doc):
             yield ", " if index else ""
             yield from _pieces(item, python)
         yield "]"
-    elif not is_object(doc):
-        yield repr(doc) if python or type(doc) is int else _as_json(doc)
-    elif kind in SEQUENCES:
-        yield from _pieces(doc.get(ITEMS), python)
-    elif kind is None or kind in MAPPINGS or kind in RECORDS:
-        yield from _object_pieces(doc, kind, python)
+    elif form is Form.SEQUENCE:
+        yield from _pieces(unboxed(doc), python)
+    elif form in (Form.MAPPING, Form.RECORD):
+        yield from _object_pieces(doc, python, keywords=python and form is Form.RECORD)
     elif python and "value" in doc:
         yield str(doc["value"])
     elif "text" in doc or "value" in doc:
         yield from _pieces(doc.get("text", doc.get("value")), python)
     else:
-        size = doc.get("length", doc.get("size"))
+        kind, size = type_of(doc), doc.get("length", doc.get("size"))
         parts = (None if kind in (SHAPE, OPAQUE) else kind, doc.get("of", doc.get(CLASS)), size)
         yield f"<{' '.join(str(part) for part in parts if part is not None)}>"
         yield str(doc.get("start", ""))
 
 
-def _object_pieces(doc: dict[str, Recorded], kind: str | None, python: bool) -> Iterator[str]:
-    opening, between, closing = ("(", "=", ")") if python and kind in RECORDS else ("{", ": ", "}")
+def _object_pieces(doc: dict[str, Recorded], python: bool, *, keywords: bool) -> Iterator[str]:
+    kind = type_of(doc)
+    opening, between, closing = ("(", "=", ")") if keywords else ("{", ": ", "}")
     yield str(doc.get(CLASS, "")).rpartition(".")[2] + opening
     for index, (name, item) in enumerate((_message_members(doc) if kind == "message" else members(doc)).items()):
-        label = (name if kind else repr(name)) if python else _key_name(kind, name)
+        label = (name if kind else repr(name)) if python else member_name(kind, name)
         yield f"{', ' if index else ''}{label}{between}"
         yield from _pieces(item, python)
     yield closing

@@ -11,8 +11,8 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.notes import DecisionRecord, Hazard
 from otel_agents._record.run import MergeRecord
 from otel_agents._storage.summary import RunSummary
-from otel_agents._values.document import MISSING
-from otel_agents._values.render import brief, kind_of
+from otel_agents._values.document import MISSING, type_of
+from otel_agents._values.render import brief
 from otel_agents._values.unknown import UnknownValue
 from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, VerdictAccount
 from otel_agents._views.terminal import Box, Indented, Part, Row, outcome_text, plain, style_of
@@ -178,7 +178,7 @@ def _write(node: NodeAccount, key: str) -> Iterator[Text]:
     doc = node.written(key)
     text = brief(doc, _VALUE)
     # The start of a long value may not show what changed, and an incomplete run has only the changes.
-    patch = node.patch([key]) if len(text) == _VALUE or kind_of(doc) == "unknown" else []
+    patch = node.patch([key]) if len(text) == _VALUE or type_of(doc) == "unknown" else []
     if not 0 < len(patch) <= _MAX_CHANGES:
         yield _fact(f"{key} ←", text)
         return
@@ -243,7 +243,7 @@ def decision_parts(run: RunAccount) -> Iterator[Part]:
 def _log_facts(node: NodeAccount) -> Iterator[tuple[str, str]]:
     record = node.record
     given = node.state() if node.argument is MISSING else node.argument
-    if type(given) is dict and given and kind_of(given) is None:
+    if type(given) is dict and given and type_of(given) is None:
         yield from (("received", f"{key}: {brief(doc, _LOG_VALUE)}") for key, doc in given.items())
     else:
         yield "received", "(not known)" if given is None and node.argument is MISSING else brief(given, _LOG_VALUE)

@@ -20,9 +20,9 @@ from otel_agents._record.notes import (
     Verdict,
 )
 from otel_agents._record.run import NodeRunRecord
-from otel_agents._values.document import MISSING, Recorded
+from otel_agents._values.document import MISSING, Recorded, type_of
 from otel_agents._values.privacy import utf8_safe
-from otel_agents._values.render import brief, kind_of, words
+from otel_agents._values.render import brief, words
 
 VERDICT_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
 HAZARD_MEANINGS = {
@@ -112,7 +112,7 @@ def note_facts(note: NoteRecord, limit: int = 400) -> Iterator[tuple[str, str]]:
 
 
 def _rejected(options: Recorded, limit: int) -> list[str]:
-    if type(options) is dict and kind_of(options) is None:
+    if type(options) is dict and type_of(options) is None:
         return [f"{option}: {words(why, limit)}" for option, why in options.items()]
     if type(options) is list:
         return [", ".join(words(option, limit) for option in options)] if options else []

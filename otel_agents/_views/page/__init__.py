@@ -14,9 +14,10 @@ from otel_agents import _semconv as semconv
 from otel_agents._provenance.wording import listed
 from otel_agents._record.notes import DecisionRecord, Verdict
 from otel_agents._record.run import MergeRecord, NodeRunRecord
-from otel_agents._values.document import MAPPINGS, MARKERS, MISSING, RECORDS, SEQUENCES, Recorded
+from otel_agents._values.document import MISSING, Recorded, type_of
 from otel_agents._values.privacy import utf8_safe
-from otel_agents._values.render import brief, kind_of, words
+from otel_agents._values.render import brief, words
+from otel_agents._values.walk import Form, form_of, is_marker
 from otel_agents._views.account import WORST_FIRST, NodeAccount, RunAccount, StepAccount
 from otel_agents._views.wording import (
     HAZARD_MEANINGS,
@@ -172,7 +173,7 @@ def _written(node: NodeAccount, key: str) -> str:
         return "; ".join(brief(doc, _VALUE) for doc in handed[:_MAX_CHANGES])
     # A short value says more than the edits that lead to it.
     doc = node.written(key) if node.record.step in node.run.changes(key) else MISSING
-    if doc is not MISSING and kind_of(doc) != "unknown" and len(whole := brief(doc, _VALUE)) < _VALUE:
+    if doc is not MISSING and type_of(doc) != "unknown" and len(whole := brief(doc, _VALUE)) < _VALUE:
         return whole
     return _change(node.run, key, node.record.step)
 
@@ -235,7 +236,6 @@ def _tree(doc: Recorded) -> Any:
         return f"s{_visible(doc)}"
     if type(doc) is not dict:
         return f"n{json.dumps(doc)}"
-    kind = kind_of(doc)
-    if kind is None or kind in RECORDS or kind in MAPPINGS or kind in SEQUENCES:
+    if form_of(doc) not in (Form.MARKER, Form.ATOM):
         return {"members": [[_visible(name), _tree(item)] for name, item in doc.items()]}
-    return ("w" if kind in MARKERS else "n") + _visible(brief(doc, 10**6))
+    return ("w" if is_marker(doc) else "n") + _visible(brief(doc, 10**6))
