@@ -49,6 +49,11 @@ class Link:
         return [(node, restore(doc)) for node, doc in self._writes]
 
 
+def recorded_writes(link: Link) -> tuple[tuple[str, Recorded], ...]:
+    """Like `Link.writes`, with the values as they were recorded, so that reading them cannot raise."""
+    return link._writes
+
+
 @dataclass(frozen=True, slots=True)
 class Provenance:
     """A value's way through a run."""

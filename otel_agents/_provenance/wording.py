@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from otel_agents._provenance.links import Link
+from otel_agents._provenance.links import Link, recorded_writes
 
 _MAX_NAMED = 4
 
@@ -86,4 +86,4 @@ def _beginning(link: Link) -> str:
 
 
 def _writers(link: Link) -> str:
-    return listed(node for node, _ in link._writes) or "an earlier invocation"
+    return listed(node for node, _ in recorded_writes(link)) or "an earlier invocation"

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from otel_agents._provenance.links import Link, Provenance
+from otel_agents._provenance.links import Link, Provenance, recorded_writes
 from otel_agents._provenance.verdicts import PROBLEMS, Audit
 from otel_agents._provenance.wording import actor, listed, place
 from otel_agents._values.render import brief
@@ -52,7 +52,7 @@ def _where(group: list[Link]) -> Text:
     if link.action not in ("carried", "merged", "dropped") and link.text:
         lines.append(plain(link.text, "dim"))
     if link.action in ("computed", "dropped"):
-        lines += (plain(f"{node} wrote {brief(doc)}") for node, doc in link._writes[:_MAX_WRITES])
+        lines += (plain(f"{node} wrote {brief(doc)}") for node, doc in recorded_writes(link)[:_MAX_WRITES])
     return Text("\n").join(lines)
 
 
@@ -87,4 +87,4 @@ def _fields(item: Any) -> dict[str, Any]:
 def _link(link: Link | None) -> dict[str, Any] | None:
     if link is None:
         return None
-    return {**_fields(link), "writes": [{"node": node, "value": doc} for node, doc in link._writes]}
+    return {**_fields(link), "writes": [{"node": node, "value": doc} for node, doc in recorded_writes(link)]}
