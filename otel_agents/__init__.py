@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from otel_agents._model.run import Run
     from otel_agents._model.steps import Merge, NodeRun, Step
     from otel_agents._provenance.audit import audit
-    from otel_agents._provenance.links import Link, Provenance
-    from otel_agents._provenance.verdicts import Audit, Sentence
+    from otel_agents._provenance.results import Audit, Link, Provenance, Sentence
     from otel_agents._provenance.why import why
     from otel_agents._record.notes import Hazard, Verdict
     from otel_agents._values.unknown import UnknownValue
@@ -65,8 +64,7 @@ _HOMES = {
     "_model.run": ("Run",),
     "_model.steps": ("Merge", "NodeRun", "Step"),
     "_provenance.audit": ("audit",),
-    "_provenance.links": ("Link", "Provenance"),
-    "_provenance.verdicts": ("Audit", "Sentence"),
+    "_provenance.results": ("Audit", "Link", "Provenance", "Sentence"),
     "_provenance.why": ("why",),
     "_record.notes": ("Hazard", "Verdict"),
     "_values.unknown": ("UnknownValue",),

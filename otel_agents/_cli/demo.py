@@ -72,9 +72,8 @@ def demo(
 
 
 def _why_and_audit(record: RunRecord, figure: str, key: str, *, briefly: bool) -> RenderableType:
-    from otel_agents._provenance.audit import audit_recorded
-    from otel_agents._provenance.citations import Marks
-    from otel_agents._provenance.subject import text_at
+    from otel_agents._provenance.audit import audit_recorded, text_at
+    from otel_agents._provenance.prose.citations import CitationMarks
     from otel_agents._views.provenance import draw_audit, draw_provenance
 
     run = otel_agents.Run(record)
@@ -83,7 +82,7 @@ def _why_and_audit(record: RunRecord, figure: str, key: str, *, briefly: bool) -
         plain(f"$ otel-agents why {record.id} {shlex.quote(figure)}", "dim"),
         draw_provenance(otel_agents.why(run, figure)),
         plain(f"$ otel-agents audit {record.id} --key {key}", "dim"),
-        draw_audit(audit_recorded(run, subject.text, subject.gap, None, Marks()), problems_only=briefly),
+        draw_audit(audit_recorded(run, subject.text, subject.gap, None, CitationMarks()), problems_only=briefly),
     )
 
 

@@ -54,9 +54,8 @@ def audit(
     as_json: JsonOption = False,
 ) -> None:
     """Check each sentence of a text against the run's sources."""
-    from otel_agents._provenance.audit import audit_recorded
-    from otel_agents._provenance.citations import Marks
-    from otel_agents._provenance.subject import NoText, text_at
+    from otel_agents._provenance.audit import NoText, audit_recorded, text_at
+    from otel_agents._provenance.prose.citations import CitationMarks
     from otel_agents._record.moment import Moment
 
     record = open_source(location, headers).find(run)
@@ -65,7 +64,7 @@ def audit(
     view = Run(record, None if step is None else Moment("after", sum(each.number <= step for each in record.steps)))
     try:
         subject = text_at(view, key)
-        result = audit_recorded(view, subject.text, subject.gap, judge and _load_judge(judge), Marks(citation))
+        result = audit_recorded(view, subject.text, subject.gap, judge and _load_judge(judge), CitationMarks(citation))
     except (NoText, ValueError) as error:
         raise UsageError(str(error)) from error
     if as_json:

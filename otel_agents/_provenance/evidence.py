@@ -1,16 +1,17 @@
 """What a run's text may rest on: its sources, its observations and its input."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.run import Run, unwrap
-from otel_agents._provenance.citations import paragraphs
-from otel_agents._provenance.figures import find_figures
-from otel_agents._provenance.leaves import PARTLY_REDACTED, Leaf, leaves, replies, role_of, unpacked
-from otel_agents._provenance.outside_edits import between_agents, between_invocations
-from otel_agents._provenance.passages import Material, Passage
+from otel_agents._provenance.leaves import PARTLY_REDACTED, Leaf, is_credential, leaves, replies, role_of, unpacked
+from otel_agents._provenance.prose.citations import paragraphs
+from otel_agents._provenance.prose.figures import find_figures
+from otel_agents._provenance.prose.passages import EvidenceItem, Passage
+from otel_agents._record.graph import PIPELINE_CODE
+from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import (
     FetchedSource,
     ModelCallRecord,
@@ -20,6 +21,7 @@ from otel_agents._record.notes import (
     ToolCallRecord,
 )
 from otel_agents._record.run import History, NodeRunRecord, RunRecord, StepRecord
+from otel_agents._record.timeline import States
 from otel_agents._values.document import Recorded, is_object
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.secrets import MASK
@@ -27,26 +29,29 @@ from otel_agents._values.unknown import UnknownValue
 
 
 class Evidence:
-    def __init__(self, run: Run, text: str) -> None:
-        self.materials: list[Material] = []
+    def __init__(self, run: RunAsOf, text: str) -> None:
+        record = run.record
+        self.items: list[EvidenceItem] = []
         #: Why whole sources may be absent.
         self.losses: list[str] = []
-        self.is_nested = unwrap(run).record.nested
+        self.is_nested = record.nested
         self._seen: set[tuple[object, ...]] = set()
         self._saw_calls = False
-        record = unwrap(run).record
-        history = self._read_record(record, unwrap(run).visible_steps())
+        history = self._read_record(record, run.visible_steps())
         self._add_tool_messages(run)
-        self.has_sources = bool(self.materials)
+        self.has_sources = bool(self.items)
         given = (("input", history.input), ("command", record.command), ("context", record.context))
         for name, doc in given:
-            self._add_given(name, doc, text, hearsay=record.nested and name == "input")
+            self._add_given(name, doc, text, maybe_generated=record.nested and name == "input")
         self._add_leaves(
-            "the state, as the pipeline's code left it, at ", between_agents(run, text), text, hearsay=True
+            "the state, as the pipeline's code left it, at ",
+            _added_between_agents(run, text),
+            text,
+            maybe_generated=True,
         )
         try:
-            for found, is_sure in between_invocations(record, history):
-                self._add_leaves("the edit of the state at ", found, text, hearsay=not is_sure)
+            for found, is_sure in _added_between_invocations(record, history):
+                self._add_leaves("the edit of the state at ", found, text, maybe_generated=not is_sure)
         except UnknownValue as error:
             self.losses.append(str(error))
         opening = history.opening or (None if record.resumed else StepRecord(record.opening_step, record.timeline))
@@ -60,21 +65,21 @@ class Evidence:
     @cached_property
     def passages(self) -> list[Passage]:
         """Those that a text may rest on."""
-        return [p for each in self.materials if each.rejected is None and not each.is_hearsay for p in each.passages]
+        return [p for each in self.items if each.rejected is None and not each.may_be_generated for p in each.passages]
 
     @cached_property
     def gaps(self) -> list[str]:
         """Why something that is in no passage may still have been given."""
         return [
             *self.losses,
-            *(f"{each.id} {each.gap}" for each in self.materials if each.gap and each.rejected is None),
+            *(f"{each.id} {each.gap}" for each in self.items if each.gap and each.rejected is None),
         ]
 
-    def named(self, name: str) -> list[Material]:
+    def named(self, name: str) -> list[EvidenceItem]:
         """By its whole id, or else by the end of its path, with or without the extension."""
         wanted = name.casefold().removeprefix("./")
         for pattern in (re.escape(wanted), rf"(?:.*[/\\])?{re.escape(wanted)}(?:\.\w+)?"):
-            if found := [each for each in self.materials if re.fullmatch(pattern, each.id.casefold())]:
+            if found := [each for each in self.items if re.fullmatch(pattern, each.id.casefold())]:
                 return found
         return []
 
@@ -99,61 +104,62 @@ class Evidence:
         # A checkpoint does not say whether a tool's answer was an agent's words.
         for note in (*node.notes, *(note for note in kept if not getattr(note, "by_tool", False))):
             if isinstance(note, ObservationRecord):
-                self._add(Material(note.name, is_numbered=False), note.value, note.name)
+                self._add(EvidenceItem(note.name, is_numbered=False), note.value, note.name)
             elif isinstance(note, SourceRecord):
                 if not note.id or MASK in note.id:
                     self.losses.append("the name of a source was withheld")
                 rejected = None if note.rejected is None else f"{note.node} rejected: {note.rejected}"
-                material = Material(note.id, rejected=rejected, is_numbered=not isinstance(note, FetchedSource))
+                item = EvidenceItem(note.id, rejected=rejected, is_numbered=not isinstance(note, FetchedSource))
                 if isinstance(note, FetchedSource) and isinstance(call := calls.get(note.time), ToolCallRecord):
-                    material.asked = [each for leaf in leaves(call.arguments) for each in find_figures(leaf.text)]
-                    material.is_hearsay = _ran_an_agent(node, call)
-                self._add(material, note.value)
+                    item.asked = [each for leaf in leaves(call.arguments) for each in find_figures(leaf.text)]
+                    item.may_be_generated = _ran_an_agent(node, call)
+                self._add(item, note.value)
         for record in node.all_subgraphs:
             self._read_record(record, record.steps)
 
-    def _add_tool_messages(self, run: Run) -> None:
+    def _add_tool_messages(self, run: RunAsOf) -> None:
         """The errors of tools, and the answers of those that were called unseen, are only in the conversation."""
-        record = unwrap(run).record
-        for doc in (
-            record.recorded(key, unwrap(run).state_step) for key in record.timeline.all_keys() if not record.problems
-        ):
+        record = run.record
+        for key in () if record.problems else record.timeline.all_keys():
+            doc = record.recorded(key, run.state_step)
             for message in doc if type(doc) is list else ():
                 if is_object(message) and role_of(message) == "tool":
                     # An error may quote the arguments.
                     name, failed = message.get("name"), message.get("status") == "error"
                     if failed or not self._saw_calls:
-                        material = Material(name if type(name) is str else "tool", is_numbered=False, is_hearsay=failed)
-                        self._add(material, message.get("content"))
+                        item = EvidenceItem(
+                            name if type(name) is str else "tool", is_numbered=False, may_be_generated=failed
+                        )
+                        self._add(item, message.get("content"))
 
-    def _add(self, material: Material, doc: Recorded, label: str = "") -> None:
+    def _add(self, item: EvidenceItem, doc: Recorded, label: str = "") -> None:
         found = list(unpacked(leaves(doc)))
-        identity = (material.id, material.rejected, material.is_hearsay, *found)
+        identity = (item.id, item.rejected, item.may_be_generated, *found)
         if identity not in self._seen:
             self._seen.add(identity)
-            self.materials.append(material)
+            self.items.append(item)
             for path, text, gap, is_data in found:
-                material.gap = material.gap or gap
+                item.gap = item.gap or gap
                 if path or is_data:
-                    name = " ".join(map(str, (label or material.id, *path)))
-                    material.passages.append(Passage(material, None, text, name, is_data, bool(gap)))
+                    name = " ".join(map(str, (label or item.id, *path)))
+                    item.passages.append(Passage(item, None, text, name, is_data, bool(gap)))
                 else:
-                    material.passages += _paragraphs(material, text, gap, label)
+                    item.passages += _paragraphs(item, text, gap, label)
 
-    def _add_given(self, name: str, doc: Recorded, audited: str, *, hearsay: bool) -> None:
+    def _add_given(self, name: str, doc: Recorded, audited: str, *, maybe_generated: bool) -> None:
         said = set(replies(doc))
         for leaf in leaves(doc):
             is_reply = any(leaf.path[:length] in said for length in range(len(leaf.path)))
-            self._add_leaves(name, [leaf], audited, hearsay=hearsay or is_reply)
+            self._add_leaves(name, [leaf], audited, maybe_generated=maybe_generated or is_reply)
 
-    def _add_leaves(self, name: str, found: Iterable[Leaf], audited: str, *, hearsay: bool) -> None:
+    def _add_leaves(self, name: str, found: Iterable[Leaf], audited: str, *, maybe_generated: bool) -> None:
         # A text that came with the input is no evidence for itself.
         for path, text, gap, is_data in unpacked(leaf for leaf in found if leaf.text.strip() != audited.strip()):
-            material = Material(name + to_pointer(path), gap=gap, is_hearsay=hearsay)
+            item = EvidenceItem(name + to_pointer(path), gap=gap, may_be_generated=maybe_generated)
             label = " ".join(map(str, path))
-            material.passages += [Passage(material, None, text, label, True)] if is_data else []
-            material.passages += [] if is_data else _paragraphs(material, text, gap, label)
-            self.materials.append(material)
+            item.passages += [Passage(item, None, text, label, True)] if is_data else []
+            item.passages += [] if is_data else _paragraphs(item, text, gap, label)
+            self.items.append(item)
 
     def _add_opening(self, opening: StepRecord, audited: str) -> None:
         try:
@@ -161,7 +167,7 @@ class Evidence:
         except UnknownValue as error:
             self.losses.append(str(error))
         else:
-            self._add_given("the thread's earlier state at ", state, audited, hearsay=True)
+            self._add_given("the thread's earlier state at ", state, audited, maybe_generated=True)
 
 
 def _ran_an_agent(node: NodeRunRecord, call: ToolCallRecord) -> bool:
@@ -171,8 +177,51 @@ def _ran_an_agent(node: NodeRunRecord, call: ToolCallRecord) -> bool:
     return any(call.time <= start <= end <= call.end_time for start, end in times)
 
 
-def _paragraphs(material: Material, text: str, gap: str, label: str) -> Iterator[Passage]:
+def _paragraphs(item: EvidenceItem, text: str, gap: str, label: str) -> Iterator[Passage]:
     parts = paragraphs(text)
     for number, part in enumerate(parts, 1):
         is_partial = bool(gap) and (MASK in part or (number == len(parts) and gap != PARTLY_REDACTED))
-        yield Passage(material, number, part, label, is_partial=is_partial)
+        yield Passage(item, number, part, label, is_partial=is_partial)
+
+
+def _added_between_agents(run: RunAsOf, audited: str) -> list[Leaf]:
+    """What a pipeline's own code added, less what it merely took from an agent or put into the audited text."""
+    steps, timeline = run.visible_steps(), run.record.timeline
+    edits = {(merge.key, step.number) for step in steps for merge in step.merges if merge.reducer == PIPELINE_CODE}
+    if not edits:
+        return []
+    known = {leaf.text.strip() for step in steps for node in step.attempts for leaf in leaves(node.output)}
+    worked = {step.number for step in steps if step.attempts}
+    added: list[Leaf] = []
+    for key in itertools.filterfalse(is_credential, timeline.all_keys()):
+        for number, ops in timeline.changes(key):
+            found = (leaf for op in ops for leaf in leaves(op.value, (key, *op.path)))
+            if (key, number) in edits:
+                added += found
+            elif number in worked:
+                known.update(leaf.text.strip() for leaf in found)
+    for node in (node for step in steps for node in step.attempts):
+        known.update(leaf.text.strip() for _, doc in node.write_values for leaf in leaves(doc))
+    fresh = (leaf for leaf in added if leaf.gap or leaf.text.strip() not in known)
+    return [leaf for leaf in fresh if leaf.gap or leaf.is_data or not _overlaps(leaf.text.strip(), audited.strip())]
+
+
+def _overlaps(text: str, audited: str) -> bool:
+    return audited in text or (text in audited and " " in text)
+
+
+def _added_between_invocations(record: RunRecord, history: History) -> Iterator[tuple[list[Leaf], bool]]:
+    """What `update_state` added during each pause, and whether that is surely no node's unfinished work."""
+    if record.nested or history.opening is None:
+        return
+    steps = [history.opening, *history.steps, StepRecord(record.opening_step + 1, record.timeline)]
+    for last, following in itertools.pairwise(steps):
+        # An update takes a step number, though it is no step of the run.
+        if following.number > last.number + 1:
+            old = set(_leaves_after(last.states, last.number))
+            new = _leaves_after(following.states, following.number - 1)
+            yield [leaf for leaf in new if leaf not in old], last.committed or last is history.opening
+
+
+def _leaves_after(states: States, step: int) -> Iterator[Leaf]:
+    return leaves({key: states.doc(key, step) for key in states.keys(step)})

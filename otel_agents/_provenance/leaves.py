@@ -1,4 +1,4 @@
-"""Walks a document, frozen or encoded, for its texts and for the places where something was withheld."""
+"""Lists the texts and numbers of a recorded value, and the places where something was withheld."""
 
 import json
 import re
@@ -9,13 +9,9 @@ from otel_agents._values.atoms import describe
 from otel_agents._values.document import (
     CLASS,
     CUT,
-    ITEMS,
-    MAPPINGS,
     MISSING,
-    RECORDS,
     REDACTED,
     SCRUBBED,
-    SEQUENCES,
     SHAPE,
     TYPE,
     Path,
@@ -24,11 +20,11 @@ from otel_agents._values.document import (
     members,
     type_of,
 )
-from otel_agents._values.secrets import is_secret_name
-from otel_agents._values.walk import member_name
+from otel_agents._values.secret_names import is_secret_name
+from otel_agents._values.walk import Form, form_of, member_name, unboxed
 
-# A message's ids and token counts are bookkeeping, in which any number may turn up.
-_SAID = frozenset({"content", "tool_calls", "invalid_tool_calls", "artifact"})
+# The members of a message that are searched. Its ids and token counts could match any number by chance.
+_MESSAGE_CONTENT = frozenset({"content", "tool_calls", "invalid_tool_calls", "artifact"})
 PARTLY_REDACTED = "was partly redacted"
 _GAPS = {CUT: "was cut", REDACTED: "was redacted", SCRUBBED: PARTLY_REDACTED, SHAPE: "was captured as a shape only"}
 _NO_TEXT = frozenset({"uuid", "timedelta", "complex", "int"})
@@ -64,24 +60,22 @@ def leaves(doc: Recorded, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
         yield from leaves(describe(doc), path)
     elif (kind := doc.get(TYPE)) is not None and type(kind) is not str:
         yield Leaf(path, "", "is damaged")
-    elif kind in SEQUENCES:
-        yield from leaves(doc.get(ITEMS), path, within[1:])
-    elif kind is None or kind in MAPPINGS or kind in RECORDS:
-        yield from _members(doc, kind, path, within)
+    elif form_of(doc) is Form.SEQUENCE:
+        yield from leaves(unboxed(doc), path, within[1:])
+    elif form_of(doc) in (Form.MARKER, Form.ATOM):
+        yield from _marker_or_atom(doc, str(kind), path)
     else:
-        yield from _marker(doc, kind, path)
+        yield from _members(doc, kind, path, within)
 
 
 def _members(doc: dict[str, Recorded], kind: str | None, path: Path, within: Path) -> Iterator[Leaf]:
+    names_are_data = form_of(doc) is Form.MAPPING
     chosen = str(within[0]) if within and within[0] in doc else None
     for slot, item in members(doc).items() if chosen is None else [(chosen, doc[chosen])]:
-        if kind == "message" and slot not in _SAID:
+        if kind == "message" and slot not in _MESSAGE_CONTENT:
             continue
-        try:
-            name = member_name(kind, slot)
-        except (json.JSONDecodeError, IndexError):
-            name = slot
-        if kind not in RECORDS:
+        name = member_name(kind, slot)
+        if names_are_data:
             yield Leaf((*path, name), name, is_data=True)
         if not is_credential(name):
             yield from leaves(item, (*path, name), within[1:] if chosen is not None else ())
@@ -94,7 +88,7 @@ def role_of(message: dict[str, Recorded]) -> Recorded:
 
 def replies(doc: Recorded, path: Path = ()) -> Iterator[Path]:
     """Where it holds a model's messages, as objects or as (role, text) pairs."""
-    items = doc.get(ITEMS) if type_of(doc) == "tuple" else doc
+    items = unboxed(doc) if type_of(doc) == "tuple" else doc
     if len(path) > _MAX_DEPTH:
         return
     if type(items) is list:
@@ -114,7 +108,7 @@ def _is_model(role: Recorded) -> bool:
 
 
 def unpacked(found: Iterable[Leaf]) -> Iterator[Leaf]:
-    """A text that is JSON, as a tool's answer often is, gives way to its values."""
+    """Replaces a text that is JSON, as a tool's answer often is, by the leaves inside it."""
     for leaf in found:
         if leaf.gap or not _JSON.match(leaf.text):
             yield leaf
@@ -128,11 +122,11 @@ def unpacked(found: Iterable[Leaf]) -> Iterator[Leaf]:
 
 
 def is_credential(name: str) -> bool:
-    """A key or a password is always redacted, and is nowhere that a figure comes from. A "secret" may be."""
+    """A key or a password is never searched: no figure comes from one. What is merely named "secret" is."""
     return is_secret_name(name) and "secret" not in name.lower()
 
 
-def _marker(doc: dict[str, Recorded], kind: str, path: Path) -> Iterator[Leaf]:
+def _marker_or_atom(doc: dict[str, Recorded], kind: str, path: Path) -> Iterator[Leaf]:
     if kind == CUT:
         # The cut may have gone through a figure, and left 12 of 1200.
         start = str(doc.get("start", ""))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from otel_agents._provenance.links import Link, recorded_writes
+from otel_agents._provenance.results import Link, recorded_writes
 
 _MAX_NAMED = 4
 

@@ -9,8 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from otel_agents._provenance.links import Link, Provenance, recorded_writes
-from otel_agents._provenance.verdicts import PROBLEMS, Audit
+from otel_agents._provenance.results import PROBLEMS, Audit, Link, Provenance, recorded_writes
 from otel_agents._provenance.wording import actor, listed, place
 from otel_agents._values.render import brief
 from otel_agents._views.terminal import plain

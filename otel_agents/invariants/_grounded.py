@@ -5,34 +5,37 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from otel_agents._model.run import Run
 from otel_agents._model.state import State
-from otel_agents._provenance.judges import as_judge
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.invariants._rule import Invariant, NotYet, Options, Violation, build
 
 if TYPE_CHECKING:
-    from otel_agents._provenance.citations import Forms
+    from otel_agents._provenance.prose.citations import CitationForms
 
 _MAX_QUOTED = 5
 
 
 def grounded(
-    key: str | Callable[[State], str], *, judge: Any = None, citations: "Forms" = None, **options: Unpack[Options]
+    key: str | Callable[[State], str],
+    *,
+    judge: Any = None,
+    citations: "CitationForms" = None,
+    **options: Unpack[Options],
 ) -> Invariant:
     """`audit` finds no problem in the text at this key or path, or in the one that this function picks from the state.
 
     With no `graph`, `after` or `before`, it has no verdict on a run whose state lacks the key.
     """
     # Imported here: compiling their patterns would slow the start of every app.
-    from otel_agents._provenance.audit import audit_recorded
-    from otel_agents._provenance.citations import Marks
-    from otel_agents._provenance.subject import NoText, Subject, text_at
+    from otel_agents._provenance.audit import AuditedText, NoText, audit_recorded, text_at
+    from otel_agents._provenance.checker import as_judge
+    from otel_agents._provenance.prose.citations import CitationMarks
 
-    marks, judge = Marks(citations), as_judge(judge)
+    marks, judge = CitationMarks(citations), as_judge(judge)
     is_scoped = any(options.get(name) for name in ("graph", "after", "before"))
 
     def check(run: Run) -> bool | Violation:
         try:
-            subject = text_at(run, key) if isinstance(key, str) else Subject(key(run.state), "", ())
+            subject = text_at(run, key) if isinstance(key, str) else AuditedText(key(run.state), "", ())
         except NoText:
             if is_scoped:
                 raise

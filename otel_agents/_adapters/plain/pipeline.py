@@ -15,8 +15,7 @@ from typing import Any
 from otel_agents._adapters.plain import agent_names
 from otel_agents._adapters.plain.agent_call import AgentCall, by_state
 from otel_agents._adapters.plain.snapshots import Docs, Snapshotter, SnapshotTracker, changed, fields_of, updated
-from otel_agents._provenance.labels import CONCURRENT_EDIT, LAST_TO_END, OTHER_STATE, PIPELINE_CODE
-from otel_agents._record.graph import GraphInfo, KeyInfo
+from otel_agents._record.graph import CONCURRENT_EDIT, LAST_TO_END, OTHER_STATE, PIPELINE_CODE, GraphInfo, KeyInfo
 from otel_agents._record.notes import SourceRecord
 from otel_agents._record.run import RUNNING, NodeRunRecord, TaskRecord
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished

@@ -1,5 +1,6 @@
-"""What `why` answers with."""
+"""What `why` and `audit` answer with."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -50,7 +51,7 @@ class Link:
 
 
 def recorded_writes(link: Link) -> tuple[tuple[str, Recorded], ...]:
-    """Like `Link.writes`, with the values as they were recorded, so that reading them cannot raise."""
+    """`link.writes` as the record holds them, so that a value which was withheld can still be shown."""
     return link._writes
 
 
@@ -76,3 +77,47 @@ class Provenance:
 
     def __str__(self) -> str:
         return self.summary
+
+
+SentenceVerdict: TypeAlias = Literal["supported", "unsupported", "contradicted", "miscited", "unchecked", "unknown"]
+
+PROBLEMS = ("contradicted", "miscited", "unsupported")
+
+
+@dataclass(frozen=True, slots=True)
+class Sentence:
+    """One sentence of an audited text. docs/provenance.md lists the verdicts."""
+
+    text: str
+    verdict: SentenceVerdict
+    reason: str
+    #: The passage that supports it, or else the one that it cites.
+    source: str | None = None
+    paragraph: int | None = None
+    #: The figures, dates and quotations that the verdict is about, as written.
+    claims: tuple[str, ...] = ()
+    #: What was looked at: any of "citations", "figures", "dates", "quotations" and "meaning".
+    checked: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    """A text, sentence by sentence."""
+
+    sentences: tuple[Sentence, ...]
+
+    @property
+    def problems(self) -> list[Sentence]:
+        """The sentences that are unsupported, contradicted or miscited."""
+        return [sentence for sentence in self.sentences if sentence.verdict in PROBLEMS]
+
+    @property
+    def verdict(self) -> Literal["unsupported", "unknown", "supported", "unchecked"]:
+        """The first of these that holds for any sentence. Every problem counts as `unsupported`."""
+        found = {sentence.verdict for sentence in self.sentences}
+        if self.problems:
+            return "unsupported"
+        return "unknown" if "unknown" in found else "supported" if "supported" in found else "unchecked"
+
+    def __iter__(self) -> Iterator[Sentence]:
+        return iter(self.sentences)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from otel_agents._provenance.citations import Citation, Marks
-from otel_agents._provenance.text import blank, has_han, spaced
+from otel_agents._provenance.prose.citations import Citation, CitationMarks
+from otel_agents._provenance.prose.text import blank, has_han, spaced
 
 _ITEM = (
     r"(?:[-*+•]\s|\d{1,3}(?:[.)]\s|[、）]|[.．](?![\d\s]))|[(（]\d{1,3}[)）]|[(（]?[一二三四五六七八九十]{1,3}[、)）])"
@@ -26,7 +26,7 @@ _SPEECH = re.compile(r"\b(?:said|says|wrote|writes|told|stated|called|calls|desc
 _EXAMPLE = re.compile(r"(?:\b(?:ask|try|type|search for|such as|like|e\.g\.)|例如|比如|试试)[\s,:，：]{0,2}$", re.I)
 
 
-class Span(NamedTuple):
+class ProseSentence(NamedTuple):
     text: str
     #: The text with citation marks and list numbering blanked out.
     prose: str
@@ -34,7 +34,7 @@ class Span(NamedTuple):
     is_heading: bool
 
 
-def split_sentences(text: str, marks: Marks) -> Iterator[Span]:
+def split_sentences(text: str, marks: CitationMarks) -> Iterator[ProseSentence]:
     text = text.removeprefix("\ufeff")
     prose, citations = marks.split(_CODE.sub(blank, text))
     hard = {match.end() for match in _BLOCK_BREAK.finditer(prose) if _is_real(match, text)}
@@ -58,7 +58,7 @@ def split_sentences(text: str, marks: Marks) -> Iterator[Span]:
                 own.append(citation._replace(start=citation.start - start, end=citation.end - start))
                 citation = next(cited, None)
             if re.search(r"[^\W_]", prose[start:end]):
-                yield Span(" ".join(text[start:end].split()), prose[start:end], own, block_start in headings)
+                yield ProseSentence(" ".join(text[start:end].split()), prose[start:end], own, block_start in headings)
             start = end
 
 

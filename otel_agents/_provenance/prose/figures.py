@@ -1,15 +1,15 @@
 """Finds the numbers and dates in a text, by their value."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import NamedTuple
 
-from otel_agents._provenance import numerals
-from otel_agents._provenance.dates import MONTH_NAME, Day, find_dates
-from otel_agents._provenance.shares import find_shares
-from otel_agents._provenance.text import blank, narrow
-from otel_agents._provenance.units import Measure, currency_at, currency_before, measure_at
+from otel_agents._provenance.prose import numerals
+from otel_agents._provenance.prose.dates import MONTH_NAME, Day, find_dates
+from otel_agents._provenance.prose.text import blank, narrow
+from otel_agents._provenance.prose.units import Measure, currency_at, currency_before, measure_at
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +146,7 @@ def find_figures(text: str) -> list[Figure]:
         first, second = numbers[index : index + 2]
         if _RANGE.fullmatch(text, first.end, second.start):
             numbers[index : index + 2] = _range(first, second)
-    for share, value in find_shares(text):
+    for share, value in numerals.find_shares(text):
         numbers.append(Figure(share[0], *share.span(), (value,), unit="%", doubtful=True))
     return sorted([*dates, *numbers], key=lambda figure: figure.start)
 
@@ -275,3 +275,36 @@ def _trend(before: str, figure: Figure) -> int:
     if words := _TREND.search(before):
         return 1 if words["rise"] else -1
     return -1 if figure.values[0] < 0 else int(before.endswith(" +"))
+
+
+_OTHER_NOTATIONS: list[tuple[re.Pattern[str], Callable[[str], str]]] = [
+    (re.compile(pattern), read)
+    for pattern, read in (
+        # 12.000 and 1 200, with thousands marked as in Europe
+        (r"(?<![\d.,])[1-9]\d{0,2}(?:[. ]\d{3}){1,6}(?!\d)", lambda text: re.sub("[. ]", "", text)),
+        # 3,5 with a decimal comma
+        (r"(?<![\d.,])\d{1,12},\d{1,6}(?![\d]|[.,]\d)", lambda text: text.replace(",", ".")),
+        # FY24, '24 and 2023-24
+        (r"(?:(?<=FY)|(?<=FY )|(?<= ['’])|(?<=20\d\d[-–/]))\d\d(?![\d/-])", lambda text: f"20{text}"),
+        # ORD88213 and FY2024
+        (r"(?<=[A-Z]{2})\d{2,18}(?![\da-zA-Z])", str),
+    )
+]
+_FIELD = re.compile(r"(?<![\d.])\d{1,18}(?:\.\d{1,18})?")
+# In prose, a space follows every comma that is not inside a number.
+_CSV = re.compile(r"[A-Za-z],[A-Za-z\d]|\d,[A-Za-z]|[\[(]\d{1,18},\d|\n\d{1,18},\d[\d,.]{0,200}\r?\n")
+
+
+class Reading(NamedTuple):
+    start: int
+    end: int
+    value: Decimal
+
+
+def other_readings(text: str) -> Iterator[Reading]:
+    """What digits may also mean, where their notation is in doubt."""
+    text = narrow(text)
+    for form, read in _OTHER_NOTATIONS:
+        yield from (Reading(*found.span(), Decimal(read(found[0]))) for found in form.finditer(text))
+    if _CSV.search(text):
+        yield from (Reading(*found.span(), Decimal(found[0])) for found in _FIELD.finditer(text))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from otel_agents._provenance.numerals import chinese_value
+from otel_agents._provenance.prose.numerals import chinese_value
 
 _NAMES = "January February March April May June July August September October November December"
 _MONTHS = {name[:3].lower(): number for number, name in enumerate(_NAMES.split(), 1)}

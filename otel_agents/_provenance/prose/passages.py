@@ -6,19 +6,18 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 
-from otel_agents._provenance.citations import Marks
-from otel_agents._provenance.figures import Figure, find_figures
-from otel_agents._provenance.numerals import CHINESE_PLACES, ENGLISH_SCALES
-from otel_agents._provenance.readings import other_readings
-from otel_agents._provenance.sentences import split_sentences
-from otel_agents._provenance.text import spaced, topics
+from otel_agents._provenance.prose.citations import CitationMarks
+from otel_agents._provenance.prose.figures import Figure, find_figures, other_readings
+from otel_agents._provenance.prose.numerals import CHINESE_PLACES, ENGLISH_SCALES
+from otel_agents._provenance.prose.sentences import split_sentences
+from otel_agents._provenance.prose.text import spaced, topics
 
 _TABLE_SCALE = re.compile(r"\bin (thousand|million|billion)s\b|[:：(（]\s?([万亿])", re.IGNORECASE)
 
 
 @dataclass(eq=False)
 class Passage:
-    material: "Material"
+    item: "EvidenceItem"
     #: None for a part of a structured value.
     paragraph: int | None
     text: str
@@ -30,7 +29,7 @@ class Passage:
 
     @cached_property
     def figures(self) -> list[Figure]:
-        return find_figures(Marks().split(self.text)[0])
+        return find_figures(CitationMarks().split(self.text)[0])
 
     @cached_property
     def readings(self) -> frozenset[Decimal]:
@@ -62,18 +61,18 @@ class Passage:
 
     @cached_property
     def sentences(self) -> frozenset[str]:
-        return frozenset(spaced(span.prose) for span in split_sentences(self.text, Marks()))
+        return frozenset(spaced(span.prose) for span in split_sentences(self.text, CitationMarks()))
 
     @cached_property
     def topics(self) -> frozenset[str]:
         return topics(f"{self.label} {self.text}")
 
     def __str__(self) -> str:
-        return self.material.id + (f", paragraph {self.paragraph}" if self.paragraph else "")
+        return self.item.id + (f", paragraph {self.paragraph}" if self.paragraph else "")
 
 
 @dataclass(eq=False)
-class Material:
+class EvidenceItem:
     id: str
     passages: list[Passage] = field(default_factory=list)
     #: Why it was set aside, and by whom.
@@ -81,10 +80,10 @@ class Material:
     #: How some of it was withheld, if it was.
     gap: str = ""
     #: Whether it may be an agent's own words: an earlier reply, what a subgraph was given, or a sub-agent's answer.
-    is_hearsay: bool = False
+    may_be_generated: bool = False
     #: Whether its paragraphs are those of the file that it names, as those of a retrieved chunk need not be.
     is_numbered: bool = True
-    #: The figures that the tool was called with. Finding them in its answer shows nothing.
+    #: The figures that the tool was called with. Its answer may only repeat them.
     asked: list[Figure] = field(default_factory=list)
 
     @cached_property

@@ -1,6 +1,7 @@
-"""Numbers written in English or Chinese words."""
+"""Numbers and shares written in English or Chinese words."""
 
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
@@ -57,3 +58,33 @@ def chinese_value(text: str) -> Decimal:
         number = Decimal(0)
     # A last digit alone takes the next lower place: 一万二 is 12,000.
     return total + group + number * max(1, place // 10)
+
+
+_PARTS = {"third": 3, "quarter": 4, "fifth": 5, "tenth": 10}
+_FIXED = {"half": 50, "halved": 50, "一半": 50, "半数": 50, "减半": 50, "doubled": 100, "tripled": 200}
+_FIXED |= dict.fromkeys(("一倍", "翻倍", "翻番"), 100)
+_ENGLISH_COUNT, _CHINESE_COUNT = "one|two|three|four|five|six|seven|eight|nine|ten", "[一二两三四五六七八九十]"
+_SHARE = re.compile(
+    r"(?P<fixed>\b(?:(?<!first )(?<!second )half(?= of| the)|(?:halved|doubled|tripled)\b)|一[半倍]|半数|减半|翻[倍番])"
+    rf"|\b(?P<count>a|{_ENGLISH_COUNT})[ -](?P<part>{'|'.join(_PARTS)})s?(?: of\b|(?<=thirds))"
+    rf"|\b(?P<some>{_ENGLISH_COUNT}) (?:in|out of) (?:every )?(?P<all>{_ENGLISH_COUNT})\b"
+    rf"|(?P<whole>{_CHINESE_COUNT})分之(?P<of>{_CHINESE_COUNT})"
+    rf"|(?<![\d.])(?<!{_CHINESE_COUNT})(?P<tenths>{_CHINESE_COUNT}|\d)(?:成(?P<more>{_CHINESE_COUNT})?|(?P<off>{_CHINESE_COUNT}|\.\d)?折)",
+    re.IGNORECASE,
+)
+
+
+def find_shares(text: str) -> Iterator[tuple[re.Match[str], Decimal]]:
+    """Shares and multiples such as "two-thirds", "one in four" and 八折, as percentages."""
+    for found in _SHARE.finditer(text):
+        if found["fixed"]:
+            yield found, Decimal(_FIXED.get(found[0].lower(), 50))
+        elif found["count"]:
+            yield found, english_value(found["count"]) * 100 / _PARTS.get(found["part"].lower(), 3)
+        elif found["some"]:
+            yield found, english_value(found["some"]) * 100 / english_value(found["all"])
+        elif found["whole"]:
+            yield found, chinese_value(found["of"]) * 100 / chinese_value(found["whole"])
+        else:
+            rest = (found["more"] or found["off"] or "").lstrip(".")
+            yield found, chinese_value(found["tenths"]) * 10 + chinese_value(rest)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from otel_agents._provenance.numerals import chinese_value
-from otel_agents._provenance.text import blank, narrow
+from otel_agents._provenance.prose.numerals import chinese_value
+from otel_agents._provenance.prose.text import blank, narrow
 
-Forms: TypeAlias = "str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None"
+CitationForms: TypeAlias = "str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None"
 
 _LEAD = r"(?i:sources?|see|来源|來源|出处|资料来源|数据来源)\s?:\s?"
 _NUMBER = r"(?:\d{1,6}|[一二三四五六七八九十百]{1,5})"
@@ -17,7 +17,7 @@ _INSIDE = r"(?:[^()\[\]【】\n]|\([^()\n]{0,40}\)|\n(?!\s*\n))"
 _MARK = re.compile(
     rf"[(\[【]\s?(?:{_LEAD}({_INSIDE}{{1,400}})|({_INSIDE}{{1,200}}?\.[a-z]{{2,4}}[,，]{_INSIDE}{{1,40}}))[)\]】]"
 )
-# They point at a list that a run does not have. Their numbers are no figures.
+# Marks such as [3] and (Smith, 2020) cannot be checked. They are blanked, so that their numbers count as no figures.
 _OTHER_MARKS = re.compile(
     r"[\[【]\^?\d{1,3}(?:\s?[-–,，]\s?\d{1,3}){0,16}(?:†[^\]】]{0,40})?[\]】]"
     r"|\((?:[A-Z][a-z]+(?: (?:and|&) [A-Z][a-z]+| et al\.),?|[A-Z][a-z]+,) [12]\d{3}[a-z]?(?:, pp?\. ?[\d–-]+)?\)"
@@ -33,10 +33,10 @@ class Citation(NamedTuple):
     paragraphs: tuple[int, ...]
 
 
-class Marks:
+class CitationMarks:
     """The built-in forms, and the user's own: patterns with a group `source`, and optionally one `paragraph`."""
 
-    def __init__(self, forms: Forms = None) -> None:
+    def __init__(self, forms: CitationForms = None) -> None:
         self._own: list[re.Pattern[str]] = []
         for form in [forms] if isinstance(forms, str | re.Pattern) else forms or ():
             try:

@@ -1,4 +1,4 @@
-"""Follows a value through one run's steps, and notes each thing that happens to it."""
+"""Follows a value through a run's steps, and adds a link for each thing that happens to it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._provenance.citations import paragraphs
-from otel_agents._provenance.holdings import Holdings
-from otel_agents._provenance.labels import OTHER_STATE, PIPELINE_CODE
 from otel_agents._provenance.leaves import is_credential, leaves
-from otel_agents._provenance.links import Action, Link
-from otel_agents._provenance.needle import Needle, Sighting
+from otel_agents._provenance.prose.citations import paragraphs
+from otel_agents._provenance.results import Action, Link
+from otel_agents._provenance.search import SearchResult, StateSearch, ValueSearch
+from otel_agents._record.graph import OTHER_STATE, PIPELINE_CODE
 from otel_agents._record.notes import (
     DecisionRecord,
     NoteRecord,
@@ -28,10 +27,10 @@ from otel_agents._values.unknown import UnknownValue
 
 
 @dataclass
-class Findings:
-    """Shared by a run and its subgraphs."""
+class Chain:
+    """The links found so far, and what could not be read. Shared by a run and its subgraphs."""
 
-    needle: Needle
+    search: ValueSearch
     links: list[Link] = field(default_factory=list)
     gaps: dict[str, None] = field(default_factory=dict)
     #: For each link: which top-level step it is in, and how many gaps had been met by then.
@@ -40,17 +39,19 @@ class Findings:
     gaps_at_start: list[int] = field(default_factory=lambda: [0])
 
 
-class Trail:
-    def __init__(self, findings: Findings, record: RunRecord, via: tuple[str, ...] = ()) -> None:
-        self._findings = findings
+class ChainBuilder:
+    """Adds the links of one run. Each subgraph gets a builder of its own."""
+
+    def __init__(self, chain: Chain, record: RunRecord, via: tuple[str, ...] = ()) -> None:
+        self._chain = chain
         self._record = record
         self._via = via
         self._callees: dict[NodeRunRecord | None, list[NodeRunRecord]] = {}
         self._previous: list[NodeRunRecord] = []
-        self._holders: set[NodeRunRecord] = set()
+        self._had_value: set[NodeRunRecord] = set()
         #: Whether any node may be handed the value: from the context, a resume's answer, or what an agent returned.
-        self._aside = False
-        self.state = Holdings(findings.needle)
+        self._available_to_all = False
+        self.state = StateSearch(chain.search)
 
     def follow(
         self,
@@ -104,16 +105,18 @@ class Trail:
                     self._gap("an earlier run of the thread put it in the state")
                 self._add("inherited" if inherited else "given", "input", step, None, after)
         if caller and self.state.has_value and is_first and not caller[1]:
-            self._handled(caller[0], False, Sighting({}, {}), f"in the input of {self._record.graph}", self._via[:-1])
+            self._add_handling(
+                caller[0], False, SearchResult({}, {}), f"in the input of {self._record.graph}", self._via[:-1]
+            )
         for name, found in given.items():
             if found.hits and not (name == "input" and self.state.has_value):
                 self._add("given", "input", step, None, found, detail=f"in the {name}")
-        self._aside |= bool(given["command"].hits or given["context"].hits)
+        self._available_to_all |= bool(given["command"].hits or given["context"].hits)
         self._note_state_gaps(self.state.keys)
 
     def _step(self, step: StepRecord) -> None:
         if not self._via:
-            self._findings.gaps_at_start.append(len(self._findings.gaps))
+            self._chain.gaps_at_start.append(len(self._chain.gaps))
         attempts, self._callees = step.ordered_attempts(), defaultdict(list)
         for node in attempts:
             self._callees[node.caller if node.caller and node.caller.step == step.number else None].append(node)
@@ -128,11 +131,11 @@ class Trail:
             written = [*(found for _, found in handed[node]), *own]
             for found in written:
                 if found.hits:
-                    found = self._placed(found, before)
-                    self._handled(node, had, found, "" if step.committed else "in a write that never became state")
+                    found = self._as_in_state(found, before)
+                    self._add_handling(node, had, found, "" if step.committed else "in a write that never became state")
             edited = len(has) == 1 and any(self.state[key].hits for key in before)
             passed_on = edited or any(map(any, written)) or not (read and node.completed and step.committed)
-            if not (passed_on or (_route(node) and self._sends_follow(step))):
+            if not (passed_on or (node.next and self._sends_follow(step))):
                 self._add("omitted", "node", step.number, node.name)
         merges = {merge.key: merge for merge in step.merges}
         for key in dict.fromkeys([*before, *merges]):
@@ -143,44 +146,45 @@ class Trail:
             else:
                 self._plain_change(step, key, old, {node: had for node, (had, _) in has.items()})
         self._note_state_gaps(before)
-        self._aside |= any(self._findings.needle.scan(leaves(n.output)).hits for n in has if not n.task.kind)
+        self._available_to_all |= any(self._chain.search.scan(leaves(n.output)).hits for n in has if not n.task.kind)
         self._previous = list(has)
-        self._holders = {node for node, (had, _) in has.items() if had}
+        self._had_value = {node for node, (had, _) in has.items() if had}
 
-    def _placed(self, written: Sighting, before: dict[str, Sighting]) -> Sighting:
-        """An item of a write has another index once a reducer has appended it."""
+    def _as_in_state(self, written: SearchResult, before: dict[str, SearchResult]) -> SearchResult:
+        """Where the state holds what was written: an item has another index once a reducer has appended it."""
         path, text = next(iter(written.hits.items()))
         key = str(path[0])
         gained = _gained(before[key], self.state[key]).hits if key in before else {}
-        return next((Sighting({at: text}, {}) for at in (path, *gained) if gained.get(at) == text), written)
+        return next((SearchResult({at: text}, {}) for at in (path, *gained) if gained.get(at) == text), written)
 
     def _sends_follow(self, step: StepRecord) -> bool:
         """Whether the next step is sent the value, which is a way to pass it on without writing it."""
         tasks = (task for each in self._record.steps if each.number == step.number + 1 for task in each.tasks)
-        return any(any(self._findings.needle.scan(leaves(task.input))) for task in tasks)
+        return any(any(self._chain.search.scan(leaves(task.input))) for task in tasks)
 
     def _received(self, node: NodeRunRecord) -> bool:
         if node.task.input is MISSING:
-            return self._aside or self.state.has_value
+            return self._available_to_all or self.state.has_value
         found = self._scan(node.task.input, f"the input of {node.name}")
         if found.hits:
-            senders = [each for each in self._previous if node.name in _route(each)]
-            had = self.state.has_value or self._aside or not self._holders.isdisjoint(senders)
+            senders = [each for each in self._previous if node.name in each.next]
+            had = self.state.has_value or self._available_to_all or not self._had_value.isdisjoint(senders)
             names = sorted({each.name for each in senders}) or ["__start__"]
             if len(names) > 1 and not had:
                 self._gap(f"any of {', '.join(names)} may have sent it to {node.name}")
-            action: Action = "carried" if had else "wrote" if self._findings.gaps else "introduced"
+            action: Action = "carried" if had else "wrote" if self._chain.gaps else "introduced"
             sender = names[0] if len(names) == 1 else None
             self._add(action, "node", node.step - 1, sender, found, detail=f"in a Send to {node.name}")
-        return self._aside or bool(found.hits)
+        return self._available_to_all or bool(found.hits)
 
     def _work(self, node: NodeRunRecord, had: bool) -> tuple[bool, bool]:
         """Whether the node has the value by its end, and whether it read it from a source."""
         if node.notes_lost or node.writes_lost or node.outcome == semconv.CACHED:
             self._gap(f"what {node.name} read in step {node.step} belongs to another invocation")
+        # A tool that is called with a value of the node's own making may only hand it back.
         read = echoes = False
         for item in sorted(
-            self._doings(node), key=lambda item: item.time if isinstance(item, NoteRecord) else item.start_time
+            self._activities(node), key=lambda item: item.time if isinstance(item, NoteRecord) else item.start_time
         ):
             if isinstance(item, SourceRecord | ObservationRecord):
                 kept = self._source(node, item, echo=echoes)
@@ -188,32 +192,32 @@ class Trail:
             elif isinstance(item, ToolCallRecord | RetrievalRecord):
                 found = self._scan(item.arguments, f"the arguments of {item.name}")
                 if found.hits:
-                    self._handled(node, had, found, f"in the arguments of {item.name}")
+                    self._add_handling(node, had, found, f"in the arguments of {item.name}")
                     had, echoes = True, echoes or not had
             elif isinstance(item, DecisionRecord):
-                found = self._findings.needle.scan(leaves(list(item.values.values())))
+                found = self._chain.search.scan(leaves(list(item.values.values())))
                 if found.hits:
                     self._add("mentioned", "node", node.step, node.name, found, detail="in a decision")
             elif isinstance(item, RunRecord):
-                inner = Trail(self._findings, item, (*self._via, node.name))
+                inner = ChainBuilder(self._chain, item, (*self._via, node.name))
                 inner.follow(item.steps, caller=(node, had))
                 had |= inner.state.has_value
             elif isinstance(item, NodeRunRecord):
                 found = self._scan(item.task.input, f"the input of {item.name}")
                 if found.hits:
-                    self._handled(node, had, found, f"in the input of {item.name}")
+                    self._add_handling(node, had, found, f"in the input of {item.name}")
                 had |= bool(found.hits)
                 had |= self._call(item, bool(found.hits))
-        if (found := self._findings.needle.scan(leaves(node.interrupts))).hits:
+        if (found := self._chain.search.scan(leaves(node.interrupts))).hits:
             self._add("mentioned", "node", node.step, node.name, found, detail="in an interrupt")
         if (
             node.task.kind != semconv.TASK_CALL
             and (found := self._scan(node.output, f"what {node.name} returned")).hits
         ):
-            self._handled(node, had, found, "in what it returned")
+            self._add_handling(node, had, found, "in what it returned")
         return had, read
 
-    def _doings(self, node: NodeRunRecord) -> Iterator[NoteRecord | RunRecord | NodeRunRecord]:
+    def _activities(self, node: NodeRunRecord) -> Iterator[NoteRecord | RunRecord | NodeRunRecord]:
         yield from node.notes
         yield from node.all_subgraphs
         yield from self._callees.get(node, ())
@@ -224,7 +228,7 @@ class Trail:
         if call.outcome == semconv.RESTORED and call.output is MISSING:
             self._gap(f"what {call.name} returned belongs to another invocation")
         elif found.hits:
-            self._handled(call, had, found, "in what it returned")
+            self._add_handling(call, had, found, "in what it returned")
         elif read and not found.gaps and call.outcome != RUNNING:
             self._add("omitted", "node", call.step, call.name)
         return bool(found.hits)
@@ -237,17 +241,15 @@ class Trail:
             parts = (
                 paragraphs(whole.text) if isinstance(note, SourceRecord) and not (whole.path or whole.is_data) else []
             )
-            number = next((n for n, part in enumerate(parts, 1) if self._findings.needle.find(part) is not None), None)
-            text = next(
-                iter((self._findings.needle.scan(leaves(parts[number - 1])) if number else found).hits.values())
-            )
+            number = next((n for n, part in enumerate(parts, 1) if self._chain.search.find(part) is not None), None)
+            text = next(iter((self._chain.search.scan(leaves(parts[number - 1])) if number else found).hits.values()))
             action: Action = "carried" if echo else "read" if rejected is None else "rejected"
             self._add(
                 action, "source", node.step, node.name, path=name, paragraph=number, text=text, detail=rejected or ""
             )
         return bool(found.hits) and rejected is None
 
-    def _merge(self, step: StepRecord, merge: MergeRecord, old: Sighting, writes: list[Sighting]) -> None:
+    def _merge(self, step: StepRecord, merge: MergeRecord, old: SearchResult, writes: list[SearchResult]) -> None:
         new, number = self.state[merge.key], step.number
         if merge.writer_nodes == ():
             self._unwritten(step, merge, old)
@@ -266,7 +268,8 @@ class Trail:
         elif not new.hits and (gone := old if old.hits else offered):
             self._add("hidden" if new.gaps else "dropped", "reducer", number, None, gone, **facts)
 
-    def _unwritten(self, step: StepRecord, merge: MergeRecord, old: Sighting) -> None:
+    def _unwritten(self, step: StepRecord, merge: MergeRecord, old: SearchResult) -> None:
+        """For a key that changed though no node wrote it."""
         new, by_code = self.state[merge.key], merge.reducer == PIPELINE_CODE
         if merge.reducer == OTHER_STATE:
             if old.hits and not new.hits:
@@ -285,71 +288,67 @@ class Trail:
             action: Action = "hidden" if new.gaps else "dropped"
             self._add(action, "input" if by_code else "node", step.number, None, old, detail=detail)
 
-    def _plain_change(self, step: StepRecord, key: str, old: Sighting, has: dict[NodeRunRecord, bool]) -> None:
+    def _plain_change(self, step: StepRecord, key: str, old: SearchResult, has: dict[NodeRunRecord, bool]) -> None:
         new = self.state[key]
         if bool(old.hits) == bool(new.hits):
             return
         writers = [node for node in has if key in node.written_keys and step.committed]
-        # With no writer, it is an edit in place, which the recorder pins on a node only if it ran alone.
+        # With no writer, it is an edit in place, which can be put down to a node only if that ran alone.
         actors = writers or [node for node in step.nodes if node in has and node.outcome != semconv.RESTORED]
         actor = actors[0] if len(actors) == 1 else None
         if old.hits:
-            actor = actor and self._dropper(actor, key)
+            actor = actor and self._dropped_by(actor, key)
             self._add("hidden" if new.gaps else "dropped", "node", step.number, actor.name if actor else None, old)
         elif actor is None:
             self._gap(f"the record does not say which node of step {step.number} wrote {key}")
             self._add("wrote", "node", step.number, None, new)
         elif not writers:
-            self._handled(actor, has[actor], new, "")
+            self._add_handling(actor, has[actor], new, "")
 
-    def _dropper(self, node: NodeRunRecord, key: str) -> NodeRunRecord:
+    def _dropped_by(self, node: NodeRunRecord, key: str) -> NodeRunRecord:
         """The one agent under this node that was handed the key with the value, and returned it without."""
-        scan, suspects = self._findings.needle.scan, []
+        scan, suspects = self._chain.search.scan, []
         for call in self._callees.get(node, ()):
             given = scan(leaves(call.task.input)).hits
             returned = [leaf for leaf in leaves(call.output) if leaf.path[:1] == (key,)]
             if any(path[:3] == ("args", 0, key) for path in given) and returned and not any(scan(returned)):
                 suspects.append(call)
-        return self._dropper(suspects[0], key) if len(suspects) == 1 else node
+        return self._dropped_by(suspects[0], key) if len(suspects) == 1 else node
 
-    def _handled(
-        self, node: NodeRunRecord, had: bool, found: Sighting, where: str, via: tuple[str, ...] | None = None
+    def _add_handling(
+        self, node: NodeRunRecord, had: bool, found: SearchResult, where: str, via: tuple[str, ...] | None = None
     ) -> None:
-        action: Action = "carried" if had else "wrote" if self._findings.gaps else "introduced"
+        action: Action = "carried" if had else "wrote" if self._chain.gaps else "introduced"
         outer = {} if via is None else {"via": via, "graph": ""}
         self._add(action, "node", node.step, node.name, found, detail=where, **outer)
 
     def _add(
-        self, action: Action, kind: Any, step: int, node: str | None, found: Sighting | None = None, **more: Any
+        self, action: Action, kind: Any, step: int, node: str | None, found: SearchResult | None = None, **more: Any
     ) -> None:
         path, text = next(iter(found.hits.items())) if found and found.hits else ((), "")
         facts = {"path": to_pointer(path), "text": text, "graph": self._record.graph, "via": self._via, **more}
-        findings = self._findings
-        findings.links.append(Link(action, kind, step, node, **facts))
-        findings.places.append((len(findings.gaps_at_start) - 1, len(findings.gaps)))
+        chain = self._chain
+        chain.links.append(Link(action, kind, step, node, **facts))
+        chain.places.append((len(chain.gaps_at_start) - 1, len(chain.gaps)))
 
-    def _scan(self, doc: Recorded, what: str, key: str | None = None) -> Sighting:
-        found = self._findings.needle.scan(() if key and is_credential(key) else leaves(doc, (key,) if key else ()))
+    def _scan(self, doc: Recorded, what: str, key: str | None = None) -> SearchResult:
+        found = self._chain.search.scan(() if key and is_credential(key) else leaves(doc, (key,) if key else ()))
         for path, gap in list(found.gaps.items())[:1]:
             self._gap(_describe_gap(what, path, gap))
         return found
 
-    def _note_state_gaps(self, keys: dict[str, Sighting]) -> None:
+    def _note_state_gaps(self, keys: dict[str, SearchResult]) -> None:
         for key in ("", *keys):
             if gaps := self.state[key].gaps:
                 self._gap(_describe_gap("the state", *next(iter(gaps.items()))))
 
     def _gap(self, what: str) -> None:
-        self._findings.gaps[what] = None
+        self._chain.gaps[what] = None
 
 
 def _describe_gap(what: str, path: Path, gap: str) -> str:
     return f"{to_pointer(path)} in {what} {gap}" if path else f"{what} {gap}"
 
 
-def _gained(old: Sighting, new: Sighting) -> Sighting:
-    return Sighting({path: text for path, text in new.hits.items() if path not in old.hits} or new.hits, {})
-
-
-def _route(node: NodeRunRecord) -> tuple[str, ...]:
-    return node.next
+def _gained(old: SearchResult, new: SearchResult) -> SearchResult:
+    return SearchResult({path: text for path, text in new.hits.items() if path not in old.hits} or new.hits, {})

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Literal, TypeAlias
 
-from otel_agents._provenance.figures import Figure
-from otel_agents._provenance.passages import Passage
-from otel_agents._provenance.sentences import Quotation
-from otel_agents._provenance.units import same_unit
+from otel_agents._provenance.prose.figures import Figure
+from otel_agents._provenance.prose.passages import Passage
+from otel_agents._provenance.prose.sentences import Quotation
+from otel_agents._provenance.prose.units import same_unit
 
 Claim: TypeAlias = Figure | Quotation
 #: `loose` counts only where the passage is on the subject. `partial` neither confirms nor denies.
@@ -20,14 +20,14 @@ _NEGATION = re.compile(r" (?:not|never|no|t|不|没|未) ")
 _SHORT_CUT = 24
 _ABOUT = Decimal("0.1")
 # With this many digits, a rounded figure is unlikely to agree by chance.
-_TELLING_DIGITS = 3
+_DISTINCTIVE_DIGITS = 3
 
 
 def matches(claim: Claim, passages: Iterable[Passage]) -> Iterator[tuple[Passage, Match]]:
     if isinstance(claim, Quotation):
         return ((passage, kind) for passage in passages if (kind := _match_quotation(claim, passage)))
     if not (claim.days or claim.measure):
-        # Most passages have nothing near it, and a long text has many figures.
+        # For speed: most passages have no figure near this one.
         windows = [(abs(value), abs(value) if claim.hedge else claim.precision) for value in claim.values]
         passages = (p for p in passages if any(p.has_value(at - reach, at + reach) for at, reach in windows))
     return ((passage, kind) for passage in passages if (kind := _match_figure(claim, passage)))
@@ -46,7 +46,7 @@ def _match_quotation(claim: Quotation, passage: Passage) -> Match | None:
 
 def _match_figure(claim: Figure, passage: Passage) -> Match | None:
     found = {(_match_date if claim.days else _match_number)(claim, seen, passage) for seen in passage.figures}
-    if any(found) and any(each.is_same_as(claim) for each in passage.material.asked):
+    if any(found) and any(each.is_same_as(claim) for each in passage.item.asked):
         return "partial"
     return next((kind for kind in _BEST_FIRST if kind in found), None)
 
@@ -56,7 +56,7 @@ def _match_date(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
         if wanted.covers(day):
             return "exact"
         if day.year is None and wanted._replace(year=None).covers(day):
-            return "exact" if wanted.year in passage.material.years else "partial"
+            return "exact" if wanted.year in passage.item.years else "partial"
     return None
 
 
@@ -98,15 +98,15 @@ def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
     is_count = claim.hedge and (passage.is_data or claim.noun == seen.noun != "")
     if ((claim.is_year or seen.is_year) and not is_count) or not any(rounds_to(value, claim) for value in values):
         return None
-    is_telling = len(claim.values[0].normalize().as_tuple().digits) >= _TELLING_DIGITS
-    return "exact" if is_telling and claim.scale > 1 else "loose"
+    is_distinctive = len(claim.values[0].normalize().as_tuple().digits) >= _DISTINCTIVE_DIGITS
+    return "exact" if is_distinctive and claim.scale > 1 else "loose"
 
 
 def _may_be_chance(claim: Figure, seen: Figure, passage: Passage) -> bool:
     """Whether the same digits may well stand for something else."""
     is_small = abs(claim.values[0]) < 100 and claim.precision >= 1 and not (claim.is_money or claim.measure)
     is_unlike = (claim.is_money, claim.is_year) != (seen.is_money, seen.is_year) and not passage.is_data
-    is_round = len(claim.values) == 1 and len(claim.values[0].normalize().as_tuple().digits) < _TELLING_DIGITS
+    is_round = len(claim.values) == 1 and len(claim.values[0].normalize().as_tuple().digits) < _DISTINCTIVE_DIGITS
     return is_small or seen.doubtful or (is_unlike and is_round) or (len(seen.values) > 1 and claim.text != seen.text)
 
 
@@ -130,7 +130,7 @@ def rounds_to(value: Decimal, claim: Figure) -> bool:
     return abs(value - wanted) <= min(last_digit / 2, wanted * _ABOUT)
 
 
-def rivals(claim: Claim, passage: Passage) -> list[Figure]:
+def figures_of_same_kind(claim: Claim, passage: Passage) -> list[Figure]:
     """The passage's figures of the claim's kind."""
     if isinstance(claim, Quotation):
         return []

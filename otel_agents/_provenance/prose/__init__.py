@@ -1,0 +1,1 @@
+"""Reads the sentences, figures, dates, quotations and citations of a text. It knows nothing of runs."""

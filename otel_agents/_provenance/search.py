@@ -1,0 +1,164 @@
+"""Looks for one number, date or phrase in a value, and in a run's state step after step."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable
+from decimal import Context, Decimal
+from typing import NamedTuple
+
+from otel_agents._provenance.leaves import Leaf, is_credential, leaves, unpacked
+from otel_agents._provenance.prose.citations import CitationMarks
+from otel_agents._provenance.prose.figures import Figure, find_figures
+from otel_agents._provenance.prose.matching import conversions, rounds_to
+from otel_agents._provenance.prose.text import excerpt, spaced
+from otel_agents._provenance.prose.units import same_unit
+from otel_agents._record.timeline import States, Timeline
+from otel_agents._values.document import MISSING, Op, Path
+from otel_agents._values.unknown import UnknownValue
+
+_MAX_LENGTH = 10_000
+# Past these digits a float holds noise: 0.1 + 0.2 is 0.3.
+_FLOAT, _TINY = Context(prec=15), Decimal("1e-9")
+
+
+class SearchResult(NamedTuple):
+    #: An excerpt for each place that holds the value, and what happened to each place that cannot be read.
+    hits: dict[Path, str]
+    gaps: dict[Path, str]
+
+
+class ValueSearch:
+    def __init__(self, value: object, *, roughly: bool = False) -> None:
+        """`roughly` also finds the figures that it could be rounded or converted from."""
+        self._roughly = roughly
+        self.text = str(value).strip()
+        if not 0 < len(self.text) <= _MAX_LENGTH:
+            raise ValueError(f"the value to follow must have 1 to {_MAX_LENGTH:,} characters")
+        figures = find_figures(self.text)
+        rest = self.text[: figures[0].start] + self.text[figures[0].end :] if len(figures) == 1 else self.text
+        self._figure = None if rest.strip(" $€£¥￥+") or not figures else figures[0]
+        # `amount` is what other figures may round to. With one digit, too many would.
+        amounts = [each for each in figures if each.values and not (each.is_year or each.doubtful)]
+        self.amount = next((each for each in amounts if len(each.values[0].normalize().as_tuple().digits) > 1), None)
+        self.amount = self.amount if len(figures) == 1 and (self._figure or figures[0].measure) else None
+        self._phrase = spaced(self.text)
+        self._marks = CitationMarks()
+        # The same text is met in step after step.
+        self.find = functools.cache(self._find)
+
+    def scan(self, leaves: Iterable[Leaf]) -> SearchResult:
+        found = SearchResult({}, {})
+        for path, text, gap, is_data in leaves:
+            if (at := self.find(text, is_data)) is not None:
+                found.hits[path] = excerpt(text, at)
+            if gap:
+                found.gaps[path] = gap
+        return found
+
+    def _find(self, text: str, is_data: bool = False) -> int | None:
+        if (parts := list(unpacked([whole := Leaf((), text)]))) != [whole]:
+            found = next((part.text for part in parts if self.find(part.text, part.is_data) is not None), None)
+            return None if found is None else max(0, text.find(found))
+        if self._roughly and self.amount:
+            figures = find_figures(self._marks.split(text)[0])
+            return next((seen.start for seen in figures if _is_near(self.amount, seen, is_data)), None)
+        if self._figure is not None:
+            figures = find_figures(self._marks.split(text)[0])
+            return next((seen.start for seen in figures if _is_same(self._figure, seen, is_data)), None)
+        if self._phrase in spaced(text) if self._phrase.strip() else self.text in text:
+            return max(0, text.lower().find(self.text.lower()[:12]))
+        return None
+
+
+def _is_same(wanted: Figure, seen: Figure, is_data: bool) -> bool:
+    if wanted.days:
+        return any(day.covers(reading) for day in wanted.days for reading in seen.days)
+    if seen.days:
+        return wanted.is_year and seen.days[0].year == wanted.values[0]
+    values = tuple(map(_FLOAT.plus, seen.values)) if seen.precision < _TINY else seen.values
+    asked = _FLOAT.plus(wanted.values[0]) if wanted.precision < _TINY else wanted.values[0]
+    if seen.is_article:
+        return False
+    if wanted.unit == "%" and seen.unit != "%":
+        return is_data and asked in (values[0], values[0] * 100)
+    if wanted.unit and seen.unit and not same_unit(wanted.unit, seen.unit):
+        return False
+    # Whoever asks for 4.2 also means "4.2 million".
+    as_written = wanted.scale == 1 and asked == values[0] / seen.scale
+    return as_written or asked in values
+
+
+def _is_near(wanted: Figure, seen: Figure, is_data: bool) -> bool:
+    if not seen.values or seen.is_year or seen.doubtful:
+        return False
+    if wanted.measure and seen.measure:
+        return any(rounds_to(value, wanted) for value in conversions(seen, wanted))
+    value = abs(seen.values[0])
+    if wanted.unit == "%" and not seen.unit:
+        return is_data and (rounds_to(value, wanted) or rounds_to(value * 100, wanted))
+    return (not (wanted.unit and seen.unit) or same_unit(wanted.unit, seen.unit)) and rounds_to(value, wanted)
+
+
+_NOTHING = SearchResult({}, {})
+
+
+class StateSearch:
+    """Where the state holds the value. A step costs only as much as it changed."""
+
+    def __init__(self, search: ValueSearch) -> None:
+        self._search = search
+        self._changes: dict[int, list[tuple[str, list[Op]]]] = {}
+        self.states: States | None = None
+        #: Only the keys that have a hit or a gap.
+        self.keys: dict[str, SearchResult] = {}
+
+    def __getitem__(self, key: str) -> SearchResult:
+        return self.keys.get(key, _NOTHING)
+
+    @property
+    def has_value(self) -> bool:
+        return any(found.hits for found in self.keys.values())
+
+    def open(self, states: States, step: int) -> dict[str, SearchResult]:
+        """Move to the state of another invocation. Like `advance`, returns what each key in question held before."""
+        self.states, self._changes = states, defaultdict(list)
+        if isinstance(states, Timeline):
+            for key in states.all_keys():
+                for number, ops in states.changes(key):
+                    self._changes[number].append((key, ops))
+        return self._read_all(step)
+
+    def advance(self, step: int) -> dict[str, SearchResult]:
+        states = self.states
+        if not isinstance(states, Timeline) or (states.lost_from is not None and step >= states.lost_from):
+            return self._read_all(step)
+        return {key: self._read(key, step, ops) for key, ops in self._changes.get(step, ())}
+
+    def _read_all(self, step: int) -> dict[str, SearchResult]:
+        assert self.states is not None
+        try:
+            keys = self.states.keys(step)
+        except UnknownValue:
+            self.keys = {"": SearchResult({}, {(): "is not known"})}
+            return {}
+        return {key: self._read(key, step, []) for key in dict.fromkeys([*keys, *self.keys])}
+
+    def _read(self, key: str, step: int, ops: list[Op]) -> SearchResult:
+        assert self.states is not None
+        before = self[key]
+        try:
+            doc = MISSING if is_credential(key) else self.states.doc(key, step)
+        except UnknownValue:
+            found = SearchResult({}, {(key,): "is not known"})
+        else:
+            if ops and (before is _NOTHING or all(op.op == "add" and op.path for op in ops)):
+                added = (leaf for op in ops if op.op != "remove" for leaf in leaves(doc, (key,), op.path))
+                new = self._search.scan(added)
+                found = SearchResult({**before.hits, **new.hits}, {**before.gaps, **new.gaps}) if any(new) else before
+            else:
+                found = self._search.scan(leaves(doc, (key,)))
+        if any(found):
+            self.keys[key] = found
+        else:
+            self.keys.pop(key, None)
+        return before
