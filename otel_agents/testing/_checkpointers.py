@@ -45,6 +45,6 @@ def _divert(original: Any) -> Any:
     return diverted
 
 
-saver_hooks = PatchSet(
+checkpointer_patches = PatchSet(
     lambda: [Patch(Pregel, prefix + name, _divert, None) for name in _METHODS for prefix in ("", "a")]
 )

@@ -260,7 +260,7 @@ def _arun(original: Any) -> Any:
     return arun
 
 
-tool_hooks = PatchSet(
+tool_patches = PatchSet(
     lambda: [Patch(BaseTool, "run", _run, "tool faults"), Patch(BaseTool, "arun", _arun, "tool faults")]
 )
 

@@ -20,10 +20,10 @@ from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents.invariants._rule import Invariant
-from otel_agents.testing._checkpointers import StandInCheckpointers, saver_hooks
+from otel_agents.testing._checkpointers import StandInCheckpointers, checkpointer_patches
 from otel_agents.testing._event_loop import retire_if_blocked, shared_loop
 from otel_agents.testing._graphs import has_breakpoints, needs_async
-from otel_agents.testing._injector import Crash, FaultInjector, as_exception, fresh_copy, tool_hooks
+from otel_agents.testing._injector import Crash, FaultInjector, as_exception, fresh_copy, tool_patches
 from otel_agents.testing._recorded_run import RecordedRun
 from otel_agents.testing._scope import scope
 
@@ -118,13 +118,13 @@ class GraphRunner:
         graph, config = self._graph_and_config()
         records: list[RunRecord] = []
         with scope(self.rules, records.append, self.injector, export=self.export):
-            tool_hooks.acquire()
-            saver_hooks.acquire()
+            tool_patches.acquire()
+            checkpointer_patches.acquire()
             try:
                 yield graph, self._calls(config, records, resumable=bool(graph.checkpointer))
             finally:
-                saver_hooks.release()
-                tool_hooks.release()
+                checkpointer_patches.release()
+                tool_patches.release()
 
     def _graph_and_config(self) -> tuple[Any, dict[str, Any]]:
         """The graph and config to run. Only a caller who names a thread gets the graph's own checkpointer."""

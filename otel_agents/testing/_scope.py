@@ -52,7 +52,7 @@ def watching(on_run: _OnRun) -> Iterator[None]:
     """Calls `on_run` for every run in the process, in any thread or task, with or without `instrument()`."""
     session = instrumented = sessions.process
     if session is None:
-        # A later instrument() replaces this session and takes over its hooks. It would also keep the destination
+        # A later instrument() replaces this session and takes over its patches. It would also keep the destination
         # if the settings were the same, so these name another store.
         settings = load_settings().model_copy(update={"store": Path(os.devnull)})
         session = sessions.process = Session(settings, RuleProcessor(()), _nowhere.__wrapped__())
