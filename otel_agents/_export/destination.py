@@ -70,6 +70,7 @@ class Destination:
         self._span_queues: list[SpanQueue] = []
         self._metric_queues: list[MetricQueue] = []
         self._closed = False
+        self._metrics_pid = 0
         # One for each process, since a forked child may inherit its parent's while that is held.
         self._start_locks: dict[int, threading.Lock] = {}
         #: A message for each value in OpenTelemetry's variables that is ignored.
@@ -98,7 +99,9 @@ class Destination:
         if self.metrics().targets and not self._metric_queues[-1].worker.started and not self._closed:
             with self._start_locks.setdefault(os.getpid(), threading.Lock()):
                 if not self._metric_queues[-1].worker.started:
-                    self._start_metrics()
+                    self._metrics = self._own_metrics(self._metrics.targets, collect=True)
+                    for queue in self._metric_queues if self._metrics.targets else ():
+                        queue.worker.start()
         return self.metrics().instruments
 
     def flush(self, timeout: float) -> bool:
@@ -167,32 +170,24 @@ class Destination:
             provider.add_span_processor(queue)
         return SpanRoute(provider, _describe(chosen), None if named else store, chosen)
 
-    def _own_metrics(self, chosen: Sequence[Target]) -> MetricRoute:
-        """A placeholder until `_start_metrics`, so that a process which makes no run starts no thread."""
+    def _own_metrics(self, chosen: Sequence[Target], *, collect: bool = False) -> MetricRoute:
+        """Only a run asks to `collect`, so that a process which makes none starts no thread."""
 
         def resource_of_spans() -> object:
             return getattr(self._spans.provider, "resource", None)
 
         if chosen:
-            self._metric_queues = [MetricQueue(target, self._exit_timeout, resource_of_spans) for target in chosen]
-            self._metric_resource, self._metrics_pid = _resource(), os.getpid()
-        return MetricRoute(metrics.NoOpMeterProvider(), _describe(chosen) or NOWHERE, targets=chosen)
-
-    def _start_metrics(self) -> None:
-        route = self._metrics
-        try:
-            if self._metrics_pid != os.getpid():
+            try:
                 # A forked child counts from zero, or it would report its parent's violations again.
-                self._own_metrics(route.targets)
-            readers = [queue.start_reader() for queue in self._metric_queues]
-            provider = MeterProvider(readers, self._metric_resource, shutdown_on_exit=False)
-        except Exception as error:
-            self._metrics = MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
-            guard.report("metrics", f"cannot export metrics to {route.description}: {error}")
-            return
-        self._metrics = MetricRoute(provider, route.description, self._hurry_metrics, route.targets)
-        for queue in self._metric_queues:
-            queue.worker.start()
+                if self._metrics_pid != os.getpid():
+                    self._metric_queues = [MetricQueue(each, self._exit_timeout, resource_of_spans) for each in chosen]
+                    self._metric_resource, self._metrics_pid = _resource(), os.getpid()
+                readers = [queue.start_reader() for queue in self._metric_queues] if collect else []
+                provider = MeterProvider(readers, self._metric_resource, shutdown_on_exit=False)
+                return MetricRoute(provider, _describe(chosen), self._hurry_metrics, chosen)
+            except Exception as error:
+                guard.report("metrics", f"cannot export metrics to {_describe(chosen)}: {error}")
+        return MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
 
     def _hurry_metrics(self) -> None:
         for queue in self._metric_queues:

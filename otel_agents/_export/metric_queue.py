@@ -2,6 +2,7 @@
 
 import collections
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,6 +35,24 @@ _MAX_DELTAS = 360
 _SERVICE = (SERVICE_NAME, SERVICE_NAMESPACE, SERVICE_VERSION)
 
 
+class _OrderedReader(PeriodicExportingMetricReader):
+    """Collects for one thread at a time. Otherwise a flush could miss deltas, or old totals could replace new ones."""
+
+    def __init__(self, queue: "MetricQueue", interval_ms: float) -> None:
+        self._worker, self._collecting = queue.worker, threading.Lock()
+        super().__init__(queue, interval_ms, export_timeout_millis=10_000)
+
+    def collect(self, timeout_millis: float = 10_000) -> None:  # type: ignore[misc]
+        # Until the worker starts, the reader may have no provider. Once it stops, nothing would be sent.
+        if self._worker.started and not self._worker.stopped:
+            with self._collecting:
+                super().collect(timeout_millis)
+
+    @classmethod
+    def _at_fork_reinit(cls) -> None:
+        """Starts no thread in a forked child. As a plain method, SDK 1.42 would fail on it once the reader is gone."""
+
+
 class MetricQueue(MetricExporter):
     def __init__(self, target: Target, exit_timeout: float, resource_of_spans: Callable[[], object]) -> None:
         self._deltas = bool(target.otlp and target.otlp.delta_metrics)
@@ -52,11 +71,11 @@ class MetricQueue(MetricExporter):
         self._may_be_traces_only = endpoint_is_shared()
         self._exemplars: dict[object, Sequence[Exemplar]] = {}
         self._interval_ms = number("OTEL_METRIC_EXPORT_INTERVAL", _INTERVAL_MS)
-        self._reader: PeriodicExportingMetricReader | None = None
+        self._reader: _OrderedReader | None = None
         self.worker = Worker("metrics", self._drain, self._interval_ms / 1000, exit_timeout, self._sender.backoff)
 
     def start_reader(self) -> PeriodicExportingMetricReader:
-        self._reader = PeriodicExportingMetricReader(self, self._interval_ms, export_timeout_millis=10_000)
+        self._reader = _OrderedReader(self, self._interval_ms)
         return self._reader
 
     def hurry(self) -> None:
@@ -66,11 +85,10 @@ class MetricQueue(MetricExporter):
             self.worker.wake()
 
     def close(self) -> None:
-        # Stopped first, so that the reader's last collection is not sent after the exit has given up waiting.
         self.worker.stop()
-        reader, self._reader = self._reader, None
         # A forked child leaves its parent's reader alone, whose locks may have been held at the fork.
-        if reader and self.worker.started:
+        if self._reader and self.worker.started:
+            reader, self._reader = self._reader, None
             reader.shutdown(timeout_millis=0)
 
     def export(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> MetricExportResult:
@@ -96,9 +114,9 @@ class MetricQueue(MetricExporter):
         if self._sender.backoff.remaining():
             return False
         # A flush or a violation cannot wait for the reader's next turn. Collecting here keeps the app's thread free.
-        if self._reader and (asked := (self.worker.flushes, self._hurried)) != self._collected_for:
+        if (reader := self._reader) and (asked := (self.worker.flushes, self._hurried)) != self._collected_for:
             self._collected_for = asked
-            self._reader.collect()
+            reader.collect()
         return all(self._send(self._unsent.popleft()) for _ in range(len(self._unsent)))
 
     def _send(self, data: MetricsData) -> bool:

@@ -88,8 +88,8 @@ class RunSource(ABC):
     def _read_records(self, trace_id: str) -> list[RunRecord]:
         spans = from_otlp(batch for data in self.trace(trace_id) for batch in data.resource_spans)
         # Everything built here is kept, so the garbage collector would only rescan it again and again.
-        collecting = gc.isenabled()
-        gc.disable()
+        if collecting := gc.isenabled():
+            gc.disable()
         try:
             return read_runs(span for span in spans if span.trace_id == trace_id)
         finally:

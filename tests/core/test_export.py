@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
 import pytest
 from langgraph.graph import START
 from langgraph.types import Send
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
@@ -329,6 +331,53 @@ def test_a_forked_worker_that_makes_no_run_sends_no_metrics(tmp_path):
     with HttpReceiver() as receiver:
         python(write_script(tmp_path, COUNTER_APP, VIOLATING, forking), cwd=tmp_path, env={**receiver.env, **deltas})
     assert sum(receiver.total("otel_agents.runs", export) for export in range(len(receiver.metrics))) == 2
+
+
+def test_a_forked_child_is_left_no_thread_and_prints_nothing(tmp_path):
+    forking = """
+        import gc, os, threading, time
+        otel_agents.uninstrument()
+        otel_agents.instrument()
+        graph.invoke({"n": 0})
+        time.sleep(0.2), gc.collect()  # the first session's reader is gone, and the second's is running
+        if not os.fork():
+            os._exit(threading.active_count())
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    with HttpReceiver() as receiver:
+        done = python(write_script(tmp_path, COUNTER_APP, VIOLATING, forking), cwd=tmp_path, env=receiver.env)
+    assert (done.stdout, done.stderr) == ("1\n", "")
+
+
+def test_a_flush_waits_for_deltas_that_the_reader_is_just_collecting(monkeypatch):
+    collecting, receive = threading.Event(), PeriodicExportingMetricReader._receive_metrics
+
+    def slowly(*arguments, **options):
+        collecting.set()
+        time.sleep(0.3)
+        receive(*arguments, **options)
+
+    monkeypatch.setattr(PeriodicExportingMetricReader, "_receive_metrics", slowly)
+    deltas = {"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta", "OTEL_METRIC_EXPORT_INTERVAL": "200"}
+    with HttpReceiver() as receiver:
+        setenv(monkeypatch, {**receiver.env, **deltas})
+        otel_agents.instrument()
+        chain(a=writes()).invoke({})
+        collecting.wait()
+        otel_agents.uninstrument()
+    assert sum(receiver.total("otel_agents.runs", export) for export in range(len(receiver.metrics))) == 1
+
+
+def test_metrics_that_cannot_be_set_up_are_reported_at_once_and_only_once(monkeypatch, caplog):
+    variables = {"OTEL_METRICS_EXEMPLAR_FILTER": "sometimes", "OTEL_METRIC_EXPORT_INTERVAL": "10"}
+    with HttpReceiver() as receiver:
+        setenv(monkeypatch, {**receiver.env, **variables})
+        otel_agents.instrument()
+        assert "cannot export metrics" in caplog.text
+        chain(a=writes()).invoke({})
+        time.sleep(0.1)
+        otel_agents.uninstrument()
+    assert (len(caplog.records), len(receiver.spans)) == (1, 2)
 
 
 def test_a_fork_during_an_export_leaves_the_child_no_held_lock(tmp_path):

@@ -1,5 +1,6 @@
 """`load_run` and `load_runs`, as a notebook or a script uses them."""
 
+import gc
 import re
 import shutil
 from datetime import UTC, date, datetime, timedelta
@@ -123,6 +124,16 @@ def test_a_resumed_run_has_its_threads_history_and_rules_run_on_it(sample):
 def test_why_explains_a_loaded_run(sample):
     found = otel_agents.why(load_run(source=sample), 1200)
     assert ("plan" in str(found), "tariff.md" in str(found)) == (True, True)
+
+
+def test_loading_in_two_threads_leaves_the_garbage_collector_on(sample, monkeypatch):
+    # Another thread's load has switched it off, and ends just after this one has looked.
+    monkeypatch.setattr(gc, "isenabled", lambda: False)
+    load_run(source=sample)
+    monkeypatch.undo()
+    enabled = gc.isenabled()
+    gc.enable()
+    assert enabled
 
 
 def test_otlp_json_and_a_folder_of_archives_are_sources(order, tmp_path):
