@@ -1,8 +1,11 @@
 """Compares documents, without ever calling a user's `__eq__`."""
 
+from itertools import compress, count
+from operator import is_, is_not
+from typing import Any
+
 from otel_agents._values.atoms import describe, is_comparable
 from otel_agents._values.document import CLASS, SCALARS, TYPE, Op, Path, Recorded, Tagged, Unexplored, is_object
-from otel_agents._values.identity import identical_prefix
 
 # How far to look for the survivors of a list that lost its head, such as a sliding window.
 _MAX_SHIFT = 32
@@ -26,6 +29,14 @@ def same(first: Recorded, second: Recorded) -> bool:
     if cls is Unexplored:
         return first.origin is second.origin
     return is_comparable(first) and describe(first) == describe(second)
+
+
+def identical_prefix(first: list[Any], second: list[Any]) -> int:
+    """How many leading items are the very same objects."""
+    # Mostly all of them, and that is quicker to find out without counting.
+    if all(map(is_, first, second)):
+        return min(len(first), len(second))
+    return next(compress(count(), map(is_not, first, second)), 0)
 
 
 def differ(first: Recorded, second: Recorded) -> bool:

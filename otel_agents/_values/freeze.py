@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from otel_agents._values.atoms import describe
+from otel_agents._values.diff import identical_prefix
 from otel_agents._values.document import (
     CLASS,
     CUSTOM_TRUTH,
@@ -24,7 +25,6 @@ from otel_agents._values.document import (
     Unexplored,
     class_name,
 )
-from otel_agents._values.identity import identical_prefix
 from otel_agents._values.watch import LiveView, Watch
 
 MAX_DEPTH = 48

@@ -1,11 +1,13 @@
-"""Tells whether any of many containers was edited, with one pass in C and no call to user code."""
+"""Tells whether any of many containers was edited, by the identity of what they hold.
+
+`==` would be quicker, but it calls a changed item's `__eq__`, which is the user's code, and takes 1 for True.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from gc import get_referents
 from itertools import chain
+from operator import is_
 from typing import Any
-
-from otel_agents._values.identity import Lineup
 
 
 class LiveView(Collection[Any]):
@@ -25,20 +27,22 @@ class LiveView(Collection[Any]):
 
 
 class Watch:
+    """Holds on to the children that containers had when they were frozen, to compare them later."""
+
     __slots__ = ("_attributes", "_children", "_fixed", "_instances", "_sizes", "_views", "empty")
 
     def __init__(self) -> None:
         self._views: list[Collection[Any]] = []
         self._sizes: list[int] = []
-        self._children = Lineup()
+        self._children: list[Any] = []
         #: Containers that are to stay empty.
         self.empty: list[Collection[Any]] = []
         self._fixed = 0
         self._instances: list[Any] = []
-        self._attributes = Lineup()
+        self._attributes: list[Any] = []
 
     def __len__(self) -> int:
-        return len(self._children.items) + len(self._attributes.items) + len(self.empty) + self._fixed
+        return len(self._children) + len(self._attributes) + len(self.empty) + self._fixed
 
     def count(self, children: list[Any]) -> list[Any]:
         """The children of an immutable container need no watching, but add to the size."""
@@ -51,7 +55,7 @@ class Watch:
         if children:
             self._views.append(view)
             self._sizes.append(len(children))
-            self._children.items += children
+            self._children += children
         else:
             self.empty.append(view)
         return children
@@ -60,7 +64,7 @@ class Watch:
         """Start watching a view whose children were just copied."""
         self._views.append(view)
         self._sizes.append(len(children))
-        self._children.items += children
+        self._children += children
 
     def add_mapping(self, base: Any, mapping: Any) -> tuple[list[Any], list[Any]]:
         """Start watching a dict, and return its keys and values. Both are read at once, as a thread may edit it."""
@@ -79,7 +83,7 @@ class Watch:
         attributes: dict[str, Any] = owner.__dict__
         # The owner too, since pydantic's validate_assignment swaps the whole __dict__.
         self._instances += (owner, attributes)
-        self._attributes.items += _read_instances(owner, attributes)
+        self._attributes += _read_instances(owner, attributes)
         return attributes.copy()
 
     def intact(self) -> bool:
@@ -88,11 +92,11 @@ class Watch:
                 return False
             if self._instances:
                 attributes = _read_instances(*self._instances)
-                if len(attributes) != len(self._attributes.items) or not self._attributes.matches(attributes):
+                if len(attributes) != len(self._attributes) or not all(map(is_, attributes, self._attributes)):
                     return False
             views = self._views
             return not views or (
-                list(map(len, views)) == self._sizes and self._children.matches(chain.from_iterable(views))
+                list(map(len, views)) == self._sizes and all(map(is_, chain.from_iterable(views), self._children))
             )
         except Exception:  # another thread resized a container under us, or a lazy field raised
             return False
