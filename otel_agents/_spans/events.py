@@ -25,7 +25,7 @@ from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, 
 from otel_agents._values.encode import Encoder, to_json
 from otel_agents._values.patch_writer import KeyChange, PatchWriter
 from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted, utf8_safe
-from otel_agents._values.secrets import is_secret_name
+from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.unknown import UnknownValue
 
 _DECISION_BUDGET = 65_536

@@ -1,12 +1,26 @@
 """Finds the value that a text gives to a secret's name: in env files, YAML, JSON, code, headers and commands.
 
 Each function takes the text and the index of a separator, and returns the span to mask or None. A value is judged by
-its first `_PEEK` characters, and is read to its end only if it is masked, so that the work stays linear.
+its first `PEEK` characters, and is read to its end only if it is masked, so that the work stays linear.
 """
 
 import re
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from otel_agents._values.extents import (
+    BARE,
+    BLANK,
+    NEWLINE,
+    PEEK,
+    Extent,
+    bare_value,
+    bracketed_value,
+    end_of,
+    generated_value,
+    line_end,
+    quoted_value,
+    yaml_block,
+)
 from otel_agents._values.secret_names import (
     CONTEXT_NAMES,
     MAX_SECRET_NAME,
@@ -20,10 +34,6 @@ from otel_agents._values.secret_names import (
     secrecy_of,
     snake_case,
 )
-
-Span: TypeAlias = tuple[int, int]
-
-_PEEK = 256
 
 #: What can stand between a name and its separator, as in `env["NAME"] =` or `\"name\":`.
 GAP = r"""[ \t"'`\\\]*?]"""
@@ -39,15 +49,8 @@ _NAME_AFTER_VALUE = re.compile(rf"[^{{}}]*?{_PAIRED_NAME}")
 _LEAD = re.compile(r"(?:[=>](?= )|>(?=[\"']))?(?:\*\* )?[ \t]*+")
 # A type or a wrapper before a literal: `key: str = "..."`, `key=SecretStr("...")`.
 _ANNOTATION = re.compile(r"[A-Za-z][\w\[\]|. ]{0,40}= ?(?=[\"'])|Secret(?:Str|Bytes)?\((?=b?[\"'])")
-_QUOTE = re.compile(r"""[bfru]?(\\{0,7})("{3}|'{3}|["'`])""")
-_BRACKET = re.compile(r"[\[\](){}]")
-_REST_OF_LINE = re.compile(r"(?:[^\n\r\\]|\\++(?![nr]))*+")
 _TO_SEMICOLON = re.compile(r"""[^;\n\r"']*+""")
-# Punctuation is part of a password, unless it closes something or another `name=` follows.
-_BARE = re.compile(r"""(?:[^\s&;,"'`)\]}\\<]|[&;,](?![\w .-]{1,32}[=:]|[\s"'\\]|$)|["')\]}<](?=\w)|\\(?![nr"'\\]))++""")
-_NEWLINE = r"(?:\r?\n|(?:\\++r)?\\++n)"
-_BLANK = re.compile(r"(?:\s|\\++[rn])*+")
-_BLOCK_INDICATOR = re.compile(rf"(?:[|>][+\d-]{{0,2}})?[ \t]*(?={_NEWLINE})")
+_BLOCK_INDICATOR = re.compile(rf"(?:[|>][+\d-]{{0,2}})?[ \t]*(?={NEWLINE})")
 _HEADER_VALUE = re.compile(
     r"(?i:basic|bearer|digest|token|api-?key|key|bot|negotiate|ntlm|oauth|ssws|sharedkey|aws4-[\w-]+) +(?=[^\s=])"
 )
@@ -106,7 +109,7 @@ class _Name(NamedTuple):
         return '"' in self.gap or "'" in self.gap
 
 
-def after_separator(text: str, at: int) -> Span | None:
+def after_separator(text: str, at: int) -> Extent | None:
     """For `name=value` and `name: value`."""
     name = _name_before(text, at)
     if name is None or text.startswith(("::", "://"), at):
@@ -114,13 +117,13 @@ def after_separator(text: str, at: int) -> Span | None:
     label = name.text
     if text.startswith("==", at):
         is_secret = secrecy_of(label) or _is_signature_name(label)
-        return _generated(text, _end_of(_BLANK, text, at + 2)) if is_secret else None
+        return generated_value(text, end_of(BLANK, text, at + 2)) if is_secret else None
     if not secrecy_of(label) and not label.lower().endswith(CONTEXT_NAMES):
         return None
-    before = text[max(0, name.start - _PEEK) : name.start]
-    start = _end_of(_LEAD, text, at + 1)
+    before = text[max(0, name.start - PEEK) : name.start]
+    start = end_of(_LEAD, text, at + 1)
     if not secrecy_of(label) and label.lower().endswith("value"):
-        label = _paired_name(before, text[start : start + _PEEK])
+        label = _paired_name(before, text[start : start + PEEK])
     if secrecy_of(label) is Secrecy.CERTAIN:
         return _value(text, at, start, name._replace(text=label), before)
     if text[at] == "=" and before.endswith(("?", "&", "&amp;")) and label.lower().endswith(QUERY_NAMES + QUERY_IDS):
@@ -130,7 +133,7 @@ def after_separator(text: str, at: int) -> Span | None:
     is_two_words = (
         label.lower() == "key" and before.endswith(" ") and secrecy_of(f"{before[-24:]}key") is Secrecy.CERTAIN
     )
-    return _generated(text, start) if secrecy_of(label) or is_signature or is_two_words else None
+    return generated_value(text, start) if secrecy_of(label) or is_signature or is_two_words else None
 
 
 def _paired_name(before: str, after: str) -> str:
@@ -141,7 +144,7 @@ def _paired_name(before: str, after: str) -> str:
     return pair[1] if pair else ""
 
 
-def _value(text: str, at: int, start: int, name: _Name, before: str) -> Span | None:
+def _value(text: str, at: int, start: int, name: _Name, before: str) -> Extent | None:
     """The value of a name that is certainly a secret's. It begins at `start`, after the separator at `at`."""
     label, line = name.text, _LINE_START.search(before, max(0, len(before) - 64))
     if header := _header(text, start, label, before):
@@ -149,30 +152,30 @@ def _value(text: str, at: int, start: int, name: _Name, before: str) -> Span | N
     if annotation := _ANNOTATION.match(text, start):
         start = annotation.end()
     is_setting = bool(line) or name.is_quoted or (text[at] == "=" and not name.gap) or label.lower() not in _EVERYDAY
-    if quoted := _quoted(text, start):
+    if quoted := quoted_value(text, start):
         value = text[quoted[0] : quoted[1]]
         is_prose = not is_setting and " " in value and is_only_words(value)
         is_blank = not value.strip() or _PLACEHOLDER.fullmatch(value) or _SCHEME_ONLY.fullmatch(value)
-        return None if is_prose or is_blank or is_location(label, value) else _quoted(text, start, None)
+        return None if is_prose or is_blank or is_location(label, value) else quoted_value(text, start, None)
     if text[at] == ":" and (block := _BLOCK_INDICATOR.match(text, start)):
-        return _block(text, block, len(line[1])) if line else None
-    if _PLACEHOLDER_START.match(text, start, start + _PEEK) or (text[at] == ":" and _YAML_TAG.match(text, start)):
+        return yaml_block(text, block, len(line[1])) if line else None
+    if _PLACEHOLDER_START.match(text, start, start + PEEK) or (text[at] == ":" and _YAML_TAG.match(text, start)):
         return None
-    if _CODE.match(text, start, start + _PEEK) or _is_variable(text, start, label, is_spaced=start > at + 1):
-        return _generated(text, start)
+    if _CODE.match(text, start, start + PEEK) or _is_variable(text, start, label, is_spaced=start > at + 1):
+        return generated_value(text, start)
     if text.startswith(("[", "(", "{"), start):
-        return _bracketed(text, start)
+        return bracketed_value(text, start)
     if text[at] == "=" and not name.gap:
         return _after_equals(text, start, label, before, starts_line=bool(line)) if start == at + 1 else None
     if start == at + 1 and not name.is_quoted and (not line or label.lower() in _EVERYDAY):
         # Such as a part of an ARN or of a URL, or a cache's key.
-        return None if before.endswith((":", "/")) else _generated(text, start)
+        return None if before.endswith((":", "/")) else generated_value(text, start)
     return _after_colon(text, start, label, before, starts_line=bool(line) and not name.is_quoted)
 
 
 def _is_variable(text: str, start: int, name: str, *, is_spaced: bool) -> bool:
     """Whether code gives the name another variable or a type. Where a setting would look the same, it is a setting."""
-    found = _VARIABLE.match(text, start, start + _PEEK)
+    found = _VARIABLE.match(text, start, start + PEEK)
     if found is None or not is_only_words(value := found[0]):
         return False
     if value.startswith(_RECEIVERS) or name.startswith(("self.", "this.")):
@@ -187,14 +190,14 @@ def _is_variable(text: str, start: int, name: str, *, is_spaced: bool) -> bool:
     return value.lower().endswith(last_word) or (last_word == "token" and not value.isalpha())
 
 
-def after_flag(text: str, at: int) -> Span | None:
+def after_flag(text: str, at: int) -> Extent | None:
     """For `--password value`, `curl -u user:value` and `mysql -pvalue`."""
-    before = text[max(0, at - _PEEK) : at]
-    if (user := _USER_FLAG.match(text, at, at + 2 * _PEEK)) and ("curl" in before or looks_generated(user[2])):
+    before = text[max(0, at - PEEK) : at]
+    if (user := _USER_FLAG.match(text, at, at + 2 * PEEK)) and ("curl" in before or looks_generated(user[2])):
         if looks_generated(user[1]):
             return user.start(1), user.end()
         return None if _PLACEHOLDER.fullmatch(user[2]) else user.span(2)
-    flag = _FLAG.match(text, at, at + _PEEK)
+    flag = _FLAG.match(text, at, at + PEEK)
     command = _SHORT_FLAGS.get(text[at : at + 2])
     if command and command.search(before):
         start = at + 2 + text.startswith(" ", at + 2)
@@ -204,47 +207,47 @@ def after_flag(text: str, at: int) -> Span | None:
     elif flag is None or not (secrecy := secrecy_of(flag[1])):
         return None
     elif secrecy is Secrecy.POSSIBLE:
-        return _generated(text, flag.end())
+        return generated_value(text, flag.end())
     else:
         start = flag.end()
-    span = _quoted(text, start) or _bare(text, start)
+    span = quoted_value(text, start) or bare_value(text, start)
     value = text[span[0] : span[1]] if span else ""
     is_metavariable = value.isupper() and is_only_words(value)
     if _is_no_secret(value, flag[1] if flag else "") or value.lower() in _PROSE or is_metavariable:
         return None
-    return _quoted(text, start, None) or _bare(text, start, None)
+    return quoted_value(text, start, None) or bare_value(text, start, None)
 
 
-def after_quoted_name(text: str, at: int) -> Span | None:
+def after_quoted_name(text: str, at: int) -> Extent | None:
     """For the text of a pair, such as `('password', 'value')`. `at` is the name's closing quote."""
     name, comma = _name_before(text, at), _COMMA.match(text, at)
-    if not (name and comma and text.endswith(text[at], 0, name.start) and (span := _quoted(text, comma.end()))):
+    if not (name and comma and text.endswith(text[at], 0, name.start) and (span := quoted_value(text, comma.end()))):
         return None
     value = text[span[0] : span[1]]
     is_secret = is_secret_pair(name.text, value) and not _PLACEHOLDER.fullmatch(value)
-    return _quoted(text, comma.end(), None) if is_secret else None
+    return quoted_value(text, comma.end(), None) if is_secret else None
 
 
-def after_space(text: str, at: int) -> Span | None:
+def after_space(text: str, at: int) -> Extent | None:
     """For `PASSWORD 'value'` in SQL, and `ENV API_KEY value`. Only a generated value tells these from prose."""
     name = _name_before(text, at)
     start = at + len(" is " if text.startswith(" is ", at) else " ")
-    return _generated(text, start) if name and secrecy_of(name.text) is Secrecy.CERTAIN else None
+    return generated_value(text, start) if name and secrecy_of(name.text) is Secrecy.CERTAIN else None
 
 
-def in_quotes(text: str, at: int) -> Span | None:
+def in_quotes(text: str, at: int) -> Extent | None:
     """For SQL's `IDENTIFIED BY 'value'`."""
-    span = _quoted(text, at)
-    return None if span is None or _PLACEHOLDER.fullmatch(text, *span) else _quoted(text, at, None)
+    span = quoted_value(text, at)
+    return None if span is None or _PLACEHOLDER.fullmatch(text, *span) else quoted_value(text, at, None)
 
 
-def in_element(text: str, at: int) -> Span | None:
+def in_element(text: str, at: int) -> Extent | None:
     """For `<password>value</password>`. `at` is the end of the opening tag."""
     name = _name_before(text, at)
     if not (name and text.endswith(("<", ":"), 0, name.start) and secrecy_of(name.text) is Secrecy.CERTAIN):
         return None
     element = _ELEMENT.match(text, at)
-    return element.span(1) if element and not _is_no_secret(element[1].strip()[:_PEEK], name.text) else None
+    return element.span(1) if element and not _is_no_secret(element[1].strip()[:PEEK], name.text) else None
 
 
 def is_secret_pair(name: str, value: str) -> bool:
@@ -254,48 +257,13 @@ def is_secret_pair(name: str, value: str) -> bool:
     if secrecy is Secrecy.POSSIBLE:
         return looks_generated(value)
     if name.startswith("--"):
-        return not value.startswith("-") and not _is_no_secret(value[:_PEEK], name)
-    return not is_only_words(value) and (looks_generated(value) or not secrecy_of(value[:_PEEK]))
+        return not value.startswith("-") and not _is_no_secret(value[:PEEK], name)
+    return not is_only_words(value) and (looks_generated(value) or not secrecy_of(value[:PEEK]))
 
 
 def _name_before(text: str, at: int) -> _Name | None:
     found = _NAME_BACKWARDS.match(text[max(0, at - MAX_SECRET_NAME - 32) : at][::-1])
     return found and _Name(found[2][::-1], at - found.end(), found[1])
-
-
-def _end_of(pattern: re.Pattern[str], text: str, start: int, limit: int | None = _PEEK) -> int:
-    found = pattern.match(text, start, len(text) if limit is None else start + limit)
-    return found.end() if found else start
-
-
-def _bare(text: str, start: int, limit: int | None = _PEEK) -> Span | None:
-    end = _end_of(_BARE, text, start, limit)
-    return (start, end) if end > start else None
-
-
-def _quoted(text: str, start: int, limit: int | None = _PEEK) -> Span | None:
-    """What is inside the quotes that open at `start`. They may be escaped, as in JSON inside JSON."""
-    opening = _QUOTE.match(text, start)
-    if opening is None:
-        return None
-    escapes, quote = len(opening[1]), opening[2]
-    # Each level of escaping doubles the backslashes before a quote that is part of the value.
-    closing = rf"(?<!\\)(?:\\{{{2 * escapes + 2}}})*+(\\{{{escapes}}}{quote})(?!{quote})"
-    stop = len(text) if limit is None else min(len(text), opening.end() + limit)
-    if text.startswith(opening[1] + quote, opening.end()):
-        return opening.end(), opening.end()
-    found = re.compile(closing).search(text, opening.end(), stop)
-    return opening.end(), found.start(1) if found else stop
-
-
-def _generated(text: str, start: int) -> Span | None:
-    if text.startswith("(", start) and _QUOTE.match(text, start + 1):  # as in `auth=("user", "value")`
-        return _bracketed(text, start)
-    span = _quoted(text, start) or _bare(text, start)
-    value = text[span[0] : span[1]] if span else ""
-    if "://" in value or not looks_generated(value) or value.count(" ") > 1:
-        return None
-    return _quoted(text, start, None) or _bare(text, start, None)
 
 
 def _is_no_secret(value: str, name: str) -> bool:
@@ -306,97 +274,60 @@ def _is_no_secret(value: str, name: str) -> bool:
     return bool(_PATH.fullmatch(value)) and not looks_generated(value)
 
 
-def _in_query(text: str, start: int, name: str) -> Span | None:
-    value = text[start : _end_of(_BARE, text, start)]
+def _in_query(text: str, start: int, name: str) -> Extent | None:
+    value = text[start : end_of(BARE, text, start)]
     is_named = name.lower() in QUERY_NAMES or _is_signature_name(name)
     if is_named and len(value) >= 6 and not is_only_words(value):
-        return _bare(text, start, None)
-    return _generated(text, start) if secrecy_of(name) or name.lower() in QUERY_IDS else None
+        return bare_value(text, start, None)
+    return generated_value(text, start) if secrecy_of(name) or name.lower() in QUERY_IDS else None
 
 
 def _is_signature_name(name: str) -> bool:
     return name.lower().endswith("signature")
 
 
-def _block(text: str, indicator: re.Match[str], indent: int) -> Span | None:
-    """The YAML lines under a key: a block scalar, or else a list or a mapping that holds something generated."""
-    newline, content = _NEWLINE, _REST_OF_LINE.pattern
-    line = rf"(?:{newline}[ \t]*+(?={newline}))*+{newline}(?:[ \t]{{{indent + 1},}}+|[ \t]{{{indent}}}- ){content}"
-    lines, start = re.compile(f"(?:{line})++"), indicator.end()
-    end = _end_of(lines, text, start)
-    if end == start or not (indicator[0].strip() or looks_generated(text[start:end])):
-        return None
-    return _end_of(_BLANK, text, start), _end_of(lines, text, start, None)
-
-
-def _bracketed(text: str, start: int) -> Span | None:
-    """A list of values, or ODBC's `{value}`. A nested mapping is masked only if it holds something generated."""
-    inside = text[start + 1 : _closing_bracket(text, start, start + _PEEK)]
-    is_list = text[start] == "[" and _QUOTE.match(inside.lstrip())
-    is_odbc = text[start] == "{" and text[start - 1] == "=" and inside and not re.search(r"""["':]""", inside)
-    return (
-        (start + 1, _closing_bracket(text, start, len(text))) if is_list or is_odbc or looks_generated(inside) else None
-    )
-
-
-def _closing_bracket(text: str, start: int, stop: int) -> int:
-    depth = 0
-    for bracket in _BRACKET.finditer(text, start, stop):
-        depth += 1 if bracket[0] in "[({" else -1
-        if not depth:
-            return bracket.start()
-    return min(stop, len(text))
-
-
-def _header(text: str, start: int, name: str, before: str) -> Span | None:
+def _header(text: str, start: int, name: str, before: str) -> Extent | None:
     """A value of several parts: a scheme and its credentials, or cookies."""
-    if scheme := _HEADER_VALUE.match(text, start, start + _PEEK):
+    if scheme := _HEADER_VALUE.match(text, start, start + PEEK):
         start = scheme.end()
-        if not _PARAMETER.match(text, start, start + _PEEK):
-            value = text[start : (end := _end_of(_BARE, text, start))]
+        if not _PARAMETER.match(text, start, start + PEEK):
+            value = text[start : (end := end_of(BARE, text, start))]
             is_word = len(value) < 16 and value.islower() and is_only_words(value)
             is_prose = is_word and (value.endswith(".") or text.startswith((" ", ","), end))
             is_secret = not (is_prose or _is_no_secret(value, "") or _PLACEHOLDER_START.match(text, start))
-            return _bare(text, start, None) if is_secret else None
-    elif not ("cookie" in name.lower() and _PARAMETER.match(text, start, start + _PEEK)):
+            return bare_value(text, start, None) if is_secret else None
+    elif not ("cookie" in name.lower() and _PARAMETER.match(text, start, start + PEEK)):
         return None
-    return start, _line_end(text, start, before, None)
+    return start, line_end(text, start, before, None)
 
 
-def _line_end(text: str, start: int, before: str, limit: int | None = _PEEK) -> int:
-    """The end of the line, or of the quoted text that began with the name."""
-    if before.endswith(('"', "'")):
-        return _end_of(re.compile(rf"(?:[^\n\r\\{before[-1]}]|\\(?![nr\"']))*+"), text, start, limit)
-    return _end_of(_REST_OF_LINE, text, start, limit)
-
-
-def _after_equals(text: str, start: int, name: str, before: str, *, starts_line: bool) -> Span | None:
+def _after_equals(text: str, start: int, name: str, before: str, *, starts_line: bool) -> Extent | None:
     """With no spaces round it, `=` is not prose."""
-    span = _bare(text, start)
+    span = bare_value(text, start)
     if span is None or _is_no_secret(value := text[start : span[1]], name):
         return None
-    end = _end_of(_BARE, text, start, None)
-    if before.rstrip(" ").endswith(";") and text.startswith(";", stop := _end_of(_TO_SEMICOLON, text, end)):
+    end = end_of(BARE, text, start, None)
+    if before.rstrip(" ").endswith(";") and text.startswith(";", stop := end_of(_TO_SEMICOLON, text, end)):
         return start, stop
-    if starts_line and value.isalpha() and is_only_words(text[start : (stop := _line_end(text, start, before))]):
+    if starts_line and value.isalpha() and is_only_words(text[start : (stop := line_end(text, start, before))]):
         return start, max(stop, end)
     return start, end
 
 
-def _after_colon(text: str, start: int, name: str, before: str, *, starts_line: bool) -> Span | None:
+def _after_colon(text: str, start: int, name: str, before: str, *, starts_line: bool) -> Extent | None:
     """`name: words` and `name = words` can be prose, so words are masked only where a setting would stand."""
-    span = _bare(text, start)
+    span = bare_value(text, start)
     if span is None or _is_no_secret(value := text[start : span[1]], name):
         return None
-    rest = text[start : _line_end(text, start, before)].partition(" #")[0].rstrip()
+    rest = text[start : line_end(text, start, before)].partition(" #")[0].rstrip()
     words = rest.split()
     is_sentence = rest.endswith((".", "?", ",", ":")) or not _PROSE.isdisjoint(map(str.lower, words))
     is_setting = starts_line and not is_sentence and rest.isascii()
     if is_setting and len(words) > 1:
         is_setting = name.lower() not in _EVERYDAY and not name.istitle()
     if is_setting and not (name.istitle() and name.lower() in _EVERYDAY and is_only_words(value)):
-        return start, max(start + len(rest), _end_of(_BARE, text, start, None))
+        return start, max(start + len(rest), end_of(BARE, text, start, None))
     is_word = len(value) < 6 or is_only_words(value.strip("(*:/")) or ("://" in value and "@" not in value)
     if not is_word:
-        return _bare(text, start, None)
-    return _generated(text, span[1] + 1) if text.startswith(" ", span[1]) and "=" not in rest else None
+        return bare_value(text, start, None)
+    return generated_value(text, span[1] + 1) if text.startswith(" ", span[1]) and "=" not in rest else None

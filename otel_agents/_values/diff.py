@@ -7,7 +7,7 @@ from typing import Any
 from otel_agents._values.atoms import describe, is_comparable
 from otel_agents._values.document import CLASS, SCALARS, TYPE, Op, Path, Recorded, Tagged, Unexplored, is_object
 
-# How far to look for the survivors of a list that lost its head, such as a sliding window.
+# How many items may have fallen off the front of a list, as in a sliding window, for it to be seen as that.
 _MAX_SHIFT = 32
 
 

@@ -41,9 +41,9 @@ REDACTED: Final = "redacted"
 SCRUBBED: Final = "scrubbed"
 SHAPE: Final = "shape"
 OPAQUE: Final = "opaque"
-# Stands for the state key of the same name, so that it is not sent twice.
+# As a member of an input, stands for the state key of the same name, so that it is not sent twice.
 SAME_AS_STATE: Final = "state"
-# Stands for a default that only the user's factory can make.
+# Stands for a key's default that only the user's factory can make.
 UNMADE: Final = "unmade"
 MARKERS: Final = frozenset({CUT, REDACTED, SCRUBBED, SHAPE, OPAQUE, UNMADE})
 

@@ -1,9 +1,9 @@
-"""Turns a frozen document into the JSON that is exported: scrubbed, redacted and within a size budget."""
+"""Turns a frozen value into the JSON that is exported: scrubbed, redacted and within a size budget."""
 
 import json
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydantic_core
 import xxhash
@@ -28,7 +28,6 @@ from otel_agents._values.document import (
     members,
     type_of,
 )
-from otel_agents._values.layout import MAX_NAME, layout_of
 from otel_agents._values.named_secrets import (
     MAX_ARGUMENTS,
     copies_to_hide,
@@ -49,6 +48,8 @@ _NOT_TEXT = frozenset({dict, Tagged, list, int, float, bool, type(None)})
 _ITEM_SIZE = 8
 _MARKER_SIZE = 64
 _DIGEST_PIECE = 16_384
+_MAX_NAME = 1024
+_MAX_REMEMBERED = 512
 
 
 def to_json(doc: Encoded) -> str:
@@ -94,12 +95,13 @@ class Encoder:
         self._privacy = privacy
         self._policy = privacy.policy
         self._left = budget or self._policy.max_event_size
-        # Room for markers once the budget is spent, and a bound on work that is thrown away.
+        # Room for markers once the budget is spent.
         self._spare = self._left // 2
+        # A container that turns out too large is cut after all. This bounds the work that is wasted on those.
         self._work = self._left * 4
 
     def encode(self, value: Frozen, cursor: Cursor = ()) -> Encoded:
-        doc: Any = value  # what follows is what makes it safe to send
+        doc: Any = value  # mypy cannot follow the checks of `cls` below
         if cursor:
             if is_redacted(cursor):
                 self._left -= 3 * _ITEM_SIZE
@@ -170,7 +172,7 @@ class Encoder:
 
     def is_safe_name(self, parent: dict[str, Any], slot: str) -> bool:
         name = plain_name(parent.get(TYPE), slot)
-        return len(name) <= MAX_NAME and self._privacy.scrub(name) == name
+        return len(name) <= _MAX_NAME and self._privacy.scrub(name) == name
 
     def _text(self, text: str) -> Encoded:
         privacy = self._privacy
@@ -217,6 +219,7 @@ class Encoder:
         return encoded
 
     def _list(self, doc: list[Any], cursor: Cursor) -> Encoded:
+        """None if it has to be cut as a whole. The same goes for `_object`."""
         if not (cursor or self._privacy.hidden) and (size := _size_of_numbers(doc)) is not None and size < self._left:
             self._left -= size
             return doc.copy()
@@ -235,16 +238,16 @@ class Encoder:
         return encoded
 
     def _object(self, doc: dict[str, Any], cursor: Cursor) -> Encoded:
-        layout = layout_of(doc)
-        if not layout.harmless or (self._privacy.hidden and not layout.declared):
-            unsafe = next((name for name in layout.members if not self.is_safe_name(doc, name)), None)
+        names = _names_of(doc)
+        if not names.harmless or (self._privacy.hidden and not names.declared):
+            unsafe = next((name for name in names.members if not self.is_safe_name(doc, name)), None)
             if unsafe is not None:
-                return {TYPE: REDACTED} if len(plain_name(doc.get(TYPE), unsafe)) <= MAX_NAME else None
-        self._left -= layout.size + (_ITEM_SIZE + len(doc.get(CLASS, "")) if type(doc) is Tagged else 0)
-        special = layout.secret if self._policy.message_text else layout.secret_or_text
+                return {TYPE: REDACTED} if len(plain_name(doc.get(TYPE), unsafe)) <= _MAX_NAME else None
+        self._left -= names.size + (_ITEM_SIZE + len(doc.get(CLASS, "")) if type(doc) is Tagged else 0)
+        special = names.secret if self._policy.message_text else names.secret_or_text
         hides_content = not self._policy.message_text and type(doc) is Tagged and doc[TYPE] == "message"
         encoded = dict(doc)
-        for name in layout.members:
+        for name in names.members:
             item = doc[name]
             cls = type(item)
             if self._left <= 0 and not self._spend_spare():
@@ -256,7 +259,7 @@ class Encoder:
             elif (cls is dict or cls is list) and not item:
                 encoded[name] = cls()
             elif name == "content" and hides_content and not _is_empty(item):
-                # As `child_cursor` would find, less the calls: a chat has many of these.
+                # A shortcut for what `child_cursor` would find, since a chat has many of these.
                 encoded[name] = self.encode(item, HIDE)
             elif name in special:
                 encoded[name] = self.encode(item, self.child_cursor((), doc, name))
@@ -279,3 +282,48 @@ class Encoder:
         self._left -= len(doc) * _MARKER_SIZE
         fields = {name: self._shape(item) for name, item in members(doc).items() if name in declared and self._left > 0}
         return {TYPE: SHAPE, "of": doc.get(CLASS, kind), "fields": fields}
+
+
+class _Names(NamedTuple):
+    """What an object's names say about how to encode it. Cached, since most objects share theirs with many others."""
+
+    #: The length of all its names together.
+    size: int
+    #: The names without the "$" ones that describe the object.
+    members: list[str]
+    #: Whether the names come from a class. If not, they are data.
+    declared: bool
+    #: Whether no name is too long, or shaped like a credential.
+    harmless: bool
+    #: The members whose values may have to be hidden.
+    secret: set[str]
+    secret_or_text: set[str]
+
+
+_remembered: dict[tuple[object, ...], _Names] = {}
+
+
+def _names_of(doc: dict[str, Any]) -> _Names:
+    tagged = type(doc) is Tagged
+    if tagged and doc[TYPE] in MAPPINGS:  # not cached: its names keep the app's keys alive
+        return _classify_names(doc, tagged=True, declared=False)
+    key = (tagged, *doc)
+    names = _remembered.get(key)
+    if names is None:
+        names = _classify_names(doc, tagged=tagged, declared=tagged)
+        if names.harmless and names.size <= _MAX_NAME:
+            if len(_remembered) >= _MAX_REMEMBERED:
+                _remembered.clear()
+            _remembered[key] = names
+    return names
+
+
+def _classify_names(doc: dict[str, Any], *, tagged: bool, declared: bool) -> _Names:
+    members = [name for name in doc if name[:1] != "$"] if tagged else list(doc)
+    plain = members if declared or not tagged else [plain_name(doc[TYPE], name) for name in members]
+    # Declared names too, since a namespace's attributes and a model's extra fields can be data.
+    harmless = all(len(name) <= _MAX_NAME and scrub(name) == name for name in plain)
+    named = list(zip(members, plain, strict=True)) if harmless else []
+    secret = {slot for slot, name in named if may_name_a_secret(name)}
+    text = {slot for slot, name in named if name in message_text.TEXT_NAMES}
+    return _Names(sum(map(len, doc)), members, declared, harmless, secret, secret | text)

@@ -1,4 +1,4 @@
-"""Takes frozen documents of live values, at a cost that follows the change."""
+"""Takes snapshots of live values. A second one of the same value copies only what changed."""
 
 import collections
 import contextlib
@@ -27,7 +27,7 @@ from otel_agents._values.document import (
 )
 from otel_agents._values.watch import LiveView, Watch
 
-MAX_DEPTH = 48
+_MAX_DEPTH = 48
 _MAX_REPEATS = 4096
 _MAX_TRIES = 2
 _ONLY_STR = frozenset({str})
@@ -69,7 +69,7 @@ class Freezer:
         reader = _reader_for(cls)
         if reader is None:
             return value
-        if self._depth >= MAX_DEPTH:
+        if self._depth >= _MAX_DEPTH:
             return Unexplored(value, "too deep")
         self._seen[id(value)] = (value, MISSING, 1)
         self._depth += 1
@@ -113,7 +113,7 @@ class Freezer:
             cls = type(item)
             if cls in SCALARS:
                 continue
-            # As in `freeze`, less the call: a message has several empty members.
+            # A shortcut for what `freeze` would do, since a message has several empty members.
             if (cls is dict or cls is list) and not item:
                 self.watch.empty.append(item)
                 doc[name] = cls()
@@ -141,7 +141,7 @@ class IncrementalFreezer:
         self.source: Any = MISSING
         self.doc: Frozen = MISSING
         self._freezer: Freezer | None = None
-        # The outermost container is watched apart, since reducers replace it at every step.
+        # The outermost container has a watch of its own, since reducers replace it at every step.
         self._top: Watch | None = None
         self._items: list[Any] = []
         self._limit = 0
@@ -196,8 +196,8 @@ _Reader = Callable[[Freezer, Any, Watch], Frozen]
 
 
 def _read_again(reader: _Reader, freezer: Freezer, value: Any, watch: Watch) -> Frozen:
-    """Another thread may have resized it while it was read. Otherwise its own code raises, as a lazy field can."""
-    watch.spoil()
+    """For a value whose reading raised. Another thread may have resized it, or a lazy field may raise every time."""
+    watch.invalidate()
     for _ in range(_MAX_TRIES):
         with contextlib.suppress(Exception):
             return reader(freezer, value, watch)

@@ -1,11 +1,11 @@
-"""Finds the secrets in a frozen document by their names: a key, a pair's other half, or the item before in a list."""
+"""Finds the secrets in a value by their names: a key, a pair's other half, or the item before in a list."""
 
 import functools
 from collections.abc import Iterator
 from itertools import islice
 
 from otel_agents._values.assignments import is_secret_pair
-from otel_agents._values.document import ITEMS, SEQUENCES, Recorded, is_object, type_of
+from otel_agents._values.document import Recorded, is_object
 from otel_agents._values.secret_names import (
     MAX_SECRET_NAME,
     Secrecy,
@@ -16,7 +16,7 @@ from otel_agents._values.secret_names import (
     secrecy_of,
     snake_case,
 )
-from otel_agents._values.walk import by_plain_name, text_of
+from otel_agents._values.walk import by_plain_name, items_of, text_of
 
 #: Lists up to this long are searched for a name before a value, as in a command's arguments or flat headers.
 MAX_ARGUMENTS = 128
@@ -106,10 +106,8 @@ def credentials_in(doc: Recorded) -> Iterator[str]:
     queue: list[tuple[str, Recorded]] = [("", doc)]
     for name, item in queue:
         room = _MAX_VISITED - len(queue)
-        if type(item) is list:
-            queue += ((name, each) for each in item[:room])
-        elif type_of(item) in SEQUENCES:
-            queue += ((name, each) for each in item[ITEMS][:room])
+        if (items := items_of(item)) is not None:
+            queue += ((name, each) for each in items[:room])
         elif is_object(item):
             queue += islice(by_plain_name(item).items(), room)
         elif (text := text_of(item)) is not None and len(text) >= _SHORTEST_COPY:
@@ -136,5 +134,4 @@ def _last_word(name: str) -> str:
 
 def _texts(value: Recorded) -> list[str]:
     """A text, or the first few of a sequence, such as a header's values or `(user, password)`."""
-    items = value[ITEMS] if type_of(value) in SEQUENCES else value if type(value) is list else [value]
-    return [text for item in items[:8] if (text := text_of(item)) is not None]
+    return [text for item in (items_of(value) or [value])[:8] if (text := text_of(item)) is not None]

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from otel_agents._values.document import CUT, MARKERS, MISSING, Encoded, Frozen, Op, Path, type_of
+from otel_agents._values.document import CUT, MISSING, Encoded, Frozen, Op, Path, type_of
 from otel_agents._values.encode import Encoder, cut_container, to_json
 from otel_agents._values.patch import edit, to_pointer
 from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted
+from otel_agents._values.walk import is_marker
 
 # What an operation takes beside its path and its value, in bytes.
 _OP_SIZE = 40
@@ -54,18 +55,19 @@ class PatchWriter:
                 continue
             replaced: set[Path] = set()
             for each in ops:
-                if not any(each.path[:length] in replaced for length in range(len(each.path)) if replaced):
+                if not (replaced and any(each.path[:length] in replaced for length in range(len(each.path)))):
                     written.append(self._translate(each, key, doc, cursor, encoder, replaced))
         return f"[{','.join(written)}]"
 
     def _translate(self, op: Op, key: str, doc: Any, cursor: Cursor, encoder: Encoder, replaced: set[Path]) -> str:
+        """An operation as JSON. If its path runs through something withheld, that is replaced whole instead."""
         holder: Any = self._exported
         slot: Any = key
         for depth, part in enumerate(op.path):
             exported = holder[slot]
             if (
                 is_redacted(cursor)
-                or type_of(exported) in MARKERS
+                or is_marker(exported)
                 or not (type(part) is int or encoder.is_safe_name(doc, str(part)))
             ):
                 replaced.add(op.path[:depth])
@@ -94,5 +96,5 @@ def _overhead(key: str, ops: list[Op]) -> int:
 def _write(holder: Any, op: str, path: Path, value: Encoded) -> str:
     edit(holder, op, path[-1], value)
     written = {"op": op, "path": to_pointer(path)}
-    # Serialised at once, since later operations edit the mirror in place.
+    # Serialised at once, since later operations edit `_exported` in place.
     return to_json(written if value is MISSING else {**written, "value": value})

@@ -9,19 +9,21 @@ from typing import Any, TypeAlias, TypeVar
 from otel_agents._values.atoms import describe, is_comparable
 from otel_agents._values.document import ITEMS, SCALARS, SEQUENCES, Frozen, Op, is_object, members, type_of
 from otel_agents._values.patch import from_pointer
-from otel_agents._values.secrets import MASK, is_secret_name, scrub
-from otel_agents._values.walk import by_plain_name, plain_name, text_of
+from otel_agents._values.secret_names import is_secret_name
+from otel_agents._values.secrets import MASK, scrub
+from otel_agents._values.walk import by_plain_name, items_of, plain_name, text_of
 
 Pattern: TypeAlias = tuple[str, ...]
-# What is left of each pattern at some place in a document. An empty pattern has matched.
+#: What is left to match of each redacted path, at some place in a value. An empty pattern has matched.
 Cursor: TypeAlias = tuple[Pattern, ...]
+#: The cursor of a value that is hidden whole.
 HIDE: Cursor = ((),)
 #: As all that is left of a pattern, it means that only the value's shape is sent.
 AS_SHAPE: Pattern = ("\0shape",)
 
 # Shorter values are too common for a match to mean a copy.
 _SHORTEST_COPY = 4
-# Whole-value copies are found by lookup. Each value searched for inside text costs a scan.
+# How many hidden values are also searched for inside longer texts, at one scan each. A whole copy is always found.
 _MAX_SEARCHED = 512
 _MARGIN = 1024
 _MAX_UNTRACKED_PATHS = 64
@@ -79,7 +81,9 @@ class Privacy:
     """A policy, and what one run and its subgraphs have learned to hide."""
 
     policy: CapturePolicy
+    #: The keys that private nodes wrote.
     private_keys: set[str] = field(default_factory=set)
+    #: The texts of hidden values, whose copies are hidden too.
     hidden: set[str] = field(default_factory=set)
     #: The state keys that the engine never stores, and all the state keys, of the graphs that have started.
     untracked_keys: set[str] = field(default_factory=set)
@@ -87,6 +91,7 @@ class Privacy:
     _searched: list[str] = field(default_factory=list)
 
     def for_key(self, key: str) -> Cursor:
+        """The cursor for the value of a state key."""
         if key in self.private_keys:
             return HIDE
         if key in self.policy.whole_state_keys and self.policy.patterns:
@@ -144,6 +149,7 @@ class Privacy:
                 self.hide(str(describe(doc).get("value", "")))
 
     def hide(self, text: str) -> None:
+        """Hide copies of this text from here on."""
         if len(text) >= _SHORTEST_COPY and text not in self.hidden:
             self.hidden.add(text)
             if len(self._searched) < _MAX_SEARCHED and len(text) <= self.policy.max_string_length:
@@ -159,8 +165,8 @@ class Privacy:
         return tuple(found)
 
     def _untracked_paths(self, doc: Any, path: Pattern) -> Iterator[Pattern]:
-        if type(doc) is list or type_of(doc) in SEQUENCES:
-            for item in doc if type(doc) is list else doc[ITEMS]:
+        if (items := items_of(doc)) is not None:
+            for item in items:
                 if type(item) not in SCALARS:
                     yield from self._untracked_paths(item, (*path, "*"))
         elif is_object(doc):

@@ -1,4 +1,4 @@
-"""Builds a Python value from a document: the real thing from a frozen one, the nearest from an encoded one."""
+"""Builds a Python value again: an exact copy from a frozen value, and the nearest there is from an encoded one."""
 
 import collections
 import functools
@@ -27,9 +27,9 @@ from otel_agents._values.document import (
     members,
 )
 from otel_agents._values.freeze import freeze
-from otel_agents._values.unknown import PartialDict, PartialList, Record, StoredDefaultDict, Unreadable, readable
+from otel_agents._values.unknown import PartialDict, PartialList, StoredDefaultDict, StoredObject, Unreadable, readable
 
-_BUILDERS: dict[str, Callable[[Any], Any]] = {
+BUILDERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "set": set,
     "frozenset": frozenset,
@@ -79,7 +79,7 @@ def _build_sequence(doc: dict[str, Recorded]) -> Any:
     items = readable(_restore(doc[ITEMS])) if type(doc[ITEMS]) is list else None
     if type(items) is not list:
         return Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
-    return collections.deque(items, doc.get("$maxlen")) if doc[TYPE] == "deque" else _BUILDERS[doc[TYPE]](items)
+    return collections.deque(items, doc.get("$maxlen")) if doc[TYPE] == "deque" else BUILDERS[doc[TYPE]](items)
 
 
 def _thaw(doc: Tagged) -> Any:
@@ -95,7 +95,7 @@ def _thaw(doc: Tagged) -> Any:
         entries = {cast(KeyName, name).key: value for name, value in fields.items()}
         if kind == "defaultdict":
             return collections.defaultdict(origin.default_factory, entries)
-        return _BUILDERS[kind](entries)
+        return BUILDERS[kind](entries)
     if kind == "namedtuple":
         return tuple.__new__(cls, fields.values())
     if kind == "namespace":
@@ -133,31 +133,31 @@ def _decode(doc: dict[str, Recorded]) -> Any:
 
 def _decode_mapping(doc: dict[str, Recorded]) -> Any:
     keys = [_restore(json.loads(name)) for name in members(doc)]
-    if {Unreadable, Record} & set(map(type, keys)):
+    if {Unreadable, StoredObject} & set(map(type, keys)):
         return Unreadable("a dict's keys cannot be restored from the trace")
     entries = dict(zip(keys, _restore_members(doc).values(), strict=True))
     if doc[TYPE] == "defaultdict":
         return StoredDefaultDict(entries)
     if Unreadable not in map(type, entries.values()):
-        return _BUILDERS[doc[TYPE]](entries)
+        return BUILDERS[doc[TYPE]](entries)
     return PartialDict(entries) if doc[TYPE] == "dict" else Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
 
 
 def _decode_record(doc: dict[str, Recorded]) -> Any:
     fields = _restore_members(doc)
-    # These two are never None, so a stand-in can take their place in a real message.
+    # A stand-in cannot intercept `is None`. These two are never None, so a real message can hold stand-ins for them.
     whole = not any(type(v) is Unreadable for name, v in fields.items() if name not in ("content", "additional_kwargs"))
-    if doc[TYPE] == "message" and whole and (cls := _message_classes().get(doc[CLASS])):
+    if doc[TYPE] == "message" and whole and (cls := message_classes().get(doc[CLASS])):
         message = cls.model_construct()
         message.__dict__.update((name, fields.pop(name)) for name in cls.model_fields if name in fields)
         message.__pydantic_fields_set__.update(message.__dict__)
         message.__pydantic_extra__.update(fields)
         return message
-    return Record(doc[CLASS].rpartition(".")[2], fields, truthy=not doc.get(CUSTOM_TRUTH))
+    return StoredObject(doc[CLASS].rpartition(".")[2], fields, truthy=not doc.get(CUSTOM_TRUTH))
 
 
 @functools.cache
-def _message_classes() -> dict[str, Any]:
+def message_classes() -> dict[str, Any]:
     from langchain_core import messages
 
     kinds = ("Human", "AI", "System", "Tool", "Function", "Chat")

@@ -12,10 +12,9 @@ from typing import NamedTuple
 from pydantic_core import SchemaValidator, core_schema
 
 from otel_agents._values import assignments
-from otel_agents._values.assignments import GAP, Span
-from otel_agents._values.secret_names import MAX_SECRET_NAME, STEMS, is_secret_name, looks_generated
-
-__all__ = ["MASK", "is_secret_name", "scrub"]
+from otel_agents._values.assignments import GAP
+from otel_agents._values.extents import Extent
+from otel_agents._values.secret_names import MAX_SECRET_NAME, STEMS, looks_generated
 
 MASK = "[redacted]"
 
@@ -26,7 +25,7 @@ class _Rule(NamedTuple):
     before: str
     after: str
     #: Given the text and the index between `before` and `after`, the span to mask.
-    locate: Callable[[str, int], Span | None]
+    locate: Callable[[str, int], Extent | None]
 
 
 # The patterns for a credential's fixed prefixes, and for what follows them.
@@ -57,14 +56,14 @@ _ORACLE_PASSWORD = re.compile(r":thin:\w++/(\S++)\Z")
 _TEMPLATE = re.compile(r"\$?\{\w*\}|\$[A-Z_]+|<[\w-]+>|\*+")
 
 
-def _in_connection_string(text: str, at: int) -> Span | None:
+def _in_connection_string(text: str, at: int) -> Extent | None:
     """The password before the "@" for Oracle's JDBC driver, or for Go's MySQL driver."""
     pattern = _GO_PASSWORD if text.startswith(("@tcp(", "@unix("), at) else _ORACLE_PASSWORD
     found = pattern.search(text, max(0, at - 160), at)
     return found and found.span(1)
 
 
-def _in_url(text: str, at: int) -> Span | None:
+def _in_url(text: str, at: int) -> Extent | None:
     """A URL's password, or its user if that is a token."""
     found = _USERINFO.match(text, at)
     if found is None:
@@ -74,7 +73,7 @@ def _in_url(text: str, at: int) -> Span | None:
     return found.span(2) if found[2] and not _TEMPLATE.fullmatch(found[2]) else None
 
 
-def _matching(pattern: re.Pattern[str]) -> Callable[[str, int], Span | None]:
+def _matching(pattern: re.Pattern[str]) -> Callable[[str, int], Extent | None]:
     return lambda text, at: (found := pattern.match(text, at)) and found.span()
 
 
@@ -105,7 +104,7 @@ def _check_for(*rules: _Rule) -> Callable[[str | bytes], bool]:
     pydantic's engine reads a text once for any number of patterns. Python's takes many times as long.
     """
     pattern = "|".join(f"(?:{rule.before})(?:{rule.after})" for rule in rules)
-    # The limits keep Python's search linear. Here they would only multiply the automaton's states.
+    # Repeat limits keep Python's search linear. Rust's is linear anyway, and they would multiply its states.
     unlimited = re.sub(r"\{0,\d+\}\+?", "*", pattern)
     return SchemaValidator(core_schema.str_schema(pattern=unlimited, regex_engine="rust-regex")).isinstance_python
 
@@ -125,7 +124,7 @@ def scrub(text: str) -> str:
     return _masked(text, spans) if spans else text
 
 
-def _spans(text: str, rule: _Rule) -> Iterator[Span]:
+def _spans(text: str, rule: _Rule) -> Iterator[Extent]:
     search, resume = _pattern_of(rule).search, 0
     while found := search(text, resume):
         at = found.start(1)
@@ -141,7 +140,7 @@ def _pattern_of(rule: _Rule) -> re.Pattern[str]:
     return re.compile(f"(?:{rule.before})({rule.after})", re.ASCII)
 
 
-def _masked(text: str, spans: list[Span]) -> str:
+def _masked(text: str, spans: list[Extent]) -> str:
     pieces: list[str] = []
     copied = 0
     for start, end in sorted(spans):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-# Set while a rule runs, so that a rule which swallows UnknownValue still gets no verdict from it.
+# While a rule runs, each unknown value that it touches is listed here. So it is `unknown` even if it catches the error.
 doubts: ContextVar[list[str] | None] = ContextVar("otel_agents_doubts", default=None)
 
 
@@ -29,14 +29,11 @@ class Unreadable:
     def __init__(self, reason: str) -> None:
         self._reason = reason
 
-    def _refuse(self, *args: Any) -> NoReturn:
-        raise UnknownValue(self._reason)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             doubt(object.__getattribute__(self, "_reason"))
             raise AttributeError(name)
-        self._refuse()
+        _refuse(self)
 
     def __repr__(self) -> str:
         doubt(self._reason)
@@ -49,22 +46,26 @@ class Unreadable:
         return type(self)
 
 
+def _refuse(stand_in: Unreadable, *args: Any) -> NoReturn:
+    raise UnknownValue(object.__getattribute__(stand_in, "_reason"))
+
+
 _BINARY = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow", "and", "or", "xor")
 for _name in (
     *("bool", "len", "iter", "reversed", "contains", "getitem", "call", "hash", "str", "format", "bytes", "fspath"),
     *("eq", "ne", "lt", "le", "gt", "ge", "int", "float", "complex", "index", "round", "abs", "neg", "pos", "invert"),
     *(prefix + name for name in (*_BINARY, "lshift", "rshift") for prefix in ("", "r")),
 ):
-    setattr(Unreadable, f"__{_name}__", Unreadable._refuse)
+    setattr(Unreadable, f"__{_name}__", _refuse)
 
 
 def readable(value: Any) -> Any:
     if type(value) is Unreadable:
-        value._refuse()
+        _refuse(value)
     return value
 
 
-class Record(Unreadable):
+class StoredObject(Unreadable):
     """A stored model or dataclass. Its fields can be read; its class, and so its methods, are gone."""
 
     __slots__ = ("_fields", "_name", "_truthy")
@@ -80,7 +81,7 @@ class Record(Unreadable):
         return readable(fields[name]) if name in fields else super().__getattr__(name)
 
     def __bool__(self) -> bool:
-        return self._truthy or self._refuse()
+        return self._truthy or _refuse(self)
 
     def __repr__(self) -> str:
         doubt(self._reason)

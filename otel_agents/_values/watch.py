@@ -74,7 +74,7 @@ class Watch:
         self.expect(base.values(mapping), values)
         return keys, values
 
-    def spoil(self) -> None:
+    def invalidate(self) -> None:
         """Something could not be watched, so nothing is taken to be unchanged."""
         self.empty.append((None,))
 

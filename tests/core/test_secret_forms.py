@@ -30,11 +30,25 @@ def sent(traced, value):
     return traced.rebuilt_state()["value"]
 
 
+def base64_forms(secret):
+    """How it begins in base64, which depends on how many bytes stand before it in its group of three."""
+    for before, shared in enumerate((0, 2, 3)):
+        data = bytes(before) + secret.encode()
+        yield base64.b64encode(data)[shared : len(data) * 4 // 3][:8]
+
+
+@pytest.mark.parametrize("before", range(6))
+def test_the_check_for_leaks_sees_base64_at_any_offset(before):
+    encoded = base64.b64encode(b"x" * before + WEAK.encode() + b"!")
+    assert any(form in encoded for form in base64_forms(WEAK))
+
+
 def assert_withheld(traced, *secrets):
     exported = traced.otlp()
     for secret in secrets or (FAKE, WEAK):
         assert secret.encode() not in exported
-        assert base64.b64encode(secret.encode())[:8] not in exported
+        for form in base64_forms(secret):
+            assert form not in exported
 
 
 SECRET_NAMES = """MYSQL_PWD dbpassword DB_PASS smtpPass refreshtoken APIKey apikey x-goog-api-key privatekey password1

@@ -27,7 +27,7 @@ from otel_agents._values.document import (
     type_of,
 )
 from otel_agents._values.document import Path as Place
-from otel_agents._values.restore import _BUILDERS, _message_classes
+from otel_agents._values.restore import BUILDERS, message_classes
 from otel_agents._values.walk import Form, form_of, member_name
 from otel_agents.testing._graphs import nearest, node_functions, state_schemas, with_subgraphs
 
@@ -77,9 +77,9 @@ class ValueBuilder:
         fields = {name: self.build(item, (*place, name)) for name, item in members(doc).items()}
         if form is Form.SEQUENCE:
             items = list(fields[ITEMS])
-            return collections.deque(items, doc.get("$maxlen")) if kind == "deque" else _BUILDERS[kind](items)
+            return collections.deque(items, doc.get("$maxlen")) if kind == "deque" else BUILDERS[kind](items)
         if form is Form.MAPPING:
-            return _BUILDERS[kind]({self.build(json.loads(name), place): item for name, item in fields.items()})
+            return BUILDERS[kind]({self.build(json.loads(name), place): item for name, item in fields.items()})
         if kind == "namespace":
             return types.SimpleNamespace(**fields)
         if form is not Form.RECORD:
@@ -152,7 +152,7 @@ class ValueBuilder:
 
 
 _LIBRARY: dict[str, Any] = {
-    **_message_classes(),
+    **message_classes(),
     **{name: engine.find("types", name) for name in ("Command", "Overwrite")},
 }
 
