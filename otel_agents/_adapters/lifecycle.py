@@ -97,7 +97,7 @@ class Lifecycle:
         # Innermost first, so that each run's span ends before its caller's.
         for recorder in sorted(unfinished.copy(), key=lambda recorder: -recorder.record.start_time):
             if pipeline := pipelines.get(recorder):
-                pipeline.finish(None, semconv.CANCELLED)
+                pipeline.end(None, SystemExit())
             else:
                 recorder.finish(semconv.CANCELLED)
 

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 from otel_agents import _semconv as semconv
 from otel_agents._model.notes import Decision, ModelCall, Observation, Source, ToolCall, copies
 from otel_agents._model.state import State
-from otel_agents._model.steps import Merge, NodeRun, Step, Task, views
+from otel_agents._model.steps import Merge, NodeRun, Step, Task, read_only, views
 from otel_agents._record import notes
 from otel_agents._record.moment import Moment, RunAsOf
 from otel_agents._record.notes import Hazard, Verdict
@@ -74,29 +74,18 @@ class Run:
     Reading what was not recorded raises `UnknownValue`, which makes a rule's verdict `unknown`.
     """
 
+    #: The id of its span.
+    id: str = read_only("id")
+    trace_id: str = read_only("trace_id")
+    graph: str = read_only("graph")
+    thread_id: str | None = read_only("thread_id")
+
     def __init__(self, record: RunRecord, moment: Moment | None = None) -> None:
         self._record = record
         self._as_of = RunAsOf(record, moment)
 
     def __repr__(self) -> str:
         return f"<Run {self.graph} {self.outcome}: {[step.names for step in self._as_of.own_steps]}>"
-
-    @property
-    def id(self) -> str:
-        """The id of its span."""
-        return self._record.id
-
-    @property
-    def trace_id(self) -> str:
-        return self._record.trace_id
-
-    @property
-    def graph(self) -> str:
-        return self._record.graph
-
-    @property
-    def thread_id(self) -> str | None:
-        return self._record.thread_id
 
     @property
     def outcome(self) -> str:
@@ -208,4 +197,4 @@ def unwrap(run: Run) -> RunAsOf:
     if not isinstance(run, Run):
         hint = "; current_run() is None outside a node, and with tracing off" if run is None else ""
         raise TypeError(f"expected a Run, got {run!r}{hint}")
-    return run._as_of
+    return run._as_of  # noqa: SLF001

@@ -28,7 +28,7 @@ def views(cls: type[_ViewT], records: Iterable[Viewable]) -> list[_ViewT]:
     return [record.view or cls(record) for record in records]
 
 
-def _read_only(name: str) -> Any:
+def read_only(name: str) -> Any:
     return property(attrgetter(f"_record.{name}"))
 
 
@@ -37,13 +37,13 @@ class Task(_View):
 
     __slots__ = ()
     _record: TaskRecord
-    node: str = _read_only("node")
-    step: int = _read_only("step")
-    id: str = _read_only("id")
+    node: str = read_only("node")
+    step: int = read_only("step")
+    id: str = read_only("id")
     #: Its place among the tasks of its step.
-    index: int = _read_only("index")
+    index: int = read_only("index")
     #: "send", "call" (a @task), "error_handler", or None for a node that an edge led to.
-    kind: str | None = _read_only("kind")
+    kind: str | None = read_only("kind")
 
     @property
     def input(self) -> Any:
@@ -66,13 +66,13 @@ class NodeRun(_View):
 
     __slots__ = ()
     _record: NodeRunRecord
-    name: str = _read_only("task.node")
-    step: int = _read_only("task.step")
-    outcome: str = _read_only("outcome")
-    completed: bool = _read_only("completed")
-    start_time: int = _read_only("start_time")
-    end_time: int = _read_only("end_time")
-    span_id: str = _read_only("span_id")
+    name: str = read_only("task.node")
+    step: int = read_only("task.step")
+    outcome: str = read_only("outcome")
+    completed: bool = read_only("completed")
+    start_time: int = read_only("start_time")
+    end_time: int = read_only("end_time")
+    span_id: str = read_only("span_id")
 
     @property
     def task(self) -> Task:
@@ -144,13 +144,13 @@ class Merge(_View):
 
     __slots__ = ()
     _record: MergeRecord
-    key: str = _read_only("key")
-    step: int = _read_only("step")
-    reducer: str = _read_only("reducer")
+    key: str = read_only("key")
+    step: int = read_only("step")
+    reducer: str = read_only("reducer")
     #: In merge order.
-    writers: tuple[str, ...] = _read_only("writers")
+    writers: tuple[str, ...] = read_only("writers")
     #: The writers of whose values something was lost.
-    overwritten: tuple[str, ...] = _read_only("overwritten")
+    overwritten: tuple[str, ...] = read_only("overwritten")
 
     @property
     def writes(self) -> list[tuple[str, Any]]:
@@ -175,11 +175,11 @@ class Step(_View):
 
     __slots__ = ()
     _record: StepRecord
-    number: int = _read_only("number")
+    number: int = read_only("number")
     #: Whether its writes became state.
-    committed: bool = _read_only("committed")
+    committed: bool = read_only("committed")
     #: Its nodes sorted by name, since they have no order, and then its calls as they were made.
-    names: tuple[str, ...] = _read_only("names")
+    names: tuple[str, ...] = read_only("names")
 
     @property
     def tasks(self) -> list[Task]:

@@ -55,25 +55,22 @@ class FetchedSource(SourceRecord):
 
 
 @dataclass(slots=True)
-class ToolCallRecord(NoteRecord):
+class _NamedCall(NoteRecord):
     name: str
     outcome: str
     end_time: int
     arguments: Recorded
     result: Recorded
+
+
+@dataclass(slots=True)
+class ToolCallRecord(_NamedCall):
     #: A gate stopped it, so the tool did not run.
     refused: bool = False
 
 
-@dataclass(slots=True)
-class RetrievalRecord(NoteRecord):
+class RetrievalRecord(_NamedCall):
     """One call of a retriever. Its result is a list of {"id", "content"}."""
-
-    name: str
-    outcome: str
-    end_time: int
-    arguments: Recorded
-    result: Recorded
 
 
 @dataclass(slots=True)

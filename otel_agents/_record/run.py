@@ -224,13 +224,13 @@ class History:
 
     steps: tuple[StepRecord, ...] = ()
     input: Recorded = MISSING
-    #: The state that the fresh input opened, as a step with no nodes. None if it is this invocation's own.
+    #: The state right after the fresh input, as a step with no nodes. None if this invocation had that input.
     opening: StepRecord | None = None
     #: Why the steps are not known, if they are not.
     gap: str | None = None
-    #: Checkpoints do not name @task calls.
+    #: Whether `steps` lacks some @task calls, since checkpoints do not name them.
     calls_lost: bool = False
-    #: The attempts of the steps that a pause or a failure cut short. Visits or not, their calls were made.
+    #: The attempts of steps that a pause or a failure cut short, whose calls still count. None if they are not known.
     cut_short: tuple[NodeRunRecord, ...] | None = ()
     #: The first step in which an invocation stopped without leaving a record, so that `cut_short` may lack calls.
     unrecorded_from: int | None = None
@@ -249,7 +249,7 @@ class RunRecord:
     live_graph: Any = field(default=None, repr=False)
     #: Whether it is a run of the graph object that each rule names, once that has been worked out.
     in_scope: dict[object, bool] = field(default_factory=dict, repr=False)
-    #: Live only: names that are no misspellings, though it has not called them yet.
+    #: Live only: names that a rule may use without being taken for a typo, though the run has not called them yet.
     callable_names: Container[str] = ()
     id: str = ""
     trace_id: str = ""
@@ -337,10 +337,10 @@ class RunRecord:
 
     def require_node(self, name: str) -> None:
         if name not in self.nodes:
-            # A graph with calls may simply not have made this one, so only a near miss is taken for a typo.
+            # A @task may simply not have been called, so in a graph with those only a near miss is taken for a typo.
             near = difflib.get_close_matches(name, self.nodes, n=1, cutoff=0.88 if self.dynamic else 0)
             if near and self.dynamic and name in self.callable_names:
-                self.nodes |= {name}  # so that the stored run does not take it for one either
+                self.nodes |= {name}  # so that it is no typo on the stored run either
             elif near or not self.dynamic:
                 raise UnknownName(_no_such(f"graph {self.graph!r} has no node {name!r}", near))
 
@@ -350,7 +350,7 @@ class RunRecord:
             raise UnknownName(_no_such(f"graph {self.graph!r} has no key {key!r} with a reducer", near))
 
     def recorded(self, key: str, step: int) -> Recorded:
-        """A key's document after a step, for display: a marker stands for what this record does not hold."""
+        """A key's value after a step, for display: a marker stands for what this record does not hold."""
         try:
             doc = self.timeline.doc(key, step) if step >= self.opening_step else {TYPE: "unknown"}
         except UnknownValue:

@@ -38,11 +38,11 @@ class ThreadMemory:
     reached: tuple[str | None, History] | None = None
     #: The steps of the invocations that kept evidence, by their ids in it.
     invocations: dict[str, list[StepRecord]] = field(default_factory=dict)
-    #: False under durability="exit", where a verdict must not depend on which process resumes the thread.
+    #: False under durability="exit". `reached` is then not kept, so that every process reaches the same verdict.
     saves_each_step: bool = True
 
     def missed_an_invocation(self, marks: set[tuple[object, ...]], *, others: bool) -> bool:
-        """Another process may have resumed and stopped again in the same step. `others`: the evidence says so."""
+        """Whether another process has resumed, and stopped in the same step. `others`: its evidence is there."""
         missed = bool(self.stops) and (others or not marks <= self.marks)
         if missed:
             self.cut_short = self.reached = None

@@ -40,7 +40,7 @@ class Current:
     def __enter__(self) -> None:
         self._tokens = otel_context.attach(self._context), current_attempt.set(self._attempt)
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
         try:
             current_attempt.reset(self._tokens[1])
         except ValueError:  # an abandoned coroutine is being collected, in some other context

@@ -95,7 +95,9 @@ class Recorder:
         self.calling_node = caller.node if caller else None
         #: The node that started this run, if that had ended by then.
         self.outlived: OpenNodeRun | None = None
-        self.now: Callable[[], int] = parent.now if parent else _steady_clock()
+        offset = time.time_ns() - time.perf_counter_ns()
+        #: Wall time in nanoseconds that cannot run backwards within a run.
+        self.now: Callable[[], int] = parent.now if parent else lambda: offset + time.perf_counter_ns()
         self.lock = threading.RLock()
         #: Held, in the top run, while gates judge a tool call.
         self.tool_lock = threading.RLock()
@@ -137,11 +139,13 @@ class Recorder:
 
     def _start_writer(self, caller: OpenNodeRun | None) -> RunWriter:
         """If the app's SDK raises, the run is still recorded and judged, with no spans."""
+        contexts = [caller.context, None] if caller else []
 
         def start(tracer: trace.Tracer, message_text: bool) -> RunWriter:
             privacy = caller.recorder.writer.privacy if caller else Privacy(self.session.policy(message_text))
-            # A thread that lost the context is not inside its caller's trace.
-            parent = caller.context if caller and _trace_id(caller.context) != _trace_id(None) else None
+            # In a thread that lost the context, the current span is not in the caller's trace.
+            traces = {trace.get_current_span(each).get_span_context().trace_id for each in contexts}
+            parent = contexts[0] if len(traces) > 1 else None
             return RunWriter(self.record, self.graph, tracer, privacy, parent)
 
         try:
@@ -222,9 +226,8 @@ class Recorder:
         node = NodeRunRecord(task, earlier.node.attempt + 1 if earlier else 1, RUNNING, start_time)
         if earlier and earlier.node.outcome in (RUNNING, semconv.CANCELLED) and task.kind != semconv.TASK_CALL:
             self.reclassify(earlier.node, Failure("TimeoutError", "the attempt was cut off, and then retried"))
-        if caller:
-            node.caller = caller.node
-        context = self.writer.start_node(node, caller.context if caller else None)
+        node.caller, parent = (caller.node, caller.context) if caller else (None, None)
+        context = self.writer.start_node(node, parent)
         attempt = step.last[task] = OpenNodeRun(self, node, context)
         step.record.attempts.append(node)
         step.attempts.append(attempt)
@@ -384,16 +387,6 @@ class Recorder:
                 self.parent.writer.nested_spans.append(writer.span_count)
         finally:
             writer.end_run()
-
-
-def _steady_clock() -> Callable[[], int]:
-    """Wall time in nanoseconds that cannot run backwards."""
-    offset = time.time_ns() - time.perf_counter_ns()
-    return lambda: offset + time.perf_counter_ns()
-
-
-def _trace_id(context: Context | None) -> int:
-    return trace.get_current_span(context).get_span_context().trace_id
 
 
 def _count_verdict(

@@ -25,7 +25,7 @@ class Session:
     destination: Destination
     #: Called with each top-level run as it ends.
     on_run: Callable[[RunRecord], None] | None = None
-    #: Lets `otel_agents.testing` steer the runs of this session. The engine's adapter defines its methods.
+    #: The `Interceptor` of the LangGraph adapter, which `otel_agents.testing` sets.
     interceptor: Any = None
     #: Whether each rule seen so far has had a verdict.
     applied: dict[Invariant, bool] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Session:
         )
 
     def rules(self) -> list[Invariant]:
-        """Its own, and those of the app's processors. A run of a test has only the gates that it asked for."""
+        """Its own, and those of the app's processors. A test's run gets no gates from other providers."""
         provider = None
         with contextlib.suppress(Exception):  # reported when the run's span is started
             provider = self.destination.spans().provider

@@ -30,11 +30,8 @@ class KeyWrite(NamedTuple):
     overwrite: bool = False
 
 
-class TaskWrites(NamedTuple):
-    """What one task handed back."""
-
-    node: NodeRunRecord
-    writes: Sequence[KeyWrite]
+#: What one task handed back.
+TaskWrites = tuple[NodeRunRecord, Sequence[KeyWrite]]
 
 
 class StepEffects:

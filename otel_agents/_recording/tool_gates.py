@@ -4,7 +4,7 @@ Before the node, only the calls that a model asked for can be foreseen. The node
 subgraph can make others.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
@@ -14,55 +14,41 @@ from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._recording.session import sessions
 from otel_agents.invariants._gates import unjudged
-from otel_agents.invariants._rule import traits
+from otel_agents.invariants._rule import Invariant, traits
 from otel_agents.invariants._scope import applies
 
 Caller = tuple[Recorder, NodeRunRecord]
 
 
-def limiting_callers(attempt: OpenNodeRun, tool: object) -> list[Caller]:
-    """The nodes that this attempt runs under, itself included, before which a rule limits the tool."""
-    return [
-        (recorder, node)
-        for recorder, node in _callers(attempt)
-        if any(tool in traits(rule).limited_tools and node.name in rule.before for rule in recorder.processor.rules)
-    ]
+def gated_callers(attempt: OpenNodeRun | None, nodes_in_config: list[str], tool: object) -> list[Caller]:
+    """The nodes that the attempt runs under, itself included, before which a rule limits the tool.
 
-
-def still_running(callers: list[Caller], tool: object) -> list[Caller]:
-    """Raises if a gated caller has ended: a thread can outlive a cancelled node, and its calls cannot be counted."""
-    running = []
-    for recorder, node in callers:
-        if node.outcome == RUNNING:
-            running.append((recorder, node))
-        else:
-            gates = (
-                gate
-                for gate in recorder.processor.gates
-                if tool in traits(gate).limited_tools and applies(gate, recorder.record)
-            )
+    Raises at the gate of a node that is not running, as when a thread outlives it: that call could not be counted.
+    """
+    if attempt is None and nodes_in_config and (session := sessions.active()):
+        why = f"{tool} was called for a node that is not running here"
+        if stop := unjudged(_limiting(session.gates(), tool), nodes_in_config, why):
+            raise stop
+    found = []
+    for recorder, node in _callers(attempt) if attempt else ():
+        if node.outcome != RUNNING:
+            gates = _limiting(recorder.processor.gates, tool)
+            gates = [gate for gate in gates if node.name in gate.before and applies(gate, recorder.record)]
             if stop := unjudged(gates, [node.name], f"{tool} was called after {node.name} had ended", node.step):
                 raise stop
-    return running
+        elif any(node.name in rule.before for rule in _limiting(recorder.processor.rules, tool)):
+            found.append((recorder, node))
+    return found
 
 
-def refuse_unplaced(nodes: list[str], tool: object) -> None:
-    """Raises at a gate before these nodes. For a thread that has a node's config, though the node is not running."""
-    session = sessions.active()
-    gates = (gate for gate in (session.gates() if session and nodes else ()) if tool in traits(gate).limited_tools)
-    if stop := unjudged(gates, nodes, f"{tool} was called for a node that is not running here"):
-        raise stop
+def _limiting(rules: Iterable[Invariant], tool: object) -> list[Invariant]:
+    return [rule for rule in rules if tool in traits(rule).limited_tools]
 
 
 def warn_of_misplaced_gates(attempt: OpenNodeRun, tool: object) -> None:
     """For a call that no gate stands before. A tool node with another name would otherwise go unnoticed until exit."""
-    lineage = list(attempt.recorder.lineage())
-    for gate in attempt.recorder.processor.gates:
-        if (
-            tool in traits(gate).limited_tools
-            and gate.graph is None
-            and all(each.record.nodes.isdisjoint(gate.before) for each in lineage)
-        ):
+    for gate in _limiting(attempt.recorder.processor.gates, tool):
+        if gate.graph is None and all(each.record.nodes.isdisjoint(gate.before) for each in attempt.recorder.lineage()):
             guard.warn_once(
                 f"misplaced {gate.name}",
                 f"gate {gate.name} did not see {tool} run in the node {attempt.node.name!r}, since that graph has no "

@@ -54,7 +54,7 @@ class StateTracker:
         return self._freezers[key].source if key in self._freezers else MISSING
 
     def edited(self, key: str) -> Frozen:
-        """The key's document if its object was edited in place since the last barrier, or else MISSING."""
+        """The key's new value if its object was edited in place since the last barrier, or else MISSING."""
         own = self._freezers.get(key)
         if own is None or same(doc := own.refresh(own.source), self.docs[key]):
             return MISSING
@@ -68,7 +68,7 @@ class StateTracker:
         return freezer
 
     def freeze_input(self, value: Any) -> Frozen:
-        """Members that equal the state's are made the state's own, so that they are exported once."""
+        """Members that equal the state's share its frozen values, so that they are exported once."""
         freezer = self.freezer()
         for key, own in self._freezers.items() if type(value) is dict else ():
             if key in value:

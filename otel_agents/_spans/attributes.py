@@ -14,6 +14,18 @@ from otel_agents._values.privacy import utf8_safe
 Attributes = dict[str, Any]
 MAX_READS = 32
 _MAX_TRAJECTORY = 16_384
+#: The fields of a `RunRecord` that its span holds as they are, unless they are empty or false.
+RUN_FIELDS = {
+    "dynamic": semconv.GRAPH_DYNAMIC,
+    "entrypoint": semconv.GRAPH_ENTRYPOINT,
+    "checkpoint_start": semconv.CHECKPOINT_START,
+    "checkpoint_parent": semconv.CHECKPOINT_PARENT,
+    "checkpoint_end": semconv.CHECKPOINT_END,
+    "start_answers": semconv.CHECKPOINT_START_ANSWERS,
+    "end_answers": semconv.CHECKPOINT_END_ANSWERS,
+    "checkpoint_ns": semconv.CHECKPOINT_NS,
+    "resumed": semconv.RESUMED,
+}
 
 
 def run_start(record: RunRecord) -> Attributes:
@@ -33,15 +45,7 @@ def run_end(record: RunRecord, more: Attributes) -> Attributes:
     """Those of `more` that are empty or false are left out too."""
     optional = {
         semconv.GRAPH_REDUCERS: sorted(record.reducer_keys),
-        semconv.GRAPH_DYNAMIC: record.dynamic,
-        semconv.GRAPH_ENTRYPOINT: record.entrypoint,
-        semconv.CHECKPOINT_START: record.checkpoint_start,
-        semconv.CHECKPOINT_PARENT: record.checkpoint_parent,
-        semconv.CHECKPOINT_END: record.checkpoint_end,
-        semconv.CHECKPOINT_START_ANSWERS: record.start_answers,
-        semconv.CHECKPOINT_END_ANSWERS: record.end_answers,
-        semconv.CHECKPOINT_NS: record.checkpoint_ns,
-        semconv.RESUMED: record.resumed,
+        **{name: getattr(record, field) for field, name in RUN_FIELDS.items()},
         semconv.CAPTURE: record.shape_only and "shape",
         semconv.HELD_RULES: _held_rules(record),
         semconv.INCOMPLETE: "; ".join(dict.fromkeys((*record.problems, *record.span_problems))),
@@ -50,10 +54,14 @@ def run_end(record: RunRecord, more: Attributes) -> Attributes:
     found: Attributes = {name: value for name, value in optional.items() if value}
     if record.steps and not record.steps[-1].committed:
         found[semconv.UNCOMMITTED_STEP] = record.steps[-1].number
-    path = json.dumps([step.names for step in record.steps if step.attempts], ensure_ascii=False, separators=(",", ":"))
+    path = trajectory(record)
     found[semconv.TRAJECTORY] = path if len(path) <= _MAX_TRAJECTORY else path[:_MAX_TRAJECTORY] + "…"
     found[semconv.GRAPH_NODES] = sorted(record.nodes)
     return found
+
+
+def trajectory(record: RunRecord) -> str:
+    return json.dumps([step.names for step in record.steps if step.attempts], ensure_ascii=False, separators=(",", ":"))
 
 
 def _held_rules(record: RunRecord) -> str:

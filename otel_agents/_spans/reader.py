@@ -1,4 +1,4 @@
-"""Rebuilds run logs from spans, which may come in any order, twice, damaged, or not at all."""
+"""Rebuilds the records of runs from spans, which may come in any order, twice, damaged, or not at all."""
 
 import dataclasses
 from collections import defaultdict
@@ -9,10 +9,9 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import RunRecord
 from otel_agents._spans.attributes import enforced_verdicts
-from otel_agents._spans.conform import damage, mended
-from otel_agents._spans.gaps import gaps, has_opening
+from otel_agents._spans.damage import damage, gaps, has_opening
 from otel_agents._spans.run_reader import RunReader, TraceFormatError
-from otel_agents._spans.stored import StoredSpan
+from otel_agents._spans.stored import StoredSpan, mended
 
 UNKNOWN_GRAPH = "(unknown)"
 _MAX_NESTING = 100
@@ -90,7 +89,7 @@ class _Trace:
         return run_id
 
     def _read_run(self, span: StoredSpan, depth: int) -> tuple[RunRecord, int]:
-        """The log, and how many spans were found for it."""
+        """The record, and how many spans were found for it."""
         if depth > _MAX_NESTING:
             raise TraceFormatError(f"runs are nested more than {_MAX_NESTING} deep")
         arrived = self._members.get(span.span_id, [])
@@ -99,7 +98,7 @@ class _Trace:
         if span.span_id in self._damage:
             span = _stand_in(span.span_id, [span])
         record = RunReader(span, members).read()
-        # The reader says from which step on a damaged diff matters. Any other loss may be anywhere.
+        # A damaged diff spoils the state only from its own step on. Any other loss may spoil all of it.
         certain = len(record.problems) == (record.timeline.lost_from is not None)
         found = 1 + len(arrived)
         for node in (node for step in record.steps for node in step.attempts):

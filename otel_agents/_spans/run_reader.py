@@ -1,4 +1,4 @@
-"""Reads one run's log from its own span and the spans that belong to it."""
+"""Reads one run's record from its own span and the spans that belong to it."""
 
 import json
 from collections import defaultdict
@@ -8,6 +8,7 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Hazard, Verdict
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord, TaskRecord
+from otel_agents._spans.attributes import RUN_FIELDS
 from otel_agents._spans.calls import CALL_KINDS, read_call
 from otel_agents._spans.event import Event
 from otel_agents._spans.event_reader import (
@@ -65,8 +66,6 @@ class RunReader:
             graph=str(span.attributes[semconv.WORKFLOW_NAME]),
             nodes=frozenset(read_strings(get(semconv.GRAPH_NODES))),
             reducer_keys=frozenset(read_strings(get(semconv.GRAPH_REDUCERS))),
-            dynamic=bool(get(semconv.GRAPH_DYNAMIC)),
-            entrypoint=bool(get(semconv.GRAPH_ENTRYPOINT)),
             id=span.span_id,
             trace_id=span.trace_id,
             service=span.service,
@@ -76,13 +75,7 @@ class RunReader:
             start_time=span.start_time,
             end_time=span.end_time,
             outcome=str(get(semconv.OUTCOME, RUNNING)),
-            checkpoint_start=get(semconv.CHECKPOINT_START),
-            checkpoint_parent=get(semconv.CHECKPOINT_PARENT),
-            checkpoint_end=get(semconv.CHECKPOINT_END),
-            start_answers=int(get(semconv.CHECKPOINT_START_ANSWERS, 0)),
-            end_answers=int(get(semconv.CHECKPOINT_END_ANSWERS, 0)),
-            checkpoint_ns=str(get(semconv.CHECKPOINT_NS, "")),
-            resumed=bool(get(semconv.RESUMED)),
+            **{field: span.attributes[name] for field, name in RUN_FIELDS.items() if name in span.attributes},
         )
         if problem := get(semconv.INCOMPLETE):
             record.problems.append(str(problem))
@@ -276,7 +269,7 @@ class _Defaults(dict[str, Recorded]):
 
 
 def _lost_our_data(span: StoredSpan) -> bool:
-    # The SDK evicts the oldest event, and ours come last: while one of the app's survives, all of ours did.
+    # The SDK drops the oldest events, and ours are added last. So if one of the app's is left, none of ours is lost.
     ours_only = all(event.name.startswith(semconv.SCOPE) or event.name == "exception" for event in span.events)
     required = all(name in span.attributes for name in (semconv.OUTCOME, semconv.NEXT, semconv.STEP))
     return bool((span.dropped_events and ours_only) or (span.dropped_attributes and not required))

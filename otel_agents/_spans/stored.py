@@ -1,13 +1,22 @@
 """A span as it is read back, whatever it was stored in."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
+from otel_agents import _semconv as semconv
 from otel_agents._spans.event import Event
+
+NAME_LISTS = (
+    *(semconv.VIOLATIONS, semconv.HAZARDS, semconv.GRAPH_NODES, semconv.GRAPH_REDUCERS, semconv.WRITES, semconv.NEXT),
+    *(semconv.WRITERS, semconv.OVERWRITTEN, semconv.INVARIANT_NODES, semconv.NODES, semconv.DECISION_REJECTED),
+    *(semconv.CALLS_LOST, semconv.CAUGHT, semconv.CAUGHT_VERDICTS),
+)
+_LISTS = frozenset({*NAME_LISTS, semconv.WRITER_INDEXES})
 
 
 @dataclass(slots=True)
@@ -58,3 +67,31 @@ def _value(value: AnyValue) -> Any:
     if kind == "kvlist_value":
         return _attributes(value.kvlist_value.values)
     return getattr(value, kind) if kind else None
+
+
+def mended(span: StoredSpan) -> StoredSpan:
+    """Undoes what back ends do: Jaeger gives lists as JSON text and sorts events, and the Collector splits values."""
+    events = [Event(event.name, _mend(event.attributes), event.time) for event in span.events]
+    events.sort(key=lambda event: event.time)
+    return replace(span, attributes=_mend(span.attributes), events=events)
+
+
+def _mend(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    fixed = dict(attributes)
+    for name in _LISTS.intersection(fixed):
+        fixed[name] = _as_tuple(fixed[name])
+    for name in (semconv.PATCH, semconv.VALUE):
+        parts = [fixed.get(name)]
+        while f"{name}.{len(parts)}" in fixed:
+            parts.append(fixed.pop(f"{name}.{len(parts)}"))
+        if len(parts) > 1 and all(type(part) is str for part in parts):
+            fixed[name] = "".join(map(str, parts))
+    return fixed
+
+
+def _as_tuple(value: Any) -> Any:
+    try:
+        items = json.loads(value) if type(value) is str else value
+    except (ValueError, RecursionError):
+        return value
+    return tuple(items) if type(items) is list else value

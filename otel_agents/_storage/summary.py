@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import RUNNING
-from otel_agents._spans.conform import mended
 from otel_agents._spans.reader import UNKNOWN_GRAPH
-from otel_agents._spans.stored import StoredSpan
+from otel_agents._spans.stored import StoredSpan, mended
 from otel_agents._storage import StorageError
 from otel_agents._values.privacy import utf8_safe
 

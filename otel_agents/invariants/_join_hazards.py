@@ -7,7 +7,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Hazard
 from otel_agents._record.run import NodeRunRecord, StepRecord
 
-# In a lineage: it passed through some node twice.
+# The bit of a lineage that says that it passed through some node twice.
 _LOOPED = 1
 
 

@@ -31,7 +31,7 @@ class Judge:
         self._before = [rule for rule in rules if rule.before]
         self._after = [rule for rule in rules if rule.after or rule.every_step]
         self._asked: set[Invariant] = set()
-        # Tasks that went ahead though a rule did not hold. Their calls would only say the same again.
+        # Tasks that ran though a rule was violated before them. Their calls would only repeat that violation.
         self._reported: set[tuple[Invariant, TaskRecord]] = set()
 
     def before_step(self, index: int, *, overlapped: bool = False) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""Hazards in one key's merge, judged from frozen documents. A false alarm costs more than a miss."""
+"""Hazards in one key's merge, judged from frozen values. A false alarm costs more than a miss."""
 
 import contextlib
 from collections import defaultdict
@@ -8,8 +8,8 @@ from typing import NamedTuple
 from otel_agents._record.run import NodeRunRecord
 from otel_agents._values.atoms import is_comparable
 from otel_agents._values.diff import differ, same
-from otel_agents._values.document import ITEMS, MISSING, SEQUENCES, Path, Recorded, is_object, members, type_of
-from otel_agents._values.walk import member_name
+from otel_agents._values.document import MISSING, Path, Recorded, members, type_of
+from otel_agents._values.walk import Form, form_of, items_of, member_name
 
 
 class FrozenWrite(NamedTuple):
@@ -32,7 +32,7 @@ def lost_updates(
     """
     last = writes[-1]
     losers = [
-        w for w in writes[:-1] if w.node is not last.node and _brings_news(w.doc, old) and differ(w.doc, last.doc)
+        w for w in writes[:-1] if w.node is not last.node and _is_new_value(w.doc, old) and differ(w.doc, last.doc)
     ]
     survived = not differ(merged, last.doc)
     if _has_members(merged) and _has_members(last.doc):
@@ -59,19 +59,14 @@ def lost_updates(
 
 
 def _has_members(doc: Recorded) -> bool:
-    return is_object(doc) and type_of(doc) not in SEQUENCES
+    return form_of(doc) not in (Form.SCALAR, Form.SEQUENCE)
 
 
 def _member(doc: Recorded, name: str) -> Recorded:
     return doc.get(name, MISSING) if _has_members(doc) else MISSING
 
 
-def _items(doc: Recorded) -> list[Recorded] | None:
-    items: list[Recorded] | None = doc if type(doc) is list else doc[ITEMS] if type_of(doc) in SEQUENCES else None
-    return items
-
-
-def _brings_news(doc: Recorded, old: Recorded) -> bool:
+def _is_new_value(doc: Recorded, old: Recorded) -> bool:
     """A writer that hands back the old value, or nothing, has nothing to lose."""
     if doc is None or (type(doc) in (str, list, dict) and not doc):
         return False
@@ -79,13 +74,13 @@ def _brings_news(doc: Recorded, old: Recorded) -> bool:
 
 
 def _erased_members(doc: Recorded, old: Recorded, merged: Recorded) -> bool:
-    return any(name not in merged and _brings_news(item, _member(old, name)) for name, item in members(doc).items())
+    return any(name not in merged and _is_new_value(item, _member(old, name)) for name, item in members(doc).items())
 
 
 def _is_contained(doc: Recorded, merged: Recorded, *, blind: bool) -> bool:
     if type(doc) is str and type(merged) is str:
         return not blind and doc in merged
-    part, whole = _items(doc), _items(merged)
+    part, whole = items_of(doc), items_of(merged)
     if part is None or whole is None:
         return False
     too_costly = len(part) * len(whole) > 10_000
@@ -94,8 +89,8 @@ def _is_contained(doc: Recorded, merged: Recorded, *, blind: bool) -> bool:
 
 def _may_be_deliberate(old: Recorded, written: list[Recorded], survivor: Recorded) -> bool:
     """Whether a maximum, a minimum or a sum explains the survivor."""
-    if (kept := _items(survivor)) is not None:
-        return _may_be_a_selection(_items(old) or [], [_items(doc) or [] for doc in written], kept)
+    if (kept := items_of(survivor)) is not None:
+        return _may_be_a_selection(items_of(old) or [], [items_of(doc) or [] for doc in written], kept)
     values = [value for value in (old, *written) if value is not MISSING and value is not None]
     if not all(type(value) in (str, bool) or is_comparable(value) for value in values):
         return True
@@ -141,7 +136,7 @@ def duplicators(
         for node, doc in lists
         if len(doc) >= len(old)
         and all(map(same, old, doc))
-        and (node in returned_old or _inherited(node, key) or _is_no_coincidence(old, doc))
+        and (node in returned_old or _inherited(node, key) or _is_clearly_a_repeat(old, doc))
     ]
 
 
@@ -149,7 +144,7 @@ def _inherited(node: NodeRunRecord, key: str) -> bool:
     return any(record.timeline.doc(key, record.opening_step) not in (MISSING, []) for record in node.subgraphs)
 
 
-def _is_no_coincidence(old: list[Recorded], written: list[Recorded]) -> bool:
+def _is_clearly_a_repeat(old: list[Recorded], written: list[Recorded]) -> bool:
     """A loop can write ["tick"] onto ["tick"], or [1, 2] onto [1], and mean it."""
     if len(written) == len(old) or all(same(item, written[0]) for item in written):
         return False

@@ -34,7 +34,7 @@ def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Inv
     def check(view: Run) -> bool | Violation:
         run = unwrap(view)
         gap = run.record.history().unrecorded_from
-        # Whatever calls went unrecorded, they cannot undo a `first` that came before them.
+        # Calls may have gone unrecorded from step `gap` on. The rule still holds if `first` came before that step.
         if gap is not None and judge(run, recorded=True):
             done = [each for each in events_of(run, first, recorded=True) if each.completed]
             if not isinstance(second, Called) or any(each.step < gap for each in done):

@@ -1,4 +1,4 @@
-"""What the rules about order can name: a node's visits, a key's merges or a tool's calls. And which came first."""
+"""Puts in order the events that rules can name: a node's visits, a key's merges and a tool's calls."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ def events_of(run: RunAsOf, subject: Subject, *, recorded: bool = False) -> list
 
 
 def earliest(found: list[OrderedEvent]) -> list[OrderedEvent]:
-    """Whatever precedes these precedes the rest."""
+    """The events to check an order against: whatever precedes these also precedes the rest."""
     if not found or found[0].call:
         return found  # parallel calls have no earliest
     if not found[0].attempts:

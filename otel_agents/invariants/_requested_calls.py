@@ -8,8 +8,9 @@ from collections.abc import Collection, Mapping
 from otel_agents import _semconv as semconv
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.run import TaskRecord
-from otel_agents._values.document import ITEMS, MARKERS, MISSING, SEQUENCES, Recorded, is_object, members, type_of
+from otel_agents._values.document import MISSING, Recorded, is_object, members, type_of
 from otel_agents._values.unknown import UnknownValue
+from otel_agents._values.walk import Form, form_of, is_marker, items_of, unboxed
 
 _USUAL_KEY = "messages"
 # Where LangChain's approval middleware keeps a reviewer's replacements for calls, by their ids.
@@ -30,7 +31,7 @@ def requested_calls(run: RunAsOf, nodes: Collection[str]) -> list[str]:
         for call in calls:
             call_id = str(_known(call.get("id")))
             by_node[task.node][call_id, _name(edits.get(call_id, call) if type(edits) is dict else call)] += 1
-    # Different nodes that see one reply share its calls out.
+    # Several nodes that see one reply divide its calls between them, so each call counts once.
     shared = functools.reduce(operator.or_, by_node.values(), Counter[tuple[str, str]]())
     return [name for _, name in shared.elements()]
 
@@ -48,7 +49,7 @@ def _handed_to(task: TaskRecord, merged_keys: Collection[str]) -> list[Recorded]
 
 def _in_argument(doc: Recorded, merged_keys: Collection[str]) -> list[Recorded]:
     """A `Send` hands a tool node one call, a list of calls or messages, or a state."""
-    if not is_object(_known(doc)) or type_of(doc) in SEQUENCES or _is_message(doc):
+    if form_of(_known(doc)) in (Form.SCALAR, Form.SEQUENCE) or _is_message(doc):
         return [item for item in _items(doc) if _is_call(_known(item))] or _unanswered(doc)
     call = _known(doc.get("tool_call", doc))
     return [call] if _is_call(call) else _in_state(members(doc), merged_keys)
@@ -58,9 +59,9 @@ def _in_state(state: Mapping[str, Recorded], merged_keys: Collection[str]) -> li
     if _USUAL_KEY in state and (found := _unanswered(state[_USUAL_KEY])):
         return found
     for key, doc in state.items():
-        # Any key may be withheld, and mostly holds no chat. One with a reducer may well.
+        # A withheld value makes the answer unknown only in a key with a reducer, since others rarely hold a chat.
         last = doc[-1] if type(doc) is list and doc else doc
-        if key != _USUAL_KEY and (key in merged_keys or type_of(last) not in MARKERS) and (found := _unanswered(doc)):
+        if key != _USUAL_KEY and (key in merged_keys or not is_marker(last)) and (found := _unanswered(doc)):
             return found
     return []
 
@@ -79,8 +80,7 @@ def _unanswered(doc: Recorded) -> list[Recorded]:
 
 
 def _items(doc: Recorded) -> list[Recorded]:
-    listed = _known(doc[ITEMS]) if type_of(_known(doc)) in SEQUENCES else doc
-    return listed if type(listed) is list else []
+    return items_of(_known(unboxed(doc))) or []
 
 
 def _is_message(doc: Recorded) -> bool:
@@ -98,6 +98,6 @@ def _name(call: Recorded) -> str:
 
 def _known(doc: Recorded) -> Recorded:
     # A text or an object that is not recorded whole could not have held calls.
-    if type_of(doc) in MARKERS and doc.get("of") != "str" and type_of(doc) not in ("scrubbed", "opaque"):
+    if is_marker(doc) and doc.get("of") != "str" and type_of(doc) not in ("scrubbed", "opaque"):
         raise UnknownValue("the tool calls that were about to run were not recorded")
     return doc

@@ -110,7 +110,7 @@ class Invariant:
 
 
 def traits(rule: Invariant) -> Traits:
-    return rule._traits
+    return rule._traits  # noqa: SLF001
 
 
 @overload

@@ -1,6 +1,7 @@
 """Whatever is public keeps working."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import otel_agents
@@ -22,3 +23,10 @@ def test_one_module_alone_imports_langgraphs_private_names():
     )
     users = [path.name for path in package.rglob("*.py") if private.search(path.read_text(encoding="utf-8"))]
     assert users == ["engine.py"]
+
+
+def test_no_class_name_is_used_twice():
+    sources = (path.read_text(encoding="utf-8") for path in Path(otel_agents.__file__).parent.rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"^ *class (\w+)[(:]", source, re.MULTILINE))
+    assert names["Run"] == 1
+    assert [name for name, count in names.items() if count > 1] == []

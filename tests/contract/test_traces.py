@@ -137,7 +137,8 @@ def metric_lines(metric, scope):
             measured = "" if metric.unit == "s" else f", sum {point.sum}"
             yield f"  count {point.count}{measured}, bounds {list(point.explicit_bounds)}"
         yield from attribute_lines(point.attributes, "    ")
-        for exemplar in point.exemplars:
+        # A duration has an exemplar only if the node happened to be slow.
+        for exemplar in () if metric.unit == "s" else point.exemplars:
             yield f"    exemplar {exemplar.span_id:016x} in {exemplar.trace_id:032x}"
 
 

@@ -27,7 +27,6 @@ import otel_agents
 from otel_agents import InvariantSpanProcessor, InvariantViolation, invariant, pipeline, traceable
 from otel_agents._adapters.langgraph import adapter, patches
 from otel_agents._adapters.langgraph.patches import tracing_patches
-from otel_agents._adapters.plain import scopes
 from otel_agents._adapters.plain.pipeline import Pipeline
 from otel_agents._recording.recorder import Recorder
 from otel_agents._recording.tracker import StateTracker
@@ -164,8 +163,8 @@ OUR_CALLS = [
     (adapter, "describe"),
     (adapter.LoopAdapter, "_make_tasks"),
     (adapter.LoopAdapter, "_add"),
-    (scopes.PipelineScope, "__init__"),
-    (Pipeline, "enter"),
+    (Pipeline, "__init__"),
+    (Pipeline, "begin_agent"),
     *((Recorder, name) for name in ("__init__", "open", "begin_step", "admit", "start", "commit")),
     (StateTracker, "observe"),
     *((RunProcessor, name) for name in ("__init__", "before_step", "before_call", "_evaluate", "_report")),

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
@@ -17,34 +17,61 @@ from otel_agents._adapters.patches import Patch
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.context import Current, attempts_by_task_id, current_attempt, running_attempt
 from otel_agents._recording.open_call import OpenCall
-from otel_agents._recording.recorder import OpenNodeRun
-from otel_agents._recording.tool_gates import (
-    begin_gated,
-    limiting_callers,
-    refuse_unplaced,
-    still_running,
-    warn_of_misplaced_gates,
-)
+from otel_agents._recording.tool_gates import begin_gated, gated_callers, warn_of_misplaced_gates
 from otel_agents._values.document import MISSING
 from otel_agents.invariants._judge import is_evaluating
 
-# The model whose call is under way. One that cannot stream answers `stream` through `generate`.
-_calling: ContextVar[object] = ContextVar("otel_agents_calling", default=None)
+# The model whose `stream` is being recorded. One that cannot stream goes on to `generate`, which is the same call.
+_streaming: ContextVar[object] = ContextVar("otel_agents_streaming", default=None)
+
+
+class _CallBlock:
+    """The `with` block around one call. Making it raises InvariantViolation if a gate stops the call."""
+
+    def __init__(self, kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._kind = kind
+        skipped = is_evaluating() or (kind is GENERATE and _streaming.get() is target)
+        self._opened = None if skipped else _begin(kind, target, args, kwargs)
+        self.result: Any = [] if kind is STREAM else MISSING
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if opened := self._opened:
+            with opened.attempt.recorder.guarded:
+                if self.result is not MISSING:
+                    self._kind.finish(opened, self.result)
+                opened.end(*ending_of(error))
+
+    def current(self, streaming: object = None) -> contextlib.AbstractContextManager[None]:
+        return _InCall(self._opened, streaming) if self._opened else contextlib.nullcontext()
+
+    def keep(self, chunk: Any) -> Any:
+        if self._opened:
+            self.result.append(chunk)
+        return chunk
+
+
+class _InCall(Current):
+    def __init__(self, opened: OpenCall, streaming: object) -> None:
+        super().__init__(opened.context, opened.attempt)
+        self._token = _streaming.set(streaming)
+
+    def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
+        super().__exit__()
+        with contextlib.suppress(ValueError):  # an abandoned coroutine, collected in another context
+            _streaming.reset(self._token)
 
 
 def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenCall | None:
-    """Raises InvariantViolation if a gate stops the call."""
-    if is_evaluating() or (kind is GENERATE and _calling.get() is target):
-        return None
-    current = running_attempt()
-    attempt = current or _attempt_in_config(args, kwargs)
-    callers = []
-    if kind is TOOL:
-        tool = getattr(target, "name", None)
-        if known := attempt or current_attempt.get():
-            callers = still_running(limiting_callers(known, tool), tool)
-        else:
-            refuse_unplaced([node for node, _ in calling_tasks(args, kwargs)], tool)
+    attempt = current = running_attempt()
+    # A thread that a node starts may have the node's config but not our context.
+    tasks = [] if current else calling_tasks(args, kwargs)
+    if tasks and (found := attempts_by_task_id.get(tasks[-1][1])) and found.node.outcome == RUNNING:
+        attempt = found
+    tool = getattr(target, "name", None) if kind is TOOL else None
+    callers = gated_callers(attempt or current_attempt.get(), [node for node, _ in tasks], tool) if kind is TOOL else []
     if attempt is None:
         return None
 
@@ -56,90 +83,40 @@ def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str,
         return begin_gated(callers, begin)
     with attempt.recorder.guarded:
         if kind is TOOL:
-            warn_of_misplaced_gates(attempt, target.name)
+            warn_of_misplaced_gates(attempt, tool)
         return begin()
     return None
 
 
-def _attempt_in_config(args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenNodeRun | None:
-    """For a call from a thread that has the node's config but not our context."""
-    tasks = calling_tasks(args, kwargs)
-    attempt = attempts_by_task_id.get(tasks[-1][1]) if tasks else None
-    return attempt if attempt is not None and attempt.node.outcome == RUNNING else None
-
-
-def _end(kind: CallKind, opened: OpenCall, result: Any, error: BaseException | None) -> None:
-    with opened.attempt.recorder.guarded:
-        if result is not MISSING:
-            kind.finish(opened, result)
-        opened.end(*ending_of(error))
-
-
-@contextlib.contextmanager
-def _inside(opened: OpenCall, streaming: object = None) -> Iterator[None]:
-    token = _calling.set(streaming)
-    try:
-        with Current(opened.context, opened.attempt):
-            yield
-    finally:
-        with contextlib.suppress(ValueError):  # an abandoned coroutine, collected in another context
-            _calling.reset(token)
-
-
 def _call(kind: CallKind, original: Any) -> Any:
     def call(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        opened = _begin(kind, target, args, kwargs)
-        if opened is None:
-            return original(target, *args, **kwargs)
-        try:
-            with _inside(opened):
-                result = original(target, *args, **kwargs)
-        except BaseException as error:
-            _end(kind, opened, MISSING, error)
-            raise
-        _end(kind, opened, result, None)
-        return result
+        with _CallBlock(kind, target, args, kwargs) as block, block.current():
+            block.result = original(target, *args, **kwargs)
+        return block.result
 
     return call
 
 
 def _acall(kind: CallKind, original: Any) -> Any:
     async def acall(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        opened = _begin(kind, target, args, kwargs)
-        if opened is None:
-            return await original(target, *args, **kwargs)
-        try:
-            with _inside(opened):
-                result = await original(target, *args, **kwargs)
-        except BaseException as error:
-            _end(kind, opened, MISSING, error)
-            raise
-        _end(kind, opened, result, None)
-        return result
+        with _CallBlock(kind, target, args, kwargs) as block, block.current():
+            block.result = await original(target, *args, **kwargs)
+        return block.result
 
     return acall
 
 
 def _stream(original: Any) -> Any:
     def stream(model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        with contextlib.closing(original(model, *args, **kwargs)) as source:
-            opened, chunks = _begin(STREAM, model, args, kwargs), list[Any]()
-            if opened is None:
-                yield from source
-                return
-            try:
-                while True:
-                    # Current only while a chunk is being made, so that it cannot leak to the consumer.
-                    with _inside(opened, model):
-                        chunk = next(source, MISSING)
-                    if chunk is MISSING:
-                        break
-                    chunks.append(chunk)
-                    yield chunk
-            except BaseException as error:
-                _end(STREAM, opened, chunks, error)
-                raise
-            _end(STREAM, opened, chunks, None)
+        source = original(model, *args, **kwargs)
+        with contextlib.closing(source), _CallBlock(STREAM, model, args, kwargs) as block:
+            while True:
+                # Current only while a chunk is being made, so that it cannot leak to the consumer.
+                with block.current(model):
+                    chunk = next(source, MISSING)
+                if chunk is MISSING:
+                    return
+                yield block.keep(chunk)
 
     return stream
 
@@ -147,23 +124,13 @@ def _stream(original: Any) -> Any:
 def _astream(original: Any) -> Any:
     async def astream(model: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         async with contextlib.aclosing(original(model, *args, **kwargs)) as source:
-            opened, chunks = _begin(STREAM, model, args, kwargs), list[Any]()
-            if opened is None:
-                async for chunk in source:
-                    yield chunk
-                return
-            try:
+            with _CallBlock(STREAM, model, args, kwargs) as block:
                 while True:
-                    with _inside(opened, model):
+                    with block.current(model):
                         chunk = await anext(source, MISSING)
                     if chunk is MISSING:
-                        break
-                    chunks.append(chunk)
-                    yield chunk
-            except BaseException as error:
-                _end(STREAM, opened, chunks, error)
-                raise
-            _end(STREAM, opened, chunks, None)
+                        return
+                    yield block.keep(chunk)
 
     return astream
 

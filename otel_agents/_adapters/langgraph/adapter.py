@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
-from otel_agents._adapters.langgraph.attempts import TracedProc, returned_by_call, unwrap_tasks
+from otel_agents._adapters.langgraph.attempts import TracedProc, unwrap_tasks
 from otel_agents._adapters.langgraph.describe import describe
 from otel_agents._adapters.langgraph.engine_hazards import dropped_writes, starved_joins
 from otel_agents._adapters.langgraph.loop import Channel, EngineLoop, EngineTask
@@ -109,9 +109,8 @@ class LoopAdapter:
                     return
                 self._open(loop)
             self._step, self._tasks = loop.step, self._make_tasks(loop)
-            refusal = recorder.begin_step(
-                loop.step, [task for task in self._tasks.values() if task.kind != semconv.TASK_HANDLER]
-            )
+            due = [task for task in self._tasks.values() if task.kind != semconv.TASK_HANDLER]
+            refusal = recorder.begin_step(loop.step, due)
         except Exception as fault:
             refusal = recorder.after_fault(fault, [task.name for task in loop.tasks.values()], loop.step)
         if refusal:
@@ -265,10 +264,10 @@ class LoopAdapter:
 
     def _add(self, engine_task: EngineTask, kind: str, input: Any) -> TaskRecord:
         assert self._step is not None
-        task = TaskRecord(
-            engine_task.name, self._step, engine_task.id, len(self._tasks), self._recorder.record.timeline, kind
+        index, timeline = len(self._tasks), self._recorder.record.timeline
+        task = self._tasks[engine_task.id] = TaskRecord(
+            engine_task.name, self._step, engine_task.id, index, timeline, kind
         )
-        self._tasks[task.id] = task
         with self._recorder.guarded:
             task.input = freeze(input)
         return task
@@ -300,9 +299,8 @@ class LoopAdapter:
         recorder = self._recorder
         with recorder.lock:
             if recorder.last_attempt(task) is None:
-                recorder.skip(
-                    task, outcome, freeze(returned_by_call(engine_task.writes)), unseen_work(engine_task.proc)
-                )
+                output = freeze(engine.returned_by_call(engine_task.writes))
+                recorder.skip(task, outcome, output, unseen_work(engine_task.proc))
                 if outcome == semconv.RESTORED:
                     self._restore_calls_under(task)
 
@@ -310,9 +308,7 @@ class LoopAdapter:
         """The engine replays the calls of a task that runs again, but not those of one that it restores."""
         recorder = self._recorder
         for earlier in recorder.memory.calls_by(parent.id):
-            task = dataclasses.replace(
-                earlier.task, index=len(self._tasks), states=recorder.record.timeline, step=parent.step
-            )
+            task = dataclasses.replace(earlier.task, index=len(self._tasks), states=parent.states, step=parent.step)
             self._tasks[task.id] = task
             recorder.admit(task, recorder.last_attempt(parent), gate=False)
             recorder.skip(task, semconv.RESTORED, earlier.output, UnseenWork())
@@ -329,9 +325,7 @@ class LoopAdapter:
                 continue
             node, writes = attempt.node, tuple(engine_task.writes)
             if node.outcome in (RUNNING, semconv.CANCELLED):
-                errors = (
-                    value for channel, value in writes if channel == engine.ERROR and isinstance(value, Exception)
-                )
+                errors = (value for key, value in writes if key == engine.ERROR and isinstance(value, Exception))
                 if error := next(errors, None):
                     recorder.reclassify(node, failure_of(error, with_stack=False))
             if (committing or node.completed) and node.task.kind != semconv.TASK_CALL:
@@ -339,6 +333,4 @@ class LoopAdapter:
                 if attempt.returned is not MISSING and node.outcome == semconv.OK:
                     for hazard in dropped_writes(loop, engine_task, node, attempt.returned):
                         step.hazards.append((node, hazard))
-                yield TaskWrites(
-                    node, [KeyWrite(k, value, engine.is_overwrite(value)) for k, value in writes if k in keys]
-                )
+                yield node, [KeyWrite(key, value, engine.is_overwrite(value)) for key, value in writes if key in keys]

@@ -13,100 +13,73 @@ from otel_agents._adapters.langgraph.loop import EngineTask
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._record.run import TaskRecord
 from otel_agents._recording.context import Current, attempts_by_task_id
-from otel_agents._recording.recorder import OpenNodeRun, Recorder
-from otel_agents._values.document import MISSING
+from otel_agents._recording.recorder import Recorder
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._rule import as_tuple
-
-
-def returned_by_call(writes: Any) -> Any:
-    return next((value for channel, value in tuple(writes) if channel == engine.RETURN), MISSING)
 
 
 class TracedProc:
     """Stands in for `task.proc`. With no `task`, as for `__start__`, it only makes the run's span current."""
 
-    __slots__ = ("_recorder", "_task", "_writes", "original")
+    __slots__ = ("_about", "original")
     #: A task is given one of these only once its gates have held.
     passed_its_gates = True
 
     def __init__(self, engine_task: EngineTask, recorder: Recorder, task: TaskRecord | None) -> None:
         self.original: Any = engine_task.proc
-        self._writes = engine_task.writes
-        self._recorder = recorder
-        self._task = task
+        self._about = recorder, task, engine_task.writes
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.original, name)
 
     def invoke(self, input: Any, config: Any, **kwargs: Any) -> Any:
-        attempt, current = self._begin()
-        try:
-            with current:
-                result = self.original.invoke(input, config, **kwargs)
-        except BaseException as error:
-            self._end(attempt, error)
-            raise
-        self._end(attempt, None)
-        return result
+        with _AttemptBlock(*self._about):
+            return self.original.invoke(input, config, **kwargs)
 
     async def ainvoke(self, input: Any, config: Any, **kwargs: Any) -> Any:
-        attempt, current = self._begin()
-        try:
-            with current:
-                result = await self.original.ainvoke(input, config, **kwargs)
-        except BaseException as error:
-            self._end(attempt, error)
-            raise
-        self._end(attempt, None)
-        return result
+        with _AttemptBlock(*self._about):
+            return await self.original.ainvoke(input, config, **kwargs)
 
     async def astream(self, input: Any, config: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        attempt, current = self._begin()
+        # The engine drains this in one task and does nothing in between, so the context cannot leak.
+        with _AttemptBlock(*self._about):
+            async for chunk in self.original.astream(input, config, **kwargs):
+                yield chunk
+
+
+class _AttemptBlock(Current):
+    __slots__ = ("_writes",)
+
+    def __init__(self, recorder: Recorder, task: TaskRecord | None, writes: Any) -> None:
+        self._context, self._attempt, self._writes = recorder.writer.context, None, writes
         try:
-            # The engine drains this in one task and does nothing in between, so the context cannot leak.
-            with current:
-                async for chunk in self.original.astream(input, config, **kwargs):
-                    yield chunk
-        except BaseException as error:
-            self._end(attempt, error)
-            raise
-        self._end(attempt, None)
+            if task is not None and (attempt := recorder.start(task)):
+                self._context, self._attempt, attempts_by_task_id[task.id] = attempt.context, attempt, attempt
+        except Exception as fault:
+            recorder.guarded.caught(fault)
 
-    def _begin(self) -> tuple[OpenNodeRun | None, Current]:
-        recorder = self._recorder
-        if self._task is not None:
-            try:
-                if attempt := recorder.start(self._task):
-                    attempts_by_task_id[self._task.id] = attempt
-                    return attempt, Current(attempt.context, attempt)
-            except Exception as fault:
-                recorder.guarded.caught(fault)
-        return None, Current(recorder.writer.context, None)
-
-    def _end(self, attempt: OpenNodeRun | None, error: BaseException | None) -> None:
-        if attempt is None:
+    def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
+        Current.__exit__(self)
+        if (attempt := self._attempt) is None:
             return
         node = attempt.node
         if attempts_by_task_id.get(node.task.id) is attempt:
             attempts_by_task_id.pop(node.task.id, None)
         try:
+            outcome, failure = ending_of(error)
             if error is None:
                 if node.task.kind == semconv.TASK_CALL:
-                    attempt.returned = returned_by_call(self._writes)
-                self._recorder.end(attempt, semconv.OK)
-                return
-            outcome, failure = ending_of(error)
-            if isinstance(error, GraphInterrupt) and error.args:
+                    attempt.returned = engine.returned_by_call(self._writes)
+            elif isinstance(error, GraphInterrupt) and error.args:
                 node.interrupts = [freeze(getattr(each, "value", each)) for each in as_tuple(error.args[0])]
             elif isinstance(error, ParentCommand):
                 targets = (goto.node if isinstance(goto, Send) else str(goto) for goto in as_tuple(error.args[0].goto))
                 node.next = tuple(dict.fromkeys(targets))
             elif isinstance(error, asyncio.CancelledError) and not _is_being_cancelled():
                 outcome, failure = semconv.ERROR, error  # the node raised it itself
-            self._recorder.end(attempt, outcome, failure)
+            attempt.recorder.end(attempt, outcome, failure)
         except Exception as fault:
-            self._recorder.guarded.caught(fault)
+            attempt.recorder.guarded.caught(fault)
 
 
 def unwrap_tasks(engine_tasks: Iterable[EngineTask]) -> None:

@@ -82,7 +82,7 @@ class HistoryReader:
             given, opening = body_of(start, self._saver.serde).get("input", MISSING), start["opening"]
         if opening > step_of(last):
             self._memory.cut_short = ()
-            return History(input=given)  # the input has yet to be spread over the keys
+            return History(input=given)  # it stopped before its input became state
         stopped = [self._stopped_at(link.saved) for link in chain]
         parts = [History(tuple(self._kept_steps(start)), given, StepRecord(opening, self._states))]
         for link, following, tries in zip(chain, [*chain[1:], None], stopped, strict=True):

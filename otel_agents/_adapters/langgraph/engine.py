@@ -103,6 +103,10 @@ def returned_value(config: Any, entries: Any, task_id: str) -> Any:
     return entries[0].value if picks_keys and calling_task_id(config) == task_id else MISSING
 
 
+def returned_by_call(writes: Any) -> Any:
+    return next((value for channel, value in tuple(writes) if channel == RETURN), MISSING)
+
+
 def default_trace_policy() -> Any:
     """What `configure_trace_policy` has set for LangChain's agents."""
     return getattr(sys.modules.get(_AGENT_POLICIES), "_DEFAULT_TRACE_POLICY", None)

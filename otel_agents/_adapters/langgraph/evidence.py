@@ -82,7 +82,7 @@ class EvidenceWriter:
 
     def __init__(self, recorder: Recorder, needs: frozenset[str], serde: Any) -> None:
         self.id = uuid.uuid4().hex[:16]
-        #: Calls count even in a step that was cut short, so no invocation may go unnoticed.
+        #: Whether a gate counts calls. Every invocation must then leave an entry, since any may have made some.
         self.counts_calls = not needs.isdisjoint(("tool_calls", "model_calls"))
         self._recorder = recorder
         self._needs = needs
@@ -120,7 +120,7 @@ class EvidenceWriter:
         self._recorder.memory.invocations[self.id] = record.steps
         has_finished = step and any(node.completed for node in step.attempts)
         is_needed = has_finished or (self.counts_calls and not (record.nested and record.outcome == semconv.OK))
-        # Without this entry it reads as killed, which is also right if its record is damaged.
+        # Without this entry the invocation reads as killed, so gates stay shut. That is right for a damaged record.
         if not (loop.checkpoint_is_saved and is_needed) or record.problems:
             return None
         marks = sorted(engine.stop_marks(loop.pending_writes), key=repr)

@@ -22,52 +22,46 @@ _TASK_STARTERS = ("run_with_retry", "arun_with_retry")
 
 def _enter(original: Any) -> Any:
     def enter(loop: Any) -> Any:
-        adapter = _attach(loop)
-        if adapter is None:
+        if (adapter := _attach(view := EngineLoop(loop))) is None:
             return original(loop)
         try:
             entered = original(loop)
-        except BaseException as error:  # exit is never called then
-            adapter.finish(EngineLoop(loop), error)
+        except BaseException as error:  # the engine then never calls exit
+            adapter.finish(view, error)
             raise
-        adapter.entered(EngineLoop(loop))
+        adapter.entered(view)
         try:
             if adapter.thread:
-                adapter.thread.read_history(EngineLoop(loop))
+                adapter.thread.read_history(view)
         except BaseException as error:  # the loop is entered, so it must be left
             loop.__exit__(type(error), error, error.__traceback__)
             raise
         return entered
 
-    return enter
-
-
-def _aenter(original: Any) -> Any:
     async def aenter(loop: Any) -> Any:
-        adapter = _attach(loop)
-        if adapter is None:
+        if (adapter := _attach(view := EngineLoop(loop))) is None:
             return await original(loop)
         try:
             entered = await original(loop)
         except BaseException as error:
-            adapter.finish(EngineLoop(loop), error)
+            adapter.finish(view, error)
             raise
-        adapter.entered(EngineLoop(loop))
+        adapter.entered(view)
         try:
             if adapter.thread:
-                await adapter.thread.aread_history(EngineLoop(loop))
-        except BaseException as error:  # cancelled: the loop is entered, so it must be left
+                await adapter.thread.aread_history(view)
+        except BaseException as error:
             await loop.__aexit__(type(error), error, error.__traceback__)
             raise
         return entered
 
-    return aenter
+    return aenter if inspect.iscoroutinefunction(original) else enter
 
 
-def _attach(loop: Any) -> LoopAdapter | None:
-    adapter = adapter_for(EngineLoop(loop), tracing_patches.lost)
+def _attach(loop: EngineLoop) -> LoopAdapter | None:
+    adapter = adapter_for(loop, tracing_patches.lost)
     if adapter is not None:
-        setattr(loop, _ADAPTER, adapter)
+        setattr(loop.raw, _ADAPTER, adapter)
         # A run keeps the patches in place until it ends, even if tracing is switched off meanwhile.
         tracing_patches.acquire()
         adapter.on_finish = tracing_patches.release
@@ -76,8 +70,7 @@ def _attach(loop: Any) -> LoopAdapter | None:
 
 def _exit(original: Any) -> Any:
     def exit(loop: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
-        adapter = getattr(loop, _ADAPTER, None)
-        if adapter is None:
+        if (adapter := getattr(loop, _ADAPTER, None)) is None:
             return original(loop, kind, error, traceback)
         try:
             adapter.leaving(EngineLoop(loop))
@@ -92,13 +85,8 @@ def _exit(original: Any) -> Any:
             adapter.thread.save_stop(EngineLoop(loop))
         return suppressed
 
-    return exit
-
-
-def _aexit(original: Any) -> Any:
     async def aexit(loop: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
-        adapter = getattr(loop, _ADAPTER, None)
-        if adapter is None:
+        if (adapter := getattr(loop, _ADAPTER, None)) is None:
             return await original(loop, kind, error, traceback)
         try:
             adapter.leaving(EngineLoop(loop))
@@ -116,20 +104,18 @@ def _aexit(original: Any) -> Any:
             await asyncio.shield(saving)
         return suppressed
 
-    return aexit
+    return aexit if inspect.iscoroutinefunction(original) else exit
 
 
 def _tick(original: Any) -> Any:
     def tick(loop: Any, *args: Any, **kwargs: Any) -> Any:
-        adapter = getattr(loop, _ADAPTER, None)
-        if adapter is None:
+        if (adapter := getattr(loop, _ADAPTER, None)) is None:
             if more := original(loop, *args, **kwargs):
                 view = EngineLoop(loop)
                 _refuse_gated(view.tasks.values(), view.step)
             return more
         adapter.before_tick(view := EngineLoop(loop))
-        more = original(loop, *args, **kwargs)
-        if more:
+        if more := original(loop, *args, **kwargs):
             adapter.step_prepared(view)
         return more
 
@@ -138,8 +124,7 @@ def _tick(original: Any) -> Any:
 
 def _after_tick(original: Any) -> Any:
     def after_tick(loop: Any, *args: Any, **kwargs: Any) -> Any:
-        adapter = getattr(loop, _ADAPTER, None)
-        if adapter is None:
+        if (adapter := getattr(loop, _ADAPTER, None)) is None:
             return original(loop, *args, **kwargs)
         adapter.before_barrier(view := EngineLoop(loop))
         try:
@@ -226,8 +211,8 @@ def _patches() -> list[Patch]:
     return [
         Patch(engine.SyncLoop, "__enter__", _enter, "runs"),
         Patch(engine.SyncLoop, "__exit__", _exit, "runs"),
-        Patch(engine.AsyncLoop, "__aenter__", _aenter, "runs"),
-        Patch(engine.AsyncLoop, "__aexit__", _aexit, "runs"),
+        Patch(engine.AsyncLoop, "__aenter__", _enter, "runs"),
+        Patch(engine.AsyncLoop, "__aexit__", _exit, "runs"),
         Patch(engine.Loop, "tick", _tick, "nodes and gates"),
         Patch(engine.Loop, "after_tick", _after_tick, "state diffs and merges"),
         Patch(engine.Loop, "_put_checkpoint", _put_checkpoint, None),

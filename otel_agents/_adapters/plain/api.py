@@ -1,6 +1,5 @@
-"""`traceable` and `pipeline`. With tracing off, they look at two variables and call the function."""
+"""`traceable` and `pipeline`. With tracing off, they cost a few lookups."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
@@ -17,7 +16,8 @@ from otel_agents.invariants._judge import is_evaluating
 from otel_agents.invariants._rule import as_tuple
 
 if TYPE_CHECKING:
-    from otel_agents._adapters.plain.scopes import AgentScope, PipelineScope
+    from otel_agents._adapters.plain.agent_scope import AgentScope
+    from otel_agents._adapters.plain.pipeline import Pipeline
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,51 +44,18 @@ def traceable(fn: F | None = None, *, name: str | None = None) -> F | Callable[[
         agent_names.add(label)
     # Wrapping twice must not record twice.
     inner: Any = vars(fn)["__wrapped__"] if getattr(fn, _NAME, (None, None))[1] is fn else fn
-    state_of = _state_finder(inner)
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> "tuple[AgentScope, Any] | None":
+    def begin(state: Any) -> "AgentScope | None":
         session = sessions.active()
         if session is None and (current_pipeline.get() is None or is_evaluating()):
             return None
-        from otel_agents._adapters.plain.scopes import AgentScope
+        from otel_agents._adapters.plain.agent_scope import AgentScope
 
-        scope = AgentScope(label, state_of(args, kwargs))
-        return scope, scope.begin(session) or contextlib.nullcontext()
+        return AgentScope(label, state).begin(session)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if (begun := begin(args, kwargs)) is None:
-            return inner(*args, **kwargs)
-        scope, current = begun
-        try:
-            with current:
-                result = inner(*args, **kwargs)
-        except BaseException as error:
-            scope.end(None, error)
-            raise
-        if inspect.iscoroutine(result):  # an async agent behind a lambda or a sync decorator
-            return _await_agent(lambda: result, scope, current)
-        scope.end(result, None)
-        return result
-
-    async def acall(*args: Any, **kwargs: Any) -> Any:
-        if (begun := begin(args, kwargs)) is None:
-            return await inner(*args, **kwargs)
-        return await _await_agent(lambda: inner(*args, **kwargs), *begun)
-
-    wrapper = _wraps(acall if _is_async(inner) else call, inner)
+    wrapper = _recorded(inner, begin)
     setattr(wrapper, _NAME, (label, wrapper))
     return cast(F, wrapper)
-
-
-async def _await_agent(start: Callable[[], Awaitable[Any]], scope: "AgentScope", current: Any) -> Any:
-    try:
-        with current:
-            result = await start()
-    except BaseException as error:
-        scope.end(None, error)
-        raise
-    scope.end(result, None)
-    return result
 
 
 class pipeline:
@@ -106,7 +73,7 @@ class pipeline:
         self._name = name
         self._agents = frozenset(each if isinstance(each, str) else _name_of(each) for each in as_tuple(agents))
         self._thread_id = None if thread_id is None else str(thread_id)
-        self._open: list[PipelineScope] = []
+        self._open: list[Pipeline] = []
         self._run: Run | None = None
 
     @property
@@ -115,16 +82,18 @@ class pipeline:
         return self._run
 
     def __enter__(self) -> Self:
-        if scope := self._begin(MISSING):
-            self._open.append(scope)
+        if opened := self._begin(MISSING):
+            opened.__enter__()
+            self._open.append(opened)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._open:
-            scope = next((each for each in self._open[:] if each is current_pipeline.get()), self._open[-1])
-            self._open.remove(scope)
-            scope.exit(None, error)
-            self._run = Run(scope.pipeline.record)
+            opened = next((each for each in self._open[:] if each is current_pipeline.get()), self._open[-1])
+            self._open.remove(opened)
+            opened.__exit__()
+            opened.end(None, error)
+            self._run = Run(opened.record)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -136,38 +105,15 @@ class pipeline:
         if isinstance(fn, staticmethod | classmethod):
             return cast(F, type(fn)(self(fn.__func__)))
         _require_function(fn, "pipeline")
-        state_of = _state_finder(fn)
+        return cast(F, _recorded(fn, self._begin))
 
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if (scope := self._begin(state_of(args, kwargs))) is None:
-                return fn(*args, **kwargs)
-            try:
-                result = fn(*args, **kwargs)
-            except BaseException as error:
-                scope.exit(None, error)
-                raise
-            if inspect.iscoroutine(result):
-                scope.leave()
-                return _await_pipeline(lambda: result, scope)
-            scope.exit(result, None)
-            return result
-
-        async def acall(*args: Any, **kwargs: Any) -> Any:
-            if (scope := self._begin(state_of(args, kwargs))) is None:
-                return await fn(*args, **kwargs)
-            scope.leave()
-            return await _await_pipeline(lambda: fn(*args, **kwargs), scope)
-
-        return cast(F, _wraps(acall if _is_async(fn) else call, fn))
-
-    def _begin(self, state: Any) -> "PipelineScope | None":
+    def _begin(self, state: Any) -> "Pipeline | None":
         if (session := sessions.active()) is None:
             return None
         try:
-            from otel_agents._adapters.plain.scopes import PipelineScope
+            from otel_agents._adapters.plain.pipeline import Pipeline
 
-            scope = PipelineScope(session, self._name, self._agents, self._thread_id, state)
-            scope.enter()
+            opened = Pipeline(session, self._name, self._agents, self._thread_id)
         except Exception as error:
             guard.caught("recording", error)
             # Its agents would each be a run of their own, where the pipeline's gates see nothing of the others.
@@ -175,17 +121,47 @@ class pipeline:
             if stop := unjudged(gates, self._agents or agent_names, f"otel-agents could not record {self._name}"):
                 raise stop from error
             return None
-        return scope
+        opened.states = (state,)
+        return opened
 
 
-async def _await_pipeline(start: Callable[[], Awaitable[Any]], scope: "PipelineScope") -> Any:
-    scope.enter()
+def _recorded(fn: Callable[..., Any], begin: Callable[[Any], "AgentScope | Pipeline | None"]) -> Callable[..., Any]:
+    """Wraps the function. `begin` takes the state of a call, and gives None if that call is not to be recorded."""
+    state_of = _state_finder(fn)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (scope := begin(state_of(args, kwargs))) is None:
+            return fn(*args, **kwargs)
+        try:
+            with scope:
+                result = fn(*args, **kwargs)
+        except BaseException as error:
+            scope.end(None, error)
+            raise
+        if inspect.iscoroutine(result):  # an async function behind a lambda or a sync decorator
+            return _await(lambda: result, scope)
+        scope.end(result, None)
+        return result
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        if (scope := begin(state_of(args, kwargs))) is None:
+            return await fn(*args, **kwargs)
+        return await _await(lambda: fn(*args, **kwargs), scope)
+
+    is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+    wrapper = acall if is_async else call
+    wrapper.__name__ = _name_of(fn)
+    return functools.update_wrapper(wrapper, fn, updated=("__dict__",) if inspect.isfunction(fn) else ())
+
+
+async def _await(start: Callable[[], Awaitable[Any]], scope: "AgentScope | Pipeline") -> Any:
     try:
-        result = await start()
+        with scope:
+            result = await start()
     except BaseException as error:
-        scope.exit(None, error)
+        scope.end(None, error)
         raise
-    scope.exit(result, None)
+    scope.end(result, None)
     return result
 
 
@@ -203,15 +179,6 @@ def _name_of(fn: Any) -> str:
     if isinstance(fn, functools.partial):
         return _name_of(fn.func)
     return str(getattr(fn, _NAME, (None,))[0] or getattr(fn, "__name__", type(fn).__name__))
-
-
-def _is_async(fn: Any) -> bool:
-    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
-
-
-def _wraps(wrapper: Callable[..., Any], fn: Callable[..., Any]) -> Callable[..., Any]:
-    wrapper.__name__ = _name_of(fn)
-    return functools.update_wrapper(wrapper, fn, updated=("__dict__",) if inspect.isfunction(fn) else ())
 
 
 def _state_finder(fn: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:

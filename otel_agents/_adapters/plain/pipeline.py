@@ -6,18 +6,23 @@ an agent's step is what the agent received. For the same reason, agents that ove
 separate steps, in the order in which they ended, each after a step that goes back to its state.
 """
 
+import contextlib
 import itertools
 import weakref
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from opentelemetry import trace
+
+from otel_agents._adapters.outcomes import ending_of
 from otel_agents._adapters.plain import agent_names
 from otel_agents._adapters.plain.agent_call import AgentCall, by_state
 from otel_agents._adapters.plain.snapshots import Docs, Snapshotter, SnapshotTracker, changed, fields_of, updated
 from otel_agents._record.graph import CONCURRENT_EDIT, LAST_TO_END, OTHER_STATE, PIPELINE_CODE, GraphInfo, KeyInfo
 from otel_agents._record.notes import SourceRecord
 from otel_agents._record.run import RUNNING, NodeRunRecord, TaskRecord
+from otel_agents._recording.context import Current, current_attempt, current_pipeline, running_attempt
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import Session
 from otel_agents._recording.step_effects import KeyWrite, TaskWrites
@@ -36,7 +41,7 @@ pipelines: dict[Recorder, "Pipeline"] = {}
 
 class Pipeline:
     def __init__(
-        self, session: Session, name: str, agents: frozenset[str], thread_id: str | None, caller: OpenNodeRun | None
+        self, session: Session, name: str, agents: frozenset[str], thread_id: str | None, *, alone: bool = False
     ) -> None:
         self._keys: dict[str, KeyInfo] = {}
         self._snapshotter = Snapshotter()
@@ -51,9 +56,12 @@ class Pipeline:
         #: Whether its agents return only the keys that they changed, once one has shown it.
         self._returns_updates: bool | None = None
         #: Whether it is the run of one agent that was called outside any pipeline.
-        self.alone = False
+        self.alone = alone
         #: The objects that may hold the state now, the likeliest first.
         self.states: tuple[Any, ...] = ()
+        #: The node that was current when it began. An agent called under another node is that node's call.
+        self.outer, caller = current_attempt.get(), running_attempt()
+        caller = caller if caller and caller.recorder.session is session and not alone else None
         nodes = agents or _known_agents.get(session, {}).get(name, frozenset())
         graph = GraphInfo(name, nodes, self._keys, dynamic=not agents)
         self.recorder = Recorder(session, graph, thread_id, caller, SnapshotTracker)
@@ -61,12 +69,23 @@ class Pipeline:
         self.record.callable_names = agent_names
         pipelines[self.recorder] = self
 
+    def __enter__(self) -> None:
+        """Makes it the current pipeline."""
+        self._current = Current(trace.set_span_in_context(self.recorder.writer.span), self.outer)
+        self._current.__enter__()
+        self._token = current_pipeline.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        with contextlib.suppress(ValueError):  # left in another context than it was entered in
+            current_pipeline.reset(self._token)
+        self._current.__exit__()
+
     def add_source(self, id: str, rejected: str | None, text: object) -> None:
         if not self.record.end_time:
             with self.recorder.lock, self.recorder.guarded:
                 self._sources.append((id, rejected, freeze(text)))
 
-    def enter(self, name: str, state: Any) -> AgentCall | InvariantViolation | None:
+    def begin_agent(self, name: str, state: Any) -> AgentCall | InvariantViolation | None:
         """An agent is about to run. None if the pipeline is over."""
         with self.recorder.lock:
             if self.recorder not in unfinished:
@@ -94,7 +113,7 @@ class Pipeline:
             self._running.append(call)
             return call
 
-    def leave(self, call: AgentCall, returned: Any, outcome: str, error: BaseException | None) -> None:
+    def end_agent(self, call: AgentCall, returned: Any, outcome: str, error: BaseException | None) -> None:
         with self.recorder.lock:
             if self.recorder not in unfinished:
                 return
@@ -104,36 +123,35 @@ class Pipeline:
             self._ended.append(call)
             self.states = (call.state, call.given)
 
-    def finish(self, returned: Any, outcome: str, error: BaseException | None = None) -> None:
+    def end(self, returned: Any, error: BaseException | None) -> None:
         """`returned` is what the pipeline's function returned, if it has one."""
         with self.recorder.guarded:
             try:
-                self._commit_rest(returned)
+                with self.recorder.lock, self.recorder.guarded:
+                    if self.recorder in unfinished:
+                        self._commit_rest(returned)
                 self._remember_agents()
             finally:
                 pipelines.pop(self.recorder, None)
-                self.recorder.finish(outcome, error)
+                self.recorder.finish(*ending_of(error))
 
     def _commit_rest(self, returned: Any) -> None:
-        with self.recorder.lock, self.recorder.guarded:
-            if self.recorder not in unfinished:
-                return
-            if not self._opened:
-                self._opened = True
-                self.recorder.open({}, 0)
-            if self._ended:
-                self._hand_sources_to(self._ended[-1].attempt.node)
-            state = self._final_state(returned)
-            final = None if state is MISSING else self._snapshotter.snapshot(state)
-            self.states = ()
-            if self._ended:
-                combined = self._commit_agents(state, final)
-                if final is None and combined is not None:
-                    self._commit_edits(combined, OTHER_STATE)
-            if final is not None and not self._running:
-                self._commit_edits(final, PIPELINE_CODE)
-            if self._carried:
-                self._open_step([])
+        if not self._opened:
+            self._opened = True
+            self.recorder.open({}, 0)
+        if self._ended:
+            self._hand_sources_to(self._ended[-1].attempt.node)
+        state = self._final_state(returned)
+        final = None if state is MISSING else self._snapshotter.snapshot(state)
+        self.states = ()
+        if self._ended:
+            combined = self._commit_agents(state, final)
+            if final is None and combined is not None:
+                self._commit_edits(combined, OTHER_STATE)
+        if final is not None and not self._running:
+            self._commit_edits(final, PIPELINE_CODE)
+        if self._carried:
+            self._open_step([])
 
     def _hand_sources_to(self, node: NodeRunRecord) -> None:
         sources, self._sources = self._sources, []
@@ -195,10 +213,8 @@ class Pipeline:
             writes.update(changes)
             edits.update(edited)
         writers = Counter(key for changes in own for key in changes)
-        results = [
-            TaskWrites(
-                call.attempt.node, [KeyWrite(k, _value(doc) if writers[k] > 1 else None) for k, doc in docs.items()]
-            )
+        results: list[TaskWrites] = [
+            (call.attempt.node, [KeyWrite(key, _value(doc) if writers[key] > 1 else None) for key, doc in docs.items()])
             for call, docs in zip(calls, own, strict=True)
         ]
         self._label(edits, CONCURRENT_EDIT)
@@ -207,7 +223,7 @@ class Pipeline:
         return {**edits, **writes}
 
     def _is_update(self, call: AgentCall, next_state: Any, received: Docs | None) -> bool:
-        """Whether the keys that it did not return live on. In doubt they do, so that no agent is wrongly blamed."""
+        """Whether it returned only the keys that it changed. In doubt yes, so that it is not blamed for the rest."""
         if not call.lacks_keys:
             self._returns_updates = False if call.repeats_keys else self._returns_updates
             return False
@@ -230,7 +246,7 @@ class Pipeline:
         self._keys.update(dict.fromkeys(keys, KeyInfo(name, custom=True)))
 
     def _commit(self, results: list[TaskWrites], state: Docs) -> None:
-        """Agents that are still running, or wait for a step of their own, leave this one to join the next."""
+        """Agents that are still running, or that ended on another state, are moved on to the next step."""
         step = self.recorder.step
         assert step is not None
         moving = {attempt.node for attempt in step.attempts if attempt.node.outcome == RUNNING}

@@ -1,4 +1,4 @@
-"""Reads a pipeline's state as keys and documents, whatever its class."""
+"""Reads a pipeline's state as keys and frozen values, whatever its class."""
 
 import dataclasses
 import enum
@@ -49,7 +49,7 @@ def _slots(cls: type) -> tuple[str, ...]:
 
 
 def changed(old: Docs, new: Docs) -> Docs:
-    """The keys that differ, each with its new document, or with MISSING if it is gone."""
+    """The keys that differ, each with its new value, or with MISSING if it is gone."""
     found = {key: doc for key, doc in new.items() if key not in old or not same(old[key], doc)}
     found.update((key, MISSING) for key in old if key not in new)
     return found
@@ -60,7 +60,7 @@ def updated(old: Docs, changes: Docs) -> Docs:
 
 
 class Snapshotter:
-    """Takes snapshots of one pipeline's states. What did not change keeps its document."""
+    """Takes snapshots of one pipeline's states. A value that did not change keeps its frozen copy."""
 
     def __init__(self) -> None:
         self._freezers: dict[str, IncrementalFreezer] = {}
@@ -73,7 +73,7 @@ class Snapshotter:
 
 
 class SnapshotTracker(StateTracker):
-    """Is given documents instead of live values, since a step is committed later than its agents end."""
+    """Is given frozen values instead of live ones, since a step is committed later than its agents end."""
 
     def observe(self, values: Mapping[str, Any], step: int) -> list[KeyChange]:
         changes = []

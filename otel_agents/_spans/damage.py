@@ -1,16 +1,19 @@
-"""Undoes what back ends do to our spans, and finds the spans that are not as we write them."""
+"""Finds what was damaged or lost of a run's spans on their way here."""
 
-import dataclasses
-import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._spans.event import Event
-from otel_agents._spans.stored import StoredSpan
+from otel_agents._record.run import RunRecord
+from otel_agents._spans.attributes import trajectory
+from otel_agents._spans.calls import CALL_KINDS
+from otel_agents._spans.event import Event, tally
+from otel_agents._spans.stored import NAME_LISTS, StoredSpan
+from otel_agents._values.document import MISSING
 
 _COLLECTORS_CUT = "[cut by the Collector]"
+_PREFIXES = (semconv.SCOPE, "gen_ai.")
 _LAST_SECOND = 253_402_000_000  # of the year 9999, nearly
 
 _Check = Callable[[Any], bool]
@@ -36,12 +39,6 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value)
 
 
-_NAME_LISTS = (
-    *(semconv.VIOLATIONS, semconv.HAZARDS, semconv.GRAPH_NODES, semconv.GRAPH_REDUCERS, semconv.WRITES, semconv.NEXT),
-    *(semconv.WRITERS, semconv.OVERWRITTEN, semconv.INVARIANT_NODES, semconv.NODES, semconv.DECISION_REJECTED),
-    *(semconv.CALLS_LOST, semconv.CAUGHT, semconv.CAUGHT_VERDICTS),
-)
-_LISTS = frozenset({*_NAME_LISTS, semconv.WRITER_INDEXES})
 _TEXTS = (
     *(semconv.WORKFLOW_NAME, semconv.CONVERSATION_ID, semconv.NODE, semconv.TASK_ID, semconv.KEY, semconv.REDUCER),
     *(semconv.CHECKPOINT_START, semconv.CHECKPOINT_END, semconv.CHECKPOINT_PARENT, semconv.CHECKPOINT_NS),
@@ -55,10 +52,10 @@ _INTEGERS = (
 )
 _FLAGS = (
     *(semconv.NOTES_LOST, semconv.RESUMED, semconv.DETACHED, semconv.GRAPH_DYNAMIC, semconv.INVARIANT_ENFORCED),
-    semconv.CALL_REFUSED,
+    *(semconv.CALL_REFUSED, semconv.GRAPH_ENTRYPOINT),
 )
 _CHECKS: dict[str, _Check] = {
-    **dict.fromkeys(_NAME_LISTS, _tuple_of(str)),
+    **dict.fromkeys(NAME_LISTS, _tuple_of(str)),
     **dict.fromkeys(_TEXTS, _is_text),
     **dict.fromkeys(_INTEGERS, _is(int)),
     **dict.fromkeys(_FLAGS, _is(bool)),
@@ -95,34 +92,6 @@ _REQUIRED: dict[str, tuple[str, ...]] = {
 }
 
 
-def mended(span: StoredSpan) -> StoredSpan:
-    """Jaeger gives lists as JSON text and sorts events by name. For its sake, the Collector splits long values."""
-    events = [Event(event.name, _mend(event.attributes), event.time) for event in span.events]
-    events.sort(key=lambda event: event.time)
-    return dataclasses.replace(span, attributes=_mend(span.attributes), events=events)
-
-
-def _mend(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    fixed = dict(attributes)
-    for name in _LISTS.intersection(fixed):
-        fixed[name] = _as_tuple(fixed[name])
-    for name in (semconv.PATCH, semconv.VALUE):
-        parts = [fixed.get(name)]
-        while f"{name}.{len(parts)}" in fixed:
-            parts.append(fixed.pop(f"{name}.{len(parts)}"))
-        if len(parts) > 1 and all(type(part) is str for part in parts):
-            fixed[name] = "".join(map(str, parts))
-    return fixed
-
-
-def _as_tuple(value: Any) -> Any:
-    try:
-        items = json.loads(value) if type(value) is str else value
-    except (ValueError, RecursionError):
-        return value
-    return tuple(items) if type(items) is list else value
-
-
 def damage(span: StoredSpan) -> str | None:
     """What is wrong with one of our spans, if anything."""
     kind = span.attributes[semconv.KIND]
@@ -149,3 +118,71 @@ def _flaw(attributes: Mapping[str, Any], kind: str) -> str | None:
         if (check := _CHECKS.get(name)) and not check(value):
             return f"{name} is cut or not valid"
     return None
+
+
+def gaps(span: StoredSpan, members: list[StoredSpan], record: RunRecord, found: int) -> Iterator[str]:
+    """A run's spans say some things twice, and where the two disagree, something was lost on the way.
+
+    `span` is the run's own, and `found` counts the spans that arrived, its subgraphs' included.
+    """
+    get = span.attributes.get
+    if (expected := get(semconv.SPAN_COUNT)) is None:
+        yield "the run's own span is missing or damaged: it may still be running, or have been killed"
+    elif found < expected:
+        yield f"{expected - found} of its {expected} spans are missing"
+    if record.problems:
+        return
+    if not has_opening(span):
+        yield "its opening state is missing"
+    fields = get(semconv.EVENT_FIELDS)
+    if type(fields) is int and tally(_as_we_name_them([span, *members]))[0] < fields:
+        yield "some of its events, or of their attributes, are missing"
+    # A long one is cut, by us or by a back end.
+    if not trajectory(record).startswith(get(semconv.TRAJECTORY, "").removesuffix("…")):
+        yield "its nodes' spans disagree with its trajectory"
+    nodes = {node.span_id for step in record.steps for node in step.attempts}
+    if any(
+        each.attributes[semconv.CALLER] not in nodes for each in members if each.attributes[semconv.KIND] in CALL_KINDS
+    ):
+        yield "one of its calls belongs to none of its nodes"
+    if not _writers_agree(members, record):
+        yield "its merges disagree with what its nodes wrote"
+    if record.command is not MISSING and type(record.command) is not dict:
+        yield "its command is damaged"
+    if _lacks_attribute(span, record):
+        yield "an attribute of the run's own span is missing"
+
+
+def _as_we_name_them(spans: list[StoredSpan]) -> Iterator[Event]:
+    """Their events, less the attributes that were added or renamed on the way, which could make up for lost ones."""
+    for name, attributes, time in (event for span in spans for event in span.events):
+        yield Event(name, {key: value for key, value in attributes.items() if key.startswith(_PREFIXES)}, time)
+
+
+def has_opening(span: StoredSpan) -> bool:
+    return any(event.name == semconv.EVENT_DIFF for event in span.events)
+
+
+def _writers_agree(members: list[StoredSpan], record: RunRecord) -> bool:
+    """A back end may drop an empty list, so an absent one is only missed if the other side says it had entries."""
+    steps = {step.number: step for step in record.steps}
+    unlisted = {span.span_id for span in members if semconv.WRITES not in span.attributes}
+    for attributes in (span.attributes for span in members if span.attributes[semconv.KIND] == semconv.KIND_REDUCER):
+        step, key, writers = steps[attributes[semconv.STEP]], attributes[semconv.KEY], attributes.get(semconv.WRITERS)
+        for node in step.nodes if step.committed else ():
+            handed = any(name == key for name, _ in node.write_values)
+            if handed and (writers is None or node.span_id in unlisted):
+                return False
+    return True
+
+
+def _lacks_attribute(span: StoredSpan, record: RunRecord) -> bool:
+    """Whether one is absent that the rest of the record calls for."""
+    last_nodes = record.steps[-1].nodes if record.steps and record.checkpoint_end else []
+    paused = any(node.outcome == semconv.INTERRUPTED and node.caller is None for node in last_nodes)
+    needed = {
+        semconv.GRAPH_NODES: bool(record.nodes) and not record.dynamic,
+        semconv.RESUMED: record.checkpoint_start is not None and record.input is MISSING,
+        semconv.UNCOMMITTED_STEP: paused and record.outcome == semconv.INTERRUPTED,
+    }
+    return any(is_needed and name not in span.attributes for name, is_needed in needed.items())

@@ -1,11 +1,8 @@
-"""The `with` blocks around a pipeline and around one call of an agent. Only a gate's exception leaves them."""
+"""Finds the run that a call of an agent belongs to, and records it there. Only a gate's exception leaves here."""
 
-import contextlib
 import itertools
 import threading
-from typing import Any
-
-from opentelemetry import trace
+from typing import Any, Self
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.outcomes import ending_of
@@ -14,7 +11,7 @@ from otel_agents._adapters.plain.pipeline import Pipeline, pipelines
 from otel_agents._adapters.plain.snapshots import fields_of
 from otel_agents._guard import guard
 from otel_agents._record.run import TaskRecord
-from otel_agents._recording.context import Current, current_attempt, current_pipeline, running_attempt
+from otel_agents._recording.context import Current, current_pipeline, running_attempt
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import Session
 from otel_agents._values.document import MISSING, SCALARS
@@ -27,36 +24,8 @@ _call_indexes = itertools.count(1_000_000)
 _KEEP_CONTEXT = "To keep an agent in its pipeline, start it with contextvars.copy_context().run or asyncio.to_thread"
 
 
-class PipelineScope:
-    def __init__(
-        self, session: Session, name: str, agents: frozenset[str], thread_id: str | None, state: Any = MISSING
-    ) -> None:
-        self.outer = current_attempt.get()
-        caller = running_attempt()
-        caller = caller if caller and caller.recorder.session is session else None
-        self.pipeline = Pipeline(session, name, agents, thread_id, caller)
-        self.pipeline.states = (state,)
-
-    def add_source(self, id: str, rejected: str | None, text: object) -> None:
-        self.pipeline.add_source(id, rejected, text)
-
-    def enter(self) -> None:
-        self._current = Current(trace.set_span_in_context(self.pipeline.recorder.writer.span), self.outer)
-        self._current.__enter__()
-        self._token = current_pipeline.set(self)
-
-    def leave(self) -> None:
-        with contextlib.suppress(ValueError):  # left in another context than it was entered in
-            current_pipeline.reset(self._token)
-        self._current.__exit__()
-
-    def exit(self, returned: Any, error: BaseException | None) -> None:
-        self.leave()
-        self.pipeline.finish(returned, *ending_of(error))
-
-
 class AgentScope:
-    """Is a step of its pipeline, or else a call made by the running node, or else a run of its own."""
+    """The call is a step of its pipeline, or else a call made by the running node, or else a run of its own."""
 
     def __init__(self, name: str, state: Any) -> None:
         self._name = name
@@ -65,15 +34,21 @@ class AgentScope:
         self._agent_call: tuple[Pipeline, AgentCall] | None = None
         self._attempt: OpenNodeRun | None = None
 
-    def begin(self, session: Session | None) -> Current | None:
-        """What to make current while the agent runs. Raises InvariantViolation at a shut gate."""
-        refusal, caller, scope = None, running_attempt(), current_pipeline.get()
-        pipeline, outer = None, None
-        if isinstance(scope, PipelineScope) and scope.pipeline.recorder in unfinished:
-            pipeline, outer = scope.pipeline, scope.outer
+    def __enter__(self) -> None:
+        if self._current:
+            self._current.__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        if self._current:
+            self._current.__exit__()
+
+    def begin(self, session: Session | None) -> Self:
+        """Raises InvariantViolation at a shut gate."""
+        refusal, caller, current = None, running_attempt(), current_pipeline.get()
+        pipeline = current if isinstance(current, Pipeline) and current.recorder in unfinished else None
         recorder: Recorder | None = None
         try:
-            if caller and caller is not outer:
+            if caller and not (pipeline and pipeline.outer is caller):
                 recorder = caller.recorder
                 refusal = self._call(caller)
             else:
@@ -91,24 +66,25 @@ class AgentScope:
         if refusal:
             self.end(None, refusal)
             raise refusal
-        return Current(self._attempt.context, self._attempt) if self._attempt else None
+        self._current = Current(self._attempt.context, self._attempt) if self._attempt else None
+        return self
 
     def end(self, returned: Any, error: BaseException | None) -> None:
         try:
             if self._agent_call:
                 pipeline, call = self._agent_call
                 with pipeline.recorder.guarded:
-                    pipeline.leave(call, returned, *ending_of(error))
+                    pipeline.end_agent(call, returned, *ending_of(error))
             elif attempt := self._attempt:
                 with attempt.recorder.guarded:
                     attempt.returned = _readable(self._state if returned is None else returned)
                     attempt.recorder.end(attempt, *ending_of(error))
         finally:
             if self._own:
-                self._own.finish(None, *ending_of(error))
+                self._own.end(None, error)
 
     def _enter(self, pipeline: Pipeline) -> InvariantViolation | None:
-        entered = pipeline.enter(self._name, self._state)
+        entered = pipeline.begin_agent(self._name, self._state)
         if not isinstance(entered, AgentCall):
             return entered or self._unjudged(pipeline.recorder.session, "its pipeline had just ended")
         self._agent_call, self._attempt = (pipeline, entered), entered.attempt
@@ -131,8 +107,7 @@ class AgentScope:
                     f"{self._name} ran in a thread that knows of no pipeline, so it is a run of its own. "
                     f"{_KEEP_CONTEXT}.",
                 )
-            self._own = Pipeline(session, self._name, frozenset({self._name}), None, None)
-            self._own.alone = True
+            self._own = Pipeline(session, self._name, frozenset({self._name}), None, alone=True)
         return self._own
 
     def _call(self, caller: OpenNodeRun) -> InvariantViolation | None:
@@ -143,10 +118,8 @@ class AgentScope:
         given = {"args": [] if self._state is MISSING else [_readable(self._state)], "kwargs": {}}
         with recorder.lock:
             index, step = next(_call_indexes), caller.node.step
-            task = TaskRecord(
-                self._name, step, f"{recorder.record.id}-{index}", index, recorder.record.timeline, semconv.TASK_CALL
-            )
-            task.input = freeze(given)
+            task_id, timeline = f"{recorder.record.id}-{index}", recorder.record.timeline
+            task = TaskRecord(self._name, step, task_id, index, timeline, semconv.TASK_CALL, freeze(given))
             refusal = recorder.admit(task, caller)
             self._attempt = None if refusal else recorder.start(task)
         return refusal
@@ -157,7 +130,7 @@ def _open_pipelines() -> list[Pipeline]:
 
 
 def _holding(state: Any) -> Pipeline | None:
-    """A pool's thread lacks our context, but the very state object of one open pipeline shows where it belongs."""
+    """For a pool's thread, which lacks our context: the one open pipeline whose state is this very object."""
     if state is MISSING or type(state) in SCALARS or threading.current_thread() is threading.main_thread():
         return None
     holders = [each for each in _open_pipelines() if any(state is held for held in each.states)]
