@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -278,8 +277,6 @@ def _progress(label: str, total: int) -> Iterator[Callable[[], None]]:
 @contextlib.contextmanager
 def _running_nodes() -> Iterator[None]:
     """What the app or its child processes print goes to standard error, so standard output holds only the result."""
-    futures = logging.getLogger("concurrent.futures")
-    futures.addFilter(_is_worth_logging)
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -291,12 +288,6 @@ def _running_nodes() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(stdout, 1)
         os.close(stdout)
-        futures.removeFilter(_is_worth_logging)
-
-
-def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """False for the traceback that is logged when a node ends after its sibling failed. It tells nothing."""
-    return not (record.exc_info and "cannot schedule new futures" in str(record.exc_info[1]))
 
 
 def _print_case(status: str, name: str, remark: str, lines: Iterable[str]) -> None:

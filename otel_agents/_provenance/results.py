@@ -52,7 +52,7 @@ class Link:
 
 def recorded_writes(link: Link) -> tuple[tuple[str, Recorded], ...]:
     """`link.writes` as the record holds them, so that a value which was withheld can still be shown."""
-    return link._writes
+    return link._writes  # noqa: SLF001
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
+from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.patches import Patch, PatchSet
 
 # Every other way to a graph's checkpoints leads through one of these.
@@ -45,6 +46,25 @@ def _divert(original: Any) -> Any:
     return diverted
 
 
+def _drop_late_writes(original: Any) -> Any:
+    """A node that ends just after its sibling failed finds the engine's pool closed, and its writes are not saved.
+
+    LangGraph logs a traceback for that. Injected faults would cause hundreds, which would bury the results.
+    """
+
+    def put_writes(*args: Any, **kwargs: Any) -> None:
+        try:
+            original(*args, **kwargs)
+        except RuntimeError as error:
+            if "cannot schedule new futures" not in str(error):
+                raise
+
+    return put_writes
+
+
 checkpointer_patches = PatchSet(
-    lambda: [Patch(Pregel, prefix + name, _divert, None) for name in _METHODS for prefix in ("", "a")]
+    lambda: [
+        *(Patch(Pregel, prefix + name, _divert, None) for name in _METHODS for prefix in ("", "a")),
+        Patch(engine.SyncLoop, "put_writes", _drop_late_writes, None),
+    ]
 )

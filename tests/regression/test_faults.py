@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import itertools
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from langchain_core.tools import ToolException, tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState
 from langgraph.prebuilt import ToolNode
+from langgraph.pregel._runner import PregelRunner
 from langgraph.types import RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
@@ -229,3 +231,16 @@ def test_a_fault_that_never_strikes_is_reported():
 def test_a_fault_that_makes_no_sense_is_refused(make):
     with pytest.raises(ValueError, match="Fault"):
         make()
+
+
+def test_a_node_that_ends_after_its_sibling_failed_logs_no_traceback(monkeypatch, caplog):
+    commit = PregelRunner.commit
+
+    def late(runner, task, error):
+        time.sleep(0.3 if task.name == "slow" else 0)
+        commit(runner, task, error)
+
+    monkeypatch.setattr(PregelRunner, "commit", late)
+    graph = parallel(slow=logs("slow"), broken=lambda state: time.sleep(0.05) or 1 / 0)
+    assert isinstance(record(graph, {}).error, ZeroDivisionError)
+    assert "Traceback" not in caplog.text
