@@ -242,5 +242,6 @@ def test_a_node_that_ends_after_its_sibling_failed_logs_no_traceback(monkeypatch
 
     monkeypatch.setattr(PregelRunner, "commit", late)
     graph = parallel(slow=logs("slow"), broken=lambda state: time.sleep(0.05) or 1 / 0)
-    assert isinstance(record(graph, {}).error, ZeroDivisionError)
+    with pytest.raises(ZeroDivisionError):
+        record(graph, {})
     assert "Traceback" not in caplog.text
