@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException, tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState
 from langgraph.prebuilt import ToolNode
@@ -241,7 +242,7 @@ def test_a_node_that_ends_after_its_sibling_failed_logs_no_traceback(monkeypatch
         commit(runner, task, error)
 
     monkeypatch.setattr(PregelRunner, "commit", late)
-    graph = parallel(slow=logs("slow"), broken=lambda state: time.sleep(0.05) or 1 / 0)
+    graph = parallel(slow=lambda state: time.sleep(0.1) or {"n": 1}, broken=lambda state: time.sleep(0.05) or 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        record(graph, {})
+        record(graph.copy({"checkpointer": InMemorySaver()}), {})
     assert "Traceback" not in caplog.text
