@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opentelemetry import metrics, trace
@@ -19,6 +19,7 @@ from otel_agents._export.instruments import Instruments
 from otel_agents._export.metric_queue import MetricQueue
 from otel_agents._export.sender import Target
 from otel_agents._export.span_queue import SpanQueue
+from otel_agents._export.worker import FlushRequest
 from otel_agents._guard import guard
 from otel_agents._settings import Settings
 from otel_agents._storage.store import Store
@@ -48,12 +49,12 @@ class SpanRoute:
 class MetricRoute:
     provider: metrics.MeterProvider
     description: str
-    on_violation: Callable[[], None] | None = None
     targets: Sequence[Target] = ()
+    queues: Sequence[MetricQueue] = ()
 
     @functools.cached_property
     def instruments(self) -> Instruments:
-        return Instruments(self.provider, self.on_violation)
+        return Instruments(self.provider, [queue.hurry for queue in self.queues])
 
 
 class Destination:
@@ -83,7 +84,9 @@ class Destination:
         if meter_provider is not None:
             self._metrics = MetricRoute(meter_provider, _GIVEN)
         else:
-            self._metrics = _apps_metrics() or self._own_metrics(self._choose("METRICS"))
+            self._metrics = _apps_metrics() or self._own_metrics(targets.choose("METRICS", self.ignored))
+        for message in self.ignored:
+            guard.warn_once(message, message)
 
     def spans(self) -> SpanRoute:
         if self._spans.description not in (_GIVEN, _APP):
@@ -100,13 +103,13 @@ class Destination:
             with self._start_locks.setdefault(os.getpid(), threading.Lock()):
                 if not self._metric_queues[-1].worker.started:
                     self._metrics = self._own_metrics(self._metrics.targets, collect=True)
-                    for queue in self._metric_queues if self._metrics.targets else ():
+                    for queue in self._metrics.queues:
                         queue.worker.start()
         return self.metrics().instruments
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
-        spans, counts = _Flush(self._span_queues, timeout), _Flush(self._metric_queues, timeout)
+        spans, counts = _request(self._span_queues, timeout), _request(self._metric_queues, timeout)
         succeeded = True
         for route in (self.spans(), self.metrics()):
             if route.description in (_GIVEN, _APP) and (force_flush := getattr(route.provider, "force_flush", None)):
@@ -115,26 +118,25 @@ class Destination:
                 except Exception as error:
                     succeeded = False
                     guard.report("flush", f"cannot flush {route.description}: {error}")
-        spans_arrived, counts_arrived = spans.delivered(), counts.delivered()
+        spans_arrived, counts_arrived = _delivered(spans), _delivered(counts)
         if counts_arrived and not spans_arrived:
             self._send_count_of_losses(deadline - time.monotonic())
         return succeeded and spans_arrived and counts_arrived
 
     def wait_for_spans(self, timeout: float) -> bool:
         """Whether our own queues emptied in time. Unlike `flush`, it leaves losses for the next flush to report."""
-        requests = [queue.worker.request(timeout) for queue in self._span_queues]
-        return all(request.wait() for request in requests)
+        return all(request.wait() for request in _request(self._span_queues, timeout))
 
     def close(self) -> None:
         """Deliver what is queued. Waits while batches keep arriving, and gives up once they stop."""
         self._closed = True
         for queue in self._span_queues:
-            queue.stop_accepting()
-        spans = _Flush(self._span_queues, self._exit_timeout, extend_on_progress=True)
-        counts = _Flush(self._metric_queues, self._exit_timeout)
-        spans_arrived, counts_arrived = spans.delivered(), counts.delivered()
-        if spans.timed_out() or counts.timed_out():
-            target = self._spans.description if spans.timed_out() else self._metrics.description
+            queue.accepting = False  # or a thread that still makes spans could keep the exit waiting
+        spans = _request(self._span_queues, self._exit_timeout, extend_on_progress=True)
+        counts = _request(self._metric_queues, self._exit_timeout)
+        spans_arrived, counts_arrived = _delivered(spans), _delivered(counts)
+        if late := [request for request in spans + counts if request.timed_out]:
+            target = self._spans.description if late[0] in spans else self._metrics.description
             guard.report("spans", f"gave up on {target} after {self._exit_timeout:g} s, so some telemetry is lost")
         for queue in self._span_queues:
             queue.shutdown()
@@ -145,15 +147,8 @@ class Destination:
 
     def _send_count_of_losses(self, timeout: float) -> None:
         """Spans and metrics are flushed side by side, so the metrics may have left before a loss was counted."""
-        for request in [queue.worker.request(timeout) for queue in self._metric_queues]:
+        for request in _request(self._metric_queues, timeout):
             request.wait()
-
-    def _choose(self, signal: environment.Signal) -> list[Target]:
-        chosen, ignored = targets.choose(signal)
-        for message in ignored:
-            guard.warn_once(message, message)
-        self.ignored += ignored
-        return chosen
 
     def _own_spans(self, store: Store) -> SpanRoute:
         if environment.switched_off("TRACES"):
@@ -162,7 +157,7 @@ class Destination:
         unset = SpanLimits.UNSET
         limits = SpanLimits(128, 128, 128, 128, 128, 128, max_attribute_length=unset, max_span_attribute_length=unset)
         provider = TracerProvider(resource=_resource(), shutdown_on_exit=False, span_limits=limits)
-        named = self._choose("TRACES")
+        named = targets.choose("TRACES", self.ignored)
         chosen = named or [targets.local_store(store, self._settings)]
         # A queue for each, so that a retry on one target repeats nothing on another.
         self._span_queues = [SpanQueue(target, self._exit_timeout) for target in chosen]
@@ -184,32 +179,19 @@ class Destination:
                     self._metric_resource, self._metrics_pid = _resource(), os.getpid()
                 readers = [queue.start_reader() for queue in self._metric_queues] if collect else []
                 provider = MeterProvider(readers, self._metric_resource, shutdown_on_exit=False)
-                return MetricRoute(provider, _describe(chosen), self._hurry_metrics, chosen)
+                return MetricRoute(provider, _describe(chosen), chosen, self._metric_queues)
             except Exception as error:
                 guard.report("metrics", f"cannot export metrics to {_describe(chosen)}: {error}")
         return MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
 
-    def _hurry_metrics(self) -> None:
-        for queue in self._metric_queues:
-            queue.hurry()
+
+def _request(queues: Sequence[SpanQueue | MetricQueue], timeout: float, **options: bool) -> list[FlushRequest]:
+    return [queue.worker.request(timeout, **options) for queue in queues]
 
 
-class _Flush:
-    """A flush of several workers, which all begin at once."""
-
-    def __init__(
-        self, owners: Sequence[SpanQueue | MetricQueue], timeout: float, *, extend_on_progress: bool = False
-    ) -> None:
-        self._requests = {
-            owner.worker: owner.worker.request(timeout, extend_on_progress=extend_on_progress) for owner in owners
-        }
-
-    def delivered(self) -> bool:
-        results = [worker.delivered(request) for worker, request in self._requests.items()]
-        return all(results)
-
-    def timed_out(self) -> bool:
-        return any(request.timed_out for request in self._requests.values())
+def _delivered(requests: list[FlushRequest]) -> bool:
+    results = [request.delivered() for request in requests]  # waits for each, even after one has failed
+    return all(results)
 
 
 def _describe(chosen: Sequence[Target]) -> str:

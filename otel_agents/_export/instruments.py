@@ -1,7 +1,7 @@
 """The counters and histograms that a run records."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ParamSpec
 
 from opentelemetry import trace
@@ -34,7 +34,7 @@ def _never_raises(method: Callable[_P, None]) -> Callable[_P, None]:
 
 
 class Instruments:
-    def __init__(self, provider: MeterProvider, on_violation: Callable[[], None] | None) -> None:
+    def __init__(self, provider: MeterProvider, on_violation: Sequence[Callable[[], None]] = ()) -> None:
         self._on_violation = on_violation
         meter = provider.get_meter(semconv.SCOPE)
         self._runs = meter.create_counter(semconv.METRIC_RUNS, "{run}", "Runs of a graph or subgraph that have ended")
@@ -44,7 +44,7 @@ class Instruments:
         self._errors = meter.create_counter(semconv.METRIC_INTERNAL_ERRORS, "{error}", "Failures to trace or export")
         self._input_tokens = meter.create_counter(semconv.METRIC_INPUT_TOKENS, "{token}", "Tokens sent to models")
         self._output_tokens = meter.create_counter(semconv.METRIC_OUTPUT_TOKENS, "{token}", "Tokens that models wrote")
-        self._duration = meter.create_histogram(
+        self.duration = meter.create_histogram(
             semconv.METRIC_NODE_DURATION,
             "s",
             "Time of one attempt at a node",
@@ -65,15 +65,12 @@ class Instruments:
         labels[semconv.INVARIANT_SEVERITY] = verdict.severity
         if verdict.verdict == semconv.VERDICT_VIOLATED:
             self._violations.add(1, labels, context)
-            if self._on_violation:
-                self._on_violation()
+            for callback in self._on_violation:
+                callback()
 
     @_never_raises
     def hazard(self, graph: str, kind: str, context: Context) -> None:
         self._hazards.add(1, {semconv.GRAPH: graph, semconv.HAZARD_KIND: kind}, context)
-
-    def node(self, graph: str, node: str, seconds: float, context: Context) -> None:
-        self._duration.record(seconds, {semconv.GRAPH: graph, semconv.NODE: node}, context)
 
     @_never_raises
     def confidence(self, graph: str, node: str, confidence: float, context: Context) -> None:
@@ -92,14 +89,14 @@ class Instruments:
 
 @functools.cache
 def no_instruments() -> Instruments:
-    return Instruments(NoOpMeterProvider(), None)
+    return Instruments(NoOpMeterProvider())
 
 
 class Durations:
     """One run's node durations. They are recorded in batches, which costs far less than between nodes."""
 
     def __init__(self, instruments: Instruments, graph: str, now: int) -> None:
-        self._instruments = instruments
+        self._histogram = instruments.duration
         self._graph = graph
         self._waiting: list[tuple[NodeRunRecord, Context]] = []
         self._due = now + _BATCH_NANOSECONDS
@@ -115,5 +112,6 @@ class Durations:
         waiting, self._waiting = self._waiting, []
         for node, context in waiting:
             seconds = (node.end_time - node.start_time) / 1e9
+            labels = {semconv.GRAPH: self._graph, semconv.NODE: node.name}
             # An exemplar costs a little, and nobody looks for the trace of a node that was instant.
-            self._instruments.node(self._graph, node.name, seconds, context if seconds > _INSTANT else _NO_SPAN)
+            self._histogram.record(seconds, labels, context if seconds > _INSTANT else _NO_SPAN)

@@ -20,7 +20,7 @@ from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_NAMESPACE, SERVICE
 
 from otel_agents import _semconv as semconv
 from otel_agents._export.environment import endpoint_is_shared, number
-from otel_agents._export.sender import MAX_TRIES, Reply, Sender, Status, Target
+from otel_agents._export.sender import MAX_TRIES, Sender, Status, Target
 from otel_agents._export.worker import Worker
 from otel_agents._guard import guard
 
@@ -93,7 +93,7 @@ class MetricQueue(MetricExporter):
 
     def export(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> MetricExportResult:
         if self._deltas and len(self._unsent) == _MAX_DELTAS:
-            self.worker.note_loss()
+            self.worker.losses += 1
         self._name_the_service(metrics_data)
         self._repeat_exemplars(metrics_data)
         self._unsent.append(metrics_data)
@@ -122,20 +122,6 @@ class MetricQueue(MetricExporter):
     def _send(self, data: MetricsData) -> bool:
         """Whether the target gave a final answer."""
         reply = self._sender.send(data)
-        if reply.status is not Status.RETRY:
-            self._settle(reply)
-            return True
-        self._sender.report(reply)
-        if not self._sender.is_single_failure():
-            self._count_failure()
-        has_tries_left = self._sender.backoff.failures % MAX_TRIES or not self._deltas
-        if has_tries_left and len(self._unsent) != self._unsent.maxlen:
-            self._unsent.appendleft(data)
-        elif self._deltas:
-            self.worker.note_loss()
-        return False
-
-    def _settle(self, reply: Reply) -> None:
         if reply.status is Status.UNSUPPORTED and self._may_be_traces_only:
             # An endpoint shared with spans is often a trace store such as Jaeger, so this is not counted as a loss.
             self._unsupported_until = time.monotonic() + _UNSUPPORTED_GAP
@@ -144,13 +130,26 @@ class MetricQueue(MetricExporter):
                 f"{self._sender.target.description} takes no metrics, so no alert can fire. Set "
                 "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT to send them elsewhere, or OTEL_METRICS_EXPORTER=none.",
             )
-            return
+            return True
         self._sender.report(reply)
+        if reply.status is Status.RETRY:
+            self._hold(data)
+            return False
         if reply.status is Status.ACCEPTED:
             self._may_be_traces_only = False
         if reply.status is not Status.ACCEPTED or reply.rejected:
-            self.worker.note_loss()
+            self.worker.losses += 1
             self._count_failure()
+        return True
+
+    def _hold(self, data: MetricsData) -> None:
+        if not self._sender.is_single_failure():
+            self._count_failure()
+        has_tries_left = self._sender.backoff.failures % MAX_TRIES or not self._deltas
+        if has_tries_left and len(self._unsent) != self._unsent.maxlen:
+            self._unsent.appendleft(data)
+        elif self._deltas:
+            self.worker.losses += 1
 
     def _count_failure(self) -> None:
         guard.report("metrics", f"cannot export metrics to {self._sender.target.description}")

@@ -70,16 +70,10 @@ def _open_channel(settings: OtlpSettings) -> Any:
 
 def _retry_delay(error: Any) -> float | None:
     """The seconds in the error's RetryInfo, which servers put in the status's details or in a trailer of its own."""
-    info = error_details_pb2.RetryInfo()
-    for key, value in error.trailing_metadata() or ():
-        with contextlib.suppress(DecodeError):
-            if key == "google.rpc.retryinfo-bin":
-                info.ParseFromString(value)
-            elif key != "grpc-status-details-bin" or not _unpack_detail(value, info):
-                continue
+    info, trailers = error_details_pb2.RetryInfo(), dict(error.trailing_metadata() or ())
+    with contextlib.suppress(KeyError, DecodeError):
+        return float(info.FromString(trailers["google.rpc.retryinfo-bin"]).retry_delay.ToNanoseconds() / 1e9)
+    with contextlib.suppress(KeyError, DecodeError):
+        if any(each.Unpack(info) for each in status_pb2.Status.FromString(trailers["grpc-status-details-bin"]).details):
             return float(info.retry_delay.ToNanoseconds() / 1e9)
     return None
-
-
-def _unpack_detail(status: bytes, into: Message) -> bool:
-    return any(detail.Unpack(into) for detail in status_pb2.Status.FromString(status).details)

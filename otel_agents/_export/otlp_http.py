@@ -114,7 +114,7 @@ def _explanation(response: requests.Response) -> str:
         return "the redirect is not followed; set the endpoint to the final address"
     # The status code decides, even if the body breaks off.
     with contextlib.suppress(requests.RequestException, DecodeError):
-        content_type = _content_type(response)
+        content_type = response.headers.get("content-type", "").partition(";")[0].lower()
         if "protobuf" in content_type:
             return str(status_pb2.Status.FromString(_body(response)).message)
         if "html" not in content_type:
@@ -133,10 +133,6 @@ def _seconds_to_wait(retry_after: str) -> float:
         except (ValueError, OverflowError):
             return 0.0
     return seconds if 0 < seconds < math.inf else 0.0
-
-
-def _content_type(response: requests.Response) -> str:
-    return response.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 def _body(response: requests.Response) -> bytes:

@@ -42,7 +42,7 @@ class SpanQueue(SpanProcessor):
         self._target = target.description
         self._max_spans = int(number("OTEL_BSP_MAX_QUEUE_SIZE", 65_536))
         self._batch_spans = int(number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512))
-        self._accepting = True
+        self.accepting = True
         interval = number("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
         self.worker = Worker("spans", self._drain, interval, exit_timeout, self._sender.backoff)
         self._reset()
@@ -58,14 +58,14 @@ class SpanQueue(SpanProcessor):
         self._taking = threading.Lock()
 
     def on_end(self, span: ReadableSpan) -> None:
-        if not (span.context.trace_flags.sampled and self._accepting):
+        if not (span.context.trace_flags.sampled and self.accepting):
             return
         if not self.worker.started:
             if self._pid != os.getpid():
                 self._reset()  # the parent process exports what it had queued
             self.worker.start()
         if len(self._queue) >= self._max_spans or self._queued_size > _MAX_QUEUE_SIZE:
-            self.worker.note_loss()
+            self.worker.losses += 1
             guard.report("dropped_spans", f"{self._target} is not keeping up, so spans are being dropped")
             return
         size = _estimate(span)
@@ -74,15 +74,8 @@ class SpanQueue(SpanProcessor):
         if len(self._queue) >= self._batch_spans or self._queued_size >= _MAX_BATCH_SIZE:
             self.worker.wake()
 
-    def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return self.worker.flush(timeout_millis / 1000)
-
-    def stop_accepting(self) -> None:
-        """Exit waits while the queue shrinks, so a thread that still makes spans must not refill it."""
-        self._accepting = False
-
     def shutdown(self) -> None:
-        self.stop_accepting()
+        self.accepting = False
         self.worker.stop()
         if self._pid == os.getpid():
             self._give_up(queued_until=time.monotonic())
@@ -162,7 +155,7 @@ class SpanQueue(SpanProcessor):
 
     def _lose(self, count: int) -> None:
         if count:
-            self.worker.note_loss()
+            self.worker.losses += 1
             guard.report("spans", f"gave up on spans for {self._target}", count=count)
 
 

@@ -1,5 +1,6 @@
 """The places that our own export can send to, and which of them the standard variables choose."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,15 +15,14 @@ from otel_agents._export.sender import Reply, Send, Status, Target
 from otel_agents._settings import Settings
 from otel_agents._spans.stored import StoredSpan
 from otel_agents._storage.store import Store, TraceChunk
-from otel_agents._storage.summary import RunIndex
+from otel_agents._storage.summary import index_runs
 
 
-def choose(signal: Signal) -> tuple[list[Target], list[str]]:
-    """The targets, and a message for each value in the variables that is ignored."""
-    chosen: list[Target] = []
-    ignored: list[str] = []
+def choose(signal: Signal, ignored: list[str]) -> list[Target]:
+    """Adds a message to `ignored` for each value in the variables that is not valid."""
     if environment.switched_off(signal):
-        return chosen, ignored
+        return []
+    chosen = []
     names = environment.exporter_names(signal) or (["otlp"] if environment.implies_otlp(signal) else [])
     if otlp_name := next((name for name in names if name in OTLP_NAMES), None):
         settings = OtlpSettings(signal, OTLP_NAMES[otlp_name])
@@ -30,13 +30,13 @@ def choose(signal: Signal) -> tuple[list[Target], list[str]]:
         ignored += settings.ignored
     if "console" in names:
         printer = ConsoleSpanExporter if signal == "TRACES" else ConsoleMetricExporter
-        chosen.append(Target("the console", lambda: _send_with(printer(out=sys.stdout))))
+        chosen.append(Target("the console", lambda: functools.partial(_print, printer(out=sys.stdout))))
     if unknown := ", ".join(repr(name) for name in names if name not in (*OTLP_NAMES, "console")):
         ignored.append(
             f"OTEL_{signal}_EXPORTER names {unknown}, which is not supported and gets nothing. "
             "Use otlp, console or none, or give instrument() a provider of your own."
         )
-    return chosen, ignored
+    return chosen
 
 
 def local_store(store: Store, settings: Settings) -> Target:
@@ -57,7 +57,7 @@ def local_store(store: Store, settings: Settings) -> Target:
                 TraceChunk(trace_id, max(span.end_time or 0 for span in part), encode_spans(part).SerializeToString())
                 for trace_id, part in traces.items()
             ]
-            store.write(chunks, list(RunIndex(map(_without_events, spans)).runs.values()))
+            store.write(chunks, list(index_runs(map(_without_events, spans), {}).values()))
             sweeper.sweep_if_due()
             return Reply(Status.ACCEPTED)
 
@@ -79,14 +79,9 @@ def _without_events(span: ReadableSpan) -> StoredSpan:
     )
 
 
-def _send_with(exporter: Any) -> Send:
-    """For the SDK's console exporters, which raise when they fail."""
-
-    def send(data: Any) -> Reply:
-        exporter.export(data)
-        return Reply(Status.ACCEPTED)
-
-    return send
+def _print(exporter: Any, data: Any) -> Reply:
+    exporter.export(data)  # the SDK's console exporters raise when they fail
+    return Reply(Status.ACCEPTED)
 
 
 def _otlp(settings: OtlpSettings) -> Target:
@@ -95,20 +90,13 @@ def _otlp(settings: OtlpSettings) -> Target:
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
     encode: Callable[[Any], Any] = encode_spans if settings.signal == "TRACES" else encode_metrics
-    client_class = _client_class(settings)
-
-    def connect() -> Send:
-        send: Send = client_class(settings).send
-        return lambda data: send(encode(data))
-
-    return Target(settings.describe(), connect, settings)
-
-
-def _client_class(settings: OtlpSettings) -> Any:
     if settings.is_grpc:
         from otel_agents._export.otlp_grpc import GrpcClient
+    else:
+        from otel_agents._export.otlp_http import HttpClient
 
-        return GrpcClient
-    from otel_agents._export.otlp_http import HttpClient
+    def connect() -> Send:
+        client = GrpcClient(settings) if settings.is_grpc else HttpClient(settings)
+        return lambda data: client.send(encode(data))
 
-    return HttpClient
+    return Target(settings.describe(), connect, settings)

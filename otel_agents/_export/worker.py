@@ -12,7 +12,7 @@ from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY
 
 from otel_agents._export.sender import Backoff
 from otel_agents._guard import guard
-from otel_agents._storage.store import fork_guard
+from otel_agents._storage import store
 
 _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 _forking = threading.local()
@@ -23,30 +23,28 @@ _FORK_WAIT = 2.0
 class FlushRequest:
     """One caller's wait for a worker to catch up."""
 
-    def __init__(self, timeout: float, last_progress: Callable[[], float] | None, losses_before: int) -> None:
-        """With `last_progress`, the timeout starts again whenever the export moves on."""
+    def __init__(self, worker: "Worker", timeout: float, extend_on_progress: bool) -> None:
         self.asked_at = time.monotonic()
-        #: The losses that earlier flushes have already reported.
-        self.losses_before = losses_before
-        self.timed_out = False
-        self._timeout = timeout
-        self._last_progress = last_progress
-        self._caught_up = False
-        self._answered = threading.Event()
+        self.timed_out = self.caught_up = False
+        self.answered = threading.Event()
+        self._worker, self._timeout, self._extend = worker, timeout, extend_on_progress
+        self._losses_before = worker.losses_reported
 
     def deadline(self) -> float:
-        return max(self.asked_at, self._last_progress() if self._last_progress else self.asked_at) + self._timeout
-
-    def answer(self, *, caught_up: bool) -> None:
-        self._caught_up = caught_up
-        self._answered.set()
+        return max(self.asked_at, self._worker.backoff.answered_at if self._extend else self.asked_at) + self._timeout
 
     def wait(self) -> bool:
-        while not self._answered.wait(min(self.deadline() - time.monotonic(), threading.TIMEOUT_MAX)):
+        while not self.answered.wait(min(self.deadline() - time.monotonic(), threading.TIMEOUT_MAX)):
             if time.monotonic() >= self.deadline():
                 self.timed_out = True
                 return False
-        return self._caught_up
+        return self.caught_up
+
+    def delivered(self) -> bool:
+        """Waits, and says whether everything since the last flush was delivered in time."""
+        caught_up = self.wait()
+        losses = self._worker.losses_reported = self._worker.losses
+        return caught_up and losses == self._losses_before
 
 
 class Worker:
@@ -62,7 +60,7 @@ class Worker:
         self._job = job
         self._interval = interval
         self._exit_timeout = exit_timeout
-        self._backoff = backoff
+        self.backoff = backoff
         self.reset()
         _workers.add(self)
 
@@ -71,8 +69,8 @@ class Worker:
         self.stopped = False
         #: How many flushes the thread has taken up.
         self.flushes = 0
-        self._losses = 0
-        self._losses_reported = 0
+        #: A flush is false if there have been losses that no earlier flush reported.
+        self.losses = self.losses_reported = 0
         self._once = threading.Lock()
         self._busy = threading.Lock()
         self._busy_since = 0.0
@@ -93,32 +91,22 @@ class Worker:
             multiprocessing.util.Finalize(None, self.flush, (self._exit_timeout,), exitpriority=0)
 
     def wake(self) -> None:
-        if not self._wake.is_set() and not self._backoff.remaining():
+        if not self._wake.is_set() and not self.backoff.remaining():
             self._wake.set()
 
-    def note_loss(self) -> None:
-        """Makes the next flush false."""
-        self._losses += 1
-
     def request(self, timeout: float, *, extend_on_progress: bool = False) -> FlushRequest:
-        """Ask for an export now. `delivered` waits for it."""
-        last_progress = (lambda: self._backoff.answered_at) if extend_on_progress else None
-        request = FlushRequest(timeout, last_progress, self._losses_reported)
+        """Asks for an export now. With `extend_on_progress`, the timeout starts again at each answer of the target."""
+        request = FlushRequest(self, timeout, extend_on_progress)
         if not self.started or self.stopped:
-            request.answer(caught_up=not self.started)
+            request.caught_up = not self.started
+            request.answered.set()
         else:
             self._requests.append(request)
             self._wake.set()
         return request
 
-    def delivered(self, request: FlushRequest) -> bool:
-        """Whether everything since the last flush was delivered, in time."""
-        caught_up = request.wait()
-        losses = self._losses_reported = self._losses
-        return caught_up and losses == request.losses_before
-
     def flush(self, timeout: float) -> bool:
-        return self.delivered(self.request(timeout))
+        return self.request(timeout).delivered()
 
     def stop(self) -> None:
         self.stopped = True
@@ -135,19 +123,20 @@ class Worker:
         waiting: list[FlushRequest] = []
         caught_up = True
         while not self.stopped:
-            self._wake.wait(self._interval if caught_up else min(self._interval, self._backoff.remaining()))
+            self._wake.wait(self._interval if caught_up else min(self._interval, self.backoff.remaining()))
             self._wake.clear()
             if new := [self._requests.pop() for _ in range(len(self._requests))]:
                 self.flushes += len(new)
-                self._backoff.begin_flush()
+                self.backoff.begin_flush()
                 waiting += new
             caught_up = not self.stopped and self._run_job()
             for request in waiting.copy():
-                if caught_up or not self._backoff.retries_in_time(request.asked_at, request.deadline()):
+                if caught_up or not self.backoff.retries_in_time(request.asked_at, request.deadline()):
                     waiting.remove(request)
-                    request.answer(caught_up=caught_up)
+                    request.caught_up = caught_up
+                    request.answered.set()
         for request in waiting:
-            request.answer(caught_up=False)
+            request.answered.set()
 
     def _run_job(self) -> bool:
         try:
@@ -155,7 +144,7 @@ class Worker:
             with self._busy:
                 return self._job()
         except Exception as error:
-            self.note_loss()
+            self.losses += 1
             guard.report(self._name, f"cannot export {self._name}: {error}")
             return True
 
@@ -163,17 +152,18 @@ class Worker:
 def _before_fork() -> None:
     """A lock that an export holds during the fork, such as an import lock, would stay locked in the child."""
     _forking.held = [lock for worker in list(_workers) if (lock := worker.pause())]
-    fork_guard.wait()
+    # This one comes last, since an export may need it.
+    if store.in_use.acquire(timeout=_FORK_WAIT):
+        _forking.held.append(store.in_use)
 
 
 def _after_fork_in_parent() -> None:
-    fork_guard.release()
     for lock in vars(_forking).pop("held", ()):
         lock.release()
 
 
 def _after_fork_in_child() -> None:
-    fork_guard.renew()
+    store.in_use = threading.RLock()
     for worker in list(_workers):
         worker.reset()
 

@@ -14,5 +14,6 @@ class StorageError(Exception):
         self.builtin = builtin
 
 
-def too_large(what: str, limit: int) -> StorageError:
-    return StorageError(f"{what} is too large: the limit is {limit / 2**20:g} MiB, uncompressed")
+def check_size(size: int, what: str, *, whole_trace: bool = False) -> None:
+    if size > (limit := MAX_TRACE_BYTES if whole_trace else MAX_DOCUMENT_BYTES):
+        raise StorageError(f"{what} is too large: the limit is {limit / 2**20:g} MiB, uncompressed")

@@ -15,7 +15,7 @@ from otel_agents._storage import StorageError, otlp_json
 from otel_agents._storage.http import Server
 from otel_agents._storage.otlp_json import Json
 from otel_agents._storage.paging import DAY, SECOND, Hit, Scan
-from otel_agents._storage.source import EVERY_RUN, RunSource
+from otel_agents._storage.source import EVERY_RUN
 from otel_agents._storage.spool import Spool
 from otel_agents._storage.summary import RunFilter, RunSummary, ids_beginning_with
 
@@ -25,14 +25,13 @@ _TRACE_ID_DIGITS = 32
 _FIRST_PAGE_FOR_AN_ID = 10
 
 
-class Backend(RunSource):
+class Backend(Spool):
     finds_any_run_id = False
 
     def __init__(self, kind: str, server: Server, lookback: int) -> None:
         super().__init__(f"{kind} at {server.name}")
         self._server = server
         self._lookback = lookback
-        self._spool = Spool()
         self._notes: set[str] = set()
 
     @abstractmethod
@@ -64,21 +63,21 @@ class Backend(RunSource):
 
     def trace(self, trace_id: str) -> list[TracesData]:
         self._fetch(trace_id)
-        return self._spool.trace(trace_id)
+        return super().trace(trace_id)
 
     def _newest(self, limit: int, where: RunFilter) -> list[RunSummary]:
         """The newest matches among the runs that have been fetched."""
-        return self._spool.index.newest(limit, where)
+        return super().runs(limit, where)
 
     def _floor(self, limit: int, where: RunFilter) -> int:
         """A run that started before this cannot be among the newest `limit`."""
-        found = self._newest(limit, where) if len(self._spool.index.runs) >= limit else []
+        found = self._newest(limit, where) if len(self._index) >= limit else []
         return found[-1].start_time if len(found) == limit else 0
 
     def _beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
         if len(prefix) == _TRACE_ID_DIGITS:
             self._fetch(prefix)
-            return [(prefix, None)] if prefix in self._spool.traces else []
+            return [(prefix, None)] if prefix in self._traces else []
         (scan,) = self._scans(EVERY_RUN)
         found: dict[tuple[str, str | None], None] = {}
         while scan.can_go_on(MAX_SCANNED):
@@ -99,7 +98,7 @@ class Backend(RunSource):
             if not hit.run_ids:
                 self._fetch(hit.trace_id)
             yield from ((hit.trace_id, run_id) for run_id in (None, *hit.run_ids))
-        yield from self._spool.index.runs
+        yield from self._index
 
     def _where_else(self) -> str:
         return (
@@ -115,22 +114,22 @@ class Backend(RunSource):
 
     def _fetch_hit(self, hit: Hit, where: RunFilter) -> bool:
         """Fetches the trace unless it is already here, and says whether it did."""
-        if hit.trace_id in self._spool.traces:
+        if hit.trace_id in self._traces:
             return False
         self._fetch(hit.trace_id)
-        if hit.trace_id not in self._spool.traces:
+        if hit.trace_id not in self._traces:
             self._note(f"a search found trace {hit.trace_id}, but {self.name} returned none of its spans")
         return True
 
     def _fetch(self, trace_id: str) -> None:
-        if trace_id not in self._spool.traces:
+        if trace_id not in self._traces:
             self._keep(trace_id, self._by_trace(self._download(trace_id)).get(trace_id))
 
     def _keep(self, trace_id: str, batches: list[Json] | None) -> None:
         """Replaces any earlier copy of the trace."""
         if batches:
-            self._spool.traces.pop(trace_id, None)
-            self._spool.add(trace_id, batches, f"the answer of {self.name}")
+            self._traces.pop(trace_id, None)
+            self._add(trace_id, batches, f"the answer of {self.name}")
 
     def _by_trace(self, documents: Iterable[Any] | None) -> dict[str, list[Json]]:
         traces: dict[str, list[Json]] = {}

@@ -7,14 +7,13 @@ import io
 import json
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
-from otel_agents import _storage
-from otel_agents._storage import StorageError, too_large
+from otel_agents._storage import StorageError, check_size
 from otel_agents._storage.otlp_json import documents
 from otel_agents._values.secrets import MASK, scrub
 
@@ -48,8 +47,9 @@ class Server:
             raise StorageError(f"cannot use the address given to --from: {cause}") from None
         weakref.finalize(self, self._client.close)
         login = [f"Basic {base64.b64encode(f'{url.username}:{url.password}'.encode()).decode()}"]
-        #: Whatever the server wrote goes through this before it is shown.
-        self.safe = _ServerText([*headers.values(), *(login if url.userinfo else ())]).safe
+        credentials = [*headers.values(), *(login if url.userinfo else ())]
+        # An error page may repeat what the server was sent. The longest forms are masked first.
+        self._secrets = sorted({form for each in credentials for form in _forms(each) if form}, key=len, reverse=True)
 
     def get(self, path: str, parameters: Mapping[str, Any] | None = None, *, required: bool = False) -> bytes | None:
         """The answer's body. "Not found" gives None, or an error if the path is `required`."""
@@ -60,8 +60,7 @@ class Server:
                     body += piece
                     if not response.is_success and len(body) > _MAX_READ:
                         break
-                    if len(body) > _storage.MAX_DOCUMENT_BYTES:
-                        raise too_large(f"the answer of {self.name}{path}", _storage.MAX_DOCUMENT_BYTES)
+                    check_size(len(body), f"the answer of {self.name}{path}")
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             cause = self.safe(str(error)) or type(error).__name__
             raise StorageError(f"cannot read from {self.name}: {cause}", OSError) from error
@@ -98,6 +97,18 @@ class Server:
             raise StorageError(f"{self.name} gave no valid answer at {path}: {self.safe(body or b'') or 'nothing'}")
         return items
 
+    def safe(self, words: str | bytes) -> str:
+        """Makes what the server wrote safe to show: one short line of plain text, with no credentials in it."""
+        text = words[:_MAX_READ].decode(errors="replace") if isinstance(words, bytes) else words[:_MAX_READ]
+        if len(words) > _MAX_READ and self._secrets:  # The cut may have left the first half of a credential.
+            text = text[: len(text) - len(self._secrets[0])]
+        if _HTML.match(text):
+            text = html.unescape(_MARKUP.sub(" ", text))
+        if self._secrets:
+            text = re.sub("|".join(map(_pattern, self._secrets)), MASK, text)
+        text = " ".join("".join(char if char.isprintable() else " " for char in scrub(text)).split())
+        return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…"
+
 
 def _list_in(body: bytes | None, field: str) -> list[Any] | None:
     try:
@@ -111,29 +122,8 @@ def _list_in(body: bytes | None, field: str) -> list[Any] | None:
     return items if type(items) is list else None
 
 
-class _ServerText:
-    """Makes what a server wrote safe to show: one short line of plain text, with no credentials in it."""
-
-    def __init__(self, credentials: Iterable[str]) -> None:
-        """`credentials` is what the server is sent. An error page may repeat it."""
-        forms = sorted({form for each in credentials for form in _forms(each) if form}, key=len, reverse=True)
-        patterns = (
-            re.escape(form) if len(form) >= _HIDDEN_ANYWHERE else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
-            for form in forms
-        )
-        self._credential = re.compile("|".join(patterns)) if forms else None
-        self._longest = len(forms[0]) if forms else 0
-
-    def safe(self, words: str | bytes) -> str:
-        text = words[:_MAX_READ].decode(errors="replace") if isinstance(words, bytes) else words[:_MAX_READ]
-        if len(words) > _MAX_READ:  # The cut may have left the first half of a credential.
-            text = text[: len(text) - self._longest]
-        if _HTML.match(text):
-            text = html.unescape(_MARKUP.sub(" ", text))
-        if self._credential:
-            text = self._credential.sub(MASK, text)
-        text = " ".join("".join(char if char.isprintable() else " " for char in scrub(text)).split())
-        return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…"
+def _pattern(secret: str) -> str:
+    return re.escape(secret) if len(secret) >= _HIDDEN_ANYWHERE else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
 
 
 def _forms(credential: str) -> Iterator[str]:

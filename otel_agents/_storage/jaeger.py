@@ -121,7 +121,7 @@ class Jaeger(Backend):
         return hits
 
     def _keep_result(self, trace_id: str, batches: list[Json], fingerprint: int) -> None:
-        if trace_id not in self._spool.traces:
+        if trace_id not in self._traces:
             self._keep(trace_id, batches)
         elif self._fingerprints.get(trace_id, fingerprint) != fingerprint:
             # The trace has grown, or OpenSearch gave only the spans near each range. Fetching by id gets them all.

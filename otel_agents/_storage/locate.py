@@ -44,7 +44,7 @@ def _open_path(location: str) -> RunSource:
             return Store(path)
     except OSError as error:
         raise StorageError(f"cannot read {location}: {error.strerror}", type(error)) from error
-    from otel_agents._storage.files import Files
+    from otel_agents._storage.spool import Files
 
     return Files(path)
 

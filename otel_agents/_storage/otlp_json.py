@@ -15,7 +15,7 @@ from google.protobuf import json_format
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _storage
-from otel_agents._storage import StorageError, too_large
+from otel_agents._storage import StorageError, check_size
 
 ARCHIVE_FORMAT = "otel_agents.archive"
 ARCHIVE_VERSION = 1
@@ -71,15 +71,13 @@ def _read(text: io.TextIOWrapper, name: str) -> Iterator[tuple[Any, str]]:
     limit, number = _storage.MAX_DOCUMENT_BYTES, 0
     while line := text.readline(limit + 1):
         number += 1
-        if len(line) > limit:
-            raise too_large(f"line {number} of {name}", limit)
+        check_size(len(line), f"line {number} of {name}")
         try:
             found = list(_parse(line, number, name))
         except _Unended:
             # The document may go on, and then the rest of the file is read as one text.
             line += text.read(limit + 1 - len(line))
-            if len(line) > limit:
-                raise too_large(f"the document that begins on line {number} of {name}", limit) from None
+            check_size(len(line), f"the document that begins on line {number} of {name}")
             break
         yield from found
     yield from _parse(line, number, name)
@@ -147,14 +145,13 @@ def to_protobuf(batches: list[Json], origin: str) -> TracesData:
 def to_lines(parts: list[TracesData]) -> Iterator[bytes]:
     """One document on one line, or several if a reader would refuse so long a line."""
     line = _to_line(parts)
-    if len(line) <= _storage.MAX_DOCUMENT_BYTES:
-        yield line
-    elif len(parts) > 1:
+    if len(line) > _storage.MAX_DOCUMENT_BYTES and len(parts) > 1:
         del line
         yield from to_lines(parts[: len(parts) // 2])
         yield from to_lines(parts[len(parts) // 2 :])
     else:
-        raise too_large("a batch of spans, as JSON,", _storage.MAX_DOCUMENT_BYTES)
+        check_size(len(line), "a batch of spans, as JSON,")
+        yield line
 
 
 def _to_line(traces: Iterable[TracesData]) -> bytes:

@@ -204,10 +204,8 @@ class _Pruning:
                 if saved_rows not in (None, rows) or type(end) is not int or end >= self._before:
                     continue  # more spans have come since
                 self.pruned.traces += 1
-                (runs,) = connection.execute(
-                    "SELECT count(*) FROM runs WHERE trace_id = ? AND +nested = 0", key
-                ).fetchone()
-                self.pruned.runs += runs
+                top_runs = connection.execute("DELETE FROM runs WHERE trace_id = ? AND +nested = 0", key)
+                self.pruned.runs += top_runs.rowcount
                 connection.execute("DELETE FROM spans WHERE trace_id = ?", key)
                 connection.execute("DELETE FROM runs WHERE trace_id = ?", key)
             connection.execute("COMMIT")
@@ -237,7 +235,7 @@ def write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str)
 
 
 def _free_pages(store: Store) -> int:
-    return sum(count for (count,) in store.query("PRAGMA freelist_count", ()))
+    return sum(count for (count,) in store.query("PRAGMA freelist_count"))
 
 
 @contextlib.contextmanager

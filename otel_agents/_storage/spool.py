@@ -1,49 +1,107 @@
-"""Holds traces that were read as JSON, compressed and mostly on disk, with a list of their runs."""
+"""Runs that were read as OTLP JSON, from files or from a back end."""
 
 import marshal
+import os
+import re
 import tempfile
 import weakref
 import zlib
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _semconv as semconv
-from otel_agents import _storage
+from otel_agents._spans.reader import require_known_format
 from otel_agents._spans.stored import StoredSpan, from_otlp
-from otel_agents._storage import otlp_json, too_large
+from otel_agents._storage import StorageError, check_size, otlp_json
 from otel_agents._storage.otlp_json import Json
-from otel_agents._storage.summary import RunIndex, is_child_of_run
+from otel_agents._storage.source import EVERY_RUN, RunSource
+from otel_agents._storage.summary import (
+    RunFilter,
+    RunIndex,
+    RunSummary,
+    ids_beginning_with,
+    index_runs,
+    is_child_of_run,
+)
 
 _IN_MEMORY = 32 * 2**20
+_TRACE_FILE = re.compile(r"[^.].*\.(json|jsonl|ndjson|otlp)(\.\d+)?(\.gz)?", re.IGNORECASE)
 
 
-class Spool:
-    def __init__(self) -> None:
-        self.index = RunIndex()
-        #: For each trace: where its parts are in the file, and where they came from.
-        self.traces: dict[str, list[tuple[int, int, str]]] = {}
+class Spool(RunSource):
+    """Holds the traces that it is given, compressed and mostly on disk, with a list of their runs."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._index: RunIndex = {}
+        # For each trace: where its parts are in the file, and where they came from.
+        self._traces: dict[str, list[tuple[int, int, str]]] = {}
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def add(self, trace_id: str, batches: list[Json], origin: str) -> list[StoredSpan]:
-        """Returns the spans that the list of runs was made from."""
-        packed = zlib.compress(marshal.dumps(batches), 1)
-        self.traces.setdefault(trace_id, []).append((self._file.seek(0, 2), len(packed), origin))
-        self._file.write(packed)
-        heads = list(from_otlp(otlp_json.to_protobuf(_heads(batches), origin).resource_spans))
-        self.index.add(heads)
-        return heads
+    def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
+        return sorted(filter(where.matches, self._index.values()), key=lambda run: -run.start_time)[:limit]
 
     def trace(self, trace_id: str) -> list[TracesData]:
         parts, size = [], 0
-        for offset, length, origin in self.traces.get(trace_id, ()):
+        for offset, length, origin in self._traces.get(trace_id, ()):
             self._file.seek(offset)
             data = zlib.decompress(self._file.read(length))
-            if (size := size + len(data)) > _storage.MAX_TRACE_BYTES:
-                raise too_large(f"trace {trace_id}", _storage.MAX_TRACE_BYTES)
+            check_size(size := size + len(data), f"trace {trace_id}", whole_trace=True)
             parts.append(otlp_json.to_protobuf(marshal.loads(data), origin))
         return parts
+
+    def _add(self, trace_id: str, batches: list[Json], origin: str) -> list[StoredSpan]:
+        """Returns the spans that the list of runs was made from."""
+        packed = zlib.compress(marshal.dumps(batches), 1)
+        self._traces.setdefault(trace_id, []).append((self._file.seek(0, 2), len(packed), origin))
+        self._file.write(packed)
+        heads = list(from_otlp(otlp_json.to_protobuf(_heads(batches), origin).resource_spans))
+        index_runs(heads, self._index)
+        return heads
+
+
+class Files(Spool):
+    """The Collector's files, our archives and our exports."""
+
+    def __init__(self, location: Path) -> None:
+        """`location` is a file, or a folder of them."""
+        super().__init__(str(location))
+        self._paths = sorted(_trace_files(location)) if location.is_dir() else [location]
+        if not self._paths:
+            problem = f"there is no store in {location}, and no file of OTLP JSON (.json or .jsonl, or .gz)"
+            raise StorageError(problem, FileNotFoundError)
+        # A Collector's file is empty until its first batch, so that is only an error if there is nothing else.
+        if not sum(map(self._read, self._paths)):
+            raise StorageError(f"{location} is empty")
+
+    def _read(self, path: Path) -> int:
+        count = 0
+        try:
+            with open(path, "rb") as stream:
+                for document, origin in otlp_json.documents(stream, str(path)):
+                    count += 1
+                    for trace_id, batches in otlp_json.by_trace(document, origin).items():
+                        for span in self._add(trace_id, batches, origin):
+                            require_known_format(span)
+        except OSError as error:
+            raise StorageError(f"cannot read {path}: {error.strerror or error}", type(error)) from error
+        return count
+
+    def is_kept_in(self, file: Path) -> bool:
+        return any(os.path.realpath(path) == str(file) for path in self._paths)
+
+    def _beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
+        return ids_beginning_with(prefix, [*self._index, *((trace_id, None) for trace_id in self._traces)])
+
+
+def _trace_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names if _TRACE_FILE.fullmatch(name))
 
 
 def _heads(batches: list[Json]) -> list[Json]:

@@ -16,7 +16,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _storage
 from otel_agents._record.run import RUNNING
-from otel_agents._storage import StorageError, too_large
+from otel_agents._storage import StorageError, check_size
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import ANY, RunFilter, RunSummary
 
@@ -48,28 +48,8 @@ _ADD_VIOLATIONS = f"""
         SELECT value FROM json_each(runs.violations) UNION SELECT value FROM json_each(excluded.violations)))
     WHERE outcome = '{RUNNING}' AND excluded.violations != '[]'"""
 
-
-class _ForkGuard:
-    """A child forked in mid-write would inherit SQLite's locks, with no thread to release them."""
-
-    def __init__(self) -> None:
-        self.writing = threading.RLock()
-        self._held = False
-
-    def wait(self) -> None:
-        self._held = self.writing.acquire(timeout=2)
-
-    def release(self) -> None:
-        if self._held:
-            self._held = False
-            self.writing.release()
-
-    def renew(self) -> None:
-        self.writing, self._held = threading.RLock(), False
-
-
-#: The fork hooks in `_export` call it, after they have waited for any export, which may need this lock.
-fork_guard = _ForkGuard()
+#: Held while a connection is open. A fork waits for it, or the child would inherit SQLite's locks and never free them.
+in_use = threading.RLock()
 
 
 class TraceChunk(NamedTuple):
@@ -102,36 +82,27 @@ class Store(RunSource):
             connection.execute("COMMIT")
 
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
-        tests: list[tuple[str, Any]] = [(f"{column} = ?", value) for column, value in where.equalities().items()]
-        tests += [("start_time >= ?", where.since), ("start_time < ?", where.until)]
-        for column, name in (("violations", where.invariant), ("hazards", where.hazard)):
-            if name == ANY:
-                tests.append((f"{column} != ?", "[]"))
-            else:
-                tests.append((f"{column} != '[]' AND ? IN (SELECT value FROM json_each({column}))", name))
-        tests = [
-            ("nested <= ?" if where.nested else "nested = ?", where.nested),
-            *(t for t in tests if t[1] is not None),
-        ]
-        statement = (
-            f"SELECT * FROM runs WHERE {' AND '.join(test for test, _ in tests)} ORDER BY start_time DESC LIMIT ?"
-        )
-        return [self._summary(row) for row in self.query(statement, [*(value for _, value in tests), limit])]
+        tests = ["nested <= 1" if where.nested else "nested = 0", *(f"{name} = :{name}" for name in where.equalities())]
+        if where.since is not None:
+            tests.append("start_time >= :since")
+        if where.until is not None:
+            tests.append("start_time < :until")
+        for column, field in (("violations", "invariant"), ("hazards", "hazard")):
+            if getattr(where, field) is not None:
+                tests.append(f"{column} != '[]'")
+            if getattr(where, field) not in (None, ANY):
+                tests.append(f":{field} IN (SELECT value FROM json_each({column}))")
+        statement = f"SELECT * FROM runs WHERE {' AND '.join(tests)} ORDER BY start_time DESC LIMIT :limit"
+        return [self._summary(row) for row in self.query(statement, {**where._asdict(), "limit": limit})]
 
     def trace(self, trace_id: str) -> list[TracesData]:
-        rows = self.query("SELECT otlp FROM spans WHERE trace_id = ? ORDER BY id", (trace_id,))
-        return self._unpack(trace_id, [otlp for (otlp,) in rows])
-
-    def _unpack(self, trace_id: str, chunks: Iterable[bytes]) -> list[TracesData]:
         what, size, unpacked = f"trace {trace_id} in {self.path}", 0, []
         try:
-            for chunk in chunks:
+            for (chunk,) in self.query("SELECT otlp FROM spans WHERE trace_id = ? ORDER BY id", (trace_id,)):
                 inflater = zlib.decompressobj()
                 otlp = inflater.decompress(chunk, _storage.MAX_DOCUMENT_BYTES + 1)
-                if len(otlp) > _storage.MAX_DOCUMENT_BYTES:
-                    raise too_large(f"a batch of {what}", _storage.MAX_DOCUMENT_BYTES)
-                if (size := size + len(otlp)) > _storage.MAX_TRACE_BYTES:
-                    raise too_large(what, _storage.MAX_TRACE_BYTES)
+                check_size(len(otlp), f"a batch of {what}")
+                check_size(size := size + len(otlp), what, whole_trace=True)
                 if not inflater.eof:
                     raise StorageError(f"{what} is corrupt: a batch of its spans is truncated")
                 unpacked.append(TracesData.FromString(otlp))
@@ -163,13 +134,13 @@ class Store(RunSource):
                 return run
         raise StorageError(f"the store at {self.path} is corrupt: its list of runs has a damaged row")
 
-    def query(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
+    def query(self, statement: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
         if not os.path.isfile(self.path):
             advice = "run something first, such as `otel-agents demo`"
             raise StorageError(f"there is no store at {self.path}; {advice}", FileNotFoundError)
         # Even a reader needs to create a file beside the store. In a read-only folder, `immutable` spares it that.
         frozen = not (os.access(self.path.parent, os.W_OK) or os.path.exists(f"{self.path}-wal"))
-        with fork_guard.writing, self._connection("?immutable=1" if frozen else "") as connection:
+        with in_use, self._connection("?immutable=1" if frozen else "") as connection:
             if not _is_initialised(connection, self.path):
                 return []
             return connection.execute(statement, parameters).fetchall()
@@ -177,7 +148,7 @@ class Store(RunSource):
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A connection to the store, which is created if need be."""
-        with fork_guard.writing:
+        with in_use:
             _create_files(self.path)
             with self._connection() as connection:
                 _initialise(connection, self.path)
@@ -215,10 +186,8 @@ def _create_files(database: Path) -> None:
 
 def create_private(database: Path) -> None:
     # Closing a descriptor drops the process's SQLite locks on that file, so never open one that exists.
-    try:
+    with contextlib.suppress(FileExistsError):
         os.close(os.open(database, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    except FileExistsError:
-        return
 
 
 def _is_initialised(connection: sqlite3.Connection, database: Path) -> bool:

@@ -111,31 +111,23 @@ def _nanoseconds(flag: str, when: When | None) -> int | None:
     return min(max(1, round(seconds * 1e6) * 1000), _LATEST)
 
 
-class RunIndex:
-    """The runs that some spans belong to."""
+#: Summaries by trace id and run id.
+RunIndex = dict[tuple[str, str], RunSummary]
 
-    def __init__(self, spans: Iterable[StoredSpan] = ()) -> None:
-        self.runs: dict[tuple[str, str], RunSummary] = {}
-        self.add(spans)
 
-    def add(self, spans: Iterable[StoredSpan]) -> None:
-        for span in spans:
-            kind = span.attributes.get(semconv.KIND)
-            if kind == semconv.KIND_RUN:
-                self.runs[span.trace_id, span.span_id] = _summarise(mended(span))
-            elif is_child_of_run(kind, span.attributes.get(semconv.TASK_KIND)):
-                self._add_unfinished(span)
-
-    def _add_unfinished(self, span: StoredSpan) -> None:
-        """A run's span comes last. If the process was killed, only its child spans show that it ran."""
-        key = span.trace_id, span.parent_id
-        run = self.runs.get(key) or self.runs.setdefault(key, _unfinished(span))
-        if run.outcome == RUNNING and span.attributes.get(semconv.INVARIANT_VERDICT) == semconv.VERDICT_VIOLATED:
-            names = {*run.violations, str(span.attributes.get(semconv.INVARIANT_NAME))}
-            self.runs[key] = run._replace(violations=tuple(sorted(names)))
-
-    def newest(self, limit: int, where: RunFilter) -> list[RunSummary]:
-        return sorted(filter(where.matches, self.runs.values()), key=lambda run: -run.start_time)[:limit]
+def index_runs(spans: Iterable[StoredSpan], runs: RunIndex) -> RunIndex:
+    """Adds the runs that the spans belong to."""
+    for span in spans:
+        get = span.attributes.get
+        if get(semconv.KIND) == semconv.KIND_RUN:
+            runs[span.trace_id, span.span_id] = _summarise(mended(span))
+        elif is_child_of_run(get(semconv.KIND), get(semconv.TASK_KIND)):
+            # A run's span comes last. If the process was killed, only its child spans show that it ran.
+            key = span.trace_id, span.parent_id
+            run = runs.get(key) or runs.setdefault(key, unfinished(*key, span.start_time, span.end_time, span.service))
+            if run.outcome == RUNNING and get(semconv.INVARIANT_VERDICT) == semconv.VERDICT_VIOLATED:
+                runs[key] = run._replace(violations=tuple(sorted({*run.violations, str(get(semconv.INVARIANT_NAME))})))
+    return runs
 
 
 def is_child_of_run(kind: object, task_kind: object) -> bool:
@@ -176,9 +168,8 @@ def _summarise(span: StoredSpan) -> RunSummary:
     )
 
 
-def _unfinished(span: StoredSpan) -> RunSummary:
-    times = span.start_time, span.end_time
-    return RunSummary(span.parent_id, span.trace_id, False, span.service, UNKNOWN_GRAPH, None, *times, RUNNING, (), ())
+def unfinished(trace_id: str, run_id: str, start: int, end: int, service: str = "") -> RunSummary:
+    return RunSummary(run_id, trace_id, False, service, UNKNOWN_GRAPH, None, start, end, RUNNING, (), ())
 
 
 def _names(value: Any) -> tuple[str, ...]:

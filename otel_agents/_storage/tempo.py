@@ -11,12 +11,11 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import RUNNING, RunRecord
-from otel_agents._spans.reader import UNKNOWN_GRAPH
 from otel_agents._storage import StorageError, backend
 from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
 from otel_agents._storage.http import Server
 from otel_agents._storage.paging import DAY, SECOND, Hit, Pager, Scan, SearchLimits
-from otel_agents._storage.summary import ANY, RunFilter, RunSummary
+from otel_agents._storage.summary import ANY, RunFilter, RunSummary, unfinished
 
 ECHO = "/api/echo"
 # By default, Tempo refuses to search more than a week at once. A result is only a few ids and times.
@@ -64,7 +63,7 @@ class Tempo(Backend):
 
     def _record(self, trace_id: str, run_id: str | None) -> RunRecord:
         self._fetch(trace_id)
-        if run_id and trace_id in self._partial and (trace_id, run_id) not in self._spool.index.runs:
+        if run_id and trace_id in self._partial and (trace_id, run_id) not in self._index:
             raise StorageError(f"the spans of run {run_id} are missing: {self._partial[trace_id]}", LookupError)
         return super()._record(trace_id, run_id)
 
@@ -84,11 +83,9 @@ class Tempo(Backend):
         if hit.trace_id in self._partial:
             # A run without its own span matches few filters. If it were left out, `check` would say that all held.
             for run_id, start in zip(hit.run_ids, hit.times, strict=False):
-                run = self._spool.index.runs.get((hit.trace_id, run_id))
-                if run is None and hit.trace_id not in self._spool.traces:
-                    run = RunSummary(
-                        run_id, hit.trace_id, False, "", UNKNOWN_GRAPH, None, start, start, RUNNING, (), ()
-                    )
+                run = self._index.get((hit.trace_id, run_id))
+                if run is None and hit.trace_id not in self._traces:
+                    run = unfinished(hit.trace_id, run_id, start, start)
                 if run and run.outcome == RUNNING and (where.since or 0) <= start < (where.until or start + 1):
                     self._cut_off.setdefault(where, {})[run_id] = run
         return fetched
