@@ -15,8 +15,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from otel_agents import _semconv as semconv
-from otel_agents._settings import PREFIX, Settings
+from tests.contract.surface import recorded_names
 from tests.support.processes import python
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -125,14 +124,12 @@ def test_the_readme_lists_every_page():
 
 def test_every_setting_is_documented():
     text = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
-    assert [name for name in Settings.model_fields if f"`{PREFIX}{name.upper()}`" not in text] == []
+    assert [name for name in recorded_names("variable") if f"`{name}`" not in text] == []
 
 
 def test_every_telemetry_name_is_documented():
     text = (ROOT / "docs" / "telemetry.md").read_text(encoding="utf-8")
-    names = [
-        value for name, value in vars(semconv).items() if name.isupper() and isinstance(value, str) and "." in value
-    ]
+    names = [name for name in recorded_names("telemetry") if "." in name]
     assert [
         name for name in names if f"`{name}`" not in text and f"`{name.removeprefix('otel_agents.')}`" not in text
     ] == []

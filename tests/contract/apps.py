@@ -14,9 +14,7 @@ from typing import Annotated
 import pytest
 from langchain.agents import create_agent
 from langchain_core.documents import Document
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -28,6 +26,7 @@ from pydantic import BaseModel, SecretStr
 import otel_agents
 from otel_agents import InvariantViolation, Violation, invariant, pipeline, traceable
 from otel_agents.invariants import at_most, called, merged, min_confidence, must_run, no_hazards, precedes
+from tests.support.agents import Scripted
 from tests.support.graphs import builder, chain, logs, parallel, raises, writes
 
 THREAD = {"configurable": {"thread_id": "thread-1"}}
@@ -40,30 +39,20 @@ def app(play):
     return play
 
 
-class Model(BaseChatModel):
-    """Asks for each of `calls` in turn, and then answers."""
+class Model(Scripted):
+    """Its replies have fixed ids and token counts."""
 
     model: str
-    calls: list = []  # noqa: RUF012
 
-    @property
-    def _llm_type(self):
-        return "scripted"
-
-    def bind_tools(self, tools, **options):
-        return self
-
-    def _generate(self, messages, *arguments, **options):
-        turn = sum(message.type == "ai" for message in messages)
-        asked = [{"name": name, "args": args, "id": f"call-{name}"} for name, args in self.calls[turn : turn + 1]]
-        reply = AIMessage(
+    def reply(self, turn):
+        asked = [call | {"id": f"call-{call['name']}"} for call in super().reply(turn).tool_calls]
+        return AIMessage(
             "" if asked else "Done.",
             id=f"{self.model}-{turn}",
             tool_calls=asked,
             usage_metadata={"input_tokens": 10 + turn, "output_tokens": 3, "total_tokens": 13 + turn},
             response_metadata={"model_name": f"{self.model}-v1", "finish_reason": "tool_calls" if asked else "stop"},
         )
-        return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
 class Library(BaseRetriever):
@@ -247,7 +236,7 @@ def a_gate_stops_a_node_until_the_state_is_corrected(instrument):
 @app
 def a_gate_stops_the_tool_that_a_model_asks_for(instrument):
     instrument(invariants=[precedes(called(look_up), called(refund), name="checked", before="tools", enforce=True)])
-    agent = create_agent(Model(model="rash", calls=[("refund", {"amount": 40})]), [look_up, refund], name="desk")
+    agent = create_agent(Model(model="rash", turns=[[("refund", {"amount": 40})]]), [look_up, refund], name="desk")
     with pytest.raises(InvariantViolation):
         agent.invoke(question())
 
@@ -267,14 +256,14 @@ def a_gate_refuses_a_call_and_the_node_catches_it(instrument):
 @app
 def an_agent_with_a_sub_agent_behind_a_tool(instrument):
     instrument(message_text=True, invariants=[precedes(called(look_up), called(refund))])
-    researcher = create_agent(Model(model="small", calls=[("look_up", {"order": 7})]), [look_up], name="researcher")
+    researcher = create_agent(Model(model="small", turns=[[("look_up", {"order": 7})]]), [look_up], name="researcher")
 
     @tool
     def research(topic: str) -> str:
         """Asks the researcher."""
         return researcher.invoke({"messages": [HumanMessage(topic, id="topic")]})["messages"][-1].content
 
-    model = Model(model="large", calls=[("research", {"topic": "order 7"}), ("refund", {"amount": 40})])
+    model = Model(model="large", turns=[[("research", {"topic": "order 7"})], [("refund", {"amount": 40})]])
     create_agent(model, [research, refund], system_prompt="Be brief.", name="desk").invoke(question())
 
 

@@ -1,5 +1,7 @@
 """Lists what users' programs, dashboards and scripts can depend on, one fact to a line.
 
+It reads the private tables that define the flags, the variables and the telemetry names.
+
 python -m tests.contract.surface    # records what is new, and never removes a line
 """
 
@@ -87,6 +89,11 @@ def _command(path, command):
 
 def recorded():
     return set(RECORD.read_text(encoding="utf-8").splitlines())
+
+
+def recorded_names(kind):
+    """The names of each "variable", or of the "telemetry"."""
+    return {fact.removeprefix(f"{kind} ") for fact in recorded() if fact.startswith(f"{kind} ")}
 
 
 if __name__ == "__main__":

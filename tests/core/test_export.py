@@ -17,9 +17,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_agents
-from otel_agents._export import sender, span_queue
-from otel_agents._guard import guard
 from tests.support.graphs import builder, chain, writes
+from tests.support.internals import LIMITS, failure_counts, set_export_clock, set_limits
 from tests.support.processes import COUNTER_APP, cli, python, write_script
 from tests.support.receivers import GrpcReceiver, HttpAnswer, HttpReceiver, free_port
 
@@ -110,8 +109,7 @@ def test_threads_run_only_from_the_first_run_until_uninstrument(tmp_path):
 
 @pytest.fixture
 def only_flush_retries(monkeypatch):
-    monkeypatch.setattr(sender, "_FIRST_DELAY", 3600)
-    monkeypatch.setattr(sender, "_MAX_DELAY", 3600)
+    set_limits(monkeypatch, first_retry_delay=3600, longest_retry_delay=3600)
 
 
 @pytest.mark.usefixtures("only_flush_retries")
@@ -126,13 +124,13 @@ def test_spans_outlast_an_outage_but_are_not_tried_for_ever(monkeypatch, failed_
         chain(b=writes()).invoke({})
         assert otel_agents.flush()
         otel_agents.uninstrument()
-    assert (len(receiver.spans), guard.counts["spans"]) == (arrived, lost)
+    assert (len(receiver.spans), failure_counts()["spans"]) == (arrived, lost)
 
 
 @pytest.mark.usefixtures("only_flush_retries")
 def test_under_steady_traffic_a_lasting_outage_is_counted_within_minutes(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(span_queue, "time", clock, raising=False)
+    set_export_clock(monkeypatch, clock)
     with HttpReceiver(status=503) as receiver:
         setenv(monkeypatch, {**receiver.env, "OTEL_BSP_SCHEDULE_DELAY": "3600000", "OTEL_METRICS_EXPORTER": "none"})
         otel_agents.instrument()
@@ -140,7 +138,7 @@ def test_under_steady_traffic_a_lasting_outage_is_counted_within_minutes(monkeyp
             clock.now = 60 * minute
             chain(a=writes()).invoke({})
             assert not otel_agents.flush()
-        lost = guard.counts["spans"]
+        lost = failure_counts()["spans"]
         receiver.status = 200
         otel_agents.flush()
     assert (lost, len(receiver.spans)) == (2 * 5, 2 * 10)
@@ -244,7 +242,7 @@ def test_a_broken_destination_is_logged_once_and_counted(monkeypatch, tmp_path, 
         otel_agents.uninstrument()
     (record,) = [record for record in caplog.records if not record.name.startswith("urllib3")]
     assert "cannot export spans to" in record.message
-    assert guard.counts["spans"] == 4
+    assert failure_counts()["spans"] == 4
 
 
 def test_a_collector_that_hangs_does_not_hold_the_process(tmp_path):
@@ -383,16 +381,16 @@ def test_metrics_that_cannot_be_set_up_are_reported_at_once_and_only_once(monkey
 def test_a_fork_during_an_export_leaves_the_child_no_held_lock(tmp_path):
     slow = "import __main__, time\n__main__.importing.set()\ntime.sleep(0.2)"
     write_script(tmp_path, slow, name="slow_to_import.py")
-    forking = """
-        import multiprocessing, threading, otel_agents
-        from otel_agents._export import worker
-        from otel_agents._storage.store import Store
+    forking = f"""
+        import multiprocessing, threading, zlib, otel_agents
+        from unittest import mock
 
-        worker._FORK_WAIT = 100
-        importing, write = threading.Event(), Store.write
-        Store.write = lambda *arguments: __import__("slow_to_import") and write(*arguments)
+        mock.patch({LIMITS["fork_wait"]!r}, 100).start()
+        # The export compresses what it writes to the store.
+        importing, compress = threading.Event(), zlib.compress
+        zlib.compress = lambda *arguments: __import__("slow_to_import") and compress(*arguments)
         otel_agents.instrument()
-        graph.invoke({"n": 0})
+        graph.invoke(dict(n=0))
         importing.wait()
         child = multiprocessing.get_context("fork").Process(target=__import__, args=("slow_to_import",), daemon=True)
         child.start(), child.join(30)

@@ -5,7 +5,7 @@ import json
 import pytest
 from langchain_core.language_models import FakeListChatModel
 
-from otel_agents._examples.fiber_cut.scenarios import SCENARIOS
+from tests.support.examples import FIBER_CUT_SCENARIOS
 
 BROKEN = {
     "healthy": ([], []),
@@ -24,12 +24,12 @@ BROKEN = {
 
 def play(traced, name, seed=0, model=None):
     traced.spans.clear()
-    traced.instrument(*SCENARIOS[name].invariants)
-    SCENARIOS[name].play(seed, model)
+    traced.instrument(*FIBER_CUT_SCENARIOS[name].invariants)
+    FIBER_CUT_SCENARIOS[name].play(seed, model)
     return traced.stored()
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", FIBER_CUT_SCENARIOS)
 def test_each_scenario_breaks_exactly_its_own_rule_whatever_the_seed(traced, name):
     for seed in range(40 if name == "healthy" else 4):
         run = play(traced, name, seed)

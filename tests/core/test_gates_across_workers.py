@@ -26,8 +26,6 @@ from langgraph.types import Command, interrupt
 
 import otel_agents
 from otel_agents import InvariantViolation, invariant
-from otel_agents._adapters.langgraph import checkpoint_chain
-from otel_agents._recording.session import sessions
 from otel_agents.invariants import (
     at_most,
     called,
@@ -42,6 +40,7 @@ from otel_agents.invariants import (
 )
 from tests.support.agents import Scripted
 from tests.support.graphs import builder, chain, parallel, thread, writes
+from tests.support.internals import set_limits, worker_switches
 from tests.support.processes import python, write_script
 from tests.support.tracing import Traced
 from tests.support.versions import needs_langgraph
@@ -385,7 +384,7 @@ def test_the_tasks_under_a_restored_task_are_known_after_a_restart(traced, durab
 
 
 def test_a_gate_reads_further_back_than_other_rules(traced, monkeypatch):
-    monkeypatch.setattr(checkpoint_chain, "MAX_CHECKPOINTS", 5)
+    set_limits(monkeypatch, checkpoints_read=5)
     made = builder([(START, "check"), ("check", "loop"), ("ask", "pay"), ("pay", END)], check=checks, ask=asks, pay=PAY)
     made.add_node("loop", lambda state: {"n": state["n"] + 1})
     graph = made.add_conditional_edges("loop", lambda state: "loop" if state["n"] < 9 else "ask").compile(
@@ -438,10 +437,9 @@ def test_whichever_of_two_workers_takes_each_turn_the_gate_counts_every_call_onc
     graph, config = builder([*edges, (before, "pay")], **nodes, pay=PAY).compile(InMemorySaver()), thread()
     otel_agents.uninstrument()
     Traced().instrument(invariant(lambda run: not seen.append(len(run.tool_calls)), **GATE))
-    session = sessions.process
-    memories, given_ = [session.paused, type(session.paused)()], {}
+    switches, given_ = worker_switches(2), {}
     while not seen:
-        session.paused = random.choice(memories)
+        random.choice(switches)()
         try:
             waiting = graph.invoke(given_, config, durability=durability).get("__interrupt__", ())
             given_ = Command(resume={each.id: "yes" for each in waiting})

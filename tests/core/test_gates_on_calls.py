@@ -20,9 +20,10 @@ from langgraph.types import Command, RetryPolicy, interrupt
 
 from otel_agents import InvariantViolation, invariant, pipeline, traceable
 from otel_agents.invariants import at_most, called, never_runs, precedes
-from tests.reading.support import as_document, cli
 from tests.support.agents import Scripted, asks_for
+from tests.support.commands import cli
 from tests.support.graphs import builder, chain, parallel, raises, thread, writes
+from tests.support.otlp import as_document
 from tests.support.tracing import attributes
 
 pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent")

@@ -12,9 +12,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 import otel_agents
-from otel_agents._export import sender
-from otel_agents._guard import guard
 from tests.support.graphs import chain, writes
+from tests.support.internals import failure_counts, set_limits
 from tests.support.processes import COUNTER_APP, python, write_script
 from tests.support.receivers import GrpcAnswer, GrpcReceiver, HttpAnswer, HttpReceiver, free_port
 
@@ -29,7 +28,7 @@ PATIENT = 60
 @pytest.fixture
 def answering(monkeypatch):
     """Starts tracing to a receiver that first gives these answers. Only a flush or a retry exports."""
-    monkeypatch.setattr(sender, "_FIRST_DELAY", 0.02)
+    set_limits(monkeypatch, first_retry_delay=0.02)
     with contextlib.ExitStack() as stack:
 
         def start(signal, *answers, **variables):
@@ -99,7 +98,7 @@ def test_a_refusal_or_a_strangers_answer_is_a_loss_and_is_not_retried(answering,
 def test_refused_metrics_are_not_retried(answering, answer):
     receiver = answering("metrics", answer)
     assert not run_and_flush()
-    assert (len(receiver.arrivals["metrics"]), guard.counts["metrics"]) == (1, 1)
+    assert (len(receiver.arrivals["metrics"]), failure_counts()["metrics"]) == (1, 1)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +137,7 @@ def test_other_forms_of_success_are_delivered(answering, caplog, answer):
 )
 def test_a_rejection_is_read_in_either_format_whatever_the_content_type(answering, caplog, answer):
     answering("traces", answer)
-    assert (run_and_flush(), guard.counts) == (False, {"spans": 1})
+    assert (run_and_flush(), failure_counts()) == (False, {"spans": 1})
     assert ["rejected some spans: old" in each for each in warnings(caplog)] == [True]
 
 
@@ -163,7 +162,7 @@ def test_a_passing_failure_is_retried_within_the_flush(answering, caplog, signal
     receiver = answering(signal, answer)
     assert run_and_flush()
     assert (len(receiver.arrivals[signal]), len(receiver.spans), receiver.total("otel_agents.runs")) == (2, 2, 1)
-    assert (warnings(caplog), guard.counts) == ([], {})
+    assert (warnings(caplog), failure_counts()) == ([], {})
 
 
 def test_the_delay_doubles_with_each_failure(answering):
@@ -198,7 +197,7 @@ def test_a_long_delay_holds_back_new_data_but_neither_flush_nor_exit(answering, 
     receiver = answering(signal, answer, OTEL_AGENTS_EXIT_TIMEOUT="2000")
     assert [run_and_flush(2000), run_and_flush(2000)] == [False, False]
     otel_agents.uninstrument()
-    assert (len(receiver.arrivals[signal]), guard.counts["spans"]) == (1, 4 if signal == "traces" else 0)
+    assert (len(receiver.arrivals[signal]), failure_counts()["spans"]) == (1, 4 if signal == "traces" else 0)
 
 
 @SIGNALS
@@ -248,7 +247,7 @@ def test_deltas_of_several_intervals_outlast_an_outage(answering):
 
 
 def test_a_delta_that_always_fails_is_given_up_and_holds_up_no_later_one(answering, monkeypatch):
-    monkeypatch.setattr(sender, "_MAX_DELAY", 0.02)
+    set_limits(monkeypatch, longest_retry_delay=0.02)
     receiver = answering("metrics", *[HttpAnswer(503)] * 30, OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE="delta")
     assert [run_and_flush(), run_and_flush()] == [False, True]
     assert sum(receiver.total("otel_agents.runs", export) for export in range(len(receiver.metrics))) == 1
@@ -259,7 +258,7 @@ def test_a_delta_that_always_fails_is_given_up_and_holds_up_no_later_one(answeri
 def test_what_a_partial_success_rejects_is_lost_and_not_sent_again(answering, caplog, signal, transport):
     receiver = answering(signal, partial_success(transport, signal, 1, "name too long"))
     assert not run_and_flush()
-    assert (len(receiver.arrivals[signal]), guard.counts) == (1, {"spans" if signal == "traces" else "metrics": 1})
+    assert (len(receiver.arrivals[signal]), failure_counts()) == (1, {"spans" if signal == "traces" else "metrics": 1})
     assert ["name too long" in each for each in warnings(caplog)] == [True]
     assert otel_agents.flush(PATIENT)
     assert len(receiver.spans) == 2
@@ -270,7 +269,7 @@ def test_what_a_partial_success_rejects_is_lost_and_not_sent_again(answering, ca
 def test_a_partial_success_that_only_warns_is_no_loss(answering, caplog, signal, transport):
     answering(signal, *[partial_success(transport, signal, 0, "old schema")] * 2)
     assert run_and_flush() and run_and_flush()
-    assert (["old schema" in each for each in warnings(caplog)], guard.counts) == ([True], {})
+    assert (["old schema" in each for each in warnings(caplog)], failure_counts()) == ([True], {})
 
 
 def test_an_earlier_outage_does_not_hide_why_spans_were_rejected(answering, caplog):
@@ -278,7 +277,7 @@ def test_an_earlier_outage_does_not_hide_why_spans_were_rejected(answering, capl
     answering("traces", HttpAnswer(503), HttpAnswer(503), rejection)
     assert not run_and_flush()
     outage, rejected = warnings(caplog)
-    assert ("503" in outage, "too old" in rejected, guard.counts["spans"]) == (True, True, 2)
+    assert ("503" in outage, "too old" in rejected, failure_counts()["spans"]) == (True, True, 2)
 
 
 def test_a_loss_after_a_flush_timed_out_is_told_by_the_next(answering):
@@ -305,7 +304,7 @@ def test_a_redirect_that_keeps_the_body_is_followed_only_on_the_same_server(answ
 def test_a_receiver_that_takes_only_traces_does_not_make_flush_false(answering, caplog, answer):
     receiver = answering("metrics", answer)
     assert run_and_flush() and run_and_flush()
-    assert (len(receiver.spans), len(receiver.arrivals["metrics"]), guard.counts) == (4, 1, {})
+    assert (len(receiver.spans), len(receiver.arrivals["metrics"]), failure_counts()) == (4, 1, {})
     assert ["takes no metrics" in each for each in warnings(caplog)] == [True]
 
 

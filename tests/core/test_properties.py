@@ -13,8 +13,8 @@ from langgraph.types import Send
 
 import otel_agents
 from otel_agents.invariants import at_most, conserved, merged, must_run, never_runs, no_hazards, precedes
-from otel_agents.invariants._judge import judge_finished
 from tests.support.graphs import chain, thread
+from tests.support.internals import judge
 from tests.support.tracing import Traced
 
 NODES = ["n0", "n1", "n2", "n3", "n4"]
@@ -182,7 +182,7 @@ def test_a_rule_gives_the_same_verdict_on_the_stored_trace_or_unknown(case, orde
         *rules, otel_agents.invariant(lambda run: not runs.append(run)), max_string_length=64, **options
     )
     case[0].compile().invoke(copy.deepcopy(case[1]))
-    live, stored = runs[0].verdicts[:-1], judge_finished(traced.stored()._record, rules)
+    live, stored = runs[0].verdicts[:-1], judge(traced.stored(), rules)
     assert [(v.invariant, v.step) for v in stored] == [(v.invariant, v.step) for v in live]
     assert all(again.verdict in (first.verdict, "unknown") for first, again in zip(live, stored, strict=True))
     if not options and not any(marker in traced.otlp() for marker in (b'"cut"', b'"redacted"')):

@@ -1,7 +1,6 @@
 """Built-in rules that name tools."""
 
 import contextlib
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,13 +12,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.types import Command, RetryPolicy, interrupt
 
-from otel_agents import InvariantViolation
-from otel_agents._cli.options import open_source
-from otel_agents._recording.session import sessions
+from otel_agents import InvariantViolation, load_run
 from otel_agents.invariants import at_most, called, merged, must_run, never_runs, precedes, requires
-from otel_agents.invariants._judge import judge_finished
-from tests.reading.support import as_document
 from tests.support.graphs import chain, logs, parallel, thread
+from tests.support.internals import judge, untraced
+from tests.support.otlp import as_document, save
 
 
 @tool
@@ -166,14 +163,6 @@ def test_a_gate_on_a_resume_sees_the_calls_of_a_sibling_that_had_finished(traced
     assert traced.verdicts() == [("once", "held")]
 
 
-@contextlib.contextmanager
-def untraced():
-    """As if another process ran it: ours keeps what it remembers, and sees only the checkpoints change."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sessions, "process", None)
-        yield
-
-
 def asks(*tools):
     def node(state):
         for each in tools:
@@ -202,9 +191,8 @@ def test_calls_are_not_known_once_another_process_has_had_a_turn(traced, tmp_pat
         graph.invoke(Command(resume="yes"), config)
     graph.invoke(Command(resume="yes"), config)
     assert traced.verdicts() == [("r", verdict)]
-    (tmp_path / "runs.json").write_text(json.dumps(as_document(traced.spans)))
-    stored = open_source(str(tmp_path / "runs.json")).find("last")
-    assert [each.verdict for each in judge_finished(stored, [rule])] == [verdict]
+    stored = load_run(source=save(tmp_path / "runs.json", as_document(traced.spans)))
+    assert [each.verdict for each in judge(stored, [rule])] == [verdict]
 
 
 def test_calls_of_an_earlier_turn_do_not_count_in_one_that_another_process_began(traced):

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 import otel_agents
 from otel_agents import pipeline, traceable
-from otel_agents._adapters.plain.snapshots import Snapshotter
 from tests.support.tracing import Traced, attributes
 
 
@@ -256,18 +255,6 @@ def test_redaction_applies(traced):
     with pipeline("p"):
         add({"n": 1, "ssn": "078-05-1120", "api_key": "hunter2hunter2"})
     assert b"078-05" not in traced.otlp() and b"hunter2" not in traced.otlp()
-
-
-@pytest.mark.parametrize("failing_call", range(5))
-def test_our_failure_never_reaches_the_app(traced, monkeypatch, failing_call):
-    traced.instrument(strict=False)
-    calls, original = iter(range(99)), Snapshotter.snapshot
-    monkeypatch.setattr(
-        Snapshotter, "snapshot", lambda *args: original(*args) if next(calls) != failing_call else 1 / 0
-    )
-    with pipeline("p"):
-        assert add(add({"n": 1})) == {"n": 3}
-    assert not traced.stored().complete
 
 
 def test_misuse_is_refused_where_it_is_written():

@@ -1,11 +1,7 @@
-import contextlib
-import io
 import json
-import sys
-from unittest import mock
 
 import otel_agents
-from otel_agents._cli.main import main
+from tests.support.commands import cli
 
 
 def agent(name, **update):
@@ -32,14 +28,6 @@ def run_of(*agents, state=None):
 def command(*arguments):
     """The exit code and the output, parsed if it is JSON."""
     otel_agents.flush()
-    out, code = io.StringIO(), 0
-    with (
-        mock.patch.object(sys, "argv", ["otel-agents", *map(str, arguments)]),
-        contextlib.redirect_stdout(out),
-        contextlib.redirect_stderr(out),
-    ):
-        try:
-            main()
-        except SystemExit as ending:
-            code = ending.code
-    return code, json.loads(out.getvalue()) if "--json" in arguments and code != 2 else " ".join(out.getvalue().split())
+    result = cli(*arguments, expect=None)
+    parsed = "--json" in arguments and result.code != 2
+    return result.code, json.loads(result.out + result.err) if parsed else " ".join((result.out + result.err).split())

@@ -4,14 +4,14 @@ import pytest
 from langchain_core.language_models import FakeListChatModel
 
 from otel_agents import audit, why
-from otel_agents._examples.writer.scenarios import SCENARIOS
 from tests.provenance.support import command
+from tests.support.examples import WRITER_SCENARIOS
 
 
 @pytest.fixture(params=range(3))
 def play(traced, request):
     def play(name):
-        scenario = SCENARIOS[name]
+        scenario = WRITER_SCENARIOS[name]
         traced.instrument(*scenario.invariants)
         article = scenario.play(request.param)
         run = traced.stored()
@@ -62,7 +62,7 @@ def test_distorted(play):
 
 def test_a_chat_model_plans_and_writes(traced):
     model = FakeListChatModel(responses=["Growth.", "There are 68 stations (source: stations.md, paragraph 2)."])
-    article = SCENARIOS["sound"].play(0, model)
+    article = WRITER_SCENARIOS["sound"].play(0, model)
     assert article["direction"] == "growth" and "not 68" in article["feedback"][0]
 
 

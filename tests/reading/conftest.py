@@ -1,7 +1,8 @@
 import pytest
 
-from otel_agents._storage.store import Store
-from tests.reading.support import as_document, play, play_order, recording
+from tests.reading.support import play_order, recording
+from tests.support.examples import play
+from tests.support.otlp import as_document
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +23,7 @@ def order(traced):
 
 @pytest.fixture
 def template(tmp_path):
-    """A store with one run, for `writer.copies`."""
+    """The folder of a store with one run, for `writer.copies`."""
     with recording(store=tmp_path / "template"):
         play("healthy")
-    return Store(tmp_path / "template")
+    return tmp_path / "template"

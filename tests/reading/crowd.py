@@ -3,7 +3,7 @@
 import random
 import time
 
-from tests.reading.support import cli
+from tests.support.commands import cli
 
 SECOND = 10**9
 #: Far apart in time, two runs' ids begin with this.

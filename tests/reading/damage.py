@@ -3,7 +3,8 @@
 import copy
 import json
 
-from tests.reading.support import cli, spans_of
+from tests.support.commands import cli
+from tests.support.otlp import spans_of
 
 RULES = "tests.reading.order_rules"
 READING_COMMANDS = (

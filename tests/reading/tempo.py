@@ -7,15 +7,13 @@ tests joined by `&&`. With no time range it covers the last 15 minutes.
 
 import json
 import re
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from google.protobuf import json_format
 
-from otel_agents._spans.stored import from_otlp
-from otel_agents._storage import otlp_json
+from tests.support.loopback import LoopbackServer, QuietHandler
+from tests.support.otlp import as_protobuf, by_trace, plain_spans
 
 _TEST = r'([\w.]+) = ("(?:[^"\\]|\\.)*"|true)'
 TOO_LARGE = "the trace is over the limit of 5000000 bytes"
@@ -23,40 +21,28 @@ TOO_LARGE = "the trace is over the limit of 5000000 bytes"
 
 class Tempo:
     def __init__(self, document):
-        self.traces = {
-            trace_id: otlp_json.to_protobuf(batches, "")
-            for trace_id, batches in otlp_json.by_trace(json.loads(json.dumps(document)), "").items()
-        }
+        self.traces = {trace_id: as_protobuf(trace) for trace_id, trace in by_trace(document).items()}
         self.required_headers, self.has_v2, self.broken = {}, True, {}
         #: `query_end_cutoff`, in seconds. The documentation leaves open whether it holds without a time range.
         self.cutoff, self.cutoff_always, self.shows_config = 30, False, False
         #: For each trace that is too large, a test of which spans are still returned.
         self.too_large = {}
         self.downloads, self.searches = [], []
-        self._spans = {trace_id: list(from_otlp(data.resource_spans)) for trace_id, data in self.traces.items()}
+        self._spans = {trace_id: plain_spans(data) for trace_id, data in self.traces.items()}
         tempo = self
 
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(QuietHandler):
             def do_GET(self):
                 allowed = all(self.headers[name] == value for name, value in tempo.required_headers.items())
                 status, body = tempo.answer(urlsplit(self.path)) if allowed else (401, "no org id")
                 data = (body if isinstance(body, str) else json.dumps(body)).encode()
-                self.send_response(status)
-                self.send_header("Content-Length", str(len(data)))
-                self.send_header("Location", "/login")
-                self.end_headers()
-                self.wfile.write(data)
+                self.reply(status, data, {"Location": "/login"})
 
-            def log_message(self, *arguments):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        self.url = f"http://127.0.0.1:{self._server.server_port}/tempo"
+        self._server = LoopbackServer(Handler)
+        self.url = f"{self._server.url}/tempo"
 
     def close(self):
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.close()
 
     def answer(self, url):
         route, _, last = url.path.removeprefix("/tempo").rpartition("/")

@@ -1,19 +1,10 @@
 import pytest
 
-from otel_agents._examples.fiber_cut.scenarios import SCENARIOS
-from tests.reading.support import (
-    FIBER_CUT_RULES,
-    as_document,
-    cli,
-    play,
-    recording,
-    refused,
-    save,
-    spans_of,
-    verdicts,
-    with_spans,
-)
+from tests.reading.support import recording, verdicts
+from tests.support.commands import cli, refused
+from tests.support.examples import FIBER_CUT_RULES, FIBER_CUT_SCENARIOS, play
 from tests.support.graphs import chain, writes
+from tests.support.otlp import as_document, save, spans_of, with_spans
 from tests.support.processes import write_script
 
 
@@ -29,7 +20,7 @@ def rule(tmp_path):
 def test_rules_written_later_give_the_verdicts_that_they_would_have_given_live():
     cli("demo", "--scenario", "all", "--quiet")
     checked = cli("check", "--invariants", FIBER_CUT_RULES, "--json", expect=1)
-    assert len(checked.json["runs"]) == len(SCENARIOS) + 1
+    assert len(checked.json["runs"]) == len(FIBER_CUT_SCENARIOS) + 1
     for run, found in zip(checked.json["runs"], verdicts(checked), strict=True):
         live = cli("show", run["run_id"], "--json").json["verdicts"]
         assert found == {verdict["invariant"]: verdict["verdict"] for verdict in live}

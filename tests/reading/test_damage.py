@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from otel_agents import _storage
 from tests.reading.damage import EDITS, LOSSES, READING_COMMANDS, judge, read_every_way
-from tests.reading.support import cli, play_order, recording, refused, save, spans_of, with_spans
+from tests.reading.support import play_order, recording
+from tests.support.commands import cli, refused
+from tests.support.internals import set_limits
+from tests.support.otlp import save, spans_of, with_spans
 
 STORE = Path(".otel-agents/traces.db")
 
@@ -160,7 +162,7 @@ def test_a_truncated_or_foreign_store(store):
 
 
 def test_a_row_that_inflates_past_the_limit_is_refused(store, monkeypatch):
-    monkeypatch.setattr(_storage, "MAX_DOCUMENT_BYTES", 2**20)
+    set_limits(monkeypatch, document_bytes=2**20)
     execute("UPDATE spans SET otlp = ?", zlib.compress(bytes(2**21)))
     assert "too large: the limit is 1 MiB" in refused("show", "last")
 

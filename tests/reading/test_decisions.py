@@ -10,8 +10,12 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import END, START
 
 import otel_agents
-from tests.reading.support import cli, play, play_order, recording, refused, save, spans_of, with_spans
+from tests.reading.support import play_order, recording
+from tests.support.commands import cli, refused
+from tests.support.examples import play
 from tests.support.graphs import builder, chain, writes
+from tests.support.internals import set_limits
+from tests.support.otlp import save, spans_of, with_spans
 
 
 def test_the_decision_log_tells_what_each_agent_received_chose_and_changed():
@@ -84,7 +88,7 @@ def test_a_users_text_stays_text():
 
 
 def test_output_grows_linearly_though_the_state_grows_at_each_step(monkeypatch):
-    monkeypatch.setattr("otel_agents._views.run_json._BUDGET", 2000)
+    set_limits(monkeypatch, json_budget=2000)
 
     def sizes(steps):
         made = builder([(START, "grow")], grow=lambda state: {"value": [*state["value"], "x" * 100]})

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-from tests.reading.support import FIBER_CUT_RULES, cli, play, recording, refused
+from tests.reading.support import recording
+from tests.support.commands import cli, refused
+from tests.support.examples import FIBER_CUT_RULES, play
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +35,7 @@ def test_closed_streams():
 
 
 def test_an_unexpected_exception(monkeypatch):
-    monkeypatch.setattr("otel_agents._cli.check.judge_finished", lambda log, rules: 1 / 0)
+    monkeypatch.setattr("sqlite3.connect", lambda *arguments, **options: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         cli("check", "--invariants", FIBER_CUT_RULES)
     monkeypatch.delenv("OTEL_AGENTS_STRICT")

@@ -7,10 +7,10 @@ import random
 import pytest
 from google.protobuf import json_format
 
-from otel_agents import _storage
-from otel_agents._storage import otlp_json
 from tests.reading.damage import RULES
-from tests.reading.support import cli, refused, save, spans_of, with_spans
+from tests.support.commands import cli, refused
+from tests.support.internals import set_limits
+from tests.support.otlp import as_protobuf, save, spans_of, with_spans
 
 
 def lines(order, ending="\n"):
@@ -22,8 +22,7 @@ def shuffled_and_repeated(order):
 
 
 def protobufs_own_json(order):
-    batches = [batch for some in otlp_json.by_trace(json.loads(json.dumps(order)), "").values() for batch in some]
-    text = json_format.MessageToJson(otlp_json.to_protobuf(batches, ""), preserving_proto_field_name=True)
+    text = json_format.MessageToJson(as_protobuf(order), preserving_proto_field_name=True)
     assert base64.b64encode(bytes.fromhex(spans_of(order)[0]["spanId"])).decode() in text and "SPAN_KIND" in text
     return text
 
@@ -144,14 +143,14 @@ def test_a_file_cut_anywhere_in_a_line_is_called_truncated(tmp_path):
 
 @pytest.mark.parametrize("content", [b" " * 2**21, b"{\n" + b" \n" * 2**20], ids=["line", "document"])
 def test_a_small_file_that_inflates_past_the_limit_is_refused(tmp_path, monkeypatch, content):
-    monkeypatch.setattr(_storage, "MAX_DOCUMENT_BYTES", 2**20)
+    set_limits(monkeypatch, document_bytes=2**20)
     assert "too large: the limit is 1 MiB" in refused(
         "runs", "--from", write(tmp_path / "t.gz", gzip.compress(content))
     )
 
 
 def test_a_trace_past_the_limit_is_refused(order, tmp_path, monkeypatch):
-    monkeypatch.setattr(_storage, "MAX_TRACE_BYTES", 5000)
+    set_limits(monkeypatch, trace_bytes=5000)
     assert "too large" in refused("show", "last", "--from", write(tmp_path / "t.jsonl", lines(order)))
 
 

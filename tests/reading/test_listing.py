@@ -6,8 +6,11 @@ import pytest
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from otel_agents.invariants import never_runs
-from tests.reading.support import as_document, cli, play, recording, refused, save
+from tests.reading.support import recording
+from tests.support.commands import cli, refused
+from tests.support.examples import play
 from tests.support.graphs import chain, parallel, raises, writes
+from tests.support.otlp import as_document, save
 from tests.support.processes import python
 
 

@@ -12,8 +12,11 @@ from opentelemetry.trace import NoOpTracerProvider
 import otel_agents
 from otel_agents import load_run, load_runs
 from otel_agents.invariants import no_hazards, precedes
-from tests.reading.support import cli, play, play_order, recording, save
+from tests.reading.support import play_order, recording
+from tests.support.commands import cli
+from tests.support.examples import play
 from tests.support.graphs import chain, writes
+from tests.support.otlp import save
 from tests.support.processes import python
 from tests.support.receivers import HttpReceiver
 

@@ -1,3 +1,5 @@
+"""The private pruning algorithm: old runs leave the store, and no kill, rival or late span makes it lose one."""
+
 import os
 import sqlite3
 import threading
@@ -5,11 +7,13 @@ from contextlib import closing
 
 import pytest
 
-from otel_agents._guard import guard
 from otel_agents._storage import StorageError, retention
 from otel_agents._storage.store import Store
-from tests.reading.support import cli, play, recording, refused
+from tests.reading.support import recording
 from tests.reading.writer import copies
+from tests.support.commands import cli, refused
+from tests.support.examples import play
+from tests.support.internals import failure_counts
 from tests.support.processes import COUNTER_APP, python, write_script
 
 
@@ -165,7 +169,7 @@ def test_a_stuck_or_failing_round_holds_up_no_export(store, add, monkeypatch, ca
     monkeypatch.setattr(retention, "_HEAD_START", 0.01)
     with recording():
         play("healthy")
-    assert len(traces()) == 2 and not guard.counts
+    assert len(traces()) == 2 and not failure_counts()
     release.set()
     sweep(retention_days=0)
     assert "No space left on device" in caplog.text and traces() > old

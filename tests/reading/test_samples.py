@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.reading.damage import RULES, read_every_way
-from tests.reading.support import FIBER_CUT_RULES, cli, play, recording, verdicts
+from tests.reading.support import recording, verdicts
+from tests.support.commands import cli
+from tests.support.examples import FIBER_CUT_RULES, play
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

@@ -6,7 +6,8 @@ from langgraph.types import Send
 from rich.cells import cell_len
 
 import otel_agents
-from tests.reading.support import cli, recording
+from tests.reading.support import recording
+from tests.support.commands import cli
 from tests.support.graphs import builder, chain, parallel, writes
 
 

@@ -3,14 +3,12 @@ import decimal
 
 import pydantic
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
 
-from otel_agents._values.compare import differences
-from otel_agents._values.diff import same
-from tests.reading.support import cli, play_order, recording, refused, save, spans_of, with_spans
+from tests.reading.support import play_order, recording
+from tests.support.commands import cli, refused
 from tests.support.graphs import chain, raises, thread, writes
+from tests.support.otlp import save, spans_of, with_spans
 
 
 def test_each_state_is_the_one_that_langgraph_saved():
@@ -84,19 +82,6 @@ def test_difference_between_steps_and_between_runs():
     assert cli("state", "last", "--diff-run", other, "--step", 1, "--json").json == [hidden]
     assert cli("state", "last", "--diff-run", other, "--key", "log").out == "No difference.\n"
     assert "1 → true" in cli("state", other, "--diff-step", 1).out
-
-
-_JSON = st.recursive(
-    st.sampled_from([None, True, 1, 1.0, "a"]),
-    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.just("k"), inner),
-)
-
-
-@settings(max_examples=150)
-@given(_JSON, _JSON)
-def test_no_difference_is_found_exactly_when_there_is_none(old, new):
-    assert (not list(differences(old, new))) == same(old, new)
-    assert len(list(differences(old, new))) == len(list(differences(new, old)))
 
 
 def test_bad_questions_get_answers():

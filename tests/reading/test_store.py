@@ -1,3 +1,5 @@
+"""The private `Store`: its transactions under rival writers and kills, and the files that it makes."""
+
 import os
 import sqlite3
 import stat
@@ -7,14 +9,16 @@ from contextlib import closing
 from pathlib import Path
 
 from otel_agents._storage.store import Store
-from tests.reading.support import FIBER_CUT_RULES, cli, play, recording
+from tests.reading.support import recording
+from tests.support.commands import cli
+from tests.support.examples import FIBER_CUT_RULES, play
 from tests.support.processes import python, write_script
 
 ROOT = Path(__file__).parents[2]
 
 
 def start_writers(number, template, folder, count):
-    command = [sys.executable, "-m", "tests.reading.writer", template.path, folder, str(count)]
+    command = [sys.executable, "-m", "tests.reading.writer", template, folder, str(count)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     writers = [subprocess.Popen(command, cwd=ROOT, **pipes) for _ in range(number)]
     assert [writer.stdout.readline() for writer in writers] == ["ready\n"] * number
@@ -58,14 +62,14 @@ def test_a_kill_inside_a_transaction_leaves_no_trace_of_it(template, tmp_path):
     script = f"""
         import os, pathlib
         from otel_agents._storage.store import Store
-        with Store(pathlib.Path({str(template.path)!r})).writing() as connection:
+        with Store(pathlib.Path({str(template)!r})).writing() as connection:
             connection.execute("BEGIN IMMEDIATE")
             connection.execute("INSERT INTO spans VALUES (NULL, 'half', 0, randomblob(9000000))")
             os.kill(os.getpid(), 9)
     """
     assert python(write_script(tmp_path, script), cwd=tmp_path).returncode == -9
-    assert os.path.getsize(f"{template.path}-wal") > 10**6
-    assert len(whole_traces(template.path)) == 1
+    assert os.path.getsize(template / "traces.db-wal") > 10**6
+    assert len(whole_traces(template)) == 1
 
 
 def test_a_run_whose_process_was_killed_is_listed_and_is_no_pass(tmp_path):

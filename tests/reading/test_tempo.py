@@ -3,11 +3,12 @@ import base64
 import pytest
 
 import otel_agents
-from otel_agents import _storage
-from otel_agents._storage import backend
 from tests.reading.damage import RULES
-from tests.reading.support import cli, refused, save, spans_of, verdicts
+from tests.reading.support import verdicts
 from tests.reading.tempo import TOO_LARGE, Tempo
+from tests.support.commands import cli, refused
+from tests.support.internals import set_limits
+from tests.support.otlp import save, spans_of
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_headers(tempo, monkeypatch):
     ids=range(13),
 )
 def test_bad_answers(tempo, monkeypatch, route, answer, cause):
-    monkeypatch.setattr(_storage, "MAX_DOCUMENT_BYTES", 2**20)
+    set_limits(monkeypatch, document_bytes=2**20)
     tempo.broken[route] = answer
     assert cause in refused("show", "last", "--from", tempo.url)
 
@@ -136,6 +137,6 @@ def test_a_server_that_is_down_and_a_bad_address(tempo):
 
 
 def test_a_search_that_was_cut_short_says_so(tempo, monkeypatch):
-    monkeypatch.setattr(backend, "MAX_SCANNED", 1)
+    set_limits(monkeypatch, traces_searched=1)
     listed = cli("runs", "--graph", "customs", "--limit", 1, "--from", tempo.url)
     assert listed.out == "No runs match.\n" and "only the newest 1 traces were searched" in listed.err

@@ -5,11 +5,12 @@ import time
 
 import pytest
 
-from otel_agents._storage import backend
 from tests.reading import crowd
 from tests.reading.crowd import SECOND, listed
-from tests.reading.support import cli, refused, save
 from tests.reading.tempo import Tempo
+from tests.support.commands import cli, refused
+from tests.support.internals import set_limits
+from tests.support.otlp import save
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def test_an_id_is_found_with_one_download(crowded):
 
 
 def test_a_search_that_was_cut_short_says_so(crowded, monkeypatch):
-    monkeypatch.setattr(backend, "MAX_SCANNED", 50)
+    set_limits(monkeypatch, traces_searched=50)
     assert "an older run may begin with" in cli("show", crowd.SHARED_PREFIX, "--from", crowded.url).err
     assert "beyond its newest 50 traces" in refused("show", crowd.OLD_RUN, "--from", crowded.url)
     assert "goes back 420 days at most" in cli("runs", "--since", "500d", "--from", crowded.url).err

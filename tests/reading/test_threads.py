@@ -9,8 +9,10 @@ from langgraph.types import Command, interrupt
 
 import otel_agents
 from tests.reading.damage import RULES
-from tests.reading.support import cli, play_order, recording, save, spans_of, verdicts, with_spans
+from tests.reading.support import play_order, recording, verdicts
+from tests.support.commands import cli
 from tests.support.graphs import chain, logs, thread
+from tests.support.otlp import save, spans_of, with_spans
 
 
 def asks(state):

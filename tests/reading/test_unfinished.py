@@ -5,7 +5,8 @@ from langgraph.graph import START
 from langgraph.types import Send
 
 import otel_agents
-from tests.reading.support import cli, recording
+from tests.reading.support import recording
+from tests.support.commands import cli
 from tests.support.graphs import builder, chain, logs, writes
 
 

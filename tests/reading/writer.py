@@ -1,6 +1,7 @@
 """A process that writes runs to the store: `python -m tests.reading.writer TEMPLATE STORE COUNT`.
 
-It imports no engine, so it starts quickly. It prints each trace's id once the store has taken it.
+It serves the tests of the private `Store`, and calls that directly, so it starts quickly and can give a run any age.
+It prints each trace's id once the store has taken it.
 """
 
 import os
@@ -11,8 +12,9 @@ from pathlib import Path
 from otel_agents._storage.store import Store, TraceChunk
 
 
-def copies(template, count, age_days=0):
-    """(chunk, summary) for copies of the last run in the store `template`, each with ids of its own."""
+def copies(folder, count, age_days=0):
+    """(chunk, summary) for copies of the last run in the store in `folder`, each with ids of its own."""
+    template = Store(folder)
     (run,) = template.runs(1)
     otlp = b"".join(part.SerializeToString() for part in template.trace(run.trace_id))
     for _ in range(count):
@@ -26,6 +28,6 @@ if __name__ == "__main__":
     store = Store(Path(sys.argv[2]))
     print("ready", flush=True)
     sys.stdin.read()
-    for chunk, summary in copies(Store(Path(sys.argv[1])), int(sys.argv[3])):
+    for chunk, summary in copies(Path(sys.argv[1]), int(sys.argv[3])):
         store.write([chunk], [summary])
         print(summary.trace_id, flush=True)

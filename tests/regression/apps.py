@@ -22,7 +22,6 @@ import otel_agents
 
 GOLDEN = Path(__file__).parent / "golden"
 SAMPLES = Path(__file__).parent / "samples"
-FIBER_CUT = "otel_agents._examples.fiber_cut"
 
 
 def rule(check, name="rule", **options):

@@ -1,32 +1,25 @@
 import sys
 import textwrap
 import types
-from importlib.metadata import entry_points
 
 import pytest
 
 import otel_agents
-from tests.support.result import Result
-
-main = entry_points(group="console_scripts")["otel-agents"].load()
+from tests.support.commands import cli
 
 
 class Project:
     """An empty folder, the commands run in this process, and a module `project_app` for them to load."""
 
-    def __init__(self, folder, monkeypatch, capsys):
-        self.folder, self._monkeypatch, self._capsys = folder, monkeypatch, capsys
+    def __init__(self, folder, monkeypatch):
+        self.folder = folder
         self.app = types.ModuleType("project_app")
         monkeypatch.setitem(sys.modules, "project_app", self.app)
         monkeypatch.setattr(sys, "path", list(sys.path))
         monkeypatch.chdir(folder)
 
     def cli(self, *arguments):
-        self._monkeypatch.setattr(sys, "argv", ["otel-agents", *map(str, arguments)])
-        self._capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return Result(stop.value.code, *self._capsys.readouterr())
+        return cli(*arguments, expect=None)
 
     def case(self, text, name="case"):
         path = self.folder / "golden" / f"{name}.yaml"
@@ -58,5 +51,5 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, capsys):
-    return Project(tmp_path, monkeypatch, capsys)
+def project(tmp_path, monkeypatch):
+    return Project(tmp_path, monkeypatch)

@@ -1,3 +1,5 @@
+"""Case files: what the commands make of them, and the private reader and writer, which must undo each other."""
+
 import dataclasses
 import json
 import sys

@@ -4,12 +4,10 @@ import shutil
 
 import pytest
 
-from otel_agents._examples.fiber_cut.graph import build_graph
-from otel_agents._examples.fiber_cut.invariants import no_overcommit
-from otel_agents._examples.fiber_cut.state import REGIONS, Flaws
 from otel_agents.invariants import consistent_view, no_hazards
 from otel_agents.testing import assert_holds, faults, record
-from tests.regression.apps import FIBER_CUT, GOLDEN, SAMPLES
+from tests.regression.apps import GOLDEN, SAMPLES
+from tests.support.examples import FIBER_CUT, REGIONS, Flaws, build_graph, no_overcommit
 
 INCIDENT = {"link": "NYC-DAL", "headroom": 100}
 

@@ -69,8 +69,9 @@ def test_a_suite_that_does_not_use_it_loads_nothing(project):
 
         def test_modules(pytestconfig):
             ours = {name for name in sys.modules if name.startswith(("otel_agents", "langgraph", "opentelemetry"))}
-            assert ours == {"otel_agents", "otel_agents._pytest_plugin"}
-            hooks = pytestconfig.pluginmanager.get_hookcallers(sys.modules["otel_agents._pytest_plugin"])
+            plugin = pytestconfig.pluginmanager.get_plugin("otel_agents")
+            assert ours == {"otel_agents", plugin.__name__}
+            hooks = pytestconfig.pluginmanager.get_hookcallers(plugin)
             assert {hook.name for hook in hooks} == {"pytest_addoption", "pytest_configure"}
     """
     write_script(project.folder, test, name="test_other.py")

@@ -9,8 +9,6 @@ import threading
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langgraph.checkpoint.memory import InMemorySaver
@@ -18,7 +16,6 @@ from langgraph.graph import START
 from langgraph.types import RetryPolicy, interrupt
 
 from otel_agents.invariants import must_run
-from otel_agents.testing._replay.drift import measure
 from tests.regression.apps import Cashier, refund, rule, support_desk, unseen
 from tests.support.graphs import builder, chain, logs, parallel, raises, writes
 from tests.support.processes import COUNTER_APP, cli, write_script
@@ -286,17 +283,6 @@ def test_drift(project, arguments, code, flagged):
     project.case("input: {}\nbaseline: [[a], [b], [c], [d]]")
     result = project.replay(longer(), *arguments)
     assert (result.code, "drift: 20% of the path changed, at 3: +extra" in result.out) == (code, flagged)
-
-
-STEPS = st.lists(st.lists(st.sampled_from("abcd"), min_size=1, max_size=4), max_size=6)
-
-
-@given(STEPS, STEPS)
-def test_drift_compares_steps_as_sets(old, new):
-    drift = measure(old, new)
-    assert drift.flagged == (list(map(set, old)) != list(map(set, new)))
-    assert 0 <= drift.distance <= 1
-    assert drift == measure([step[::-1] * 2 for step in old], new)
 
 
 NEW = "[[a], [b], [extra], [c], [d]]"

@@ -6,10 +6,11 @@ from langgraph.graph import START
 from langgraph.types import Send
 
 import otel_agents
-from otel_agents._examples.fiber_cut.scenarios import SCENARIOS as FIBER_CUT
-from otel_agents._examples.writer.scenarios import SCENARIOS as WRITER
-from tests.reading.support import cli, recording, save, spans_of, with_spans
+from tests.reading.support import recording
+from tests.support.commands import cli
+from tests.support.examples import FIBER_CUT_SCENARIOS, WRITER_SCENARIOS
 from tests.support.graphs import builder, chain, logs, writes
+from tests.support.otlp import save, spans_of, with_spans
 
 MARKUP = "</script><img src=x onerror=\"document.title='run'\"><!--{{ 1 + 1 }}"
 LAST = ("last",)
@@ -27,11 +28,11 @@ def scenario(chosen):
 
 
 def overcommit():
-    return scenario(FIBER_CUT["overcommit"])
+    return scenario(FIBER_CUT_SCENARIOS["overcommit"])
 
 
 def writer():
-    return scenario(WRITER["invented"])
+    return scenario(WRITER_SCENARIOS["invented"])
 
 
 def wide():
@@ -64,7 +65,7 @@ def subgraph():
 
 
 def incomplete():
-    scenario(FIBER_CUT["overwrite"])
+    scenario(FIBER_CUT_SCENARIOS["overwrite"])
     document = cli("export").json
     kept = [span for span in spans_of(document) if span["name"] != "node dal"]
     return "last", "--from", save(Path("incomplete.json"), with_spans(document, kept))

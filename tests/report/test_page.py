@@ -9,9 +9,10 @@ from langgraph.types import Command
 
 import otel_agents
 from tests.provenance.support import agent, command, run_of
-from tests.reading.support import cli
 from tests.report import runs
 from tests.report.runs import html_of
+from tests.support.commands import cli
+from tests.support.examples import FIBER_CUT_SCENARIOS
 from tests.support.graphs import chain, writes
 
 
@@ -56,8 +57,8 @@ def test_markup_stays_text_and_secrets_stay_out():
 
 
 def test_a_pause_and_a_gate_are_shown():
-    assert "and stopped the run" in html_of(runs.scenario(runs.FIBER_CUT["gated"]))
-    runs.scenario(runs.FIBER_CUT["maintenance"])
+    assert "and stopped the run" in html_of(runs.scenario(FIBER_CUT_SCENARIOS["gated"]))
+    runs.scenario(FIBER_CUT_SCENARIOS["maintenance"])
     resumed, paused = (Page(html_of([run["run_id"]])).text for run in cli("runs", "--json", "--last", 2).json)
     assert "Apply the plan?" in paused and "resumed" in resumed
 

@@ -11,8 +11,6 @@ from pathlib import Path
 import httpx
 import pytest
 
-import otel_agents
-from otel_agents._spans.reader import read_runs
 from tests.support.processes import cli, write_script
 from tests.support.receivers import HttpReceiver, free_port
 
@@ -88,7 +86,7 @@ def test_each_stream_mode_gives_one_whole_tagged_trace_over_otlp(tmp_path):
         serve_each_mode(
             tmp_path, receiver.env, lambda: sum(span.name == "invoke_workflow chat" for span in receiver.spans)
         )
-    runs = [otel_agents.Run(log) for log in read_runs(receiver.spans)]
+    runs = receiver.runs()
     found = [(run.complete, run.outcome, run.violated, len(run.model_calls)) for run in runs]
     assert found == [(True, "ok", True, 1)] * len(MODES)
     assert len({run.trace_id for run in runs}) == len(MODES)

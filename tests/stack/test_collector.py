@@ -8,7 +8,6 @@ from ruamel.yaml import YAML
 
 from deploy.stack.process import Server
 from deploy.stack.programs import ROOT, built
-from otel_agents._semconv import PATCH, VALUE, VIOLATED
 from tests.stack.support import (
     HERE,
     as_dict,
@@ -23,6 +22,8 @@ from tests.stack.support import (
     send,
     wait_until_stored,
 )
+
+PATCH, VALUE, VIOLATED = "otel_agents.patch", "otel_agents.value", "otel_agents.violated"
 
 COLLECTOR = ROOT / "collector"
 CUT = "[cut by the Collector]"

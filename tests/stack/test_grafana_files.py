@@ -12,7 +12,7 @@ from grafana_foundation_sdk.models.alerting import Rule
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from deploy.stack.programs import ROOT, installed
-from otel_agents import _semconv as semconv
+from tests.contract.surface import recorded_names
 from tests.stack.support import HERE, code_blocks, load_yaml
 
 BACKENDS = ["jaeger", "tempo"]
@@ -116,8 +116,8 @@ def test_every_traceql_query_parses():
 
 
 @pytest.mark.parametrize("path", NAMED_FILES, ids=lambda path: str(path.relative_to(ROOT)))
-def test_every_telemetry_name_is_in_semconv(path):
-    known = {value for value in vars(semconv).values() if isinstance(value, str)}
+def test_every_telemetry_name_is_one_that_we_emit(path):
+    known = recorded_names("telemetry")
     known |= {name.replace(".", "_") for name in known}
     suffix = re.compile(r"(_seconds)?(_total|_bucket|_sum|_count)$|\.\d+$")
     used = re.findall(r"\b(?:otel_agents|gen_ai)[._][\w.]*\w", path.read_text())

@@ -9,11 +9,12 @@ from ruamel.yaml import YAML
 
 from deploy.stack import servers
 from deploy.stack.programs import ROOT
-from otel_agents._storage import backend, otlp_json
 from tests.reading import crowd
 from tests.reading.crowd import listed
-from tests.reading.support import cli, refused, save, spans_of
 from tests.stack.support import eventually, free_port, http, load_yaml, new_collector, search
+from tests.support.commands import cli, refused
+from tests.support.internals import set_limits
+from tests.support.otlp import save, spans_of
 
 
 @pytest.fixture(scope="module", params=["badger", "memory"])
@@ -34,6 +35,14 @@ def crowded(request, tmp_path_factory):
         yield SimpleNamespace(url=jaeger.url, storage=request.param, file=save(directory / "t.json", document))
 
 
+def count_traces(answer):
+    """The older API lists traces, and the newer one answers with OTLP."""
+    if "data" in answer:
+        return len(answer["data"])
+    document = answer.get("result", answer)
+    return len({span["traceId"] for span in spans_of(document)}) if document.get("resourceSpans") else 0
+
+
 @pytest.fixture
 def proxy(crowded):
     """`sizes` has the number of traces in each answer. A path in `replaced` gets that answer instead of Jaeger's."""
@@ -48,8 +57,7 @@ def proxy(crowded):
                 answer = http.get(crowded.url + self.path)
                 status, body = answer.status_code, answer.content
                 if status == 200 and "/traces" in path:
-                    found = answer.json()
-                    sizes.append(len(found["data"] if "data" in found else otlp_json.by_trace(found, "")))
+                    sizes.append(count_traces(answer.json()))
             self.send_response(status)
             self.end_headers()
             self.wfile.write(body)
@@ -100,7 +108,7 @@ def test_a_prefix_is_checked_against_every_run(proxy):
 
 
 def test_a_search_that_was_cut_short_says_so(proxy, monkeypatch):
-    monkeypatch.setattr(backend, "MAX_SCANNED", 30)
+    set_limits(monkeypatch, traces_searched=30)
     shown = cli("show", crowd.NEW_RUN[:8], "--from", proxy.url)
     assert "an older run may begin with" in shown.err
     proxy.replaced["/api/traces"] = 404, b""

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.reading.damage import RULES
-from tests.reading.support import FIBER_CUT_RULES, cli, refused
 from tests.stack.support import eventually, run_demo, run_python, traces_file
+from tests.support.commands import cli, refused
+from tests.support.examples import FIBER_CUT_RULES
 
 APP = """
 import otel_agents

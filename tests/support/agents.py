@@ -17,7 +17,7 @@ def asks_for(*tools):
 class Scripted(BaseChatModel):
     """`turns` lists the tools to call in each reply. It keeps no count of its own, so any worker can go on."""
 
-    turns: Any
+    turns: Any = ()
 
     @property
     def _llm_type(self):
@@ -28,5 +28,7 @@ class Scripted(BaseChatModel):
 
     def _generate(self, messages, *arguments, **options):
         turn = sum(message.type == "ai" for message in messages)
-        reply = asks_for(*self.turns[turn]) if turn < len(self.turns) else AIMessage("Done.")
-        return ChatResult(generations=[ChatGeneration(message=reply)])
+        return ChatResult(generations=[ChatGeneration(message=self.reply(turn))])
+
+    def reply(self, turn):
+        return asks_for(*self.turns[turn]) if turn < len(self.turns) else AIMessage("Done.")

@@ -3,12 +3,10 @@
 import gzip
 import socket
 import tempfile
-import threading
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import grpc
@@ -17,7 +15,8 @@ from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metric
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from otel_agents import load_runs
-from otel_agents._spans.stored import from_otlp
+from tests.support.loopback import LoopbackServer, QuietHandler
+from tests.support.otlp import plain_spans
 
 
 def free_port():
@@ -57,7 +56,7 @@ class Receiver:
 
     @property
     def spans(self):
-        return list(from_otlp(batch for request in self.traces for batch in request.resource_spans))
+        return [span for request in self.traces for span in plain_spans(request)]
 
     def runs(self):
         """The runs that arrived, oldest first."""
@@ -86,10 +85,9 @@ class HttpReceiver(Receiver):
         self.status, self.delay, self.paths = status, delay, []
         receiver = self
 
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(QuietHandler):
             def do_POST(self):
-                body = self.rfile.read(int(self.headers["Content-Length"]))
-                body = _DECOMPRESS[self.headers["Content-Encoding"]](body)
+                body = _DECOMPRESS[self.headers["Content-Encoding"]](self.body())
                 time.sleep(receiver.delay)
                 receiver.headers.append(self.headers)
                 receiver.paths.append(self.path)
@@ -99,26 +97,15 @@ class HttpReceiver(Receiver):
                     answer = receiver._next_answer(signal, HttpAnswer(receiver.status))
                 if answer.status == 200:
                     getattr(receiver, signal).append(_REQUESTS[signal].FromString(body))
-                self.send_response(answer.status)
-                for header in {"Content-Length": str(len(answer.body)), **answer.headers}.items():
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(answer.body)
+                self.reply(answer.status, answer.body, answer.headers)
 
-            def log_message(self, *arguments):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = LoopbackServer(Handler, tls)
         self._server.handle_error = lambda *arguments: None  # a client that gave up on a slow answer
-        if tls:
-            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
+        self.url = self._server.url
         self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": self.url}
 
     def __exit__(self, *exception):
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.close()
 
 
 class GrpcReceiver(Receiver):

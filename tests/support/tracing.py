@@ -9,9 +9,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 import otel_agents
-from otel_agents._spans.reader import read_runs
-from otel_agents._spans.stored import from_otlp
-from otel_agents.invariants._judge import judge_finished
+from tests.support.internals import judge, read_back
 
 
 def attributes(holder):
@@ -88,15 +86,14 @@ class Traced(SpanProcessor):
 
     def stored_runs(self, spans=None):
         """The top-level runs, as read back from OTLP."""
-        batches = encode_spans(self.spans if spans is None else spans).resource_spans
-        return [otel_agents.Run(log) for log in read_runs(from_otlp(batches))]
+        return read_back(self.spans if spans is None else spans)
 
     def stored(self):
         return self.stored_runs()[-1]
 
     def judge_stored(self, *rules, spans=None):
         """(invariant, verdict) that these rules give on the last stored run."""
-        return [(v.invariant, v.verdict) for v in judge_finished(self.stored_runs(spans)[-1]._record, rules)]
+        return [(v.invariant, v.verdict) for v in judge(self.stored_runs(spans)[-1], rules)]
 
     def points(self, name):
         data = self._reader.get_metrics_data()
