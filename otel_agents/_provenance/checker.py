@@ -50,9 +50,12 @@ def _ask_model(model: Any, sentence: str, evidence: str) -> bool | None:
 _WORST_FIRST = (*PROBLEMS, "unknown", "unchecked", "supported")
 # The most evidence that a judge is shown at once, in characters.
 _JUDGE_BUDGET = 24_000
+# How many passages the judge is asked about one by one, to find the one that supports a sentence.
 _MAX_TRIES = 3
+# In words: a shorter sentence may be in a source by chance.
 _SHORTEST_COPY = 4
 _NOT_FOUND = ("unsupported", "contradicted")
+# Among more passages than this, only those that share a topic with a sentence count as near it.
 _FEW = 6
 _MAX_NEAR = 24
 

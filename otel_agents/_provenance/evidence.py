@@ -42,16 +42,16 @@ class Evidence:
         self.has_sources = bool(self.items)
         given = (("input", history.input), ("command", record.command), ("context", record.context))
         for name, doc in given:
-            self._add_given(name, doc, text, maybe_generated=record.nested and name == "input")
+            self._add_given(name, doc, text, may_be_generated=record.nested and name == "input")
         self._add_leaves(
             "the state, as the pipeline's code left it, at ",
             _added_between_agents(run, text),
             text,
-            maybe_generated=True,
+            may_be_generated=True,
         )
         try:
             for found, is_sure in _added_between_invocations(record, history):
-                self._add_leaves("the edit of the state at ", found, text, maybe_generated=not is_sure)
+                self._add_leaves("the edit of the state at ", found, text, may_be_generated=not is_sure)
         except UnknownValue as error:
             self.losses.append(str(error))
         opening = history.opening or (None if record.resumed else StepRecord(record.opening_step, record.timeline))
@@ -118,7 +118,7 @@ class Evidence:
             self._read_record(record, record.steps)
 
     def _add_tool_messages(self, run: RunAsOf) -> None:
-        """The errors of tools, and the answers of those that were called unseen, are only in the conversation."""
+        """The errors of tools, and the answers of those whose calls were not traced, are only in the conversation."""
         record = run.record
         for key in () if record.problems else record.timeline.all_keys():
             doc = record.recorded(key, run.state_step)
@@ -146,16 +146,16 @@ class Evidence:
                 else:
                     item.passages += _paragraphs(item, text, gap, label)
 
-    def _add_given(self, name: str, doc: Recorded, audited: str, *, maybe_generated: bool) -> None:
+    def _add_given(self, name: str, doc: Recorded, audited: str, *, may_be_generated: bool) -> None:
         said = set(replies(doc))
         for leaf in leaves(doc):
             is_reply = any(leaf.path[:length] in said for length in range(len(leaf.path)))
-            self._add_leaves(name, [leaf], audited, maybe_generated=maybe_generated or is_reply)
+            self._add_leaves(name, [leaf], audited, may_be_generated=may_be_generated or is_reply)
 
-    def _add_leaves(self, name: str, found: Iterable[Leaf], audited: str, *, maybe_generated: bool) -> None:
+    def _add_leaves(self, name: str, found: Iterable[Leaf], audited: str, *, may_be_generated: bool) -> None:
         # A text that came with the input is no evidence for itself.
         for path, text, gap, is_data in unpacked(leaf for leaf in found if leaf.text.strip() != audited.strip()):
-            item = EvidenceItem(name + to_pointer(path), gap=gap, may_be_generated=maybe_generated)
+            item = EvidenceItem(name + to_pointer(path), gap=gap, may_be_generated=may_be_generated)
             label = " ".join(map(str, path))
             item.passages += [Passage(item, None, text, label, True)] if is_data else []
             item.passages += [] if is_data else _paragraphs(item, text, gap, label)
@@ -167,7 +167,7 @@ class Evidence:
         except UnknownValue as error:
             self.losses.append(str(error))
         else:
-            self._add_given("the thread's earlier state at ", state, audited, maybe_generated=True)
+            self._add_given("the thread's earlier state at ", state, audited, may_be_generated=True)
 
 
 def _ran_an_agent(node: NodeRunRecord, call: ToolCallRecord) -> bool:

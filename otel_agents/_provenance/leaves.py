@@ -43,7 +43,7 @@ class Leaf(NamedTuple):
 
 
 def leaves(doc: Recorded, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
-    """`within` restricts the walk to one place in the document. Paths name what the user would index by."""
+    """`within` restricts the walk to one place in the value. Paths name what the user would index by."""
     if doc is None or doc is MISSING or type(doc) is bool:
         return
     if type(doc) is str:

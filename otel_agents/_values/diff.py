@@ -1,4 +1,4 @@
-"""Compares documents, without ever calling a user's `__eq__`."""
+"""Compares values, without ever calling a user's `__eq__`."""
 
 from itertools import compress, count
 from operator import is_, is_not
@@ -61,7 +61,7 @@ def _is_transparent(doc: Recorded) -> bool:
 
 
 def diff(old: Recorded, new: Recorded, path: Path = ()) -> list[Op]:
-    """Operations that turn `old` into `new`. Each one's parent path is valid in both documents."""
+    """Operations that turn `old` into `new`. Each one's parent path is valid in both values."""
     ops: list[Op] = []
     _diff(old, new, path, ops)
     return ops

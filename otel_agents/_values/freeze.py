@@ -47,7 +47,7 @@ class Freezer:
 
     def __init__(self) -> None:
         self.watch = Watch()
-        # By id: the container, its document, and how many containers that holds, counting repeats.
+        # By id: the container, its snapshot, and how many containers that holds, counting repeats.
         self._seen: dict[int, tuple[Any, Frozen, int]] = {}
         self._met = 0
         self._depth = 0
@@ -102,7 +102,7 @@ class Freezer:
         return doc
 
     def adopt(self, value: Any, doc: Frozen) -> None:
-        """Take `doc` as the document of `value`."""
+        """Take `doc` as the snapshot of `value`."""
         self._seen[id(value)] = (value, doc, 1)
 
     def freeze_record(self, origin: Any, header: dict[str, Any], fields: dict[str, Any]) -> Tagged:
@@ -133,7 +133,7 @@ def freeze(value: Any) -> Frozen:
 
 
 class IncrementalFreezer:
-    """The latest document of one state key. Parts of the value that did not change keep their documents."""
+    """The latest snapshot of one state key. Parts of the value that did not change keep their snapshots."""
 
     __slots__ = ("_freezer", "_items", "_limit", "_top", "doc", "source")
 

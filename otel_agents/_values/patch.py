@@ -1,4 +1,4 @@
-"""Applies operations to documents, and converts their paths to and from JSON Pointers."""
+"""Applies operations to values, and converts their paths to and from JSON Pointers."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from otel_agents._values.document import MISSING, Op, Path, Recorded, is_object
 
 
 class PatchError(ValueError):
-    """An operation is malformed, or does not fit the document."""
+    """An operation is malformed, or does not fit the value."""
 
 
 def to_pointer(path: Path) -> str:

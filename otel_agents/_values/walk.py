@@ -1,13 +1,11 @@
-"""The one reader of how a value is laid out: its items, its members and its markers.
+"""How a value is laid out, for all code that walks one: its form, its items and the names of its members.
 
-It takes frozen and encoded values alike, and does not raise for one that a damaged trace gave.
+These functions take frozen and encoded values alike, and do not raise for one from a damaged trace.
 """
 
 import base64
 import enum
 import json
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from otel_agents._values.document import (
     ITEMS,
@@ -16,7 +14,6 @@ from otel_agents._values.document import (
     RECORDS,
     SEQUENCES,
     TYPE,
-    Path,
     Recorded,
     is_object,
     members,
@@ -48,16 +45,6 @@ _FORMS: dict[str | None, Form] = {
 }
 
 
-class Part(NamedTuple):
-    """A value inside another."""
-
-    value: Recorded
-    #: The way to it through the JSON, as in a patch: ("pair", "items", 0).
-    path: Path = ()
-    #: The way to it as the user would index: ("pair", 0).
-    names: Path = ()
-
-
 def form_of(doc: Recorded) -> Form:
     if is_object(doc):
         return _FORMS.get(type_of(doc), Form.ATOM)
@@ -77,40 +64,6 @@ def items_of(doc: Recorded) -> list[Recorded] | None:
     """None if the value is no sequence, or its items were withheld as a whole."""
     items = unboxed(doc)
     return items if type(items) is list else None
-
-
-def members_of(doc: Recorded) -> dict[str, Recorded] | None:
-    """The members of a mapping or a record, under their names in the JSON. None for any other value."""
-    return members(doc) if form_of(doc) in (Form.MAPPING, Form.RECORD) else None
-
-
-def children(doc: Recorded, path: Path = (), names: Path = ()) -> Iterator[Part]:
-    """The items or members directly inside a value. If a marker stands for all of its items, that marker."""
-    kind = type_of(doc)
-    if kind in SEQUENCES:
-        doc, path = doc.get(ITEMS), (*path, ITEMS)
-        if type(doc) is not list:
-            yield Part(doc, path, names)
-            return
-    if type(doc) is list:
-        for index, item in enumerate(doc):
-            yield Part(item, (*path, index), (*names, index))
-    else:
-        for slot, item in (members_of(doc) or {}).items():
-            yield Part(item, (*path, slot), (*names, member_name(kind, slot)))
-
-
-def walk(doc: Recorded, enter: Callable[[Part], bool] | None = None) -> Iterator[Part]:
-    """A value and everything in it, in reading order. A part that `enter` refuses is given, but not opened."""
-    stack = [iter([Part(doc)])]
-    while stack:
-        part = next(stack[-1], None)
-        if part is None:
-            stack.pop()
-            continue
-        yield part
-        if (type(part.value) is list or is_object(part.value)) and (enter is None or enter(part)):
-            stack.append(children(*part))
 
 
 def member_name(kind: str | None, slot: str | int) -> str:

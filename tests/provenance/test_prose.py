@@ -1,5 +1,8 @@
 """`audit` on English and Chinese as people write them."""
 
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -223,3 +226,12 @@ def test_a_whole_number_supports_only_itself(given_, claimed):
     run = run_of(reader({"a.md": f"We sold {given_} cups."}))
     assert audit(run, f"They sold {given_:,} cups.").verdict == "supported"
     assert (audit(run, f"They sold {claimed:,} cups.").verdict == "supported") == (given_ == claimed)
+
+
+def test_an_app_that_audits_nothing_does_not_compile_the_patterns(tmp_path):
+    script = (
+        "import sys, otel_agents, otel_agents.invariants; otel_agents.instrument(store=sys.argv[1]);"
+        "print([name for name in sys.modules if name.startswith('otel_agents') and 'prose' in name])"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == "[]"
