@@ -133,3 +133,11 @@ def test_every_telemetry_name_is_documented():
     assert [
         name for name in names if f"`{name}`" not in text and f"`{name.removeprefix('otel_agents.')}`" not in text
     ] == []
+
+
+def test_the_modules_that_the_development_page_names_exist():
+    named = re.findall(
+        r"`((?:_|invariants)[\w/]+\.py)`", (ROOT / "docs" / "development.md").read_text(encoding="utf-8")
+    )
+    assert len(named) > 10
+    assert [name for name in named if not (ROOT / "otel_agents" / name).exists()] == []
