@@ -1,6 +1,5 @@
 """Where a command's result and its complaints go."""
 
-import gzip
 import os
 import sys
 from collections.abc import Iterable
@@ -42,7 +41,7 @@ def print_json(value: Any) -> None:
 
 def write_output(pieces: Iterable[bytes], output: Path, source: RunSource) -> None:
     """Writes the file that `-o` names, whole or not at all, and gzipped if it ends in .gz. `-` is standard output."""
-    from otel_agents._storage.whole_file import replacing
+    from otel_agents._storage.whole_file import write_whole
 
     if output == STANDARD_OUTPUT:
         _print(pieces)
@@ -55,12 +54,8 @@ def write_output(pieces: Iterable[bytes], output: Path, source: RunSource) -> No
         target = Path(os.path.realpath(output))
         if source.is_kept_in(target):
             raise UsageError(f"{output} is where the runs are read from; choose another file")
-        with replacing(target, target.with_name(f".{target.name}.{os.getpid()}.partial")) as file:
-            if output.suffix == ".gz":
-                with gzip.GzipFile("", "wb", 6, file) as zipped:
-                    zipped.writelines(pieces)
-            else:
-                file.writelines(pieces)
+        partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+        write_whole(target, pieces, partial=partial, gzipped=output.suffix == ".gz")
     except OSError as error:
         raise UsageError(f"cannot write {output}: {error.strerror or error}") from error
 

@@ -66,13 +66,11 @@ class MetricQueue(MetricExporter):
         # New totals replace those that are unsent, but every delta has to arrive.
         self._unsent: collections.deque[MetricsData] = collections.deque(maxlen=_MAX_DELTAS if self._deltas else 1)
         self._hurried = self._unsupported_until = -math.inf
-        # The flush and the violation that the last extra collection was made for.
-        self._collected_for = (0, self._hurried)
         self._may_be_traces_only = endpoint_is_shared()
         self._exemplars: dict[object, Sequence[Exemplar]] = {}
         self._interval_ms = number("OTEL_METRIC_EXPORT_INTERVAL", _INTERVAL_MS)
         self._reader: _OrderedReader | None = None
-        self.worker = Worker("metrics", self._drain, self._interval_ms / 1000, exit_timeout, self._sender.backoff)
+        self.worker = Worker(self._sender, self._drain, self._interval_ms / 1000, exit_timeout)
 
     def start_reader(self) -> PeriodicExportingMetricReader:
         self._reader = _OrderedReader(self, self._interval_ms)
@@ -81,7 +79,7 @@ class MetricQueue(MetricExporter):
     def hurry(self) -> None:
         """A violation's count goes out at once, since the process may not live until the next export."""
         if (now := time.monotonic()) > self._hurried + _HURRY_GAP:
-            self._hurried = now
+            self._hurried, self.worker.urgent = now, True
             self.worker.wake()
 
     def close(self) -> None:
@@ -111,11 +109,11 @@ class MetricQueue(MetricExporter):
         if time.monotonic() < self._unsupported_until:
             self._unsent.clear()
             return True
-        if self._sender.backoff.remaining():
+        if self._sender.wait_left():
             return False
         # A flush or a violation cannot wait for the reader's next turn. Collecting here keeps the app's thread free.
-        if (reader := self._reader) and (asked := (self.worker.flushes, self._hurried)) != self._collected_for:
-            self._collected_for = asked
+        if (reader := self._reader) and self.worker.urgent:
+            self.worker.urgent = False
             reader.collect()
         return all(self._send(self._unsent.popleft()) for _ in range(len(self._unsent)))
 
@@ -145,7 +143,7 @@ class MetricQueue(MetricExporter):
     def _hold(self, data: MetricsData) -> None:
         if not self._sender.is_single_failure():
             self._count_failure()
-        has_tries_left = self._sender.backoff.failures % MAX_TRIES or not self._deltas
+        has_tries_left = self._sender.failures % MAX_TRIES or not self._deltas
         if has_tries_left and len(self._unsent) != self._unsent.maxlen:
             self._unsent.appendleft(data)
         elif self._deltas:

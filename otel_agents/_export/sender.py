@@ -72,29 +72,45 @@ class Target:
     otlp: OtlpSettings | None = None
 
 
-class Backoff:
-    """When the next attempt may be made."""
+class Sender:
+    """Backs off after a failure, and logs each kind of failure once."""
 
-    def __init__(self, retry_window: float) -> None:
-        #: Seconds for which a flush keeps retrying, unless the receiver named a delay itself.
-        self.retry_window = retry_window
+    def __init__(self, name: str, target: Target) -> None:
+        """`name` is "spans" or "metrics"."""
+        self.name, self.target = name, target
         #: Attempts that have failed in a row.
         self.failures = 0
+        #: When an attempt last got a final answer, good or bad.
         self.answered_at = -math.inf
         #: Whether a flush has been asked for since the last failure.
         self.flush_asked = False
         self._delay = _FIRST_DELAY
         self._next_attempt = -math.inf
         self._receiver_asked = False
+        # Seconds for which a flush keeps retrying, unless the receiver named a delay itself.
+        self._retry_window = target.otlp.timeout if target.otlp else 0.0
+        self._send: Send | None = None
+        self._pid = os.getpid()
+        self._logged: set[str] = set()
 
-    def remaining(self) -> float:
+    def send(self, data: object) -> Reply:
+        try:
+            if self._send is None or self._pid != os.getpid():  # a forked child must not share a connection
+                self._send, self._pid = self.target.connect(), os.getpid()
+            reply = self._send(data)
+        except Exception as error:
+            reply = Reply(Status.RETRY, f"{type(error).__name__}: {error}")
+        if reply.status is Status.RETRY:
+            self._back_off(reply.retry_after)
+        else:
+            self.failures, self._delay, self.answered_at = 0, _FIRST_DELAY, time.monotonic()
+        return reply
+
+    def wait_left(self) -> float:
+        """Seconds until the next attempt may be made."""
         return max(0.0, self._next_attempt - time.monotonic())
 
-    def answered(self) -> None:
-        """An attempt got its final answer, good or bad."""
-        self.failures, self._delay, self.answered_at = 0, _FIRST_DELAY, time.monotonic()
-
-    def failed(self, retry_after: float) -> None:
+    def _back_off(self, retry_after: float) -> None:
         self.failures += 1
         self.flush_asked = False
         self._receiver_asked = retry_after > 0
@@ -115,41 +131,15 @@ class Backoff:
     def retries_in_time(self, asked_at: float, deadline: float) -> bool:
         """Whether a flush has reason to wait for the next attempt."""
         if not self._receiver_asked:
-            deadline = min(deadline, max(asked_at, self.answered_at) + self.retry_window)
+            deadline = min(deadline, max(asked_at, self.answered_at) + self._retry_window)
         return self._next_attempt < deadline
-
-
-class Sender:
-    """Sets the backoff from each reply, and logs each kind of failure once."""
-
-    def __init__(self, name: str, target: Target) -> None:
-        """`name` is "spans" or "metrics"."""
-        self.target = target
-        self.backoff = Backoff(target.otlp.timeout if target.otlp else 0.0)
-        self._name = name
-        self._send: Send | None = None
-        self._pid = os.getpid()
-        self._logged: set[str] = set()
-
-    def send(self, data: object) -> Reply:
-        try:
-            if self._send is None or self._pid != os.getpid():  # a forked child must not share a connection
-                self._send, self._pid = self.target.connect(), os.getpid()
-            reply = self._send(data)
-        except Exception as error:
-            reply = Reply(Status.RETRY, f"{type(error).__name__}: {error}")
-        if reply.status is Status.RETRY:
-            self.backoff.failed(reply.retry_after)
-        else:
-            self.backoff.answered()
-        return reply
 
     def is_single_failure(self) -> bool:
         """Whether only one attempt has failed, and the next comes soon. That is not worth a warning."""
-        return self.backoff.failures == 1 and self.backoff.remaining() < self.backoff.retry_window
+        return self.failures == 1 and self.wait_left() < self._retry_window
 
     def report(self, reply: Reply) -> None:
-        name, target = self._name, self.target.description
+        name, target = self.name, self.target.description
         said = " ".join(reply.message[:_MAX_MESSAGE_LENGTH].split()).removesuffix(".") or "no reason given"
         if reply.status is Status.RETRY:
             if not self.is_single_failure():
@@ -164,5 +154,5 @@ class Sender:
     def _warn(self, kind: str, message: str) -> None:
         if kind not in self._logged:
             # `guard.report` logs once for each topic. Using up its topic here keeps a loss from being logged twice.
-            guard.warn_once(f"{self._name} {kind}" if self._logged else self._name, message)
+            guard.warn_once(f"{self.name} {kind}" if self._logged else self.name, message)
             self._logged.add(kind)

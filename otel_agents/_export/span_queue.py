@@ -44,7 +44,7 @@ class SpanQueue(SpanProcessor):
         self._batch_spans = int(number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512))
         self.accepting = True
         interval = number("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
-        self.worker = Worker("spans", self._drain, interval, exit_timeout, self._sender.backoff)
+        self.worker = Worker(self._sender, self._drain, interval, exit_timeout)
         self._reset()
 
     def _reset(self) -> None:
@@ -81,11 +81,11 @@ class SpanQueue(SpanProcessor):
             self._give_up(queued_until=time.monotonic())
 
     def _drain(self) -> bool:
-        if self._sender.backoff.failures or self._held:
+        if self._sender.failures or self._held:
             self._give_up(queued_until=time.monotonic() - MAX_AGE)
         due = len(self._queue)
         while due > 0 or self._held:
-            if self._sender.backoff.remaining() or (batch := self._next_batch()) is None:
+            if self._sender.wait_left() or (batch := self._next_batch()) is None:
                 return False
             if not batch.tries:
                 due -= len(batch.spans)
@@ -115,7 +115,7 @@ class SpanQueue(SpanProcessor):
         """
         if not self._queue:
             return False
-        return self._sender.backoff.flush_asked or self._queue[0].queued_at <= self._held[0].failed_at
+        return self._sender.flush_asked or self._queue[0].queued_at <= self._held[0].failed_at
 
     def _take(self) -> _Queued:
         queued = self._queue.popleft()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from opentelemetry import context
 from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY
 
-from otel_agents._export.sender import Backoff
+from otel_agents._export.sender import Sender
 from otel_agents._guard import guard
 from otel_agents._storage import store
 
@@ -31,7 +31,7 @@ class FlushRequest:
         self._losses_before = worker.losses_reported
 
     def deadline(self) -> float:
-        return max(self.asked_at, self._worker.backoff.answered_at if self._extend else self.asked_at) + self._timeout
+        return max(self.asked_at, self._worker.sender.answered_at if self._extend else self.asked_at) + self._timeout
 
     def wait(self) -> bool:
         while not self.answered.wait(min(self.deadline() - time.monotonic(), threading.TIMEOUT_MAX)):
@@ -50,25 +50,22 @@ class FlushRequest:
 class Worker:
     """The thread starts on first use, and again after a fork.
 
-    `job` sends what is waiting. It returns False if `backoff` made it leave some of that for later.
+    `job` sends what is waiting. It returns False if a failure made it leave some of that for later.
     """
 
-    def __init__(
-        self, name: str, job: Callable[[], bool], interval: float, exit_timeout: float, backoff: Backoff
-    ) -> None:
-        self._name = name
+    def __init__(self, sender: Sender, job: Callable[[], bool], interval: float, exit_timeout: float) -> None:
+        self.sender, self._name = sender, sender.name
         self._job = job
         self._interval = interval
         self._exit_timeout = exit_timeout
-        self.backoff = backoff
         self.reset()
         _workers.add(self)
 
     def reset(self) -> None:
         self.started = False
         self.stopped = False
-        #: How many flushes the thread has taken up.
-        self.flushes = 0
+        #: Set at each flush, for a job that must then do more than usual. The job clears it.
+        self.urgent = False
         #: A flush is false if there have been losses that no earlier flush reported.
         self.losses = self.losses_reported = 0
         self._once = threading.Lock()
@@ -91,7 +88,7 @@ class Worker:
             multiprocessing.util.Finalize(None, self.flush, (self._exit_timeout,), exitpriority=0)
 
     def wake(self) -> None:
-        if not self._wake.is_set() and not self.backoff.remaining():
+        if not self._wake.is_set() and not self.sender.wait_left():
             self._wake.set()
 
     def request(self, timeout: float, *, extend_on_progress: bool = False) -> FlushRequest:
@@ -123,15 +120,15 @@ class Worker:
         waiting: list[FlushRequest] = []
         caught_up = True
         while not self.stopped:
-            self._wake.wait(self._interval if caught_up else min(self._interval, self.backoff.remaining()))
+            self._wake.wait(self._interval if caught_up else min(self._interval, self.sender.wait_left()))
             self._wake.clear()
             if new := [self._requests.pop() for _ in range(len(self._requests))]:
-                self.flushes += len(new)
-                self.backoff.begin_flush()
+                self.urgent = True
+                self.sender.begin_flush()
                 waiting += new
             caught_up = not self.stopped and self._run_job()
             for request in waiting.copy():
-                if caught_up or not self.backoff.retries_in_time(request.asked_at, request.deadline()):
+                if caught_up or not self.sender.retries_in_time(request.asked_at, request.deadline()):
                     waiting.remove(request)
                     request.caught_up = caught_up
                     request.answered.set()

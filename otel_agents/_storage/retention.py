@@ -4,7 +4,7 @@ An archive is gzipped OTLP JSON. Its first line gives the format, and each other
 """
 
 import contextlib
-import gzip
+import itertools
 import json
 import os
 import secrets
@@ -20,7 +20,7 @@ from pathlib import Path
 from otel_agents._guard import guard
 from otel_agents._storage import StorageError, otlp_json
 from otel_agents._storage.store import Store, create_private
-from otel_agents._storage.whole_file import make_folder, replacing
+from otel_agents._storage.whole_file import make_folder, write_whole
 
 # A slice is one archive and one transaction. The first is small, so that a short-lived process gets some done.
 _FIRST_SLICE, _LARGEST_SLICE = 16, 2048
@@ -227,10 +227,7 @@ def write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str)
     path = folder / f"traces-{moment:%Y%m%dT%H%M%SZ}-{unique}.jsonl.gz"
     # Two writers must never share this name, or one would delete its runs on the strength of the other's file.
     partial = folder / f".{owner}-{unique}.partial"
-    with replacing(path, partial) as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
-        zipped.write(_HEADER)
-        for line in lines:
-            zipped.write(line)
+    write_whole(path, itertools.chain([_HEADER], lines), partial=partial, gzipped=True)
     return path
 
 

@@ -1,19 +1,21 @@
 """Writes a file that is either whole and on disk, or not there."""
 
-import contextlib
+import gzip
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 
-@contextlib.contextmanager
-def replacing(path: Path, partial: Path) -> Iterator[BinaryIO]:
-    """A file for its owner only. It is written as `partial`, and takes the name `path` when the block succeeds."""
+def write_whole(path: Path, pieces: Iterable[bytes], *, partial: Path, gzipped: bool) -> None:
+    """Writes a file for its owner only. It is named `partial` until it is complete."""
     partial.unlink(missing_ok=True)
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            yield file
+            if gzipped:
+                with gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+                    zipped.writelines(pieces)
+            else:
+                file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
