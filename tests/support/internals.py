@@ -38,7 +38,7 @@ def set_export_clock(monkeypatch, clock):
 def read_back(spans):
     """The top-level runs in these SDK spans, oldest first, each without the history of its thread.
 
-    `load_runs` needs a file and takes five times as long, and the property tests read thousands of runs.
+    `load_runs` needs a file and takes five times as long, and most tests read their runs back.
     """
     return [Run(record) for record in read_runs(from_otlp(encode_spans(spans).resource_spans))]
 
