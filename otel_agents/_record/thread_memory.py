@@ -5,16 +5,10 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from otel_agents._record import notes
 from otel_agents._record.history import finished_in, invocation, join
 from otel_agents._record.moment import hazards_under, notes_under
-from otel_agents._record.notes import (
-    DecisionRecord,
-    Hazard,
-    ModelCallRecord,
-    ObservationRecord,
-    SourceRecord,
-    ToolCallRecord,
-)
+from otel_agents._record.notes import Hazard
 from otel_agents._record.run import History, NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.unknown import UnknownValue
 
@@ -54,11 +48,11 @@ class ThreadMemory:
         if earlier is None:
             return None
         # Its calls count under the attempt that made them.
-        kept: dict[type, list[Any]] = {ToolCallRecord: [], ModelCallRecord: []}
-        for kind in (DecisionRecord, ObservationRecord, SourceRecord, Hazard):
+        kept: dict[type, list[Any]] = {notes.ToolCallRecord: [], notes.ModelCallRecord: []}
+        for kind in (notes.DecisionRecord, notes.ObservationRecord, notes.SourceRecord, Hazard):
             with contextlib.suppress(UnknownValue):
-                notes = hazards_under(earlier) if kind is Hazard else notes_under(earlier, cast(Any, kind))
-                kept[kind] = [((), note) for note in notes]
+                found = hazards_under(earlier) if kind is Hazard else notes_under(earlier, cast(Any, kind))
+                kept[kind] = [((), note) for note in found]
         return kept
 
     def calls_by(self, task_id: str) -> list[NodeRunRecord]:

@@ -17,7 +17,7 @@ class States(Protocol):
     def keys(self, step: int) -> list[str]: ...
 
     def doc(self, key: str, step: int) -> Recorded:
-        """The key's document after that step, or MISSING."""
+        """The key's value after that step, or MISSING."""
 
 
 class _KeyHistory:
@@ -28,7 +28,7 @@ class _KeyHistory:
         self.ops: list[list[Op]] = []
         # Positions whose operations set the whole value, so that a replay can start there.
         self.restarts: list[int] = []
-        # The last document built, and how many changes it includes.
+        # The last value built, and how many changes it includes.
         self.known: tuple[int, Recorded] = (0, MISSING)
 
     def after(self, count: int) -> Recorded:

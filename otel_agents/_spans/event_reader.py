@@ -5,15 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import (
-    DecisionRecord,
-    Failure,
-    Hazard,
-    InjectedFault,
-    NoteRecord,
-    ObservationRecord,
-    SourceRecord,
-)
+from otel_agents._record import notes
+from otel_agents._record.notes import Failure, Hazard
 from otel_agents._record.run import NodeRunRecord
 from otel_agents._spans.event import UNDECLARED, Event, was_shortened
 from otel_agents._values.document import CUT, TYPE, Recorded
@@ -75,7 +68,7 @@ def _perhaps_cut(doc: Recorded) -> Recorded:
     return list(map(_perhaps_cut, doc)) if type(doc) is list else {TYPE: CUT, "of": "str", "start": doc}
 
 
-def read_note(node: NodeRunRecord, event: Event, shape_only: bool) -> NoteRecord | None:
+def read_note(node: NodeRunRecord, event: Event, shape_only: bool) -> notes.NoteRecord | None:
     name, attributes, time = event
     where, get = (node.name, node.step, time), attributes.get
     cut = was_shortened(attributes)
@@ -91,17 +84,14 @@ def read_note(node: NodeRunRecord, event: Event, shape_only: bool) -> NoteRecord
         if semconv.VALUE in attributes:
             exact = read_value(attributes)
             docs.update(dict.fromkeys(docs, exact) if TYPE in exact else exact)
-        return DecisionRecord(*where, get(semconv.DECISION_CONFIDENCE), docs)
+        return notes.DecisionRecord(*where, get(semconv.DECISION_CONFIDENCE), docs)
     if name == semconv.EVENT_OBSERVATION:
-        return ObservationRecord(
-            *where,
-            _free_text(get(semconv.OBSERVATION_NAME), cut),
-            get(semconv.OBSERVATION_AS_OF),
-            read_value(attributes),
-        )
+        observed = _free_text(get(semconv.OBSERVATION_NAME), cut)
+        return notes.ObservationRecord(*where, observed, get(semconv.OBSERVATION_AS_OF), read_value(attributes))
     if name == semconv.EVENT_SOURCE:
         rejected = _free_text(get(semconv.SOURCE_REJECTED), withheld) if semconv.SOURCE_REJECTED in attributes else None
-        return SourceRecord(*where, _free_text(get(semconv.SOURCE_ID), withheld), rejected, read_value(attributes))
+        source_id = _free_text(get(semconv.SOURCE_ID), withheld)
+        return notes.SourceRecord(*where, source_id, rejected, read_value(attributes))
     if name == semconv.EVENT_FAULT:
-        return InjectedFault(*where, str(get(semconv.FAULT_KIND)), str(get(semconv.FAULT_DETAIL, "")))
+        return notes.InjectedFault(*where, str(get(semconv.FAULT_KIND)), str(get(semconv.FAULT_DETAIL, "")))
     return None

@@ -4,19 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._record import notes
 from otel_agents._record.graph import GraphInfo
-from otel_agents._record.notes import (
-    DecisionRecord,
-    Failure,
-    Hazard,
-    InjectedFault,
-    ModelCallRecord,
-    NoteRecord,
-    ObservationRecord,
-    RetrievalRecord,
-    SourceRecord,
-    Verdict,
-)
+from otel_agents._record.notes import Failure, Hazard, Verdict
 from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
 from otel_agents._spans.attributes import MAX_READS, Attributes
 from otel_agents._spans.calls import CallDetails, content_attributes
@@ -31,7 +21,7 @@ from otel_agents._values.unknown import UnknownValue
 _DECISION_BUDGET = 65_536
 _READS_BUDGET = 8192
 _MAX_REJECTED = 128
-_AS_EVENTS = (DecisionRecord, ObservationRecord, SourceRecord, InjectedFault)
+_AS_EVENTS = (notes.DecisionRecord, notes.ObservationRecord, notes.SourceRecord, notes.InjectedFault)
 
 
 class EventBuilder:
@@ -45,10 +35,6 @@ class EventBuilder:
         # Shared with subgraphs, which are handed the value under the same name whatever their own channel is.
         privacy.untracked_keys.update(graph.untracked_keys)
         privacy.state_keys.update(graph.keys)
-
-    @property
-    def needs_to_learn(self) -> bool:
-        return self._privacy.is_selective or bool(self._graph.private_outputs)
 
     def learn(self, nodes: Iterable[NodeRunRecord], changes: Iterable[KeyChange]) -> None:
         """Find what is to be hidden before any copy of it is encoded."""
@@ -106,19 +92,19 @@ class EventBuilder:
             attributes[semconv.VALUE] = input
         return Event(semconv.EVENT_PENDING, attributes, time)
 
-    def add_results(self, events: list[Event], node: NodeRunRecord, hazards: Iterable[Hazard]) -> None:
+    def results(self, node: NodeRunRecord, hazards: Iterable[Hazard]) -> Iterator[Event]:
         time = node.end_time
         for hazard in hazards:
-            events.append(self.hazard(hazard, time))
+            yield self.hazard(hazard, time)
         for key, doc in node.write_values:
             value = self._privacy.encode_hiding_copies(self._copy, key, doc, key in self._message_keys)
-            events.append(Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time))
+            yield Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time)
         for doc in node.interrupts:
-            events.append(self._value(semconv.EVENT_INTERRUPT, doc, time))
+            yield self._value(semconv.EVENT_INTERRUPT, doc, time)
         if node.output is not MISSING:
-            events.append(self._value(semconv.EVENT_OUTPUT, node.output, time))
+            yield self._value(semconv.EVENT_OUTPUT, node.output, time)
 
-    def notes(self, node: NodeRunRecord) -> list[Event]:
+    def note_events(self, node: NodeRunRecord) -> list[Event]:
         """Calls, and the sources that they fetched, have spans of their own."""
         return [self._note(note) for note in node.notes if type(note) in _AS_EVENTS]
 
@@ -129,9 +115,9 @@ class EventBuilder:
             return {}
         if any(is_redacted(self._privacy.for_key(key)) for key in self._message_keys):
             return {}
-        if isinstance(call, ModelCallRecord):
+        if isinstance(call, notes.ModelCallRecord):
             return {name: self.argument(doc, {}) for name, doc in details.content.items()}
-        (arguments, result), is_query = content_attributes(call), isinstance(call, RetrievalRecord)
+        (arguments, result), is_query = content_attributes(call), isinstance(call, notes.RetrievalRecord)
         text = {arguments: self.text(str(call.arguments)) if is_query else self.argument(call.arguments, {})}
         return {**text, result: self.argument(call.result, {})} if call.outcome == semconv.OK else text
 
@@ -217,25 +203,22 @@ class EventBuilder:
                 attributes[semconv.EXCEPTION_STACKTRACE] = self._privacy.free_text(failure.stacktrace, 16_384)
         return Event(semconv.EVENT_EXCEPTION, measured(attributes), time)
 
-    def _note(self, note: NoteRecord) -> Event:
-        if isinstance(note, DecisionRecord):
+    def _note(self, note: notes.NoteRecord) -> Event:
+        if isinstance(note, notes.DecisionRecord):
             attributes = self._privacy.encode_hiding_copies(self._decision, note)
             return Event(semconv.EVENT_DECISION, measured(attributes), note.time)
-        if isinstance(note, ObservationRecord):
+        if isinstance(note, notes.ObservationRecord):
             return Event(semconv.EVENT_OBSERVATION, measured(self._observation(note)), note.time)
-        if isinstance(note, SourceRecord):
+        if isinstance(note, notes.SourceRecord):
             return Event(semconv.EVENT_SOURCE, measured(self._source(note)), note.time)
-        assert isinstance(note, InjectedFault)
-        return Event(
-            semconv.EVENT_FAULT,
-            {semconv.FAULT_KIND: note.kind, semconv.FAULT_DETAIL: self.text(note.detail)},
-            note.time,
-        )
+        assert isinstance(note, notes.InjectedFault)
+        attributes = {semconv.FAULT_KIND: note.kind, semconv.FAULT_DETAIL: self.text(note.detail)}
+        return Event(semconv.EVENT_FAULT, attributes, note.time)
 
     def text(self, text: str) -> str:
         return "" if self._shape_only else self._privacy.free_text(text)
 
-    def _decision(self, decision: DecisionRecord) -> dict[str, Any]:
+    def _decision(self, decision: notes.DecisionRecord) -> dict[str, Any]:
         """Searchable attributes, plus the JSON of each field that they do not give back exactly."""
         attributes: dict[str, Any] = {}
         inexact: dict[str, Encoded] = {}
@@ -252,9 +235,8 @@ class EventBuilder:
                 if options != encoded:
                     inexact[name] = encoded
             else:
-                label = attributes[semconv.DECISION_REASON if name == "reason" else semconv.DECISION_CHOICE] = _label(
-                    encoded
-                )
+                label = _label(encoded)
+                attributes[semconv.DECISION_REASON if name == "reason" else semconv.DECISION_CHOICE] = label
                 if label != encoded:
                     inexact[name] = encoded
         if decision.confidence is not None:
@@ -263,7 +245,7 @@ class EventBuilder:
             attributes[semconv.VALUE] = to_json(inexact)
         return attributes
 
-    def _observation(self, observation: ObservationRecord) -> dict[str, Any]:
+    def _observation(self, observation: notes.ObservationRecord) -> dict[str, Any]:
         attributes: dict[str, Any] = {
             semconv.OBSERVATION_NAME: self._privacy.free_text(observation.name, 256),
             semconv.VALUE: self._privacy.encode_hiding_copies(self._copy, observation.name, observation.value, False),
@@ -272,7 +254,7 @@ class EventBuilder:
             attributes[semconv.OBSERVATION_AS_OF] = observation.as_of
         return attributes
 
-    def _source(self, source: SourceRecord) -> dict[str, Any]:
+    def _source(self, source: notes.SourceRecord) -> dict[str, Any]:
         attributes = {semconv.SOURCE_ID: self.text(source.id), semconv.VALUE: self.argument(source.value, {})}
         if source.rejected is not None:
             attributes[semconv.SOURCE_REJECTED] = self.text(source.rejected)

@@ -51,7 +51,7 @@ class RunWriter:
         self.guarded = Guarded(record.span_problems)
         #: How many spans each of its subgraphs wrote.
         self.nested_spans: list[int] = []
-        self._record = record
+        self._record, self._graph = record, graph
         self._tracer = tracer
         # Lists rather than sums, since appending is safe across threads.
         self._started: list[None] = []
@@ -138,7 +138,7 @@ class RunWriter:
         barrier_start: int,
         end: int,
     ) -> None:
-        if self.events.needs_to_learn:
+        if self.privacy.is_selective or self._graph.private_outputs:
             self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
         seen: dict[Owner, list[Hazard]] = {}
         for owner, hazard in hazards:
@@ -219,10 +219,11 @@ class RunWriter:
             events = [] if given is None else [Event(semconv.EVENT_INPUT, {semconv.VALUE: given}, node.start_time)]
             if node.error:
                 events.append(self._fail(span, node.error, time))
-            self.events.add_results(events, node, hazards)
+            if hazards or node.write_values or node.interrupts or node.output is not MISSING:
+                events += self.events.results(node, hazards)
             # A restored node's notes are on the span of the invocation that ran it.
             if node.notes and node.outcome != semconv.RESTORED:
-                events += self.events.notes(node)
+                events += self.events.note_events(node)
                 for decision in [event for event in events if event.name == semconv.EVENT_DECISION][-1:]:
                     found.update((name, decision.attributes[name]) for name in _ON_NODE if name in decision.attributes)
                 calls = self._calls.get(node, [])

@@ -1,4 +1,7 @@
-"""Whatever fails, and however things are wired, a gated node runs only if its rule held."""
+"""Whatever fails, and however things are wired, a gated node runs only if its rule held.
+
+Faults are injected into private code, so this file imports it.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,7 @@
-"""With tracing on, an app behaves as it does with tracing off."""
+"""With tracing on, an app behaves as it does with tracing off.
+
+Faults are injected into private code, so this file imports it.
+"""
 
 import asyncio
 import contextlib

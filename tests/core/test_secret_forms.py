@@ -1,4 +1,7 @@
-"""Credentials are withheld in each form that apps hold them in, and what only resembles one stays readable."""
+"""Credentials are withheld in each form that apps hold them in, and what only resembles one stays readable.
+
+Some tests check the private list of secret names itself.
+"""
 
 import base64
 import collections

@@ -66,7 +66,7 @@ class _AttemptBlock(Current):
         if attempts_by_task_id.get(node.task.id) is attempt:
             attempts_by_task_id.pop(node.task.id, None)
         try:
-            outcome, failure = ending_of(error)
+            outcome, failure = (semconv.OK, None) if error is None else ending_of(error)
             if error is None:
                 if node.task.kind == semconv.TASK_CALL:
                     attempt.returned = engine.returned_by_call(self._writes)

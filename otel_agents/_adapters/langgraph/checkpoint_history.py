@@ -5,22 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._adapters.langgraph import engine
-from otel_agents._adapters.langgraph.checkpoint_chain import (
-    ChainEntry,
-    Gap,
-    Reading,
-    aread,
-    called_tasks,
-    chain_to,
-    children_of,
-    input_of,
-    read,
-    sends_at,
-    source_of,
-    step_of,
-    woken_between,
-)
+from otel_agents._adapters.langgraph import checkpoint_chain, engine
+from otel_agents._adapters.langgraph.checkpoint_chain import ChainEntry, Gap, Reading, aread, read, source_of, step_of
 from otel_agents._adapters.langgraph.evidence import KEY, EvidenceWriter, body_of, entries_among, entry_in
 from otel_agents._adapters.langgraph.evidence_format import Json, read_step
 from otel_agents._adapters.langgraph.loop import EngineLoop
@@ -72,11 +58,11 @@ class HistoryReader:
             return _unreadable(error)
 
     def _reading(self) -> Reading[History]:
-        chain = yield from chain_to(self._config, whole=self._evidence is not None)
+        chain = yield from checkpoint_chain.chain_to(self._config, whole=self._evidence is not None)
         self._states = _CheckpointStates(chain, self._specs, self._graph)
         first, last = chain[0].saved, chain[-1].saved
         fresh, start = source_of(first) == "input", entry_in(first.metadata) or {}
-        given = freeze(input_of(first)) if fresh else MISSING
+        given = freeze(checkpoint_chain.input_of(first)) if fresh else MISSING
         opening = step_of(first) + (fresh and self._has_start_node)
         if "opening" in start and not fresh:
             given, opening = body_of(start, self._saver.serde).get("input", MISSING), start["opening"]
@@ -127,7 +113,9 @@ class HistoryReader:
             return History((step,))
         inferred = self._infer_step(before, after)
         if entry is None:
-            return History((inferred,), calls_lost=called_tasks(before)) if inferred.attempts else History()
+            if not inferred.attempts:
+                return History()
+            return History((inferred,), calls_lost=checkpoint_chain.called_tasks(before))
         kept, sent = self._kept_steps(entry), {(task.index, task.node): task.input for task in inferred.tasks}
         for task in (task for step in kept for task in step.tasks):
             task.input = sent.get((task.index, task.node), MISSING)
@@ -145,7 +133,7 @@ class HistoryReader:
             went_on = following is not None and source_of(following.saved) == "loop"
             if open_:
                 # It was killed here, unless it went on along another branch of the thread.
-                children = yield children_of(self._config, saved.checkpoint["id"], bool)
+                children = yield checkpoint_chain.children_of(self._config, saved.checkpoint["id"], bool)
                 open_ -= {(entry_in(child.metadata) or {}).get("by") for child in children}
                 went_on |= not open_
             known = {tuple(mark) for entry in entries for mark in entry.get("marks", ())}
@@ -160,8 +148,8 @@ class HistoryReader:
         number, states = step_of(after), self._states
         writes = [write for write in before.pending_writes or () if write[1] != KEY]
         step = StepRecord(number, states, committed=True, hazards=None)
-        pulled = [name for name in woken_between(before, after) if name in self._graph.nodes]
-        sends = [send for send in sends_at(before) if send.node in self._graph.nodes]
+        pulled = [name for name in checkpoint_chain.woken_between(before, after) if name in self._graph.nodes]
+        sends = [send for send in checkpoint_chain.sends_at(before) if send.node in self._graph.nodes]
         step.tasks += (
             TaskRecord(s.node, number, "", i, states, semconv.TASK_SEND, freeze(s.arg)) for i, s in enumerate(sends)
         )

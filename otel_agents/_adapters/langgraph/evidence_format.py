@@ -11,17 +11,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._record import notes
 from otel_agents._record.moment import calls_of, hazards_under, notes_under
-from otel_agents._record.notes import (
-    DecisionRecord,
-    Failure,
-    FetchedSource,
-    Hazard,
-    ModelCallRecord,
-    ObservationRecord,
-    SourceRecord,
-    ToolCallRecord,
-)
+from otel_agents._record.notes import Failure, Hazard
 from otel_agents._record.run import MergeRecord, NodeRunRecord, StepRecord, TaskRecord
 from otel_agents._record.timeline import States, Timeline
 from otel_agents._values.document import CUT, TYPE, Recorded
@@ -30,11 +22,11 @@ from otel_agents._values.unknown import UnknownValue, WithheldText
 VERSION = 1
 #: By the member of `Run` that gives them.
 KINDS: dict[str, Any] = {
-    "tool_calls": ToolCallRecord,
-    "model_calls": ModelCallRecord,
-    "decisions": DecisionRecord,
-    "observations": ObservationRecord,
-    "sources": SourceRecord,
+    "tool_calls": notes.ToolCallRecord,
+    "model_calls": notes.ModelCallRecord,
+    "decisions": notes.DecisionRecord,
+    "observations": notes.ObservationRecord,
+    "sources": notes.SourceRecord,
     "hazards": Hazard,
 }
 #: The members of those that hold the app's values. Each is kept only if a gate reads it.
@@ -102,7 +94,7 @@ class StepWriter:
     def _notes(self, node: NodeRunRecord, kind: Any) -> Iterator[Json]:
         if kind is Hazard:
             yield from map(self._note, hazards_under(node))
-        elif kind in (ToolCallRecord, ModelCallRecord):
+        elif kind in (notes.ToolCallRecord, notes.ModelCallRecord):
             graphs: dict[int, int] = {}
             for (_, *inner), call in calls_of(node, kind):
                 under = [
@@ -113,31 +105,28 @@ class StepWriter:
         else:
             own = set(map(id, node.notes_of(kind)))
             for note in notes_under(node, kind):
-                yield (
-                    self._note(note)
-                    if id(note) in own
-                    else {**self._note(note), "under": [[0, note.node, 0, "", None]]}
-                )
+                under = [] if id(note) in own else [[0, note.node, 0, "", None]]
+                yield {**self._note(note), "under": under} if under else self._note(note)
 
     def _note(self, note: Any) -> Json:
         if isinstance(note, Hazard):
             return {**dataclasses.asdict(note), "key": self._label(note.key), "path": self._label(note.path)}
         entry: Json = {"node": note.node, "step": note.step, "time": note.time}
         docs: dict[str, Recorded] = {}
-        if isinstance(note, ToolCallRecord):
+        if isinstance(note, notes.ToolCallRecord):
             entry.update(name=note.name, outcome=note.outcome, end=note.end_time)
             docs = {"arguments": note.arguments, "result": note.result}
-        elif isinstance(note, ModelCallRecord):
+        elif isinstance(note, notes.ModelCallRecord):
             entry.update(name=note.model, outcome=note.outcome, end=note.end_time)
             entry["tokens"] = [note.input_tokens, note.output_tokens]
-        elif isinstance(note, DecisionRecord):
+        elif isinstance(note, notes.DecisionRecord):
             entry["confidence"], docs = note.confidence, note.values
-        elif isinstance(note, ObservationRecord):
+        elif isinstance(note, notes.ObservationRecord):
             entry.update(name=note.name, as_of=note.as_of)
             docs = {"value": note.value}
         else:
             entry.update(name=self._label(note.id), rejected=note.rejected and self._label(note.rejected))
-            if isinstance(note, FetchedSource):
+            if isinstance(note, notes.FetchedSource):
                 entry["fetched_by"] = "tool" if note.by_tool else "retriever"
             docs = {"text": note.value}
         if docs:
@@ -157,19 +146,15 @@ def read_step(entry: Json, states: States, reducer_of: Callable[[str], str], *, 
     step = StepRecord(number, states, committed=committed, hazards=hazards)
     for each in entry["attempts"]:
         index = int(each["index"])
-        task = tasks.setdefault(
-            index, TaskRecord(str(each["node"]), number, str(each["id"]), index, states, each.get("kind"))
-        )
+        task = TaskRecord(str(each["node"]), number, str(each["id"]), index, states, each.get("kind"))
+        task = tasks.setdefault(index, task)
         node = NodeRunRecord(task, each.get("retry", 0) + 1, str(each["outcome"]), int(each["start"]), int(each["end"]))
         node.caller, last[index] = last.get(each.get("caller")), node
         node.notes_lost, node.writes_lost, node.next = True, "wrote" not in each, tuple(each.get("next", ()))
-        node.written_keys, node.write_values = (
-            tuple(each.get("wrote", ())),
-            [(k, doc) for k, doc in each.get("handed", ())],
-        )
+        node.written_keys, node.calls_lost = tuple(each.get("wrote", ())), tuple(each.get("calls_lost", ()))
+        node.write_values = [(key, doc) for key, doc in each.get("handed", ())]
         if "error" in each:
             node.error = Failure(each["error"][0], WithheldText() if each["error"][1] is None else each["error"][1])
-        node.calls_lost = tuple(each.get("calls_lost", ()))
         node.kept_notes = {cls: list(_read_notes(cls, each[kind])) for kind, cls in KINDS.items() if kind in each}
         if task.kind == semconv.TASK_CALL:
             node.output = _NOT_KEPT
@@ -194,17 +179,19 @@ def _read_notes(kind: Any, entries: Iterable[Json]) -> Iterator[tuple[tuple[Node
 def _read_note(kind: Any, entry: Json) -> Any:
     where = str(entry["node"]), int(entry["step"]), int(entry["time"])
     docs = {**entry.get("values", {}), **dict.fromkeys(entry.get("left_out", ()), _NOT_KEPT)}
-    if kind is ToolCallRecord:
-        return ToolCallRecord(*where, entry["name"], entry["outcome"], entry["end"], docs["arguments"], docs["result"])
-    if kind is ModelCallRecord:
-        return ModelCallRecord(*where, entry["name"], entry["outcome"], entry["end"], *entry["tokens"])
-    if kind is DecisionRecord:
-        return DecisionRecord(*where, entry["confidence"], docs)
-    if kind is ObservationRecord:
-        return ObservationRecord(*where, entry["name"], entry["as_of"], docs["value"])
+    if kind is notes.ToolCallRecord:
+        return notes.ToolCallRecord(
+            *where, entry["name"], entry["outcome"], entry["end"], docs["arguments"], docs["result"]
+        )
+    if kind is notes.ModelCallRecord:
+        return notes.ModelCallRecord(*where, entry["name"], entry["outcome"], entry["end"], *entry["tokens"])
+    if kind is notes.DecisionRecord:
+        return notes.DecisionRecord(*where, entry["confidence"], docs)
+    if kind is notes.ObservationRecord:
+        return notes.ObservationRecord(*where, entry["name"], entry["as_of"], docs["value"])
     if "fetched_by" in entry:
-        return FetchedSource(*where, entry["name"], None, docs["text"], entry["fetched_by"] == "tool")
-    return SourceRecord(*where, entry["name"], entry["rejected"], docs["text"])
+        return notes.FetchedSource(*where, entry["name"], None, docs["text"], entry["fetched_by"] == "tool")
+    return notes.SourceRecord(*where, entry["name"], entry["rejected"], docs["text"])
 
 
 def _read_hazard(entry: Json) -> Hazard:
