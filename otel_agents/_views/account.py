@@ -26,7 +26,7 @@ class RunAccount:
         called = (subgraph for step in record.steps for node in step.attempts for subgraph in node.subgraphs)
         self.subgraphs = {subgraph: RunAccount(subgraph) for subgraph in called}
         self._changes: dict[str, dict[int, list[Op]]] = {}
-        self._last_state: tuple[int, dict[str, Recorded] | None] | None = None
+        self._last_state: tuple[int, Recorded] | None = None
 
     def family(self) -> Iterator[RunAccount]:
         """This run and its subgraphs' runs, at any depth."""
@@ -70,8 +70,8 @@ class RunAccount:
             accounts.append(VerdictAccount(run, verdict, seen[kind], totals[kind]))
         return accounts
 
-    def state(self, step: int) -> dict[str, Recorded] | None:
-        """After a step, with the schema's defaults, as the next nodes see it. None if it is not known."""
+    def state(self, step: int) -> Recorded:
+        """After a step, with the schema's defaults, as the next nodes see it. MISSING if it is not known."""
         # Kept for the other nodes of the step, since going back in a timeline replays it.
         if self._last_state is None or self._last_state[0] != step:
             timeline = self.record.timeline
@@ -79,7 +79,7 @@ class RunAccount:
                 keys = {*timeline.keys(step), *(() if TYPE in timeline.defaults else timeline.defaults)}
                 self._last_state = step, {key: self.record.recorded(key, step) for key in sorted(keys)}
             except UnknownValue:
-                self._last_state = step, None
+                self._last_state = step, MISSING
         return self._last_state[1]
 
     def changes(self, key: str) -> dict[int, list[Op]]:
@@ -152,11 +152,18 @@ class NodeAccount(NamedTuple):
 
     @property
     def argument(self) -> Recorded:
-        """What a Send or a call gave it. MISSING if it received the state."""
+        """What a Send or a call gave it, or else MISSING."""
         return self.record.task.input
 
-    def state(self) -> dict[str, Recorded] | None:
-        return self.run.state(self.record.step - 1)
+    @property
+    def got_state(self) -> bool:
+        return self.argument is MISSING and not self.run.record.entrypoint
+
+    def received(self) -> Recorded:
+        """The argument of a Send or a call, an entrypoint's input, or else the state. MISSING if it is not known."""
+        if self.got_state:
+            return self.run.state(self.record.step - 1)
+        return self.run.record.input if self.argument is MISSING else self.argument
 
     def notes(self) -> list[NoteRecord]:
         """A call's result is told with the call, and not again as a source."""

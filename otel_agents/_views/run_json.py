@@ -156,15 +156,11 @@ def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
 
 
 def _received(node: NodeAccount, budget: SizeBudget) -> Recorded:
-    """The argument of a Send or a call, an entrypoint's input, or else the state."""
-    run, step = node.run.record, node.record.step - 1
-    if node.argument is not MISSING:
-        return node.argument
-    if run.entrypoint:
-        return {TYPE: "unknown"} if run.input is MISSING else run.input
-    if (state := node.state()) is None:
+    if (given := node.received()) is MISSING:
         return {TYPE: "unknown"}
-    return {key: budget.fit(doc, key, step) for key, doc in state.items() if doc is not MISSING}
+    if not node.got_state:
+        return given
+    return {key: budget.fit(doc, key, node.record.step - 1) for key, doc in given.items() if doc is not MISSING}
 
 
 def _writes(node: NodeAccount, budget: SizeBudget) -> dict[str, Recorded]:

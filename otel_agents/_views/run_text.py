@@ -137,7 +137,7 @@ def _step_title(step: StepAccount) -> Text:
     title = plain(f"step {number}{remark}", "bold")
     if attempts:
         title += plain(f"  at +{duration(run.start_time, min(node.start_time for node in attempts))}", "dim")
-    if not run.entrypoint and any(node.task.input is MISSING for node in attempts):
+    if any(node.got_state for node in step.attempts()):
         with contextlib.suppress(UnknownValue):
             title += plain(f" · received {first_few(run.timeline.keys(number - 1)) or 'an empty state'}", "dim")
     return title
@@ -241,12 +241,11 @@ def decision_parts(run: RunAccount) -> Iterator[Part]:
 
 
 def _log_facts(node: NodeAccount) -> Iterator[tuple[str, str]]:
-    record = node.record
-    given = node.state() if node.argument is MISSING else node.argument
+    record, given = node.record, node.received()
     if type(given) is dict and given and type_of(given) is None:
         yield from (("received", f"{key}: {brief(doc, _LOG_VALUE)}") for key, doc in given.items())
     else:
-        yield "received", "(not known)" if given is None and node.argument is MISSING else brief(given, _LOG_VALUE)
+        yield "received", "(not known)" if given is MISSING else brief(given, _LOG_VALUE)
     yield from (fact for note in node.notes() for fact in note_facts(note, _LOG_WORDS))
     yield from (("changed", f"{key} ← {brief(doc, _LOG_VALUE)}") for key, doc in record.write_values)
     patch = node.patch()

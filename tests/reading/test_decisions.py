@@ -7,6 +7,7 @@ import sys
 
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
+from langgraph.func import entrypoint, task
 from langgraph.graph import END, START
 
 import otel_agents
@@ -60,6 +61,22 @@ def test_show_gives_the_same_in_words():
             assert words in text
     assert 'changed log ← ["plan"] n = 1' in " ".join(cli("show", paused, "--decisions").out.split())
     assert f"continues run {paused}" in cli("show", resumed).out
+
+
+def test_an_entrypoint_received_its_input_and_a_task_its_arguments():
+    @task
+    def double(n):
+        return 2 * n
+
+    @entrypoint()
+    def flow(order):
+        return double(order["count"]).result()
+
+    with recording():
+        flow.invoke({"count": 21})
+    assert cli("show", "last", "--decisions", "--json").json[0]["received"] == {"count": 21}
+    _, of_flow, of_task = (" ".join(entry.split()) for entry in cli("show", "last", "--decisions").out.split("\n\n"))
+    assert "received count: 21" in of_flow and "received args: [21]" in of_task
 
 
 def test_model_calls_are_shown_with_their_tokens():
