@@ -21,7 +21,7 @@ from otel_agents._values.document import (
     type_of,
 )
 from otel_agents._values.secret_names import is_secret_name
-from otel_agents._values.walk import Form, form_of, member_name, unboxed
+from otel_agents._values.walk import Form, form_of, items_of, member_name, unboxed
 
 # The members of a message that are searched. Its ids and token counts could match any number by chance.
 _MESSAGE_CONTENT = frozenset({"content", "tool_calls", "invalid_tool_calls", "artifact"})
@@ -87,24 +87,22 @@ def role_of(message: dict[str, Recorded]) -> Recorded:
 
 
 def replies(doc: Recorded, path: Path = ()) -> Iterator[Path]:
-    """Where it holds a model's messages, as objects or as (role, text) pairs."""
-    items = unboxed(doc) if type_of(doc) == "tuple" else doc
-    if len(path) > _MAX_DEPTH:
-        return
-    if type(items) is list:
-        if len(items) == 2 and _is_model(items[0]):
-            yield path
-        for at, item in enumerate(items):
-            yield from replies(item, (*path, at))
+    """Where it holds a model's messages, as objects or as (role, text) pairs. The paths are those of `leaves`."""
+    kind, items = type_of(doc), items_of(doc)
+    children: list[tuple[str | int, Recorded]]
+    if items is not None:
+        children = list(enumerate(items))
+        role = items[0] if len(items) == 2 and kind in (None, "tuple") else None
     elif is_object(doc):
-        if _is_model(role_of(doc)):
-            yield path
-        for name, item in members(doc).items():
+        children = [(member_name(kind, slot), item) for slot, item in members(doc).items()]
+        role = role_of(doc) if kind == "message" else dict(children).get("role")
+    else:
+        return
+    if type(role) is str and role in ("ai", "assistant"):
+        yield path
+    if len(path) < _MAX_DEPTH:
+        for name, item in children:
             yield from replies(item, (*path, name))
-
-
-def _is_model(role: Recorded) -> bool:
-    return type(role) is str and role in ("ai", "assistant")
 
 
 def unpacked(found: Iterable[Leaf]) -> Iterator[Leaf]:

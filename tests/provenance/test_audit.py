@@ -1,5 +1,7 @@
 """`audit` and `grounded`: evidence, gaps, judges and the command."""
 
+from collections import OrderedDict, defaultdict, deque
+
 import pytest
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, HumanMessage
@@ -58,6 +60,22 @@ def test_a_tools_answer_counts_even_if_its_call_was_not_seen(traced):
 def test_an_earlier_reply_in_the_input_is_no_evidence(traced):
     for reply in (("assistant", "We sold 777."), AIMessage("We sold 777."), {"role": "ai", "content": "We sold 777."}):
         run = run_of(agent("bot"), state={"messages": [("user", "I bought 555."), reply]})
+        assert verdicts(run, "You bought 555. We sold 777.") == ["supported", "unknown"]
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda asked, reply: deque([asked, AIMessage(reply)]),
+        lambda asked, reply: OrderedDict(first=asked, second=AIMessage(reply)),
+        lambda asked, reply: defaultdict(list, chat=[asked, ("assistant", reply)]),
+        lambda asked, reply: [asked, OrderedDict(role="assistant", content=reply)],
+    ],
+    ids=["deque", "ordered dict", "defaultdict", "the reply is an ordered dict"],
+)
+def test_an_earlier_reply_is_no_evidence_whatever_holds_it(traced, hold):
+    live = run_of(agent("bot"), state={"history": hold("I bought 555.", "We sold 777.")})
+    for run in (live, *traced.stored_runs()):
         assert verdicts(run, "You bought 555. We sold 777.") == ["supported", "unknown"]
 
 
