@@ -6,7 +6,7 @@
 from collections.abc import Callable, Collection, Iterator
 from gc import get_referents
 from itertools import chain
-from operator import is_
+from operator import is_not
 from typing import Any
 
 
@@ -92,11 +92,12 @@ class Watch:
                 return False
             if self._instances:
                 attributes = _read_instances(*self._instances)
-                if len(attributes) != len(self._attributes) or not all(map(is_, attributes, self._attributes)):
+                if len(attributes) != len(self._attributes) or any(map(is_not, attributes, self._attributes)):
                     return False
             views = self._views
             return not views or (
-                list(map(len, views)) == self._sizes and all(map(is_, chain.from_iterable(views), self._children))
+                list(map(len, views)) == self._sizes
+                and not any(map(is_not, chain.from_iterable(views), self._children))
             )
         except Exception:  # another thread resized a container under us, or a lazy field raised
             return False
