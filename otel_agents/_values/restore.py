@@ -3,7 +3,7 @@
 import collections
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from otel_agents._values.atoms import revive
@@ -29,7 +29,7 @@ from otel_agents._values.document import (
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import PartialDict, PartialList, StoredDefaultDict, StoredObject, Unreadable, readable
 
-BUILDERS: dict[str, Callable[[Any], Any]] = {
+_COLLECTIONS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "set": set,
     "frozenset": frozenset,
@@ -79,7 +79,34 @@ def _build_sequence(doc: dict[str, Recorded]) -> Any:
     items = readable(_restore(doc[ITEMS])) if type(doc[ITEMS]) is list else None
     if type(items) is not list:
         return Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
-    return collections.deque(items, doc.get("$maxlen")) if doc[TYPE] == "deque" else BUILDERS[doc[TYPE]](items)
+    return build_collection(doc, items)
+
+
+def build_collection(doc: dict[str, Recorded], contents: Any) -> Any:
+    """The sequence or mapping of the kind that `doc` names, from items or entries that are built already."""
+    kind = doc[TYPE]
+    return collections.deque(contents, doc.get("$maxlen")) if kind == "deque" else _COLLECTIONS[kind](contents)
+
+
+def build_dataclass(cls: Any, attributes: dict[str, Any]) -> Any:
+    """Like `build_model`, it runs none of the class's own code."""
+    made = object.__new__(cls)
+    for name, value in attributes.items():
+        if not isinstance(getattr(cls, name, None), functools.cached_property):
+            object.__setattr__(made, name, value)
+    return made
+
+
+def build_model(cls: Any, fields: dict[str, Any], given: Iterable[str], private: Any, *, has_extra: bool) -> Any:
+    """A pydantic model, not validated. `fields` becomes its `__dict__`, and `given` names those that count as set."""
+    declared = cls.model_fields
+    extra = {name: fields.pop(name) for name in list(fields) if name not in declared}
+    made = object.__new__(cls)
+    object.__setattr__(made, "__dict__", fields)
+    object.__setattr__(made, "__pydantic_fields_set__", set(given))
+    object.__setattr__(made, "__pydantic_extra__", extra if has_extra else None)
+    object.__setattr__(made, "__pydantic_private__", None if private is None else dict(private))
+    return made
 
 
 def _thaw(doc: Tagged) -> Any:
@@ -95,26 +122,15 @@ def _thaw(doc: Tagged) -> Any:
         entries = {cast(KeyName, name).key: value for name, value in fields.items()}
         if kind == "defaultdict":
             return collections.defaultdict(origin.default_factory, entries)
-        return BUILDERS[kind](entries)
+        return build_collection(doc, entries)
     if kind == "namedtuple":
         return tuple.__new__(cls, fields.values())
     if kind == "namespace":
         return cls(**fields)
-    twin = object.__new__(cls)
     if kind == "dataclass":
-        for name, value in (*getattr(origin, "__dict__", {}).items(), *fields.items()):
-            if not isinstance(getattr(cls, name, None), functools.cached_property):
-                object.__setattr__(twin, name, value)
-        return twin
-    declared, private = cls.model_fields, getattr(origin, "__pydantic_private__", None)
-    extra = {name: fields.pop(name) for name in list(fields) if name not in declared}
-    object.__setattr__(twin, "__dict__", fields)
-    object.__setattr__(twin, "__pydantic_fields_set__", set(origin.__pydantic_fields_set__))
-    object.__setattr__(
-        twin, "__pydantic_extra__", None if getattr(origin, "__pydantic_extra__", None) is None else extra
-    )
-    object.__setattr__(twin, "__pydantic_private__", None if private is None else dict(private))
-    return twin
+        return build_dataclass(cls, {**getattr(origin, "__dict__", {}), **fields})
+    private, extra = getattr(origin, "__pydantic_private__", None), getattr(origin, "__pydantic_extra__", None)
+    return build_model(cls, fields, origin.__pydantic_fields_set__, private, has_extra=extra is not None)
 
 
 def _decode(doc: dict[str, Recorded]) -> Any:
@@ -139,7 +155,7 @@ def _decode_mapping(doc: dict[str, Recorded]) -> Any:
     if doc[TYPE] == "defaultdict":
         return StoredDefaultDict(entries)
     if Unreadable not in map(type, entries.values()):
-        return BUILDERS[doc[TYPE]](entries)
+        return build_collection(doc, entries)
     return PartialDict(entries) if doc[TYPE] == "dict" else Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import jsonschema
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -144,6 +145,20 @@ def test_a_case_can_neither_import_nor_call_what_it_names(project):
     project.case("input: {value: {$type: dataclass, $class: Eager, what: x}}\n")
     assert project.replay(chain(a=keeps), rules=[rule(lambda state: state["other"] == "x")]).code == 0
     assert ("planted" in sys.modules, CALLED) == (False, [])
+
+
+class Open(pydantic.BaseModel, extra="allow"):
+    what: str
+
+
+def test_a_model_that_allows_extra_fields_can_still_be_given_one(project):
+    def adds(state):
+        state["value"].more = "y"
+        return {"other": state["value"].model_dump()}
+
+    project.case("input: {value: {$type: model, $class: Open, what: x}}\n")
+    given_one = rule(lambda state: state["other"] == {"what": "x", "more": "y"})
+    assert project.replay(chain(a=adds), rules=[given_one]).code == 0
 
 
 LEAVES = st.one_of(

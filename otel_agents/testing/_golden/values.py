@@ -1,6 +1,5 @@
 """The values of a case: how they are made from recorded ones, and how Python values are built from them."""
 
-import collections
 import dataclasses
 import enum
 import json
@@ -16,20 +15,13 @@ from pydantic import BaseModel, TypeAdapter
 
 from otel_agents._adapters.langgraph import engine
 from otel_agents._values.atoms import revive
-from otel_agents._values.document import (
-    CLASS,
-    CUSTOM_TRUTH,
-    ITEMS,
-    OPAQUE,
-    TYPE,
-    Recorded,
-    members,
-    type_of,
-)
+from otel_agents._values.document import CLASS, CUSTOM_TRUTH, ITEMS, OPAQUE, TYPE, Recorded, members, type_of
 from otel_agents._values.document import Path as Place
-from otel_agents._values.restore import BUILDERS, message_classes
+from otel_agents._values.restore import build_collection, build_dataclass, build_model, message_classes
 from otel_agents._values.walk import Form, form_of, member_name
 from otel_agents.testing._graphs import nearest, node_functions, state_schemas, with_subgraphs
+
+_LIBRARY = message_classes() | {name: engine.find("types", name) for name in ("Command", "Overwrite")}
 
 
 class BadValue(Exception):
@@ -48,7 +40,7 @@ class ValueBuilder:
     def __init__(self, graph: Any) -> None:
         self._graph = graph
 
-    def build(self, doc: Any, place: Place) -> Any:
+    def build(self, doc: Any, place: Place = ()) -> Any:
         if type(doc) is list:
             return [self.build(item, (*place, index)) for index, item in enumerate(doc)]
         if type(doc) is not dict:
@@ -76,10 +68,9 @@ class ValueBuilder:
             return {repr(member.value): member for member in cls}[repr(doc["value"])]
         fields = {name: self.build(item, (*place, name)) for name, item in members(doc).items()}
         if form is Form.SEQUENCE:
-            items = list(fields[ITEMS])
-            return collections.deque(items, doc.get("$maxlen")) if kind == "deque" else BUILDERS[kind](items)
+            return build_collection(doc, list(fields[ITEMS]))
         if form is Form.MAPPING:
-            return BUILDERS[kind]({self.build(json.loads(name), place): item for name, item in fields.items()})
+            return build_collection(doc, {self.build(json.loads(name), place): item for name, item in fields.items()})
         if kind == "namespace":
             return types.SimpleNamespace(**fields)
         if form is not Form.RECORD:
@@ -97,27 +88,18 @@ class ValueBuilder:
         if issubclass(cls, tuple) and hasattr(cls, "_fields"):
             values = {**vars(cls).get("_field_defaults", {}), **fields}
             return tuple.__new__(cls, [values[name] for name in cls._fields])
-        in_schema = cls in self._schema_classes
-        hints = _hints(cls)
-        if in_schema:
+        if cls in self._schema_classes:
+            hints = _hints(cls)
             fields = {name: _coerce(hints.get(name), value) for name, value in fields.items()}
             if issubclass(cls, BaseModel):
                 return cls.model_construct(**fields)
-        made = object.__new__(cls)
         if issubclass(cls, BaseModel):
             defaults = {name: _default(field) for name, field in cls.model_fields.items() if not field.is_required()}
-            declared = {name: value for name, value in fields.items() if name in cls.model_fields}
-            extra = {name: value for name, value in fields.items() if name not in declared}
             private = {name: attribute.default for name, attribute in cls.__private_attributes__.items()}
-            parts = {"__dict__": {**defaults, **declared}, "__pydantic_fields_set__": set(fields)}
-            fields = {**parts, "__pydantic_extra__": extra or None, "__pydantic_private__": private or None}
-        else:
-            known = {field.name: field for field in dataclasses.fields(cls)}
-            fields = {name: fields[name] if name in fields else _default(field) for name, field in known.items()}
-        for name, value in fields.items():
-            if value is not dataclasses.MISSING:
-                object.__setattr__(made, name, value)
-        return made
+            has_extra = _field_names(cls) is None or not fields.keys() <= cls.model_fields.keys()
+            return build_model(cls, defaults | fields, fields, private or None, has_extra=has_extra)
+        values = {f.name: fields[f.name] if f.name in fields else _default(f) for f in dataclasses.fields(cls)}
+        return build_dataclass(cls, {name: value for name, value in values.items() if value is not dataclasses.MISSING})
 
     def _find(self, name: str, place: Place) -> Any:
         """By the class's name alone, since its module may have moved, or have been `__main__` when it was recorded."""
@@ -149,12 +131,6 @@ class ValueBuilder:
         spaces = [*map(vars, modules), *(getattr(function, "__globals__", {}) for function in self._functions)]
         values = [value for space in spaces for value in list(space.values()) if _is_data(value)]
         return [cls for cls in _classes_in(values) if _is_data(cls)]
-
-
-_LIBRARY: dict[str, Any] = {
-    **message_classes(),
-    **{name: engine.find("types", name) for name in ("Command", "Overwrite")},
-}
 
 
 def _is_data(cls: Any) -> bool:
