@@ -172,6 +172,12 @@ def test_with_the_flag_faults_are_tried_too(project, graph, check, kind):
     assert project.replay(graph, rules=[check], target="found").code == 1
 
 
+def test_a_stale_reading_keeps_its_type(project):
+    graph = builder([(START, "a"), ("a", "x"), ("a", "y")], a=observes((1,)), x=observes((2,)), y=observes((2,)))
+    (change,) = explored(project, graph, consistent_view(), "--faults")["changes"]
+    assert change["value"] == {"$type": "tuple", "items": [1]}
+
+
 def test_a_failure_that_needs_two_faults(project):
     graph, check = chain(a=logs("a"), b=logs("b")), rule(lambda state: state["log"])
     found = explored(project, graph, check, "--faults", "--max-faults", 1)

@@ -1,6 +1,7 @@
 """Searches merge orders, and faults if asked, for a run of a case that fails."""
 
 import collections
+import functools
 import itertools
 import math
 import random
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from otel_agents._record.notes import ObservationRecord
 from otel_agents._values.diff import differ
 from otel_agents._values.freeze import freeze
+from otel_agents._values.restore import restore
 from otel_agents.testing import faults
 from otel_agents.testing._barrier import Contention
 from otel_agents.testing._explain import path_text
@@ -22,7 +24,6 @@ from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import encoded
 from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, verdict_problems
 from otel_agents.testing._replay.suite import BoundCase
-from otel_agents.testing._task import ControlledTask
 from otel_agents.testing.faults import Fault
 
 
@@ -61,17 +62,14 @@ def _fault_choices(case_run: CaseRun) -> Iterator[_Choice]:
             yield _Choice(("node", path, when), [make(path, visit=when) for make in (*fatal, faults.crash)])
             for tool in sorted(task.tools):
                 yield _Choice(("tool", path, when, tool), [make(path, tool=tool, visit=when) for make in fatal])
-            if not task.is_call and task.record.step > _first_step(task, tasks):
+            earlier = (other for other in tasks if other.parent is task.parent and other.record.step < task.record.step)
+            if not task.is_call and any(earlier):
                 yield _Choice(("state", path, when), [faults.stale_state(path, visit=when)])
         for key, merges in task.written.items():
             kinds = (faults.drop_write, faults.duplicate_write) if merges else (faults.drop_write,)
             options = [make(task.path, key, visit=task.visit) for make in kinds]
             yield _Choice(("write", task.path, task.visit, key), options)
     yield from _stale_readings(case_run)
-
-
-def _first_step(task: ControlledTask, tasks: list[ControlledTask]) -> int:
-    return min(other.record.step for other in tasks if other.parent is task.parent)
 
 
 def _stale_readings(case_run: CaseRun) -> Iterator[_Choice]:
@@ -84,7 +82,7 @@ def _stale_readings(case_run: CaseRun) -> Iterator[_Choice]:
             for node, note in seen:
                 old, task = latest.get(note.name), tasks.get(node.task.id)
                 if old and task and differ(old.value, note.value):
-                    fault = faults.stale_observation(task.path, note.name, old.value, visit=task.visit)
+                    fault = faults.stale_observation(task.path, note.name, restore(old.value), visit=task.visit)
                     yield _Choice(("reading", task.path, task.visit, note.name), [fault])
             latest.update((note.name, note) for _, note in seen)
 
@@ -135,10 +133,8 @@ class Exploration:
         if self.reproduced is False:
             return f"stopped after {runs}"
         if self.exhaustive:
-            scope = (
-                f"every merge order with up to {limits.max_faults} faults" if limits.max_faults else "every merge order"
-            )
-            return f"exhaustive: {scope}, {runs}"
+            with_faults = f" with up to {limits.max_faults} faults" if limits.max_faults else ""
+            return f"exhaustive: every merge order{with_faults}, {runs}"
         singles = ", which took in every single change" if self.singles_done else ""
         return f"sampled with seed {limits.seed}: {runs}{singles}"
 
@@ -151,23 +147,18 @@ class Exploration:
         if self.trajectory is not None:
             yield f"trajectory: {path_text(self.trajectory)}"
         if self.saved:
-            yield f"saved: {self.saved}" + (
-                "" if self.reproduced else " (with every node live, it did not fail this time)"
-            )
+            doubt = "" if self.reproduced else " (with every node live, it did not fail this time)"
+            yield f"saved: {self.saved}{doubt}"
 
     def save(self, folder: Path) -> None:
         """Writes a copy of the case that has the changes as its faults."""
         file, failure = self.case.file, self.problems[0]
-        fields = {
-            **file.parsed.data,
-            "name": f"{file.name}, with {', '.join(map(str, self.changes))}",
-            "baseline": None,
-        }
-        fields["faults"] = [*(fields.get("faults") or ()), *map(fault_data, self.changes)]
+        name = f"{file.name}, with {', '.join(map(str, self.changes))}"
+        injected = [*(file.parsed.data.get("faults") or ()), *map(fault_data, self.changes)]
+        expect = file.case.expect.model_dump(exclude_defaults=True)
         if not _only_orders(self.changes):
-            fields["expect"] = {"invariants": [failure.name], "may_stop": True}
-        else:
-            fields["expect"] = file.case.expect.model_dump(exclude_defaults=True)
+            expect = {"invariants": [failure.name], "may_stop": True}
+        fields = {**file.parsed.data, "name": name, "faults": injected, "expect": expect, "baseline": None}
         stem = f"{file.path.stem}-{''.join(c if c.isalnum() or c == '_' else '-' for c in failure.name)}"
         paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}.yaml" for n in itertools.count(1))
         self.saved = next(path for path in paths if not path.exists())
@@ -186,6 +177,10 @@ def _problems(case_run: CaseRun, changes: list[Fault]) -> list[Problem]:
     if case_run.run is None:
         return [Problem("undecided", "the case", str(problem)) for problem in case_run.problems]
     return list(verdict_problems(case_run.run, past_gates=True))
+
+
+def _failures(case_run: CaseRun, changes: list[Fault]) -> list[Problem]:
+    return [problem for problem in _problems(case_run, changes) if problem.fails]
 
 
 def fault_data(fault: Fault) -> dict[str, Any]:
@@ -210,7 +205,9 @@ class _Explorer:
         #: The sets of changes still to try, by their size.
         self._waiting: dict[int, list[_Changes]] = collections.defaultdict(list)
         self._seen: set[frozenset[int]] = set()
+        # Sets of changes are told apart by the ids of their faults, so each choice is made once.
         self._choices: dict[object, _Choice] = {}
+        self._order_choice = functools.cache(lambda contention: _merge_orders(contention, limits.budget, limits.seed))
         #: The sizes of which some sets will never be tried.
         self._left_out: set[int] = set()
 
@@ -220,9 +217,9 @@ class _Explorer:
         while changes is not None and result.runs < self._limits.budget:
             result.runs += 1
             case_run = self._run_with(list(changes.values()))
-            if failures := self._failures(case_run, list(changes.values())):
+            if failures := _failures(case_run, list(changes.values())):
                 result.changes, case_run = self._shrink(list(changes.values()), failures[0], case_run)
-                result.problems = sorted(self._failures(case_run, result.changes), key=lambda p: p != failures[0])
+                result.problems = sorted(_failures(case_run, result.changes), key=lambda p: p != failures[0])
                 result.trajectory = case_run.trajectory
                 if case_run.injector.reused:
                     self._confirm(failures[0])
@@ -237,7 +234,7 @@ class _Explorer:
     def _confirm(self, failure: Problem) -> None:
         """Reruns with no cache. A skipped node leaves the store and the context alone, which can fail a later one."""
         result = self._result
-        result.reproduced = failure in self._failures(self._case.run(result.changes), result.changes)
+        result.reproduced = failure in _failures(self._case.run(result.changes), result.changes)
         if not result.reproduced:
             why = "but not with every node live. If nodes share more than the state, pass --no-reuse"
             result.problems = [Problem("undecided", failure.name, f"with reused outputs, {failure}; {why}")]
@@ -246,10 +243,6 @@ class _Explorer:
         case_run = self._case.run(changes, cache=self._cache)
         self._result.reused += case_run.injector.reused
         return case_run
-
-    @staticmethod
-    def _failures(case_run: CaseRun, changes: list[Fault]) -> list[Problem]:
-        return [problem for problem in _problems(case_run, changes) if problem.fails]
 
     def _note_undecided(self, case_run: CaseRun, changes: list[Fault]) -> None:
         """Keeps the first undecided run, which has the fewest changes. The search goes on, for a real failure."""
@@ -268,10 +261,9 @@ class _Explorer:
             choices += (self._choices.setdefault(each.subject, each) for each in _fault_choices(case_run))
         choices = [choice for choice in choices if choice.subject not in changes]
         size = len(changes) + 1
-        if not all(choice.whole for choice in choices):
-            self._left_out.add(size)
         # A subgraph that is called twice gets the same order both times, so different orders go untried.
-        if len(set(case_run.injector.contentions)) < len(case_run.injector.contentions):
+        repeated = len(set(case_run.injector.contentions)) < len(case_run.injector.contentions)
+        if repeated or not all(choice.whole for choice in choices):
             self._left_out.add(size)
         self._rng.shuffle(choices)
         # One option of each choice in turn, so that a step with many writers does not use up the budget.
@@ -286,11 +278,6 @@ class _Explorer:
             self._seen.add(key)
             self._waiting[size].append(child)
 
-    def _order_choice(self, contention: Contention) -> _Choice:
-        if contention not in self._choices:
-            self._choices[contention] = _merge_orders(contention, self._limits.budget, self._limits.seed)
-        return self._choices[contention]
-
     def _next(self) -> _Changes | None:
         """Single changes come first, but leave a third of the budget for combinations."""
         deeper = [size for size, waiting in self._waiting.items() if size > 1 and waiting]
@@ -302,14 +289,13 @@ class _Explorer:
         return waiting.pop(self._rng.randrange(len(waiting)))
 
     def _shrink(self, changes: list[Fault], failure: Problem, case_run: CaseRun) -> tuple[list[Fault], CaseRun]:
-        shrunk = True
-        while shrunk:
-            shrunk = False
+        while True:
             for smaller in _smaller(changes):
-                if smaller and failure in self._failures(tried := self._run_with(smaller), smaller):
-                    changes, case_run, shrunk = smaller, tried, True
+                if smaller and failure in _failures(tried := self._run_with(smaller), smaller):
+                    changes, case_run = smaller, tried
                     break
-        return changes, case_run
+            else:
+                return changes, case_run
 
 
 def _smaller(changes: list[Fault]) -> Iterator[list[Fault]]:
