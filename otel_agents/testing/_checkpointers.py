@@ -1,5 +1,6 @@
 """Keeps a run away from the app's checkpointers, those of the graphs that its nodes call included."""
 
+import functools
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,7 +10,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from otel_agents._adapters.langgraph import engine
-from otel_agents._adapters.patches import Patch, PatchSet
+from otel_agents._adapters.patches import Patch
 
 # Every other way to a graph's checkpoints leads through one of these.
 _METHODS = ("stream", "get_state", "get_state_history", "bulk_update_state")
@@ -46,6 +47,8 @@ def _divert(original: Any) -> Any:
     return diverted
 
 
+# Cached to keep the wrapper alive: a run holds it only weakly, and may outlast the patch.
+@functools.cache
 def _drop_late_writes(original: Any) -> Any:
     """A node that ends just after its sibling failed finds the engine's pool closed, and its writes are not saved.
 
@@ -62,9 +65,7 @@ def _drop_late_writes(original: Any) -> Any:
     return put_writes
 
 
-checkpointer_patches = PatchSet(
-    lambda: [
-        *(Patch(Pregel, prefix + name, _divert, None) for name in _METHODS for prefix in ("", "a")),
-        Patch(engine.SyncLoop, "put_writes", _drop_late_writes, None),
-    ]
-)
+CHECKPOINTER_PATCHES = [
+    *(Patch(Pregel, prefix + name, _divert, None) for name in _METHODS for prefix in ("", "a")),
+    Patch(engine.SyncLoop, "put_writes", _drop_late_writes, None),
+]

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from otel_agents._model.run import Run, unwrap
 from otel_agents._record.notes import Verdict
 from otel_agents._record.run import NodeRunRecord, StepRecord
-from otel_agents._values.document import (
-    MISSING,
-)
+from otel_agents._values.document import MISSING
 from otel_agents._values.render import brief
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._recorded_run import invocations

@@ -21,7 +21,7 @@ from otel_agents._values.diff import differ
 from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
 from otel_agents.testing._barrier import Contention, disturb_barrier
-from otel_agents.testing._checkpointers import StandInCheckpointers, current_checkpointers
+from otel_agents.testing._checkpointers import CHECKPOINTER_PATCHES, StandInCheckpointers, current_checkpointers
 from otel_agents.testing._graphs import is_named, wrap_node_code
 from otel_agents.testing._output_cache import CacheSlot, OutputCache
 from otel_agents.testing._task import ControlledTask, FaultPlan, current_task
@@ -260,9 +260,8 @@ def _arun(original: Any) -> Any:
     return arun
 
 
-tool_patches = PatchSet(
-    lambda: [Patch(BaseTool, "run", _run, "tool faults"), Patch(BaseTool, "arun", _arun, "tool faults")]
-)
+_TOOL_PATCHES = [Patch(BaseTool, "run", _run, "tool faults"), Patch(BaseTool, "arun", _arun, "tool faults")]
+injector_patches = PatchSet(lambda: [*_TOOL_PATCHES, *CHECKPOINTER_PATCHES])
 
 
 def as_exception(error: Exception | SystemExit) -> Exception:

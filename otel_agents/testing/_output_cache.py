@@ -70,9 +70,8 @@ class CacheSlot:
         try:
             if not is_object(doc) or _fingerprint(restore(doc))[0] == _fingerprint(output)[0]:
                 notes = [note for note in node.notes if not isinstance(note, InjectedFault)]
-                self._cache.kept.setdefault(
-                    self._key, _KeptOutput(doc, notes, frozenset(task.tools), self._message_ids)
-                )
+                kept = _KeptOutput(doc, notes, frozenset(task.tools), self._message_ids)
+                self._cache.kept.setdefault(self._key, kept)
         except UnknownValue:
             return
 

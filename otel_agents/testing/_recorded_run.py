@@ -1,6 +1,6 @@
 """The `Run` that `record` returns, and how its nodes are found by their paths, such as `team/writer`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from otel_agents._model.run import Run, unwrap
 from otel_agents._record.moment import RunAsOf
@@ -13,24 +13,17 @@ from otel_agents.testing.faults import Fault
 class _WholeRun(RunAsOf):
     """What `unwrap` gives for a RecordedRun: its last invocation, which also knows the earlier ones."""
 
-    def __init__(self, records: Sequence[RunRecord], private_nodes: Iterable[str]) -> None:
+    def __init__(self, records: Sequence[RunRecord]) -> None:
         super().__init__(records[-1])
         self.invocations = tuple(records)
-        self.private_nodes = frozenset(private_nodes)
 
 
 class RecordedRun(Run):
     """A run from its input to its end, however often it was paused or crashed and then resumed."""
 
-    def __init__(
-        self,
-        records: Sequence[RunRecord],
-        error: Exception | None,
-        faults: Sequence[Fault],
-        private_nodes: Iterable[str],
-    ) -> None:
+    def __init__(self, records: Sequence[RunRecord], error: Exception | None, faults: Sequence[Fault]) -> None:
         super().__init__(records[-1])
-        self._as_of = _WholeRun(records, private_nodes)
+        self._as_of = _WholeRun(records)
         #: What the graph raised, if anything.
         self.error = error
         #: The faults that struck, once for each time.
@@ -50,12 +43,6 @@ class RecordedRun(Run):
 def invocations(run: Run) -> tuple[RunRecord, ...]:
     whole = unwrap(run)
     return whole.invocations if isinstance(whole, _WholeRun) else (whole.record,)
-
-
-def private_nodes_of(run: Run) -> frozenset[str]:
-    """The nodes whose TracePolicy keeps their output out of traces."""
-    whole = unwrap(run)
-    return whole.private_nodes if isinstance(whole, _WholeRun) else frozenset()
 
 
 def records_of(run: Run) -> Iterator[tuple[str, RunRecord]]:

@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from otel_agents._adapters.langgraph.describe import is_untracked
+from otel_agents._adapters.langgraph.describe import describe, is_untracked
 from otel_agents._model.run import Run
 from otel_agents._semconv import WHOLE_STATE_KEYS
 from otel_agents._values.document import MISSING, Frozen, Recorded
 from otel_agents._values.encode import Encoder
 from otel_agents._values.privacy import CapturePolicy, Cursor, Privacy, parse_pattern
-from otel_agents.testing._recorded_run import private_nodes_of, records_of
+from otel_agents.testing._recorded_run import records_of
 from otel_agents.testing._scope import current_settings
 
 _UNCUT = CapturePolicy(
@@ -28,13 +28,13 @@ class RunRedactor:
         patterns = tuple(map(parse_pattern, current_settings().redact))
         self._privacy = privacy = Privacy(dataclasses.replace(_UNCUT, patterns=patterns))
         records = [record for _, record in records_of(run)]
-        private = private_nodes_of(run)
+        graphs = [record.live_graph for record in records if record.live_graph is not None]
+        private = {name for graph in graphs for name in describe(graph).private_outputs}
         nodes = (node for record in records for step in record.steps for node in step.attempts)
         privacy.private_keys.update(key for node in nodes if node.name in private for key in node.written_keys)
-        for record in records:
-            channels = getattr(record.live_graph, "channels", {})
-            privacy.state_keys.update(channels)
-            privacy.untracked_keys.update(key for key, channel in channels.items() if is_untracked(channel))
+        for graph in graphs:
+            privacy.state_keys.update(graph.channels)
+            privacy.untracked_keys.update(key for key, channel in graph.channels.items() if is_untracked(channel))
         # Learn every hidden value first, so that a copy of one under another key is hidden too.
         for record in records:
             self._learn("", record.input)

@@ -3,32 +3,28 @@
 import asyncio
 import collections
 import concurrent.futures.thread
-import contextlib
 import contextvars
 import inspect
 import threading
 import uuid
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from langgraph.checkpoint.base import empty_checkpoint
-from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._record.run import RUNNING, RunRecord
+from otel_agents._values.document import MISSING
 from otel_agents.invariants._rule import Invariant
-from otel_agents.testing._checkpointers import StandInCheckpointers, checkpointer_patches
+from otel_agents.testing._checkpointers import StandInCheckpointers
 from otel_agents.testing._event_loop import retire_if_blocked, shared_loop
 from otel_agents.testing._graphs import has_breakpoints, needs_async
-from otel_agents.testing._injector import Crash, FaultInjector, as_exception, fresh_copy, tool_patches
+from otel_agents.testing._injector import Crash, FaultInjector, as_exception, fresh_copy
 from otel_agents.testing._recorded_run import RecordedRun
 from otel_agents.testing._scope import scope
-
-# The name of a method of the graph, and its arguments.
-_Request = tuple[str, tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass
@@ -52,10 +48,9 @@ class GraphRunner:
     state: Mapping[str, Any] = field(default_factory=dict)
     export: bool = True
     force_async: bool = False
-    #: The answers that no interrupt has asked for yet.
-    unasked: collections.deque[Any] = field(init=False)
 
     def __post_init__(self) -> None:
+        #: The answers that no interrupt has asked for yet.
         self.unasked = collections.deque(self.resume)
 
     def run(self, time_limit: float | None = None) -> RecordedRun:
@@ -80,25 +75,20 @@ class GraphRunner:
             self.injector.stopped |= not future.done()
             future.cancel()
 
-    async def arun(self) -> RecordedRun:
-        with self._recording() as (graph, calls):
-            reply: Any = None
-            while not isinstance(request := calls.send(reply), RecordedRun):
-                try:
-                    reply = await getattr(graph, f"a{request[0]}")(*request[1], **request[2])
-                except (Exception, SystemExit) as error:
-                    reply = _Raised(as_exception(error))
-            return request
+    async def arun(self, *, sync: bool = False) -> RecordedRun:
+        """With `sync` it calls the graph's sync methods, and so never waits for an event loop."""
+        graph, config = self._graph_and_config()
+        records: list[RunRecord] = []
+        with scope(self.rules, records.append, self.injector, export=self.export):
+            error = await self._invoke_to_the_end(graph, config, records, sync=sync)
+            return RecordedRun(records, error, self.injector.plan.struck)
 
     def _run_here(self) -> RecordedRun:
-        with self._recording() as (graph, calls):
-            reply: Any = None
-            while not isinstance(request := calls.send(reply), RecordedRun):
-                try:
-                    reply = getattr(graph, request[0])(*request[1], **request[2])
-                except (Exception, SystemExit) as error:
-                    reply = _Raised(as_exception(error))
-            return request
+        try:
+            self.arun(sync=True).send(None)
+        except StopIteration as done:
+            return cast(RecordedRun, done.value)
+        raise AssertionError("a sync run awaited something")
 
     def _run_in_thread(self) -> concurrent.futures.Future[RecordedRun]:
         future: concurrent.futures.Future[RecordedRun] = concurrent.futures.Future()
@@ -112,19 +102,6 @@ class GraphRunner:
 
         threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
         return future
-
-    @contextlib.contextmanager
-    def _recording(self) -> Iterator[tuple[Any, Generator[_Request | RecordedRun, Any, None]]]:
-        graph, config = self._graph_and_config()
-        records: list[RunRecord] = []
-        with scope(self.rules, records.append, self.injector, export=self.export):
-            tool_patches.acquire()
-            checkpointer_patches.acquire()
-            try:
-                yield graph, self._calls(config, records, resumable=bool(graph.checkpointer))
-            finally:
-                checkpointer_patches.release()
-                tool_patches.release()
 
     def _graph_and_config(self) -> tuple[Any, dict[str, Any]]:
         """The graph and config to run. Only a caller who names a thread gets the graph's own checkpointer."""
@@ -141,19 +118,18 @@ class GraphRunner:
             return graph, config  # with no checkpointer, its state need not be serializable
         graph = checkpointers.isolated(graph)
         if self.state:
-            _put_state(graph.checkpointer, config["configurable"]["thread_id"], self.state, graph)
+            _put_state(graph, config["configurable"]["thread_id"], self.state)
         return graph, config
 
-    def _calls(
-        self, config: dict[str, Any], records: list[RunRecord], *, resumable: bool
-    ) -> Generator[_Request | RecordedRun, Any, None]:
-        """Yields each call to make on the graph, and finally the run. Sync and async callers make the calls."""
+    async def _invoke_to_the_end(
+        self, graph: Any, config: dict[str, Any], records: list[RunRecord], *, sync: bool
+    ) -> Exception | None:
+        """Returns what the last invocation raised."""
         answers, payload = self.unasked, fresh_copy(self.input)
         options = {} if self.context is None else {"context": self.context}
         while True:
             count = len(records)
-            reply = yield "invoke", (payload, config), options
-            error = reply.error if isinstance(reply, _Raised) else None
+            _, error = await _call(graph, "invoke", payload, config, sync=sync, **options)
             if len(records) == count:
                 raise error or RuntimeError("the graph's run was not recorded; see `otel-agents doctor`")
             # Any other record is of a graph that a node ran as a run of its own. Ours ends last.
@@ -163,35 +139,34 @@ class GraphRunner:
                 answered = isinstance(payload, Command) and isinstance(payload.resume, dict)
                 payload = Command(resume=payload.resume) if answered else None
                 continue
-            if error or records[-1].outcome != semconv.INTERRUPTED or not (answers and resumable):
-                break
-            snapshot = yield "get_state", (config,), {}
-            if isinstance(snapshot, _Raised):
-                raise snapshot.error
+            if error or records[-1].outcome != semconv.INTERRUPTED or not (answers and graph.checkpointer):
+                return error
+            snapshot, error = await _call(graph, "get_state", config, sync=sync)
+            if error:
+                raise error
             unfinished = set(snapshot.next)
             tasks = [task for task in engine.in_merge_order(snapshot.tasks) if task.interrupts]
             tasks = [task for task in tasks if task.name in unfinished and not task.result] or tasks
             payload = _answer(answers, [each.id for task in tasks for each in task.interrupts])
-            if payload is _NO_ANSWER:
-                break
-        private = (name for task in list(self.injector.tasks.values()) for name in task.recorder.graph.private_outputs)
-        yield RecordedRun(records, error, self.injector.plan.struck, private)
+            if payload is MISSING:
+                return None
 
 
-@dataclass
-class _Raised:
-    error: Exception
-
-
-_NO_ANSWER = object()
+async def _call(graph: Any, method: str, *args: Any, sync: bool, **kwargs: Any) -> tuple[Any, Exception | None]:
+    """What the method or its async twin returned, or what it raised."""
+    try:
+        reply = getattr(graph, method if sync else f"a{method}")(*args, **kwargs)
+        return reply if sync else await reply, None
+    except (Exception, SystemExit) as error:
+        return None, as_exception(error)
 
 
 def _answer(answers: collections.deque[Any], interrupts: list[str]) -> Any:
-    """The input that resumes the run. None in `answers` passes a breakpoint, and cannot answer an interrupt."""
+    """The input that resumes the run, or MISSING. None in `answers` passes a breakpoint, and answers no interrupt."""
     while interrupts and answers and answers[0] is None:
         answers.popleft()
     if not answers:
-        return _NO_ANSWER
+        return MISSING
     if isinstance(answers[0], Command):
         return fresh_copy(answers.popleft())
     if not interrupts:
@@ -215,11 +190,11 @@ def unasked_text(count: int) -> str:
     return f"the run ended without asking for the last {f'{count} answers' if count > 1 else 'answer'} in `resume`"
 
 
-def _put_state(saver: InMemorySaver, thread_id: str, state: Mapping[str, Any], graph: Any) -> None:
+def _put_state(graph: Any, thread_id: str, state: Mapping[str, Any]) -> None:
     """Saves the state as a checkpoint. `update_state` would pass it through the reducers and trigger a node."""
     checkpoint = empty_checkpoint()
     checkpoint["channel_values"] = {key: value for key, value in state.items() if key in graph.channels}
     versions = checkpoint["channel_versions"]
-    versions.update(dict.fromkeys(checkpoint["channel_values"], saver.get_next_version(None, None)))
+    versions.update(dict.fromkeys(checkpoint["channel_values"], graph.checkpointer.get_next_version(None, None)))
     where: Any = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
-    saver.put(where, checkpoint, {"source": "loop", "step": -2, "parents": {}}, versions)
+    graph.checkpointer.put(where, checkpoint, {"source": "loop", "step": -2, "parents": {}}, versions)

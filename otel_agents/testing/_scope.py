@@ -5,7 +5,6 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.trace import NoOpTracerProvider
@@ -17,6 +16,7 @@ from otel_agents._recording.session import Session, sessions
 from otel_agents._settings import Settings, load_settings
 from otel_agents.invariants._processor import RuleProcessor
 from otel_agents.invariants._rule import Invariant
+from otel_agents.testing._injector import FaultInjector, injector_patches
 
 _OnRun = Callable[[RunRecord], None]
 
@@ -30,17 +30,19 @@ def current_settings() -> Settings:
 
 
 @contextlib.contextmanager
-def scope(rules: Sequence[Invariant], on_run: _OnRun, interceptor: Any, *, export: bool) -> Iterator[None]:
+def scope(rules: Sequence[Invariant], on_run: _OnRun, injector: FaultInjector, *, export: bool) -> Iterator[None]:
     """With `export`, spans and metrics go where `instrument()` sends them, if it was called."""
     process = sessions.process
     destination = process.destination if process and export else _nowhere()
     finished = _both(on_run, process.on_run if process else None)
-    session = Session(current_settings(), RuleProcessor(rules), destination, finished, interceptor)
+    session = Session(current_settings(), RuleProcessor(rules), destination, finished, injector)
     token = sessions.scoped.set(session)
     tracing_patches.acquire()
+    injector_patches.acquire()
     try:
         yield
     finally:
+        injector_patches.release()
         tracing_patches.release()
         sessions.scoped.reset(token)
         if process:

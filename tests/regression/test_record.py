@@ -162,6 +162,13 @@ def test_concurrent_runs_do_not_touch_each_other():
     assert (forced.result().state["n"], plain.result().state["n"], untraced.result()["n"]) == (2, 1, 1)
 
 
+def test_a_run_of_the_apps_own_can_outlast_a_recorded_one():
+    stream = chain(a=logs("a"), b=logs("b")).stream({})
+    with ThreadPoolExecutor(1) as pool:
+        record(chain(a=lambda state: {"value": pool.submit(next, stream).result()}), {})
+        assert pool.submit(list, stream).result() == [{"b": {"log": ["b"]}}]
+
+
 def test_a_failed_assertion_shows_the_trajectory_and_the_writes_at_fault():
     small = rule(lambda state: sum(state["metrics"].values()) < 3, "small")
     run = record(parallel(a=writes(metrics={"a": 2}), b=writes(metrics={"b": 2}), c=writes(n=7)), {})

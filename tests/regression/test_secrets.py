@@ -86,6 +86,13 @@ def test_a_failed_assertion_holds_no_secret(graph):
     assert_clean(str(failure.value))
 
 
+def test_nor_does_one_about_a_run_that_the_fixture_saw(graph, agent_runs):
+    graph.invoke({})
+    with pytest.raises(AssertionError, match=" wrote ") as failure:
+        assert_holds(agent_runs.last, tells_all)
+    assert_clean(str(failure.value))
+
+
 def test_a_crash_report_holds_no_secret(project):
     def calls(state):
         raise PermissionError(f"{state['api_key']} was refused")

@@ -59,9 +59,8 @@ async def aread(saver: Any, reading: Reading[T]) -> T:
         while True:
             asked = reading.send(answer)
             if isinstance(asked, Search):
-                answer = [
-                    saved async for saved in saver.alist(asked.config, filter=asked.metadata) if asked.finds(saved)
-                ]
+                listed = saver.alist(asked.config, filter=asked.metadata)
+                answer = [saved async for saved in listed if asked.finds(saved)]
             else:
                 answer = await saver.aget_tuple(asked)
     except StopIteration as done:

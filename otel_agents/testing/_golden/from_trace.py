@@ -64,10 +64,8 @@ def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
             "An answer in `resume` is under an interrupt's id, which a replay lacks. Keep only its value."
         )
     draft.paused = last.outcome == semconv.INTERRUPTED
-    if (
-        any(verdict.verdict == semconv.VERDICT_VIOLATED for record in records for verdict in record.verdicts)
-        or last.error
-    ):
+    verdicts = (verdict.verdict for record in records for verdict in record.verdicts)
+    if last.error or semconv.VERDICT_VIOLATED in verdicts:
         draft.notes.append("The baseline is the incident's own path. Once it is fixed, replay with --accept-drift.")
     return draft
 
@@ -111,9 +109,8 @@ def _answers(records: Sequence[RunRecord]) -> list[Recorded]:
         answer = parts["resume"]
         ids = {interrupt_id(*asker, count): asker for asker in waiting for count in {0, rounds[asker]}}
         by_id = isinstance(answer, dict) and answer and answer.keys() <= ids.keys()
-        for asker, value in (
-            ((ids[key], item) for key, item in answer.items()) if by_id else [(next(iter(waiting)), answer)]
-        ):
+        given = [(ids[key], item) for key, item in answer.items()] if by_id else [(next(iter(waiting)), answer)]
+        for asker, value in given:
             turn = rounds[asker] if by_id else len(found)
             found.append(((record.opening_step + 1, turn, waiting[asker]), value))
             rounds[asker] += 1

@@ -26,7 +26,10 @@ from otel_agents.testing._task import ControlledTask
 
 DEFAULT_BUDGET = 100
 _MAX_CHANGES = 6
+_MAX_LENGTH = 80
 _Nodes = tuple[str, ...]
+# For each visit of a node, what it did in the good run and what it does now.
+_Pairs = dict[int, tuple[SavedVisit, SavedVisit]]
 
 
 @dataclass
@@ -78,8 +81,7 @@ class _BlameSearch:
         self._tried: dict[frozenset[str], CaseRun] = {frozenset(self._nodes): failing}
 
     def run(self) -> Blame:
-        blame = Blame(self._failure, [])
-        blame.has_store = self._case.graph.store is not None
+        blame = Blame(self._failure, [], has_store=self._case.graph.store is not None)
         if self._fails(()):
             tasks = self._with_live(()).injector.tasks.values()
             blame.unrecorded = tuple(dict.fromkeys(v.path for v in tasks if not (v.parent or self._saved_for(v))))
@@ -134,7 +136,7 @@ class _BlameSearch:
             self._tried[live] = self._rerun(live, {})
         return self._tried[live]
 
-    def _rerun(self, live: frozenset[str], to_revert: dict[str, dict[int, tuple[SavedVisit, SavedVisit]]]) -> CaseRun:
+    def _rerun(self, live: frozenset[str], to_revert: dict[str, _Pairs]) -> CaseRun:
         builder = self._case.suite.builder
 
         def stand_in(task: ControlledTask) -> Callable[[Any], Any] | None:
@@ -143,7 +145,7 @@ class _BlameSearch:
 
         def amend(task: ControlledTask, output: Any) -> Any:
             pair = to_revert.get(task.path, {}).get(task.visit)
-            return reverted(output, *pair, lambda doc: builder.build(doc, ())) if pair else output
+            return reverted(output, *pair, builder.build) if pair else output
 
         self._runs += 1
         return self._case.run(cache=self._cache, stand_in_for=stand_in, amend=amend)
@@ -155,12 +157,12 @@ class _BlameSearch:
     def _can_stand_in(self, saved: SavedVisit) -> bool:
         try:
             values = [value for _, value in (*saved.update, *saved.sends)]
-            self._case.suite.builder.build([saved.output, values, [each.value for each in saved.said]], ())
+            self._case.suite.builder.build([saved.output, values, [each.value for each in saved.said]])
         except BadValue:
             return False
         return True
 
-    def _pairs(self, node: str) -> dict[int, tuple[SavedVisit, SavedVisit]] | None:
+    def _pairs(self, node: str) -> _Pairs | None:
         """What the node did then and what it does now, when all else is as it was. None if it no longer finishes."""
         run = self._with_live([node]).run
         if not (run and any(each.completed for each in attempts_at(run, node))):
@@ -179,20 +181,15 @@ class _BlameSearch:
 
         So it runs with its own differences reverted. If the failure stays, that node was not the cause.
         """
-        cleared: dict[str, dict[int, tuple[SavedVisit, SavedVisit]]] = {}
+        cleared: dict[str, _Pairs] = {}
         for node in reversed(nodes):
             pairs = self._pairs(node)
             if len(nodes) - len(cleared) > 1 and pairs and all(can_revert(*pair) for pair in pairs.values()):
                 case_run = self._rerun(frozenset((*nodes, *unchanged)), {**cleared, node: pairs})
-                if self._failure in case_run.failures and not (
-                    case_run.run and isinstance(case_run.run.error, CannotRevert)
-                ):
+                error = case_run.run and case_run.run.error
+                if self._failure in case_run.failures and not isinstance(error, CannotRevert):
                     cleared[node] = pairs
         return tuple(node for node in nodes if node not in cleared)
-
-
-_MAX_LENGTH = 80
-_Build = Callable[[Any], Any]
 
 
 class CannotRevert(TypeError):
@@ -236,7 +233,7 @@ def can_revert(was: SavedVisit, now: SavedVisit) -> bool:
     return set(was.next) == set(now.next) and not any(_described(_noted(was), _noted(now)))
 
 
-def reverted(output: Any, was: SavedVisit, now: SavedVisit, build: _Build) -> Any:
+def reverted(output: Any, was: SavedVisit, now: SavedVisit, build: Callable[[Any], Any]) -> Any:
     """A live output, with the old value wherever `now` differs from `was`."""
     if differ(was.output, now.output):
         return _with_old_values(output, was.output, now.output, build)
@@ -247,7 +244,7 @@ def reverted(output: Any, was: SavedVisit, now: SavedVisit, build: _Build) -> An
     return dataclasses.replace(output, update=update) if isinstance(output, Command) else update
 
 
-def _with_old_values(live: Any, was: Any, now: Any, build: _Build) -> Any:
+def _with_old_values(live: Any, was: Any, now: Any, build: Callable[[Any], Any]) -> Any:
     if not any(differences(was, now, exact=False)):
         return live
     if all(type(each) is dict and TYPE not in each for each in (live, was, now)):

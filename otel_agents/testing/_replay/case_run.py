@@ -20,7 +20,7 @@ from otel_agents.testing._graphs import nearest
 from otel_agents.testing._injector import FaultInjector
 from otel_agents.testing._recorded_run import RecordedRun, attempts_at, misspelt
 from otel_agents.testing._redactor import RunRedactor
-from otel_agents.testing._runner import GraphRunner, unasked_text
+from otel_agents.testing._runner import GraphRunner, OutOfTime, unasked_text
 
 Status = Literal["passed", "failed", "undecided"]
 _FAILURES = ("invariant", "missing", "forbidden", "crash", "timeout")
@@ -80,18 +80,14 @@ class CaseRun:
     def trajectory(self) -> list[tuple[str, ...]] | None:
         return None if self.run is None else trajectory_of(self.run)
 
-    @classmethod
-    def out_of_time(cls, injector: FaultInjector, limit: float | None, busy: list[str], *, blocked: bool) -> "CaseRun":
-        message = f"not done after {limit:g} s"
-        if blocked:
-            message += ", while async code blocked the event loop that runs share; --jobs 1 tells whose it is"
-        if blocked and not injector.tasks:
-            return cls(injector, [Problem("undecided", "the case", message)])
-        return cls(injector, [Problem("timeout", ", ".join(busy) or "the graph", message)])
 
-    @classmethod
-    def never_started(cls, injector: FaultInjector, error: Exception) -> "CaseRun":
-        return cls(injector, [_crash("the graph", error)])
+def timeout_problem(late: OutOfTime, limit: float | None, *, started: bool) -> Problem:
+    message = f"not done after {limit:g} s"
+    if late.blocked:
+        message += ", while async code blocked the event loop that runs share; --jobs 1 tells whose it is"
+    if late.blocked and not started:
+        return Problem("undecided", "the case", message)
+    return Problem("timeout", ", ".join(late.busy) or "the graph", message)
 
 
 def judge_case(case: Case, runner: GraphRunner, run: RecordedRun) -> CaseRun:
@@ -99,7 +95,7 @@ def judge_case(case: Case, runner: GraphRunner, run: RecordedRun) -> CaseRun:
     excused = case.expect.may_stop and stopped
     problems = [*verdict_problems(run, past_gates=excused), *_path_problems(case, run)]
     if run.error and not (excused or (isinstance(run.error, InvariantViolation) and problems)):
-        problems.insert(0, _crash(_failed_node(unwrap(run).record) or "the graph", run.error, RunRedactor(run).text))
+        problems.insert(0, crash_problem(run.error, _failed_node(unwrap(run).record), RunRedactor(run).text))
     names = (*case.expect.must_not_run, *injector.stubs)
     problems += (Problem("undecided", name, why) for name in names if (why := misspelt(run, name)))
     problems = problems or list(_reasons_undecided(case, runner, run))
@@ -140,12 +136,12 @@ def _failed_node(record: RunRecord) -> str | None:
     return "/".join([node.name, *list(filter(None, map(_failed_node, ended_alike)))[-1:]])
 
 
-def _crash(name: str, error: Exception, scrub: Callable[[str], str] = scrub) -> Problem:
+def crash_problem(error: Exception, node: str | None = None, scrub: Callable[[str], str] = scrub) -> Problem:
     frames = traceback.extract_tb(error.__traceback__)
     # The last frames are mostly a library's, which say nothing of where the app went wrong.
     own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-    lines = "".join(traceback.format_list(own[-2:])).splitlines()
-    return Problem("crash", name, scrub(f"{type(error).__name__}: {safe_str(error)}"), [scrub(x[2:]) for x in lines])
+    lines = [scrub(line[2:]) for line in "".join(traceback.format_list(own[-2:])).splitlines()]
+    return Problem("crash", node or "the graph", scrub(f"{type(error).__name__}: {safe_str(error)}"), lines)
 
 
 def _path_problems(case: Case, run: RecordedRun) -> Iterator[Problem]:

@@ -24,7 +24,7 @@ from otel_agents.testing._golden.values import BadValue, ValueBuilder
 from otel_agents.testing._graphs import asks_for_async, compiled, known_keys, nearest, no_such_node, nodes_named_by
 from otel_agents.testing._injector import Amend, FaultInjector, StandInFor, fresh_copy
 from otel_agents.testing._output_cache import OutputCache
-from otel_agents.testing._replay.case_run import CaseRun, judge_case
+from otel_agents.testing._replay.case_run import CaseRun, crash_problem, judge_case, timeout_problem
 from otel_agents.testing._runner import GraphRunner, OutOfTime
 from otel_agents.testing._scope import instrumented_rules
 from otel_agents.testing._task import FaultPlan
@@ -245,9 +245,9 @@ class BoundCase:
             run = runner.run(suite.time_limit)
         except OutOfTime as late:
             suite.has_hung = True
-            return CaseRun.out_of_time(injector, suite.time_limit, late.busy, blocked=late.blocked)
+            return CaseRun(injector, [timeout_problem(late, suite.time_limit, started=bool(injector.tasks))])
         except Exception as error:
-            return CaseRun.never_started(injector, error)
+            return CaseRun(injector, [crash_problem(error)])
         if not runner.force_async and asks_for_async(run.error):
             suite.force_async = True
             return self.run(faults, cache=cache, stand_in_for=stand_in_for, amend=amend)

@@ -158,10 +158,12 @@ def _saved_visit(
     def convert(doc: Any, name: str = "") -> Any:
         return converter.convert({TYPE: "unknown"} if doc is MISSING else encode(doc, name), "")
 
+    handed = {key for key, _ in node.write_values}
+    from_state = [(key, record.recorded(key, node.step)) for key in node.written_keys if key not in handed]
     saved = SavedVisit(
         node=node.name,
         visit=visit,
-        update=[(key, convert(doc, key)) for key, doc in _writes(record, node)],
+        update=[(key, convert(doc, key)) for key, doc in (*node.write_values, *from_state)],
         output=None if node.output is MISSING else convert(node.output),
         next=[name for name in node.next if all(task.node != name for task in sends)],
         sends=[(task.node, convert(task.input)) for task in sends],
@@ -174,12 +176,6 @@ def _saved_visit(
 def _makes_calls(node: NodeRunRecord, step: StepRecord) -> bool:
     calls = [other for other in step.attempts if other.task.kind == semconv.TASK_CALL]
     return any(call.caller is not None and call.caller.task is node.task for call in calls)
-
-
-def _writes(record: RunRecord, node: NodeRunRecord) -> Iterator[tuple[str, Recorded]]:
-    yield from node.write_values
-    handed = {key for key, _ in node.write_values}
-    yield from ((key, record.recorded(key, node.step)) for key in node.written_keys if key not in handed)
 
 
 def _saved_notes(node: NodeRunRecord, encode: _Encode) -> Iterator[SavedNote]:
@@ -214,19 +210,15 @@ def repeat_visit(saved: SavedVisit, task: ControlledTask, graph: Any, builder: V
         interrupt(f"the recorded question of {saved.node}")  # consumes one answer of `resume`
     task.repeat_notes([_note(said, time, builder) for time, said in enumerate(saved.said)])
     if task.is_call:
-        return builder.build(saved.output, ())
+        return builder.build(saved.output)
     update = [(key, builder.build(value, (key,))) for key, value in saved.update]
     goto: list[Any] = [name for name in saved.next if needs_goto(graph, saved.node, name)]
-    goto += (
-        Send(name, builder.build(argument, (name,)))
-        for name, argument in saved.sends
-        if needs_goto(graph, saved.node, name)
-    )
-    return Command(update=update, goto=goto)
+    sends = [(name, argument) for name, argument in saved.sends if needs_goto(graph, saved.node, name)]
+    return Command(update=update, goto=goto + [Send(name, builder.build(arg, (name,))) for name, arg in sends])
 
 
 def _note(said: SavedNote, time: int, builder: ValueBuilder) -> NoteRecord:
-    doc: Recorded = freeze(builder.build(said.value, ()))
+    doc: Recorded = freeze(builder.build(said.value))
     if said.kind == "decision":
         return DecisionRecord("", 0, time, said.number, doc)
     if said.kind == "observation":
