@@ -127,6 +127,31 @@ def test_sends_loops_and_breakpoints_are_in_the_case(project, saver, add_after):
     assert final_state(project, graph)["log"] == ["w", "w", "end"]
 
 
+@pytest.mark.parametrize("sender", ["node", "subgraph"])
+def test_the_sends_of_a_nodes_command_are_in_the_baseline(project, saver, add_after, sender):
+    def sends(**where):
+        return lambda state: Command(goto=[Send("work", {}), Send("work", {}), "other"], **where)
+
+    first = sends() if sender == "node" else chain(inner=sends(graph=Command.PARENT))
+    graph = builder([(START, "first")], first=first, work=logs("w"), other=logs("o")).compile(saver)
+    assert add_after(lambda: graph.invoke({"n": 0}, CONFIG)).code == 0
+    assert list(map(sorted, case_data(project)["baseline"])) == [["first"], ["other", "work", "work"]]
+    assert sorted(final_state(project, graph)["log"]) == ["o", "w", "w"]
+
+
+@pytest.mark.parametrize("goto", [Send("work", {"value": "sent"}), "work"])
+@pytest.mark.parametrize("questions", [0, 1, 2])
+def test_a_thread_that_was_resumed_with_a_goto_replays_on_its_baseline(project, saver, goto, questions):
+    nodes = {name: asks(name) for name in "ab"[:questions]} or {"a": logs("a")}
+    made = builder([(START, name) for name in nodes], work=lambda state: {"other": state.get("value", 0)}, **nodes)
+    graph = made.compile(saver, interrupt_before=[] if questions else ["a"])
+    answers = {each.id: "yes" for each in graph.invoke({"n": 0}, CONFIG).get("__interrupt__", ())}
+    ended = graph.invoke(Command(goto=goto, resume=answers or None), CONFIG)
+    assert project.add(*FROM_THREAD).code == 0
+    assert case_data(project)["baseline"] == [[*nodes, "work"]]
+    assert dict(final_state(project, graph)) == ended
+
+
 def test_the_functional_api(project, saver, add_after):
     results = []
 

@@ -17,7 +17,7 @@ from otel_agents._values.document import MISSING
 T = TypeVar("T")
 #: How many checkpoints are read. For a gate the rest are read too, but their states are not kept.
 MAX_CHECKPOINTS = 1000
-_RESUME, _INTERRUPT = "__resume__", "__interrupt__"
+_RESUME, _INTERRUPT, _GO_TO = "__resume__", "__interrupt__", "branch:to:"
 
 
 class Gap(Exception):
@@ -199,6 +199,13 @@ def sends_at(saved: Any) -> list[Send]:
     return [send for send in sends if isinstance(send, Send)]
 
 
+def goto_from_caller(saved: Any) -> list[Send | str]:
+    """The `goto` of a `Command` that resumed the thread at this checkpoint."""
+    channels = (channel for task_id, channel, _ in saved.pending_writes or () if task_id == engine.NULL_TASK_ID)
+    nodes = [channel.removeprefix(_GO_TO) for channel in channels if channel.startswith(_GO_TO)]
+    return [*nodes, *_from_caller(saved, engine.SENDS)]
+
+
 def called_tasks(saved: Any) -> bool:
     """Whether the step that follows called a @task. Checkpoints do not name those."""
     return engine.RETURN in _written_channels(saved)
@@ -207,7 +214,7 @@ def called_tasks(saved: Any) -> bool:
 def is_paused(saved: Any) -> bool:
     """At an interrupt, or at a breakpoint. A breakpoint leaves no sign but nodes that are still due."""
     written = _written_channels(saved)
-    due = sends_at(saved) or any(key.startswith("branch:to:") for key in saved.checkpoint["channel_values"])
+    due = sends_at(saved) or any(key.startswith(_GO_TO) for key in saved.checkpoint["channel_values"])
     return _INTERRUPT in written or (bool(due) and engine.ERROR not in written)
 
 

@@ -7,6 +7,7 @@ from otel_agents._adapters.langgraph.checkpoint_chain import (
     AnswerReader,
     called_tasks,
     chains_by_input,
+    goto_from_caller,
     input_of,
     is_next_step,
     is_paused,
@@ -79,10 +80,15 @@ def _answers(thread: SavedThread, chain: list[Any], notes: list[str]) -> list[An
         ]
         if len(by_task) > 1 and not all(map(thread.task_paths.get, by_task)):
             notes.append("This checkpointer does not record the order of parallel nodes. Check the order of `resume`.")
-        answers += [value for *_, value in sorted(ranked, key=lambda entry: entry[:2])]
+        given = [value for *_, value in sorted(ranked, key=lambda entry: entry[:2])]
+        if goto := goto_from_caller(saved):
+            # One answer can go with the Command. Several need the ids of their interrupts, and so follow it.
+            command = thread.serializer.command
+            given = [command(goto, resume=given[0])] if len(given) == 1 else [command(goto), *given]
+        answers += given
         if some_lost:
             notes.append(f"LangGraph did not save answer {len(answers) + 1}. Add it, and any later ones, to `resume`.")
             break
-        if following and not ranked and was_resumed(saved, following):
+        if following and not given and was_resumed(saved, following):
             answers.append(None)  # passes a breakpoint
     return answers

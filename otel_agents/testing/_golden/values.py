@@ -21,7 +21,7 @@ from otel_agents._values.restore import build_collection, build_dataclass, build
 from otel_agents._values.walk import Form, form_of, member_name
 from otel_agents.testing._graphs import nearest, node_functions, state_schemas, with_subgraphs
 
-_LIBRARY = message_classes() | {name: engine.find("types", name) for name in ("Command", "Overwrite")}
+_LIBRARY = message_classes() | {name: engine.find("types", name) for name in ("Command", "Overwrite", "Send")}
 
 
 class BadValue(Exception):
