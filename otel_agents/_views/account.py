@@ -120,6 +120,10 @@ class StepAccount(NamedTuple):
         chosen = set(sorted((node.record for node in attempts), key=_notable_first)[:count])
         return [node for node in attempts if node.record in chosen]
 
+    def subgraphs(self) -> list[tuple[NodeRunRecord, RunAccount]]:
+        """Each with the attempt that ran it."""
+        return [(node.record, subgraph) for node in self.attempts() for subgraph in node.subgraphs()]
+
     def unstarted(self) -> list[str]:
         started = {node.task for node in self.record.attempts}
         return [task.node for task in self.record.tasks if task not in started]

@@ -1,10 +1,14 @@
-"""A run as one HTML page. Whatever comes from the trace is escaped, and only our own script may run."""
+"""A run as one HTML page. Whatever comes from the trace is escaped, and only our own script may run.
+
+The template walks the run's account. This module words the values that it shows, and packs the states for the script.
+"""
 
 import base64
 import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
@@ -13,30 +17,15 @@ import jinja2
 from otel_agents import _semconv as semconv
 from otel_agents._provenance.wording import listed
 from otel_agents._record.notes import DecisionRecord, Verdict
-from otel_agents._record.run import MergeRecord, NodeRunRecord
 from otel_agents._values.document import MISSING, Recorded, type_of
 from otel_agents._values.privacy import utf8_safe
 from otel_agents._values.render import brief, words
 from otel_agents._values.walk import Form, form_of, is_marker
-from otel_agents._views.account import WORST_FIRST, NodeAccount, RunAccount, StepAccount
-from otel_agents._views.wording import (
-    HAZARD_MEANINGS,
-    VERDICT_MARKS,
-    duration,
-    error_text,
-    gate_effect,
-    iso_time,
-    note_facts,
-    result_facts,
-    visible,
-)
-
-_Fields = dict[str, Any]
+from otel_agents._views import wording
+from otel_agents._views.account import WORST_FIRST, NodeAccount, RunAccount
 
 _VALUE = 160
-_MAX_SHOWN = 8
 _MAX_CHANGES = 3
-_MAX_REPEATS = 3
 
 
 def run_page(run: RunAccount) -> str:
@@ -44,18 +33,21 @@ def run_page(run: RunAccount) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_visible
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    record, script, fields = run.record, _asset("page.js"), _TemplateFields(run)
+    environment.filters.update(brief=brief, listed=listed)
+    environment.filters.update(given=_given, facts=_facts, decisions=_decisions, written=_written, change=_change)
+    script, verdicts = _asset("page.js"), run.verdicts()
+    flags: dict[tuple[RunAccount, int], list[Verdict]] = defaultdict(list)
+    for verdict in verdicts:
+        if verdict.record.verdict != semconv.VERDICT_HELD:
+            flags[verdict.run, verdict.record.step].append(verdict.record)
     page = environment.from_string(_asset("page.html")).render(
-        record=record,
-        started=iso_time(record.start_time)[:19].replace("T", " "),
-        took=duration(record.start_time, record.end_time),
-        problems=list(dict.fromkeys(run.problems)),
-        top=fields.run(run),
-        verdicts=fields.verdicts(),
-        hazards=fields.hazards(),
-        meanings=HAZARD_MEANINGS,
-        marks=VERDICT_MARKS,
-        gate_effect=gate_effect,
+        top=run,
+        verdicts=sorted(verdicts, key=lambda each: WORST_FIRST.index(each.record.verdict)),
+        flags=flags,
+        # Runs and nodes are numbered, so that other parts of the page can link to them.
+        run_numbers={member: number for number, member in enumerate(run.family())},
+        node_numbers=defaultdict(itertools.count().__next__),
+        wording=wording,
         states=[_state_changes(member) for member in run.family()],
         style=_asset("page.css"),
         script=script,
@@ -69,103 +61,29 @@ def _asset(name: str) -> str:
 
 
 def _visible(value: Any) -> Any:
-    return visible(value, keep="\n\t") if type(value) is str and not value.isprintable() else value
+    return wording.visible(value, keep="\n\t") if type(value) is str and not value.isprintable() else value
 
 
-class _TemplateFields:
-    """What the template shows of each part. It numbers the runs and the nodes, so that parts can link to them."""
+def _given(run: RunAccount) -> list[tuple[str, str]]:
+    return [(name, brief(doc, 400)) for name, doc in run.given("input", "command", "context")]
 
-    def __init__(self, top: RunAccount) -> None:
-        self._top = top
-        self._indexes = {run: index for index, run in enumerate(top.family())}
-        self._ids: dict[NodeRunRecord, str] = defaultdict(map("n{}".format, itertools.count()).__next__)
-        self._verdicts = top.verdicts()
-        self._flags: dict[tuple[RunAccount, int], list[Verdict]] = defaultdict(list)
-        for verdict in self._verdicts:
-            if verdict.record.verdict != semconv.VERDICT_HELD:
-                self._flags[verdict.run, verdict.record.step].append(verdict.record)
 
-    def run(self, run: RunAccount) -> _Fields:
-        return {
-            "index": self._indexes[run],
-            "graph": run.record.graph,
-            "outcome": run.record.outcome,
-            "opening": run.record.opening_step,
-            "given": [(name, brief(doc, 400)) for name, doc in run.given("input", "command", "context")],
-            "steps": [self._step(step) for step in run.steps()],
-            "pending": listed(run.pending()),
-        }
+def _facts(node: NodeAccount) -> list[tuple[str, str]]:
+    """What it was given, reported and returned, apart from its decisions."""
+    facts = [] if node.argument is MISSING else [("got", brief(node.argument, _VALUE))]
+    notes = (note for note in node.notes() if not isinstance(note, DecisionRecord))
+    facts += (fact for note in notes for fact in wording.note_facts(note, 800))
+    facts.sort(key=lambda fact: fact[0] == "rejected")
+    return [*facts, *wording.result_facts(node.record, _VALUE, 400)]
 
-    def _step(self, step: StepAccount) -> _Fields:
-        run, record = step
-        attempts, shown = step.attempts(), step.most_notable(_MAX_SHOWN)
-        return {
-            "number": record.number,
-            "committed": record.committed,
-            "handed_off": step.handed_off,
-            "nodes": [self._node(node) for node in shown],
-            "more": [self._node(node) for node in attempts if node not in shown],
-            "unstarted": listed(step.unstarted()),
-            "merges": [self._merge(run, merge) for merge in record.merges],
-            "subgraphs": [(node.record.name, self.run(each)) for node in attempts for each in node.subgraphs()],
-            "flags": self._flags.get((run, record.number), ()),
-            "hazards": record.hazards or (),
-        }
 
-    def _node(self, node: NodeAccount) -> _Fields:
-        record, notes = node.record, node.notes()
-        facts = [] if node.argument is MISSING else [("got", brief(node.argument, _VALUE))]
-        facts += (fact for note in notes if not isinstance(note, DecisionRecord) for fact in note_facts(note, 800))
-        facts.sort(key=lambda fact: fact[0] == "rejected")
-        return {
-            "id": self._ids[record],
-            "name": record.name,
-            "outcome": record.outcome,
-            "attempt": record.attempt,
-            "caller": record.caller and record.caller.name,
-            "took": duration(record.start_time, record.end_time),
-            "decisions": [_decision(note) for note in notes if isinstance(note, DecisionRecord)],
-            "facts": [*facts, *result_facts(record, _VALUE, 400)],
-            "writes": [(key, _written(node, key)) for key in record.written_keys],
-            "error": record.error and error_text(record.error, 2000),
-            "next": listed(record.next),
-        }
-
-    def _merge(self, run: RunAccount, merge: MergeRecord) -> _Fields:
-        writers = merge.writer_nodes or ()
-        return {
-            "key": merge.key,
-            "reducer": merge.reducer,
-            "writers": [(self._ids[node], node.name, node.name in merge.overwritten) for node in writers[:_MAX_SHOWN]],
-            "more": max(0, len(writers) - _MAX_SHOWN),
-            "change": _change(run, merge.key, merge.step) if merge.overwritten or not writers else "",
-        }
-
-    def verdicts(self) -> list[_Fields]:
-        shown = []
-        for verdict in sorted(self._verdicts, key=lambda each: WORST_FIRST.index(each.record.verdict)):
-            run, record, nth, total = verdict
-            limit = 1 if record.verdict == semconv.VERDICT_HELD else _MAX_REPEATS
-            if nth <= limit:
-                reads = [self._read(run, *read) for read in verdict.reads()]
-                repeats = total - limit if nth == limit else 0
-                shown.append({"it": record, "run": self._indexes[run], "reads": reads, "repeats": repeats})
-        return shown
-
-    def _read(self, run: RunAccount, key: str, step: int, doc: Recorded) -> _Fields:
-        """A value that a rule read, and the writes that made it."""
-        writers = run.writers(key, step)
-        writes = [(self._ids[n.record], n.record.name, n.record.step, _written(n, key)) for n in writers[-_MAX_SHOWN:]]
-        return {
-            "key": key,
-            "step": step,
-            "value": brief(doc, 240),
-            "writes": writes,
-            "more": len(writers) - len(writes),
-        }
-
-    def hazards(self) -> list[_Fields]:
-        return [{"it": it, "run": self._indexes[run], "nodes": listed(it.nodes)} for run, it in self._top.hazards()]
+def _decisions(node: NodeAccount) -> Iterator[tuple[str, str, float | None, list[tuple[str, str]]]]:
+    """Of each: the choice, the reason, the confidence and the further facts."""
+    for note in node.notes():
+        if isinstance(note, DecisionRecord):
+            choice, reason = note.values.get("choice", ""), note.values.get("reason", "")
+            choice = ", ".join(map(words, choice)) if type(choice) is list else choice
+            yield words(choice), words(reason, 2000), note.confidence, list(wording.note_facts(note, 800))[1:]
 
 
 def _written(node: NodeAccount, key: str) -> str:
@@ -191,18 +109,7 @@ def _change(run: RunAccount, key: str, step: int) -> str:
     return "; ".join(parts) + (f"; and {len(ops) - _MAX_CHANGES} more" if len(ops) > _MAX_CHANGES else "")
 
 
-def _decision(decision: DecisionRecord) -> _Fields:
-    docs = decision.values
-    choice = docs.get("choice", "")
-    return {
-        "choice": words(", ".join(map(words, choice)) if type(choice) is list else choice),
-        "reason": words(docs.get("reason", ""), 2000),
-        "confidence": decision.confidence,
-        "facts": list(note_facts(decision, 800))[1:],
-    }
-
-
-def _state_changes(run: RunAccount) -> _Fields:
+def _state_changes(run: RunAccount) -> dict[str, Any]:
     """The changes of each step, with values ready to show. The page's script replays them."""
     record = run.record
     changes: dict[int, list[Any]] = defaultdict(list)
