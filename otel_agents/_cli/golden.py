@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from otel_agents._cli.options import RUN_HELP, FromOption, HeaderOption, open_source
+from otel_agents._cli.options import LOCAL_STORE, RUN_HELP, Origin, with_groups
 from otel_agents._cli.output import UsageError, note, say
 
 if TYPE_CHECKING:
@@ -16,11 +16,11 @@ golden = typer.Typer(help="Make golden cases, for `replay` and `explore`.", no_a
 
 
 @golden.command()
+@with_groups
 def add(
     output: Annotated[Path, typer.Option("--output", "-o", help="The .yaml file to write.")],
     run: Annotated[str | None, typer.Argument(metavar="RUN", help=RUN_HELP)] = None,
-    location: FromOption = None,
-    headers: HeaderOption = None,
+    origin: Origin = LOCAL_STORE,
     checkpoints: Annotated[
         str | None, typer.Option(help="Instead of RUN: a LangGraph checkpointer's SQLite file or postgresql:// URL.")
     ] = None,
@@ -38,7 +38,7 @@ def add(
     """Make a golden case from a stored run, or from a thread in a checkpointer."""
     if (run is None) == (checkpoints is None) or (checkpoints is None) != (thread is None):
         raise UsageError("give either RUN, or both --checkpoints and --thread")
-    if (checkpoints and (save_writes or location)) or (run and turn):
+    if (checkpoints and (save_writes or origin.location)) or (run and turn):
         raise UsageError("--from and --save-writes go with RUN, and --turn goes with --checkpoints")
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise UsageError(f"{output} must end in .yaml, or `replay` would not find it")
@@ -49,7 +49,7 @@ def add(
 
     saved = None
     if run is not None:
-        records = invocations_around(open_source(location, headers), run)
+        records = invocations_around(origin.open(), run)
         draft = draft_from_trace(records)
         saved = good_writes(records) if save_writes else None
     else:

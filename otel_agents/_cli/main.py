@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from otel_agents._cli.options import with_groups
+
 # Each command, and the module that has a function or a group of that name. Only the one that was typed is loaded.
 _COMMANDS = {
     "demo": "demo",
@@ -41,7 +43,7 @@ def _build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(context_settings=_CONTEXT_SETTINGS.get(name))(command)
+            app.command(context_settings=_CONTEXT_SETTINGS.get(name))(with_groups(command))
     return app
 
 

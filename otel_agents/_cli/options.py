@@ -1,87 +1,89 @@
 """The options that several commands share."""
 
+import dataclasses
 import functools
 import importlib
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import typer
 
 from otel_agents._cli.output import UsageError, note
 from otel_agents._storage.locate import HEADERS_VARIABLE, locate
 from otel_agents._storage.source import RunSource
-from otel_agents._storage.summary import ANY, MOST_RUNS, OUTCOMES, WHEN
+from otel_agents._storage.summary import ANY, MOST_RUNS, OUTCOMES, WHEN, RunFilter, run_filter
 
 RUN_HELP = "A trace or run id, a unique prefix of one, or `last`."
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-FromOption = Annotated[
-    str | None,
-    typer.Option(
-        "--from",
-        help="A store, an OTLP JSON file, a folder of archives, or a Jaeger or Tempo URL. By default, the local store.",
-    ),
-]
-HeaderOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--header", help=f"'Name: value', sent to Jaeger or Tempo. Can be repeated, and adds to {HEADERS_VARIABLE}."
-    ),
-]
 InvariantsOption = Annotated[
     list[str] | None, typer.Option("--invariants", help="A file or module whose rules are all loaded. Can be repeated.")
 ]
 
-#: What was given for each option that chooses runs: the arguments of `run_filter`.
-Filters: TypeAlias = dict[str, str | None]
-_Command: TypeAlias = Callable[..., None]
-# Each filter's metavar and help.
-_FILTERS = {
-    "since": ("WHEN", f"Runs that started from then on: {WHEN}."),
-    "until": ("WHEN", "Runs that started before then."),
-    "service": ("NAME", "Runs of this service."),
-    "graph": ("NAME", "Runs of the graph with this name."),
-    "thread": ("ID", "Runs of this thread."),
-    "outcome": (None, f"Runs that ended so: {', '.join(OUTCOMES)}."),
-    "invariant": ("NAME", f"Runs that violated this invariant when they ran, or `{ANY}`."),
-    "hazard": ("KIND", f"Runs with this kind of hazard, or `{ANY}`."),
-}
+_FROM_HELP = "A store, an OTLP JSON file, a folder of archives, or a Jaeger or Tempo URL. By default, the local store."
+_HEADER_HELP = f"'Name: value', sent to Jaeger or Tempo. Can be repeated, and adds to {HEADERS_VARIABLE}."
 
 
-def with_filters(**other_help: str) -> Callable[[_Command], _Command]:
-    """Gives a command one option for each filter, in the place of its keyword-only parameter `filters`."""
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The options that say where runs are read from."""
 
-    def option(name: str) -> inspect.Parameter:
-        metavar, text = _FILTERS[name]
-        annotation = Annotated[str | None, typer.Option(metavar=metavar, help=other_help.get(name, text))]
-        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    location: Annotated[str | None, typer.Option("--from", help=_FROM_HELP)] = None
+    headers: Annotated[list[str] | None, typer.Option("--header", help=_HEADER_HELP)] = None
 
-    def decorate(command: _Command) -> _Command:
-        @functools.wraps(command)
-        def gather(**given: Any) -> None:
-            filters = {name: given.pop(name) for name in _FILTERS}
-            command(**given, filters=filters)
+    def open(self) -> RunSource:
+        source = locate(self.location, self.headers or ())
+        source.notify = note
+        return source
 
-        # Typer finds a command's options in its signature and annotations.
-        declared = inspect.signature(command).parameters.values()
-        parameters = [new for old in declared for new in (map(option, _FILTERS) if old.name == "filters" else [old])]
-        gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return gather
 
-    return decorate
+def _filter(metavar: str | None, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+@dataclasses.dataclass(frozen=True)
+class Filters:
+    """The options that choose runs."""
+
+    since: Annotated[str | None, _filter("WHEN", f"Runs that started from then on: {WHEN}.")] = None
+    until: Annotated[str | None, _filter("WHEN", "Runs that started before then.")] = None
+    service: Annotated[str | None, _filter("NAME", "Runs of this service.")] = None
+    graph: Annotated[str | None, _filter("NAME", "Runs of the graph with this name.")] = None
+    thread: Annotated[str | None, _filter("ID", "Runs of this thread.")] = None
+    outcome: Annotated[str | None, _filter(None, f"Runs that ended so: {', '.join(OUTCOMES)}.")] = None
+    invariant: Annotated[
+        str | None, _filter("NAME", f"Runs that violated this invariant when they ran, or `{ANY}`.")
+    ] = None
+    hazard: Annotated[str | None, _filter("KIND", f"Runs with this kind of hazard, or `{ANY}`.")] = None
+
+    def checked(self) -> RunFilter:
+        return run_filter(**vars(self))
+
+
+LOCAL_STORE, NO_FILTERS = Origin(), Filters()
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces each parameter that is a dataclass, such as `Origin`, with one option for each of its fields."""
+    declared = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in declared if dataclasses.is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def gather(**given: Any) -> None:
+        gathered = {name: groups[name](**{field: given.pop(field) for field in fields[name]}) for name in groups}
+        command(**given, **gathered)
+
+    # Typer finds a command's options in its signature and annotations.
+    parameters = [new for old in declared for new in (fields[old.name].values() if old.name in groups else [old])]
+    gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gather
 
 
 def limit_option(text: str) -> Any:
     return typer.Option("--limit", "--last", min=1, max=MOST_RUNS, help=text)
-
-
-def open_source(location: str | None, headers: list[str] | None = None) -> RunSource:
-    """What `--from` names."""
-    source = locate(location, headers or ())
-    source.notify = note
-    return source
 
 
 def chat_model(name: str) -> Any:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, chat_model, open_source
+from otel_agents._cli.options import LOCAL_STORE, JsonOption, Origin, RunArgument, chat_model
 from otel_agents._cli.output import UsageError, print_json
 from otel_agents._model.run import Run
 from otel_agents._views.provenance import audit_json, draw_audit, draw_provenance, provenance_json
@@ -16,8 +16,7 @@ _EXIT_CODES = {"supported": 0, "unsupported": 1, "unknown": 3, "unchecked": 3}
 def why(
     run: RunArgument,
     value: Annotated[str, typer.Argument(metavar="VALUE", help="A number, a date or a phrase.")],
-    location: FromOption = None,
-    headers: HeaderOption = None,
+    origin: Origin = LOCAL_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Follow a value through a run: where it first appeared, who carried it, who dropped it."""
@@ -25,7 +24,7 @@ def why(
 
     if value.startswith("--"):
         raise UsageError(f"there is no option {value}; to follow it as a phrase, leave out the dashes")
-    source = open_source(location, headers)
+    source = origin.open()
     record = source.find(run)
     try:
         found = trace_value(Run(record), value, source.earlier(record))
@@ -49,8 +48,7 @@ def audit(
         list[str] | None,
         typer.Option(help="A further form of citation mark: a regular expression with groups source and paragraph."),
     ] = None,
-    location: FromOption = None,
-    headers: HeaderOption = None,
+    origin: Origin = LOCAL_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Check each sentence of a text against the run's sources."""
@@ -58,7 +56,7 @@ def audit(
     from otel_agents._provenance.prose.citations import CitationMarks
     from otel_agents._record.moment import Moment
 
-    record = open_source(location, headers).find(run)
+    record = origin.open().find(run)
     if step is not None and not (record.problems or record.opening_step <= step <= record.last_step):
         raise UsageError(f"the run has steps {record.opening_step} to {record.last_step}, and no step {step}")
     view = Run(record, None if step is None else Moment("after", sum(each.number <= step for each in record.steps)))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from otel_agents._cli.options import JsonOption, open_source
+from otel_agents._cli.options import JsonOption, Origin
 from otel_agents._cli.output import UsageError, print_json, say
 from otel_agents._storage import StorageError
 from otel_agents._storage.locate import is_url
@@ -41,7 +41,7 @@ def prune(
     days = settings.retention_days if days is None else days
     if not math.isfinite(days):
         raise UsageError(f"--days is {days}, which is no number of days")
-    if is_url(location or "") or not isinstance(store := open_source(location), Store):
+    if is_url(location or "") or not isinstance(store := Origin(location).open(), Store):
         raise UsageError("only a store can be pruned, and --from names something else")
     archiving = archive or (not delete and settings.retention_action == "archive")
     folder = Path(os.path.expanduser(archive or store.archive)).absolute() if archiving else None

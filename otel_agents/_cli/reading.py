@@ -8,20 +8,11 @@ from typing import Annotated
 
 import typer
 
-from otel_agents._cli.options import (
-    Filters,
-    FromOption,
-    HeaderOption,
-    JsonOption,
-    RunArgument,
-    limit_option,
-    open_source,
-    with_filters,
-)
+from otel_agents._cli.options import LOCAL_STORE, NO_FILTERS, Filters, JsonOption, Origin, RunArgument, limit_option
 from otel_agents._cli.output import STANDARD_OUTPUT, UsageError, note, print_json, say, write_output
 from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN, RunSource
-from otel_agents._storage.summary import MOST_RUNS, run_filter
+from otel_agents._storage.summary import MOST_RUNS
 from otel_agents._views.account import RunAccount
 from otel_agents._views.run_json import decision_log, run_json, summary_json
 from otel_agents._views.run_text import decision_parts, run_parts, run_table
@@ -36,18 +27,15 @@ class ExportFormat(enum.StrEnum):
     DECISIONS = "decisions"
 
 
-@with_filters()
 def runs(
     limit: Annotated[int, limit_option("How many to list.")] = 20,
-    *,
-    filters: Filters,
-    location: FromOption = None,
-    headers: HeaderOption = None,
+    filters: Filters = NO_FILTERS,
+    origin: Origin = LOCAL_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """List recorded runs, newest first."""
-    where = run_filter(**filters)
-    source = open_source(location, headers)
+    where = filters.checked()
+    source = origin.open()
     found = source.runs(limit, where)
     if as_json:
         print_json([summary_json(run) for run in found])
@@ -62,12 +50,11 @@ def show(
     decisions: Annotated[
         bool, typer.Option("--decisions", help="The decision log in full: what each agent received, chose and changed.")
     ] = False,
-    location: FromOption = None,
-    headers: HeaderOption = None,
+    origin: Origin = LOCAL_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Show a run: its steps, decisions, merges, hazards and verdicts."""
-    source = open_source(location, headers)
+    source = origin.open()
     account = RunAccount(source.find(run))
     earlier = [each.id for each in source.earlier(account.record)]
     if as_json:
@@ -84,14 +71,13 @@ def report(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default, run-ID.html. `-` is standard output.")
     ] = None,
-    location: FromOption = None,
-    headers: HeaderOption = None,
+    origin: Origin = LOCAL_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Write a run as one HTML page that works offline."""
     from otel_agents._views.page import run_page
 
-    source = open_source(location, headers)
+    source = origin.open()
     record = source.find(run)
     output = output or Path(f"run-{record.id}.html")
     write_output([run_page(RunAccount(record)).encode()], output, source)
@@ -103,7 +89,6 @@ def report(
         say(f"Wrote {output}.")
 
 
-@with_filters()
 def export(
     run: Annotated[
         str | None, typer.Argument(metavar="[RUN]", help="One run. Without it, every run that matches the filters.")
@@ -114,17 +99,15 @@ def export(
         typer.Option("--output", "-o", help="A file, gzipped if it ends in .gz. By default, standard output."),
     ] = None,
     limit: Annotated[int | None, limit_option("Only so many, the newest.")] = None,
-    *,
-    filters: Filters,
-    location: FromOption = None,
-    headers: HeaderOption = None,
+    filters: Filters = NO_FILTERS,
+    origin: Origin = LOCAL_STORE,
     as_json: Annotated[bool, typer.Option("--json", hidden=True, help="Both formats are JSON.")] = False,
 ) -> None:
     """Write runs as OTLP JSON, which --from and the Collector read, or write their decision log."""
-    where = run_filter(**filters)
+    where = filters.checked()
     if run is not None and (where != EVERY_RUN or limit):
         raise UsageError("give a RUN or filters, not both")
-    source = open_source(location, headers)
+    source = origin.open()
     if run is not None:
         # With the runs that it continues, so that the file alone gives the same verdicts.
         record = source.find(run)

@@ -12,7 +12,7 @@ import typer
 
 import otel_agents
 from otel_agents._cli.golden import good_writes
-from otel_agents._cli.options import FromOption, HeaderOption, InvariantsOption, JsonOption, open_source
+from otel_agents._cli.options import LOCAL_STORE, InvariantsOption, JsonOption, Origin
 from otel_agents._cli.output import UsageError, note, print_json, say
 from otel_agents._views.terminal import console, plain
 
@@ -137,8 +137,7 @@ def blame(
     good: Annotated[
         str | None, typer.Option(help="For a case: a good run of it. By default, its saved writes are used.")
     ] = None,
-    location: FromOption = None,
-    headers: HeaderOption = None,
+    origin: Origin = LOCAL_STORE,
     stubs: _StubsOption = None,
     budget: Annotated[int, typer.Option(min=1, max=100_000, help="The most reruns that try sets in turn.")] = 100,
     timeout: _TimeoutOption = _DEFAULT_TIMEOUT,
@@ -152,7 +151,7 @@ def blame(
     from otel_agents.testing._replay.results import CaseResult, ReplayPolicy
     from otel_agents.testing._replay.suite import BoundCase
 
-    file, saved, start = _case_and_writes(target, good, location, headers)
+    file, saved, start = _case_and_writes(target, good, origin)
     with _running_nodes():
         case = BoundCase(_load_suite(graph, invariants, stubs, timeout, False, force_async), file)
         note("blame runs the real nodes, side effects included, several times. --stub NODE keeps one from running.")
@@ -170,9 +169,7 @@ def blame(
     _exit_with_verdict(case.suite, [result.status])
 
 
-def _case_and_writes(
-    target: str, good: str | None, location: str | None, headers: list[str] | None
-) -> "tuple[CaseFile, SavedWrites, RunRecord | None]":
+def _case_and_writes(target: str, good: str | None, origin: Origin) -> "tuple[CaseFile, SavedWrites, RunRecord | None]":
     """The case, the writes of a good run of it, and with --good that run's first invocation."""
     from otel_agents.testing._golden.files import SUFFIXES, load_case, parse_case
     from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
@@ -182,12 +179,12 @@ def _case_and_writes(
     if path.suffix.lower() not in SUFFIXES and not path.exists():
         if good:
             raise UsageError(f"--good goes with a case's file, and {target} is none")
-        records = invocations_around(open_source(location, headers), target)
+        records = invocations_around(origin.open(), target)
         fields = {"name": f"run {records[-1].id}", **draft_from_trace(records).fields()}
         return parse_case(json.dumps(fields), Path(records[-1].id)), good_writes(records), None
     file = load_case(path)
     if good:
-        records = invocations_around(open_source(location, headers), good)
+        records = invocations_around(origin.open(), good)
         return file, good_writes(records), records[0]
     saved = load_writes(path)
     if saved is None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from otel_agents._cli.options import FromOption, HeaderOption, JsonOption, RunArgument, open_source
+from otel_agents._cli.options import LOCAL_STORE, JsonOption, Origin, RunArgument
 from otel_agents._cli.output import UsageError, note, print_json
 from otel_agents._storage.source import RunSource
 from otel_agents._values.compare import differences, withheld
@@ -28,15 +28,14 @@ def state(
     diff_run: Annotated[
         str | None, typer.Option(metavar="RUN", help="Print what differs from another run, at the same --step.")
     ] = None,
-    location: FromOption = None,
-    headers: HeaderOption = None,
+    origin: Origin = LOCAL_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Print the state after a step as JSON, the history of a key, or the difference between two steps or runs."""
     comparing = diff_step is not None or diff_run is not None
     if history and (key is None or comparing):
         raise UsageError("--history needs --key, and cannot go with --diff-step or --diff-run")
-    source = open_source(location, headers)
+    source = origin.open()
     states = _ThreadStates(source, run)
     other = states if diff_run is None else _ThreadStates(source, diff_run)
     if key is not None:
