@@ -124,98 +124,88 @@ def prune(
 
     It waits `wait` seconds for another process to finish pruning, and calls `pause` between traces.
     """
-    pruning = _Pruning(store, before, archive, pause)
-    if pruning.next_slice(1) or _free_pages(store) > _PAGES_AT_ONCE:
-        with _only_pruner(store, wait):
-            pruning.run()
-    return pruning.pruned
-
-
-class _Pruning:
-    def __init__(self, store: Store, before: int, archive: Path | None, pause: Callable[[], None]) -> None:
-        self.pruned = Pruned()
-        self._store = store
-        self._before = before
-        self._archive = archive
-        self._pause = pause
-        self._reached = (-1, 0)
-
-    def next_slice(self, size: int) -> list[tuple[int, int, str]]:
-        rows = self._store.query(_OLD_TRACES, (self._before, *self._reached, size))
-        if not all(type(time) is int and type(trace_id) is str for time, _, trace_id in rows):
-            raise StorageError(f"the store at {self._store.path} is corrupt: its spans have a damaged row")
-        return rows
-
-    def run(self) -> None:
-        size = _FIRST_SLICE
-        while rows := self.next_slice(size):
-            self._reached, size = rows[-1][:2], min(size * 2, _LARGEST_SLICE)
-            trace_ids = [trace_id for _, _, trace_id in rows]
-            self._remove(
-                self._archived(trace_ids, rows[0][0], self._archive) if self._archive else dict.fromkeys(trace_ids)
-            )
-            self._give_back_space()
-        self._give_back_space()
-        with self._store.writing() as connection:
+    pruned, size, reached = Pruned(), _FIRST_SLICE, (-1, 0)
+    if not (_old_traces(store, before, reached, 1) or _free_pages(store) > _PAGES_AT_ONCE):
+        return pruned
+    with _only_pruner(store, wait):
+        while rows := _old_traces(store, before, reached, size):
+            reached, size = rows[-1][:2], min(size * 2, _LARGEST_SLICE)
+            ids = [trace_id for _, _, trace_id in rows]
+            ready = _archive(store, ids, rows[0][0], archive, pruned, pause) if archive else dict.fromkeys(ids)
+            _remove(store, ready, before, pruned)
+            _give_back_space(store, pause)
+        _give_back_space(store, pause)
+        with store.writing() as connection:
             # This blocks writers while it waits for readers, and the last connection to close does it too.
             connection.execute("PRAGMA busy_timeout = 200")
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return pruned
 
-    def _archived(self, trace_ids: list[str], oldest: int, folder: Path) -> dict[str, int | None]:
-        """The traces that are now in an archive, each with its number of rows."""
-        saved: dict[str, int | None] = {}
 
-        def lines() -> Iterator[bytes]:
-            for trace_id in trace_ids:
-                try:
-                    parts = self._store.trace(trace_id)
-                    readable = list(otlp_json.to_lines(parts))
-                except StorageError as error:
-                    self.pruned.problems.append(str(error))
-                else:
-                    yield from readable
-                    saved[trace_id] = len(parts)
-                self._pause()
+def _old_traces(store: Store, before: int, after: tuple[int, int], count: int) -> list[tuple[int, int, str]]:
+    rows = store.query(_OLD_TRACES, (before, *after, count))
+    if not all(type(time) is int and type(trace_id) is str for time, _, trace_id in rows):
+        raise StorageError(f"the store at {store.path} is corrupt: its spans have a damaged row")
+    return rows
 
-        try:
-            path = write_archive(folder, oldest, lines(), self._owner())
-            if saved:
-                self.pruned.archives.append(path)
+
+def _archive(
+    store: Store, trace_ids: list[str], oldest: int, folder: Path, pruned: Pruned, pause: Callable[[], None]
+) -> dict[str, int | None]:
+    """The traces that are now in an archive, each with its number of rows."""
+    saved: dict[str, int | None] = {}
+
+    def lines() -> Iterator[bytes]:
+        for trace_id in trace_ids:
+            try:
+                parts = store.trace(trace_id)
+                readable = list(otlp_json.to_lines(parts))
+            except StorageError as error:
+                pruned.problems.append(str(error))
             else:
-                path.unlink()
-        except OSError as error:
-            raise StorageError(
-                f"cannot write an archive in {folder}: {error.strerror or error}; its runs are still in the store"
-            ) from error
-        return saved
+                yield from readable
+                saved[trace_id] = len(parts)
+            pause()
 
-    def _owner(self) -> str:
-        """Tells this store from others that archive to the same folder, even from the same path on other machines."""
-        return f"{zlib.crc32(os.fsencode(f'{self._store.path} {self._store.path.stat().st_ino}')):08x}"
+    try:
+        path = write_archive(folder, oldest, lines(), _owner(store))
+        if saved:
+            pruned.archives.append(path)
+        else:
+            path.unlink()
+    except OSError as error:
+        raise StorageError(
+            f"cannot write an archive in {folder}: {error.strerror or error}; its runs are still in the store"
+        ) from error
+    return saved
 
-    def _remove(self, traces: dict[str, int | None]) -> None:
-        with self._store.writing() as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            for trace_id, saved_rows in traces.items():
-                key = (trace_id,)
-                rows, end = connection.execute(
-                    "SELECT count(*), max(end_time) FROM spans WHERE trace_id = ?", key
-                ).fetchone()
-                if saved_rows not in (None, rows) or type(end) is not int or end >= self._before:
-                    continue  # more spans have come since
-                self.pruned.traces += 1
-                top_runs = connection.execute("DELETE FROM runs WHERE trace_id = ? AND +nested = 0", key)
-                self.pruned.runs += top_runs.rowcount
-                connection.execute("DELETE FROM spans WHERE trace_id = ?", key)
-                connection.execute("DELETE FROM runs WHERE trace_id = ?", key)
-            connection.execute("COMMIT")
 
-    def _give_back_space(self) -> None:
-        for _ in range(0, _free_pages(self._store), _PAGES_AT_ONCE):
-            with self._store.writing() as connection:
-                # `execute` would run one step of it, which frees one page.
-                connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
-            self._pause()
+def _owner(store: Store) -> str:
+    """Tells this store from others that archive to the same folder, even from the same path on other machines."""
+    return f"{zlib.crc32(os.fsencode(f'{store.path} {store.path.stat().st_ino}')):08x}"
+
+
+def _remove(store: Store, traces: dict[str, int | None], before: int, pruned: Pruned) -> None:
+    with store.writing() as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for trace_id, saved_rows in traces.items():
+            key = (trace_id,)
+            [(rows, end)] = connection.execute("SELECT count(*), max(end_time) FROM spans WHERE trace_id = ?", key)
+            if saved_rows not in (None, rows) or type(end) is not int or end >= before:
+                continue  # more spans have come since
+            pruned.traces += 1
+            pruned.runs += connection.execute("DELETE FROM runs WHERE trace_id = ? AND +nested = 0", key).rowcount
+            connection.execute("DELETE FROM spans WHERE trace_id = ?", key)
+            connection.execute("DELETE FROM runs WHERE trace_id = ?", key)
+        connection.execute("COMMIT")
+
+
+def _give_back_space(store: Store, pause: Callable[[], None]) -> None:
+    for _ in range(0, _free_pages(store), _PAGES_AT_ONCE):
+        with store.writing() as connection:
+            # `execute` would run one step of it, which frees one page.
+            connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+        pause()
 
 
 def write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str) -> Path:

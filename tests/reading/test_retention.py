@@ -115,12 +115,13 @@ def test_the_archive_is_synced_before_anything_is_removed(store, add, monkeypatc
     assert synced[-2:] == [(archive.stat().st_ino, len(old)), (store.archive.stat().st_ino, len(old))]
 
 
-@pytest.mark.parametrize(("target", "calls"), [("otlp_json.to_lines", 18), ("os.replace", 1), ("_Pruning._remove", 2)])
+@pytest.mark.parametrize(("target", "calls"), [("otlp_json.to_lines", 18), ("os.replace", 1), ("retention._remove", 2)])
 def test_a_kill_at_any_stage_loses_nothing(store, add, tmp_path, target, calls):
     old = add(20, 40)
     script = f"""
         import itertools, os, pathlib
-        from otel_agents._storage.retention import Store, _Pruning, cutoff, otlp_json, prune
+        from otel_agents._storage import otlp_json, retention
+        from otel_agents._storage.retention import Store, cutoff, prune
         original, counter = {target}, itertools.count(1)
         {target} = lambda *given: os.kill(os.getpid(), 9) if next(counter) == {calls} else original(*given)
         store = Store(pathlib.Path(".otel-agents"))
@@ -177,7 +178,7 @@ def test_a_stuck_or_failing_round_holds_up_no_export(store, add, monkeypatch, ca
 
 def test_two_stores_that_archive_to_one_folder_at_once_lose_nothing(store, add, template, tmp_path, monkeypatch):
     # Machines made from one image can have the same path and inode.
-    monkeypatch.setattr(retention._Pruning, "_owner", lambda self: "same")
+    monkeypatch.setattr(retention, "_owner", lambda store: "same")
     old, other, shared = add(2, 40), Store(tmp_path / "other"), tmp_path / "shared"
     other.write(*zip(*copies(template, 1, 40), strict=True))
     writing, done = threading.Event(), threading.Event()
