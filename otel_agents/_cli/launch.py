@@ -13,7 +13,6 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from pathlib import Path
 from runpy import _run_module_as_main  # type: ignore[attr-defined]
@@ -33,14 +32,8 @@ from otel_agents._views.terminal import plain
 _SIGTERM_SECONDS = 10
 
 
-class Launch(BaseException):
-    """Carries the script out of the argument parser, which would otherwise handle its exceptions."""
-
-    def __init__(self, start: Callable[[], object]) -> None:
-        self.start = start
-
-
 def run(
+    context: typer.Context,
     command: Annotated[list[str], typer.Argument(metavar="APP [ARGS]...", help="A script, or with -m a module.")],
     module: Annotated[bool, typer.Option("-m", help="Run APP as a module, like `python -m`.")] = False,
     invariants: InvariantsOption = None,
@@ -69,7 +62,8 @@ def run(
         sessions.process.on_run = functools.partial(_count, violations)
         signal.signal(signal.SIGTERM, _flush_and_die)
         instrument_workers()
-    raise Launch(functools.partial(_run_as_main, target, module=module))
+    # `main` starts it once the argument parser is done, which would otherwise handle its exceptions.
+    context.obj.append(functools.partial(_run_as_main, target, module=module))
 
 
 def _module_exists(name: str) -> bool:

@@ -3,8 +3,8 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterable
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable
+from typing import Annotated
 
 import typer
 
@@ -64,29 +64,27 @@ def _top_level(
 
 
 def main() -> None:
-    app = _build_app([name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS)
-    launch = sys.modules.get(f"{__package__}.launch")
-    launches: Any = launch.Launch if launch else ()
-    for name in () if launch else ("stdout", "stderr"):
+    names = [name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS
+    app = _build_app(names)
+    scripts: list[Callable[[], None]] = []
+    for name in () if "run" in names else ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, as by `>&-`
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     excepthook = sys.excepthook
     try:
-        app(prog_name="otel-agents")
-    except launches as request:
-        start = request.start
-    except (SystemExit, KeyboardInterrupt):
-        raise
+        app(prog_name="otel-agents", obj=scripts)
+    except (SystemExit, KeyboardInterrupt) as stop:
+        if not scripts or getattr(stop, "code", None) != 0:
+            raise
     except BaseException as error:
         from otel_agents._cli.failure import give_up
 
         give_up(error)
-    else:
-        return
     finally:
         sys.excepthook = excepthook
     # Outside every handler, so that the script's exceptions and exit code stay its own.
-    start()
+    for start in scripts:
+        start()
 
 
 def __getattr__(name: str) -> typer.Typer:
