@@ -13,7 +13,7 @@ from otel_agents._storage import StorageError
 from otel_agents._storage.locate import is_url, locate
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.store import Store
-from otel_agents._storage.summary import MOST_RUNS, run_filter
+from otel_agents._storage.summary import MOST_RUNS, RunFilter
 
 # Seconds to wait for this process's own spans to be exported.
 _EXPORT_WAIT = 30.0
@@ -57,7 +57,7 @@ def load_runs(
     if limit is not None and not (isinstance(limit, int) and limit > 0):
         raise ValueError(f"limit is {limit!r}; it takes a whole number above 0")
     with _builtin_errors():
-        where = run_filter(since, until, service, graph, thread, outcome, invariant, hazard)
+        where = RunFilter(service, graph, thread, outcome, invariant, hazard).checked(since, until)
         opened = _open(source)
         return [Run(opened.load(found)) for found in opened.runs(min(limit or MOST_RUNS, MOST_RUNS), where)]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from rich.table import Table
+from rich.table import Column, Table
 
 import otel_agents
 from otel_agents._cli.options import JsonOption
@@ -33,13 +33,10 @@ def doctor(as_json: JsonOption = False) -> None:
     if as_json:
         print_json({**facts, "warnings": warnings})
         return
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold")
-    table.add_column(overflow="fold")
+    table = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
     for name, value in facts.items():
         table.add_row(name.replace("_", " "), plain(", ".join(value) or "none" if isinstance(value, list) else value))
-    out = console()
-    out.print(table, "An app that sets providers of its own gets the spans and metrics there instead.")
+    console().print(table, "An app that sets providers of its own gets the spans and metrics there instead.")
     for warning in warnings:
         say(plain(f"warning: {warning}", "yellow"))
 

@@ -12,7 +12,7 @@ import typer
 from otel_agents._cli.output import UsageError, note
 from otel_agents._storage.locate import HEADERS_VARIABLE, locate
 from otel_agents._storage.source import RunSource
-from otel_agents._storage.summary import ANY, MOST_RUNS, OUTCOMES, WHEN, RunFilter, run_filter
+from otel_agents._storage.summary import ANY, MOST_RUNS, OUTCOMES, WHEN, RunFilter
 
 RUN_HELP = "A trace or run id, a unique prefix of one, or `last`."
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
@@ -58,7 +58,8 @@ class Filters:
     hazard: Annotated[str | None, _filter("KIND", f"Runs with this kind of hazard, or `{ANY}`.")] = None
 
     def checked(self) -> RunFilter:
-        return run_filter(**vars(self))
+        where = RunFilter(self.service, self.graph, self.thread, self.outcome, self.invariant, self.hazard)
+        return where.checked(self.since, self.until)
 
 
 LOCAL_STORE, NO_FILTERS = Origin(), Filters()

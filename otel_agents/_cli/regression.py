@@ -104,8 +104,7 @@ def replay(
     else:
         for result in results:
             _print_case(reports.label(result), result.case.file.name, reports.remark(result), result.lines())
-        console().print()
-        console().print(plain(reports.summary(results), "bold"))
+        console().print("", plain(reports.summary(results), "bold"), sep="\n")
     for path, render in ((junit, reports.as_junit), (markdown, reports.as_markdown)):
         if path:
             write_file(path, render(results).encode(errors="backslashreplace"))
@@ -199,9 +198,7 @@ def explore(
     graph: _GraphOption,
     invariants: InvariantsOption = None,
     stubs: _StubsOption = None,
-    faults: Annotated[
-        bool, typer.Option("--faults", help="Also fail nodes and tools, lose writes, and so on.")
-    ] = False,
+    faults: Annotated[bool, _flag("--faults", "Also fail nodes and tools, lose writes, and so on.")] = False,
     max_faults: Annotated[int, typer.Option(min=1, max=10, help="With --faults, the most in one run.")] = 2,
     budget: Annotated[int, typer.Option(min=1, max=100_000, help="The most runs for each case.")] = 200,
     seed: Annotated[int, typer.Option(help="Decides which runs are sampled, where not all fit the budget.")] = 0,

@@ -1,5 +1,6 @@
 """What Jaeger and Tempo have in common: the server finds likely traces, and the exact filter is applied here."""
 
+import functools
 import math
 import time
 from abc import abstractmethod
@@ -32,7 +33,8 @@ class Backend(Spool):
         super().__init__(f"{kind} at {server.name}")
         self._server = server
         self._lookback = lookback
-        self._notes: set[str] = set()
+        # Tells the user each thing once, however many searches the command makes.
+        self._note = functools.cache(lambda message: self.notify(message))
 
     @abstractmethod
     def _scans(self, where: RunFilter) -> list[Scan]:
@@ -145,12 +147,6 @@ class Backend(Spool):
             return otlp_json.hex_id(result.get(field) if type(result) is dict else None, name)
         except ValueError as error:
             raise StorageError(f"a search result of {self.name} is corrupt: {error}") from error
-
-    def _note(self, message: str) -> None:
-        """Tells the user once, however many searches the command makes."""
-        if message not in self._notes:
-            self._notes.add(message)
-            self.notify(message)
 
 
 def searchable(where: RunFilter) -> dict[str, str | bool]:

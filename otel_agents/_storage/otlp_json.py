@@ -32,7 +32,7 @@ _ALIASES = {
     "parentSpanId": ("parent_span_id",),
 }
 _OTHER_SIGNALS = ("resourceMetrics", "resourceLogs", "resourceProfiles")
-_BLANK = re.compile(r"[ \t\r\n\ufeff]*")
+_NOT_BLANK = re.compile(r"[^ \t\r\n\ufeff]")
 _decoder = json.JSONDecoder()
 
 
@@ -84,8 +84,10 @@ def _read(text: io.TextIOWrapper, name: str) -> Iterator[tuple[Any, str]]:
 
 
 def _parse(text: str, number: int, name: str) -> Iterator[tuple[Any, str]]:
-    position = _skip(text, 0)
-    while position < len(text):
+    position = end = 0
+    while start := _NOT_BLANK.search(text, end):
+        number += text.count("\n", position, start.start())
+        position = start.start()
         origin = f"line {number} of {name}"
         try:
             document, end = _decoder.raw_decode(text, position)
@@ -102,13 +104,6 @@ def _parse(text: str, number: int, name: str) -> Iterator[tuple[Any, str]]:
         except ValueError as error:
             raise StorageError(f"{origin} has a number that is too long") from error
         yield document, origin
-        start, position = position, _skip(text, end)
-        number += text.count("\n", start, position)
-
-
-def _skip(text: str, position: int) -> int:
-    blank = _BLANK.match(text, position)
-    return blank.end() if blank else position
 
 
 def by_trace(document: Any, origin: str) -> dict[str, list[Json]]:

@@ -71,28 +71,17 @@ class RunFilter(NamedTuple):
             and (self.until is None or run.start_time < self.until)
         )
 
-
-def run_filter(
-    since: When | None,
-    until: When | None,
-    service: str | None,
-    graph: str | None,
-    thread: str | None,
-    outcome: str | None,
-    invariant: str | None,
-    hazard: str | None,
-) -> RunFilter:
-    """Checks the filters that a user gave to a command, or to `load_runs`."""
-    for flag, value, choices in (("--outcome", outcome, OUTCOMES), ("--hazard", hazard, (*semconv.HAZARD_KINDS, ANY))):
-        if value is not None and value not in choices:
-            raise StorageError(f"{flag} is {value!r}, which is none of {', '.join(choices)}")
-    start, end = _nanoseconds("--since", since), _nanoseconds("--until", until)
-    if start is not None and end is not None and start > end:
-        raise StorageError(f"--since {since} is later than --until {until}")
-    service, graph, thread, invariant = (
-        None if name is None else utf8_safe(str(name)) for name in (service, graph, thread, invariant)
-    )
-    return RunFilter(service, graph, thread, outcome, invariant, hazard, start, end)
+    def checked(self, since: When | None, until: When | None) -> "RunFilter":
+        """Checks the filters that a user gave to a command, or to `load_runs`, and adds the times."""
+        for name, choices in (("outcome", OUTCOMES), ("hazard", (*semconv.HAZARD_KINDS, ANY))):
+            if (value := getattr(self, name)) is not None and value not in choices:
+                raise StorageError(f"--{name} is {value!r}, which is none of {', '.join(choices)}")
+        start, end = _nanoseconds("--since", since), _nanoseconds("--until", until)
+        if start is not None and end is not None and start > end:
+            raise StorageError(f"--since {since} is later than --until {until}")
+        given = (self.service, self.graph, self.thread_id, self.invariant)
+        service, graph, thread, invariant = (None if name is None else utf8_safe(str(name)) for name in given)
+        return RunFilter(service, graph, thread, self.outcome, invariant, self.hazard, start, end, self.nested)
 
 
 def _nanoseconds(flag: str, when: When | None) -> int | None:

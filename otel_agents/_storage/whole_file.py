@@ -1,5 +1,6 @@
 """Writes a file that is either whole and on disk, or not there."""
 
+import contextlib
 import gzip
 import os
 from collections.abc import Iterable
@@ -11,11 +12,8 @@ def write_whole(path: Path, pieces: Iterable[bytes], *, partial: Path, gzipped: 
     partial.unlink(missing_ok=True)
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            if gzipped:
-                with gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
-                    zipped.writelines(pieces)
-            else:
-                file.writelines(pieces)
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) if gzipped else contextlib.nullcontext(file) as stream:
+                stream.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)

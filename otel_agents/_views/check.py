@@ -13,6 +13,8 @@ from otel_agents._views.account import WORST_FIRST, RunAccount
 from otel_agents._views.terminal import outcome_text, plain
 from otel_agents._views.wording import VERDICT_MARKS, iso_time
 
+_LEFT_OUT = ("reads", "enforced", "caught")
+
 
 def check_json(judged: Iterable[tuple[RunAccount, Iterable[Verdict]]], rules: Iterable[str]) -> dict[str, Any]:
     runs = list({(run.record.trace_id, run.record.id): _run_json(run, verdicts) for run, verdicts in judged}.values())
@@ -45,11 +47,7 @@ def _run_json(run: RunAccount, verdicts: Iterable[Verdict]) -> dict[str, Any]:
         "problems": problems,
         "verdict": _worst(kinds),
         "verdicts": [
-            {
-                name: value
-                for name, value in dataclasses.asdict(verdict).items()
-                if name not in ("reads", "enforced", "caught")
-            }
+            {name: value for name, value in dataclasses.asdict(verdict).items() if name not in _LEFT_OUT}
             for verdict in first.values()
         ],
     }

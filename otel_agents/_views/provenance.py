@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from otel_agents._provenance.results import PROBLEMS, Audit, Link, Provenance, recorded_writes
@@ -26,9 +26,7 @@ _MAX_WRITES = 8
 
 
 def draw_provenance(found: Provenance) -> RenderableType:
-    table = Table.grid(padding=(0, 2))
-    for _ in range(4):
-        table.add_column(overflow="fold")
+    table = Table.grid(*(Column(overflow="fold") for _ in range(4)), padding=(0, 2))
     groups = [list(group) for _, group in itertools.groupby(found.chain, lambda link: (actor(link), link.action))]
     for index, group in enumerate(groups):
         first, last = group[0], group[-1]
@@ -56,9 +54,7 @@ def _where(group: list[Link]) -> Text:
 
 
 def draw_audit(result: Audit, *, problems_only: bool = False) -> RenderableType:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column(overflow="fold")
+    table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for sentence in result.problems if problems_only else result:
         style = _STYLES[sentence.verdict]
         reason = plain(sentence.reason, "dim" if sentence.verdict in ("supported", "unchecked") else style)

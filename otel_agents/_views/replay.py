@@ -1,15 +1,13 @@
 """The results of `replay`, `blame` and `explore` as JSON, and those of `replay` as JUnit XML and Markdown."""
 
 import collections
-import dataclasses
 import re
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 from xml.etree import ElementTree
 
 from otel_agents._views.terminal import plain
-from otel_agents.testing._replay.blame import Blame
-from otel_agents.testing._replay.case_run import Problem
 from otel_agents.testing._replay.explore import Exploration, fault_data
 from otel_agents.testing._replay.results import CaseResult, never_applied
 
@@ -33,14 +31,6 @@ def summary(results: Sequence[CaseResult]) -> str:
     return f"{text}; {', '.join(idle)} applied to no run" if (idle := never_applied(results)) else text
 
 
-def _problem_json(problem: Problem) -> dict[str, Any]:
-    return {"kind": problem.kind, "name": problem.name, "message": problem.message, "details": list(problem.details)}
-
-
-def _blame_json(blame: Blame) -> dict[str, Any]:
-    return {**dataclasses.asdict(blame), "failure": _problem_json(blame.failure)}
-
-
 def as_json(results: Sequence[CaseResult]) -> dict[str, Any]:
     counts = {status: sum(each.status == status for each in results) for status in ("passed", "failed", "undecided")}
     drifted = sum(result.drifted for result in results)
@@ -58,10 +48,10 @@ def _case_json(result: CaseResult) -> dict[str, Any]:
         "runs": len(result.case_runs),
         "pass_rate": result.passes / len(result.case_runs),
         "seconds": round(result.seconds, 3),
-        "problems": [{**_problem_json(problem), "runs": count} for problem, count in result.problems.items()],
+        "problems": [{**asdict(problem), "runs": count} for problem, count in result.problems.items()],
         "trajectory": next(iter(result.paths), None),
         "drift": drift and {"flagged": result.drifted, "distance": round(drift.distance, 4), "changes": changes},
-        "blame": result.blame and _blame_json(result.blame),
+        "blame": result.blame and asdict(result.blame),
         "notes": result.notes,
         "trace_ids": [each.run.trace_id for each in result.case_runs if each.run and result.case.suite.export],
     }
@@ -80,7 +70,7 @@ def _exploration_json(found: Exploration) -> dict[str, Any]:
         "seed": found.limits.seed,
         "runs": found.runs,
         "reused": found.reused,
-        "problems": list(map(_problem_json, found.problems)),
+        "problems": list(map(asdict, found.problems)),
         "changes": list(map(fault_data, found.changes)),
         "trajectory": found.trajectory,
         "saved": found.saved and str(found.saved),

@@ -6,8 +6,6 @@ from typing import Any
 from otel_agents._examples.writer.agents import Article, Setup, write_article
 from otel_agents.invariants import Invariant, grounded, must_run
 
-INVARIANTS = [grounded("draft", after="writer"), must_run("reviewer")]
-
 
 @dataclasses.dataclass(frozen=True)
 class ArticleScenario:
@@ -16,10 +14,7 @@ class ArticleScenario:
     figure: str
     setup: Setup = dataclasses.field(default_factory=Setup)
     key: str = "draft"
-
-    @property
-    def invariants(self) -> list[Invariant]:
-        return INVARIANTS
+    invariants: tuple[Invariant, ...] = (grounded("draft", after="writer"), must_run("reviewer"))
 
     def play(self, seed: int = 0, model: Any = None) -> Article:
         return write_article({"topic": "bike"}, dataclasses.replace(self.setup, seed=seed, model=model))
