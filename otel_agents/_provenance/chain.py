@@ -1,8 +1,9 @@
 """Follows a value through a run's steps, and adds a link for each thing that happens to it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from otel_agents import _semconv as semconv
@@ -21,9 +22,11 @@ from otel_agents._record.notes import (
 )
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord
 from otel_agents._record.timeline import States
-from otel_agents._values.document import MISSING, Path, Recorded
+from otel_agents._values.document import MISSING, Recorded
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.unknown import UnknownValue
+
+_Activity = NoteRecord | RunRecord | NodeRunRecord
 
 
 @dataclass
@@ -44,6 +47,7 @@ class ChainBuilder:
 
     def __init__(self, chain: Chain, record: RunRecord, via: tuple[str, ...] = ()) -> None:
         self._chain = chain
+        self._search = chain.search
         self._record = record
         self._via = via
         self._callees: dict[NodeRunRecord | None, list[NodeRunRecord]] = {}
@@ -105,9 +109,8 @@ class ChainBuilder:
                     self._gap("an earlier run of the thread put it in the state")
                 self._add("inherited" if inherited else "given", "input", step, None, after)
         if caller and self.state.has_value and is_first and not caller[1]:
-            self._add_handling(
-                caller[0], False, SearchResult({}, {}), f"in the input of {self._record.graph}", self._via[:-1]
-            )
+            node, where = caller[0], f"in the input of {self._record.graph}"
+            self._add(self._handling(False), "node", node.step, node.name, detail=where, via=self._via[:-1], graph="")
         for name, found in given.items():
             if found.hits and not (name == "input" and self.state.has_value):
                 self._add("given", "input", step, None, found, detail=f"in the {name}")
@@ -140,13 +143,15 @@ class ChainBuilder:
         merges = {merge.key: merge for merge in step.merges}
         for key in dict.fromkeys([*before, *merges]):
             old = before.get(key, self.state[key])
-            if key in merges:
+            if key not in merges:
+                self._plain_change(step, key, old, {node: had for node, (had, _) in has.items()})
+            elif merges[key].writer_nodes == ():
+                self._unwritten(step, merges[key], old)
+            else:
                 writes = [found for node in has for name, found in handed[node] if name == key]
                 self._merge(step, merges[key], old, writes)
-            else:
-                self._plain_change(step, key, old, {node: had for node, (had, _) in has.items()})
         self._note_state_gaps(before)
-        self._available_to_all |= any(self._chain.search.scan(leaves(n.output)).hits for n in has if not n.task.kind)
+        self._available_to_all |= any(self._search.scan(leaves(n.output)).hits for n in has if not n.task.kind)
         self._previous = list(has)
         self._had_value = {node for node, (had, _) in has.items() if had}
 
@@ -160,7 +165,7 @@ class ChainBuilder:
     def _sends_follow(self, step: StepRecord) -> bool:
         """Whether the next step is sent the value, which is a way to pass it on without writing it."""
         tasks = (task for each in self._record.steps if each.number == step.number + 1 for task in each.tasks)
-        return any(any(self._chain.search.scan(leaves(task.input))) for task in tasks)
+        return any(any(self._search.scan(leaves(task.input))) for task in tasks)
 
     def _received(self, node: NodeRunRecord) -> bool:
         if node.task.input is MISSING:
@@ -172,9 +177,8 @@ class ChainBuilder:
             names = sorted({each.name for each in senders}) or ["__start__"]
             if len(names) > 1 and not had:
                 self._gap(f"any of {', '.join(names)} may have sent it to {node.name}")
-            action: Action = "carried" if had else "wrote" if self._chain.gaps else "introduced"
             sender = names[0] if len(names) == 1 else None
-            self._add(action, "node", node.step - 1, sender, found, detail=f"in a Send to {node.name}")
+            self._add(self._handling(had), "node", node.step - 1, sender, found, detail=f"in a Send to {node.name}")
         return self._available_to_all or bool(found.hits)
 
     def _work(self, node: NodeRunRecord, had: bool) -> tuple[bool, bool]:
@@ -183,20 +187,16 @@ class ChainBuilder:
             self._gap(f"what {node.name} read in step {node.step} belongs to another invocation")
         # A tool that is called with a value of the node's own making may only hand it back.
         read = echoes = False
-        for item in sorted(
-            self._activities(node), key=lambda item: item.time if isinstance(item, NoteRecord) else item.start_time
-        ):
+        for item in self._activities(node):
             if isinstance(item, SourceRecord | ObservationRecord):
                 kept = self._source(node, item, echo=echoes)
                 had, read = had or kept, read or kept
             elif isinstance(item, ToolCallRecord | RetrievalRecord):
                 found = self._scan(item.arguments, f"the arguments of {item.name}")
-                if found.hits:
-                    self._add_handling(node, had, found, f"in the arguments of {item.name}")
+                if self._add_handling(node, had, found, f"in the arguments of {item.name}"):
                     had, echoes = True, echoes or not had
             elif isinstance(item, DecisionRecord):
-                found = self._chain.search.scan(leaves(list(item.values.values())))
-                if found.hits:
+                if (found := self._search.scan(leaves(list(item.values.values())))).hits:
                     self._add("mentioned", "node", node.step, node.name, found, detail="in a decision")
             elif isinstance(item, RunRecord):
                 inner = ChainBuilder(self._chain, item, (*self._via, node.name))
@@ -204,23 +204,17 @@ class ChainBuilder:
                 had |= inner.state.has_value
             elif isinstance(item, NodeRunRecord):
                 found = self._scan(item.task.input, f"the input of {item.name}")
-                if found.hits:
-                    self._add_handling(node, had, found, f"in the input of {item.name}")
-                had |= bool(found.hits)
+                had |= self._add_handling(node, had, found, f"in the input of {item.name}")
                 had |= self._call(item, bool(found.hits))
-        if (found := self._chain.search.scan(leaves(node.interrupts))).hits:
+        if (found := self._search.scan(leaves(node.interrupts))).hits:
             self._add("mentioned", "node", node.step, node.name, found, detail="in an interrupt")
-        if (
-            node.task.kind != semconv.TASK_CALL
-            and (found := self._scan(node.output, f"what {node.name} returned")).hits
-        ):
-            self._add_handling(node, had, found, "in what it returned")
+        if node.task.kind != semconv.TASK_CALL:
+            self._add_handling(node, had, self._scan(node.output, f"what {node.name} returned"), "in what it returned")
         return had, read
 
-    def _activities(self, node: NodeRunRecord) -> Iterator[NoteRecord | RunRecord | NodeRunRecord]:
-        yield from node.notes
-        yield from node.all_subgraphs
-        yield from self._callees.get(node, ())
+    def _activities(self, node: NodeRunRecord) -> list[_Activity]:
+        found: list[_Activity] = [*node.notes, *node.all_subgraphs, *self._callees.get(node, ())]
+        return sorted(found, key=lambda item: item.time if isinstance(item, NoteRecord) else item.start_time)
 
     def _call(self, call: NodeRunRecord, had: bool) -> bool:
         had, read = self._work(call, had)
@@ -238,11 +232,10 @@ class ChainBuilder:
         found = self._scan(note.value, f"the source {name}")
         if found.hits:
             whole = next(leaves(note.value))
-            parts = (
-                paragraphs(whole.text) if isinstance(note, SourceRecord) and not (whole.path or whole.is_data) else []
-            )
-            number = next((n for n, part in enumerate(parts, 1) if self._chain.search.find(part) is not None), None)
-            text = next(iter((self._chain.search.scan(leaves(parts[number - 1])) if number else found).hits.values()))
+            is_text = isinstance(note, SourceRecord) and not (whole.path or whole.is_data)
+            parts = paragraphs(whole.text) if is_text else []
+            number = next((n for n, part in enumerate(parts, 1) if self._search.find(part) is not None), None)
+            text = next(iter((self._search.scan(leaves(parts[number - 1])) if number else found).hits.values()))
             action: Action = "carried" if echo else "read" if rejected is None else "rejected"
             self._add(
                 action, "source", node.step, node.name, path=name, paragraph=number, text=text, detail=rejected or ""
@@ -251,12 +244,8 @@ class ChainBuilder:
 
     def _merge(self, step: StepRecord, merge: MergeRecord, old: SearchResult, writes: list[SearchResult]) -> None:
         new, number = self.state[merge.key], step.number
-        if merge.writer_nodes == ():
-            self._unwritten(step, merge, old)
-            return
-        docs = tuple(
-            (node.name, doc) for node in merge.writer_nodes or () for key, doc in node.write_values if key == merge.key
-        )
+        writers = merge.writer_nodes or ()
+        docs = tuple((node.name, doc) for node in writers for key, doc in node.write_values if key == merge.key)
         offered = next((found for found in writes if found.hits), None)
         facts: dict[str, Any] = {"detail": merge.reducer, "_writes": docs}
         if new.hits and offered:
@@ -270,23 +259,17 @@ class ChainBuilder:
 
     def _unwritten(self, step: StepRecord, merge: MergeRecord, old: SearchResult) -> None:
         """For a key that changed though no node wrote it."""
-        new, by_code = self.state[merge.key], merge.reducer == PIPELINE_CODE
-        if merge.reducer == OTHER_STATE:
-            if old.hits and not new.hits:
-                self._add("hidden", "input", step.number, None, old, detail="by turning to another agent's state")
-            return
-        detail = "by the code between two agents" if by_code else "by no node's write"
-        if new.hits and not old.hits:
+        new, by_code, number = self.state[merge.key], merge.reducer == PIPELINE_CODE, step.number
+        kind, detail = ("input", "by the code between two agents") if by_code else ("node", "by no node's write")
+        if old.hits and not new.hits:
+            if merge.reducer == OTHER_STATE:
+                self._add("hidden", "input", number, None, old, detail="by turning to another agent's state")
+            else:
+                self._add("hidden" if new.gaps else "dropped", kind, number, None, old, detail=detail)
+        elif new.hits and not old.hits and merge.reducer != OTHER_STATE:
             if not by_code:
-                self._gap(
-                    f"{merge.key} changed in step {step.number}, and any node that was running may have edited it"
-                )
-            self._add(
-                "given" if by_code else "wrote", "input" if by_code else "node", step.number, None, new, detail=detail
-            )
-        elif old.hits and not new.hits:
-            action: Action = "hidden" if new.gaps else "dropped"
-            self._add(action, "input" if by_code else "node", step.number, None, old, detail=detail)
+                self._gap(f"{merge.key} changed in step {number}, and any node that was running may have edited it")
+            self._add("given" if by_code else "wrote", kind, number, None, new, detail=detail)
 
     def _plain_change(self, step: StepRecord, key: str, old: SearchResult, has: dict[NodeRunRecord, bool]) -> None:
         new = self.state[key]
@@ -307,7 +290,7 @@ class ChainBuilder:
 
     def _dropped_by(self, node: NodeRunRecord, key: str) -> NodeRunRecord:
         """The one agent under this node that was handed the key with the value, and returned it without."""
-        scan, suspects = self._chain.search.scan, []
+        scan, suspects = self._search.scan, []
         for call in self._callees.get(node, ()):
             given = scan(leaves(call.task.input)).hits
             returned = [leaf for leaf in leaves(call.output) if leaf.path[:1] == (key,)]
@@ -315,12 +298,15 @@ class ChainBuilder:
                 suspects.append(call)
         return self._dropped_by(suspects[0], key) if len(suspects) == 1 else node
 
-    def _add_handling(
-        self, node: NodeRunRecord, had: bool, found: SearchResult, where: str, via: tuple[str, ...] | None = None
-    ) -> None:
-        action: Action = "carried" if had else "wrote" if self._chain.gaps else "introduced"
-        outer = {} if via is None else {"via": via, "graph": ""}
-        self._add(action, "node", node.step, node.name, found, detail=where, **outer)
+    def _handling(self, had: bool) -> Action:
+        """What a node did that gave the value out, by whether it had been given it."""
+        return "carried" if had else "wrote" if self._chain.gaps else "introduced"
+
+    def _add_handling(self, node: NodeRunRecord, had: bool, found: SearchResult, where: str) -> bool:
+        """Adds a link if the value was found, and says whether it was."""
+        if found.hits:
+            self._add(self._handling(had), "node", node.step, node.name, found, detail=where)
+        return bool(found.hits)
 
     def _add(
         self, action: Action, kind: Any, step: int, node: str | None, found: SearchResult | None = None, **more: Any
@@ -332,22 +318,21 @@ class ChainBuilder:
         chain.places.append((len(chain.gaps_at_start) - 1, len(chain.gaps)))
 
     def _scan(self, doc: Recorded, what: str, key: str | None = None) -> SearchResult:
-        found = self._chain.search.scan(() if key and is_credential(key) else leaves(doc, (key,) if key else ()))
-        for path, gap in list(found.gaps.items())[:1]:
-            self._gap(_describe_gap(what, path, gap))
+        found = self._search.scan(() if key and is_credential(key) else leaves(doc, (key,) if key else ()))
+        self._note_gap(found, what)
         return found
+
+    def _note_gap(self, found: SearchResult, what: str) -> None:
+        """Only the first place that cannot be read is named."""
+        for path, gap in islice(found.gaps.items(), 1):
+            self._gap(f"{to_pointer(path)} in {what} {gap}" if path else f"{what} {gap}")
 
     def _note_state_gaps(self, keys: dict[str, SearchResult]) -> None:
         for key in ("", *keys):
-            if gaps := self.state[key].gaps:
-                self._gap(_describe_gap("the state", *next(iter(gaps.items()))))
+            self._note_gap(self.state[key], "the state")
 
     def _gap(self, what: str) -> None:
         self._chain.gaps[what] = None
-
-
-def _describe_gap(what: str, path: Path, gap: str) -> str:
-    return f"{to_pointer(path)} in {what} {gap}" if path else f"{what} {gap}"
 
 
 def _gained(old: SearchResult, new: SearchResult) -> SearchResult:

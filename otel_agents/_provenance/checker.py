@@ -1,16 +1,18 @@
 """Checks one sentence against the evidence, and asks a judge about its meaning if there is one."""
 
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 from otel_agents._provenance.evidence import Evidence
 from otel_agents._provenance.leaves import PARTLY_REDACTED
 from otel_agents._provenance.prose.citations import Citation
 from otel_agents._provenance.prose.figures import Figure, find_figures, other_readings
-from otel_agents._provenance.prose.matching import Claim, Match, figures_of_same_kind, matches
+from otel_agents._provenance.prose.matching import Claim, kind_of, matches
 from otel_agents._provenance.prose.passages import Passage
 from otel_agents._provenance.prose.restated import hints_in, in_other_notation, in_other_terms, is_computed
 from otel_agents._provenance.prose.sentences import ProseSentence, Quotation, find_quotations
@@ -55,6 +57,7 @@ _MAX_TRIES = 3
 # In words: a shorter sentence may be in a source by chance.
 _SHORTEST_COPY = 4
 _NOT_FOUND = ("unsupported", "contradicted")
+_NO_OBJECTION = ("supported", "unchecked")
 # Among more passages than this, only those that share a topic with a sentence count as near it.
 _FEW = 6
 _MAX_NEAR = 24
@@ -77,11 +80,10 @@ class SentenceChecker:
         self._cited_gap = ""
         self._hints = hints_in(sentence.prose)
         self._readings = list(other_readings(sentence.prose))
-        found: list[Claim] = [*find_figures(sentence.prose), *find_quotations(sentence.prose)]
+        figures = find_figures(sentence.prose)
+        found: list[Claim] = [*figures, *find_quotations(sentence.prose)]
         self._claims = [claim for claim in found if not claim.doubtful]
-        self._skipped = [
-            each.text for each in found if each.doubtful and isinstance(each, Figure) and not each.is_article
-        ]
+        self._skipped = [each.text for each in figures if each.doubtful and not each.is_article]
 
     def check(self) -> Sentence:
         sentence, claims = self._sentence, self._claims
@@ -90,27 +92,22 @@ class SentenceChecker:
         if not results:
             results = self._check_claims() or [self._check_wording()]
             checked += map(_kind_of, claims)
-            if (
-                self._judge
-                and not sentence.is_heading
-                and all(o.verdict in ("supported", "unchecked") for o in results)
-            ):
+            if self._judge and not sentence.is_heading and all(result.verdict in _NO_OBJECTION for result in results):
                 results = self._check_meaning(self._judge, results)
                 checked += ["meaning"] if results[0].verdict != "unknown" else []
         verdict = min((result.verdict for result in results), key=_WORST_FIRST.index)
         kinds = PROBLEMS if verdict in PROBLEMS else (verdict,)
         deciding = [result for result in results if result.verdict in kinds]
-        if self._skipped and verdict in ("supported", "unchecked") and "meaning" not in checked:
-            deciding.append(
-                CheckResult(verdict, f"not taken for a figure, and so not checked: {listed(self._skipped)}")
-            )
+        reasons = [result.reason for result in deciding]
+        if self._skipped and verdict in _NO_OBJECTION and "meaning" not in checked:
+            reasons.append(f"not taken for a figure, and so not checked: {listed(self._skipped)}")
         passages = Counter(result.passage for result in deciding if result.passage)
         passage = max(passages, key=passages.__getitem__, default=None)
         cited = next(((each.source, next(iter(each.paragraphs), None)) for each in sentence.citations), (None, None))
         return Sentence(
             sentence.text,
             verdict,
-            "; ".join(dict.fromkeys(result.reason for result in deciding)),
+            "; ".join(dict.fromkeys(reasons)),
             passage.item.id if passage else cited[0],
             passage.paragraph if passage else cited[1],
             claims=tuple(dict.fromkeys(result.claim.text for result in deciding if result.claim)),
@@ -157,12 +154,11 @@ class SentenceChecker:
         marks = self._sentence.citations
         # A mark covers what comes before it. One that leads the sentence covers what follows.
         leads = bool(marks) and all(claim.start > marks[0].start for claim in self._claims)
-        results = [
-            self._check_cited(claim)
-            if marks and (leads or claim.start < marks[-1].start)
-            else self._check_uncited(claim)
-            for claim in self._claims
-        ]
+        results = []
+        for claim in self._claims:
+            is_cited = marks and (leads or claim.start < marks[-1].start)
+            result = self._check_cited(claim) if is_cited else self._check_uncited(claim)
+            results.append(result._replace(claim=claim))
         given = [each.claim for each in results if each.verdict == "supported" and isinstance(each.claim, Figure)]
         if not any(result.verdict in _NOT_FOUND for result in results):
             return results
@@ -175,92 +171,74 @@ class SentenceChecker:
             return result
         passage = in_other_notation(claim, self._readings, self._cited or self._evidence.passages)
         if passage := passage or in_other_terms(claim, near):
-            return CheckResult(
-                "unchecked", f"{claim.text} may restate a figure of {passage}, or may not", passage, claim
-            )
-        if is_computed(claim, self._hints, given, near):
-            return CheckResult(
-                "unchecked", f"{claim.text} is in no source, but can be computed from figures that are", None, claim
-            )
-        return result
+            reason = f"{claim.text} may restate a figure of {passage}, or may not"
+        elif is_computed(claim, self._hints, given, near):
+            reason = f"{claim.text} is in no source, but can be computed from figures that are"
+        else:
+            return result
+        return CheckResult("unchecked", reason, passage, claim)
 
     def _check_cited(self, claim: Claim) -> CheckResult:
         if found := self._find(claim, sorted(self._cited, key=self._overlap, reverse=True), cited=True):
             return found
         if isinstance(claim, Figure) and claim.is_year:
-            dated = next((passage for passage in self._cited if claim.values[0] in passage.item.years), None)
-            if dated:
-                return CheckResult("supported", f"{claim.text} is in {dated.item.id}", dated, claim)
+            for passage in self._cited:
+                if claim.values[0] in passage.item.years:
+                    return CheckResult("supported", f"{claim.text} is in {passage.item.id}", passage)
         if self._cited_gap or not self._cited:
-            return CheckResult(
-                "unknown", f"{claim.text} cannot be checked: {self._cited_gap or 'its source is empty'}", None, claim
-            )
+            return CheckResult("unknown", f"{claim.text} cannot be checked: {self._cited_gap or 'its source is empty'}")
         uncited = self._check_uncited(claim)
         # A date that the user asked about needs no citation.
-        asked = (
-            uncited.verdict == "supported" and _kind_of(claim) == "dates" and str(uncited.passage).startswith("input/")
-        )
-        if asked or (uncited.verdict == "unchecked" and not uncited.passage):
+        asked = _kind_of(claim) == "dates" and str(uncited.passage).startswith("input/")
+        if (uncited.verdict == "supported" and asked) or (uncited.verdict == "unchecked" and not uncited.passage):
             return uncited
         elsewhere = f", and {uncited.reason}" if uncited.verdict == "supported" else ""
         for passage in self._cited:
-            others = [str(seen) for seen in figures_of_same_kind(claim, passage) if not self._is_claimed(seen)]
-            if others:
-                return CheckResult(
-                    "contradicted", f"{passage} gives {listed(others)}, not {claim}{elsewhere}", passage, claim
-                )
+            if others := self._contradicting(claim, passage):
+                return CheckResult("contradicted", f"{passage} gives {listed(others)}, not {claim}{elsewhere}", passage)
         if uncited.verdict == "unsupported":
-            return uncited._replace(passage=None)
-        return CheckResult(
-            "miscited", f"{claim.text} is not in {listed(map(str, self._cited))}{elsewhere}", None, claim
-        )
+            return uncited
+        return CheckResult("miscited", f"{claim.text} is not in {listed(map(str, self._cited))}{elsewhere}")
 
-    def _is_claimed(self, seen: Figure) -> bool:
-        """Whether the sentence gives this figure too, so that it does not contradict another of its figures."""
-        return any(isinstance(each, Figure) and each.is_same_as(seen) for each in self._claims)
+    def _contradicting(self, claim: Claim, passage: Passage) -> list[str]:
+        """The passage's figures of the claim's kind, less those that the sentence gives too."""
+        if isinstance(claim, Quotation):
+            return []
+        claimed = [each for each in self._claims if isinstance(each, Figure)]
+        alike = (seen for seen in passage.figures if kind_of(seen) == kind_of(claim) and not seen.is_article)
+        return [str(seen) for seen in alike if not any(each.is_same_as(seen) for each in claimed)]
 
     def _check_uncited(self, claim: Claim) -> CheckResult:
         evidence = self._evidence
         if found := self._find(claim, self._closest_first, cited=False):
             return found
         if isinstance(claim, Quotation) and not evidence.gaps and self._scripts == {not has_han(claim.text)}:
-            return CheckResult("unchecked", f"{claim.text} is in another language than the sources", None, claim)
-        aside = [
-            p for each in evidence.items if each.rejected is not None or each.may_be_generated for p in each.passages
-        ]
-        found_aside = list(matches(claim, aside))
-        seen = [passage for passage, kind in found_aside if kind == "exact" or self._overlap(passage)]
-        doubted = (
-            f"it is only in {p}, which an agent may have written" for p, _ in found_aside if p.item.may_be_generated
-        )
-        maybe_generated = next(doubted, None)
-        if doubt := maybe_generated or next(iter(evidence.gaps), None):
-            return CheckResult("unknown", f"{claim.text} cannot be checked: {doubt}", None, claim)
-        if seen:
-            return CheckResult(
-                "unsupported", f"{claim.text} is only in {seen[0]}, which {seen[0].item.rejected}", None, claim
-            )
-        return CheckResult("unsupported", f"{claim.text} is in no source", None, claim)
+            return CheckResult("unchecked", f"{claim.text} is in another language than the sources")
+        aside = list(matches(claim, (p for each in evidence.items if not each.counts for p in each.passages)))
+        doubts = [f"it is only in {p}, which an agent may have written" for p, _ in aside if p.item.may_be_generated]
+        if doubts := doubts or evidence.gaps:
+            return CheckResult("unknown", f"{claim.text} cannot be checked: {doubts[0]}")
+        for passage, kind in aside:
+            if kind == "exact" or self._overlap(passage):
+                return CheckResult("unsupported", f"{claim.text} is only in {passage}, which {passage.item.rejected}")
+        return CheckResult("unsupported", f"{claim.text} is in no source")
 
     def _find(self, claim: Claim, passages: Sequence[Passage], *, cited: bool) -> CheckResult | None:
-        """`passages` come closest first."""
-        found: list[tuple[Passage, Match]] = []
-        for each in matches(claim, passages):
-            found.append(each)
-            if each[1] == "exact":
+        """`passages` come closest first. The first exact match wins, and else the first loose one that counts."""
+        best = weak = None
+        for passage, kind in matches(claim, passages):
+            if kind == "exact":
+                best = passage
                 break
-        firm = [(p, kind) for p, kind in found if kind == "exact" or (kind == "loose" and (cited or self._overlap(p)))]
-        if firm:
-            passage, _ = max(firm, key=lambda pair: (pair[1] == "exact", self._overlap(pair[0])))
+            if kind == "loose" and (cited or self._overlap(passage)):
+                best = best or passage
+            weak = weak or passage
+        if best:
             wanted = set(map(abs, claim.values)) if isinstance(claim, Figure) and not claim.is_year else None
-            is_rounded = wanted and all(wanted.isdisjoint(map(abs, seen.values)) for seen in passage.figures)
+            is_rounded = wanted and all(wanted.isdisjoint(map(abs, seen.values)) for seen in best.figures)
             verb = "agrees with a figure in" if is_rounded else "is in"
-            return CheckResult("supported", f"{claim.text} {verb} {passage}", passage, claim)
-        if found:
-            return CheckResult(
-                "unchecked", f"{claim.text} may be what {found[0][0]} gives, or may not", found[0][0], claim
-            )
-        return None
+            return CheckResult("supported", f"{claim.text} {verb} {best}", best)
+        return CheckResult("unchecked", f"{claim.text} may be what {weak} gives, or may not", weak) if weak else None
 
     @cached_property
     def _scripts(self) -> set[bool]:
@@ -292,35 +270,25 @@ class SentenceChecker:
         found = [result.passage for result in results if result.passage]
         rest = [] if self._cited else self._closest_first
         passages = [passage for passage in dict.fromkeys([*found, *self._cited, *rest]) if passage.text]
-        shown: list[Passage] = []
-        size = 0
-        for passage in passages:
-            if (size := size + len(passage.text)) > _JUDGE_BUDGET and shown:
-                break
-            shown.append(passage)
+        sizes = list(accumulate(len(passage.text) for passage in passages))
+        shown = passages[: max(1, bisect_right(sizes, _JUDGE_BUDGET))]
         try:
             answer = self._ask(judge, shown)
             if answer and not (found or self._cited):
                 found = [*next(([p] for p in shown[:_MAX_TRIES] if len(shown) == 1 or self._ask(judge, [p])), [])]
         except Exception as error:
             return [CheckResult("unknown", f"the judge failed: {type(error).__name__}: {error}")]
-        basis = next(iter(found or self._cited), None)
         if answer is None:
             return results
         if answer:
-            return [
-                *(o for o in results if o.verdict == "supported"),
-                CheckResult("supported", "the judge agrees", basis),
-            ]
-        gaps = [self._cited_gap] if self._cited else self._evidence.gaps[:1]
-        gaps += ["the evidence is too long to show it all"] if len(shown) < len(passages) else []
-        if any(gaps):
-            return [CheckResult("unknown", f"the judge found no support, but {next(filter(None, gaps))}")]
-        return [
-            CheckResult(
-                "unsupported", f"the judge found no support in {self._cited[0] if self._cited else 'any source'}"
-            )
-        ]
+            agreed = CheckResult("supported", "the judge agrees", next(iter(found or self._cited), None))
+            return [*(result for result in results if result.verdict == "supported"), agreed]
+        gap = self._cited_gap if self._cited else next(iter(self._evidence.gaps), "")
+        if gap or len(shown) < len(passages):
+            reason = gap or "the evidence is too long to show it all"
+            return [CheckResult("unknown", f"the judge found no support, but {reason}")]
+        where = self._cited[0] if self._cited else "any source"
+        return [CheckResult("unsupported", f"the judge found no support in {where}")]
 
     def _ask(self, judge: Judge, passages: Sequence[Passage]) -> bool | None:
         evidence = "\n\n".join(f"[{f'{each} {each.label}'.strip()}] {each.text}" for each in passages)

@@ -37,26 +37,27 @@ class Evidence:
         self.is_nested = record.nested
         self._seen: set[tuple[object, ...]] = set()
         self._saw_calls = False
+        self._audited = text.strip()
         history = self._read_record(record, run.visible_steps())
         self._add_tool_messages(run)
         self.has_sources = bool(self.items)
-        given = (("input", history.input), ("command", record.command), ("context", record.context))
-        for name, doc in given:
-            self._add_given(name, doc, text, may_be_generated=record.nested and name == "input")
-        self._add_leaves(
-            "the state, as the pipeline's code left it, at ",
-            _added_between_agents(run, text),
-            text,
-            may_be_generated=True,
-        )
+        self._add_given("input", history.input, may_be_generated=record.nested)
+        self._add_given("command", record.command)
+        self._add_given("context", record.context)
+        edits = _added_between_agents(run, self._audited)
+        self._add_leaves("the state, as the pipeline's code left it, at ", edits, may_be_generated=True)
         try:
             for found, is_sure in _added_between_invocations(record, history):
-                self._add_leaves("the edit of the state at ", found, text, may_be_generated=not is_sure)
+                self._add_leaves("the edit of the state at ", found, may_be_generated=not is_sure)
         except UnknownValue as error:
             self.losses.append(str(error))
         opening = history.opening or (None if record.resumed else StepRecord(record.opening_step, record.timeline))
         if opening and (opening.number > 0 if record.resumed else record.checkpoint_start):
-            self._add_opening(opening, text)
+            try:
+                earlier = _leaves_after(opening.states, opening.number)
+                self._add_leaves("the thread's earlier state at ", earlier, may_be_generated=True)
+            except UnknownValue as error:
+                self.losses.append(str(error))
         if len({id(step.states) for step in history.steps}) > 1:
             self.losses.append("the answers that the thread was resumed with earlier are not at hand")
         if not (self.has_sources or any(each.figures or len(each.words.split()) > 8 for each in self.passages)):
@@ -65,15 +66,12 @@ class Evidence:
     @cached_property
     def passages(self) -> list[Passage]:
         """Those that a text may rest on."""
-        return [p for each in self.items if each.rejected is None and not each.may_be_generated for p in each.passages]
+        return [p for each in self.items if each.counts for p in each.passages]
 
     @cached_property
     def gaps(self) -> list[str]:
         """Why something that is in no passage may still have been given."""
-        return [
-            *self.losses,
-            *(f"{each.id} {each.gap}" for each in self.items if each.gap and each.rejected is None),
-        ]
+        return self.losses + [f"{each.id} {each.gap}" for each in self.items if each.gap and each.rejected is None]
 
     def named(self, name: str) -> list[EvidenceItem]:
         """By its whole id, or else by the end of its path, with or without the extension."""
@@ -127,9 +125,8 @@ class Evidence:
                     # An error may quote the arguments.
                     name, failed = message.get("name"), message.get("status") == "error"
                     if failed or not self._saw_calls:
-                        item = EvidenceItem(
-                            name if type(name) is str else "tool", is_numbered=False, may_be_generated=failed
-                        )
+                        name = name if type(name) is str else "tool"
+                        item = EvidenceItem(name, is_numbered=False, may_be_generated=failed)
                         self._add(item, message.get("content"))
 
     def _add(self, item: EvidenceItem, doc: Recorded, label: str = "") -> None:
@@ -144,30 +141,21 @@ class Evidence:
                     name = " ".join(map(str, (label or item.id, *path)))
                     item.passages.append(Passage(item, None, text, name, is_data, bool(gap)))
                 else:
-                    item.passages += _paragraphs(item, text, gap, label)
+                    item.passages += _numbered(item, text, gap, label)
 
-    def _add_given(self, name: str, doc: Recorded, audited: str, *, may_be_generated: bool) -> None:
+    def _add_given(self, name: str, doc: Recorded, *, may_be_generated: bool = False) -> None:
         said = set(replies(doc))
         for leaf in leaves(doc):
             is_reply = any(leaf.path[:length] in said for length in range(len(leaf.path)))
-            self._add_leaves(name, [leaf], audited, may_be_generated=may_be_generated or is_reply)
+            self._add_leaves(name, [leaf], may_be_generated=may_be_generated or is_reply)
 
-    def _add_leaves(self, name: str, found: Iterable[Leaf], audited: str, *, may_be_generated: bool) -> None:
+    def _add_leaves(self, name: str, found: Iterable[Leaf], *, may_be_generated: bool) -> None:
         # A text that came with the input is no evidence for itself.
-        for path, text, gap, is_data in unpacked(leaf for leaf in found if leaf.text.strip() != audited.strip()):
+        for path, text, gap, is_data in unpacked(leaf for leaf in found if leaf.text.strip() != self._audited):
             item = EvidenceItem(name + to_pointer(path), gap=gap, may_be_generated=may_be_generated)
             label = " ".join(map(str, path))
-            item.passages += [Passage(item, None, text, label, True)] if is_data else []
-            item.passages += [] if is_data else _paragraphs(item, text, gap, label)
+            item.passages += [Passage(item, None, text, label, True)] if is_data else _numbered(item, text, gap, label)
             self.items.append(item)
-
-    def _add_opening(self, opening: StepRecord, audited: str) -> None:
-        try:
-            state = {key: opening.states.doc(key, opening.number) for key in opening.states.keys(opening.number)}
-        except UnknownValue as error:
-            self.losses.append(str(error))
-        else:
-            self._add_given("the thread's earlier state at ", state, audited, may_be_generated=True)
 
 
 def _ran_an_agent(node: NodeRunRecord, call: ToolCallRecord) -> bool:
@@ -177,7 +165,7 @@ def _ran_an_agent(node: NodeRunRecord, call: ToolCallRecord) -> bool:
     return any(call.time <= start <= end <= call.end_time for start, end in times)
 
 
-def _paragraphs(item: EvidenceItem, text: str, gap: str, label: str) -> Iterator[Passage]:
+def _numbered(item: EvidenceItem, text: str, gap: str, label: str) -> Iterator[Passage]:
     parts = paragraphs(text)
     for number, part in enumerate(parts, 1):
         is_partial = bool(gap) and (MASK in part or (number == len(parts) and gap != PARTLY_REDACTED))
@@ -203,7 +191,7 @@ def _added_between_agents(run: RunAsOf, audited: str) -> list[Leaf]:
     for node in (node for step in steps for node in step.attempts):
         known.update(leaf.text.strip() for _, doc in node.write_values for leaf in leaves(doc))
     fresh = (leaf for leaf in added if leaf.gap or leaf.text.strip() not in known)
-    return [leaf for leaf in fresh if leaf.gap or leaf.is_data or not _overlaps(leaf.text.strip(), audited.strip())]
+    return [leaf for leaf in fresh if leaf.gap or leaf.is_data or not _overlaps(leaf.text.strip(), audited)]
 
 
 def _overlaps(text: str, audited: str) -> bool:

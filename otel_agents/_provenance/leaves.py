@@ -60,9 +60,9 @@ def leaves(doc: Recorded, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
         yield from leaves(describe(doc), path)
     elif (kind := doc.get(TYPE)) is not None and type(kind) is not str:
         yield Leaf(path, "", "is damaged")
-    elif form_of(doc) is Form.SEQUENCE:
+    elif (form := form_of(doc)) is Form.SEQUENCE:
         yield from leaves(unboxed(doc), path, within[1:])
-    elif form_of(doc) in (Form.MARKER, Form.ATOM):
+    elif form in (Form.MARKER, Form.ATOM):
         yield from _marker_or_atom(doc, str(kind), path)
     else:
         yield from _members(doc, kind, path, within)

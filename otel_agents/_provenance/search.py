@@ -39,7 +39,7 @@ class ValueSearch:
         self._figure = None if rest.strip(" $€£¥￥+") or not figures else figures[0]
         # `amount` is what other figures may round to. With one digit, too many would.
         amounts = [each for each in figures if each.values and not (each.is_year or each.doubtful)]
-        self.amount = next((each for each in amounts if len(each.values[0].normalize().as_tuple().digits) > 1), None)
+        self.amount = next((each for each in amounts if each.significant_digits > 1), None)
         self.amount = self.amount if len(figures) == 1 and (self._figure or figures[0].measure) else None
         self._phrase = spaced(self.text)
         self._marks = CitationMarks()
@@ -59,12 +59,10 @@ class ValueSearch:
         if (parts := list(unpacked([whole := Leaf((), text)]))) != [whole]:
             found = next((part.text for part in parts if self.find(part.text, part.is_data) is not None), None)
             return None if found is None else max(0, text.find(found))
-        if self._roughly and self.amount:
+        wanted, agrees = (self.amount, _is_near) if self._roughly and self.amount else (self._figure, _is_same)
+        if wanted:
             figures = find_figures(self._marks.split(text)[0])
-            return next((seen.start for seen in figures if _is_near(self.amount, seen, is_data)), None)
-        if self._figure is not None:
-            figures = find_figures(self._marks.split(text)[0])
-            return next((seen.start for seen in figures if _is_same(self._figure, seen, is_data)), None)
+            return next((seen.start for seen in figures if agrees(wanted, seen, is_data)), None)
         if self._phrase in spaced(text) if self._phrase.strip() else self.text in text:
             return max(0, text.lower().find(self.text.lower()[:12]))
         return None

@@ -44,14 +44,10 @@ def summarise(
         return f"{found}: {listed(gaps)}." if gaps else f"{found}."
     if origin is None:
         return f"Where {value} came from is not known: {listed(gaps)}. It is first seen in step {chain[0].step}."
+    unseen = ", and is in nothing that the trace shows it was given" * (origin.action == "introduced" and not basis)
+    sentences = [f"{value} {_beginning(origin)}{unseen}."]
     if basis:
-        sentences = [
-            f"{value} {_beginning(origin)}.",
-            f"It may be rounded or converted from a figure that {_beginning(basis)}.",
-        ]
-    else:
-        unseen = ", and is in nothing that the trace shows it was given" * (origin.action == "introduced")
-        sentences = [f"{value} {_beginning(origin)}{unseen}."]
+        sentences.append(f"It may be rounded or converted from a figure that {_beginning(basis)}.")
     others = [link for link in chain if link.action == "introduced" and actor(link) != actor(origin)]
     if others:
         sentences.append(f"It was also written by {listed(map(actor, others))}, from nothing in the trace.")

@@ -53,14 +53,8 @@ class Day(NamedTuple):
         return all(part in (None, given) for part, given in zip(self, other, strict=True))
 
 
-class FoundDate(NamedTuple):
-    start: int
-    end: int
-    #: Two if the order of day and month is open, as in 3/5/2024.
-    readings: tuple[Day, ...]
-
-
-def find_dates(text: str) -> Iterator[FoundDate]:
+def find_dates(text: str) -> Iterator[tuple[re.Match[str], tuple[Day, ...]]]:
+    """Each date with its readings: two if the order of day and month is open, as in 3/5/2024."""
     taken: set[int] = set()
     for form in _FORMS:
         for match in form.finditer(text):
@@ -75,9 +69,9 @@ def find_dates(text: str) -> Iterator[FoundDate]:
             )
             if valid and taken.isdisjoint(range(*match.span())):
                 taken.update(range(*match.span()))
-                yield FoundDate(*match.span(), valid)
+                yield match, valid
                 if other:
-                    yield FoundDate(*match.span(), (valid[0]._replace(day=other),))
+                    yield match, (valid[0]._replace(day=other),)
 
 
 def _number(part: str | None) -> int | None:

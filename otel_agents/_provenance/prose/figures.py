@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import NamedTuple
 
 from otel_agents._provenance.prose import numerals
 from otel_agents._provenance.prose.dates import MONTH_NAME, Day, find_dates
@@ -54,12 +53,17 @@ class Figure:
 
     @property
     def is_year(self) -> bool:
-        return (
-            len(self.text) == 4
-            and bool(self.values)
-            and 1500 <= self.values[0] < 2200
-            and not (self.unit or self.measure)
-        )
+        is_bare = len(self.text) == 4 and not (self.unit or self.measure)
+        return is_bare and bool(self.values) and 1500 <= self.values[0] < 2200
+
+    @property
+    def significant_digits(self) -> int:
+        return len(self.values[0].normalize().as_tuple().digits)
+
+
+def last_place(value: Decimal) -> Decimal:
+    """The worth of the last digit that is not 0: 100 for 4,200."""
+    return Decimal(1).scaleb(int(value.normalize().as_tuple().exponent))
 
 
 _DIGITS = r"\d{1,3}(?:(?:,\d\d){1,8},\d{3}|(?:[,'’\u00a0\u202f\u2009]\d{3}){1,12})(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+"
@@ -135,8 +139,8 @@ def find_figures(text: str) -> list[Figure]:
     """In the order of the text."""
     text = narrow(text)
     dates = [
-        Figure(text[start:end].rstrip("."), start, end, days=days, doubtful=days[0].year is days[0].day is None)
-        for start, end, days in find_dates(text)
+        Figure(found[0].rstrip("."), *found.span(), days=days, doubtful=days[0].year is days[0].day is None)
+        for found, days in find_dates(text)
     ]
     rest = list(text)
     for date in dates:
@@ -184,16 +188,14 @@ def _written(text: str, match: re.Match[str]) -> Figure | None:
     elif word := _SCALE.match(text, end):
         end, scale = word.end(), Decimal(_SCALES[word[1].lower()] if word[1] else _LETTER_SCALES[word[2].lower()])
         values = (number * scale,) if word[1] or priced else (number * scale, number)
-    doubtful = bool(
-        _LABELLED.search(before) or _NOT_A_COUNT.match(text, end) or (number <= 10 and _OWN_PARTS.match(text, end))
-    )
+    counts_own_parts = number <= 10 and _OWN_PARTS.match(text, end)
+    doubtful = bool(_LABELLED.search(before) or _NOT_A_COUNT.match(text, end) or counts_own_parts)
     if _GLUED.match(text, end) and not (doubtful or measure_at(text, end) or _unit(text, end)):
         if not _SUFFIX.match(text, end):
             return None
         doubtful = True
-    doubtful |= (
-        scale == 1 and "," not in match[0] and bool(_NAMED.search(before)) and not _unit(text, end) and not priced
-    )
+    if scale == 1 and "," not in match[0] and _NAMED.search(before) and not (priced or _unit(text, end)):
+        doubtful = True
     doubtful |= bool(re.match(r"0\d\d|\d{3}-\d{4}\b", text[start : start + 9]))  # a code, or a phone number
     if re.search(r"(?:^|[\s(:=\[，$€£¥为]|[^\x00-\x7f年月日万亿元])-$", before):
         start, values = start - 1, tuple(-value for value in values)
@@ -213,13 +215,10 @@ def _spelled(text: str, match: re.Match[str]) -> Figure | None:
             return None
         # Two digits in a row are a guess (三四十) or a name (十四五), unless they spell a year.
         regular = not re.search("[一二两三四五六七八九]{2}", words.partition("点")[0]) or 1900 < value < 2100
-        certain = regular and (
-            before.endswith("百分之") or (counted and value > 12 and before[-1:] not in tuple("几数第"))
-        )
-    step = Decimal(1).scaleb(int(value.normalize().as_tuple().exponent))
-    return Figure(
-        words, start, end, (value,), precision=step if value >= 100 else min(step, Decimal(1)), doubtful=not certain
-    )
+        is_count = counted and value > 12 and not before.endswith(("几", "数", "第"))
+        certain = regular and (is_count or before.endswith("百分之"))
+    precision = last_place(value) if value >= 100 else min(last_place(value), Decimal(1))
+    return Figure(words, start, end, (value,), precision=precision, doubtful=not certain)
 
 
 def _unit(text: str, end: int) -> tuple[str, int] | None:
@@ -230,18 +229,12 @@ def _unit(text: str, end: int) -> tuple[str, int] | None:
 
 def _with_surroundings(text: str, figure: Figure) -> Figure:
     start, before = figure.start, text[max(0, figure.start - _CONTEXT) : figure.start]
+    trend = _trend(before, figure)
     if part := _HUNDREDTHS.match(text, figure.end):
-        values, words = (figure.values[0] / 100, *figure.values), text[figure.start : part.end()]
-        unit = "" if "cent" in part[0] else "%"
-        return replace(
-            figure,
-            text=words,
-            end=part.end(),
-            values=values[: 1 if unit else 2],
-            precision=figure.precision / 100,
-            unit=unit,
-            trend=_trend(before, figure),
-        )
+        end, value = part.end(), figure.values[0] / 100
+        unit, values = ("", (value, figure.values[0])) if "cent" in part[0] else ("%", (value,))
+        figure = replace(figure, values=values, precision=figure.precision / 100, unit=unit)
+        return replace(figure, text=text[start:end], end=end, trend=trend)
     priced = currency_before(before)
     unit, end = (None if priced else _unit(text, figure.end)) or (priced, figure.end)
     if before.endswith("百分之"):
@@ -259,7 +252,7 @@ def _with_surroundings(text: str, figure: Figure) -> Figure:
         measure=None if unit else _measure(text, figure),
         noun=noun[1].lower() if noun else "",
         hedge=hedge,
-        trend=_trend(before, figure),
+        trend=trend,
         doubtful=figure.doubtful and unit != "%",
     )
 
@@ -277,34 +270,26 @@ def _trend(before: str, figure: Figure) -> int:
     return -1 if figure.values[0] < 0 else int(before.endswith(" +"))
 
 
-_OTHER_NOTATIONS: list[tuple[re.Pattern[str], Callable[[str], str]]] = [
-    (re.compile(pattern), read)
-    for pattern, read in (
-        # 12.000 and 1 200, with thousands marked as in Europe
-        (r"(?<![\d.,])[1-9]\d{0,2}(?:[. ]\d{3}){1,6}(?!\d)", lambda text: re.sub("[. ]", "", text)),
-        # 3,5 with a decimal comma
-        (r"(?<![\d.,])\d{1,12},\d{1,6}(?![\d]|[.,]\d)", lambda text: text.replace(",", ".")),
-        # FY24, '24 and 2023-24
-        (r"(?:(?<=FY)|(?<=FY )|(?<= ['’])|(?<=20\d\d[-–/]))\d\d(?![\d/-])", lambda text: f"20{text}"),
-        # ORD88213 and FY2024
-        (r"(?<=[A-Z]{2})\d{2,18}(?![\da-zA-Z])", str),
-    )
-]
+_OTHER_NOTATIONS: dict[re.Pattern[str], Callable[[str], str]] = {
+    # 12.000 and 1 200, with thousands marked as in Europe
+    re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:[. ]\d{3}){1,6}(?!\d)"): lambda text: re.sub("[. ]", "", text),
+    # 3,5 with a decimal comma
+    re.compile(r"(?<![\d.,])\d{1,12},\d{1,6}(?![\d]|[.,]\d)"): lambda text: text.replace(",", "."),
+    # FY24, '24 and 2023-24
+    re.compile(r"(?:(?<=FY)|(?<=FY )|(?<= ['’])|(?<=20\d\d[-–/]))\d\d(?![\d/-])"): lambda text: f"20{text}",
+    # ORD88213 and FY2024
+    re.compile(r"(?<=[A-Z]{2})\d{2,18}(?![\da-zA-Z])"): str,
+}
 _FIELD = re.compile(r"(?<![\d.])\d{1,18}(?:\.\d{1,18})?")
 # In prose, a space follows every comma that is not inside a number.
 _CSV = re.compile(r"[A-Za-z],[A-Za-z\d]|\d,[A-Za-z]|[\[(]\d{1,18},\d|\n\d{1,18},\d[\d,.]{0,200}\r?\n")
-
-
-class Reading(NamedTuple):
-    start: int
-    end: int
-    value: Decimal
+Reading = tuple[re.Match[str], Decimal]
 
 
 def other_readings(text: str) -> Iterator[Reading]:
     """What digits may also mean, where their notation is in doubt."""
     text = narrow(text)
-    for form, read in _OTHER_NOTATIONS:
-        yield from (Reading(*found.span(), Decimal(read(found[0]))) for found in form.finditer(text))
+    for form, read in _OTHER_NOTATIONS.items():
+        yield from ((found, Decimal(read(found[0]))) for found in form.finditer(text))
     if _CSV.search(text):
-        yield from (Reading(*found.span(), Decimal(found[0])) for found in _FIELD.finditer(text))
+        yield from ((found, Decimal(found[0])) for found in _FIELD.finditer(text))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Literal, TypeAlias
 
-from otel_agents._provenance.prose.figures import Figure
+from otel_agents._provenance.prose.figures import Figure, last_place
 from otel_agents._provenance.prose.passages import Passage
 from otel_agents._provenance.prose.sentences import Quotation
 from otel_agents._provenance.prose.units import same_unit
@@ -77,15 +77,13 @@ def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
     # Signs are not compared, since "fell 3%" and "-3%" say the same.
     values, wanted = [abs(value) for value in seen.values], [abs(value) for value in claim.values]
     if claim.measure and seen.measure and not claim.measure.agrees_with(seen.measure):
-        if any(
-            rounds_to(value, claim) and abs(value - wanted[0]) <= value * _ABOUT / 2
-            for value in conversions(seen, claim)
-        ):
+        close = (value for value in conversions(seen, claim) if abs(value - wanted[0]) <= value * _ABOUT / 2)
+        if any(rounds_to(value, claim) for value in close):
             return "loose"
         if len(values) == len(wanted) == 1:
             return None
     if claim.unit == "%" and not seen.unit:
-        if not (passage.is_data or passage.has_percent_column):
+        if not passage.has_bare_percentages:
             return None
         values.append(values[0] * 100)
     elif not same_unit(claim.unit, seen.unit) and (seen.unit == "%" or (claim.unit and seen.unit)):
@@ -98,15 +96,14 @@ def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
     is_count = claim.hedge and (passage.is_data or claim.noun == seen.noun != "")
     if ((claim.is_year or seen.is_year) and not is_count) or not any(rounds_to(value, claim) for value in values):
         return None
-    is_distinctive = len(claim.values[0].normalize().as_tuple().digits) >= _DISTINCTIVE_DIGITS
-    return "exact" if is_distinctive and claim.scale > 1 else "loose"
+    return "exact" if claim.significant_digits >= _DISTINCTIVE_DIGITS and claim.scale > 1 else "loose"
 
 
 def _may_be_chance(claim: Figure, seen: Figure, passage: Passage) -> bool:
     """Whether the same digits may well stand for something else."""
     is_small = abs(claim.values[0]) < 100 and claim.precision >= 1 and not (claim.is_money or claim.measure)
     is_unlike = (claim.is_money, claim.is_year) != (seen.is_money, seen.is_year) and not passage.is_data
-    is_round = len(claim.values) == 1 and len(claim.values[0].normalize().as_tuple().digits) < _DISTINCTIVE_DIGITS
+    is_round = len(claim.values) == 1 and claim.significant_digits < _DISTINCTIVE_DIGITS
     return is_small or seen.doubtful or (is_unlike and is_round) or (len(seen.values) > 1 and claim.text != seen.text)
 
 
@@ -122,19 +119,12 @@ def rounds_to(value: Decimal, claim: Figure) -> bool:
         return True
     if not claim.hedge:
         return False
-    last_digit = Decimal(1).scaleb(int(wanted.normalize().as_tuple().exponent))
+    last_digit = last_place(wanted)
     if claim.hedge == "over":
         return wanted < value < wanted + last_digit
     if claim.hedge in ("under", "nearly"):
         return max(wanted - last_digit, wanted * (1 - 2 * _ABOUT)) <= value < wanted
     return abs(value - wanted) <= min(last_digit / 2, wanted * _ABOUT)
-
-
-def figures_of_same_kind(claim: Claim, passage: Passage) -> list[Figure]:
-    """The passage's figures of the claim's kind."""
-    if isinstance(claim, Quotation):
-        return []
-    return [seen for seen in passage.figures if kind_of(seen) == kind_of(claim) and not seen.is_article]
 
 
 def kind_of(figure: Figure) -> str:

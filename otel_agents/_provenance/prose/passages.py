@@ -33,7 +33,7 @@ class Passage:
 
     @cached_property
     def readings(self) -> frozenset[Decimal]:
-        return frozenset(reading.value for reading in other_readings(self.text))
+        return frozenset(value for _, value in other_readings(self.text))
 
     @cached_property
     def table_scale(self) -> int:
@@ -41,12 +41,13 @@ class Passage:
         return {**ENGLISH_SCALES, **CHINESE_PLACES}.get((found[1] or found[2]).lower(), 1) if found else 1
 
     @cached_property
-    def has_percent_column(self) -> bool:
-        return re.search(r"[(（]%[)）]", self.text) is not None
+    def has_bare_percentages(self) -> bool:
+        """Whether a number without "%" may be one, as in data or under a column's heading "(%)"."""
+        return self.is_data or re.search(r"[(（]%[)）]", self.text) is not None
 
     @cached_property
     def _values(self) -> list[Decimal]:
-        factors = {1, self.table_scale, 100 if self.is_data or self.has_percent_column else 1}
+        factors = {1, self.table_scale, 100 if self.has_bare_percentages else 1}
         values = [abs(value) * factor for each in self.figures for value in each.values for factor in factors]
         return sorted([*values, *(Decimal(each.days[0].year or 0) for each in self.figures if each.days)])
 
@@ -86,11 +87,14 @@ class EvidenceItem:
     #: The figures that the tool was called with. Its answer may only repeat them.
     asked: list[Figure] = field(default_factory=list)
 
+    @property
+    def counts(self) -> bool:
+        """Whether a text may rest on it."""
+        return self.rejected is None and not self.may_be_generated
+
     @cached_property
     def years(self) -> frozenset[int | None]:
         """A text often names its year once, in its heading."""
-        dated = [each for passage in self.passages for each in passage.figures if each.is_year or each.days]
-        named = re.findall(r"(?<!\d)\d{4}(?!\d)", self.id)
-        return frozenset(
-            [*(each.days[0].year if each.days else int(each.values[0]) for each in dated), *map(int, named)]
-        )
+        dated = (each for passage in self.passages for each in passage.figures if each.is_year or each.days)
+        years = frozenset(each.days[0].year if each.days else int(each.values[0]) for each in dated)
+        return years.union(map(int, re.findall(r"(?<!\d)\d{4}(?!\d)", self.id)))

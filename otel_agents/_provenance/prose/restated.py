@@ -12,7 +12,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 from otel_agents._provenance.prose.dates import Day
-from otel_agents._provenance.prose.figures import Figure, Reading
+from otel_agents._provenance.prose.figures import Figure, Reading, last_place
 from otel_agents._provenance.prose.matching import conversions, kind_of, matches, rounds_to
 from otel_agents._provenance.prose.passages import Passage
 from otel_agents._provenance.prose.units import measure_at, same_unit
@@ -29,8 +29,8 @@ def in_other_notation(claim: Figure, readings: Sequence[Reading], passages: Sequ
     """A passage that gives it, if its digits or the passage's are read another way. `readings` are its sentence's."""
     if claim.days:
         return next((passage for passage in passages if any(_may_give(day, passage) for day in claim.days)), None)
-    for start, end, value in readings:
-        if start < claim.end and claim.start < end:
+    for digits, value in readings:
+        if digits.start() < claim.end and claim.start < digits.end():
             other = replace(claim, values=(value * claim.scale,), precision=min(claim.precision, Decimal("0.001")))
             if found := next(matches(other, passages), None):
                 return found[0]
@@ -86,13 +86,8 @@ def _restates(claim: Figure, seen: Figure, passage: Passage) -> bool:
     if claim.hedge in ("over", "under"):
         return alike and (value > wanted) == (claim.hedge == "over")
     # 48,000 for 48,213, with no "about".
-    _, digits, zeros = wanted.normalize().as_tuple()
-    return (
-        alike
-        and len(digits) > 1
-        and wanted >= 1000
-        and rounds_to(value, replace(claim, precision=Decimal(10) ** int(zeros)))
-    )
+    is_round = claim.significant_digits > 1 and wanted >= 1000
+    return alike and is_round and rounds_to(value, replace(claim, precision=last_place(wanted)))
 
 
 def _has_unstated_unit(claim: Figure, seen: Figure, passage: Passage) -> bool:
@@ -182,9 +177,8 @@ def _percentages(passage: Passage, *, closest: bool) -> Iterator[Decimal]:
     if closest:
         neighbours = [*itertools.pairwise(amounts), *itertools.pairwise(amounts[::-1])]
         pairs = itertools.permutations(amounts, 2) if len(amounts) <= _MAX_IN_RATIOS else neighbours
-        yield from (
-            a.values[0] / b.values[0] * 100 for a, b in pairs if a.unit == b.unit and 0 < a.values[0] < b.values[0]
-        )
+        values = ((a.values[0], b.values[0]) for a, b in pairs if a.unit == b.unit)
+        yield from (part / whole * 100 for part, whole in values if 0 < part < whole)
 
 
 def _durations(passage: Passage) -> Iterator[Decimal]:
