@@ -110,8 +110,6 @@ def _last_reply(doc: Recorded) -> Recorded:
     if reply is None:
         raise NoText("no message is a model's reply")
     content = reply["content"]
-    return (
-        [block.get("text") if type(block) is dict and not type_of(block) else block for block in content]
-        if type(content) is list
-        else content
-    )
+    if type(content) is not list:
+        return content
+    return [block.get("text") if type(block) is dict and not type_of(block) else block for block in content]

@@ -27,6 +27,8 @@ from otel_agents._values.patch import to_pointer
 from otel_agents._values.unknown import UnknownValue
 
 _Activity = NoteRecord | RunRecord | NodeRunRecord
+# The node that called a subgraph, and whether it had the value.
+_Caller = tuple[NodeRunRecord, bool] | None
 
 
 @dataclass
@@ -45,40 +47,36 @@ class Chain:
 class ChainBuilder:
     """Adds the links of one run. Each subgraph gets a builder of its own."""
 
-    def __init__(self, chain: Chain, record: RunRecord, via: tuple[str, ...] = ()) -> None:
+    def __init__(self, chain: Chain, record: RunRecord, via: tuple[str, ...] = (), caller: _Caller = None) -> None:
         self._chain = chain
         self._search = chain.search
         self._record = record
         self._via = via
+        self._caller = caller
         self._callees: dict[NodeRunRecord | None, list[NodeRunRecord]] = {}
-        self._previous: list[NodeRunRecord] = []
-        self._had_value: set[NodeRunRecord] = set()
+        #: The nodes of the step before, and whether each had the value.
+        self._previous: dict[NodeRunRecord, bool] = {}
         #: Whether any node may be handed the value: from the context, a resume's answer, or what an agent returned.
         self._available_to_all = False
         self.state = StateSearch(chain.search)
 
-    def follow(
-        self,
-        steps: list[StepRecord],
-        earlier: Sequence[RunRecord] = (),
-        caller: tuple[NodeRunRecord, bool] | None = None,
-    ) -> None:
-        """`earlier` are the invocations that it resumes. `caller` is a node, and whether it had the value."""
+    def follow(self, steps: list[StepRecord], earlier: Sequence[RunRecord] = ()) -> None:
+        """`earlier` are the invocations that it resumes."""
         record = self._record
         for problem in record.problems:
             self._gap(f"the run is incomplete: {problem}")
         for each in earlier:
-            self._open(each.timeline, each.opening_step, each, caller)
+            self._open(each.timeline, each.opening_step, each)
             for step in each.steps:
                 if step.committed:
                     self._step(step)
         if record.resumed and not earlier:
-            self._follow_history(caller)
-        self._open(record.timeline, record.opening_step, record, caller)
+            self._follow_history()
+        self._open(record.timeline, record.opening_step, record)
         for step in steps:
             self._step(step)
 
-    def _follow_history(self, caller: tuple[NodeRunRecord, bool] | None) -> None:
+    def _follow_history(self) -> None:
         try:
             history = self._record.history()
         except UnknownValue as error:
@@ -87,16 +85,16 @@ class ChainBuilder:
         if history.opening:
             first = RunRecord("", frozenset(), frozenset(), input=history.input, context=self._record.context)
             first.checkpoint_start = "earlier" if history.opening.number > 0 else None
-            self._open(history.opening.states, history.opening.number, first, caller)
+            self._open(history.opening.states, history.opening.number, first)
         for step in history.steps:
             if step.states is not self.state.states:
                 if step is not history.steps[0]:
                     self._gap("the answers that the thread was resumed with earlier are not at hand")
-                self._open(step.states, step.number - 1, RunRecord("", frozenset(), frozenset()), caller)
+                self._open(step.states, step.number - 1, RunRecord("", frozenset(), frozenset()))
             self._step(step)
 
-    def _open(self, states: States, step: int, record: RunRecord, caller: tuple[NodeRunRecord, bool] | None) -> None:
-        is_first = self.state.states is None
+    def _open(self, states: States, step: int, record: RunRecord) -> None:
+        is_first, caller = self.state.states is None, self._caller
         given = {name: self._scan(getattr(record, name), f"the {name}") for name in ("input", "command", "context")}
         is_given = any(found.hits for found in given.values())
         for key, before in self.state.open(states, step).items():
@@ -140,11 +138,12 @@ class ChainBuilder:
             passed_on = edited or any(map(any, written)) or not (read and node.completed and step.committed)
             if not (passed_on or (node.next and self._sends_follow(step))):
                 self._add("omitted", "node", step.number, node.name)
+        holders = {node: had for node, (had, _) in has.items()}
         merges = {merge.key: merge for merge in step.merges}
         for key in dict.fromkeys([*before, *merges]):
             old = before.get(key, self.state[key])
             if key not in merges:
-                self._plain_change(step, key, old, {node: had for node, (had, _) in has.items()})
+                self._plain_change(step, key, old, holders)
             elif merges[key].writer_nodes == ():
                 self._unwritten(step, merges[key], old)
             else:
@@ -152,8 +151,7 @@ class ChainBuilder:
                 self._merge(step, merges[key], old, writes)
         self._note_state_gaps(before)
         self._available_to_all |= any(self._search.scan(leaves(n.output)).hits for n in has if not n.task.kind)
-        self._previous = list(has)
-        self._had_value = {node for node, (had, _) in has.items() if had}
+        self._previous = holders
 
     def _as_in_state(self, written: SearchResult, before: dict[str, SearchResult]) -> SearchResult:
         """Where the state holds what was written: an item has another index once a reducer has appended it."""
@@ -173,7 +171,7 @@ class ChainBuilder:
         found = self._scan(node.task.input, f"the input of {node.name}")
         if found.hits:
             senders = [each for each in self._previous if node.name in each.next]
-            had = self.state.has_value or self._available_to_all or not self._had_value.isdisjoint(senders)
+            had = self.state.has_value or self._available_to_all or any(map(self._previous.get, senders))
             names = sorted({each.name for each in senders}) or ["__start__"]
             if len(names) > 1 and not had:
                 self._gap(f"any of {', '.join(names)} may have sent it to {node.name}")
@@ -199,8 +197,8 @@ class ChainBuilder:
                 if (found := self._search.scan(leaves(list(item.values.values())))).hits:
                     self._add("mentioned", "node", node.step, node.name, found, detail="in a decision")
             elif isinstance(item, RunRecord):
-                inner = ChainBuilder(self._chain, item, (*self._via, node.name))
-                inner.follow(item.steps, caller=(node, had))
+                inner = ChainBuilder(self._chain, item, (*self._via, node.name), (node, had))
+                inner.follow(item.steps)
                 had |= inner.state.has_value
             elif isinstance(item, NodeRunRecord):
                 found = self._scan(item.task.input, f"the input of {item.name}")
@@ -230,17 +228,15 @@ class ChainBuilder:
     def _source(self, node: NodeRunRecord, note: SourceRecord | ObservationRecord, *, echo: bool) -> bool:
         name, rejected = (note.id, note.rejected) if isinstance(note, SourceRecord) else (note.name, None)
         found = self._scan(note.value, f"the source {name}")
-        if found.hits:
-            whole = next(leaves(note.value))
-            is_text = isinstance(note, SourceRecord) and not (whole.path or whole.is_data)
-            parts = paragraphs(whole.text) if is_text else []
-            number = next((n for n, part in enumerate(parts, 1) if self._search.find(part) is not None), None)
-            text = next(iter((self._search.scan(leaves(parts[number - 1])) if number else found).hits.values()))
-            action: Action = "carried" if echo else "read" if rejected is None else "rejected"
-            self._add(
-                action, "source", node.step, node.name, path=name, paragraph=number, text=text, detail=rejected or ""
-            )
-        return bool(found.hits) and rejected is None
+        if not found.hits:
+            return False
+        whole = next(leaves(note.value))
+        parts = paragraphs(whole.text) if isinstance(note, SourceRecord) and not (whole.path or whole.is_data) else []
+        number = next((n for n, part in enumerate(parts, 1) if self._search.find(part) is not None), None)
+        found = self._search.scan(leaves(parts[number - 1])) if number else found
+        action: Action = "carried" if echo else "read" if rejected is None else "rejected"
+        self._add(action, "source", node.step, node.name, found, path=name, paragraph=number, detail=rejected or "")
+        return rejected is None
 
     def _merge(self, step: StepRecord, merge: MergeRecord, old: SearchResult, writes: list[SearchResult]) -> None:
         new, number = self.state[merge.key], step.number

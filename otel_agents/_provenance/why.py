@@ -1,6 +1,7 @@
 """`why`: where a value first appeared, who carried it and who dropped it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from otel_agents._model.run import Run, unwrap
@@ -41,11 +42,10 @@ def trace_value(run: Run, value: object, earlier: Sequence[RunRecord] = ()) -> P
     is_open = (fate_is_open or not origin or bool(as_of.record.problems)) and bool(chain.gaps)
     if is_open:
         doubt(next(iter(chain.gaps)))
-    gaps, links = tuple(chain.gaps), tuple(chain.links)
-    basis = _basis(as_of, chain.search, origin, earlier)
-    summary = summarise(chain.search.text, origin, basis, lost, links, paths, gaps if is_open else ())
+    gaps, basis = tuple(chain.gaps), _basis(as_of, chain.search, origin, earlier)
     verdict: Literal["traced", "absent", "unknown"] = "unknown" if is_open else "traced" if origin else "absent"
-    return Provenance(chain.search.text, verdict, origin, lost, links, paths, gaps, summary, basis)
+    result = Provenance(chain.search.text, verdict, origin, lost, tuple(chain.links), paths, gaps, "", basis)
+    return replace(result, summary=summarise(result))
 
 
 def _basis(as_of: RunAsOf, search: ValueSearch, origin: Link | None, earlier: Sequence[RunRecord]) -> Link | None:

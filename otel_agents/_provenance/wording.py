@@ -1,8 +1,8 @@
 """A value's way through a run, in words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from otel_agents._provenance.results import Link, recorded_writes
+from otel_agents._provenance.results import Link, Provenance, recorded_writes
 
 _MAX_NAMED = 4
 
@@ -29,32 +29,26 @@ def place(link: Link) -> str:
     return link.detail if link.detail.startswith("in ") else f"{link.path}, {link.detail}"
 
 
-def summarise(
-    value: str,
-    origin: Link | None,
-    basis: Link | None,
-    lost: Link | None,
-    chain: Sequence[Link],
-    paths: Sequence[str],
-    gaps: Sequence[str],
-) -> str:
-    """`gaps` is empty unless they leave something open."""
+def summarise(found: Provenance) -> str:
+    value, origin, basis, lost, chain = found.value, found.origin, found.basis, found.lost, found.chain
+    # Gaps that leave nothing open are not worth a mention.
+    gaps = found.gaps if found.verdict == "unknown" else ()
+    if not chain and gaps:
+        return f"{value} is not in what can be read of this run: {listed(gaps)}."
     if not chain:
-        found = f"{value} is not in what can be read of this run" if gaps else f"{value} appears nowhere in this run"
-        return f"{found}: {listed(gaps)}." if gaps else f"{found}."
+        return f"{value} appears nowhere in this run."
     if origin is None:
         return f"Where {value} came from is not known: {listed(gaps)}. It is first seen in step {chain[0].step}."
     unseen = ", and is in nothing that the trace shows it was given" * (origin.action == "introduced" and not basis)
     sentences = [f"{value} {_beginning(origin)}{unseen}."]
     if basis:
         sentences.append(f"It may be rounded or converted from a figure that {_beginning(basis)}.")
-    others = [link for link in chain if link.action == "introduced" and actor(link) != actor(origin)]
-    if others:
+    if others := [link for link in chain if link.action == "introduced" and actor(link) != actor(origin)]:
         sentences.append(f"It was also written by {listed(map(actor, others))}, from nothing in the trace.")
     if gaps:
         sentences.append(f"What became of it is not known: {listed(gaps)}.")
-    elif paths:
-        sentences.append(f"The state holds it at {listed(paths)}.")
+    elif found.paths:
+        sentences.append(f"The state holds it at {listed(found.paths)}.")
     elif lost and lost.action == "omitted":
         sentences.append(f"{actor(lost)} left it out of what it wrote in step {lost.step}.")
     elif lost and lost.action == "dropped":

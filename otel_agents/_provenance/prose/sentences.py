@@ -37,7 +37,8 @@ class ProseSentence(NamedTuple):
 def split_sentences(text: str, marks: CitationMarks) -> Iterator[ProseSentence]:
     text = text.removeprefix("\ufeff")
     prose, citations = marks.split(_CODE.sub(blank, text))
-    hard = {match.end() for match in _BLOCK_BREAK.finditer(prose) if _is_real(match, text)}
+    # A line that held only a citation mark is blank in the prose, but belongs to the sentence before it.
+    hard = {match.end() for match in _BLOCK_BREAK.finditer(prose) if not text[match.start() : match.end()].strip()}
     headings = set()
     for leader in _LEADER.finditer(prose):
         hard.add(leader.start())
@@ -60,11 +61,6 @@ def split_sentences(text: str, marks: CitationMarks) -> Iterator[ProseSentence]:
             if re.search(r"[^\W_]", prose[start:end]):
                 yield ProseSentence(" ".join(text[start:end].split()), prose[start:end], own, block_start in headings)
             start = end
-
-
-def _is_real(match: re.Match[str], text: str) -> bool:
-    """A line that held only a citation mark is blank in the prose, but belongs to the sentence before it."""
-    return not text[match.start() : match.end()].strip()
 
 
 def _stops(prose: str, start: int, end: int) -> Iterator[int]:
