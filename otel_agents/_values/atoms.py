@@ -1,47 +1,36 @@
 """Immutable values that JSON lacks, to a "$type" object and back."""
 
 import base64
-import datetime
-import decimal
 import enum
-import fractions
-import pathlib
 import sys
-import uuid
 import zoneinfo
 from collections.abc import Callable
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path, PosixPath, WindowsPath
 from typing import Any
+from uuid import UUID
 
 from otel_agents._values.document import CLASS, OPAQUE, REDACTED, SCALARS, TYPE, Unexplored, class_name
 
-_AS_TEXT: dict[type, tuple[str, Callable[[Any], str]]] = {
-    float: ("float", repr),
-    int: ("int", hex),
-    complex: ("complex", repr),
-    bytes: ("bytes", lambda value: base64.b64encode(value).decode()),
-    decimal.Decimal: ("decimal", str),
-    fractions.Fraction: ("fraction", str),
-    uuid.UUID: ("uuid", str),
-    datetime.date: ("date", datetime.date.isoformat),
-    datetime.timedelta: ("timedelta", lambda value: str(value // datetime.timedelta(microseconds=1))),
-    pathlib.PosixPath: ("path", str),
-    pathlib.WindowsPath: ("path", str),
+_MICROSECOND = timedelta(microseconds=1)
+# For each class: its "$type", how it is written as text, and how that is read.
+_AS_TEXT: dict[type, tuple[str, Callable[[Any], str], Callable[[str], Any]]] = {
+    float: ("float", repr, float),
+    int: ("int", hex, lambda text: int(text, 16)),
+    complex: ("complex", repr, complex),
+    bytes: ("bytes", lambda value: base64.b64encode(value).decode(), base64.b64decode),
+    Decimal: ("decimal", str, Decimal),
+    Fraction: ("fraction", str, lambda text: Fraction(*map(int, text.split("/")))),
+    UUID: ("uuid", str, UUID),
+    date: ("date", date.isoformat, date.fromisoformat),
+    timedelta: ("timedelta", lambda value: str(value // _MICROSECOND), lambda text: int(text) * _MICROSECOND),
+    PosixPath: ("path", str, Path),
+    WindowsPath: ("path", str, Path),
 }
-
-_FROM_TEXT: dict[str, Callable[[str], Any]] = {
-    "float": float,
-    "int": lambda text: int(text, 16),
-    "complex": complex,
-    "bytes": base64.b64decode,
-    "decimal": decimal.Decimal,
-    "fraction": lambda text: fractions.Fraction(*map(int, text.split("/"))),
-    "uuid": uuid.UUID,
-    "date": datetime.date.fromisoformat,
-    "timedelta": lambda text: datetime.timedelta(microseconds=int(text)),
-    "path": pathlib.Path,
-    "datetime": datetime.datetime.fromisoformat,
-    "time": datetime.time.fromisoformat,
-}
+_FROM_TEXT = {kind: read for kind, _, read in _AS_TEXT.values()}
+_FROM_TEXT.update(datetime=datetime.fromisoformat, time=time.fromisoformat)
 
 
 def describe(value: Any) -> dict[str, Any]:
@@ -51,7 +40,7 @@ def describe(value: Any) -> dict[str, Any]:
         return {TYPE: known[0], "value": known[1](value)}
     if cls is Unexplored:
         return {TYPE: OPAQUE, CLASS: class_name(type(value.origin)), "reason": value.reason}
-    if (cls is datetime.datetime or cls is datetime.time) and (moment := _describe_moment(value)):
+    if (cls is datetime or cls is time) and (moment := _describe_moment(value)):
         return moment
     if issubclass(cls, enum.Enum):
         member = {TYPE: "enum", CLASS: f"{cls.__module__}:{cls.__qualname__}", "name": value._name_}
@@ -68,10 +57,10 @@ def describe(value: Any) -> dict[str, Any]:
     return opaque
 
 
-def _describe_moment(value: datetime.datetime | datetime.time) -> dict[str, Any] | None:
+def _describe_moment(value: datetime | time) -> dict[str, Any] | None:
     zone = value.tzinfo
     named = isinstance(zone, zoneinfo.ZoneInfo) and zone.key
-    fixed = zone is None or type(zone) is datetime.timezone or type(zone).__module__.startswith("pydantic_core")
+    fixed = zone is None or type(zone) is timezone or type(zone).__module__.startswith("pydantic_core")
     if not (named or fixed):
         return None
     doc: dict[str, Any] = {TYPE: type(value).__name__, "value": value.isoformat()}
@@ -83,7 +72,7 @@ def _describe_moment(value: datetime.datetime | datetime.time) -> dict[str, Any]
 def is_comparable(value: Any) -> bool:
     """Whether `describe` captures all there is to this leaf."""
     cls = type(value)
-    return cls in _AS_TEXT or cls is datetime.datetime or cls is datetime.time
+    return cls in _AS_TEXT or cls is datetime or cls is time
 
 
 def revive(doc: dict[str, Any]) -> Any:

@@ -154,19 +154,12 @@ class IncrementalFreezer:
             self._freezer = self._top = None
             self._items = []
             return value
-        freezer = self._freezer
-        if freezer is not None and freezer.watch.intact():
-            if value is self.source and self._top is not None and self._top.intact():
-                return self.doc
-            # Replaced containers stay in the watch. Starting over once it has doubled bounds that.
-            if len(freezer.watch) > self._limit:
-                freezer = None
-        else:
-            freezer = None
-        started_over = freezer is None
-        if freezer is None:
-            freezer = self._freezer = Freezer()
-            self._items = []
+        freezer = self._freezer if self._freezer is not None and self._freezer.watch.intact() else None
+        if freezer is not None and value is self.source and self._top is not None and self._top.intact():
+            return self.doc
+        # Replaced containers stay in the watch. Starting over once it has doubled bounds that.
+        if freezer is None or len(freezer.watch) > self._limit:
+            freezer, self._items = Freezer(), []
         self._top = Watch()
         if cls is list:
             self.doc = self._refresh_list(freezer, self._top.add(value))
@@ -176,8 +169,8 @@ class IncrementalFreezer:
                 self.doc = reader(freezer, value, self._top)
             except Exception:
                 self.doc = _read_again(reader, freezer, value, self._top)
-        if started_over:
-            self._limit = 2 * len(freezer.watch) + 256
+        if freezer is not self._freezer:
+            self._freezer, self._limit = freezer, 2 * len(freezer.watch) + 256
         self.source = value
         return self.doc
 

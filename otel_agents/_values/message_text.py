@@ -122,7 +122,7 @@ def in_item(items: list[Recorded], index: int) -> Cursor:
     """For `[role, text]`, which is what JSON makes of a message's tuple."""
     if index == 1 and _is_role_pair(items):
         # By itself, ["user", "admin"] is more likely a list of roles.
-        return () if _is_identifier(items[1]) else HIDE
+        return () if type(items[1]) is str and _IDENTIFIER.fullmatch(items[1]) else HIDE
     item = items[index]
     if type(item) is not list or not _is_role_pair(item) or text_of(item[0]) not in _SPEAKERS:
         return ()
@@ -135,10 +135,6 @@ def _is_role_pair(items: list[Recorded]) -> bool:
     if len(items) != 2 or type(items[1]) in (int, float, bool, type(None)):
         return False
     return type(items[0]) is not bytes and (text_of(items[0]) or "")[:16].lower() in _PAIR_ROLES
-
-
-def _is_identifier(doc: Recorded) -> bool:
-    return type(doc) is str and bool(_IDENTIFIER.fullmatch(doc))
 
 
 def _names_a_message(label: str) -> bool:

@@ -69,12 +69,7 @@ def items_of(doc: Recorded) -> list[Recorded] | None:
 def member_name(kind: str | None, slot: str | int) -> str:
     """A member's name without the quotes of a mapping's text key. `kind` is the parent's "$type"."""
     name = str(slot)
-    if kind in MAPPINGS and name[:1] == name[-1:] == '"':
-        try:
-            return str(json.loads(name))
-        except ValueError:
-            pass
-    return name
+    return plain_name(kind, name) if name[:1] == name[-1:] == '"' else name
 
 
 def plain_name(kind: str | None, slot: str | int) -> str:
@@ -89,7 +84,7 @@ def plain_name(kind: str | None, slot: str | int) -> str:
         if type(key) is str:
             return key
         if key[TYPE] == "bytes":
-            return _decoded(base64.b64decode(key["value"]))
+            return text_of(base64.b64decode(key["value"])) or ""
         if key[TYPE] == "enum":
             return str(key["value"] if type(key.get("value")) is str else key["name"])
     except (ValueError, LookupError, TypeError):
@@ -106,14 +101,11 @@ def text_of(leaf: Recorded) -> str | None:
     """The text that a frozen leaf holds, if any. Runs none of the leaf's own code."""
     cls = type(leaf)
     if cls is bytes:
-        return _decoded(leaf)
+        data: bytes = leaf
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return data.decode("latin-1")
     if issubclass(cls, str):
         return str.__str__(leaf)
     return text_of(leaf._value_) if issubclass(cls, enum.Enum) else None
-
-
-def _decoded(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
