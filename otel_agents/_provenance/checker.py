@@ -12,8 +12,7 @@ from otel_agents._provenance.evidence import Evidence
 from otel_agents._provenance.leaves import PARTLY_REDACTED
 from otel_agents._provenance.prose.citations import Citation
 from otel_agents._provenance.prose.figures import Figure, find_figures, other_readings
-from otel_agents._provenance.prose.matching import Claim, kind_of, matches
-from otel_agents._provenance.prose.passages import Passage
+from otel_agents._provenance.prose.passages import Claim, Passage, kind_of, matches
 from otel_agents._provenance.prose.restated import hints_in, in_other_notation, in_other_terms, is_computed
 from otel_agents._provenance.prose.sentences import ProseSentence, Quotation, find_quotations
 from otel_agents._provenance.prose.text import has_han, spaced, topics

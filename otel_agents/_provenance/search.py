@@ -9,7 +9,7 @@ from typing import NamedTuple
 from otel_agents._provenance.leaves import Leaf, is_credential, leaves, unpacked
 from otel_agents._provenance.prose.citations import CitationMarks
 from otel_agents._provenance.prose.figures import Figure, find_figures
-from otel_agents._provenance.prose.matching import conversions, rounds_to
+from otel_agents._provenance.prose.passages import conversions, rounds_to
 from otel_agents._provenance.prose.text import excerpt, spaced
 from otel_agents._provenance.prose.units import same_unit
 from otel_agents._record.timeline import States, Timeline

@@ -1,17 +1,31 @@
-"""A piece of evidence, and the paragraphs or values that it consists of."""
+"""A piece of evidence, the passages that it consists of, and whether one gives a figure or a quotation."""
 
+import itertools
 import re
 from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal
 from functools import cached_property
+from typing import Literal, TypeAlias
 
 from otel_agents._provenance.prose.citations import CitationMarks
-from otel_agents._provenance.prose.figures import Figure, find_figures, other_readings
+from otel_agents._provenance.prose.figures import Figure, find_figures, last_place, other_readings
 from otel_agents._provenance.prose.numerals import CHINESE_PLACES, ENGLISH_SCALES
-from otel_agents._provenance.prose.sentences import split_sentences
+from otel_agents._provenance.prose.sentences import Quotation, split_sentences
 from otel_agents._provenance.prose.text import spaced, topics
+from otel_agents._provenance.prose.units import same_unit
 
+Claim: TypeAlias = Figure | Quotation
+#: `loose` counts only where the passage is on the subject. `partial` neither confirms nor denies.
+Match: TypeAlias = Literal["exact", "loose", "partial"]
+
+_BEST_FIRST: tuple[Match, ...] = ("exact", "loose", "partial")
+_NEGATION = re.compile(r" (?:not|never|no|t|不|没|未) ")
+_SHORT_CUT = 24
+_ABOUT = Decimal("0.1")
+# With this many digits, a rounded figure is unlikely to agree by chance.
+_DISTINCTIVE_DIGITS = 3
 _TABLE_SCALE = re.compile(r"\bin (thousand|million|billion)s\b|[:：(（]\s?([万亿])", re.IGNORECASE)
 
 
@@ -98,3 +112,111 @@ class EvidenceItem:
         dated = (each for passage in self.passages for each in passage.figures if each.is_year or each.days)
         years = frozenset(each.days[0].year if each.days else int(each.values[0]) for each in dated)
         return years.union(map(int, re.findall(r"(?<!\d)\d{4}(?!\d)", self.id)))
+
+
+def matches(claim: Claim, passages: Iterable[Passage]) -> Iterator[tuple[Passage, Match]]:
+    if isinstance(claim, Quotation):
+        return ((passage, kind) for passage in passages if (kind := _match_quotation(claim, passage)))
+    if not (claim.days or claim.measure):
+        # For speed: most passages have no figure near this one.
+        windows = [(abs(value), abs(value) if claim.hedge else claim.precision) for value in claim.values]
+        passages = (p for p in passages if any(p.has_value(at - reach, at + reach) for at, reach in windows))
+    return ((passage, kind) for passage in passages if (kind := _match_figure(claim, passage)))
+
+
+def _match_quotation(claim: Quotation, passage: Passage) -> Match | None:
+    at, drops_a_not = 0, False
+    for part in claim.parts:
+        if (start := passage.words.find(part, at)) < 0:
+            return None
+        if at and start - at < _SHORT_CUT and _NEGATION.search(passage.words, at, start + 1):
+            drops_a_not = True
+        at = start + len(part) - 1
+    return "partial" if drops_a_not else "exact"
+
+
+def _match_figure(claim: Figure, passage: Passage) -> Match | None:
+    found = {(_match_date if claim.days else _match_number)(claim, seen, passage) for seen in passage.figures}
+    if any(found) and any(each.is_same_as(claim) for each in passage.item.asked):
+        return "partial"
+    return next((kind for kind in _BEST_FIRST if kind in found), None)
+
+
+def _match_date(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
+    for wanted, day in itertools.product(claim.days, seen.days):
+        if wanted.covers(day):
+            return "exact"
+        if day.year is None and wanted._replace(year=None).covers(day):
+            return "exact" if wanted.year in passage.item.years else "partial"
+    return None
+
+
+def _match_number(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
+    if seen.days:
+        return "exact" if claim.is_year and seen.days[0].year == claim.values[0] else None
+    kind = _match_value(claim, seen, passage)
+    if kind is None:
+        return None
+    # The digits agree, but the words around them may not.
+    is_reversed = claim.trend * seen.trend < 0 or {claim.hedge, seen.hedge} == {"over", "under"}
+    is_label = seen.doubtful and seen.text[0].isdigit() and seen.noun != claim.noun and not claim.measure
+    in_points = {bool(re.search("percentage|百分点|pp", each.text)) for each in (claim, seen)}
+    return "partial" if is_reversed or is_label or (len(in_points) > 1 and seen.unit) else kind
+
+
+def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
+    # Signs are not compared, since "fell 3%" and "-3%" say the same.
+    values, wanted = [abs(value) for value in seen.values], [abs(value) for value in claim.values]
+    if claim.measure and seen.measure and not claim.measure.agrees_with(seen.measure):
+        close = (value for value in conversions(seen, claim) if abs(value - wanted[0]) <= value * _ABOUT / 2)
+        if any(rounds_to(value, claim) for value in close):
+            return "loose"
+        if len(values) == len(wanted) == 1:
+            return None
+    if claim.unit == "%" and not seen.unit:
+        if not passage.has_bare_percentages:
+            return None
+        values.append(values[0] * 100)
+    elif not same_unit(claim.unit, seen.unit) and (seen.unit == "%" or (claim.unit and seen.unit)):
+        return None
+    if seen.scale == 1 and claim.scale != 1:
+        values.append(values[0] * passage.table_scale)
+    if not set(values).isdisjoint(wanted):
+        return "loose" if _may_be_chance(claim, seen, passage) else "exact"
+    # Years are not rounded, but "1987 users" is no year.
+    is_count = claim.hedge and (passage.is_data or claim.noun == seen.noun != "")
+    if ((claim.is_year or seen.is_year) and not is_count) or not any(rounds_to(value, claim) for value in values):
+        return None
+    return "exact" if claim.significant_digits >= _DISTINCTIVE_DIGITS and claim.scale > 1 else "loose"
+
+
+def _may_be_chance(claim: Figure, seen: Figure, passage: Passage) -> bool:
+    """Whether the same digits may well stand for something else."""
+    is_small = abs(claim.values[0]) < 100 and claim.precision >= 1 and not (claim.is_money or claim.measure)
+    is_unlike = (claim.is_money, claim.is_year) != (seen.is_money, seen.is_year) and not passage.is_data
+    is_round = len(claim.values) == 1 and claim.significant_digits < _DISTINCTIVE_DIGITS
+    return is_small or seen.doubtful or (is_unlike and is_round) or (len(seen.values) > 1 and claim.text != seen.text)
+
+
+def conversions(seen: Figure, claim: Figure) -> Iterator[Decimal]:
+    """What was seen, in the claim's unit of measure."""
+    if seen.measure and claim.measure:
+        yield from map(abs, seen.measure.convert(seen.values[-1], claim.measure))
+
+
+def rounds_to(value: Decimal, claim: Figure) -> bool:
+    wanted = abs(claim.values[0])
+    if (value / claim.precision).to_integral_value(ROUND_HALF_UP) * claim.precision == wanted:
+        return True
+    if not claim.hedge:
+        return False
+    last_digit = last_place(wanted)
+    if claim.hedge == "over":
+        return wanted < value < wanted + last_digit
+    if claim.hedge in ("under", "nearly"):
+        return max(wanted - last_digit, wanted * (1 - 2 * _ABOUT)) <= value < wanted
+    return abs(value - wanted) <= min(last_digit / 2, wanted * _ABOUT)
+
+
+def kind_of(figure: Figure) -> str:
+    return "date" if figure.days or figure.is_year else "percentage" if figure.unit == "%" else "number"

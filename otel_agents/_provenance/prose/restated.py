@@ -13,8 +13,7 @@ from decimal import Decimal
 
 from otel_agents._provenance.prose.dates import Day
 from otel_agents._provenance.prose.figures import Figure, Reading, last_place
-from otel_agents._provenance.prose.matching import conversions, kind_of, matches, rounds_to
-from otel_agents._provenance.prose.passages import Passage
+from otel_agents._provenance.prose.passages import Passage, conversions, kind_of, matches, rounds_to
 from otel_agents._provenance.prose.units import measure_at, same_unit
 
 # As in "($m)", "USD million" or "revenue_musd": a scale that stands apart from its figures.
@@ -57,7 +56,7 @@ def _may_give(day: Day, passage: Passage) -> bool:
 
 def in_other_terms(claim: Figure, near: Sequence[Passage]) -> Passage | None:
     """A passage with a figure that it may restate: in an unstated unit, another currency, roughly, or as a bound."""
-    if claim.days or claim.is_year:
+    if kind_of(claim) == "date":
         return None
     amounts = [(p, seen) for p in near for seen in p.figures if _is_amount(seen, p)]
     if found := next((passage for passage, seen in amounts if _restates(claim, seen, passage)), None):
@@ -122,7 +121,7 @@ def hints_in(prose: str) -> set[str]:
 
 def is_computed(claim: Figure, hints: set[str], given: Sequence[Figure], near: Sequence[Passage]) -> bool:
     """`given` are the sentence's supported figures. `near` are the passages that it may rest on, the closest first."""
-    if claim.days or claim.is_year:
+    if kind_of(claim) == "date":
         return False
     results = [_within_sentence(claim, given), _on_a_hint(claim, hints, near)]
     if claim.unit == "%":
