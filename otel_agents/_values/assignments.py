@@ -30,6 +30,7 @@ from otel_agents._values.secret_names import (
     is_count_name,
     is_location,
     is_only_words,
+    is_secret_name,
     looks_generated,
     secrecy_of,
     snake_case,
@@ -130,17 +131,14 @@ def after_separator(text: str, at: int) -> Extent | None:
         return _in_query(text, start, label)
     is_signature = (text[at] == "=" or name.is_quoted) and _is_signature_name(label)
     # The name may be two words, as in "API key: ...".
-    is_two_words = (
-        label.lower() == "key" and before.endswith(" ") and secrecy_of(f"{before[-24:]}key") is Secrecy.CERTAIN
-    )
+    is_two_words = label.lower() == "key" and before.endswith(" ") and is_secret_name(f"{before[-24:]}key")
     return generated_value(text, start) if secrecy_of(label) or is_signature or is_two_words else None
 
 
 def _paired_name(before: str, after: str) -> str:
     """The name that goes with a `value`, as in `{"name": "API_KEY", "value": ...}`."""
-    pair = (
-        _NAME_AFTER_VALUE.match(after) if before.rstrip(" \n\\\"'").endswith("{") else _NAME_BEFORE_VALUE.match(before)
-    )
+    is_first = before.rstrip(" \n\\\"'").endswith("{")
+    pair = _NAME_AFTER_VALUE.match(after) if is_first else _NAME_BEFORE_VALUE.match(before)
     return pair[1] if pair else ""
 
 
@@ -303,8 +301,7 @@ def _header(text: str, start: int, name: str, before: str) -> Extent | None:
 
 def _after_equals(text: str, start: int, name: str, before: str, *, starts_line: bool) -> Extent | None:
     """With no spaces round it, `=` is not prose."""
-    span = bare_value(text, start)
-    if span is None or _is_no_secret(value := text[start : span[1]], name):
+    if _is_no_secret(value := text[start : end_of(BARE, text, start)], name):
         return None
     end = end_of(BARE, text, start, None)
     if before.rstrip(" ").endswith(";") and text.startswith(";", stop := end_of(_TO_SEMICOLON, text, end)):
@@ -316,8 +313,8 @@ def _after_equals(text: str, start: int, name: str, before: str, *, starts_line:
 
 def _after_colon(text: str, start: int, name: str, before: str, *, starts_line: bool) -> Extent | None:
     """`name: words` and `name = words` can be prose, so words are masked only where a setting would stand."""
-    span = bare_value(text, start)
-    if span is None or _is_no_secret(value := text[start : span[1]], name):
+    end = end_of(BARE, text, start)
+    if _is_no_secret(value := text[start:end], name):
         return None
     rest = text[start : line_end(text, start, before)].partition(" #")[0].rstrip()
     words = rest.split()
@@ -330,4 +327,4 @@ def _after_colon(text: str, start: int, name: str, before: str, *, starts_line: 
     is_word = len(value) < 6 or is_only_words(value.strip("(*:/")) or ("://" in value and "@" not in value)
     if not is_word:
         return bare_value(text, start, None)
-    return generated_value(text, span[1] + 1) if text.startswith(" ", span[1]) and "=" not in rest else None
+    return generated_value(text, end + 1) if text.startswith(" ", end) and "=" not in rest else None

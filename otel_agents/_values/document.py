@@ -4,6 +4,7 @@ In both, whatever is not a plain list or string-keyed dict is an object with a "
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
 
@@ -79,14 +80,12 @@ class KeyName(str):
     key: Any
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Unexplored:
     """A frozen leaf for a container that closes a cycle, lies too deep, is too vast or raises when it is read."""
 
-    __slots__ = ("origin", "reason")
-
-    def __init__(self, origin: Any, reason: str) -> None:
-        self.origin = origin
-        self.reason = reason
+    origin: Any
+    reason: str
 
 
 class Op(NamedTuple):

@@ -74,9 +74,8 @@ def bracketed_value(text: str, start: int) -> Extent | None:
     inside = text[start + 1 : _closing_bracket(text, start, start + PEEK)]
     is_list = text[start] == "[" and _QUOTE.match(inside.lstrip())
     is_odbc = text[start] == "{" and text[start - 1] == "=" and inside and not re.search(r"""["':]""", inside)
-    return (
-        (start + 1, _closing_bracket(text, start, len(text))) if is_list or is_odbc or looks_generated(inside) else None
-    )
+    is_secret = is_list or is_odbc or looks_generated(inside)
+    return (start + 1, _closing_bracket(text, start, len(text))) if is_secret else None
 
 
 def _closing_bracket(text: str, start: int, stop: int) -> int:
