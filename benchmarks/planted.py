@@ -11,10 +11,10 @@ from pathlib import Path
 
 from planted_bugs import BUGS
 
-from otel_agents._examples.fiber_cut.ci_invariants import BASIC_INVARIANTS, CI_INVARIANTS
 from otel_agents._examples.fiber_cut.graph import build_graph
 from otel_agents.testing._replay.explore import ExploreLimits, explore_case
 from otel_agents.testing._replay.suite import BoundCase, Suite
+from tests.regression.golden_rules import BASIC_INVARIANTS, CI_INVARIANTS
 
 GOLDEN = Path(__file__).parents[1] / "tests" / "regression" / "golden"
 ONE_FAULT = ExploreLimits(budget=150, max_faults=1)

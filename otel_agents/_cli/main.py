@@ -35,7 +35,7 @@ _CONTEXT_SETTINGS = {
 }
 
 
-def _build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
+def build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
     app = typer.Typer(name="otel-agents", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_top_level)
     for name in names:
@@ -65,7 +65,7 @@ def _top_level(
 
 def main() -> None:
     names = [name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS
-    app = _build_app(names)
+    app = build_app(names)
     scripts: list[Callable[[], None]] = []
     for name in () if "run" in names else ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, as by `>&-`
@@ -85,9 +85,3 @@ def main() -> None:
     # Outside every handler, so that the script's exceptions and exit code stay its own.
     for start in scripts:
         start()
-
-
-def __getattr__(name: str) -> typer.Typer:
-    if name != "app":
-        raise AttributeError(name)
-    return _build_app()

@@ -18,7 +18,7 @@ import otel_agents
 import otel_agents.invariants
 import otel_agents.testing
 from otel_agents import _semconv as semconv
-from otel_agents._cli.main import app
+from otel_agents._cli.main import build_app
 from otel_agents._settings import PREFIX, Settings
 from otel_agents.invariants._rule import Options
 
@@ -33,7 +33,7 @@ def facts():
         f"telemetry {value}" for name, value in vars(semconv).items() if name.isupper() and isinstance(value, str)
     )
     found += (f"metric {metric} label {label}" for metric, labels in semconv.METRIC_LABELS.items() for label in labels)
-    found += _command("otel-agents", typer.main.get_command(app))
+    found += _command("otel-agents", typer.main.get_command(build_app()))
     return set(found)
 
 

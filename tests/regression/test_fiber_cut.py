@@ -13,7 +13,7 @@ INCIDENT = {"link": "NYC-DAL", "headroom": 100}
 
 
 def command(project, name, target, graph, *arguments):
-    options = ("--graph", f"{FIBER_CUT}.graph:{graph}", "--invariants", f"{FIBER_CUT}.ci_invariants")
+    options = ("--graph", f"{FIBER_CUT}.graph:{graph}", "--invariants", "tests.regression.golden_rules")
     return project.cli(name, target, *options, "--json", *arguments)
 
 

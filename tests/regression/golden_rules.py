@@ -1,9 +1,8 @@
-"""The rules for the golden set."""
+"""The rules for the fiber-cut golden set."""
 
 import otel_agents
-from otel_agents._examples.fiber_cut.invariants import INVARIANTS
-from otel_agents._examples.fiber_cut.state import total_shift
 from otel_agents.invariants import consistent_view, no_hazards, precedes
+from tests.support.examples import INVARIANTS, total_shift
 
 #: The app's own rules, and two for what production only flags as a hazard.
 BASIC_INVARIANTS = [*INVARIANTS, consistent_view(max_age=2), no_hazards()]
