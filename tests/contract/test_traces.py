@@ -19,6 +19,8 @@ from tests.contract.apps import APPS, one_of_each_metric
 ID = re.compile(r"(?<![0-9a-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}|[0-9a-f]{16})\b")
 # These are xxh3 digests of values, which only look like ids.
 DIGEST = re.compile(r'"digest": ?"$')
+# A pipeline's nested calls are numbered from a million, by one counter for the whole process.
+NESTED_CALL_INDEX = re.compile(r"(?<=task\.index = )\d{7}")
 
 
 class Text(SingleFileSnapshotExtension):
@@ -123,7 +125,9 @@ def trace_text(spans):
     ordered = in_order(spans)
     assert len(ordered) == len(spans)
     lines = [line for span, depth in ordered for line in span_lines(span, depth)]
-    return with_placeholders(lines, [span for span, _ in ordered])
+    text = with_placeholders(lines, [span for span, _ in ordered])
+    first = min(map(int, NESTED_CALL_INDEX.findall(text)), default=0)
+    return NESTED_CALL_INDEX.sub(lambda index: str(int(index[0]) - first + 1_000_000), text)
 
 
 def metric_lines(metric, scope):
