@@ -152,6 +152,18 @@ def test_a_thread_that_was_resumed_with_a_goto_replays_on_its_baseline(project, 
     assert dict(final_state(project, graph)) == ended
 
 
+@pytest.mark.parametrize("update", [{"n": 7, "log": ["given"]}, [("log", ["one"]), ("log", ["two"])]])
+@pytest.mark.parametrize("questions", [0, 1, 2])
+def test_a_thread_that_was_resumed_with_an_update_replays_to_the_same_state(project, saver, update, questions):
+    nodes = {name: asks(name) for name in "ab"[:questions]} or {"a": logs("a")}
+    made = builder([(START, name) for name in nodes], **nodes)
+    graph = made.compile(saver, interrupt_before=[] if questions else ["a"])
+    answers = {each.id: "yes" for each in graph.invoke({"n": 0}, CONFIG).get("__interrupt__", ())}
+    ended = graph.invoke(Command(update=update, resume=answers or None), CONFIG)
+    assert project.add(*FROM_THREAD).code == 0
+    assert dict(final_state(project, graph)) == ended
+
+
 def test_the_functional_api(project, saver, add_after):
     results = []
 

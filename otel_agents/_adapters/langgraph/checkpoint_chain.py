@@ -206,6 +206,12 @@ def goto_from_caller(saved: Any) -> list[Send | str]:
     return [*nodes, *_from_caller(saved, engine.SENDS)]
 
 
+def update_from_caller(saved: Any) -> list[tuple[str, Any]]:
+    """The `update` of such a `Command`, as pairs, since it can write one key twice."""
+    writes = [(key, value) for task_id, key, value in saved.pending_writes or () if task_id == engine.NULL_TASK_ID]
+    return [(key, value) for key, value in writes if key not in (_RESUME, engine.SENDS) and not key.startswith(_GO_TO)]
+
+
 def called_tasks(saved: Any) -> bool:
     """Whether the step that follows called a @task. Checkpoints do not name those."""
     return engine.RETURN in _written_channels(saved)

@@ -54,11 +54,13 @@ class InertSerializer:
     def document(self, value: Any, cursor: Cursor = ()) -> Recorded:
         return encoded(self._freezer.freeze(value), cursor)
 
-    def command(self, goto: list[Send | str], **parts: Any) -> Tagged:
+    def command(self, goto: list[Send | str], update: list[tuple[str, Any]], **parts: Any) -> Tagged:
         """A `Command` as a case spells it. A real `Send` would be frozen as an opaque object."""
         send = {TYPE: "dataclass", CLASS: "Send"}
         targets = [self._tag(send, {"node": to.node, "arg": to.arg}) if isinstance(to, Send) else to for to in goto]
-        return self._tag({TYPE: "dataclass", CLASS: "Command"}, {"goto": targets, **parts})
+        given = {"goto": targets, "update": dict(update) if len(dict(update)) == len(update) else update}
+        fields = {name: value for name, value in given.items() if value}
+        return self._tag({TYPE: "dataclass", CLASS: "Command"}, {**fields, **parts})
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         raise TypeError("this serializer only reads")

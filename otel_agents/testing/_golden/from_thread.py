@@ -1,5 +1,6 @@
 """Drafts a case from a thread's checkpoints: one of its inputs, and what followed."""
 
+import functools
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +17,7 @@ from otel_agents._adapters.langgraph.checkpoint_chain import (
     source_of,
     state_of,
     untracked_paths,
+    update_from_caller,
     was_resumed,
     woken_between,
 )
@@ -81,10 +83,11 @@ def _answers(thread: SavedThread, chain: list[Any], notes: list[str]) -> list[An
         if len(by_task) > 1 and not all(map(thread.task_paths.get, by_task)):
             notes.append("This checkpointer does not record the order of parallel nodes. Check the order of `resume`.")
         given = [value for *_, value in sorted(ranked, key=lambda entry: entry[:2])]
-        if goto := goto_from_caller(saved):
+        goto, update = goto_from_caller(saved), update_from_caller(saved)
+        if goto or update:
             # One answer can go with the Command. Several need the ids of their interrupts, and so follow it.
-            command = thread.serializer.command
-            given = [command(goto, resume=given[0])] if len(given) == 1 else [command(goto), *given]
+            command = functools.partial(thread.serializer.command, goto, update)
+            given = [command(resume=given[0])] if len(given) == 1 else [command(), *given]
         answers += given
         if some_lost:
             notes.append(f"LangGraph did not save answer {len(answers) + 1}. Add it, and any later ones, to `resume`.")
