@@ -63,7 +63,7 @@ def source(id: str, text: str, *, rejected: str | None = None) -> None:
             why = str(rejected) if rejected else None
             node.notes.append(SourceRecord(node.name, node.step, recorder.now(), str(id), why, freeze(text)))
     elif pipeline := current_pipeline.get():
-        pipeline.add_source(str(id), str(rejected) if rejected else None, text)
+        pipeline.add_source(id, rejected, text)
 
 
 def current_run() -> Run | None:

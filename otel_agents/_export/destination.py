@@ -182,6 +182,8 @@ class Destination:
                 return MetricRoute(provider, _describe(chosen), chosen, self._metric_queues)
             except Exception as error:
                 guard.report("metrics", f"cannot export metrics to {_describe(chosen)}: {error}")
+                for queue in self._metric_queues if collect else ():
+                    queue.worker.started = queue.worker.stopped = True  # so that no flush claims success
         return MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
 
 

@@ -1,8 +1,6 @@
 """The exporter that we give the SDK's periodic reader. It queues, so that a dead collector holds nobody up."""
 
-import collections
 import math
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,22 +28,19 @@ _INTERVAL_MS = 10_000
 _HURRY_GAP = 1.0
 # Seconds until a receiver that takes no metrics is offered them again, in case it has been set up since.
 _UNSUPPORTED_GAP = 300
-# An hour's worth at the usual interval, which is the longest that a receiver can ask us to wait.
-_MAX_DELTAS = 360
 _SERVICE = (SERVICE_NAME, SERVICE_NAMESPACE, SERVICE_VERSION)
 
 
 class _OrderedReader(PeriodicExportingMetricReader):
-    """Collects for one thread at a time. Otherwise a flush could miss deltas, or old totals could replace new ones."""
+    """Never collects during a send or a fork. A flush could miss deltas, or a child inherit the SDK's locks held."""
 
     def __init__(self, queue: "MetricQueue", interval_ms: float) -> None:
-        self._worker, self._collecting = queue.worker, threading.Lock()
+        self._queue = queue
         super().__init__(queue, interval_ms, export_timeout_millis=10_000)
 
     def collect(self, timeout_millis: float = 10_000) -> None:  # type: ignore[misc]
-        # Until the worker starts, the reader may have no provider. Once it stops, nothing would be sent.
-        if self._worker.started and not self._worker.stopped:
-            with self._collecting:
+        with self._queue.worker.busy():
+            if self._queue.has_room():
                 super().collect(timeout_millis)
 
     @classmethod
@@ -63,8 +58,7 @@ class MetricQueue(MetricExporter):
         )
         self._sender = Sender("metrics", target)
         self._resource_of_spans = resource_of_spans
-        # New totals replace those that are unsent, but every delta has to arrive.
-        self._unsent: collections.deque[MetricsData] = collections.deque(maxlen=_MAX_DELTAS if self._deltas else 1)
+        self._unsent: MetricsData | None = None
         self._hurried = self._unsupported_until = -math.inf
         self._may_be_traces_only = endpoint_is_shared()
         self._exemplars: dict[object, Sequence[Exemplar]] = {}
@@ -75,6 +69,11 @@ class MetricQueue(MetricExporter):
     def start_reader(self) -> PeriodicExportingMetricReader:
         self._reader = _OrderedReader(self, self._interval_ms)
         return self._reader
+
+    def has_room(self) -> bool:
+        """New totals replace unsent ones. Every delta has to arrive, so the SDK adds them up until the last has."""
+        # Until the worker starts, the reader may have no provider. Once it stops, nothing would be sent.
+        return self.worker.started and not self.worker.stopped and not (self._deltas and self._unsent)
 
     def hurry(self) -> None:
         """A violation's count goes out at once, since the process may not live until the next export."""
@@ -90,11 +89,9 @@ class MetricQueue(MetricExporter):
             reader.shutdown(timeout_millis=0)
 
     def export(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> MetricExportResult:
-        if self._deltas and len(self._unsent) == _MAX_DELTAS:
-            self.worker.losses += 1
         self._name_the_service(metrics_data)
         self._repeat_exemplars(metrics_data)
-        self._unsent.append(metrics_data)
+        self._unsent = metrics_data
         self.worker.wake()
         return MetricExportResult.SUCCESS
 
@@ -107,18 +104,21 @@ class MetricQueue(MetricExporter):
 
     def _drain(self) -> bool:
         if time.monotonic() < self._unsupported_until:
-            self._unsent.clear()
+            self._unsent = None
             return True
-        if self._sender.wait_left():
+        if self._sender.wait_left() or (self._deltas and not self._send()):
             return False
         # A flush or a violation cannot wait for the reader's next turn. Collecting here keeps the app's thread free.
         if (reader := self._reader) and self.worker.urgent:
             self.worker.urgent = False
             reader.collect()
-        return all(self._send(self._unsent.popleft()) for _ in range(len(self._unsent)))
+        return self._send()
 
-    def _send(self, data: MetricsData) -> bool:
-        """Whether the target gave a final answer."""
+    def _send(self) -> bool:
+        """Whether the target gave a final answer, or there was nothing to send."""
+        data, self._unsent = self._unsent, None
+        if data is None:
+            return True
         reply = self._sender.send(data)
         if reply.status is Status.UNSUPPORTED and self._may_be_traces_only:
             # An endpoint shared with spans is often a trace store such as Jaeger, so this is not counted as a loss.
@@ -143,10 +143,9 @@ class MetricQueue(MetricExporter):
     def _hold(self, data: MetricsData) -> None:
         if not self._sender.is_single_failure():
             self._count_failure()
-        has_tries_left = self._sender.failures % MAX_TRIES or not self._deltas
-        if has_tries_left and len(self._unsent) != self._unsent.maxlen:
-            self._unsent.appendleft(data)
-        elif self._deltas:
+        if self._sender.failures % MAX_TRIES or not self._deltas:
+            self._unsent = data
+        else:
             self.worker.losses += 1
 
     def _count_failure(self) -> None:

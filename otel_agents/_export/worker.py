@@ -69,7 +69,7 @@ class Worker:
         #: A flush is false if there have been losses that no earlier flush reported.
         self.losses = self.losses_reported = 0
         self._once = threading.Lock()
-        self._busy = threading.Lock()
+        self._busy = threading.RLock()
         self._busy_since = 0.0
         self._wake = threading.Event()
         self._requests: list[FlushRequest] = []
@@ -109,7 +109,12 @@ class Worker:
         self.stopped = True
         self._wake.set()
 
-    def pause(self) -> "threading.Lock | None":
+    def busy(self) -> "threading.RLock":
+        """The lock to hold for any part of an export, which a fork waits for."""
+        self._busy_since = time.monotonic()
+        return self._busy
+
+    def pause(self) -> "threading.RLock | None":
         """Waits for the export under way, and gives the lock that holds off the next. None if that took too long."""
         idle = self._busy.acquire(timeout=max(0.0, self._busy_since + _FORK_WAIT - time.monotonic()))
         return self._busy if idle else None
@@ -137,8 +142,7 @@ class Worker:
 
     def _run_job(self) -> bool:
         try:
-            self._busy_since = time.monotonic()
-            with self._busy:
+            with self.busy():
                 return self._job()
         except Exception as error:
             self.losses += 1

@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from langchain.agents import create_agent
 from langchain.agents.middleware import before_model, wrap_tool_call
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListChatModel, FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
@@ -165,6 +166,28 @@ def test_a_stream_inside_a_node_counts_its_tokens_and_one_that_is_dropped_is_can
     assert [attributes(span)["outcome"] for span in traced.named("chat small")] == ["ok", "cancelled"]
     assert [attributes(span)["usage.output_tokens"] for span in (traced.one("node team"), traced.top)] == [4, 4]
     assert traced.stored().complete
+
+
+@pytest.mark.parametrize("in_a_run", [False, True])
+def test_an_error_thrown_into_a_stream_reaches_the_apps_callbacks(traced, in_a_run):
+    told = []
+
+    class Handler(BaseCallbackHandler):
+        def on_llm_error(self, error, **details):
+            told.append(repr(error))
+
+    async def leave(state):
+        model = FakeListChatModel(responses=["hello"], callbacks=[Handler()])
+        stream, astream = model.stream("hi"), model.astream("hi")
+        next(stream), await anext(astream)
+        with pytest.raises(TimeoutError):
+            stream.throw(TimeoutError("left"))
+        with pytest.raises(TimeoutError):
+            await astream.athrow(TimeoutError("left too"))
+
+    asyncio.run(chain(leave=leave).ainvoke({}) if in_a_run else leave({}))
+    assert told == ["TimeoutError('left')", "TimeoutError('left too')"]
+    assert [attributes(span)["outcome"] for span in traced.of_kind("model")] == ["error", "error"] * in_a_run
 
 
 def test_a_model_that_cannot_stream_is_recorded_once(traced):

@@ -333,7 +333,8 @@ def test_a_forked_worker_that_makes_no_run_sends_no_metrics(tmp_path):
 
 def test_a_forked_child_is_left_no_thread_and_prints_nothing(tmp_path):
     forking = """
-        import gc, os, threading, time
+        import gc, os, threading, time, warnings
+        warnings.filterwarnings("ignore", ".*multi-threaded")  # Python's own, from 3.12 on
         otel_agents.uninstrument()
         otel_agents.instrument()
         graph.invoke({"n": 0})
@@ -397,6 +398,47 @@ def test_a_fork_during_an_export_leaves_the_child_no_held_lock(tmp_path):
         print(child.exitcode)
     """
     assert python(write_script(tmp_path, COUNTER_APP, forking), cwd=tmp_path).stdout == "0\n"
+
+
+def test_a_fork_during_a_collection_of_metrics_leaves_the_child_no_held_lock(tmp_path):
+    forking = f"""
+        import os, threading, time, otel_agents
+        from unittest import mock
+        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+
+        mock.patch({LIMITS["fork_wait"]!r}, 100).start()
+        collecting, held = threading.Event(), threading.Lock()
+
+        def slowly(*arguments, **options):
+            with held:
+                collecting.set()
+                time.sleep(0.3)
+
+        PeriodicExportingMetricReader._receive_metrics = slowly
+        otel_agents.instrument()
+        graph.invoke(dict(n=0))
+        collecting.wait()
+        if not os.fork():
+            os._exit(held.locked())
+        print(os.wait()[1])
+    """
+    with HttpReceiver() as receiver:
+        variables = {**receiver.env, "OTEL_METRIC_EXPORT_INTERVAL": "200"}
+        assert python(write_script(tmp_path, COUNTER_APP, forking), cwd=tmp_path, env=variables).stdout == "0\n"
+
+
+def test_no_flush_succeeds_once_metrics_have_found_no_thread(monkeypatch, caplog):
+    def out_of_threads(thread):
+        raise RuntimeError("can't start new thread")
+
+    with HttpReceiver() as receiver:
+        setenv(monkeypatch, {**receiver.env, "OTEL_TRACES_EXPORTER": "none"})
+        otel_agents.instrument()
+        with monkeypatch.context() as patched:
+            patched.setattr(threading.Thread, "start", out_of_threads)
+            chain(a=writes()).invoke({})
+        assert [otel_agents.flush(), otel_agents.flush(), receiver.metrics] == [False, False, []]
+    assert "can't start new thread" in caplog.text
 
 
 def test_sigterm_under_run_delivers_finished_and_unfinished_runs(tmp_path):

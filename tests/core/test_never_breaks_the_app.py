@@ -16,7 +16,7 @@ from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
-from langgraph.pregel._loop import PregelLoop, SyncPregelLoop
+from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop, SyncPregelLoop
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
@@ -31,7 +31,7 @@ from otel_agents._adapters.lifecycle import lifecycle
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._spans import attributes as span_attributes
 from otel_agents._spans.events import EventBuilder
-from otel_agents.invariants import must_run
+from otel_agents.invariants import must_run, precedes
 from tests.support.graphs import builder, chain, logs, parallel, raises, thread, writes
 from tests.support.tracing import Traced, attributes
 
@@ -167,6 +167,16 @@ def test_with_a_patched_method_gone_the_graph_runs_with_one_warning_and_no_check
     assert f"lacks {name}" in warning.message
     assert {verdict for _, verdict in traced.verdicts()} == {"unknown"}
     assert not traced.open
+
+
+@pytest.mark.parametrize("name", ["__aenter__", "__aexit__", "amatch_cached_writes"])
+def test_another_librarys_plain_function_around_an_async_method_changes_nothing(monkeypatch, caplog, name):
+    original = getattr(AsyncPregelLoop, name)
+    monkeypatch.setattr(AsyncPregelLoop, name, lambda *arguments: original(*arguments))
+    traced = Traced().instrument(precedes("a", "b", before="b", enforce=True, name="r"))
+    assert asyncio.run(chain(a=logs("a"), b=logs("b")).ainvoke({}))["log"] == ["a", "b"]
+    otel_agents.uninstrument()
+    assert (traced.stored().complete, traced.stored().state["log"], caplog.records) == (True, ["a", "b"], [])
 
 
 def test_switching_off_in_mid_run_still_ends_that_run(traced):

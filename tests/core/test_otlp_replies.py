@@ -246,6 +246,18 @@ def test_deltas_of_several_intervals_outlast_an_outage(answering):
     assert sum(receiver.total("otel_agents.runs", export) for export in range(len(receiver.metrics))) == 3
 
 
+def test_deltas_add_up_during_an_outage_so_that_no_queue_can_overflow(answering):
+    variables = {"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta", "OTEL_METRIC_EXPORT_INTERVAL": "10"}
+    receiver = answering("metrics", *[HttpAnswer(503)] * 25, **variables)
+    for _ in range(5):
+        chain(a=writes()).invoke({})
+        time.sleep(0.05)
+    receiver.script["metrics"].clear()
+    assert otel_agents.flush(PATIENT)
+    counts = [receiver.total("otel_agents.runs", export) for export in range(len(receiver.metrics))]
+    assert (sum(counts), len(counts) <= 2) == (5, True)
+
+
 def test_a_delta_that_always_fails_is_given_up_and_holds_up_no_later_one(answering, monkeypatch):
     set_limits(monkeypatch, longest_retry_delay=0.02)
     receiver = answering("metrics", *[HttpAnswer(503)] * 30, OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE="delta")

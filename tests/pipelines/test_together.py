@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -360,3 +361,33 @@ def test_any_interleaving_is_recorded_whole_and_gated_on_the_right_state(chains)
     assert len(stored.visits("work")) == len(received)
     in_order = sorted(stored.visits("work"), key=lambda visit: visit.start_time)
     assert [dict(visit.input) for visit in in_order] == received
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_gate_counts_an_agent_that_calls_itself_in_a_forked_worker(traced):
+    def pay_again():
+        with pytest.raises(InvariantViolation, match="2 visits of pay"):
+            pay({"again": True})
+
+    worker = multiprocessing.get_context("fork").Process(target=pay_again)
+
+    @traceable
+    def pay(state):
+        if not state:
+            worker.start(), worker.join()
+
+    traced.instrument(at_most("pay", 1, before="pay", enforce=True))
+    with pipeline("payments", agents=[pay]):
+        pay({})
+    assert worker.exitcode == 0
+
+
+def test_a_source_that_cannot_be_read_does_not_fail_the_pipelines_own_code(caplog):
+    class Ambiguous:
+        def __bool__(self):
+            raise ValueError("truth value is ambiguous")
+
+    traced = Traced().instrument(strict=False)
+    with pipeline("research"):
+        otel_agents.source("page", "text", rejected=Ambiguous())
+    assert (traced.stored().outcome, len(caplog.records)) == ("ok", 1)

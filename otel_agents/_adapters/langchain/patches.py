@@ -116,7 +116,10 @@ def _stream(original: Any) -> Any:
                     chunk = next(source, MISSING)
                 if chunk is MISSING:
                     return
-                yield block.keep(chunk)
+                try:
+                    yield block.keep(chunk)
+                except Exception as thrown:  # the consumer's error is LangChain's to report, and it raises it again
+                    source.throw(thrown)
 
     return stream
 
@@ -130,7 +133,10 @@ def _astream(original: Any) -> Any:
                         chunk = await anext(source, MISSING)
                     if chunk is MISSING:
                         return
-                    yield block.keep(chunk)
+                    try:
+                        yield block.keep(chunk)
+                    except Exception as thrown:
+                        await source.athrow(thrown)
 
     return astream
 

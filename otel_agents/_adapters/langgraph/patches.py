@@ -1,7 +1,6 @@
 """The wrappers on LangGraph's engine. Each hands a view of the loop to that loop's adapter, if it has one."""
 
 import asyncio
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,7 +16,6 @@ from otel_agents._values.document import MISSING
 from otel_agents.invariants._gates import unjudged
 
 _ADAPTER = "_otel_agents"
-_TASK_STARTERS = ("run_with_retry", "arun_with_retry")
 
 
 def _enter(original: Any) -> Any:
@@ -38,6 +36,10 @@ def _enter(original: Any) -> Any:
             raise
         return entered
 
+    return enter
+
+
+def _aenter(original: Any) -> Any:
     async def aenter(loop: Any) -> Any:
         if (adapter := _attach(view := EngineLoop(loop))) is None:
             return await original(loop)
@@ -55,7 +57,7 @@ def _enter(original: Any) -> Any:
             raise
         return entered
 
-    return aenter if inspect.iscoroutinefunction(original) else enter
+    return aenter
 
 
 def _attach(loop: EngineLoop) -> LoopAdapter | None:
@@ -85,6 +87,10 @@ def _exit(original: Any) -> Any:
             adapter.thread.save_stop(EngineLoop(loop))
         return suppressed
 
+    return exit
+
+
+def _aexit(original: Any) -> Any:
     async def aexit(loop: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
         if (adapter := getattr(loop, _ADAPTER, None)) is None:
             return await original(loop, kind, error, traceback)
@@ -104,7 +110,7 @@ def _exit(original: Any) -> Any:
             await asyncio.shield(saving)
         return suppressed
 
-    return aexit if inspect.iscoroutinefunction(original) else exit
+    return aexit
 
 
 def _tick(original: Any) -> Any:
@@ -150,12 +156,16 @@ def _start_task(original: Any) -> Any:
             _refuse_gated([task])
         return original(task, *args, **kwargs)
 
+    return start
+
+
+def _astart_task(original: Any) -> Any:
     async def astart(task: Any, *args: Any, **kwargs: Any) -> Any:
         if not getattr(task.proc, "passed_its_gates", False):
             _refuse_gated([task])
         return await original(task, *args, **kwargs)
 
-    return astart if inspect.iscoroutinefunction(original) else start
+    return astart
 
 
 def _refuse_gated(tasks: Iterable[Any], step: int = -1) -> None:
@@ -168,11 +178,14 @@ def _refuse_gated(tasks: Iterable[Any], step: int = -1) -> None:
             raise stop
 
 
+_TASK_STARTERS = {"run_with_retry": _start_task, "arun_with_retry": _astart_task}
+
+
 def can_stop_tasks() -> bool:
     return all(hasattr(engine.runner, name) for name in _TASK_STARTERS)
 
 
-def _then(method: Callable[..., None]) -> Callable[[Any], Any]:
+def _then(method: Callable[..., None], *, awaited: bool = False) -> Callable[[Any], Any]:
     """A wrapper that hands the original's result, and its first argument if any, to a method of the adapter."""
 
     def wrap(original: Any) -> Any:
@@ -189,7 +202,7 @@ def _then(method: Callable[..., None]) -> Callable[[Any], Any]:
             result = await original(loop, *args, **kwargs)
             return result and report(loop, result, args)
 
-        return acall if inspect.iscoroutinefunction(original) else call
+        return acall if awaited else call
 
     return wrap
 
@@ -208,21 +221,22 @@ def _do_write(original: Any) -> Any:
 
 
 def _patches() -> list[Patch]:
+    # Each names its async form, since another library may have put a plain function around an async method.
     return [
         Patch(engine.SyncLoop, "__enter__", _enter, "runs"),
         Patch(engine.SyncLoop, "__exit__", _exit, "runs"),
-        Patch(engine.AsyncLoop, "__aenter__", _enter, "runs"),
-        Patch(engine.AsyncLoop, "__aexit__", _exit, "runs"),
+        Patch(engine.AsyncLoop, "__aenter__", _aenter, "runs"),
+        Patch(engine.AsyncLoop, "__aexit__", _aexit, "runs"),
         Patch(engine.Loop, "tick", _tick, "nodes and gates"),
         Patch(engine.Loop, "after_tick", _after_tick, "state diffs and merges"),
         Patch(engine.Loop, "_put_checkpoint", _put_checkpoint, None),
         Patch(engine.Loop, "accept_push", _then(LoopAdapter.call_made), "@task calls"),
         Patch(engine.SyncLoop, "match_cached_writes", _then(LoopAdapter.cache_hit), "cached nodes"),
-        Patch(engine.AsyncLoop, "amatch_cached_writes", _then(LoopAdapter.cache_hit), "cached nodes"),
+        Patch(engine.AsyncLoop, "amatch_cached_writes", _then(LoopAdapter.cache_hit, awaited=True), "cached nodes"),
         Patch(engine.SyncLoop, "schedule_error_handler", _then(LoopAdapter.handler_added), None),
-        Patch(engine.AsyncLoop, "aschedule_error_handler", _then(LoopAdapter.handler_added), None),
+        Patch(engine.AsyncLoop, "aschedule_error_handler", _then(LoopAdapter.handler_added, awaited=True), None),
         Patch(engine.ChannelWrite, "do_write", _do_write, "dropped writes"),
-        *(Patch(engine.runner, name, _start_task, None, alone=True) for name in _TASK_STARTERS),
+        *(Patch(engine.runner, name, wrap, None, alone=True) for name, wrap in _TASK_STARTERS.items()),
         *call_patches(),
     ]
 

@@ -8,7 +8,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._adapters.plain.agent_call import AgentCall
 from otel_agents._adapters.plain.pipeline import Pipeline, pipelines
-from otel_agents._adapters.plain.snapshots import fields_of
+from otel_agents._adapters.plain.snapshots import SnapshotTracker, fields_of
 from otel_agents._guard import guard
 from otel_agents._record.run import TaskRecord
 from otel_agents._recording.context import Current, current_pipeline, running_attempt
@@ -113,7 +113,8 @@ class AgentScope:
     def _call(self, caller: OpenNodeRun) -> InvariantViolation | None:
         recorder = caller.recorder
         # An agent that is itself a graph's node must not count as a second visit.
-        if recorder not in pipelines and self._name == caller.node.name and self._name in recorder.graph.nodes:
+        in_graph = not isinstance(recorder.tracker, SnapshotTracker)
+        if in_graph and self._name == caller.node.name and self._name in recorder.graph.nodes:
             return None
         given = {"args": [] if self._state is MISSING else [_readable(self._state)], "kwargs": {}}
         with recorder.lock:

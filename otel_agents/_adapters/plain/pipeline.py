@@ -83,7 +83,7 @@ class Pipeline:
     def add_source(self, id: str, rejected: str | None, text: object) -> None:
         if not self.record.end_time:
             with self.recorder.lock, self.recorder.guarded:
-                self._sources.append((id, rejected, freeze(text)))
+                self._sources.append((str(id), str(rejected) if rejected else None, freeze(text)))
 
     def begin_agent(self, name: str, state: Any) -> AgentCall | InvariantViolation | None:
         """An agent is about to run. None if the pipeline is over."""
