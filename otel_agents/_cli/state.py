@@ -11,10 +11,10 @@ from otel_agents._storage.source import RunSource
 from otel_agents._values.compare import differences, withheld
 from otel_agents._values.document import Recorded
 from otel_agents._values.patch import to_pointer
+from otel_agents._values.render import first_few
 from otel_agents._values.unknown import UnknownValue
 from otel_agents._views.state import difference_json, difference_lines, history_lines, key_history
 from otel_agents._views.terminal import console, draw
-from otel_agents._views.wording import first_few
 
 
 def state(

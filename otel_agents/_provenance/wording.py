@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 
 from otel_agents._provenance.results import Link, Provenance, recorded_writes
+from otel_agents._values.render import first_few
 
 _MAX_NAMED = 4
 
 
 def listed(names: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - _MAX_NAMED} more" if len(distinct) > _MAX_NAMED else ""
-    return ", ".join(distinct[:_MAX_NAMED]) + more
+    return first_few(list(dict.fromkeys(names)), _MAX_NAMED)
 
 
 def actor(link: Link) -> str:

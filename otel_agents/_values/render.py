@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from otel_agents._values.document import CLASS, MISSING, OPAQUE, SCRUBBED, SHAPE, Recorded, members, type_of
 from otel_agents._values.walk import Form, form_of, member_name, unboxed
@@ -24,6 +24,10 @@ def words(doc: Recorded, limit: int = 400) -> str:
     """Like `brief`, but a text goes without quotes."""
     text = doc.get("text", doc) if type_of(doc) == SCRUBBED else doc
     return (text if len(text) <= limit else text[: limit - 1] + "…") if isinstance(text, str) else brief(doc, limit)
+
+
+def first_few(names: Sequence[str], limit: int = 12) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def told_apart(old: Recorded, new: Recorded, limit: int) -> tuple[str, str]:

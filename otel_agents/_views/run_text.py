@@ -12,7 +12,7 @@ from otel_agents._record.notes import DecisionRecord, Hazard
 from otel_agents._record.run import MergeRecord
 from otel_agents._storage.summary import RunSummary
 from otel_agents._values.document import MISSING, type_of
-from otel_agents._values.render import brief
+from otel_agents._values.render import brief, first_few
 from otel_agents._values.unknown import UnknownValue
 from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, VerdictAccount
 from otel_agents._views.terminal import Box, Indented, Part, Row, outcome_text, plain, style_of
@@ -21,7 +21,6 @@ from otel_agents._views.wording import (
     VERDICT_MARKS,
     duration,
     error_text,
-    first_few,
     gate_effect,
     note_facts,
     result_facts,

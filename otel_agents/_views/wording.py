@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -59,10 +59,6 @@ def iso_time(nanoseconds: float) -> str:
 def duration(start: int, end: int) -> str:
     seconds = (end - start) / 1e9
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.1f} s"
-
-
-def first_few(names: Sequence[str], limit: int = 12) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def error_text(error: Failure, limit: int = 400) -> str:

@@ -1,6 +1,7 @@
 """The wrappers on LangGraph's engine. Each hands a view of the loop to that loop's adapter, if it has one."""
 
 import asyncio
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ from otel_agents._values.document import MISSING
 from otel_agents.invariants._gates import unjudged
 
 _ADAPTER = "_otel_agents"
+_TASK_STARTERS = ("run_with_retry", "arun_with_retry")
 
 
 def _enter(original: Any) -> Any:
@@ -156,16 +158,12 @@ def _start_task(original: Any) -> Any:
             _refuse_gated([task])
         return original(task, *args, **kwargs)
 
-    return start
-
-
-def _astart_task(original: Any) -> Any:
     async def astart(task: Any, *args: Any, **kwargs: Any) -> Any:
         if not getattr(task.proc, "passed_its_gates", False):
             _refuse_gated([task])
         return await original(task, *args, **kwargs)
 
-    return astart
+    return astart if inspect.iscoroutinefunction(original) else start
 
 
 def _refuse_gated(tasks: Iterable[Any], step: int = -1) -> None:
@@ -176,9 +174,6 @@ def _refuse_gated(tasks: Iterable[Any], step: int = -1) -> None:
             why = f"this version of LangGraph hides {', '.join(tracing_patches.lost)}"
         if stop := unjudged(session.gates(), [task.name for task in tasks], why, step):
             raise stop
-
-
-_TASK_STARTERS = {"run_with_retry": _start_task, "arun_with_retry": _astart_task}
 
 
 def can_stop_tasks() -> bool:
@@ -221,7 +216,7 @@ def _do_write(original: Any) -> Any:
 
 
 def _patches() -> list[Patch]:
-    # Each names its async form, since another library may have put a plain function around an async method.
+    # Async methods are named as such, since another library may have put a plain function around one.
     return [
         Patch(engine.SyncLoop, "__enter__", _enter, "runs"),
         Patch(engine.SyncLoop, "__exit__", _exit, "runs"),
@@ -236,7 +231,7 @@ def _patches() -> list[Patch]:
         Patch(engine.SyncLoop, "schedule_error_handler", _then(LoopAdapter.handler_added), None),
         Patch(engine.AsyncLoop, "aschedule_error_handler", _then(LoopAdapter.handler_added, awaited=True), None),
         Patch(engine.ChannelWrite, "do_write", _do_write, "dropped writes"),
-        *(Patch(engine.runner, name, wrap, None, alone=True) for name, wrap in _TASK_STARTERS.items()),
+        *(Patch(engine.runner, name, _start_task, None, alone=True) for name in _TASK_STARTERS),
         *call_patches(),
     ]
 
