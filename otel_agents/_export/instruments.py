@@ -112,6 +112,6 @@ class Durations:
         waiting, self._waiting = self._waiting, []
         for node, context in waiting:
             seconds = (node.end_time - node.start_time) / 1e9
-            labels = {semconv.GRAPH: self._graph, semconv.NODE: node.name}
+            labels = {semconv.GRAPH: self._graph, semconv.NODE: node.task.node}
             # An exemplar costs a little, and nobody looks for the trace of a node that was instant.
             self._histogram.record(seconds, labels, context if seconds > _INSTANT else _NO_SPAN)

@@ -21,7 +21,7 @@ class States(Protocol):
 
 
 class _KeyHistory:
-    __slots__ = ("known", "ops", "restarts", "steps")
+    __slots__ = ("known", "latest", "ops", "restarts", "steps")
 
     def __init__(self) -> None:
         self.steps: list[int] = []
@@ -30,6 +30,7 @@ class _KeyHistory:
         self.restarts: list[int] = []
         # The last value built, and how many changes it includes.
         self.known: tuple[int, Recorded] = (0, MISSING)
+        self.latest: Recorded = MISSING
 
     def after(self, count: int) -> Recorded:
         start, doc = self.known
@@ -54,19 +55,15 @@ class Timeline:
         # From this step on nothing is certain, because a patch is missing or damaged.
         self.lost_from: int | None = None
         self._keys: dict[str, _KeyHistory] = {}
-        self._latest: dict[str, Recorded] = {}
 
-    def record(self, key: str, step: int, ops: list[Op]) -> None:
-        """Add a change, in step order. Paths are relative to the key."""
+    def record(self, key: str, step: int, ops: list[Op], result: Recorded = MISSING) -> None:
+        """Add a change, in step order. Paths are relative to the key. A live run has the `result` at hand."""
         history = self._keys.get(key) or self._keys.setdefault(key, _KeyHistory())
         if not ops[0].path:
             history.restarts.append(len(history.ops))
         history.ops.append(ops)
+        history.latest = result
         history.steps.append(step)
-
-    def record_live(self, key: str, step: int, ops: list[Op], doc: Recorded) -> None:
-        self._latest[key] = doc
-        self.record(key, step, ops)
 
     def changes(self, key: str) -> list[tuple[int, list[Op]]]:
         history = self._keys.get(key)
@@ -86,8 +83,8 @@ class Timeline:
         if history is None:
             return MISSING
         count = bisect_right(history.steps, step)
-        if count == len(history.steps) and key in self._latest:
-            return self._latest[key]
+        if count == len(history.steps) and history.latest is not MISSING:
+            return history.latest
         try:
             return history.after(count)
         except PatchError as error:

@@ -55,10 +55,9 @@ class StepEffects:
                 for write in writes:
                     self._writes.setdefault(write.key, []).append((node, write))
         for key, written in self._writes.items():
-            info = graph.key(key)
-            if info.merges or len(written) > 1:
+            if key in graph.reducer_keys or len(written) > 1:
                 self._freeze_writes(key)
-                source = tracker.source(key)
+                info, source = graph.key(key), tracker.source(key)
                 self._returned_old[key] = {node for node, write in written if write.value is source}
                 if info.merges and not info.messages and not info.custom:
                     self._edited_early[key] = tracker.edited(key)

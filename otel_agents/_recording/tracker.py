@@ -46,7 +46,7 @@ class StateTracker:
                 freezers.pop(key, None)
                 changes.append(KeyChange(key, [Op("remove", ())], MISSING))
         for key, ops, doc in changes:
-            self._timeline.record_live(key, step, ops, doc)
+            self._timeline.record(key, step, ops, doc)
         return changes
 
     def source(self, key: str) -> Any:

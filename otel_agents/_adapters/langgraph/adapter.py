@@ -110,7 +110,7 @@ class LoopAdapter:
                 self._open(loop)
             self._step, self._tasks = loop.step, self._make_tasks(loop)
             due = [task for task in self._tasks.values() if task.kind != semconv.TASK_HANDLER]
-            refusal = recorder.begin_step(loop.step, due)
+            refusal = recorder.begin_step(self._step, due)
         except Exception as fault:
             refusal = recorder.after_fault(fault, [task.name for task in loop.tasks.values()], loop.step)
         if refusal:
@@ -252,14 +252,12 @@ class LoopAdapter:
         timeline, tasks = self._recorder.record.timeline, {}
         freezer: Freezer | None = None
         for index, (task_id, engine_task) in enumerate(loop.tasks.items()):
-            task = tasks[task_id] = TaskRecord(engine_task.name, loop.step, task_id, index, timeline)
-            if engine.is_send(engine_task):
+            kind = engine.task_kind(engine_task.path)
+            task = tasks[task_id] = TaskRecord(engine_task.name, loop.step, task_id, index, timeline, kind)
+            if kind == semconv.TASK_SEND:
                 freezer = freezer or self._recorder.tracker.freezer()
-                task.kind = semconv.TASK_SEND
                 with self._recorder.guarded:
                     task.input = freezer.freeze(engine_task.input)
-            elif engine.is_handler(engine_task):
-                task.kind = semconv.TASK_HANDLER
         return tasks
 
     def _add(self, engine_task: EngineTask, kind: str, input: Any) -> TaskRecord:

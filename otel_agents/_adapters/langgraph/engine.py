@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from otel_agents import _semconv as semconv
 from otel_agents._values.document import MISSING
 
 START = "__start__"
@@ -47,12 +48,10 @@ def in_merge_order(tasks: Iterable[Any]) -> list[Any]:
     return sorted(tasks, key=lambda task: _path_text(task.path[:3]))
 
 
-def is_send(task: Any) -> bool:
-    return bool(task.path[0] == "__pregel_push" and task.path[-1] is False and len(task.path) == 3)
-
-
-def is_handler(task: Any) -> bool:
-    return len(task.path) > 2 and task.path[-2] == "node_error_handler"
+def task_kind(path: tuple[Any, ...]) -> str | None:
+    if len(path) == 3 and path[0] == "__pregel_push" and path[-1] is False:
+        return semconv.TASK_SEND
+    return semconv.TASK_HANDLER if len(path) > 2 and path[-2] == "node_error_handler" else None
 
 
 def is_overwrite(value: Any) -> bool:

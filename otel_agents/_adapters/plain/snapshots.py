@@ -84,7 +84,7 @@ class SnapshotTracker(StateTracker):
                 ops = diff(self.docs[key], doc) if key in self.docs else [Op("add", (), doc)]
             if ops:
                 changes.append(KeyChange(key, ops, doc))
-                self._timeline.record_live(key, step, ops, doc)
+                self._timeline.record(key, step, ops, doc)
         self.docs = dict(values)
         return changes
 
