@@ -1,6 +1,6 @@
 """What is known of a graph before it runs, whichever engine runs it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class GraphInfo:
     #: Nodes that asked for their input or output to be kept out of traces.
     private_inputs: frozenset[str] = frozenset()
     private_outputs: frozenset[str] = frozenset()
+    #: Whether a written value bypasses the reducer.
+    is_overwrite: Callable[[object], bool] = lambda value: False
     reducer_keys: frozenset[str] = field(init=False)
     message_keys: frozenset[str] = field(init=False)
     untracked_keys: frozenset[str] = field(init=False)

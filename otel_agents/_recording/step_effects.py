@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.graph import GraphInfo
@@ -23,15 +23,8 @@ _LAST_WINS = (None, "dict", "ordereddict", "defaultdict")
 _BY_KEY = attrgetter("key")
 
 
-class KeyWrite(NamedTuple):
-    key: str
-    value: Any
-    #: Whether it bypasses the reducer.
-    overwrite: bool = False
-
-
-#: What one task handed back.
-TaskWrites = tuple[NodeRunRecord, Sequence[KeyWrite]]
+#: What one task handed back, as keys with their values.
+TaskWrites = tuple[NodeRunRecord, Sequence[tuple[str, Any]]]
 
 
 class StepEffects:
@@ -43,7 +36,7 @@ class StepEffects:
         self._graph = graph
         self._tracker = tracker
         self._step = step
-        self._writes: dict[str, list[tuple[NodeRunRecord, KeyWrite]]] = {}
+        self._writes: dict[str, list[tuple[NodeRunRecord, Any]]] = {}
         self._frozen: dict[str, list[FrozenWrite]] = {}
         self._edited_early: dict[str, Frozen] = {}
         self._returned_old: dict[str, set[NodeRunRecord]] = {}
@@ -51,14 +44,14 @@ class StepEffects:
         self.hazards: list[tuple[Owner, Hazard]] = []
         for node, writes in results:
             if writes:
-                node.written_keys = (writes[0].key,) if len(writes) == 1 else tuple({w.key: None for w in writes})
-                for write in writes:
-                    self._writes.setdefault(write.key, []).append((node, write))
+                node.written_keys = (writes[0][0],) if len(writes) == 1 else tuple(dict(writes))
+                for key, value in writes:
+                    self._writes.setdefault(key, []).append((node, value))
         for key, written in self._writes.items():
             if key in graph.reducer_keys or len(written) > 1:
                 self._freeze_writes(key)
                 info, source = graph.key(key), tracker.source(key)
-                self._returned_old[key] = {node for node, write in written if write.value is source}
+                self._returned_old[key] = {node for node, value in written if value is source}
                 if info.merges and not info.messages and not info.custom:
                     self._edited_early[key] = tracker.edited(key)
 
@@ -83,7 +76,7 @@ class StepEffects:
             if key not in self._frozen:
                 self._freeze_writes(key)
             exclusive = self._graph.key(key).exclusive
-            rivals = [node for node, write in written if exclusive or write.overwrite]
+            rivals = [node for node, value in written if exclusive or self._graph.is_overwrite(value)]
             if values is None and len(rivals) > 1:
                 self._report(None, semconv.WRITE_CONFLICT, key, rivals)
         if values is not None:
@@ -93,7 +86,7 @@ class StepEffects:
 
     def _freeze_writes(self, key: str) -> None:
         freezer = Freezer()
-        self._frozen[key] = [FrozenWrite(node, freezer.freeze(write.value)) for node, write in self._writes[key]]
+        self._frozen[key] = [FrozenWrite(node, freezer.freeze(value)) for node, value in self._writes[key]]
         for node, doc in self._frozen[key]:
             node.write_values.append((key, doc))
 
@@ -117,7 +110,7 @@ class StepEffects:
 
     def _inspect(self, merge: MergeRecord, old: Frozen, new: Frozen) -> None:
         key, info, writes = merge.key, self._graph.key(merge.key), self._frozen[merge.key]
-        if overwriters := [node for node, write in self._writes[key] if write.overwrite]:
+        if overwriters := [node for node, value in self._writes[key] if self._graph.is_overwrite(value)]:
             merge.overwritten = tuple(node.name for node in merge.known_writers() if node not in overwriters)
             return
         if info.messages or info.custom or new is MISSING:

@@ -21,7 +21,7 @@ from otel_agents._record.run import RUNNING, TaskRecord
 from otel_agents._recording.context import attempts_by_task_id, current_attempt
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import sessions
-from otel_agents._recording.step_effects import KeyWrite, TaskWrites
+from otel_agents._recording.step_effects import TaskWrites
 from otel_agents._values.document import MISSING, UNREADABLE, Unexplored
 from otel_agents._values.freeze import Freezer, freeze
 from otel_agents.invariants._judge import is_evaluating
@@ -331,4 +331,4 @@ class LoopAdapter:
                 if attempt.returned is not MISSING and node.outcome == semconv.OK:
                     for hazard in dropped_writes(loop, engine_task, node, attempt.returned):
                         step.hazards.append((node, hazard))
-                yield node, [KeyWrite(key, value, engine.is_overwrite(value)) for key, value in writes if key in keys]
+                yield node, [write for write in writes if write[0] in keys]

@@ -46,6 +46,7 @@ def _describe(graph: Any) -> GraphInfo:
         defaults=_defaults(builder.state_schema) if builder else {},
         private_inputs=_with_policy(graph, "process_inputs"),
         private_outputs=_with_policy(graph, "process_outputs"),
+        is_overwrite=engine.is_overwrite,
     )
 
 

@@ -25,7 +25,7 @@ from otel_agents._record.run import RUNNING, NodeRunRecord, TaskRecord
 from otel_agents._recording.context import Current, current_attempt, current_pipeline, running_attempt
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import Session
-from otel_agents._recording.step_effects import KeyWrite, TaskWrites
+from otel_agents._recording.step_effects import TaskWrites
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
@@ -214,7 +214,7 @@ class Pipeline:
             edits.update(edited)
         writers = Counter(key for changes in own for key in changes)
         results: list[TaskWrites] = [
-            (call.attempt.node, [KeyWrite(key, _value(doc) if writers[key] > 1 else None) for key, doc in docs.items()])
+            (call.attempt.node, [(key, _value(doc) if writers[key] > 1 else None) for key, doc in docs.items()])
             for call, docs in zip(calls, own, strict=True)
         ]
         self._label(edits, CONCURRENT_EDIT)
