@@ -30,6 +30,7 @@ class _KeyHistory:
         self.restarts: list[int] = []
         # The last value built, and how many changes it includes.
         self.known: tuple[int, Recorded] = (0, MISSING)
+        # The value after the last change, if a live run gave it.
         self.latest: Recorded = MISSING
 
     def after(self, count: int) -> Recorded:

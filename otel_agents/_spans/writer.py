@@ -86,12 +86,12 @@ class RunWriter:
         self._opening = self.events.diff(changes, self._record.opening_step, self._record.start_time)
         self._opening_state = dict(state)
 
+    @_if_recording
     def tasks_due(self, tasks: Iterable[TaskRecord], state: Mapping[str, Frozen]) -> None:
         """Call before the state moves on, since an input refers to the keys that it shares with it."""
         for task in tasks:
-            if task.input is not MISSING and self.recording:
-                with self.guarded:
-                    self._inputs[task] = self.events.task_input(task, state)
+            if task.input is not MISSING:
+                self._inputs[task] = self.events.task_input(task, state)
 
     @_if_recording
     def never_started(self, tasks: Iterable[TaskRecord], time: int) -> None:
