@@ -16,12 +16,12 @@ from otel_agents._values.document import (
     TYPE,
     Path,
     Recorded,
+    is_message,
     is_object,
-    members,
     type_of,
 )
 from otel_agents._values.secret_names import is_secret_name
-from otel_agents._values.walk import Form, form_of, items_of, member_name, unboxed
+from otel_agents._values.walk import Form, by_plain_name, form_of, items_of, path_below, walk
 
 # The members of a message that are searched. Its ids and token counts could match any number by chance.
 _MESSAGE_CONTENT = frozenset({"content", "tool_calls", "invalid_tool_calls", "artifact"})
@@ -31,6 +31,8 @@ _NO_TEXT = frozenset({"uuid", "timedelta", "complex", "int"})
 _LAST_TOKEN = re.compile(r"[\w.,]{0,32}\s?\w{0,8}\Z")
 _JSON = re.compile(r"\s*[\[{]")
 _MAX_DEPTH = 200
+# A part's path, and its key if it is an entry of a dict, whose keys are data too.
+_Place = tuple[Path, str | None]
 
 
 class Leaf(NamedTuple):
@@ -44,65 +46,45 @@ class Leaf(NamedTuple):
 
 def leaves(doc: Recorded, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
     """`within` restricts the walk to one place in the value. Paths name what the user would index by."""
-    if doc is None or doc is MISSING or type(doc) is bool:
-        return
-    if type(doc) is str:
-        yield Leaf(path, doc)
-    elif type(doc) is float or (type(doc) is int and doc.bit_length() < 1024):
-        yield Leaf(path, repr(doc), is_data=True)
-    elif len(path) > _MAX_DEPTH:
-        yield Leaf(path, "", "lies too deep")
-    elif type(doc) is list:
-        index = int(within[0]) if within and str(within[0]).isdigit() else len(doc)
-        for at in [index] if index < len(doc) else range(len(doc)):
-            yield from leaves(doc[at], (*path, at), within[1:] if at == index else ())
-    elif not is_object(doc):
-        yield from leaves(describe(doc), path)
-    elif (kind := doc.get(TYPE)) is not None and type(kind) is not str:
-        yield Leaf(path, "", "is damaged")
-    elif (form := form_of(doc)) is Form.SEQUENCE:
-        yield from leaves(unboxed(doc), path, within[1:])
-    elif form in (Form.MARKER, Form.ATOM):
-        yield from _marker_or_atom(doc, str(kind), path)
-    else:
-        yield from _members(doc, kind, path, within)
-
-
-def _members(doc: dict[str, Recorded], kind: str | None, path: Path, within: Path) -> Iterator[Leaf]:
-    names_are_data = form_of(doc) is Form.MAPPING
-    chosen = str(within[0]) if within and within[0] in doc else None
-    for slot, item in members(doc).items() if chosen is None else [(chosen, doc[chosen])]:
-        if kind == "message" and slot not in _MESSAGE_CONTENT:
+    start: _Place = (path, None)
+    for (at, key), part in walk(doc, start, _searched, within):
+        if key is not None:
+            yield Leaf(at, key, is_data=True)
+        if part is None or part is MISSING or type(part) is bool or (key and is_credential(key)):
             continue
-        name = member_name(kind, slot)
-        if names_are_data:
-            yield Leaf((*path, name), name, is_data=True)
-        if not is_credential(name):
-            yield from leaves(item, (*path, name), within[1:] if chosen is not None else ())
+        if type(part) is str:
+            yield Leaf(at, part)
+        elif type(part) is float or (type(part) is int and part.bit_length() < 1024):
+            yield Leaf(at, repr(part), is_data=True)
+        elif len(at) > _MAX_DEPTH:
+            yield Leaf(at, "", "lies too deep")
+        elif (form := form_of(part)) in (Form.SCALAR, Form.MARKER, Form.ATOM):
+            yield from _marker_or_atom(describe(part) if form is Form.SCALAR else part, at)
 
 
-def role_of(message: dict[str, Recorded]) -> Recorded:
+def _searched(place: _Place, parent: Recorded, name: str | int) -> _Place | None:
+    (path, key), form = place, form_of(parent)
+    if form is Form.MARKER or form is Form.ATOM or len(path) > _MAX_DEPTH or (key and is_credential(key)):
+        return None
+    if form is Form.RECORD and (name not in _MESSAGE_CONTENT if is_message(parent) else is_credential(str(name))):
+        return None
+    return (*path, name), str(name) if form is Form.MAPPING else None
+
+
+def role_of(message: Recorded) -> Recorded:
     """Of a LangChain message, or of a dict in a provider's form."""
-    return message.get("type" if message.get(TYPE) == "message" else "role")
+    return message.get("type" if is_message(message) else "role")
 
 
-def replies(doc: Recorded, path: Path = ()) -> Iterator[Path]:
+def replies(doc: Recorded) -> Iterator[Path]:
     """Where it holds a model's messages, as objects or as (role, text) pairs. The paths are those of `leaves`."""
-    kind, items = type_of(doc), items_of(doc)
-    children: list[tuple[str | int, Recorded]]
-    if items is not None:
-        children = list(enumerate(items))
-        role = items[0] if len(items) == 2 and kind in (None, "tuple") else None
-    elif is_object(doc):
-        children = [(member_name(kind, slot), item) for slot, item in members(doc).items()]
-        role = role_of(doc) if kind == "message" else dict(children).get("role")
-    else:
-        return
-    if type(role) is str and role in ("ai", "assistant"):
-        yield path
-    if len(path) < _MAX_DEPTH:
-        for name, item in children:
-            yield from replies(item, (*path, name))
+    for path, part in walk(doc, Path(), lambda at, *more: path_below(at, *more) if len(at) < _MAX_DEPTH else None):
+        if (items := items_of(part)) is not None:
+            role = items[0] if len(items) == 2 and type_of(part) in (None, "tuple") else None
+        else:
+            role = role_of(part if is_message(part) else by_plain_name(part)) if is_object(part) else None
+        if type(role) is str and role in ("ai", "assistant"):
+            yield path
 
 
 def unpacked(found: Iterable[Leaf]) -> Iterator[Leaf]:
@@ -124,8 +106,10 @@ def is_credential(name: str) -> bool:
     return is_secret_name(name) and "secret" not in name.lower()
 
 
-def _marker_or_atom(doc: dict[str, Recorded], kind: str, path: Path) -> Iterator[Leaf]:
-    if kind == CUT:
+def _marker_or_atom(doc: Recorded, path: Path) -> Iterator[Leaf]:
+    if type(kind := doc[TYPE]) is not str:
+        yield Leaf(path, "", "is damaged")
+    elif kind == CUT:
         # The cut may have gone through a figure, and left 12 of 1200.
         start = str(doc.get("start", ""))
         yield Leaf(path, start[:-48] + _LAST_TOKEN.sub("", start[-48:]), _GAPS[CUT])

@@ -24,7 +24,7 @@ from otel_agents._record.notes import (
     Verdict,
 )
 from otel_agents._record.timeline import States, Timeline
-from otel_agents._values.document import MISSING, TYPE, Recorded
+from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Recorded
 from otel_agents._values.unknown import UnknownValue
 
 RUNNING = "running"
@@ -352,9 +352,9 @@ class RunRecord:
     def recorded(self, key: str, step: int) -> Recorded:
         """A key's value after a step, for display: a marker stands for what this record does not hold."""
         try:
-            doc = self.timeline.doc(key, step) if step >= self.opening_step else {TYPE: "unknown"}
+            doc = self.timeline.doc(key, step) if step >= self.opening_step else {TYPE: NOT_KNOWN}
         except UnknownValue:
-            return {TYPE: "unknown"}
+            return {TYPE: NOT_KNOWN}
         return self.timeline.defaults.get(key, MISSING) if doc is MISSING else doc
 
 

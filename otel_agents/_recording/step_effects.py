@@ -11,7 +11,7 @@ from otel_agents._record.notes import Hazard
 from otel_agents._record.run import MergeRecord, NodeRunRecord, Owner, StepRecord
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._values.diff import same
-from otel_agents._values.document import MISSING, Frozen, is_object, type_of
+from otel_agents._values.document import MISSING, Frozen, is_message, is_object, type_of
 from otel_agents._values.freeze import Freezer
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.patch_writer import KeyChange
@@ -140,6 +140,6 @@ def _only_assigns_ids(change: KeyChange) -> bool:
         parent = change.doc
         for part in op.path[:-1]:
             parent = parent[part]
-        if op.path[-1:] != ("id",) or type_of(parent) != "message":
+        if op.path[-1:] != ("id",) or not is_message(parent):
             return False
     return True

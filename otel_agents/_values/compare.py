@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from otel_agents._values.diff import differ, same
-from otel_agents._values.document import CLASS, CUT, ITEMS, MISSING, Path, Recorded, is_object, type_of
-from otel_agents._values.walk import is_marker, items_of
+from otel_agents._values.document import CLASS, CUT, ITEMS, MISSING, Path, Recorded, is_message, is_object, type_of
+from otel_agents._values.walk import is_marker, items_of, path_below, walk
 
 _Kind: TypeAlias = Literal["added", "removed", "changed", "unknown"]
 # The parts of two containers that correspond: the path to them, the old part and the new one.
@@ -35,14 +35,9 @@ def differences(old: Recorded, new: Recorded, path: Path = (), *, exact: bool = 
         yield Difference(change, path, old, new)
 
 
-def withheld(doc: Recorded, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def withheld(doc: Recorded) -> Iterator[tuple[Path, str]]:
     """The path and the kind of each marker that stands for a value."""
-    if is_marker(doc):
-        yield path, str(type_of(doc))
-    elif type(doc) in (dict, list):
-        for slot, item in doc.items() if type(doc) is dict else enumerate(doc):
-            if type(item) in (dict, list):
-                yield from withheld(item, (*path, slot))
+    return ((path, str(type_of(part))) for path, part in walk(doc, Path(), path_below) if is_marker(part))
 
 
 def _exact_change(old: Recorded, new: Recorded) -> _Kind | None:
@@ -71,7 +66,7 @@ def _exact_pairs(old: Recorded, new: Recorded) -> _Pairs | None:
 
 def _loose_pairs(old: Recorded, new: Recorded) -> _Pairs | None:
     if is_object(old) and is_object(new):
-        ids = ("id", "tool_call_id") if type_of(old) == "message" or old.get("type") == "tool_call" else ()
+        ids = ("id", "tool_call_id") if is_message(old) or old.get("type") == "tool_call" else ()
         return (((name,), old.get(name), new.get(name)) for name in {**old, **new} if name not in ids)
     if isinstance(old, list | tuple) and isinstance(new, list | tuple) and len(old) == len(new):
         return (((index,), item, new[index]) for index, item in enumerate(old))
@@ -98,5 +93,5 @@ def _set_pairs(old: list[Recorded], new: list[Recorded]) -> _Pairs:
     yield from (((ITEMS, index), MISSING, new[index]) for text, index in after.items() if text not in before)
 
 
-def _is_whole_set(doc: dict[str, Recorded]) -> bool:
+def _is_whole_set(doc: Recorded) -> bool:
     return type_of(doc) in ("set", "frozenset") and items_of(doc) is not None and not any(withheld(doc))

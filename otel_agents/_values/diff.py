@@ -79,7 +79,7 @@ def _diff(old: Recorded, new: Recorded, path: Path, ops: list[Op]) -> None:
         ops.append(Op("replace", path, new))
 
 
-def _is_same_kind(old: dict[str, Recorded], new: dict[str, Recorded]) -> bool:
+def _is_same_kind(old: Recorded, new: Recorded) -> bool:
     if type(new) is not Tagged:
         return True
     # Two messages with different ids have nothing to do with each other.
@@ -87,7 +87,7 @@ def _is_same_kind(old: dict[str, Recorded], new: dict[str, Recorded]) -> bool:
     return related and old[TYPE] == new[TYPE] and old.get(CLASS) == new.get(CLASS)
 
 
-def _diff_objects(old: dict[str, Recorded], new: dict[str, Recorded], path: Path, ops: list[Op]) -> None:
+def _diff_objects(old: Recorded, new: Recorded, path: Path, ops: list[Op]) -> None:
     kept = [name for name in old if name in new]
     # A patch can only append members, and rules can see a dict's order.
     if kept != list(new)[: len(kept)]:
@@ -102,7 +102,7 @@ def _diff_objects(old: dict[str, Recorded], new: dict[str, Recorded], path: Path
             _diff(old[name], item, (*path, name), ops)
 
 
-def _diff_lists(old: list[Recorded], new: list[Recorded], path: Path, ops: list[Op]) -> None:
+def _diff_lists(old: Any, new: Any, path: Path, ops: list[Op]) -> None:
     start, old_end, new_end = identical_prefix(old, new), len(old), len(new)
     while start < min(old_end, new_end) and same(old[start], new[start]):
         start += 1

@@ -5,7 +5,7 @@ In both, whatever is not a plain list or string-keyed dict is an object with a "
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, NamedTuple, Protocol, TypeAlias
+from typing import Any, Final, NamedTuple, Protocol, TypeAlias, TypeGuard
 
 
 class _Unscrubbed(Protocol):
@@ -22,8 +22,8 @@ Frozen: TypeAlias = Any | _Unscrubbed
 #: What may leave the process: pure JSON, scrubbed and capped. An `Encoder` makes it from a frozen value.
 Encoded: TypeAlias = Mapping[str, "Encoded"] | Sequence["Encoded"] | str | float | None
 #: What a record holds: frozen while the run is live, and encoded, perhaps damaged, once it is read from a trace.
-#: Code that takes it must cope with both, which `walk.py` does.
-Recorded: TypeAlias = Any
+#: So it may hold secrets, as a frozen value does. `walk.py` reads either form.
+Recorded: TypeAlias = Frozen
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -46,6 +46,8 @@ OPAQUE: Final = "opaque"
 SAME_AS_STATE: Final = "state"
 # Stands for a key's default that only the user's factory can make.
 UNMADE: Final = "unmade"
+# In output, stands for a value that an incomplete trace does not tell.
+NOT_KNOWN: Final = "unknown"
 MARKERS: Final = frozenset({CUT, REDACTED, SCRUBBED, SHAPE, OPAQUE, UNMADE})
 
 #: Why a value is `Unexplored`, if reading it raised.
@@ -96,7 +98,7 @@ class Op(NamedTuple):
     value: Recorded = None
 
 
-def is_object(doc: Recorded) -> bool:
+def is_object(doc: Recorded) -> TypeGuard[dict[str, Any]]:
     return type(doc) is dict or type(doc) is Tagged
 
 
@@ -106,9 +108,14 @@ def type_of(doc: Recorded) -> str | None:
     return None if kind is None else str(kind)
 
 
-def members(doc: Recorded) -> dict[str, Any]:
+def is_message(doc: Recorded) -> bool:
+    """Whether it is one of LangChain's message objects."""
+    return (type(doc) is dict or type(doc) is Tagged) and doc.get(TYPE) == "message"
+
+
+def members(doc: Any) -> dict[str, Any]:
     """An object's entries without the "$" ones that describe it."""
-    return {name: item for name, item in doc.items() if name[:1] != "$"} if TYPE in doc else doc
+    return {name: item for name, item in doc.items() if str(name)[:1] != "$"} if TYPE in doc else doc
 
 
 def class_name(cls: type) -> str:

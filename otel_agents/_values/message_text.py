@@ -92,7 +92,7 @@ TEXT_NAMES = frozenset({*_IN_MESSAGE, *_BY_NAME, *_BESIDE, ITEMS, "kwargs", "dat
 )
 
 
-def in_member(parent: dict[str, Recorded], name: str, child: Recorded) -> Cursor:
+def in_member(parent: Recorded, name: str, child: Recorded) -> Cursor:
     kind = parent.get(TYPE)
     if kind == "message" and name in _IN_LANGCHAIN_MESSAGE:
         return _IN_LANGCHAIN_MESSAGE[name]
@@ -131,7 +131,7 @@ def in_item(items: list[Recorded], index: int) -> Cursor:
     return _paths("1") if in_chat and text_of(item[1]) not in _PAIR_ROLES else ()
 
 
-def _is_role_pair(items: list[Recorded]) -> bool:
+def _is_role_pair(items: Recorded) -> bool:
     if len(items) != 2 or type(items[1]) in (int, float, bool, type(None)):
         return False
     return type(items[0]) is not bytes and (text_of(items[0]) or "")[:16].lower() in _PAIR_ROLES
@@ -141,7 +141,7 @@ def _names_a_message(label: str) -> bool:
     return label in _ROLES or label.endswith(("Message", "MessageChunk"))
 
 
-def _is_message(fields: dict[str, Recorded], label: str, name: str) -> bool:
+def _is_message(fields: Recorded, label: str, name: str) -> bool:
     if (text_of(fields.get("role")) or "")[:16].lower() in _ROLES:
         return True
     # A "type" of "user" or "system" is common in other data, so it takes a member that LangChain's messages have.
@@ -154,7 +154,7 @@ def _is_text_part(part: Recorded) -> bool:
     return "text" in filled and {"text", "thought", "thoughtSignature", "thought_signature"}.issuperset(filled)
 
 
-def _is_serialised_message(fields: dict[str, Recorded]) -> bool:
+def _is_serialised_message(fields: Recorded) -> bool:
     """As LangChain's `dumpd` writes it."""
     path = fields.get("id")
     return "lc" in fields and type(path) is list and bool(path) and _names_a_message(text_of(path[-1]) or "")

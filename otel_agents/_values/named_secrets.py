@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from otel_agents._values.assignments import is_secret_pair
-from otel_agents._values.document import Recorded, is_object
+from otel_agents._values.document import Recorded
 from otel_agents._values.secret_names import (
     MAX_SECRET_NAME,
     Secrecy,
@@ -16,7 +17,7 @@ from otel_agents._values.secret_names import (
     secrecy_of,
     snake_case,
 )
-from otel_agents._values.walk import by_plain_name, items_of, text_of
+from otel_agents._values.walk import by_plain_name, items_of, parts, text_of
 
 #: Lists up to this long are searched for a name before a value, as in a command's arguments or flat headers.
 MAX_ARGUMENTS = 128
@@ -51,7 +52,7 @@ def is_secret_member(parent: dict[str, Recorded], name: str, value: Recorded) ->
     return any(is_secret(found, value) for found in names)
 
 
-def is_secret(name: str, value: Recorded) -> bool:
+def is_secret(name: str, value: Any) -> bool:
     secrecy = secrecy_of(name)
     if secrecy is not Secrecy.CERTAIN:
         return bool(secrecy) and any(map(looks_generated, _texts(value)))
@@ -105,12 +106,11 @@ def credentials_in(doc: Recorded) -> Iterator[str]:
     """What looks like a credential in a value that is itself withheld. Only the start of a large value is read."""
     queue: list[tuple[str, Recorded]] = [("", doc)]
     for name, item in queue:
-        room = _MAX_VISITED - len(queue)
-        if (items := items_of(item)) is not None:
-            queue += ((name, each) for each in items[:room])
-        elif is_object(item):
-            queue += islice(by_plain_name(item).items(), room)
-        elif (text := text_of(item)) is not None and len(text) >= _SHORTEST_COPY:
+        if (text := text_of(item)) is None:
+            # Breadth first, so that one large member does not use up the visits. Items go by their list's name.
+            inside = islice(parts(item), _MAX_VISITED - len(queue))
+            queue += ((own if isinstance(own, str) else name, part) for own, part in inside)
+        elif len(text) >= _SHORTEST_COPY:
             if is_secret(name, text):
                 yield from copies_to_hide(text)
             elif _is_key_like(text) and _last_word(name) not in ("id", "ids"):

@@ -1,17 +1,17 @@
 """What may leave the process: the capture mode, redacted paths, and the values found under them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
 
 from otel_agents._values.atoms import describe, is_comparable
-from otel_agents._values.document import ITEMS, SCALARS, SEQUENCES, Frozen, Op, is_object, members, type_of
+from otel_agents._values.document import ITEMS, SEQUENCES, Frozen, Op, is_message, type_of
 from otel_agents._values.patch import from_pointer
 from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.secrets import MASK, scrub
-from otel_agents._values.walk import by_plain_name, items_of, plain_name, text_of
+from otel_agents._values.walk import plain_name, text_of, walk
 
 Pattern: TypeAlias = tuple[str, ...]
 #: What is left to match of each redacted path, at some place in a value. An empty pattern has matched.
@@ -58,6 +58,12 @@ def descend(cursor: Cursor, parent: Frozen, slot: str | int) -> Cursor:
     if not cursor or (kind in SEQUENCES and slot == ITEMS):
         return cursor
     return advance(cursor, plain_name(kind, slot))
+
+
+def _toward_redacted(cursor: Cursor, parent: Frozen, name: str | int) -> Cursor | None:
+    if name == "type" and is_message(parent):  # "human" or "tool", which is no secret
+        return None
+    return cursor if is_redacted(cursor) else advance(cursor, str(name)) or None
 
 
 def utf8_safe(text: str) -> str:
@@ -132,21 +138,16 @@ class Privacy:
                 parent = parent[part]
             self.learn(op.value, cursor)
 
-    def learn(self, doc: Any, cursor: Cursor) -> None:
+    def learn(self, doc: Frozen, cursor: Cursor) -> None:
         """Remember the values under redacted paths, so that copies of them elsewhere are hidden too."""
-        if not cursor:
-            return
-        matched = is_redacted(cursor)
-        if type(doc) is list or is_object(doc):
-            for slot, child in enumerate(doc) if type(doc) is list else members(doc).items():
-                if not (slot == "type" and type_of(doc) == "message"):
-                    self.learn(child, cursor if matched else descend(cursor, doc, slot))
-        elif matched and (type(doc) is str or (type(doc) in (int, float) and abs(doc) < 1e100)):
-            self.hide(str(doc))
-        elif matched:
-            self.hide(text_of(doc) or "")
-            if is_comparable(doc):
-                self.hide(str(describe(doc).get("value", "")))
+        for at, part in walk(doc, cursor, _toward_redacted) if cursor else ():
+            if not is_redacted(at):
+                continue
+            if type(part) is str or ((type(part) is int or type(part) is float) and abs(part) < 1e100):
+                self.hide(str(part))
+            else:
+                self.hide(text_of(part) or "")
+                self.hide(str(describe(part).get("value", "")) if is_comparable(part) else "")
 
     def hide(self, text: str) -> None:
         """Hide copies of this text from here on."""
@@ -159,22 +160,18 @@ class Privacy:
 
     def untracked_in(self, doc: Frozen) -> Cursor:
         """A cursor for the members of an argument that are named as untracked keys, since it may hold the state."""
-        found = dict.fromkeys(self._untracked_paths(doc, ())) if self.untracked_keys else {}
+        if not self.untracked_keys:
+            return ()
+        paths = (path for path, _ in walk(doc, Pattern(), self._toward_untracked))
+        found = dict.fromkeys((*path, *AS_SHAPE) for path in paths if path and path[-1] in self.untracked_keys)
         if len(found) > _MAX_UNTRACKED_PATHS:
             return tuple(("**", key, *AS_SHAPE) for key in tuple(self.untracked_keys))
         return tuple(found)
 
-    def _untracked_paths(self, doc: Any, path: Pattern) -> Iterator[Pattern]:
-        if (items := items_of(doc)) is not None:
-            for item in items:
-                if type(item) not in SCALARS:
-                    yield from self._untracked_paths(item, (*path, "*"))
-        elif is_object(doc):
-            for name, item in by_plain_name(doc).items():
-                if name in self.untracked_keys:
-                    yield (*path, name, *AS_SHAPE)
-                elif name not in self.state_keys:  # what another key holds is that key's own data
-                    yield from self._untracked_paths(item, (*path, name))
+    def _toward_untracked(self, path: Pattern, parent: Frozen, name: str | int) -> Pattern | None:
+        # What a state key holds is that key's own data.
+        is_data = path and (path[-1] in self.state_keys or path[-1] in self.untracked_keys)
+        return None if is_data else (*path, name if isinstance(name, str) else "*")
 
     def encode_hiding_copies(
         self, encode: Callable[..., _T], *arguments: Any, again: Callable[..., _T] | None = None

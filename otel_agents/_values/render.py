@@ -65,7 +65,7 @@ def _pieces(doc: Recorded, python: bool) -> Iterator[str]:
         yield str(doc.get("start", ""))
 
 
-def _object_pieces(doc: dict[str, Recorded], python: bool, *, keywords: bool) -> Iterator[str]:
+def _object_pieces(doc: Recorded, python: bool, *, keywords: bool) -> Iterator[str]:
     kind = type_of(doc)
     opening, between, closing = ("(", "=", ")") if keywords else ("{", ": ", "}")
     yield str(doc.get(CLASS, "")).rpartition(".")[2] + opening
@@ -76,7 +76,7 @@ def _object_pieces(doc: dict[str, Recorded], python: bool, *, keywords: bool) ->
     yield closing
 
 
-def _message_members(message: dict[str, Recorded]) -> dict[str, Recorded]:
+def _message_members(message: Recorded) -> dict[str, Recorded]:
     """A message's id would take half the line, so it is shown only when there is nothing else, as in RemoveMessage."""
     filled = {name: item for name, item in members(message).items() if item and name != "type"}
     return {name: item for name, item in filled.items() if name != "id"} or filled

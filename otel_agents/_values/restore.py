@@ -15,19 +15,20 @@ from otel_agents._values.document import (
     MAPPINGS,
     MARKERS,
     RECORDS,
-    SCALARS,
     SEQUENCES,
     TYPE,
     UNREADABLE,
     KeyName,
+    Path,
     Recorded,
     Tagged,
     Unexplored,
     class_name,
-    members,
+    is_message,
 )
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import PartialDict, PartialList, StoredDefaultDict, StoredObject, Unreadable, readable
+from otel_agents._values.walk import rebuild
 
 _COLLECTIONS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
@@ -48,41 +49,32 @@ _REASONS = {
 
 def restore(doc: Recorded) -> Any:
     """A fresh value, so that whoever edits it changes neither the app's state nor the record."""
-    return readable(_restore(doc))
+    return readable(rebuild(doc, _build))
 
 
-def _restore(doc: Recorded) -> Any:
+def _build(doc: Any, contents: Any, path: Path) -> Any:
     cls = type(doc)
     if cls is list:
-        if SCALARS.issuperset(map(type, doc)):
-            return doc.copy()
-        items = [_restore(item) for item in doc]
-        return PartialList(items) if Unreadable in map(type, items) else items
+        return PartialList(contents) if Unreadable in map(type, contents) else contents
     if cls is dict:
         if TYPE in doc:
-            return _decode(doc)
-        entries = _restore_members(doc)
-        return PartialDict(entries) if Unreadable in map(type, entries.values()) else entries
+            return _decode(doc, contents)
+        return PartialDict(contents) if Unreadable in map(type, contents.values()) else contents
     if cls is Tagged:
-        return _thaw(doc)
+        return _thaw(doc, contents)
     if cls is Unexplored:
         is_lost = doc.reason == UNREADABLE
         return Unreadable(f"a {class_name(type(doc.origin))} raised when it was read") if is_lost else doc.origin
     return doc
 
 
-def _restore_members(doc: dict[str, Recorded]) -> dict[str, Any]:
-    return {name: item if type(item) in SCALARS else _restore(item) for name, item in members(doc).items()}
-
-
-def _build_sequence(doc: dict[str, Recorded]) -> Any:
-    items = readable(_restore(doc[ITEMS])) if type(doc[ITEMS]) is list else None
+def _build_sequence(doc: dict[str, Any], items: Any) -> Any:
     if type(items) is not list:
         return Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
     return build_collection(doc, items)
 
 
-def build_collection(doc: dict[str, Recorded], contents: Any) -> Any:
+def build_collection(doc: dict[str, Any], contents: Any) -> Any:
     """The sequence or mapping of the kind that `doc` names, from items or entries that are built already."""
     kind = doc[TYPE]
     return collections.deque(contents, doc.get("$maxlen")) if kind == "deque" else _COLLECTIONS[kind](contents)
@@ -109,15 +101,14 @@ def build_model(cls: Any, fields: dict[str, Any], given: Iterable[str], private:
     return made
 
 
-def _thaw(doc: Tagged) -> Any:
+def _thaw(doc: Tagged, fields: dict[str, Any]) -> Any:
     kind, origin = doc[TYPE], doc.origin
     cls = type(origin)
     if hasattr(cls, "__del__") or (CLASS in doc and kind not in RECORDS):
         # No safe way to copy it, so the object itself serves for as long as it is unchanged.
         return origin if same(freeze(origin), doc) else Unreadable(f"a {doc[CLASS]} has changed since that step")
     if kind in SEQUENCES:
-        return _build_sequence(doc)
-    fields = _restore_members(doc)
+        return _build_sequence(doc, fields[ITEMS])
     if kind in MAPPINGS:
         entries = {cast(KeyName, name).key: value for name, value in fields.items()}
         if kind == "defaultdict":
@@ -133,25 +124,25 @@ def _thaw(doc: Tagged) -> Any:
     return build_model(cls, fields, origin.__pydantic_fields_set__, private, has_extra=extra is not None)
 
 
-def _decode(doc: dict[str, Recorded]) -> Any:
+def _decode(doc: dict[str, Any], fields: dict[str, Any]) -> Any:
     kind = doc[TYPE]
     try:
         if kind in RECORDS:
-            return _decode_record(doc)
+            return _decode_record(doc, fields)
         if kind in MARKERS or (CLASS in doc and kind != "enum"):
             return Unreadable(_REASONS.get(kind) or f"a {doc[CLASS]} cannot be restored from a trace")
         if kind in SEQUENCES:
-            return _build_sequence(doc)
-        return _decode_mapping(doc) if kind in MAPPINGS else revive(doc)
+            return _build_sequence(doc, fields[ITEMS])
+        return _decode_mapping(doc, fields) if kind in MAPPINGS else revive(doc)
     except Exception:  # a trace is foreign input: it may be damaged, or name an enum that is not loaded
         return Unreadable(f"a {doc.get(CLASS, kind)} cannot be restored from the trace")
 
 
-def _decode_mapping(doc: dict[str, Recorded]) -> Any:
-    keys = [_restore(json.loads(name)) for name in members(doc)]
+def _decode_mapping(doc: dict[str, Any], fields: dict[str, Any]) -> Any:
+    keys = [rebuild(json.loads(name), _build) for name in fields]
     if {Unreadable, StoredObject} & set(map(type, keys)):
         return Unreadable("a dict's keys cannot be restored from the trace")
-    entries = dict(zip(keys, _restore_members(doc).values(), strict=True))
+    entries = dict(zip(keys, fields.values(), strict=True))
     if doc[TYPE] == "defaultdict":
         return StoredDefaultDict(entries)
     if Unreadable not in map(type, entries.values()):
@@ -159,11 +150,10 @@ def _decode_mapping(doc: dict[str, Recorded]) -> Any:
     return PartialDict(entries) if doc[TYPE] == "dict" else Unreadable(f"part of a {doc[TYPE]} was cut or redacted")
 
 
-def _decode_record(doc: dict[str, Recorded]) -> Any:
-    fields = _restore_members(doc)
+def _decode_record(doc: dict[str, Any], fields: dict[str, Any]) -> Any:
     # A stand-in cannot intercept `is None`. These two are never None, so a real message can hold stand-ins for them.
     whole = not any(type(v) is Unreadable for name, v in fields.items() if name not in ("content", "additional_kwargs"))
-    if doc[TYPE] == "message" and whole and (cls := message_classes().get(doc[CLASS])):
+    if is_message(doc) and whole and (cls := message_classes().get(doc[CLASS])):
         message = cls.model_construct()
         message.__dict__.update((name, fields.pop(name)) for name in cls.model_fields if name in fields)
         message.__pydantic_fields_set__.update(message.__dict__)

@@ -1,24 +1,30 @@
-"""How a value is laid out, for all code that walks one: its form, its items and the names of its members.
+"""The one walker of values: `walk` visits their parts, and `rebuild` makes something of them from the inside out.
 
-These functions take frozen and encoded values alike, and do not raise for one from a damaged trace.
+All here takes frozen and encoded values alike, and does not raise for one from a damaged trace.
 """
 
 import base64
 import enum
 import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from otel_agents._values.document import (
     ITEMS,
     MAPPINGS,
     MARKERS,
     RECORDS,
+    SCALARS,
     SEQUENCES,
     TYPE,
+    Path,
     Recorded,
     is_object,
     members,
     type_of,
 )
+
+_Place = TypeVar("_Place")
 
 
 class Form(enum.Enum):
@@ -49,6 +55,66 @@ def form_of(doc: Recorded) -> Form:
     if is_object(doc):
         return _FORMS.get(type_of(doc), Form.ATOM)
     return Form.SEQUENCE if type(doc) is list else Form.SCALAR
+
+
+def parts(doc: Recorded) -> Iterable[tuple[str | int, Recorded]]:
+    """What lies directly inside a value, each with the index or the name that the user knows it by."""
+    if not is_object(doc):
+        return enumerate(doc) if type(doc) is list else ()
+    if (kind := type_of(doc)) in MAPPINGS:
+        return ((plain_name(kind, slot), part) for slot, part in members(doc).items())
+    return enumerate(items_of(doc) or ()) if kind in SEQUENCES else members(doc).items()
+
+
+def walk(
+    doc: Recorded, place: _Place, step: Callable[[_Place, Recorded, str | int], _Place | None], within: Path = ()
+) -> Iterator[tuple[_Place, Recorded]]:
+    """The value and all inside it, in order, each with its place, such as a path.
+
+    `step` gives a part's place from its parent's place, its parent and its name, or None to leave the part out.
+    `within`, the path of a patch's operation, leads straight to one part, as far as the value has that path.
+    """
+    inner = doc
+    if type_of(doc) in SEQUENCES:
+        inner, within = doc.get(ITEMS), within[1:]
+    yield place, doc if type(inner) is list else inner
+    only = _part_at(inner, str(within[0])) if within else None
+    for name, part in [only] if only else parts(inner):
+        if (below := step(place, doc, name)) is None:
+            continue
+        if type(part) in SCALARS:
+            yield below, part
+        else:
+            yield from walk(part, below, step, within[1:] if only else ())
+
+
+def _part_at(doc: Recorded, slot: str) -> tuple[str | int, Recorded] | None:
+    if type(doc) is list:
+        return (int(slot), doc[int(slot)]) if slot.isdecimal() and int(slot) < len(doc) else None
+    return (plain_name(type_of(doc), slot), doc[slot]) if is_object(doc) and slot in doc else None
+
+
+def path_below(path: Path, parent: Recorded, name: str | int) -> Path | None:
+    """The step of a walk by paths, which takes a marker as a whole."""
+    return None if is_marker(parent) else (*path, name)
+
+
+def rebuild(doc: Recorded, build: Callable[[Recorded, Any, Path], Any], path: Path = ()) -> Any:
+    """Calls `build` with each part that is not plain JSON's scalar, its contents as built already, and its path.
+
+    The contents are a list, a dict of the members, or None for a marker or a frozen leaf.
+    """
+    contents: Any = None
+    if type(doc) is list:
+        contents = doc.copy()
+        if not SCALARS.issuperset(map(type, doc)):
+            contents = [rebuild(item, build, (*path, index)) for index, item in enumerate(doc)]
+    elif type(doc) in SCALARS:
+        return doc
+    elif is_object(doc) and not is_marker(doc):
+        named = members(doc).items()
+        contents = {name: it if type(it) in SCALARS else rebuild(it, build, (*path, name)) for name, it in named}
+    return build(doc, contents, path)
 
 
 def is_marker(doc: Recorded) -> bool:
@@ -92,12 +158,11 @@ def plain_name(kind: str | None, slot: str | int) -> str:
     return name
 
 
-def by_plain_name(doc: dict[str, Recorded]) -> dict[str, Recorded]:
-    kind = doc.get(TYPE)
-    return {plain_name(kind, slot): item for slot, item in members(doc).items()} if kind in MAPPINGS else members(doc)
+def by_plain_name(doc: Recorded) -> dict[str, Any]:
+    return {str(name): part for name, part in parts(doc)}
 
 
-def text_of(leaf: Recorded) -> str | None:
+def text_of(leaf: Any) -> str | None:
     """The text that a frozen leaf holds, if any. Runs none of the leaf's own code."""
     cls = type(leaf)
     if cls is bytes:

@@ -16,7 +16,7 @@ from otel_agents._record.notes import (
     true_at,
 )
 from otel_agents._storage.summary import RunSummary
-from otel_agents._values.document import MISSING, TYPE, Recorded
+from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Recorded
 from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, VerdictAccount
 from otel_agents._views.wording import iso_time
 
@@ -157,7 +157,7 @@ def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
 
 def _received(node: NodeAccount, budget: SizeBudget) -> Recorded:
     if (given := node.received()) is MISSING:
-        return {TYPE: "unknown"}
+        return {TYPE: NOT_KNOWN}
     if not node.got_state:
         return given
     return {key: budget.fit(doc, key, node.record.step - 1) for key, doc in given.items() if doc is not MISSING}

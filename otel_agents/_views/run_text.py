@@ -11,7 +11,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.notes import DecisionRecord, Hazard
 from otel_agents._record.run import MergeRecord
 from otel_agents._storage.summary import RunSummary
-from otel_agents._values.document import MISSING, type_of
+from otel_agents._values.document import MISSING, NOT_KNOWN, type_of
 from otel_agents._values.render import brief, first_few
 from otel_agents._values.unknown import UnknownValue
 from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, VerdictAccount
@@ -177,7 +177,7 @@ def _write(node: NodeAccount, key: str) -> Iterator[Text]:
     doc = node.written(key)
     text = brief(doc, _VALUE)
     # The start of a long value may not show what changed, and an incomplete run has only the changes.
-    patch = node.patch([key]) if len(text) == _VALUE or type_of(doc) == "unknown" else []
+    patch = node.patch([key]) if len(text) == _VALUE or type_of(doc) == NOT_KNOWN else []
     if not 0 < len(patch) <= _MAX_CHANGES:
         yield _fact(f"{key} ←", text)
         return

@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otel_agents._record.run import NodeRunRecord
 from otel_agents._values.atoms import is_comparable
@@ -91,7 +91,7 @@ def _may_be_deliberate(old: Recorded, written: list[Recorded], survivor: Recorde
     """Whether a maximum, a minimum or a sum explains the survivor."""
     if (kept := items_of(survivor)) is not None:
         return _may_be_a_selection(items_of(old) or [], [items_of(doc) or [] for doc in written], kept)
-    values = [value for value in (old, *written) if value is not MISSING and value is not None]
+    values: list[Any] = [value for value in (old, *written) if value is not MISSING and value is not None]
     if not all(type(value) in (str, bool) or is_comparable(value) for value in values):
         return True
     with contextlib.suppress(TypeError, ArithmeticError):
@@ -144,7 +144,7 @@ def _inherited(node: NodeRunRecord, key: str) -> bool:
     return any(record.timeline.doc(key, record.opening_step) not in (MISSING, []) for record in node.subgraphs)
 
 
-def _is_clearly_a_repeat(old: list[Recorded], written: list[Recorded]) -> bool:
+def _is_clearly_a_repeat(old: list[Recorded], written: Recorded) -> bool:
     """A loop can write ["tick"] onto ["tick"], or [1, 2] onto [1], and mean it."""
     if len(written) == len(old) or all(same(item, written[0]) for item in written):
         return False

@@ -7,11 +7,15 @@ import xxhash
 
 from otel_agents._record.notes import InjectedFault, NoteRecord
 from otel_agents._values.atoms import describe
-from otel_agents._values.document import CLASS, OPAQUE, SCALARS, TYPE, Frozen, is_object
+from otel_agents._values.document import CLASS, OPAQUE, SCALARS, TYPE, Frozen, is_message, is_object
 from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
 from otel_agents._values.unknown import UnknownValue
+from otel_agents._values.walk import walk
 from otel_agents.testing._task import ControlledTask
+
+# A part's depth, its name, and whether it is a member of a message.
+_Place = tuple[int, str | int, bool]
 
 
 class _KeptOutput(NamedTuple):
@@ -79,25 +83,24 @@ class CacheSlot:
 def _fingerprint(value: Any) -> tuple[str, list[str]]:
     """A digest of the value, and its messages' ids. Those differ in each run, so the digest leaves them out."""
     digest, ids = xxhash.xxh3_128(), []
-
-    def add(doc: Frozen) -> None:
-        if type(doc) is list or is_object(doc):
-            digest.update(b"[" if type(doc) is list else b"{")
-            for name, item in enumerate(doc) if type(doc) is list else doc.items():
-                if name == "id" and doc.get(TYPE) == "message" and type(item) is str:
-                    ids.append(item)
-                else:
-                    add(name)
-                    add(item)
-            digest.update(b"]")
-            return
-        if type(doc) not in SCALARS:
-            described = describe(doc)
-            doc = (described[CLASS], id(doc)) if described[TYPE] == OPAQUE else described
-        digest.update(f"{doc!a},".encode())
-
-    add(freeze(value))
+    top: _Place = (0, "", False)
+    for place, part in walk(freeze(value), top, lambda at, parent, name: (at[0] + 1, name, is_message(parent))):
+        if place[1:] == ("id", True) and type(part) is str:
+            ids.append(part)
+        else:
+            digest.update(f"{place!a}{_own_content(part)!a},".encode())
     return digest.hexdigest(), ids
+
+
+def _own_content(doc: Frozen) -> object:
+    """What tells a value from another, apart from its parts."""
+    if is_object(doc):
+        # The names too, since a walk gives the keys 1 and "1" the same one.
+        return [(name, doc[name]) if TYPE in doc and name[:1] == "$" else name for name in doc]
+    if type(doc) is list or type(doc) in SCALARS:
+        return list if type(doc) is list else doc
+    described = describe(doc)
+    return (described[CLASS], id(doc)) if described[TYPE] == OPAQUE else described
 
 
 def _with_ids(doc: Frozen, ids: dict[str, str]) -> Frozen:

@@ -17,7 +17,7 @@ import jinja2
 from otel_agents import _semconv as semconv
 from otel_agents._provenance.wording import listed
 from otel_agents._record.notes import DecisionRecord, Verdict
-from otel_agents._values.document import MISSING, Recorded, type_of
+from otel_agents._values.document import MISSING, NOT_KNOWN, Recorded, type_of
 from otel_agents._values.privacy import utf8_safe
 from otel_agents._values.render import brief, words
 from otel_agents._values.walk import Form, form_of, is_marker
@@ -91,7 +91,7 @@ def _written(node: NodeAccount, key: str) -> str:
         return "; ".join(brief(doc, _VALUE) for doc in handed[:_MAX_CHANGES])
     # A short value says more than the edits that lead to it.
     doc = node.written(key) if node.record.step in node.run.changes(key) else MISSING
-    if doc is not MISSING and type_of(doc) != "unknown" and len(whole := brief(doc, _VALUE)) < _VALUE:
+    if doc is not MISSING and type_of(doc) != NOT_KNOWN and len(whole := brief(doc, _VALUE)) < _VALUE:
         return whole
     return _change(node.run, key, node.record.step)
 

@@ -76,8 +76,8 @@ def _path_of(records: Sequence[RunRecord]) -> list[list[str]]:
     return [list(step.names) for step in steps.values()]
 
 
-def _command(parts: dict[str, Recorded]) -> Recorded:
-    return {TYPE: "dataclass", CLASS: "Command", **parts}
+def _command(parts: Recorded) -> Recorded:
+    return {TYPE: "dataclass", CLASS: "Command"} | members(parts)
 
 
 def _is_keyed_by_interrupt_ids(answer: Recorded) -> bool:
@@ -91,7 +91,7 @@ def _add_earlier_state(draft: CaseDraft, record: RunRecord) -> None:
     given = members(draft.input) if keyed else {}
     draft.state = {key: doc for key, doc in opening.items() if key not in given and key != END}
     if whole := {key: opening[key] for key in given if key in record.reducer_keys and key in opening}:
-        draft.input = {**draft.input, **whole}
+        draft.input = dict(draft.input, **whole)
         draft.notes.append(f"The thread had earlier turns, so the input's {', '.join(whole)} includes theirs.")
 
 

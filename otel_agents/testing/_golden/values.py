@@ -15,10 +15,10 @@ from pydantic import BaseModel, TypeAdapter
 
 from otel_agents._adapters.langgraph import engine
 from otel_agents._values.atoms import revive
-from otel_agents._values.document import CLASS, CUSTOM_TRUTH, ITEMS, OPAQUE, TYPE, Recorded, members, type_of
+from otel_agents._values.document import CLASS, CUSTOM_TRUTH, ITEMS, NOT_KNOWN, OPAQUE, TYPE, Recorded, type_of
 from otel_agents._values.document import Path as Place
 from otel_agents._values.restore import build_collection, build_dataclass, build_model, message_classes
-from otel_agents._values.walk import Form, form_of, member_name
+from otel_agents._values.walk import Form, form_of, member_name, rebuild
 from otel_agents.testing._graphs import nearest, node_functions, state_schemas, with_subgraphs
 
 _LIBRARY = message_classes() | {name: engine.find("types", name) for name in ("Command", "Overwrite", "Send")}
@@ -41,21 +41,20 @@ class ValueBuilder:
         self._graph = graph
 
     def build(self, doc: Any, place: Place = ()) -> Any:
-        if type(doc) is list:
-            return [self.build(item, (*place, index)) for index, item in enumerate(doc)]
-        if type(doc) is not dict:
-            return doc
-        if TYPE not in doc:
-            return {name: self.build(item, (*place, name)) for name, item in doc.items()}
+        return rebuild(doc, self._build, place)
+
+    def _build(self, doc: Any, contents: Any, place: Place) -> Any:
+        if type(doc) is not dict or TYPE not in doc:
+            return doc if contents is None else contents
         try:
-            return self._typed(doc, place)
+            return self._typed(doc, contents, place)
         except BadValue:
             raise
         except Exception as error:
             detail = str(error).replace("\n", " ")[:200]
             raise BadValue(place, f"not a valid {doc[TYPE]} ({type(error).__name__}: {detail})") from error
 
-    def _typed(self, doc: dict[str, Any], place: Place) -> Any:
+    def _typed(self, doc: dict[str, Any], fields: dict[str, Any], place: Place) -> Any:
         kind, form = doc[TYPE], form_of(doc)
         if form is Form.MARKER:
             raise BadValue(place, f"this marks a value that was withheld ({kind}); put the value itself here")
@@ -66,7 +65,6 @@ class ValueBuilder:
             if "name" in doc:
                 return cls[doc["name"]]
             return {repr(member.value): member for member in cls}[repr(doc["value"])]
-        fields = {name: self.build(item, (*place, name)) for name, item in members(doc).items()}
         if form is Form.SEQUENCE:
             return build_collection(doc, list(fields[ITEMS]))
         if form is Form.MAPPING:
@@ -196,7 +194,7 @@ class CaseConverter:
             return doc
         if type(doc) is list:
             return [self.convert(item, f"{path}.{at}") for at, item in enumerate(doc) if self.keeps(f"{path}.{at}")]
-        if form is Form.MARKER or kind == "unknown":
+        if form is Form.MARKER or kind == NOT_KNOWN:
             self.withheld[path] = str(kind)
             return None
         if kind == "defaultdict" or (kind and CLASS in doc and form is not Form.RECORD and kind != "enum"):

@@ -22,7 +22,7 @@ from otel_agents._record.notes import (
     ToolCallRecord,
 )
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord, TaskRecord
-from otel_agents._values.document import MISSING, TYPE, Recorded
+from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Recorded
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._golden.case import CaseError
@@ -156,7 +156,7 @@ def _saved_visit(
     converter = CaseConverter()
 
     def convert(doc: Any, name: str = "") -> Any:
-        return converter.convert({TYPE: "unknown"} if doc is MISSING else encode(doc, name), "")
+        return converter.convert({TYPE: NOT_KNOWN} if doc is MISSING else encode(doc, name), "")
 
     handed = {key for key, _ in node.write_values}
     from_state = [(key, record.recorded(key, node.step)) for key in node.written_keys if key not in handed]
@@ -218,7 +218,7 @@ def repeat_visit(saved: SavedVisit, task: ControlledTask, graph: Any, builder: V
 
 
 def _note(said: SavedNote, time: int, builder: ValueBuilder) -> NoteRecord:
-    doc: Recorded = freeze(builder.build(said.value))
+    doc: Any = freeze(builder.build(said.value))
     if said.kind == "decision":
         return DecisionRecord("", 0, time, said.number, doc)
     if said.kind == "observation":
