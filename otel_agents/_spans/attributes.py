@@ -1,6 +1,5 @@
 """The attributes of run, node, merge and verdict spans that hold none of the app's values."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -61,7 +60,7 @@ def run_end(record: RunRecord, more: Attributes) -> Attributes:
 
 
 def trajectory(record: RunRecord) -> str:
-    return json.dumps([step.names for step in record.steps if step.attempts], ensure_ascii=False, separators=(",", ":"))
+    return to_json([step.names for step in record.steps if step.attempts])
 
 
 def _held_rules(record: RunRecord) -> str:

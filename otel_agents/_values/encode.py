@@ -47,7 +47,7 @@ _NOT_TEXT = frozenset({dict, Tagged, list, int, float, bool, type(None)})
 # What a member costs at the least, and what one cut marker costs, in bytes of JSON.
 _ITEM_SIZE = 8
 _MARKER_SIZE = 64
-_DIGEST_PIECE = 16_384
+_DIGEST_PIECE = 1 << 20
 _MAX_NAME = 1024
 _MAX_REMEMBERED = 512
 
