@@ -88,17 +88,17 @@ class YamlDocument:
     def _error(self, node: Node, problem: str) -> CaseError:
         return CaseError(f"{self._path}:{node.start_mark.line + 1}: {problem}")
 
-    def _convert(self, node: Node, place: Place, depth: int = 0) -> Any:
+    def _convert(self, node: Node, place: Place) -> Any:
         self._values_left -= 1
-        if depth > MAX_DEPTH:
+        if len(place) > MAX_DEPTH:
             raise self._error(node, f"values are nested more than {MAX_DEPTH} deep")
         if self._values_left < 0:
             raise self._error(node, f"with its aliases spelt out, the file grows by more than {MAX_ALIASED} values")
         self._lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, SequenceNode) and node.tag == f"{_CORE}seq":
-            return [self._convert(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]
+            return [self._convert(item, (*place, index)) for index, item in enumerate(node.value)]
         if isinstance(node, MappingNode) and node.tag == f"{_CORE}map":
-            return self._mapping(node, place, depth)
+            return self._mapping(node, place)
         return self._scalar(node)
 
     def _scalar(self, node: Node) -> Any:
@@ -112,14 +112,14 @@ class YamlDocument:
         except (ValueError, LookupError):
             raise self._error(node, f"{node.value[:40]!r} is not a valid {str(node.tag)[len(_CORE) :]}") from None
 
-    def _mapping(self, node: MappingNode, place: Place, depth: int) -> dict[Any, Any]:
+    def _mapping(self, node: MappingNode, place: Place) -> dict[Any, Any]:
         inherited: dict[Any, Any] = {}
         own: dict[Any, Any] = {}
         for key_node, value_node in node.value:
             if not isinstance(key_node, ScalarNode):
                 raise self._error(key_node, "a key must be a text or a number")
             if key_node.tag == f"{_CORE}merge":
-                merged = self._convert(value_node, (*place, "<<"), depth + 1)
+                merged = self._convert(value_node, (*place, "<<"))
                 for base in merged if isinstance(merged, list) else [merged]:
                     if not isinstance(base, dict):
                         raise self._error(key_node, "<< merges mappings only")
@@ -128,7 +128,7 @@ class YamlDocument:
                 raise self._error(key_node, f"{key} is given twice")
             else:
                 self._lines[*place, key] = key_node.start_mark.line + 1
-                own[key] = self._convert(value_node, (*place, key), depth + 1)
+                own[key] = self._convert(value_node, (*place, key))
         return {**inherited, **own}
 
 
