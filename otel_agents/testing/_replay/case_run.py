@@ -10,7 +10,7 @@ from typing import Literal
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.run import unwrap
-from otel_agents._record.notes import safe_str
+from otel_agents._record.notes import Verdict, safe_str
 from otel_agents._record.run import RunRecord
 from otel_agents._values.secrets import scrub
 from otel_agents.invariants._rule import InvariantViolation
@@ -23,7 +23,6 @@ from otel_agents.testing._redactor import RunRedactor
 from otel_agents.testing._runner import GraphRunner, OutOfTime, unasked_text
 
 Status = Literal["passed", "failed", "undecided"]
-_FAILURES = ("invariant", "missing", "forbidden", "crash", "timeout")
 # The prefixes of files that are not the app's: the standard library, installed packages, and this package.
 _LIBRARIES = (
     sysconfig.get_path("stdlib"),
@@ -54,10 +53,14 @@ class Problem:
 
     @property
     def fails(self) -> bool:
-        return self.kind in _FAILURES
+        return self.kind != "undecided"
 
     def __str__(self) -> str:
         return _HEADINGS[self.kind].format(self.name) + (f": {self.message}" if self.message else "")
+
+
+def status_of(problems: Sequence[Problem]) -> Status:
+    return "failed" if any(problem.fails for problem in problems) else "undecided" if problems else "passed"
 
 
 @dataclass
@@ -74,7 +77,7 @@ class CaseRun:
 
     @property
     def status(self) -> Status:
-        return "failed" if self.failures else "undecided" if self.problems else "passed"
+        return status_of(self.problems)
 
     @property
     def trajectory(self) -> list[tuple[str, ...]] | None:
@@ -105,19 +108,17 @@ def judge_case(case: Case, runner: GraphRunner, run: RecordedRun) -> CaseRun:
 
 def verdict_problems(run: RecordedRun, *, past_gates: bool = False) -> Iterator[Problem]:
     """With `past_gates`, a gate that stopped the run has done its job, and is no problem."""
-    seen = set()
+    first: dict[tuple[str, bool], Verdict] = {}
     for verdict in run.verdicts:
-        if verdict.verdict == semconv.VERDICT_HELD or (past_gates and verdict.enforced):
-            continue
-        if (problem := (verdict.invariant, verdict.verdict == semconv.VERDICT_VIOLATED)) in seen:
-            continue
-        seen.add(problem)
+        if verdict.verdict != semconv.VERDICT_HELD and not (past_gates and verdict.enforced):
+            first.setdefault((verdict.invariant, verdict.verdict == semconv.VERDICT_VIOLATED), verdict)
+    for (name, violated), verdict in first.items():
         redactor = RunRedactor(run)
         message = redactor.text(verdict.message)
-        if verdict.verdict == semconv.VERDICT_VIOLATED:
-            yield Problem("invariant", verdict.invariant, message, writes_behind(run, verdict, redactor))
+        if violated:
+            yield Problem("invariant", name, message, writes_behind(run, verdict, redactor))
         else:
-            yield Problem("undecided", verdict.invariant, f"{verdict.verdict}: {message}")
+            yield Problem("undecided", name, f"{verdict.verdict}: {message}")
 
 
 def _failed_node(record: RunRecord) -> str | None:

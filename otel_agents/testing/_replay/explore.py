@@ -22,7 +22,7 @@ from otel_agents.testing._golden.values import CaseConverter
 from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import encoded
-from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, verdict_problems
+from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, status_of, verdict_problems
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing.faults import Fault
 
@@ -123,7 +123,7 @@ class Exploration:
 
     @property
     def status(self) -> Status:
-        return "failed" if any(p.fails for p in self.problems) else "undecided" if self.problems else "passed"
+        return status_of(self.problems)
 
     @property
     def coverage(self) -> str:
