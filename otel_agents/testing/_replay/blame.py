@@ -77,20 +77,15 @@ class _BlameSearch:
         usable = (each for each in good.visits if self._can_stand_in(each))
         self._saved = {(each.node, each.visit): each for each in usable}
         self._nodes = tuple(dict.fromkeys(node for node, _ in self._saved))
-        self._runs = 0
+        self._blame = Blame(self._failure, [], has_store=case.graph.store is not None)
         self._tried: dict[frozenset[str], CaseRun] = {frozenset(self._nodes): failing}
 
     def run(self) -> Blame:
-        blame = Blame(self._failure, [], has_store=self._case.graph.store is not None)
+        blame = self._blame
         if self._fails(()):
             tasks = self._with_live(()).injector.tasks.values()
             blame.unrecorded = tuple(dict.fromkeys(v.path for v in tasks if not (v.parent or self._saved_for(v))))
-        else:
-            self._find_culprits(blame)
-        blame.runs = self._runs
-        return blame
-
-    def _find_culprits(self, blame: Blame) -> None:
+            return blame
         changed = {node: self._changes(node) for node in self._nodes}
         suspects = tuple(node for node in self._nodes if changed[node] or self._fails([node]))
         # These write what they did before. They stay live, since their old writes would hide a change upstream.
@@ -106,6 +101,7 @@ class _BlameSearch:
         blame.carriers = tuple(node for node in self._nodes if node in carriers)
         guilty = dict.fromkeys(node for nodes in blame.culprits for node in nodes)
         blame.changes = [line for node in guilty for line in changed[node]]
+        return blame
 
     def _smallest_sets(self, suspects: _Nodes, unchanged: _Nodes) -> tuple[list[_Nodes], bool]:
         """The smallest sets that fail when live, and whether the budget was enough to be sure of that."""
@@ -133,7 +129,7 @@ class _BlameSearch:
 
     def _with_live(self, nodes: Iterable[str]) -> CaseRun:
         if (live := frozenset(nodes)) not in self._tried:
-            self._tried[live] = self._rerun(live, {})
+            self._tried[live] = self._rerun(live, to_revert={})
         return self._tried[live]
 
     def _rerun(self, live: frozenset[str], to_revert: dict[str, _Pairs]) -> CaseRun:
@@ -147,7 +143,7 @@ class _BlameSearch:
             pair = to_revert.get(task.path, {}).get(task.visit)
             return reverted(output, *pair, builder.build) if pair else output
 
-        self._runs += 1
+        self._blame.runs += 1
         return self._case.run(cache=self._cache, stand_in_for=stand_in, amend=amend)
 
     def _saved_for(self, task: ControlledTask) -> SavedVisit | None:

@@ -90,7 +90,7 @@ def _stale_readings(case_run: CaseRun) -> Iterator[_Choice]:
 # The changes of one run, each under the subject of its choice.
 _Changes = dict[tuple[object, ...], Fault]
 _MAX_WAITING = 20_000
-_MAX_SWAPS = 45
+_MAX_PAIRS = 90
 
 
 @dataclass(frozen=True)
@@ -216,15 +216,16 @@ class _Explorer:
         changes: _Changes | None = {}
         while changes is not None and result.runs < self._limits.budget:
             result.runs += 1
-            case_run = self._run_with(list(changes.values()))
-            if failures := _failures(case_run, list(changes.values())):
-                result.changes, case_run = self._shrink(list(changes.values()), failures[0], case_run)
+            injected = list(changes.values())
+            case_run = self._run_with(injected)
+            if failures := _failures(case_run, injected):
+                result.changes, case_run = self._shrink(injected, failures[0], case_run)
                 result.problems = sorted(_failures(case_run, result.changes), key=lambda p: p != failures[0])
                 result.trajectory = case_run.trajectory
                 if case_run.injector.reused:
                     self._confirm(failures[0])
                 return result
-            self._note_undecided(case_run, list(changes.values()))
+            self._note_undecided(case_run, injected)
             self._queue_further_changes(changes, case_run)
             changes = self._next()
         result.exhaustive = changes is None and not self._left_out
@@ -305,7 +306,7 @@ def _smaller(changes: list[Fault]) -> Iterator[list[Fault]]:
     for at, change in enumerate(changes):
         if (count := len(order := change.order)) > 2:
             halves = (order[: count // 2], order[count // 2 :], order[:: count - 1])
-            swaps = itertools.islice(itertools.permutations(order, 2), _MAX_SWAPS * 2)
+            pairs = itertools.islice(itertools.permutations(order, 2), _MAX_PAIRS)
             one_fewer = (order[:gone] + order[gone + 1 :] for gone in range(count))
-            for fewer in dict.fromkeys(each for each in (*halves, *one_fewer, *swaps) if len(each) > 1):
+            for fewer in dict.fromkeys(each for each in (*halves, *one_fewer, *pairs) if len(each) > 1):
                 yield [*changes[:at], faults.merge_order(*fewer, step=change.step), *changes[at + 1 :]]
