@@ -3,7 +3,7 @@
 import copy
 import difflib
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableSequence
@@ -116,7 +116,7 @@ def needs_async(graph: Any) -> bool:
     for _, member in with_subgraphs(graph):
         branches = getattr(getattr(member, "builder", None), "branches", {})
         edges = [branch.path for named in branches.values() for branch in named.values()]
-        if _any_async([*(node.bound for node in member.nodes.values()), *edges]):
+        if any(map(_is_async_only, [*(node.bound for node in member.nodes.values()), *edges])):
             return True
     return False
 
@@ -126,12 +126,9 @@ def asks_for_async(error: Exception | None) -> bool:
     return isinstance(error, NotImplementedError | TypeError) and bool(_SYNC_REFUSED.search(str(error)))
 
 
-def _any_async(runnables: Iterable[Any]) -> bool:
-    for runnable in runnables:
-        parts = vars(runnable)
-        if parts.get("func") is None and (parts.get("afunc") or parts.get("coroutine")):
-            return True
-        inner = [*getattr(runnable, "steps", ()), *getattr(runnable, "tools_by_name", {}).values()]
-        if _any_async(inner):
-            return True
-    return False
+def _is_async_only(runnable: Any) -> bool:
+    parts = vars(runnable)
+    if parts.get("func") is None and (parts.get("afunc") or parts.get("coroutine")):
+        return True
+    inner = [*getattr(runnable, "steps", ()), *getattr(runnable, "tools_by_name", {}).values()]
+    return any(map(_is_async_only, inner))

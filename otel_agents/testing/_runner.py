@@ -170,7 +170,9 @@ def _answer(answers: collections.deque[Any], interrupts: list[str]) -> Any:
     if isinstance(answers[0], Command):
         return fresh_copy(answers.popleft())
     if not interrupts:
-        return answers.popleft() if answers[0] is None else None
+        if answers[0] is None:
+            answers.popleft()
+        return None
     given = {}
     for interrupt in interrupts:
         if answers and not isinstance(answers[0], Command | None):

@@ -153,9 +153,9 @@ def _read_sqlite(location: str, thread_id: str) -> SavedThread:
             has_paths = "task_path" in _columns(copy, "main", "writes")
             paths = dict(copy.execute("SELECT task_id, task_path FROM main.writes")) if has_paths else {}
             return SavedThread(list(saver.list({"configurable": {"thread_id": thread_id}})), paths, serializer)
+    except CaseError:  # a ValueError too, which the next clause must not reword
+        raise
     except (sqlite3.Error, ValueError) as error:
-        if isinstance(error, CaseError):
-            raise
         raise CaseError(f"cannot read checkpoints from {location}: {error}") from error
 
 

@@ -45,12 +45,11 @@ class CaseDraft:
         """Raises CaseError unless every value is whole."""
         converter = CaseConverter(omit)
         parts = {"input": self.input, "state": self.state, "context": self.context, "resume": self.resume}
-        kept = {
-            name: doc
+        fields = {
+            name: converter.convert(doc, name)
             for name, doc in parts.items()
             if doc is not MISSING and (name == "input" or converter.keeps(name))
         }
-        fields = {name: converter.convert(doc, name) for name, doc in kept.items()}
         if unused := [path for path in omit if path not in converter.omitted]:
             raise CaseError(f"--omit {unused[0]}: the case has no such value; paths look like input.customer.token")
         if converter.withheld:
