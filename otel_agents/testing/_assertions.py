@@ -50,7 +50,7 @@ def assert_ran(run: Run, *nodes: str, without: Iterable[str] = ()) -> None:
 
 
 def _attempts(run: Run, name: str) -> list[NodeRunRecord]:
-    """Raises for a name that no graph of the run has, since a misspelt name in `without` would always pass."""
+    """The node's attempts. Raises for a name that no graph of the run has, since a typo in `without` would pass."""
     if problem := misspelt(run, name):
         raise ValueError(problem)
     first = name.partition("/")[0]

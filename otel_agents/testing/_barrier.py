@@ -1,4 +1,4 @@
-"""The faults that strike at the barrier: lost writes, repeated writes, and another merge order."""
+"""The faults that strike when a step's writes are merged: lost writes, repeated writes, and another merge order."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ class Contention(NamedTuple):
 
 
 def disturb_barrier(plan: FaultPlan, tasks: Sequence[tuple[ControlledTask, Any]]) -> list[Contention]:
-    """`tasks` pairs ours with the engine's, which are edited. Returns where the merge order can matter."""
+    """Applies the faults by editing LangGraph's task in each pair. Returns where the merge order can matter."""
     ours = {id(engine_task): task for task, engine_task in tasks}
     engine_tasks = {ours[id(each)]: each for each in engine.in_merge_order(each for _, each in tasks)}
     # A task that finished before a pause has no span in this trace, so its faults are marked on a sibling's.

@@ -33,7 +33,7 @@ class StandInCheckpointers:
         return graph.copy({"checkpointer": self._by_id.setdefault(id(own), (own, saver))[1]})
 
 
-#: Set while a node's code runs.
+#: Set while a node's code runs, so that the graphs which it calls get stand-ins too.
 current_checkpointers: ContextVar[StandInCheckpointers | None] = ContextVar("otel_agents_checkpointers", default=None)
 
 
@@ -47,7 +47,7 @@ def _divert(original: Any) -> Any:
     return diverted
 
 
-# Cached to keep the wrapper alive: a run holds it only weakly, and may outlast the patch.
+# Cached to keep the wrapper alive: LangGraph holds it only weakly, and a run may outlast the patch.
 @functools.cache
 def _drop_late_writes(original: Any) -> Any:
     """A node that ends just after its sibling failed finds the engine's pool closed, and its writes are not saved.

@@ -63,7 +63,7 @@ def wrap_node_code(
     engine_task: Any, wrap: Callable[[Runnable[Any, Any]], Runnable[Any, Any]], *, is_call: bool
 ) -> None:
     """Wraps the node's own code for this one task, and not the writers that follow it."""
-    # A cache would keep the node from running, and must never be filled with what a stub returned.
+    # LangGraph's node cache would keep the node from running, and must never hold what a stub returned.
     engine.replace_in_task(engine_task, "cache_key", None)
     proc = engine_task.proc
     # A @task has one writer, though it lists none.
@@ -77,13 +77,13 @@ def wrap_node_code(
 
 
 def node_functions(graph: Any) -> list[Any]:
-    """Those of its subgraphs too."""
+    """The functions behind the nodes of the graph and of its subgraphs."""
     bodies = (node.bound for _, member in with_subgraphs(graph) for node in member.nodes.values())
     return [found for body in bodies if (found := getattr(body, "func", None) or getattr(body, "afunc", None))]
 
 
 def state_schemas(graph: Any) -> list[Any] | None:
-    """None for an @entrypoint, which has none."""
+    """None for an @entrypoint, which has no state schema."""
     return list(graph.builder.schemas) if hasattr(graph, "builder") else None
 
 

@@ -37,7 +37,7 @@ _ABSENT = object()
 
 
 class Crash(GraphBubbleUp):
-    """No retry or handler catches a GraphBubbleUp, and the node's siblings still finish and are saved."""
+    """An injected crash. As a GraphBubbleUp it passes retries and handlers, and lets the node's siblings finish."""
 
 
 @dataclass(eq=False)
@@ -97,7 +97,7 @@ class FaultInjector:
         return value, as_of
 
     def stub_for(self, task: ControlledTask) -> str | None:
-        """The name of its stub. `team/writer` wins over `writer`."""
+        """The key in `stubs` that names the task, if any. `team/writer` wins over `writer`."""
         return max((name for name in self.stubs if is_named(task.path, name)), key=len, default=None)
 
     def _caller_of(self, recorder: Recorder) -> ControlledTask | None:
@@ -215,7 +215,7 @@ def _with_values(input: Any, values: dict[str, Any]) -> Any:
 
 
 def _result_of(fault: Fault) -> Any:
-    """Returns or raises what the node or tool does under one of the faults that keep it from running."""
+    """What a node or tool gives in place of running: the fault's value is returned, or its error is raised."""
     if fault.kind == "time_out":
         raise TimeoutError(f"injected by {fault}")
     if fault.kind != "fail":
@@ -265,7 +265,7 @@ injector_patches = PatchSet(lambda: [*_TOOL_PATCHES, *CHECKPOINTER_PATCHES])
 
 
 def as_exception(error: Exception | SystemExit) -> Exception:
-    """A SystemExit would end the test process, perhaps with a code that says all is well."""
+    """Turns a SystemExit into an error, since it would end the test process, perhaps with exit code 0."""
     if isinstance(error, Exception):
         return error
     return RuntimeError(f"the app called sys.exit({error.code!r})").with_traceback(error.__traceback__)

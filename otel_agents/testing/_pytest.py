@@ -31,7 +31,7 @@ class AgentRuns(list[Run]):
         return self[-1]
 
     def record(self, graph: Any, input: Any, **options: Unpack[RecordOptions]) -> RecordedRun:
-        """`otel_agents.testing.record`. The run takes the place of its invocations in this list."""
+        """`otel_agents.testing.record`. The list gets one entry for the run, however often it was resumed."""
         run = record(graph, input, **options)
         self[:] = [*(each for each in self if unwrap(each).record not in invocations(run)), run]
         return run

@@ -64,7 +64,7 @@ def misspelt(run: Run, name: str) -> str | None:
     """Why `parent/child` names no node, if so. A subgraph that a node calls is only known once it has run."""
     parent, _, child = name.rpartition("/")
     known = {node for prefix, record in records_of(run) if is_named(prefix[:-1], parent) for node in record.nodes}
-    # With no name like it, it may belong to another subgraph, which this run did not call.
+    # Only a near miss counts as a typo. Any other name may be in a subgraph that this run did not call.
     if parent and child not in known and not attempts_at(run, name) and (near := nearest(child, known)):
         return f"the graph that {parent} ran has no node {child!r}{near}"
     return None

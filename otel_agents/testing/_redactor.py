@@ -17,12 +17,12 @@ _UNCUT = CapturePolicy(
 
 
 def encoded(frozen: Frozen, cursor: Cursor = ()) -> Recorded:
-    """Cuts nothing, but scrubs secrets, since a case ends up in a repository."""
+    """Encodes a value for a case. It cuts nothing, but scrubs secrets, since a case ends up in a repository."""
     return Encoder(Privacy(_UNCUT)).encode(frozen, cursor)
 
 
 class RunRedactor:
-    """Also hides what the app keeps out of this run's trace: `redact` paths, private outputs and untracked keys."""
+    """Hides secrets, and what the app keeps out of the trace: `redact` paths, private outputs and untracked keys."""
 
     def __init__(self, run: Run) -> None:
         patterns = tuple(map(parse_pattern, current_settings().redact))

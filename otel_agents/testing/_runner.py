@@ -76,7 +76,7 @@ class GraphRunner:
             future.cancel()
 
     async def arun(self, *, sync: bool = False) -> RecordedRun:
-        """With `sync` it calls the graph's sync methods, and so never waits for an event loop."""
+        """Sync runs share this body: with `sync` it calls the graph's sync methods, and so never suspends."""
         graph, config = self._graph_and_config()
         records: list[RunRecord] = []
         with scope(self.rules, records.append, self.injector, export=self.export):
@@ -84,6 +84,7 @@ class GraphRunner:
             return RecordedRun(records, error, self.injector.plan.struck)
 
     def _run_here(self) -> RecordedRun:
+        """Runs `arun` in this thread. It needs no event loop, since a sync run never suspends."""
         try:
             self.arun(sync=True).send(None)
         except StopIteration as done:
@@ -132,7 +133,7 @@ class GraphRunner:
             _, error = await _call(graph, "invoke", payload, config, sync=sync, **options)
             if len(records) == count:
                 raise error or RuntimeError("the graph's run was not recorded; see `otel-agents doctor`")
-            # Any other record is of a graph that a node ran as a run of its own. Ours ends last.
+            # A graph that a node invokes may leave a record too. Ours ends last, so only the last is kept.
             del records[count:-1]
             if isinstance(error, Crash):
                 # An answer to the crashed node's interrupt was lost with its writes, so it is given again.

@@ -31,7 +31,7 @@ def current_settings() -> Settings:
 
 @contextlib.contextmanager
 def scope(rules: Sequence[Invariant], on_run: _OnRun, injector: FaultInjector, *, export: bool) -> Iterator[None]:
-    """With `export`, spans and metrics go where `instrument()` sends them, if it was called."""
+    """Records the runs inside it. With `export`, their spans and metrics go where `instrument()` sends them."""
     process = sessions.process
     destination = process.destination if process and export else _nowhere()
     finished = _both(on_run, process.on_run if process else None)

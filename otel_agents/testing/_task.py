@@ -24,7 +24,7 @@ class FaultPlan:
 
     def __init__(self, faults: Sequence[Fault], seed: int) -> None:
         self.faults = faults
-        #: Once for each time.
+        #: A fault is listed once for each time that it struck.
         self.struck: list[Fault] = []
         self.lock = threading.RLock()
         self._seed = seed
@@ -34,14 +34,14 @@ class FaultPlan:
         return random.Random(repr((self._seed, *place)))
 
     def never_struck(self, first: int | None = None) -> list[Fault]:
-        """Of the `first` so many faults, or of all. One that is left to chance need not strike."""
+        """The faults that were certain to strike, and did not. `first` limits this to the plan's first so many."""
         struck = set(map(id, self.struck))
         return [fault for fault in self.faults[:first] if fault.probability == 1 and id(fault) not in struck]
 
 
 @dataclass(eq=False)
 class ControlledTask:
-    """It outlives a pause, after which `recorder` and `record` are those of the new invocation."""
+    """A task that faults and stubs can act on. After a pause, `recorder` and `record` are the new invocation's."""
 
     plan: FaultPlan
     recorder: Recorder
@@ -56,7 +56,7 @@ class ControlledTask:
     written: dict[str, bool] = field(default_factory=dict)
     #: Whether it met a fault or an interrupt, so that its input alone does not explain its output.
     disturbed: bool = False
-    # By the fault's index in the plan.
+    # How often each fault could have struck, and how often it did, by its index in the plan.
     _chances: collections.Counter[int] = field(default_factory=collections.Counter)
     _strikes: collections.Counter[int] = field(default_factory=collections.Counter)
 
@@ -77,12 +77,12 @@ class ControlledTask:
 
     @property
     def attempt(self) -> NodeRunRecord | None:
-        """The latest."""
+        """The latest attempt at this task, if one has started."""
         attempt = self.recorder.last_attempt(self.record)
         return attempt.node if attempt else None
 
     def faults(self) -> Iterator[tuple[int, Fault]]:
-        """Those that are aimed at this task or its tools, each with its index in the plan."""
+        """The faults that are aimed at this task or its tools, each with its index in the plan."""
         for index, fault in enumerate(self.plan.faults):
             # A fault on a node's tool also strikes where the node's subgraph calls that tool.
             target: ControlledTask | None = self
@@ -109,7 +109,7 @@ class ControlledTask:
             node.notes.append(InjectedFault(node.name, node.step, self.recorder.now(), kind, detail))
 
     def repeat_notes(self, notes: Sequence[NoteRecord]) -> None:
-        """Gives a task that does not run the notes of one that did, since rules read them. Their order is kept."""
+        """Copies an earlier run's notes, in order, to this task, which is skipped. Rules need to read them."""
         node, now = self.attempt, self.recorder.now()
         assert node is not None
         times = sorted({time for note in notes for time in (note.time, getattr(note, "end_time", note.time))})

@@ -111,7 +111,7 @@ class InertSerializer:
 
 
 class SavedThread(NamedTuple):
-    #: Those of its subgraphs too.
+    #: The checkpoints of the thread and of its subgraphs.
     checkpoints: list[Any]
     #: For each task that wrote, its path, where the database keeps that.
     task_paths: dict[str, str]

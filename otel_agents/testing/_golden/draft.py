@@ -26,7 +26,7 @@ _CURE = {
 
 @dataclass
 class CaseDraft:
-    """Its values are encoded."""
+    """The parts of a case, with their values still encoded as in a trace."""
 
     description: str
     input: Recorded
@@ -42,7 +42,7 @@ class CaseDraft:
     thread_hint: str | None = None
 
     def fields(self, omit: Collection[str] = ()) -> dict[str, Any]:
-        """Raises CaseError unless every value is whole."""
+        """The fields of the case's file. Raises CaseError if a value was cut, redacted or never recorded."""
         converter = CaseConverter(omit)
         parts = {"input": self.input, "state": self.state, "context": self.context, "resume": self.resume}
         fields = {

@@ -119,7 +119,7 @@ def _reads_as(text: str, path: Path, data: Any) -> bool:
 
 
 def set_baseline(file: CaseFile, steps: Sequence[Sequence[str]]) -> None:
-    """Changes only that value, so that comments and layout stay as they are."""
+    """Edits only the baseline in the file's text, so that comments and layout stay as they are."""
     text, baseline = read_text(file.path), [list(step) for step in steps]
     before = parse_case(text, file.path).parsed
     root = before.root

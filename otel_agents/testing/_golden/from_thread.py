@@ -70,7 +70,7 @@ def _nodes_between(before: Any, after: Any) -> list[str]:
 
 
 def _answers(thread: SavedThread, chain: list[Any], notes: list[str]) -> list[Any]:
-    """In the order in which a replay asks: by step, then round by round through the tasks in merge order."""
+    """The answers to interrupts, as a replay asks for them: by step, then by round, then in merge order."""
     answers: list[Any] = []
     reader = AnswerReader(thread.checkpoints, thread.task_paths)
     for saved, following in zip(chain, [*chain[1:], None], strict=True):

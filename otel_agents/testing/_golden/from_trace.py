@@ -96,7 +96,7 @@ def _add_earlier_state(draft: CaseDraft, record: RunRecord) -> None:
 
 
 def _answers(records: Sequence[RunRecord]) -> list[Recorded]:
-    """In the order in which a replay asks: by step, then round by round through the tasks in merge order."""
+    """The answers to interrupts, as a replay asks for them: by step, then by round, then in merge order."""
     found: list[tuple[tuple[Any, ...], Recorded]] = []
     rounds: collections.Counter[_Asker] = collections.Counter()
     for before, record in pairwise(records):

@@ -41,7 +41,7 @@ class Blame:
     carriers: tuple[str, ...] = ()
     #: Nodes that were always live, because the good run has no usable writes for them.
     unrecorded: tuple[str, ...] = ()
-    #: False if the budget ran out, so that a smaller set may exist. No node can be left out of this one.
+    #: False if the budget ran out, so that a smaller set may exist, though every node in this one is needed.
     smallest: bool = True
     #: Whether the graph has a store, whose contents no recorded write repeats.
     has_store: bool = False
@@ -63,7 +63,7 @@ class Blame:
 
 
 def find_blame(case: BoundCase, good: SavedWrites, failing: CaseRun, budget: int = DEFAULT_BUDGET) -> Blame:
-    """`failing` must have run with a cache. Live nodes reuse its outputs, so that a chance failure comes back."""
+    """`failing` must have run with a cache: reruns reuse its outputs, so that a flaky failure is repeated."""
     return _BlameSearch(case, good, failing, budget).run()
 
 
@@ -88,7 +88,7 @@ class _BlameSearch:
             return blame
         changed = {node: self._changes(node) for node in self._nodes}
         suspects = tuple(node for node in self._nodes if changed[node] or self._fails([node]))
-        # These write what they did before. They stay live, since their old writes would hide a change upstream.
+        # Unchanged nodes stay live, since their recorded writes would hide a change upstream.
         unchanged = tuple(node for node in self._nodes if node not in suspects)
         if self._fails(unchanged):
             suspects, unchanged = self._nodes, ()
@@ -173,9 +173,9 @@ class _BlameSearch:
         return [f"{node}: {line}" for was, now in pairs.values() for line in changes(was, now)][:_MAX_CHANGES]
 
     def _without_bystanders(self, nodes: _Nodes, unchanged: _Nodes) -> _Nodes:
-        """A node that only passes a bad value on looks changed too, if it adds a timestamp or words of its own.
+        """Leaves out the nodes that only pass a bad value on, but look changed because they add, say, a timestamp.
 
-        So it runs with its own differences reverted. If the failure stays, that node was not the cause.
+        Each is rerun with its own differences reverted. If the failure stays, that node was not the cause.
         """
         cleared: dict[str, _Pairs] = {}
         for node in reversed(nodes):
@@ -189,7 +189,7 @@ class _BlameSearch:
 
 
 class CannotRevert(TypeError):
-    """A TypeError, since LangGraph's default retry policy does not retry those."""
+    """An output cannot be reverted in part. It is a TypeError, since LangGraph's default policy does not retry those."""
 
 
 def changes(was: SavedVisit, now: SavedVisit) -> list[str]:

@@ -28,9 +28,9 @@ from otel_agents.testing.faults import Fault
 
 
 class _Choice(NamedTuple):
-    """Changes of which a run can have only one."""
+    """Alternative changes to one thing, such as the orders of one step. A run takes at most one of them."""
 
-    #: Names what they change, such as one step's order. It is the same in every run.
+    #: Names the thing that they change. It is the same in every run.
     subject: tuple[object, ...]
     #: Those most likely to break something come first.
     options: list[Fault]
@@ -110,7 +110,7 @@ class Exploration:
     runs: int = 0
     #: Whether every combination within the limits was run.
     exhaustive: bool = False
-    #: Whether every single change was.
+    #: Whether every change was tried on its own.
     singles_done: bool = False
     reused: int = 0
     problems: list[Problem] = field(default_factory=list)
@@ -118,7 +118,7 @@ class Exploration:
     changes: list[Fault] = field(default_factory=list)
     trajectory: list[tuple[str, ...]] | None = None
     saved: Path | None = None
-    #: Whether it failed in the same way when run again with every node live, if it was.
+    #: Whether a rerun with every node live failed in the same way. None if there was no such rerun.
     reproduced: bool | None = None
 
     @property
@@ -208,7 +208,7 @@ class _Explorer:
         # Sets of changes are told apart by the ids of their faults, so each choice is made once.
         self._choices: dict[object, _Choice] = {}
         self._order_choice = functools.cache(lambda contention: _merge_orders(contention, limits.budget, limits.seed))
-        #: The sizes of which some sets will never be tried.
+        #: The sizes at which some sets of changes were dropped, so that the search is not exhaustive.
         self._left_out: set[int] = set()
 
     def run(self) -> Exploration:
@@ -233,7 +233,7 @@ class _Explorer:
         return result
 
     def _confirm(self, failure: Problem) -> None:
-        """Reruns with no cache. A skipped node leaves the store and the context alone, which can fail a later one."""
+        """Reruns with no cache, since reuse can cause a failure: a skipped node writes to no store or context."""
         result = self._result
         result.reproduced = failure in _failures(self._case.run(result.changes), result.changes)
         if not result.reproduced:

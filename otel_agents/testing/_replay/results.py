@@ -59,7 +59,7 @@ class CaseResult:
 
     @property
     def problems(self) -> dict[Problem, int]:
-        """Each with the number of runs that had it, failures first."""
+        """Each problem with the number of runs that had it, failures first."""
         counts = collections.Counter(problem for case_run in self.case_runs for problem in case_run.problems)
         return dict(sorted(counts.items(), key=lambda pair: not pair[0].fails))
 
@@ -71,7 +71,7 @@ class CaseResult:
 
     @property
     def drift(self) -> Drift | None:
-        """That of the run furthest from the baseline. None if there is no baseline, or no change."""
+        """The drift of the run furthest from the baseline. None if there is no baseline, or no change."""
         baseline, policy = self.case.file.case.baseline, self.policy
         if baseline is None:
             return None
@@ -90,7 +90,7 @@ class CaseResult:
         return notes
 
     def lines(self) -> Iterator[str]:
-        """All that a person needs to know beside its name and status."""
+        """The report that is printed under the case's name and status."""
         for problem, count in self.problems.items():
             yield f"{problem}" + (f" ({count} of {len(self.case_runs)} runs)" if len(self.case_runs) > 1 else "")
             yield from (f"  {line}" for line in problem.details)

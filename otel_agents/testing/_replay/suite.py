@@ -30,12 +30,12 @@ from otel_agents.testing._scope import instrumented_rules
 from otel_agents.testing._task import FaultPlan
 from otel_agents.testing.faults import Fault
 
-#: Takes a case's `configurable`.
+#: Gives the graph for a case's `configurable`.
 GraphFactory = Callable[[dict[str, Any]], Any]
 
 
 def load_graph(source: str) -> GraphFactory:
-    """A factory is called anew for each run, so that what it builds, such as a scripted model, starts fresh."""
+    """If `source` names a factory, each run calls it anew, so that what it builds, such as a model, starts fresh."""
     file, _, name = source.rpartition(":") if ".json:" in source else (source, "", "")
     if not file.endswith(".json"):
         return _factory(load_object(source), source)

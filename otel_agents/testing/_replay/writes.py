@@ -47,7 +47,7 @@ class SavedNote(BaseModel):
     """A decision, an observation or a source, or a call of a tool or a model."""
 
     kind: Literal["decision", "observation", "source", "tool", "model"]
-    #: For a call, the other fields of its note.
+    #: For a call, a dict of the fields that `_FIELDS` lists.
     value: Any
     name: str = ""
     #: A decision's confidence, or an observation's age in seconds.
@@ -123,7 +123,7 @@ def load_writes(case_path: Path) -> SavedWrites | None:
 
 
 def writes_of(run: Run | Sequence[RunRecord]) -> SavedWrites:
-    """Of a live run, or of the invocations of a stored one, whose values are encoded already."""
+    """What each node wrote. Takes a live run, or a stored run's invocations, whose values are encoded already."""
     records = invocations(run) if isinstance(run, Run) else run
     encode: _Encode = RunRedactor(run).encode if isinstance(run, Run) else lambda doc, name: doc
     steps = [(record, step) for record in records for step in record.steps if step.committed]
@@ -137,7 +137,7 @@ def writes_of(run: Run | Sequence[RunRecord]) -> SavedWrites:
         editors = {name for each in step.hazards or () if each.kind == semconv.IN_PLACE_MUTATION for name in each.nodes}
         for node in step.nodes:
             numbers[node.name] += 1
-            # No writes can stand in for a node that edits state in place. For one that calls tasks, theirs are saved.
+            # Saved writes cannot repeat an edit in place. A node that calls @tasks is left out, and they are saved.
             if not node.completed or _makes_calls(node, step) or node.name in editors:
                 continue
             own = [task for task in sends if task.node in node.next]
