@@ -189,7 +189,7 @@ class _BlameSearch:
 
 
 class CannotRevert(TypeError):
-    """An output cannot be reverted in part. It is a TypeError, since LangGraph's default policy does not retry those."""
+    """An output cannot be reverted in part. A TypeError, since LangGraph's default policy does not retry those."""
 
 
 def changes(was: SavedVisit, now: SavedVisit) -> list[str]:
