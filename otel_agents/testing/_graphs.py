@@ -3,7 +3,7 @@
 import copy
 import difflib
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableSequence
@@ -63,7 +63,7 @@ def wrap_node_code(
     engine_task: Any, wrap: Callable[[Runnable[Any, Any]], Runnable[Any, Any]], *, is_call: bool
 ) -> None:
     """Wraps the node's own code for this one task, and not the writers that follow it."""
-    # A cache would keep the node from running, and must never be filled with what a stub returned.
+    # LangGraph's node cache would keep the node from running, and must never hold what a stub returned.
     engine.replace_in_task(engine_task, "cache_key", None)
     proc = engine_task.proc
     # A @task has one writer, though it lists none.
@@ -77,13 +77,13 @@ def wrap_node_code(
 
 
 def node_functions(graph: Any) -> list[Any]:
-    """Those of its subgraphs too."""
+    """The functions behind the nodes of the graph and of its subgraphs."""
     bodies = (node.bound for _, member in with_subgraphs(graph) for node in member.nodes.values())
     return [found for body in bodies if (found := getattr(body, "func", None) or getattr(body, "afunc", None))]
 
 
 def state_schemas(graph: Any) -> list[Any] | None:
-    """None for an @entrypoint, which has none."""
+    """None for an @entrypoint, which has no state schema."""
     return list(graph.builder.schemas) if hasattr(graph, "builder") else None
 
 
@@ -116,7 +116,7 @@ def needs_async(graph: Any) -> bool:
     for _, member in with_subgraphs(graph):
         branches = getattr(getattr(member, "builder", None), "branches", {})
         edges = [branch.path for named in branches.values() for branch in named.values()]
-        if _any_async([*(node.bound for node in member.nodes.values()), *edges]):
+        if any(map(_is_async_only, [*(node.bound for node in member.nodes.values()), *edges])):
             return True
     return False
 
@@ -126,12 +126,9 @@ def asks_for_async(error: Exception | None) -> bool:
     return isinstance(error, NotImplementedError | TypeError) and bool(_SYNC_REFUSED.search(str(error)))
 
 
-def _any_async(runnables: Iterable[Any]) -> bool:
-    for runnable in runnables:
-        parts = vars(runnable)
-        if parts.get("func") is None and (parts.get("afunc") or parts.get("coroutine")):
-            return True
-        inner = [*getattr(runnable, "steps", ()), *getattr(runnable, "tools_by_name", {}).values()]
-        if _any_async(inner):
-            return True
-    return False
+def _is_async_only(runnable: Any) -> bool:
+    parts = vars(runnable)
+    if parts.get("func") is None and (parts.get("afunc") or parts.get("coroutine")):
+        return True
+    inner = [*getattr(runnable, "steps", ()), *getattr(runnable, "tools_by_name", {}).values()]
+    return any(map(_is_async_only, inner))

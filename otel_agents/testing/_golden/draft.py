@@ -26,7 +26,7 @@ _CURE = {
 
 @dataclass
 class CaseDraft:
-    """Its values are encoded."""
+    """The parts of a case, with their values still encoded as in a trace."""
 
     description: str
     input: Recorded
@@ -42,15 +42,14 @@ class CaseDraft:
     thread_hint: str | None = None
 
     def fields(self, omit: Collection[str] = ()) -> dict[str, Any]:
-        """Raises CaseError unless every value is whole."""
+        """The fields of the case's file. Raises CaseError if a value was cut, redacted or never recorded."""
         converter = CaseConverter(omit)
         parts = {"input": self.input, "state": self.state, "context": self.context, "resume": self.resume}
-        kept = {
-            name: doc
+        fields = {
+            name: converter.convert(doc, name)
             for name, doc in parts.items()
             if doc is not MISSING and (name == "input" or converter.keeps(name))
         }
-        fields = {name: converter.convert(doc, name) for name, doc in kept.items()}
         if unused := [path for path in omit if path not in converter.omitted]:
             raise CaseError(f"--omit {unused[0]}: the case has no such value; paths look like input.customer.token")
         if converter.withheld:

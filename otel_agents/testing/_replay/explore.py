@@ -22,15 +22,15 @@ from otel_agents.testing._golden.values import CaseConverter
 from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import encoded
-from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, verdict_problems
+from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, status_of, verdict_problems
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing.faults import Fault
 
 
 class _Choice(NamedTuple):
-    """Changes of which a run can have only one."""
+    """Alternative changes to one thing, such as the orders of one step. A run takes at most one of them."""
 
-    #: Names what they change, such as one step's order. It is the same in every run.
+    #: Names the thing that they change. It is the same in every run.
     subject: tuple[object, ...]
     #: Those most likely to break something come first.
     options: list[Fault]
@@ -90,7 +90,7 @@ def _stale_readings(case_run: CaseRun) -> Iterator[_Choice]:
 # The changes of one run, each under the subject of its choice.
 _Changes = dict[tuple[object, ...], Fault]
 _MAX_WAITING = 20_000
-_MAX_SWAPS = 45
+_MAX_PAIRS = 90
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Exploration:
     runs: int = 0
     #: Whether every combination within the limits was run.
     exhaustive: bool = False
-    #: Whether every single change was.
+    #: Whether every change was tried on its own.
     singles_done: bool = False
     reused: int = 0
     problems: list[Problem] = field(default_factory=list)
@@ -118,12 +118,12 @@ class Exploration:
     changes: list[Fault] = field(default_factory=list)
     trajectory: list[tuple[str, ...]] | None = None
     saved: Path | None = None
-    #: Whether it failed in the same way when run again with every node live, if it was.
+    #: Whether a rerun with every node live failed in the same way. None if there was no such rerun.
     reproduced: bool | None = None
 
     @property
     def status(self) -> Status:
-        return "failed" if any(p.fails for p in self.problems) else "undecided" if self.problems else "passed"
+        return status_of(self.problems)
 
     @property
     def coverage(self) -> str:
@@ -208,7 +208,7 @@ class _Explorer:
         # Sets of changes are told apart by the ids of their faults, so each choice is made once.
         self._choices: dict[object, _Choice] = {}
         self._order_choice = functools.cache(lambda contention: _merge_orders(contention, limits.budget, limits.seed))
-        #: The sizes of which some sets will never be tried.
+        #: The sizes at which some sets of changes were dropped, so that the search is not exhaustive.
         self._left_out: set[int] = set()
 
     def run(self) -> Exploration:
@@ -216,15 +216,16 @@ class _Explorer:
         changes: _Changes | None = {}
         while changes is not None and result.runs < self._limits.budget:
             result.runs += 1
-            case_run = self._run_with(list(changes.values()))
-            if failures := _failures(case_run, list(changes.values())):
-                result.changes, case_run = self._shrink(list(changes.values()), failures[0], case_run)
+            injected = list(changes.values())
+            case_run = self._run_with(injected)
+            if failures := _failures(case_run, injected):
+                result.changes, case_run = self._shrink(injected, failures[0], case_run)
                 result.problems = sorted(_failures(case_run, result.changes), key=lambda p: p != failures[0])
                 result.trajectory = case_run.trajectory
                 if case_run.injector.reused:
                     self._confirm(failures[0])
                 return result
-            self._note_undecided(case_run, list(changes.values()))
+            self._note_undecided(case_run, injected)
             self._queue_further_changes(changes, case_run)
             changes = self._next()
         result.exhaustive = changes is None and not self._left_out
@@ -232,7 +233,7 @@ class _Explorer:
         return result
 
     def _confirm(self, failure: Problem) -> None:
-        """Reruns with no cache. A skipped node leaves the store and the context alone, which can fail a later one."""
+        """Reruns with no cache, since reuse can cause a failure: a skipped node writes to no store or context."""
         result = self._result
         result.reproduced = failure in _failures(self._case.run(result.changes), result.changes)
         if not result.reproduced:
@@ -305,7 +306,7 @@ def _smaller(changes: list[Fault]) -> Iterator[list[Fault]]:
     for at, change in enumerate(changes):
         if (count := len(order := change.order)) > 2:
             halves = (order[: count // 2], order[count // 2 :], order[:: count - 1])
-            swaps = itertools.islice(itertools.permutations(order, 2), _MAX_SWAPS * 2)
+            pairs = itertools.islice(itertools.permutations(order, 2), _MAX_PAIRS)
             one_fewer = (order[:gone] + order[gone + 1 :] for gone in range(count))
-            for fewer in dict.fromkeys(each for each in (*halves, *one_fewer, *swaps) if len(each) > 1):
+            for fewer in dict.fromkeys(each for each in (*halves, *one_fewer, *pairs) if len(each) > 1):
                 yield [*changes[:at], faults.merge_order(*fewer, step=change.step), *changes[at + 1 :]]
