@@ -61,7 +61,9 @@ class _GoldenCollector:
     def __init__(self, folders: list[Path]) -> None:
         self._folders = [folder.resolve() for folder in folders]
         for folder in self._folders:
-            if not any(self._is_case(path) for path in folder.rglob("*")):
+            cases = (path.relative_to(folder) for path in folder.rglob("*") if self._is_case(path))
+            # pytest does not look into hidden folders.
+            if all(any(part.startswith(".") for part in case.parts) for case in cases):
                 raise pytest.UsageError(f"otel_agents_golden: there are no cases in {folder}")
 
     def _is_case(self, path: Path) -> bool:

@@ -56,6 +56,7 @@ def test_rival_writes_and_their_hazard_hold_no_value(traced):
         lambda state: {"session": "PRIVATE too"},
         lambda state: {"job": 1, "states": [dict(state)]},
         lambda state: {str(index): dict(state) for index in range(100)},
+        lambda state: {1: {"session": "PRIVATE too"}, "1": None},
         lambda state: state["session"],
     ],
 )

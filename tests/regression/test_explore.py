@@ -116,6 +116,14 @@ def test_reuse_sees_past_the_ids_that_messages_are_given(project):
     assert (found["status"], found["runs"], calls) == ("passed", 6, ["trim"])
 
 
+def test_a_node_is_reused_when_its_input_has_keys_that_are_not_texts(project):
+    calls = []
+    edges = [(START, "first"), ("first", "reads"), ("reads", "a"), ("reads", "b")]
+    graph = builder(edges, first=writes(value={1: "one"}), reads=calls.append, a=logs("a"), b=logs("b"))
+    found = explored(project, graph, rule(lambda state: len(state["log"]) == 2))
+    assert (found["status"], found["runs"], len(calls)) == ("passed", 2, 1)
+
+
 def test_a_node_that_asks_or_edits_its_input_is_never_skipped(project):
     def edits(state):
         state["value"].append("edited")

@@ -93,6 +93,14 @@ def test_a_configuration_that_would_test_nothing_is_an_error(project, configurat
     assert (done.returncode, message in done.stderr) == (4, True)
 
 
+def test_cases_in_a_hidden_folder_do_not_count_since_pytest_skips_it(project):
+    (project.folder / "pytest.ini").write_text(textwrap.dedent(CONFIGURATION))
+    (project.folder / "golden" / ".drafts").mkdir(parents=True)
+    (project.folder / "golden" / ".drafts" / "case.yaml").write_text("input: {}")
+    done = run_pytest(project.folder)
+    assert (done.returncode, "there are no cases in" in done.stderr) == (4, True)
+
+
 def test_the_fixture_sees_other_threads_and_an_instrument_call_in_the_test(project):
     tests = """
         import threading
