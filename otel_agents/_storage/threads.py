@@ -44,25 +44,26 @@ class Threads:
 
     def _join(self, record: RunRecord) -> None:
         try:
-            chain = self._chain(record)
+            chain = [*self._chain(record), record]
         except _Gap as gap:
             history = History(gap=f"the run was resumed, and {gap}")
             record.load_history, record.missed_invocation = lambda: history, True
             return
-        for count, each in enumerate([*chain[1:], record], 1):
+        for count, (previous, each) in enumerate(itertools.pairwise(chain), 2):
             if each.load_history is None:
-                _restore_notes(each, chain[count - 1])
+                _restore_notes(each, previous)
                 # One that paused again in the same step moved no checkpoint on, and only its answer shows.
-                each.missed_invocation = each.start_answers > chain[count - 1].end_answers
-                each.load_history = functools.partial(self._history, [*chain, record], count)
+                each.missed_invocation = each.start_answers > previous.end_answers
+                each.load_history = functools.partial(self._history, chain[:count])
 
-    def _history(self, chain: list[RunRecord], count: int) -> History:
+    def _history(self, chain: list[RunRecord]) -> History:
+        """What the thread did before the last run of the chain."""
         # An update_state between two runs makes a checkpoint of its own.
         parts = [
             invocation(self.joined(record), given_up=later.checkpoint_start != record.checkpoint_end)
-            for record, later in itertools.pairwise(chain[: count + 1])
+            for record, later in itertools.pairwise(chain)
         ]
-        return join(parts, calls_known=not any(record.missed_invocation for record in chain[: count + 1]))
+        return join(parts, calls_known=not any(record.missed_invocation for record in chain))
 
     def _chain(self, record: RunRecord) -> list[RunRecord]:
         chain: list[RunRecord] = []
