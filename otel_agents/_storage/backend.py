@@ -123,8 +123,8 @@ class Backend(Spool):
             self._note(f"a search found trace {hit.trace_id}, but {self.name} returned none of its spans")
         return True
 
-    def _fetch(self, trace_id: str) -> None:
-        if trace_id not in self._traces:
+    def _fetch(self, trace_id: str, *, again: bool = False) -> None:
+        if again or trace_id not in self._traces:
             self._keep(trace_id, self._by_trace(self._download(trace_id)).get(trace_id))
 
     def _keep(self, trace_id: str, batches: list[Json] | None) -> None:

@@ -38,7 +38,7 @@ class Jaeger(Backend):
     def __init__(self, server: Server, services: list[Any]) -> None:
         super().__init__("Jaeger", server, _LOOKBACK)
         self._services = [str(service) for service in services]
-        self._operations: dict[str, list[str]] = {}
+        self._run_operations = functools.cache(self._list_run_operations)
         self._has_older_api = True
         self._fingerprints: dict[str, int] = {}
 
@@ -78,12 +78,10 @@ class Jaeger(Backend):
                     if escaped != tags:
                         yield _Query(service, operation, escaped)
 
-    def _run_operations(self, service: str) -> list[str]:
-        if service not in self._operations:
-            listed = self._server.required_listing("/api/v3/operations", "operations", {"service": service})
-            names = {str(operation.get("name")) for operation in listed if type(operation) is dict}
-            self._operations[service] = sorted(name for name in names if name.startswith(f"{semconv.SPAN_RUN} "))
-        return self._operations[service]
+    def _list_run_operations(self, service: str) -> list[str]:
+        listed = self._server.required_listing("/api/v3/operations", "operations", {"service": service})
+        names = {str(operation.get("name")) for operation in listed if type(operation) is dict}
+        return sorted(name for name in names if name.startswith(f"{semconv.SPAN_RUN} "))
 
     def _search(self, query: _Query, start: int, end: int, count: int) -> list[Hit]:
         # Before 2.19 only the older API filters by attribute, and from 2.21 it is gone.
@@ -125,7 +123,7 @@ class Jaeger(Backend):
             self._keep(trace_id, batches)
         elif self._fingerprints.get(trace_id, fingerprint) != fingerprint:
             # The trace has grown, or OpenSearch gave only the spans near each range. Fetching by id gets them all.
-            self._keep(trace_id, self._by_trace(self._download(trace_id)).get(trace_id))
+            self._fetch(trace_id, again=True)
         self._fingerprints[trace_id] = fingerprint
 
 
