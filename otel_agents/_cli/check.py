@@ -10,14 +10,7 @@ from typing import Annotated
 import typer
 
 from otel_agents import _semconv as semconv
-from otel_agents._cli.options import (
-    LOCAL_STORE,
-    Filters,
-    InvariantsOption,
-    JsonOption,
-    Origin,
-    limit_option,
-)
+from otel_agents._cli.options import LOCAL_STORE, Filters, InvariantsOption, JsonOption, Origin, limit_option
 from otel_agents._cli.output import UsageError, print_json, say
 from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN

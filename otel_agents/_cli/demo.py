@@ -14,6 +14,8 @@ import otel_agents
 from otel_agents._cli.options import chat_model
 from otel_agents._cli.output import UsageError, say
 from otel_agents._record.run import RunRecord
+from otel_agents._spans.reader import read_runs
+from otel_agents._spans.stored import from_otlp
 from otel_agents._views.account import RunAccount
 from otel_agents._views.run_text import run_parts
 from otel_agents._views.terminal import console, draw, plain
@@ -94,8 +96,6 @@ def _copy_spans() -> tuple[str, Callable[[], list[RunRecord]]]:
     from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
     from otel_agents._recording.session import sessions
-    from otel_agents._spans.reader import read_runs
-    from otel_agents._spans.stored import from_otlp
 
     route = sessions.process.destination.spans() if sessions.process else None
     if route is None or not isinstance(route.provider, TracerProvider):

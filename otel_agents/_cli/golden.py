@@ -7,9 +7,9 @@ import typer
 
 from otel_agents._cli.options import LOCAL_STORE, RUN_HELP, Origin, with_groups
 from otel_agents._cli.output import UsageError, note, say
+from otel_agents._record.run import RunRecord
 
 if TYPE_CHECKING:
-    from otel_agents._record.run import RunRecord
     from otel_agents.testing._replay.writes import SavedWrites
 
 golden = typer.Typer(help="Make golden cases, for `replay` and `explore`.", no_args_is_help=True)
@@ -66,7 +66,7 @@ def add(
         note(remark)
 
 
-def good_writes(records: "list[RunRecord]") -> "SavedWrites":
+def good_writes(records: list[RunRecord]) -> "SavedWrites":
     from otel_agents._model.run import Run
     from otel_agents.testing._replay.writes import writes_of
 

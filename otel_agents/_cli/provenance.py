@@ -7,6 +7,7 @@ import typer
 from otel_agents._cli.options import LOCAL_STORE, JsonOption, Origin, RunArgument, chat_model
 from otel_agents._cli.output import UsageError, print_json
 from otel_agents._model.run import Run
+from otel_agents._record.moment import Moment
 from otel_agents._views.provenance import audit_json, draw_audit, draw_provenance, provenance_json
 from otel_agents._views.terminal import console
 
@@ -54,7 +55,6 @@ def audit(
     """Check each sentence of a text against the run's sources."""
     from otel_agents._provenance.audit import NoText, audit_recorded, text_at
     from otel_agents._provenance.prose.citations import CitationMarks
-    from otel_agents._record.moment import Moment
 
     record = origin.open().find(run)
     if step is not None and not (record.problems or record.opening_step <= step <= record.last_step):

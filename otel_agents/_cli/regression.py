@@ -14,10 +14,10 @@ import otel_agents
 from otel_agents._cli.golden import good_writes
 from otel_agents._cli.options import LOCAL_STORE, InvariantsOption, JsonOption, Origin
 from otel_agents._cli.output import UsageError, note, print_json, say
+from otel_agents._record.run import RunRecord
 from otel_agents._views.terminal import console, plain
 
 if TYPE_CHECKING:
-    from otel_agents._record.run import RunRecord
     from otel_agents.testing._golden.files import CaseFile
     from otel_agents.testing._replay.results import CaseResult
     from otel_agents.testing._replay.suite import Suite
