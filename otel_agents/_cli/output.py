@@ -44,7 +44,11 @@ def write_output(pieces: Iterable[bytes], output: Path, source: RunSource) -> No
     from otel_agents._storage.whole_file import write_whole
 
     if output == STANDARD_OUTPUT:
-        _print(pieces)
+        try:
+            sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            exit_on_closed_pipe()
         return
     try:
         if output.exists() and not output.is_file():  # a pipe, or a device such as /dev/stdout
@@ -58,11 +62,3 @@ def write_output(pieces: Iterable[bytes], output: Path, source: RunSource) -> No
         write_whole(target, pieces, partial=partial, gzipped=output.suffix == ".gz")
     except OSError as error:
         raise UsageError(f"cannot write {output}: {error.strerror or error}") from error
-
-
-def _print(pieces: Iterable[bytes]) -> None:
-    try:
-        sys.stdout.buffer.writelines(pieces)
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        exit_on_closed_pipe()

@@ -1,5 +1,6 @@
 """`prune`: retention on demand."""
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -58,10 +59,9 @@ def prune(
         what = f"{pruned.runs} run{'s' * (pruned.runs != 1)} older than {days:g} day{'s' * (days != 1)}"
         where = f" to {folder}" if folder else ""
         if dry_run:
-            said = f"Would {'move' if folder else 'delete'} {what}{where}."
+            say(f"Would {'move' if folder else 'delete'} {what}{where}.")
         else:
-            said = f"{'Moved' if folder else 'Deleted'} {what}{where}. The store is {freed / 1e6:.1f} MB smaller."
-        say(said)
+            say(f"{'Moved' if folder else 'Deleted'} {what}{where}. The store is {freed / 1e6:.1f} MB smaller.")
     if pruned.problems:
         raise StorageError(
             f"{len(pruned.problems)} old traces cannot be archived, and stay until pruned with --delete: "
@@ -72,8 +72,6 @@ def prune(
 def _size(store: Store) -> int:
     size = 0
     for path in (store.path, Path(f"{store.path}-wal")):
-        try:
+        with contextlib.suppress(OSError):  # the write-ahead log exists only while the store is open
             size += path.stat().st_size
-        except OSError:  # the write-ahead log exists only while the store is open
-            continue
     return size

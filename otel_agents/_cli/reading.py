@@ -112,13 +112,13 @@ def export(
         # With the runs that it continues, so that the file alone gives the same verdicts.
         record = source.find(run)
         records: Iterable[RunRecord] = [*source.earlier(record), record]
-        groups = [list({each.trace_id: None for each in records})]
+        groups = [list(dict.fromkeys(each.trace_id for each in records))]
     else:
         found = source.runs(limit or MOST_RUNS, where)[::-1]
         if not found:
             raise UsageError(f"there are no {'' if where == EVERY_RUN else 'matching '}runs in {source.name}")
         records = map(source.load, found)
-        groups = [[trace_id] for trace_id in {each.trace_id: None for each in found}]
+        groups = [[trace_id] for trace_id in dict.fromkeys(each.trace_id for each in found)]
     pieces = _otlp(source, groups) if form is ExportFormat.OTLP else _decisions(records)
     write_output(pieces, output or STANDARD_OUTPUT, source)
 
