@@ -75,7 +75,7 @@ def check_lines(result: dict[str, Any], service: str | None) -> Iterator[Text]:
     of_service = f" of {service}" if service else ""
     yield plain(f"Checked {count} run{'s' * (count != 1)}{of_service}.", "bold")
     for name, counts in result["invariants"].items():
-        worst = _worst(kind for kind, number in counts.items() if number)
-        summary = ", ".join(f"{kind} in {number}" for kind, number in counts.items() if number)
-        mark = VERDICT_MARKS.get(worst or "", "-")
+        reached = [kind for kind, number in counts.items() if number]
+        summary = ", ".join(f"{kind} in {counts[kind]}" for kind in reached)
+        mark = VERDICT_MARKS.get(_worst(reached) or "", "-")
         yield plain(f"  {mark} {name}: {summary or 'applied to no run'}")
