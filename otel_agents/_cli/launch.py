@@ -62,12 +62,12 @@ def run(
         sessions.process.on_run = functools.partial(_count, violations)
         signal.signal(signal.SIGTERM, _flush_and_die)
         instrument_workers()
-    # `main` starts it once the argument parser is done, which would otherwise handle its exceptions.
+    # `main` starts the script after Typer has returned, so that Typer does not handle the script's exceptions.
     context.obj.append(functools.partial(_run_as_main, target, module=module))
 
 
 def _module_exists(name: str) -> bool:
-    # Only its top package, since finding the rest would run the user's code before tracing is on.
+    # Checks only the top package, since finding the rest would run the user's code before tracing is on.
     try:
         return importlib.util.find_spec(name.partition(".")[0]) is not None
     except (ImportError, ValueError):

@@ -72,7 +72,7 @@ class _ThreadStates:
 
     def after(self, step: int | None, key: str | None) -> dict[str, Recorded]:
         step = self.checked(step)
-        # The later run wins, since its opening state has the edits that were made during the pause.
+        # If two runs share the step, take the later: its opening state has the edits made during the pause.
         record = next(record for record in reversed(self.records) if record.opening_step <= step)
         if any(each.number == step and not each.committed for each in record.steps):
             note(f"step {step} was not committed, so what its nodes returned is not in the state")

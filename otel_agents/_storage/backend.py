@@ -38,7 +38,7 @@ class Backend(Spool):
 
     @abstractmethod
     def _scans(self, where: RunFilter) -> list[Scan]:
-        """Ways to find the traces that may match. Any one of them is enough."""
+        """Alternative searches for the traces that may match. Each alone finds them all."""
 
     @abstractmethod
     def _download(self, trace_id: str) -> list[Any] | None:
@@ -85,7 +85,7 @@ class Backend(Spool):
         while scan.can_go_on(MAX_SCANNED):
             hits = scan.next_page(_FIRST_PAGE_FOR_AN_ID, 0, MAX_SCANNED)
             found.update(dict.fromkeys(ids_beginning_with(prefix, self._ids(hits))))
-            # A second match settles that it is ambiguous, and a whole run id needs no proof that it is unique.
+            # Searching on is pointless once two ids match, or once one matches in full.
             if len(found) > 1 or any(run_id == prefix for _, run_id in found):
                 return list(found)
         if found and scan.reached:
@@ -174,7 +174,7 @@ def start_times(spans: Iterable[Json], field: str = "startTimeUnixNano") -> tupl
 
 
 def _in_turn(scans: list[Scan], most: int) -> Iterator[Scan]:
-    """Takes the scans in turn, a page each, since the data decides which of them finishes first."""
+    """Takes the scans in turn, a page each, since there is no telling which will finish first."""
     while scans := [scan for scan in scans if scan.can_go_on(most)]:
         yield from scans
 

@@ -22,7 +22,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # How much of an error's body is looked at.
 _MAX_READ = 64 * 1024
 _MAX_SHOWN = 300
-# A shorter credential is hidden only as a whole word, or the tenant "a" would take a letter out of every word.
+# A credential shorter than this is masked only as a whole word. Otherwise a tenant named "a" would mask every "a".
 _HIDDEN_ANYWHERE = 6
 _HTML = re.compile(r"\s*<(?:!doctype|html|head|body|title|h1|div|p)\b", re.IGNORECASE)
 _MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|$)|<[^<>]*>", re.IGNORECASE | re.DOTALL)
@@ -127,7 +127,7 @@ def _pattern(secret: str) -> str:
 
 
 def _forms(credential: str) -> Iterator[str]:
-    """The ways in which a server may write it, or the secret part of it."""
+    """The ways in which a server may echo a credential: whole or only its secret part, plain or escaped."""
     scheme, _, token = credential.partition(" ")
     parts = [credential, token.strip()]
     if scheme.lower() == "basic":

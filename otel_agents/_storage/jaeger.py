@@ -49,8 +49,8 @@ class Jaeger(Backend):
         start, end = self._period(where, _CLOCK_SKEW)
         runs = list(self._run_spans(where))
         scans = [self._scan(runs, start, end)]
-        # Jaeger cannot look inside the lists of names on a run's span, but each name is also on a span within the run.
-        # That span may start after `until`.
+        # Jaeger cannot search the lists of violations and hazards on a run's span, so also search for the spans within
+        # the run that report them. Those may start after `until`.
         _, now = self._period(where._replace(until=None), _CLOCK_SKEW)
         services = sorted({query.service for query in runs})
         if where.invariant not in (None, ANY):
@@ -67,7 +67,7 @@ class Jaeger(Backend):
         return Scan([Pager(functools.partial(self._search, query), start, end, _LIMITS) for query in queries])
 
     def _run_spans(self, where: RunFilter) -> Iterator[_Query]:
-        """A search takes one service, and only the name of a span is a filter that every version honours."""
+        """A query for each service and run span name: Jaeger needs a service, and some versions ignore tags."""
         tags = {name: "true" if value is True else str(value) for name, value in searchable(where).items()}
         tags = {name: value for name, value in tags.items() if len(value) <= _LONGEST_TAG}
         escaped = {name: _OPERATOR.sub(r"\\\g<0>", value) for name, value in tags.items()}
@@ -84,7 +84,7 @@ class Jaeger(Backend):
         return sorted(name for name in names if name.startswith(f"{semconv.SPAN_RUN} "))
 
     def _search(self, query: _Query, start: int, end: int, count: int) -> list[Hit]:
-        # Before 2.19 only the older API filters by attribute, and from 2.21 it is gone.
+        # Before Jaeger 2.19 only the older API filters by attribute. From 2.21 that API is gone.
         if query.tags and self._has_older_api:
             if (hits := self._search_older_api(query, start, end, count)) is not None:
                 return hits

@@ -75,7 +75,7 @@ def _read(text: io.TextIOWrapper, name: str) -> Iterator[tuple[Any, str]]:
         try:
             found = list(_parse(line, number, name))
         except _Unended:
-            # The document may go on, and then the rest of the file is read as one text.
+            # The document may span several lines, so read the rest of the file as one text.
             line += text.read(limit + 1 - len(line))
             check_size(len(line), f"the document that begins on line {number} of {name}")
             break
@@ -93,7 +93,7 @@ def _parse(text: str, number: int, name: str) -> Iterator[tuple[Any, str]]:
             document, end = _decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
             line = number + text.count("\n", position, error.pos)
-            # A cut inside a number or a word such as `true` is reported at its start.
+            # If the text ends inside a number or a word such as `true`, the error points to where that began.
             cut = error.msg.startswith("Unterminated") or re.fullmatch(r"[\w.+\\-]*\s*", text[error.pos :][:4096])
             if cut and text[position] in "{[":
                 raise _Unended(f"{name} is truncated: the JSON that begins on line {number} has no end") from error
@@ -161,7 +161,7 @@ def _to_line(traces: Iterable[TracesData]) -> bytes:
 
 
 def hex_id(text: Any, name: str) -> str:
-    """Tempo writes ids in base64, and in search results as hex without leading zeros."""
+    """The id as full-length hex. Tempo writes ids in base64, and in search results as hex without leading zeros."""
     size = _ID_SIZES[name]
     if type(text) is str and text:
         with contextlib.suppress(ValueError):

@@ -54,9 +54,9 @@ class Pager:
 
     def next_page(self, wanted: int, floor: int, most: int) -> list[Hit]:
         """About `wanted` hits at first, and more later. Matches before `floor` are of no use."""
-        # With room for two more than are wanted, the narrowed request comes back with room to spare.
+        # Two extra, so that a range narrowed to the wanted hits no longer fills the page.
         self._size = self._size or min(wanted + 2, self._limits.page_size, most)
-        # Ranges share their edges: Badger can miss a span that starts exactly at a range's end.
+        # Ranges share their edges, since Jaeger's Badger store can miss a span that starts exactly at a range's end.
         end, narrowed = self.reached, False
         start = max(self._start, self._round_down(min(max(floor, end - self._range), end - 1)))
         while len(hits := self._search(start, end, self._size)) >= self._size:

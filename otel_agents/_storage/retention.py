@@ -22,10 +22,10 @@ from otel_agents._storage import StorageError, otlp_json
 from otel_agents._storage.store import Store, create_private
 from otel_agents._storage.whole_file import make_folder, write_whole
 
-# A slice is one archive and one transaction. The first is small, so that a short-lived process gets some done.
+# How many traces go into one archive and one transaction. Few at first, so that a short-lived process prunes some.
 _FIRST_SLICE, _LARGEST_SLICE = 16, 2048
 _PAGES_AT_ONCE = 4096
-# OTLP's receivers ignore fields that they do not know.
+# An archive's first line. It is valid OTLP, since receivers ignore fields that they do not know.
 _HEADER = json.dumps({"resourceSpans": [], otlp_json.ARCHIVE_FORMAT: otlp_json.ARCHIVE_VERSION}).encode() + b"\n"
 # Seconds between sweeps.
 _INTERVAL = 3600
@@ -136,7 +136,7 @@ def prune(
             _give_back_space(store, pause)
         _give_back_space(store, pause)
         with store.writing() as connection:
-            # This blocks writers while it waits for readers, and the last connection to close does it too.
+            # Wait only briefly: a checkpoint blocks writers meanwhile, and the last connection to close makes one too.
             connection.execute("PRAGMA busy_timeout = 200")
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return pruned
@@ -203,7 +203,7 @@ def _remove(store: Store, traces: dict[str, int | None], before: int, pruned: Pr
 def _give_back_space(store: Store, pause: Callable[[], None]) -> None:
     for _ in range(0, _free_pages(store), _PAGES_AT_ONCE):
         with store.writing() as connection:
-            # `execute` would run one step of it, which frees one page.
+            # With `execute`, this pragma would free only one page.
             connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
         pause()
 
@@ -215,7 +215,7 @@ def write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str)
         left.unlink(missing_ok=True)
     moment, unique = datetime.fromtimestamp(oldest / 1e9, UTC), secrets.token_hex(4)
     path = folder / f"traces-{moment:%Y%m%dT%H%M%SZ}-{unique}.jsonl.gz"
-    # Two writers must never share this name, or one would delete its runs on the strength of the other's file.
+    # Unique, or one writer could take another's file for its own and delete runs that were never archived.
     partial = folder / f".{owner}-{unique}.partial"
     write_whole(path, itertools.chain([_HEADER], lines), partial=partial, gzipped=True)
     return path
@@ -227,7 +227,10 @@ def _free_pages(store: Store) -> int:
 
 @contextlib.contextmanager
 def _only_pruner(store: Store, wait: float) -> Iterator[None]:
-    """An empty database serves as the lock: it works on every system, and dies with its process."""
+    """Keeps other processes from pruning.
+
+    The lock is an empty database: it works on every system, and dies with its process.
+    """
     path = Path(f"{store.path}-prune")
     with contextlib.ExitStack() as stack:
         try:

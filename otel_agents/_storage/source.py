@@ -105,7 +105,7 @@ class RunSource(ABC):
         if run_id is not None:
             records = self._records(trace_id)
             named = [member for record in records for member in record.family() if member.id == run_id]
-            # A subgraph whose own span was lost is listed as an unfinished run. Its id then gives the calling run.
+            # A subgraph whose own span was lost is listed as a run, but has no record. Give its incomplete caller.
             if found := named or [record for record in records if record.problems]:
                 return found[-1]
             raise StorageError(f"the spans of run {run_id} are missing from {self.name}", LookupError)

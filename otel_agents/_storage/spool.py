@@ -55,7 +55,7 @@ class Spool(RunSource):
         return parts
 
     def _add(self, trace_id: str, batches: list[Json], origin: str) -> list[StoredSpan]:
-        """Returns the spans that the list of runs was made from."""
+        """Keeps part of a trace and lists its runs. Returns the few spans that were parsed for that."""
         packed = zlib.compress(marshal.dumps(batches), 1)
         self._traces.setdefault(trace_id, []).append((self._file.seek(0, 2), len(packed), origin))
         self._file.write(packed)
@@ -105,7 +105,10 @@ def _trace_files(folder: Path) -> Iterator[Path]:
 
 
 def _heads(batches: list[Json]) -> list[Json]:
-    """The spans of runs, and a few children of unfinished ones. Protobuf's JSON parser is too slow for them all."""
+    """Cuts the batches down, in place, to what the list of runs needs, since protobuf's JSON parser is slow.
+
+    That is the spans of runs, and a few children of unfinished runs.
+    """
     for scope in (scope for batch in batches for scope in batch["scopeSpans"]):
         runs: list[Json] = []
         children: dict[tuple[str, str, str], Json] = {}

@@ -42,7 +42,7 @@ _TABLES = (
     "CREATE INDEX runs_by_trace ON runs (trace_id)",
     "CREATE INDEX runs_by_thread ON runs (thread_id, start_time)",
 )
-# A run that is still going is known by its child spans, and each batch of them may bring more violations.
+# An unfinished run is listed from its child spans, and each batch of them may add violations to its row.
 _ADD_VIOLATIONS = f"""
     ON CONFLICT (run_id, trace_id) DO UPDATE SET violations = (SELECT json_group_array(value) FROM (
         SELECT value FROM json_each(runs.violations) UNION SELECT value FROM json_each(excluded.violations)))
@@ -138,7 +138,7 @@ class Store(RunSource):
         if not os.path.isfile(self.path):
             advice = "run something first, such as `otel-agents demo`"
             raise StorageError(f"there is no store at {self.path}; {advice}", FileNotFoundError)
-        # Even a reader needs to create a file beside the store. In a read-only folder, `immutable` spares it that.
+        # SQLite creates files beside the store even to read it. `immutable` avoids that in a read-only folder.
         frozen = not (os.access(self.path.parent, os.W_OK) or os.path.exists(f"{self.path}-wal"))
         with in_use, self._connection("?immutable=1" if frozen else "") as connection:
             if not _is_initialised(connection, self.path):

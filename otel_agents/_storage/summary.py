@@ -120,7 +120,7 @@ def index_runs(spans: Iterable[StoredSpan], runs: RunIndex) -> RunIndex:
 
 
 def is_child_of_run(kind: object, task_kind: object) -> bool:
-    """Whether a span's parent is a run. That of a @task is not: it is the node that called it."""
+    """Whether a span's parent is a run's span. A @task's parent is instead the node that called it."""
     return kind == semconv.KIND_INVARIANT or (kind == semconv.KIND_NODE and task_kind != semconv.TASK_CALL)
 
 

@@ -55,7 +55,7 @@ class Tempo(Backend):
     def _read_records(self, trace_id: str) -> list[RunRecord]:
         records = super()._read_records(trace_id)
         if problem := self._partial.get(trace_id):
-            # A run whose own span is missing had nothing to carry the mark.
+            # `trace` marks the spans of runs as incomplete, which misses a run whose own span did not come.
             for member in (member for record in records for member in record.family()):
                 if not any(problem in each for each in member.problems):
                     member.problems.insert(0, problem)
@@ -81,7 +81,7 @@ class Tempo(Backend):
     def _fetch_hit(self, hit: Hit, where: RunFilter) -> bool:
         fetched = super()._fetch_hit(hit, where)
         if hit.trace_id in self._partial:
-            # A run without its own span matches few filters. If it were left out, `check` would say that all held.
+            # Without its own span, a run fails most filters. List it anyway, or `check` would say that all rules held.
             for run_id, start in zip(hit.run_ids, hit.times, strict=False):
                 run = self._index.get((hit.trace_id, run_id))
                 if run is None and hit.trace_id not in self._traces:
@@ -168,7 +168,7 @@ def _mark_incomplete(span: Span, problem: str) -> None:
 
 
 def _traceql(where: RunFilter) -> str:
-    # Other spans name their graph too, so the kind is what picks a run's. On a list, `=` matches any element.
+    # Other spans name their graph too, so filter by kind as well. On a list, `=` matches any element.
     wanted = {
         semconv.KIND: semconv.KIND_RUN,
         semconv.WORKFLOW_NAME: where.graph,

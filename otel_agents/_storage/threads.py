@@ -12,13 +12,13 @@ from otel_agents._spans.run_reader import TraceFormatError
 from otel_agents._storage import StorageError
 from otel_agents._storage.summary import RunFilter, RunSummary
 
-# How many of the thread's runs are searched for the one before. The first is nearly always it.
+# Limits of the searches for the previous run. It is nearly always the thread's latest, so a small search comes first.
 _SEARCHES = (2, 200)
 _MAX_CHAIN = 1000
 
 
 class _Gap(Exception):
-    """Why the run before is not certain."""
+    """The previous run cannot be identified. The message says why."""
 
 
 class Threads:
@@ -52,7 +52,7 @@ class Threads:
         for count, (previous, each) in enumerate(itertools.pairwise(chain), 2):
             if each.load_history is None:
                 _restore_notes(each, previous)
-                # One that paused again in the same step moved no checkpoint on, and only its answer shows.
+                # A run that paused again in the same step left no new checkpoint. Only its extra answer reveals it.
                 each.missed_invocation = each.start_answers > previous.end_answers
                 each.load_history = functools.partial(self._history, chain[:count])
 

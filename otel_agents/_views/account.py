@@ -40,7 +40,7 @@ class RunAccount:
         return [problem for run in self.family() for problem in run.record.problems]
 
     def given(self, *names: str) -> list[tuple[str, Recorded]]:
-        """Those of its "input", "command" and "context" that it has."""
+        """The named values that the run was started with, if any: "input", "command" or "context"."""
         return [(name, doc) for name in names if (doc := getattr(self.record, name)) is not MISSING]
 
     def steps(self) -> Iterator[StepAccount]:
@@ -60,7 +60,7 @@ class RunAccount:
         return [(run, hazard) for run in self.family() for step in run.record.steps for hazard in step.hazards or ()]
 
     def verdicts(self) -> list[VerdictAccount]:
-        """Its own and its subgraphs'."""
+        """The verdicts of this run and of its subgraphs."""
         found = [(run, verdict) for run in self.family() for verdict in run.record.verdicts]
         totals = Counter((verdict.invariant, verdict.verdict) for _, verdict in found)
         seen: Counter[tuple[str, str]] = Counter()
@@ -140,7 +140,7 @@ def _notable_first(node: NodeRunRecord) -> tuple[bool, bool, bool, float]:
     verdicts = (verdict for subgraph in node.subgraphs for record in subgraph.family() for verdict in record.verdicts)
     stated = (note.confidence for each in nodes for note in each.notes if isinstance(note, DecisionRecord))
     return (
-        # A failure cancels the node's siblings, and they must not crowd it out.
+        # A failed node comes first, ahead of the siblings that its failure cancelled.
         node.outcome != semconv.ERROR,
         all(verdict.verdict == semconv.VERDICT_HELD for verdict in verdicts),
         all(each.completed for each in nodes),
@@ -170,7 +170,7 @@ class NodeAccount(NamedTuple):
         return self.run.record.input if self.argument is MISSING else self.argument
 
     def notes(self) -> list[NoteRecord]:
-        """A call's result is told with the call, and not again as a source."""
+        """Leaves out the sources that calls fetched, since each call already shows its result."""
         return [note for note in self.record.notes if not isinstance(note, FetchedSource)]
 
     def handed(self, key: str) -> list[Recorded]:
@@ -182,7 +182,7 @@ class NodeAccount(NamedTuple):
         return handed[-1] if handed else self.run.record.recorded(key, self.record.step)
 
     def patch(self, keys: Iterable[str] | None = None) -> list[dict[str, Any]]:
-        """What its writes changed in the state, leaving out the keys for which it has `handed` ones."""
+        """What its writes changed in the state. Keys that `handed` covers are left out."""
         keys = self.record.written_keys if keys is None else keys
         return self.run.patch((key for key in keys if not self.handed(key)), self.record.step)
 

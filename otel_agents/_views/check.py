@@ -35,7 +35,7 @@ def _run_json(run: RunAccount, verdicts: Iterable[Verdict]) -> dict[str, Any]:
         first.setdefault((verdict.invariant, verdict.verdict), verdict)
     kinds = [kind for _, kind in first]
     record, problems = run.record, run.problems
-    # What is missing may be the very graph that a rule applies to.
+    # An incomplete run never counts as held, since a rule may apply to the part that is missing.
     kinds += [semconv.VERDICT_UNKNOWN] if problems else []
     return {
         "run_id": record.id,

@@ -27,7 +27,7 @@ _ITEM_SIZE = 8
 
 
 class SizeBudget:
-    """Keeps output linear in a run's length. A list that grows at each step would be repeated at each."""
+    """Limits the total size of values. Otherwise a list that grows at each step would be printed whole at each."""
 
     def __init__(self) -> None:
         self._left = _BUDGET
@@ -41,7 +41,7 @@ class SizeBudget:
 
 
 def _size(doc: Recorded, limit: int) -> int:
-    """It stops counting once past the limit."""
+    """Roughly its size as JSON. Counting stops once past the limit."""
     size, waiting = 0, [doc]
     while waiting and size <= limit:
         item = waiting.pop()

@@ -26,7 +26,7 @@ from otel_agents._views.wording import (
     result_facts,
 )
 
-# In the list of runs, a longer text shifts the rest of its own line only.
+# In the list of runs, a longer cell does not widen its column. It only shifts the rest of its own line.
 _WIDEST_COLUMN = 40
 _NARROWEST_BOX = 28
 _MAX_NODES = 12

@@ -78,7 +78,7 @@ def _facts(node: NodeAccount) -> list[tuple[str, str]]:
 
 
 def _decisions(node: NodeAccount) -> Iterator[tuple[str, str, float | None, list[tuple[str, str]]]]:
-    """Of each: the choice, the reason, the confidence and the further facts."""
+    """For each decision: the choice, the reason, the confidence and the further facts."""
     for note in node.notes():
         if isinstance(note, DecisionRecord):
             choice, reason = note.values.get("choice", ""), note.values.get("reason", "")
@@ -136,7 +136,10 @@ def _label(names: tuple[str, ...]) -> str:
 
 
 def _tree(doc: Recorded) -> Any:
-    """JavaScript would round large numbers and reorder keys, so leaves are texts, each led by a letter for its kind."""
+    """A value for the page's script. JavaScript would round large numbers and reorder keys, so it gets neither.
+
+    Members are a list of pairs. A leaf is a text led by a letter: "s" for a string, "w" if withheld, or else "n".
+    """
     if type(doc) is list:
         return [_tree(item) for item in doc]
     if type(doc) is str:
