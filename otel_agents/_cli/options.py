@@ -38,24 +38,22 @@ class Origin:
         return source
 
 
-def _filter(metavar: str | None, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 @dataclasses.dataclass(frozen=True)
 class Filters:
     """The options that choose runs."""
 
-    since: Annotated[str | None, _filter("WHEN", f"Runs that started from then on: {WHEN}.")] = None
-    until: Annotated[str | None, _filter("WHEN", "Runs that started before then.")] = None
-    service: Annotated[str | None, _filter("NAME", "Runs of this service.")] = None
-    graph: Annotated[str | None, _filter("NAME", "Runs of the graph with this name.")] = None
-    thread: Annotated[str | None, _filter("ID", "Runs of this thread.")] = None
-    outcome: Annotated[str | None, _filter(None, f"Runs that ended so: {', '.join(OUTCOMES)}.")] = None
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Runs that started from then on: {WHEN}.")] = None
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Runs that started before then.")] = None
+    service: Annotated[str | None, typer.Option(metavar="NAME", help="Runs of this service.")] = None
+    graph: Annotated[str | None, typer.Option(metavar="NAME", help="Runs of the graph with this name.")] = None
+    thread: Annotated[str | None, typer.Option(metavar="ID", help="Runs of this thread.")] = None
+    outcome: Annotated[str | None, typer.Option(help=f"Runs that ended so: {', '.join(OUTCOMES)}.")] = None
     invariant: Annotated[
-        str | None, _filter("NAME", f"Runs that violated this invariant when they ran, or `{ANY}`.")
+        str | None, typer.Option(metavar="NAME", help=f"Runs that violated this invariant when they ran, or `{ANY}`.")
     ] = None
-    hazard: Annotated[str | None, _filter("KIND", f"Runs with this kind of hazard, or `{ANY}`.")] = None
+    hazard: Annotated[str | None, typer.Option(metavar="KIND", help=f"Runs with this kind of hazard, or `{ANY}`.")] = (
+        None
+    )
 
     def checked(self) -> RunFilter:
         where = RunFilter(self.service, self.graph, self.thread, self.outcome, self.invariant, self.hazard)
