@@ -78,7 +78,7 @@ def by_state(calls: list[AgentCall]) -> list[list[AgentCall]]:
     """Groups those that received equal states. Groups are ordered by when their last call ended."""
     groups: list[list[AgentCall]] = []
     for call in calls:
-        # Only the latest few are compared, to keep this linear. A step more does no harm.
+        # Only the latest few groups are compared, to keep this linear. A missed match only costs an extra step.
         recent = range(max(0, len(groups) - _RECENT), len(groups))
         at = next((at for at in recent if _is_equal(groups[at][0].before, call.before)), None)
         groups.append([] if at is None else groups.pop(at))

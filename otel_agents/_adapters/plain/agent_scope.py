@@ -95,13 +95,13 @@ class AgentScope:
 
     def _refuse_stray(self) -> InvariantViolation | None:
         """A thread without our context may be working for an open pipeline, whose own gates would then be missed."""
-        others = () if threading.current_thread() is threading.main_thread() else _open_pipelines()
+        others = _possible_pipelines()
         gates = {g: None for p in others for g in p.recorder.processor.gates if g.graph == p.record.graph}
         return unjudged(gates, [self._name], f"{self._name} ran in a thread that knows of no pipeline. {_KEEP_CONTEXT}")
 
     def _own_run(self, session: Session | None) -> Pipeline | None:
         if session is not None:
-            if threading.current_thread() is not threading.main_thread() and _open_pipelines():
+            if _possible_pipelines():
                 guard.warn_once(
                     "threads",
                     f"{self._name} ran in a thread that knows of no pipeline, so it is a run of its own. "
@@ -126,15 +126,18 @@ class AgentScope:
         return refusal
 
 
-def _open_pipelines() -> list[Pipeline]:
+def _possible_pipelines() -> list[Pipeline]:
+    """The open pipelines that this thread may be working for without having their context."""
+    if threading.current_thread() is threading.main_thread():
+        return []
     return [each for each in pipelines.copy().values() if each.recorder in unfinished and not each.alone]
 
 
 def _holding(state: Any) -> Pipeline | None:
     """For a pool's thread, which lacks our context: the one open pipeline whose state is this very object."""
-    if state is MISSING or type(state) in SCALARS or threading.current_thread() is threading.main_thread():
+    if state is MISSING or type(state) in SCALARS:
         return None
-    holders = [each for each in _open_pipelines() if any(state is held for held in each.states)]
+    holders = [each for each in _possible_pipelines() if any(state is held for held in each.states)]
     return holders[0] if len(holders) == 1 else None
 
 

@@ -139,17 +139,17 @@ class Pipeline:
         if not self._opened:
             self._opened = True
             self.recorder.open({}, 0)
-        if self._ended:
-            self._hand_sources_to(self._ended[-1].attempt.node)
-        state = self._final_state(returned)
-        final = None if state is MISSING else self._snapshotter.snapshot(state)
         self.states = ()
         if self._ended:
+            last = self._ended[-1]
+            self._hand_sources_to(last.attempt.node)
+            state = self._final_state(last, returned)
+            final = None if state is MISSING else self._snapshotter.snapshot(state)
             combined = self._commit_agents(state, final)
             if final is None and combined is not None:
                 self._commit_edits(combined, OTHER_STATE)
-        if final is not None and not self._running:
-            self._commit_edits(final, PIPELINE_CODE)
+            elif final is not None and not self._running:
+                self._commit_edits(final, PIPELINE_CODE)
         if self._carried:
             self._open_step([])
 
@@ -157,11 +157,8 @@ class Pipeline:
         sources, self._sources = self._sources, []
         node.notes += (SourceRecord(node.name, node.step, node.start_time, *source) for source in sources)
 
-    def _final_state(self, returned: Any) -> Any:
+    def _final_state(self, last: AgentCall, returned: Any) -> Any:
         """The object that certainly holds the last state, or MISSING."""
-        last = self._ended[-1] if self._ended else None
-        if last is None:
-            return MISSING
         if isinstance(returned, type(last.given)) and (fields_of(returned) or {}).keys() >= last.before.keys() > set():
             return returned
         if last.overlapped:
@@ -187,9 +184,10 @@ class Pipeline:
         return task, refusal
 
     def _commit_agents(self, next_state: Any, received: Docs | None) -> Docs | None:
-        """`received` is the state that the pipeline went on with, if that is known.
+        """Commits the agents that have ended. `received` is the state that the pipeline went on with, if known.
 
-        Returns the state with all their writes, unless two groups wrote one key, as agents on separate items do.
+        Returns the state with all their writes. None if agents that were given different states wrote the same key,
+        as when each works on one item of a list.
         """
         start, combined, clash = self.recorder.tracker.docs, dict[str, Frozen](), False
         for group in by_state(self._ended):
@@ -204,13 +202,11 @@ class Pipeline:
 
     def _commit_group(self, calls: list[AgentCall], next_state: Any, received: Docs | None) -> Docs:
         edits: Docs = {}
-        writes: Docs = {}
         own: list[Docs] = []
         for call in calls:
             is_update = self._is_update(call, next_state, received)
             changes, edited = call.effects(is_update=is_update, next_state=next_state)
             own.append(changes)
-            writes.update(changes)
             edits.update(edited)
         writers = Counter(key for changes in own for key in changes)
         results: list[TaskWrites] = [
@@ -218,12 +214,13 @@ class Pipeline:
             for call, docs in zip(calls, own, strict=True)
         ]
         self._label(edits, CONCURRENT_EDIT)
-        self._label(writes, LAST_TO_END)
-        self._commit(results, updated(self.recorder.tracker.docs, {**edits, **writes}))
-        return {**edits, **writes}
+        self._label(writers, LAST_TO_END)
+        combined = edits | {key: doc for changes in own for key, doc in changes.items()}
+        self._commit(results, updated(self.recorder.tracker.docs, combined))
+        return combined
 
     def _is_update(self, call: AgentCall, next_state: Any, received: Docs | None) -> bool:
-        """Whether it returned only the keys that it changed. In doubt yes, so that it is not blamed for the rest."""
+        """Whether it returned only the keys that it changed. If unsure, yes: it must not seem to delete the others."""
         if not call.lacks_keys:
             self._returns_updates = False if call.repeats_keys else self._returns_updates
             return False
@@ -242,7 +239,7 @@ class Pipeline:
             self._commit([], state)
 
     def _label(self, keys: Iterable[str], name: str) -> None:
-        # How the pipeline combines results is its own business, so no merge of ours is searched for hazards.
+        # `custom` turns off the search for hazards: the app's code combines the results, and we only infer how.
         self._keys.update(dict.fromkeys(keys, KeyInfo(name, custom=True)))
 
     def _commit(self, results: list[TaskWrites], state: Docs) -> None:
