@@ -166,7 +166,7 @@ class Destination:
         return SpanRoute(provider, _describe(chosen), None if named else store, chosen)
 
     def _own_metrics(self, chosen: Sequence[Target], *, collect: bool = False) -> MetricRoute:
-        """Only a run asks to `collect`, so that a process which makes none starts no thread."""
+        """`collect` starts the readers' threads. It is left to the first run, so a process without runs has none."""
 
         def resource_of_spans() -> object:
             return getattr(self._spans.provider, "resource", None)
@@ -183,7 +183,7 @@ class Destination:
             except Exception as error:
                 guard.report("metrics", f"cannot export metrics to {_describe(chosen)}: {error}")
                 for queue in self._metric_queues if collect else ():
-                    queue.worker.started = queue.worker.stopped = True  # so that no flush claims success
+                    queue.worker.mark_failed()
         return MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
 
 

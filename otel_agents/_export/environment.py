@@ -26,12 +26,15 @@ def text(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def number(name: str, default: float) -> float:
+def _float_or_nan(value: str | float) -> float:
     try:
-        value = float(text(name) or default)
+        return float(value)
     except ValueError:
-        value = math.nan
-    if 1 <= value < math.inf:
+        return math.nan
+
+
+def number(name: str, default: float) -> float:
+    if 1 <= (value := _float_or_nan(text(name) or default)) < math.inf:
         return value
     guard.warn_once(name, f"{name} must be a positive number, so {text(name)!r} is ignored")
     return default
@@ -156,11 +159,7 @@ class OtlpSettings:
 
     def _read_timeout(self) -> float:
         given = otlp_option(self.signal, "TIMEOUT")
-        try:
-            seconds = float(given or _TIMEOUT)
-        except ValueError:
-            seconds = math.nan
-        if seconds > 0:
+        if (seconds := _float_or_nan(given or _TIMEOUT)) > 0:
             return min(seconds, _MAX_TIMEOUT)
         self.ignored.append(f"the OTLP timeout {given!r} is not a positive number, so {_TIMEOUT:g} s is used")
         return _TIMEOUT

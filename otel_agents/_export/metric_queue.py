@@ -71,7 +71,7 @@ class MetricQueue(MetricExporter):
         return self._reader
 
     def has_room(self) -> bool:
-        """New totals replace unsent ones. Every delta has to arrive, so the SDK adds them up until the last has."""
+        """Whether to collect now. New totals may replace unsent ones, but deltas wait in the SDK, or some are lost."""
         # Until the worker starts, the reader may have no provider. Once it stops, nothing would be sent.
         return self.worker.started and not self.worker.stopped and not (self._deltas and self._unsent)
 

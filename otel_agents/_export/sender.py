@@ -153,6 +153,6 @@ class Sender:
 
     def _warn(self, kind: str, message: str) -> None:
         if kind not in self._logged:
-            # `guard.report` logs once for each topic. Using up its topic here keeps a loss from being logged twice.
+            # The first warning takes the topic that `guard.report` uses for the loss, so that is not logged as well.
             guard.warn_once(f"{self.name} {kind}" if self._logged else self.name, message)
             self._logged.add(kind)

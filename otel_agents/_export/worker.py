@@ -81,11 +81,15 @@ class Worker:
         try:
             threading.Thread(target=self._work, name=f"otel-agents-{self._name}", daemon=True).start()
         except RuntimeError as error:  # out of threads, or the interpreter is shutting down
-            self.stopped = True
+            self.mark_failed()
             guard.report(self._name, f"cannot start the thread that exports {self._name}: {error}")
         if multiprocessing.parent_process() is not None:
             # A multiprocessing worker ends with os._exit, which skips atexit.
             multiprocessing.util.Finalize(None, self.flush, (self._exit_timeout,), exitpriority=0)
+
+    def mark_failed(self) -> None:
+        """For an export that could not be set up. No thread is started after this, and no flush claims success."""
+        self.started = self.stopped = True
 
     def wake(self) -> None:
         if not self._wake.is_set() and not self.sender.wait_left():
