@@ -154,7 +154,7 @@ class ChainBuilder:
         self._previous = holders
 
     def _as_in_state(self, written: SearchResult, before: dict[str, SearchResult]) -> SearchResult:
-        """Where the state holds what was written: an item has another index once a reducer has appended it."""
+        """The written hit at its path in the state, since an item gets another index when a reducer appends it."""
         path, text = next(iter(written.hits.items()))
         key = str(path[0])
         gained = _gained(before[key], self.state[key]).hits if key in before else {}
@@ -183,7 +183,7 @@ class ChainBuilder:
         """Whether the node has the value by its end, and whether it read it from a source."""
         if node.notes_lost or node.writes_lost or node.outcome == semconv.CACHED:
             self._gap(f"what {node.name} read in step {node.step} belongs to another invocation")
-        # A tool that is called with a value of the node's own making may only hand it back.
+        # `echoes`: the node made the value up and passed it to a tool, so an answer that holds it is no source for it.
         read = echoes = False
         for item in self._activities(node):
             if isinstance(item, SourceRecord | ObservationRecord):
@@ -295,7 +295,7 @@ class ChainBuilder:
         return self._dropped_by(suspects[0], key) if len(suspects) == 1 else node
 
     def _handling(self, had: bool) -> Action:
-        """What a node did that gave the value out, by whether it had been given it."""
+        """The action of a node that put out the value. After a gap it may have been given it, so it only "wrote" it."""
         return "carried" if had else "wrote" if self._chain.gaps else "introduced"
 
     def _add_handling(self, node: NodeRunRecord, had: bool, found: SearchResult, where: str) -> bool:

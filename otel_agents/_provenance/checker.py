@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from otel_agents._provenance.evidence import Evidence
@@ -53,7 +53,7 @@ _WORST_FIRST = (*PROBLEMS, "unknown", "unchecked", "supported")
 _JUDGE_BUDGET = 24_000
 # How many passages the judge is asked about one by one, to find the one that supports a sentence.
 _MAX_TRIES = 3
-# In words: a shorter sentence may be in a source by chance.
+# The fewest words that count as copied from a source. A shorter sentence may be there by chance.
 _SHORTEST_COPY = 4
 _NOT_FOUND = ("unsupported", "contradicted")
 _NO_OBJECTION = ("supported", "unchecked")
@@ -274,7 +274,7 @@ class SentenceChecker:
         try:
             answer = self._ask(judge, shown)
             if answer and not (found or self._cited):
-                found = [*next(([p] for p in shown[:_MAX_TRIES] if len(shown) == 1 or self._ask(judge, [p])), [])]
+                found = list(islice((p for p in shown[:_MAX_TRIES] if len(shown) == 1 or self._ask(judge, [p])), 1))
         except Exception as error:
             return [CheckResult("unknown", f"the judge failed: {type(error).__name__}: {error}")]
         if answer is None:

@@ -70,7 +70,7 @@ class Evidence:
 
     @cached_property
     def gaps(self) -> list[str]:
-        """Why something that is in no passage may still have been given."""
+        """Why the evidence may be incomplete, so that a claim which no passage supports may still be right."""
         return self.losses + [f"{each.id} {each.gap}" for each in self.items if each.gap and each.rejected is None]
 
     def named(self, name: str) -> list[EvidenceItem]:
@@ -99,7 +99,7 @@ class Evidence:
         calls = {note.end_time: note for note in node.notes if isinstance(note, ToolCallRecord | RetrievalRecord)}
         self._saw_calls |= any(isinstance(call, ToolCallRecord) for call in calls.values())
         kept = (note for kind in (SourceRecord, ObservationRecord) for _, note in (node.kept_notes or {}).get(kind, ()))
-        # A checkpoint does not say whether a tool's answer was an agent's words.
+        # Tool answers kept with a checkpoint are skipped: it does not say whether an agent wrote them.
         for note in (*node.notes, *(note for note in kept if not getattr(note, "by_tool", False))):
             if isinstance(note, ObservationRecord):
                 self._add(EvidenceItem(note.name, is_numbered=False), note.value, note.name)
@@ -178,7 +178,9 @@ def _added_between_agents(run: RunAsOf, audited: str) -> list[Leaf]:
     edits = {(merge.key, step.number) for step in steps for merge in step.merges if merge.reducer == PIPELINE_CODE}
     if not edits:
         return []
-    known = {leaf.text.strip() for step in steps for node in step.attempts for leaf in leaves(node.output)}
+    nodes = [node for step in steps for node in step.attempts]
+    outputs = [node.output for node in nodes] + [doc for node in nodes for _, doc in node.write_values]
+    known = {leaf.text.strip() for doc in outputs for leaf in leaves(doc)}
     worked = {step.number for step in steps if step.attempts}
     added: list[Leaf] = []
     for key in itertools.filterfalse(is_credential, timeline.all_keys()):
@@ -188,8 +190,6 @@ def _added_between_agents(run: RunAsOf, audited: str) -> list[Leaf]:
                 added += found
             elif number in worked:
                 known.update(leaf.text.strip() for leaf in found)
-    for node in (node for step in steps for node in step.attempts):
-        known.update(leaf.text.strip() for _, doc in node.write_values for leaf in leaves(doc))
     fresh = (leaf for leaf in added if leaf.gap or leaf.text.strip() not in known)
     return [leaf for leaf in fresh if leaf.gap or leaf.is_data or not _overlaps(leaf.text.strip(), audited)]
 

@@ -22,6 +22,8 @@ _FLOAT, _TINY = Context(prec=15), Decimal("1e-9")
 
 
 class SearchResult(NamedTuple):
+    """`any(result)` says whether the value is there or may be: it has a hit or a gap."""
+
     #: An excerpt for each place that holds the value, and what happened to each place that cannot be read.
     hits: dict[Path, str]
     gaps: dict[Path, str]
@@ -35,12 +37,11 @@ class ValueSearch:
         if not 0 < len(self.text) <= _MAX_LENGTH:
             raise ValueError(f"the value to follow must have 1 to {_MAX_LENGTH:,} characters")
         figures = find_figures(self.text)
-        rest = self.text[: figures[0].start] + self.text[figures[0].end :] if len(figures) == 1 else self.text
-        self._figure = None if rest.strip(" $€£¥￥+") or not figures else figures[0]
-        # `amount` is what other figures may round to. With one digit, too many would.
-        amounts = [each for each in figures if each.values and not (each.is_year or each.doubtful)]
-        self.amount = next((each for each in amounts if each.significant_digits > 1), None)
-        self.amount = self.amount if len(figures) == 1 and (self._figure or figures[0].measure) else None
+        only = figures[0] if len(figures) == 1 else None
+        is_bare = only and not (self.text[: only.start] + self.text[only.end :]).strip(" $€£¥￥+")
+        self._figure = only if is_bare else None
+        #: The value as a figure that others may be rounded or converted to, if it is one.
+        self.amount = only if only and (is_bare or only.measure) and _is_distinctive(only) else None
         self._phrase = spaced(self.text)
         self._marks = CitationMarks()
         # The same text is met in step after step.
@@ -66,6 +67,11 @@ class ValueSearch:
         if self._phrase in spaced(text) if self._phrase.strip() else self.text in text:
             return max(0, text.lower().find(self.text.lower()[:12]))
         return None
+
+
+def _is_distinctive(figure: Figure) -> bool:
+    """Too many other figures would round to an amount with a single significant digit."""
+    return bool(figure.values) and not (figure.is_year or figure.doubtful) and figure.significant_digits > 1
 
 
 def _is_same(wanted: Figure, seen: Figure, is_data: bool) -> bool:
@@ -118,7 +124,7 @@ class StateSearch:
         return any(found.hits for found in self.keys.values())
 
     def open(self, states: States, step: int) -> dict[str, SearchResult]:
-        """Move to the state of another invocation. Like `advance`, returns what each key in question held before."""
+        """Moves to the state of another invocation. Returns the earlier result for each key that it read again."""
         self.states, self._changes = states, defaultdict(list)
         if isinstance(states, Timeline):
             for key in states.all_keys():
@@ -127,6 +133,7 @@ class StateSearch:
         return self._read_all(step)
 
     def advance(self, step: int) -> dict[str, SearchResult]:
+        """Moves to the state after this step. Returns the earlier result for each key that it read again."""
         states = self.states
         if not isinstance(states, Timeline) or (states.lost_from is not None and step >= states.lost_from):
             return self._read_all(step)

@@ -17,7 +17,7 @@ from otel_agents._provenance.prose.text import spaced, topics
 from otel_agents._provenance.prose.units import same_unit
 
 Claim: TypeAlias = Figure | Quotation
-#: `loose` counts only where the passage is on the subject. `partial` neither confirms nor denies.
+#: `loose` counts only in a passage that is cited or shares a topic. `partial` neither confirms nor denies.
 Match: TypeAlias = Literal["exact", "loose", "partial"]
 
 _BEST_FIRST: tuple[Match, ...] = ("exact", "loose", "partial")

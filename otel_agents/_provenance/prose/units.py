@@ -73,7 +73,7 @@ _CURRENCIES = {
 }
 _SHARED = {"$": ("USD", "HKD", "AUD", "CAD"), "¥": ("JPY", "CNY")}
 _ANY_CURRENCY = "|".join(f"({names})" for names in _CURRENCIES.values())
-# "100元 200人" prices only the first.
+# 元 and 英镑 follow their amount: in "100元 200人", 200 is no price.
 _BEFORE = re.compile(rf"(?:{_ANY_CURRENCY})(?<![a-z]{{3}})(?<!元)(?<!英镑)\s?-?$")
 _AFTER = re.compile(rf"(?:(?<=Mio|Mrd)\.)?\s?[多余]?(?:{_ANY_CURRENCY})(?![\dA-Za-z])")
 _SIGNS = ("", *_CURRENCIES)
