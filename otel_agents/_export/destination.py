@@ -66,7 +66,6 @@ class Destination:
         meter_provider: metrics.MeterProvider | None,
         settings: Settings,
     ) -> None:
-        self._settings = settings
         self._exit_timeout = settings.exit_timeout
         self._span_queues: list[SpanQueue] = []
         self._metric_queues: list[MetricQueue] = []
@@ -80,7 +79,7 @@ class Destination:
         if tracer_provider is not None:
             self._spans = SpanRoute(tracer_provider, _GIVEN)
         else:
-            self._spans = _apps_spans() or self._own_spans(Store(settings.store))
+            self._spans = _apps_spans() or self._own_spans(settings)
         if meter_provider is not None:
             self._metrics = MetricRoute(meter_provider, _GIVEN)
         else:
@@ -150,7 +149,8 @@ class Destination:
         for request in _request(self._metric_queues, timeout):
             request.wait()
 
-    def _own_spans(self, store: Store) -> SpanRoute:
+    def _own_spans(self, settings: Settings) -> SpanRoute:
+        store = Store(settings.store)
         if environment.switched_off("TRACES"):
             return SpanRoute(trace.NoOpTracerProvider(), NOWHERE)
         # The SDK's length limits would cut our JSON in mid-value. We shorten values ourselves.
@@ -158,7 +158,7 @@ class Destination:
         limits = SpanLimits(128, 128, 128, 128, 128, 128, max_attribute_length=unset, max_span_attribute_length=unset)
         provider = TracerProvider(resource=_resource(), shutdown_on_exit=False, span_limits=limits)
         named = targets.choose("TRACES", self.ignored)
-        chosen = named or [targets.local_store(store, self._settings)]
+        chosen = named or [targets.local_store(store, settings)]
         # A queue for each, so that a retry on one target repeats nothing on another.
         self._span_queues = [SpanQueue(target, self._exit_timeout) for target in chosen]
         for queue in self._span_queues:
