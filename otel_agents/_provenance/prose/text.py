@@ -12,7 +12,6 @@ _GROUPING = re.compile(r"(?<=\d)[,\u00a0\u202f\u2009](?=\d{3}(?!\d))")
 _WORD = re.compile(rf"[^\W\d_{_UNSPACED}]{{3,}}|(?=([{_UNSPACED}]{{2}}))")
 _COMMON = "the and for was were are has have had with that this from its their than into but not also about"
 _STOP = frozenset(word[:5] for word in _COMMON.split())
-_EXCERPT_LENGTH = 160
 
 
 def narrow(text: str) -> str:
@@ -38,7 +37,6 @@ def has_han(text: str) -> bool:
     return re.search(f"[{HAN}]", text) is not None
 
 
-def excerpt(text: str, at: int) -> str:
-    start = max(0, min(at - _EXCERPT_LENGTH // 2, len(text) - _EXCERPT_LENGTH))
-    end = start + _EXCERPT_LENGTH
-    return f"{'…' * (start > 0)}{' '.join(text[start:end].split())}{'…' * (end < len(text))}"
+def excerpt(text: str, at: int = 0, width: int = 160) -> str:
+    start = max(0, min(at - width // 2, len(text) - width))
+    return f"{'…' * (start > 0)}{' '.join(text[start : start + width].split())}{'…' * (start + width < len(text))}"
