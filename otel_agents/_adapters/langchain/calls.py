@@ -28,14 +28,9 @@ def _where(attempt: OpenNodeRun) -> tuple[str, int, int]:
 
 
 def _begin_model(attempt: OpenNodeRun, model: Any, options: dict[str, Any]) -> OpenCall:
-    settings = model_settings(model, options)
-    opened = OpenCall(attempt, ModelCallRecord(*_where(attempt), settings.name, RUNNING, 0))
-    known = {
-        semconv.PROVIDER_NAME: settings.provider,
-        semconv.REQUEST_TEMPERATURE: settings.temperature,
-        semconv.REQUEST_MAX_TOKENS: settings.max_tokens,
-    }
-    opened.attributes.update((name, value) for name, value in known.items() if type(value) in (str, int, float))
+    model_name, settings = model_settings(model, options)
+    opened = OpenCall(attempt, ModelCallRecord(*_where(attempt), model_name, RUNNING, 0))
+    opened.attributes.update((name, value) for name, value in settings.items() if type(value) in (str, int, float))
     return opened
 
 
@@ -68,9 +63,8 @@ def _record_replies(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) 
 
 
 def _finish_generate(opened: OpenCall, result: Any) -> None:
-    _record_replies(
-        opened, [[each.message for each in choices if hasattr(each, "message")] for choices in result.generations]
-    )
+    replies = [[each.message for each in choices if hasattr(each, "message")] for choices in result.generations]
+    _record_replies(opened, replies)
 
 
 def _finish_stream(opened: OpenCall, chunks: list[Any]) -> None:

@@ -1,27 +1,26 @@
 """What we read of LangChain that is not its public API. No other module of ours does."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool
 
-
-class ModelSettings(NamedTuple):
-    name: str
-    provider: object
-    temperature: object
-    max_tokens: object
+from otel_agents import _semconv as semconv
 
 
-def model_settings(model: BaseChatModel, options: dict[str, Any]) -> ModelSettings:
+def model_settings(model: BaseChatModel, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The model's name, and its provider and settings as span attributes."""
     given = {name: options[name] for name in ("model", "temperature", "max_tokens") if name in options}
     try:
         get = model._get_ls_params(**given).get
     except Exception:  # the provider's own code, and only labels depend on it
-        return ModelSettings(type(model).__name__, None, None, None)
-    name = str(get("ls_model_name") or type(model).__name__)
-    return ModelSettings(name, get("ls_provider"), get("ls_temperature"), get("ls_max_tokens"))
+        return type(model).__name__, {}
+    return str(get("ls_model_name") or type(model).__name__), {
+        semconv.PROVIDER_NAME: get("ls_provider"),
+        semconv.REQUEST_TEMPERATURE: get("ls_temperature"),
+        semconv.REQUEST_MAX_TOKENS: get("ls_max_tokens"),
+    }
 
 
 def prompt_of(model: BaseChatModel, input: Any) -> list[BaseMessage] | None:

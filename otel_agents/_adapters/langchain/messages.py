@@ -57,10 +57,8 @@ def _finish_reason(reply: BaseMessage) -> str:
 def _message(message: BaseMessage) -> dict[str, Any]:
     role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
     if isinstance(message, ToolMessage):
-        return {
-            "role": role,
-            "parts": [{"type": "tool_call_response", "id": message.tool_call_id, "response": message.content}],
-        }
+        response = {"type": "tool_call_response", "id": message.tool_call_id, "response": message.content}
+        return {"role": role, "parts": [response]}
     blocks = [message.content] if isinstance(message.content, str) else message.content
     parts = [_part(block) for block in blocks if block]
     for call in message.tool_calls if isinstance(message, AIMessage) else ():

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any
 
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
@@ -25,7 +25,7 @@ from otel_agents.invariants._judge import is_evaluating
 _streaming: ContextVar[object] = ContextVar("otel_agents_streaming", default=None)
 
 
-class _CallBlock:
+class _CallBlock(contextlib.AbstractContextManager["_CallBlock", None]):
     """The `with` block around one call. Making it raises InvariantViolation if a gate stops the call."""
 
     def __init__(self, kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -33,9 +33,6 @@ class _CallBlock:
         skipped = is_evaluating() or (kind is GENERATE and _streaming.get() is target)
         self._opened = None if skipped else _begin(kind, target, args, kwargs)
         self.result: Any = [] if kind is STREAM else MISSING
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if opened := self._opened:
