@@ -13,6 +13,8 @@ VerdictKind: TypeAlias = Literal["held", "violated", "unknown", "error"]
 
 @dataclass(slots=True)
 class NoteRecord:
+    #: What an error message calls notes of this kind.
+    plural = "notes"
     node: str
     step: int
     #: Nanoseconds since the epoch. For a call, when it began.
@@ -21,6 +23,7 @@ class NoteRecord:
 
 @dataclass(slots=True)
 class DecisionRecord(NoteRecord):
+    plural = "decisions"
     confidence: float | None
     #: Those of reason, choice, rejected and attributes that the node gave.
     values: dict[str, Recorded]
@@ -28,6 +31,7 @@ class DecisionRecord(NoteRecord):
 
 @dataclass(slots=True)
 class ObservationRecord(NoteRecord):
+    plural = "observations"
     name: str
     #: When the value was true, in seconds since the epoch, if the node said.
     as_of: float | None
@@ -41,6 +45,7 @@ def true_at(time: int, as_of: float | None) -> datetime:
 
 @dataclass(slots=True)
 class SourceRecord(NoteRecord):
+    plural = "sources"
     id: str
     #: Why it was set aside, or None if it was kept.
     rejected: str | None
@@ -65,6 +70,7 @@ class _NamedCall(NoteRecord):
 
 @dataclass(slots=True)
 class ToolCallRecord(_NamedCall):
+    plural = "tool calls"
     #: A gate stopped it, so the tool did not run.
     refused: bool = False
 
@@ -75,6 +81,7 @@ class RetrievalRecord(_NamedCall):
 
 @dataclass(slots=True)
 class ModelCallRecord(NoteRecord):
+    plural = "model calls"
     model: str
     outcome: str
     end_time: int

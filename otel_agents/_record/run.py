@@ -11,31 +11,13 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import (
-    Call,
-    DecisionRecord,
-    Failure,
-    Hazard,
-    ModelCallRecord,
-    NoteRecord,
-    ObservationRecord,
-    SourceRecord,
-    ToolCallRecord,
-    Verdict,
-)
+from otel_agents._record.notes import Call, Failure, Hazard, ModelCallRecord, NoteRecord, ToolCallRecord, Verdict
 from otel_agents._record.timeline import States, Timeline
 from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Recorded
 from otel_agents._values.unknown import UnknownValue
 
 RUNNING = "running"
 COMPLETED = frozenset({semconv.OK, semconv.CACHED, semconv.RESTORED})
-_PLURALS: dict[type, str] = {
-    DecisionRecord: "decisions",
-    ObservationRecord: "observations",
-    SourceRecord: "sources",
-    ToolCallRecord: "tool calls",
-    ModelCallRecord: "model calls",
-}
 
 NoteT = TypeVar("NoteT", bound=NoteRecord)
 
@@ -135,7 +117,7 @@ class NodeRunRecord(Viewable):
             return [note for under, note in self.kept_notes[kind] if not under]
         # A cached node reuses an answer, with whatever was decided for it, but makes no call.
         if self.notes_lost and not (self.outcome == semconv.CACHED and kind in (ToolCallRecord, ModelCallRecord)):
-            what = f"the {_PLURALS.get(kind, 'notes')} of {self.name} in step {self.step}"
+            what = f"the {kind.plural} of {self.name} in step {self.step}"
             raise UnknownValue(f"{what} belong to an earlier invocation, and were not kept")
         return [note for note in self.notes if isinstance(note, kind)]
 
