@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from otel_agents._export.destination import Destination
@@ -28,28 +28,21 @@ class Session:
     #: The `Interceptor` of the LangGraph adapter, which `otel_agents.testing` sets.
     interceptor: Any = None
     #: Whether each rule seen so far has had a verdict.
-    applied: dict[Invariant, bool] = field(default_factory=dict)
+    applied: dict[Invariant, bool] = field(init=False)
     paused: PausedThreads = field(default_factory=PausedThreads)
     #: Whether it stands in for `instrument()` only so that a processor's gates hold, and traces nothing.
     gates_only: bool = False
 
     def __post_init__(self) -> None:
-        self._patterns = tuple(map(parse_pattern, self.settings.redact))
-        self.policy = functools.cache(self._policy)
-        for rule in self.processor.invariants:
-            self.applied.setdefault(rule, False)
-
-    def _policy(self, message_text: bool) -> CapturePolicy:
-        settings = self.settings
-        shape_only = settings.capture == "shape"
-        return CapturePolicy(
-            shape_only,
-            message_text,
-            self._patterns,
-            settings.max_string_length,
-            settings.max_event_size,
-            WHOLE_STATE_KEYS,
+        self.applied = dict.fromkeys(self.processor.invariants, False)
+        policy = CapturePolicy(
+            shape_only=self.settings.capture == "shape",
+            patterns=tuple(map(parse_pattern, self.settings.redact)),
+            max_string_length=self.settings.max_string_length,
+            max_event_size=self.settings.max_event_size,
+            whole_state_keys=WHOLE_STATE_KEYS,
         )
+        self.policy = functools.cache(lambda message_text: replace(policy, message_text=message_text))
 
     def rules(self) -> list[Invariant]:
         """Its own, and those of the app's processors. A test's run gets no gates from other providers."""
