@@ -216,10 +216,10 @@ class LoopAdapter:
                     outcome = semconv.INTERRUPTED
                 elif error is None:
                     hazards = list(starved_joins(loop, recorder.record))
-                if self._opened and self.thread:
-                    self.thread.finished(loop, outcome)
-                elif not self._opened:
+                if not self._opened:
                     recorder.open({}, -1)
+                elif self.thread:
+                    self.thread.finished(loop, outcome)
         finally:
             self._dropped.detach()
             self._close(outcome, failure, hazards)
@@ -263,9 +263,8 @@ class LoopAdapter:
     def _add(self, engine_task: EngineTask, kind: str, input: Any) -> TaskRecord:
         assert self._step is not None
         index, timeline = len(self._tasks), self._recorder.record.timeline
-        task = self._tasks[engine_task.id] = TaskRecord(
-            engine_task.name, self._step, engine_task.id, index, timeline, kind
-        )
+        task = TaskRecord(engine_task.name, self._step, engine_task.id, index, timeline, kind)
+        self._tasks[task.id] = task
         with self._recorder.guarded:
             task.input = freeze(input)
         return task

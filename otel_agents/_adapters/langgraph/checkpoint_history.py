@@ -26,17 +26,12 @@ class HistoryReader:
     """Takes each step from this process's memory, or else from the evidence, or else from the checkpoints alone."""
 
     def __init__(
-        self,
-        loop: EngineLoop,
-        checkpoint_id: str,
-        graph: GraphInfo,
-        memory: ThreadMemory,
-        evidence: EvidenceWriter | None,
+        self, loop: EngineLoop, graph: GraphInfo, memory: ThreadMemory, evidence: EvidenceWriter | None
     ) -> None:
         self._saver = loop.checkpointer
         self._specs = loop.specs
         self._has_start_node = loop.has_start_node
-        self._config = {"configurable": loop.checkpoint_config(checkpoint_id=checkpoint_id)["configurable"]}
+        self._config = {"configurable": loop.checkpoint_config(checkpoint_id=loop.loaded_id)["configurable"]}
         self._graph = graph
         self._memory = memory
         self._evidence = evidence

@@ -13,9 +13,10 @@ from langgraph.channels import UntrackedValue
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.node_code import called_tasks
 from otel_agents._record.graph import GraphInfo, KeyInfo
-from otel_agents._values.document import SCALARS, TYPE, UNMADE, Frozen
+from otel_agents._values.document import TYPE, UNMADE, Frozen
 from otel_agents._values.freeze import freeze
 
+_LOSSLESS = (operator.add, operator.iadd, operator.concat, operator.mul, operator.and_, max, min)
 _known: "weakref.WeakKeyDictionary[Any, tuple[Any, GraphInfo]]" = weakref.WeakKeyDictionary()
 
 
@@ -69,10 +70,7 @@ def _key_info(channel: Any) -> KeyInfo:
     name = getattr(reducer, "__name__", type(reducer).__name__)
     ours = (getattr(reducer, "__module__", None) or "").startswith("langgraph.")
     messages = ours and "messages" in name
-    lossless = any(
-        reducer is known
-        for known in (operator.add, operator.iadd, operator.concat, operator.mul, operator.and_, max, min)
-    )
+    lossless = any(reducer is known for known in _LOSSLESS)
     union = reducer is operator.or_ or reducer is operator.ior
     return KeyInfo(name, merges=True, blind=union, lossless=lossless, union=union, messages=messages)
 
@@ -101,10 +99,8 @@ def _defaults(schema: Any) -> dict[str, Frozen]:
     for name, field in fields.items():
         if field.default_factory in (list, dict, set, tuple):
             found[name] = freeze(field.default_factory())
-        elif callable(field.default_factory) and field.default_factory is not dataclasses.MISSING:
+        elif callable(field.default_factory):
             found[name] = {TYPE: UNMADE}
-        elif type(field.default) in SCALARS or not type(field.default).__module__.startswith(
-            ("dataclasses", "pydantic")
-        ):
+        elif not type(field.default).__module__.startswith(("dataclasses", "pydantic")):  # their "no default" marker
             found[name] = freeze(field.default)
     return found

@@ -59,7 +59,7 @@ class ThreadAdapter:
         if memory.reached and memory.reached[0] == loaded:
             record.known_history = memory.reached[1]
         else:
-            self._reader = HistoryReader(loop, loaded, recorder.graph, memory, self.evidence)
+            self._reader = HistoryReader(loop, recorder.graph, memory, self.evidence)
             if loop.is_sync:
                 record.load_history = self._reader.read
 
