@@ -17,7 +17,7 @@ from otel_agents._values.document import MISSING
 T = TypeVar("T")
 #: How many checkpoints are read. For a gate the rest are read too, but their states are not kept.
 MAX_CHECKPOINTS = 1000
-_RESUME, _INTERRUPT, _GO_TO = "__resume__", "__interrupt__", "branch:to:"
+_GO_TO = "branch:to:"
 
 
 class Gap(Exception):
@@ -133,9 +133,8 @@ def _original_of(copy: Any, config: Any) -> Reading[Any]:
 
 
 def _without_state(saved: Any) -> ChainEntry:
-    values = {
-        key: value for key, value in saved.checkpoint["channel_values"].items() if key in (engine.START, engine.SENDS)
-    }
+    held = saved.checkpoint["channel_values"]
+    values = {key: held[key] for key in (engine.START, engine.SENDS) if key in held}
     return ChainEntry(saved._replace(checkpoint={**saved.checkpoint, "channel_values": values}), has_state=False)
 
 
@@ -201,15 +200,14 @@ def sends_at(saved: Any) -> list[Send]:
 
 def goto_from_caller(saved: Any) -> list[Send | str]:
     """The `goto` of a `Command` that resumed the thread at this checkpoint."""
-    channels = (channel for task_id, channel, _ in saved.pending_writes or () if task_id == engine.NULL_TASK_ID)
-    nodes = [channel.removeprefix(_GO_TO) for channel in channels if channel.startswith(_GO_TO)]
+    nodes = [channel.removeprefix(_GO_TO) for channel, _ in _caller_writes(saved) if channel.startswith(_GO_TO)]
     return [*nodes, *_from_caller(saved, engine.SENDS)]
 
 
 def update_from_caller(saved: Any) -> list[tuple[str, Any]]:
     """The `update` of such a `Command`, as pairs, since it can write one key twice."""
-    writes = [(key, value) for task_id, key, value in saved.pending_writes or () if task_id == engine.NULL_TASK_ID]
-    return [(key, value) for key, value in writes if key not in (_RESUME, engine.SENDS) and not key.startswith(_GO_TO)]
+    control = (engine.RESUME, engine.SENDS)
+    return [(key, value) for key, value in _caller_writes(saved) if key not in control and not key.startswith(_GO_TO)]
 
 
 def called_tasks(saved: Any) -> bool:
@@ -221,13 +219,13 @@ def is_paused(saved: Any) -> bool:
     """At an interrupt, or at a breakpoint. A breakpoint leaves no sign but nodes that are still due."""
     written = _written_channels(saved)
     due = sends_at(saved) or any(key.startswith(_GO_TO) for key in saved.checkpoint["channel_values"])
-    return _INTERRUPT in written or (bool(due) and engine.ERROR not in written)
+    return engine.INTERRUPT in written or (bool(due) and engine.ERROR not in written)
 
 
 def was_resumed(before: Any, after: Any) -> bool:
     """Whether the thread was resumed between the two, at an interrupt or at a breakpoint."""
     old, new = before.checkpoint["versions_seen"], after.checkpoint["versions_seen"]
-    return bool(old.get(_INTERRUPT) != new.get(_INTERRUPT))
+    return bool(old.get(engine.INTERRUPT) != new.get(engine.INTERRUPT))
 
 
 class AnswerReader:
@@ -248,19 +246,19 @@ class AnswerReader:
             outer_task = namespace_of(holder).partition("|")[0].partition(":")[2]
             writes = sorted(holder.pending_writes or (), key=lambda write: self._task_paths.get(write[0], ""))
             for task_id, channel, value in writes:
-                if channel == _RESUME and task_id != engine.NULL_TASK_ID:
+                if channel == engine.RESUME and task_id != engine.NULL_TASK_ID:
                     by_task[outer_task or task_id] += value
                     if step_finished and self._asked_again(holder, task_id, len(value)):
                         lacking.append(outer_task or task_id)
         # A task that asks several times saves all its answers but the last. That one survives only as the
         # caller's own write, which exists if it was given without an interrupt's id.
-        last = _from_caller(saved, _RESUME)
+        last = _from_caller(saved, engine.RESUME)
         if last and by_task and (lacking or all(values[-1] != last[0] for values in by_task.values())):
             by_task[lacking.pop() if lacking else list(by_task)[-1]] += last
         return by_task, bool(lacking)
 
     def _asked_again(self, saved: Any, task_id: str, answered: int) -> bool:
-        asked = (value for task, channel, value in saved.pending_writes if (task, channel) == (task_id, _INTERRUPT))
+        asked = (value for task, key, value in saved.pending_writes if (task, key) == (task_id, engine.INTERRUPT))
         ids = {each.get("id") for interrupts in asked for each in interrupts if isinstance(each, dict)}
         return any(interrupt_id(namespace_of(saved), name, task_id, answered) in ids for name in self._nodes)
 
@@ -275,6 +273,10 @@ def _written_channels(saved: Any) -> set[str]:
     return {channel for _, channel, _ in saved.pending_writes or ()}
 
 
+def _caller_writes(saved: Any) -> list[tuple[str, Any]]:
+    """What a `Command` from outside the graph wrote, as (channel, value). Such writes belong to no task."""
+    return [(key, value) for task_id, key, value in saved.pending_writes or () if task_id == engine.NULL_TASK_ID]
+
+
 def _from_caller(saved: Any, channel: str) -> list[Any]:
-    """What a `Command` from outside the graph wrote to this channel. Such writes belong to no task."""
-    return [write[2] for write in saved.pending_writes or () if tuple(write[:2]) == (engine.NULL_TASK_ID, channel)]
+    return [value for key, value in _caller_writes(saved) if key == channel]

@@ -15,8 +15,8 @@ RETURN = "__return__"
 ERROR = "__error__"
 ERROR_SOURCE_NODE = "__error_source_node__"
 NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
-_INTERRUPT = "__interrupt__"
-_RESUME = "__resume__"
+INTERRUPT = "__interrupt__"
+RESUME = "__resume__"
 _OVERWRITE = "__overwrite__"
 _AGENT_POLICIES = "langchain.agents.middleware._trace_policy"
 
@@ -77,9 +77,9 @@ def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
     marks: set[tuple[object, ...]] = set()
     for task_id, channel, value in tuple(pending_writes or ()):
         items = value if isinstance(value, list | tuple) else (value,)
-        if channel == _INTERRUPT:
+        if channel == INTERRUPT:
             marks.update((task_id, channel, getattr(each, "id", None)) for each in items)
-        elif channel == _RESUME and task_id != NULL_TASK_ID:
+        elif channel == RESUME and task_id != NULL_TASK_ID:
             marks.update((task_id, channel, index) for index in range(len(items)))
         elif channel == ERROR:
             marks.add((task_id, channel))
@@ -87,7 +87,7 @@ def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
 
 
 def answers_among(marks: set[tuple[object, ...]]) -> int:
-    return sum(mark[1] == _RESUME for mark in marks)
+    return sum(mark[1] == RESUME for mark in marks)
 
 
 def replace_in_task(task: Any, field: str, value: Any) -> None:
