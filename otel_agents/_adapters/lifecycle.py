@@ -36,7 +36,7 @@ class Lifecycle:
             if "invariants" in given:
                 given["invariants"] = as_invariants(given["invariants"])
             settings = _settings_from({**self._arguments, **given})
-            # A file of rules may itself call instrument(), so what is in force is read only afterwards.
+            # A file of rules may itself call instrument(), so the arguments are read again after loading it.
             loaded = () if settings.disabled else load_invariants(settings.invariants)
             arguments = {**self._arguments, **given}
             settings = _settings_from(arguments)
@@ -153,6 +153,6 @@ def _report_idle_rules(session: Session) -> None:
 lifecycle = Lifecycle()
 
 if hasattr(os, "register_at_fork"):
-    # The parent's runs are the parent's to end.
+    # A forked child must not end, and so export, the runs that its parent has under way.
     os.register_at_fork(after_in_child=unfinished.clear)
     os.register_at_fork(after_in_child=pipelines.clear)

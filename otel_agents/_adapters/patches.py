@@ -13,9 +13,9 @@ class Patch(NamedTuple):
     owner: Any
     name: str
     wrap: Callable[[Any], Any]
-    #: What cannot be recorded without it. None if it is no fault for the library to lack the function.
+    #: What it lets us record, as named in the warning if the function is missing. None if no warning is needed.
     gives: str | None
-    #: Whether it is of use even if runs cannot be followed.
+    #: Whether to apply it even if the patches that follow runs cannot be applied.
     alone: bool = False
 
 

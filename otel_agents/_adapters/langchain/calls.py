@@ -49,7 +49,7 @@ def _begin_stream(attempt: OpenNodeRun, model: Any, /, input: Any = None, *args:
 
 
 def _record_replies(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> None:
-    """`prompts` holds the replies to each prompt of the call. The choices for one prompt share its usage."""
+    """`prompts` holds the replies to each prompt. Replies to one prompt repeat its token usage, so it counts once."""
     call = opened.call
     assert isinstance(call, ModelCallRecord)
     for replies in filter(None, prompts):

@@ -24,7 +24,7 @@ def model_settings(model: BaseChatModel, options: dict[str, Any]) -> tuple[str, 
 
 
 def prompt_of(model: BaseChatModel, input: Any) -> list[BaseMessage] | None:
-    """None for an input that the call itself is about to refuse."""
+    """The input as messages. None if it is invalid, which the model call will report itself."""
     try:
         return model._convert_input(input).to_messages()
     except Exception:
@@ -32,13 +32,13 @@ def prompt_of(model: BaseChatModel, input: Any) -> list[BaseMessage] | None:
 
 
 def arguments_of(tool: BaseTool, input: Any) -> Any:
-    """Without the injected ones, such as the whole state, which the model did not choose."""
+    """A tool call's arguments without the injected ones, such as the whole state, which the model did not choose."""
     can_filter = isinstance(input, dict) and hasattr(tool, "_filter_injected_args")
     return tool._filter_injected_args(input) if can_filter else input
 
 
 def calling_tasks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, str]]:
-    """The node and task id that a call's config is for, after those of the nodes above it.
+    """The (node, task id) pairs that a call runs under, outermost first, read from its config.
 
     A model is handed only the config's metadata, where LangGraph leaves them as "node:id|node:id".
     """

@@ -10,7 +10,7 @@ from otel_agents._values.document import Frozen
 from otel_agents._values.freeze import freeze
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
-# A chat is sent whole with every call, and the state's diffs already hold all of it.
+# In characters. A prompt is cut to this, since each call repeats the whole chat, which the state's diffs hold anyway.
 _MAX_PROMPT = 32_768
 
 
@@ -30,7 +30,7 @@ def reply_doc(replies: Sequence[BaseMessage]) -> Frozen:
 
 
 def reply_attributes(replies: Sequence[BaseMessage]) -> dict[str, Any]:
-    """What a response says of itself. None of it is message text."""
+    """The span attributes of a response: its model, id, token counts and finish reasons. None is message text."""
     metadata = replies[0].response_metadata
     usage = getattr(replies[0], "usage_metadata", None) or {}
     taken, given = usage.get("input_token_details") or {}, usage.get("output_token_details") or {}

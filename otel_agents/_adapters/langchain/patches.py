@@ -1,4 +1,4 @@
-"""Wraps LangChain's own methods. A callback could not make a span current, and would tax every node."""
+"""Wraps LangChain's own methods. A callback could not make a span current, and would slow every node."""
 
 import contextlib
 import functools
@@ -115,7 +115,7 @@ def _stream(original: Any) -> Any:
                     return
                 try:
                     yield block.keep(chunk)
-                except Exception as thrown:  # the consumer's error is LangChain's to report, and it raises it again
+                except Exception as thrown:  # the consumer threw it in: LangChain reports it and raises it again
                     source.throw(thrown)
 
     return stream

@@ -37,7 +37,7 @@ class Interceptor(Protocol):
         """The step's writes are about to be applied, in the order of the engine tasks' `path`."""
 
     def observed(self, name: str, value: Any, as_of: Any) -> tuple[Any, Any]:
-        """What a node's `observe` records instead."""
+        """The `value` and `as_of` to record in place of those that a node passed to `observe`."""
 
 
 def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
@@ -64,7 +64,7 @@ def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
 
 
 class LoopAdapter:
-    """It holds no reference to its loop, so that a loop which is dropped unfinished can be noticed."""
+    """Follows one loop. It keeps no reference to it, so that a finalizer can end the run if the app drops the loop."""
 
     def __init__(self, loop: EngineLoop, recorder: Recorder) -> None:
         self.on_finish: Callable[[], None] | None = None
@@ -94,7 +94,7 @@ class LoopAdapter:
     def before_tick(self, loop: EngineLoop) -> None:
         if not self._opened:
             with self._recorder.guarded:
-                # The step of `__start__` is no step of ours: the run opens with the state that it leaves.
+                # `__start__` only copies the input into the state, so the run opens once that step is over.
                 if not loop.input_is_waiting:
                     self._open(loop)
 
@@ -244,7 +244,7 @@ class LoopAdapter:
             try:
                 if channel.is_available():
                     values[key] = channel.get()
-            except Exception:  # a channel of the app's own, which only a rule that reads it should suffer from
+            except Exception:  # a custom channel can raise, and that should affect only the rules that read this key
                 values[key] = Unexplored(channel, UNREADABLE)
         return values
 
@@ -302,7 +302,7 @@ class LoopAdapter:
                     self._restore_calls_under(task)
 
     def _restore_calls_under(self, parent: TaskRecord) -> None:
-        """The engine replays the calls of a task that runs again, but not those of one that it restores."""
+        """A task that finished before a pause is not run again, so its @task calls are copied in from memory."""
         recorder = self._recorder
         for earlier in recorder.memory.calls_by(parent.id):
             task = dataclasses.replace(earlier.task, index=len(self._tasks), states=parent.states, step=parent.step)

@@ -76,7 +76,7 @@ class _AttemptBlock(Current):
                 targets = (goto.node if isinstance(goto, Send) else str(goto) for goto in as_tuple(error.args[0].goto))
                 node.next = tuple(dict.fromkeys(targets))
             elif isinstance(error, asyncio.CancelledError) and not _is_being_cancelled():
-                outcome, failure = semconv.ERROR, error  # the node raised it itself
+                outcome, failure = semconv.ERROR, error  # the node raised CancelledError, though nobody cancelled it
             attempt.recorder.end(attempt, outcome, failure)
         except Exception as fault:
             attempt.recorder.guarded.caught(fault)

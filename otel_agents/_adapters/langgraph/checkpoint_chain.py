@@ -21,11 +21,11 @@ _GO_TO = "branch:to:"
 
 
 class Gap(Exception):
-    """Why the earlier steps are not known."""
+    """The thread's earlier steps cannot be worked out. The message says why."""
 
 
 class Search(NamedTuple):
-    """A request for those children of a checkpoint that match."""
+    """Asks the checkpointer for the children of the checkpoint `parent_id` that pass `matches`."""
 
     config: Any
     parent_id: str | None
@@ -71,7 +71,7 @@ class ChainEntry(NamedTuple):
     saved: Any
     #: Whether it is a copy of the checkpoint before it, made to fork the thread.
     is_copy: bool = False
-    #: False beyond MAX_CHECKPOINTS.
+    #: False if its state was dropped to save memory, as it is more than MAX_CHECKPOINTS back.
     has_state: bool = True
 
 
@@ -121,7 +121,7 @@ def children_of(config: Any, parent: str | None, matches: Callable[[Any], bool],
 
 
 def _original_of(copy: Any, config: Any) -> Reading[Any]:
-    """LangGraph gives a copy the parent of its original, and a step number that is one higher."""
+    """Finds the checkpoint that a fork copied: it has the same parent, and a step number that is one lower."""
 
     def is_same(saved: Any) -> bool:
         return all(saved.checkpoint[part] == copy.checkpoint[part] for part in ("channel_versions", "versions_seen"))
@@ -193,7 +193,7 @@ def woken_between(before: Any, after: Any) -> list[str]:
 
 
 def sends_at(saved: Any) -> list[Send]:
-    """Those of the step that follows. The sends of a `Command` that resumes the thread replace the waiting ones."""
+    """The `Send`s due after this checkpoint. Those of a `Command` that resumes the thread replace the saved ones."""
     sends = _from_caller(saved, engine.SENDS) or saved.checkpoint["channel_values"].get(engine.SENDS, ())
     return [send for send in sends if isinstance(send, Send)]
 
@@ -205,7 +205,7 @@ def goto_from_caller(saved: Any) -> list[Send | str]:
 
 
 def update_from_caller(saved: Any) -> list[tuple[str, Any]]:
-    """The `update` of such a `Command`, as pairs, since it can write one key twice."""
+    """The `update` of a `Command` that resumed the thread here, as pairs, since it can write one key twice."""
     control = (engine.RESUME, engine.SENDS)
     return [(key, value) for key, value in _caller_writes(saved) if key not in control and not key.startswith(_GO_TO)]
 
@@ -216,7 +216,7 @@ def called_tasks(saved: Any) -> bool:
 
 
 def is_paused(saved: Any) -> bool:
-    """At an interrupt, or at a breakpoint. A breakpoint leaves no sign but nodes that are still due."""
+    """Whether the thread waits here at an interrupt, or at a breakpoint, which shows only as nodes still due."""
     written = _written_channels(saved)
     due = sends_at(saved) or any(key.startswith(_GO_TO) for key in saved.checkpoint["channel_values"])
     return engine.INTERRUPT in written or (bool(due) and engine.ERROR not in written)
@@ -250,8 +250,8 @@ class AnswerReader:
                     by_task[outer_task or task_id] += value
                     if step_finished and self._asked_again(holder, task_id, len(value)):
                         lacking.append(outer_task or task_id)
-        # A task that asks several times saves all its answers but the last. That one survives only as the
-        # caller's own write, which exists if it was given without an interrupt's id.
+        # A task that interrupts several times saves all its answers but the last. That one is saved only as a write
+        # of the resuming `Command`, and only if the answer was not keyed by an interrupt's id.
         last = _from_caller(saved, engine.RESUME)
         if last and by_task and (lacking or all(values[-1] != last[0] for values in by_task.values())):
             by_task[lacking.pop() if lacking else list(by_task)[-1]] += last

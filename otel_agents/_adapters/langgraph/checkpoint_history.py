@@ -18,7 +18,7 @@ from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
 
-# What these hold is not in the checkpoint itself.
+# Channels whose values cannot be read from a single checkpoint.
 _NOT_SAVED = ("UntrackedValue", "DeltaChannel", "TranscriptChannel")
 
 
@@ -79,13 +79,13 @@ class HistoryReader:
         if self._evidence and self._evidence.counts_calls:
             self._memory.cut_short = history.cut_short
             return dataclasses.replace(history, unrecorded_from=(yield from self._first_unaccounted(chain)))
-        # Only memory has the calls then, and it may lack a turn or an input that went to another process.
+        # No evidence holds the calls, so they come from memory, which is stale if another process ran part of this.
         by_others = any(step.states is self._states for steps in (history.steps, *stopped) for step in steps)
         is_stale = by_others or self._known.isdisjoint(link.saved.checkpoint["id"] for link in chain)
         return dataclasses.replace(history, cut_short=None if is_stale else self._cut_short)
 
     def _kept_steps(self, entry: Json, *, committed: bool = True) -> list[StepRecord]:
-        """The steps that an entry stands for. If this process ran them, its memory has them in more detail."""
+        """The steps in an entry of the evidence. If this process ran them, its memory has them in more detail."""
         whole = self._memory.invocations.get(entry.get("by", ""))
         if whole is not None and (not committed or "since" in entry or "opening" in entry):
             return [step for step in whole if step.committed == committed and step.attempts]
@@ -127,7 +127,7 @@ class HistoryReader:
             open_ = arrived - {entry["by"] for entry in entries if entry["event"] == "stopped"} - {next_by}
             went_on = following is not None and source_of(following.saved) == "loop"
             if open_:
-                # It was killed here, unless it went on along another branch of the thread.
+                # These invocations got here and saved no stop: they were killed, or went on along another branch.
                 children = yield checkpoint_chain.children_of(self._config, saved.checkpoint["id"], bool)
                 open_ -= {(entry_in(child.metadata) or {}).get("by") for child in children}
                 went_on |= not open_

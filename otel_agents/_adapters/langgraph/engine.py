@@ -22,7 +22,7 @@ _AGENT_POLICIES = "langchain.agents.middleware._trace_policy"
 
 
 def find(module: str, name: str) -> Any:
-    """None if this version of LangGraph has no such thing."""
+    """`langgraph.<module>.<name>`, or None if this version of LangGraph lacks it."""
     try:
         return getattr(importlib.import_module(f"langgraph.{module}"), name, None)
     except ImportError:
@@ -91,12 +91,12 @@ def answers_among(marks: set[tuple[object, ...]]) -> int:
 
 
 def replace_in_task(task: Any, field: str, value: Any) -> None:
-    # A frozen dataclass, which the engine holds by identity.
+    # The task is a frozen dataclass, and the engine would not see a changed copy.
     object.__setattr__(task, field, value)
 
 
 def returned_value(config: Any, entries: Any, task_id: str) -> Any:
-    """That task's return value, if this call of `ChannelWrite.do_write` is to pick the state's keys from it."""
+    """What the task returned, if this `ChannelWrite.do_write` call turns it into state writes. Otherwise MISSING."""
     mapper = getattr(entries[0], "mapper", None) if entries else None
     picks_keys = getattr(mapper, "__name__", "") == "_get_updates"
     return entries[0].value if picks_keys and calling_task_id(config) == task_id else MISSING

@@ -21,7 +21,7 @@ def dropped_writes(loop: EngineLoop, engine_task: EngineTask, node: NodeRunRecor
     if type(returned) is dict and returned.keys() <= loop.specs.keys():
         return []
     unknown = [(key, value) for key, value in _updates(returned) if key not in loop.specs]
-    # A subgraph hands back all its keys, and its caller takes those that it wants.
+    # A subgraph returns all its keys, so extra ones are no mistake. A remote graph's keys cannot be listed.
     if not unknown or any(not hasattr(graph, "channels") for graph in engine_task.subgraphs):
         return []
     inner = {key for record in node.subgraphs for key in record.timeline.all_keys()}

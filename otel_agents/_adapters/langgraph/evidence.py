@@ -38,7 +38,7 @@ _known_reads: weakref.WeakKeyDictionary[Invariant, set[str]] = weakref.WeakKeyDi
 
 
 def needs_of(recorder: Recorder) -> frozenset[str]:
-    """The members of `Run` and of its parts that gates read here. Outer graphs' gates read only notes."""
+    """The attributes of `Run` and its parts that gates read of this run. An outer graph's gate sees only its notes."""
     wanted: set[str] = set()
     for member in recorder.lineage():
         for gate in member.processor.gates:
@@ -51,7 +51,7 @@ def _reads(gate: Invariant) -> set[str]:
     if gate not in _known_reads:
         try:
             names = names_used(gate)
-        except Exception:  # the app's objects can be anything, and keeping too much stops no run
+        except Exception:  # inspecting the app's objects can fail, and keeping everything is the safe choice
             names = {ANYTHING}
         names |= _NOTES | _ABOUT_STEPS | DETAILS if ANYTHING in names else set()
         _known_reads[gate] = names | _AUDITED if "audit" in names else names
@@ -72,7 +72,7 @@ def body_of(entry: Json, serde: Any) -> Json:
 
 
 def entries_among(writes: Iterable[tuple[str, str, Any]] | None) -> list[Json]:
-    """Oldest first."""
+    """The evidence in a checkpoint's pending writes, oldest first."""
     found = (parse(value) for _, channel, value in tuple(writes or ()) if channel == KEY)
     return sorted(filter(None, found), key=lambda entry: entry.get("order", 0))
 
@@ -89,12 +89,12 @@ class EvidenceWriter:
         self._serde = serde
         self._keeps_each_step = not needs.isdisjoint((*KINDS, *DETAILS))
         self._writer = StepWriter(needs, self._encode)
-        #: The place of its last pending write among those of its checkpoint.
+        #: The sequence number of its last pending write, by which a checkpoint's entries are sorted.
         self.order = 0
         self._has_stopped = False
 
     def checkpoint(self, metadata: dict[str, Any], step: StepRecord | None) -> None:
-        """A checkpoint is about to be saved, after this step or none."""
+        """Adds an entry to the metadata of a checkpoint that is about to be saved. `step` made it, if any did."""
         # A checkpoint tells which nodes ran, but not which tasks they called.
         if self._keeps_each_step or (step and any(node.task.kind == semconv.TASK_CALL for node in step.attempts)):
             metadata[KEY] = self._text(**self._sealed(steps=[self._writer.write(step)]) if step else {})
@@ -108,7 +108,7 @@ class EvidenceWriter:
         metadata[KEY] = self._text(**start, **self._sealed(steps=steps, **given))
 
     def resuming(self, loop: EngineLoop, *, missed: bool) -> PendingWrite:
-        """`missed`: an invocation that kept no evidence had stopped at this checkpoint."""
+        """Notes the resume. `missed` says that an invocation which kept no evidence had stopped at this checkpoint."""
         self.order = max([self.order, *(each.get("order", 0) for each in entries_among(loop.pending_writes))])
         return self._write(loop, event="resumed", missed=missed) if self.counts_calls else None
 
@@ -132,7 +132,7 @@ class EvidenceWriter:
         return config, [(KEY, self._text(order=self.order, **fields))], str(uuid.uuid4())
 
     def _sealed(self, **body: Any) -> Json:
-        """Metadata does not pass through the checkpointer's serializer, which may be what encrypts the app's data."""
+        """Applies the checkpointer's serializer, which may encrypt the app's data. LangGraph skips it for metadata."""
         kind, data = self._serde.dumps_typed(json.dumps(body, separators=(",", ":")))
         return {"body": [kind, base64.b64encode(data).decode()]}
 

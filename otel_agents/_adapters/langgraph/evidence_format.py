@@ -20,7 +20,7 @@ from otel_agents._values.document import CUT, TYPE, Recorded
 from otel_agents._values.unknown import UnknownValue, WithheldText
 
 VERSION = 1
-#: By the member of `Run` that gives them.
+#: The record class of each kind of note, by the attribute of `Run` that lists it.
 KINDS: dict[str, Any] = {
     "tool_calls": notes.ToolCallRecord,
     "model_calls": notes.ModelCallRecord,
@@ -29,9 +29,9 @@ KINDS: dict[str, Any] = {
     "sources": notes.SourceRecord,
     "hazards": Hazard,
 }
-#: The members of those that hold the app's values. Each is kept only if a gate reads it.
+#: The attributes of notes that hold the app's values. Each is kept only if a gate reads it.
 VALUES = frozenset({"arguments", "result", "choice", "reason", "rejected", "attributes", "value", "text"})
-#: The members of a step and its parts that checkpoints do not give.
+#: The attributes of a step and its parts that LangGraph's own checkpoints lack.
 DETAILS = frozenset(
     {"attempt", "attempts", "next", "error", "start_time", "end_time", "writes", "writers", "overwritten"}
 )

@@ -61,11 +61,11 @@ class EngineLoop:
 
     @property
     def command(self) -> dict[str, Any] | None:
-        """The parts of its input, if that is a `Command`."""
+        """The `resume`, `update` and `goto` that are set, if the input is a `Command`."""
         if not isinstance(given := self.raw.input, Command):
             return None
         update = given.update
-        # A list of (key, value) pairs becomes a dict, so that each value is scrubbed as its key's.
+        # A list of (key, value) pairs becomes a dict, since values are scrubbed by the name of their key.
         if type(update) in (list, tuple) and update and all(map(engine.is_keyed_write, update)):
             update = dict(update)
         parts = {"resume": given.resume, "update": update, "goto": given.goto or None}
@@ -110,7 +110,7 @@ class EngineLoop:
         return tuple(targets)
 
     def routers(self, node: str) -> list[Any]:
-        """Those of the node's conditional edges that are handed all that it returns."""
+        """The node's routing functions that have no input schema, and so see every key that it returns."""
         branches = getattr(getattr(self.graph, "builder", None), "branches", {}).get(node, {})
         return [branch.path for branch in branches.values() if branch.input_schema is None]
 

@@ -15,7 +15,7 @@ _LIBRARIES = ("langgraph.", "langchain_core.", "otel_agents._adapters.")
 
 
 def called_tasks(runnable: Any) -> Iterator[str]:
-    """The names of the @task functions that it refers to."""
+    """The names of the @task functions that the runnable's code refers to."""
     for found in _reachable(runnable):
         if type(found) is engine.TaskFunction:
             task: Any = found
@@ -23,7 +23,7 @@ def called_tasks(runnable: Any) -> Iterator[str]:
 
 
 def unseen_work(proc: Any) -> UnseenWork:
-    """`proc` is a task's body followed by its writers."""
+    """What a task would have done had it run, judged from its code. `proc` is its body followed by its writers."""
     body = getattr(proc, "steps", [proc])[0]
     functions = [found for found in _reachable(body) if type(found) is types.FunctionType]
     referred = [value for function in functions for value in referred_to(function)]
@@ -41,7 +41,7 @@ def positional_names(proc: Any) -> tuple[str, ...]:
 
 
 def may_read(runnable: Any, key: str) -> bool:
-    """False only if its code is at hand, and never names this key."""
+    """Whether the runnable may read the key. False only if its code can be inspected and never names the key."""
     functions = [found for found in _reachable(runnable) if type(found) is types.FunctionType]
     constants = (value for function in functions for code in codes(function) for value in code.co_consts)
     names = (value for function in functions for value in referred_to(function))

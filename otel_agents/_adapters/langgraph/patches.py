@@ -167,7 +167,7 @@ def _start_task(original: Any) -> Any:
 
 
 def _refuse_gated(tasks: Iterable[Any], step: int = -1) -> None:
-    """Raises if any of these tasks has a gate, since none has been evaluated."""
+    """For tasks that no adapter has checked: raises if any has a gate, so that the gate fails closed."""
     if session := sessions.active():
         why = "otel-agents is not following this run, which began before instrument() or could not be recorded"
         if tracing_patches.lost:
@@ -216,7 +216,7 @@ def _do_write(original: Any) -> Any:
 
 
 def _patches() -> list[Patch]:
-    # Async methods are named as such, since another library may have put a plain function around one.
+    # `awaited` is stated, not detected, since another library may have wrapped an async method in a plain function.
     return [
         Patch(engine.SyncLoop, "__enter__", _enter, "runs"),
         Patch(engine.SyncLoop, "__exit__", _exit, "runs"),

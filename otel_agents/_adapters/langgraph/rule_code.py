@@ -15,7 +15,7 @@ from otel_agents._adapters.langgraph.node_code import codes, referred_to
 from otel_agents._values.document import SCALARS
 from otel_agents.invariants._rule import Invariant, traits
 
-#: Among the names, if the code imports one of the app's modules only as it runs.
+#: Stands for every name. A rule that imports one of the app's modules inside a function may read anything.
 ANYTHING = "*"
 _MAX_OBJECTS = 512
 _MAX_ITEMS = 64
@@ -73,7 +73,7 @@ def _package(module: object) -> str:
 
 
 def _is_the_apps(module: object, homes: set[str]) -> bool:
-    """An installed package is a library, unless the rule itself is in it."""
+    """Whether the module is the app's own code. An installed package is not, unless the rule is defined in it."""
     package = _package(module)
     if package == "otel_agents" or package in sys.stdlib_module_names:
         return False

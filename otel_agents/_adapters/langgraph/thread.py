@@ -64,7 +64,7 @@ class ThreadAdapter:
                 record.load_history = self._reader.read
 
     def read_history(self, loop: EngineLoop) -> None:
-        """With evidence the history is read now, before this run adds to it."""
+        """A run that keeps evidence reads its history at once, before its own entries are mixed in."""
         if self.evidence and self._recorder.record.resumed:
             _save(loop, self._stop_of_suspended)
             if self._reader:
@@ -89,7 +89,7 @@ class ThreadAdapter:
 
     def _stop_of_suspended(self, loop: EngineLoop) -> PendingWrite:
         """An app can resume while it is still reading the paused run's stream. That run's stop is then saved here."""
-        # A list of references is taken at once, while other threads start and end runs.
+        # `keyrefs` makes a copy, so other threads can start and end runs meanwhile.
         for other in map(EngineLoop, filter(None, (reference() for reference in _under_way.keyrefs()))):
             is_same_step = other.raw is not loop.raw and other.checkpoint_id == loop.loaded_id
             if is_same_step and (adapter := _under_way.get(other.raw)) and adapter.is_paused(other):
@@ -117,12 +117,12 @@ class ThreadAdapter:
             recorder.record.end_answers = engine.answers_among(marks)
 
     def save_stop(self, loop: EngineLoop) -> None:
-        """After the engine's exit, which waits for the nodes that were still running."""
+        """Call after the engine's exit, which waits for the nodes that were still running."""
         if self.evidence:
             _save(loop, self.evidence.stopping)
 
     def asave_stop(self, loop: EngineLoop, engine_exit: Awaitable[Any] | None = None) -> "asyncio.Task[None] | None":
-        """In a task of its own, since a cancel scope cancels each further await of the caller."""
+        """Saves the stop in a new task, since under a cancel scope each await of a cancelled caller fails."""
         if (evidence := self.evidence) is None:
             return None
 
