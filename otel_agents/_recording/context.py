@@ -17,7 +17,7 @@ class OpenPipeline(Protocol):
 
 current_attempt: ContextVar["OpenNodeRun | None"] = ContextVar("otel_agents_attempt", default=None)
 current_pipeline: ContextVar[OpenPipeline | None] = ContextVar("otel_agents_pipeline", default=None)
-#: For a thread that has a node's config, which names its task, but not our context.
+#: Finds the attempt for a thread that a node started: it has the task id in its config, but not our context.
 attempts_by_task_id: dict[str, "OpenNodeRun"] = {}
 
 

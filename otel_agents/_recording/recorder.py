@@ -1,4 +1,4 @@
-"""Records one run. An engine's adapter tells it what happens, and it knows no engine."""
+"""Records one run. An adapter tells the recorder what happens, so nothing here depends on an engine."""
 
 import functools
 import threading
@@ -35,7 +35,7 @@ unfinished: set["Recorder"] = set()
 
 @dataclass(slots=True, eq=False)
 class OpenNodeRun:
-    """An attempt, until its step is closed."""
+    """What is needed of an attempt only until its step is closed, such as its span's context."""
 
     recorder: "Recorder"
     node: NodeRunRecord
@@ -78,7 +78,7 @@ class Recorder:
     """Fills the record, and tells the span writer and the processor of each moment.
 
     The calls come in this order: `open`; for each step `begin_step`, `start` and `end` for each attempt,
-    `reach_barrier` and `commit`; and `finish` at any point. Those that return an exception have met a shut gate.
+    `reach_barrier` and `commit`; and `finish` at any point. If a gate shuts, its exception is returned, not raised.
     """
 
     def __init__(
@@ -107,7 +107,7 @@ class Recorder:
 
         record = self.record = RunRecord(graph.name, graph.nodes, graph.reducer_keys, graph.dynamic, graph.entrypoint)
         record.thread_id, record.nested, record.start_time = thread_id, caller is not None, self.now()
-        #: A fault under this damages the record, so rules give `unknown`.
+        #: A fault inside `with guarded:` marks the record as incomplete, so rules give `unknown`.
         self.guarded = Guarded(record.problems)
         self.tracker = tracker(record.timeline)
         self.instruments = no_instruments()
@@ -152,7 +152,7 @@ class Recorder:
             route = self.session.destination.spans()
             return start(route.tracer, route.message_text)
         except Exception as fault:
-            # With no span of its own, only its caller's can say that something is missing.
+            # This run gets no span, so the fault is noted on its caller's, if it has a caller.
             Guarded((self.parent or self).record.span_problems).caught(fault)
             return start(trace.NoOpTracer(), False)
 
@@ -165,7 +165,7 @@ class Recorder:
         return step.last.get(task) if (step := self.step) else None
 
     def open(self, values: Mapping[str, Any], step: int, input: Any = MISSING) -> None:
-        """The state before the first step."""
+        """Records the state before the first step, and the input."""
         record = self.record
         record.opening_step = step
         with self.guarded:
@@ -176,7 +176,7 @@ class Recorder:
             self.writer.opening(changes, self.tracker.docs)
 
     def announce(self, tasks: list[TaskRecord]) -> None:
-        """The tasks that are due next, though they will not start in this invocation."""
+        """Records the tasks that are due next, but will not start in this invocation."""
         self.record.pending = tasks
         self.writer.tasks_due(tasks, self.tracker.docs)
         self.writer.never_started(tasks, self.now())
@@ -191,7 +191,7 @@ class Recorder:
         return self.processor.before_step() if self.processor.rules else None
 
     def admit(self, task: TaskRecord, caller: OpenNodeRun | None, *, gate: bool = True) -> InvariantViolation | None:
-        """A call or an error handler joins the step."""
+        """Adds a @task call or an error handler to the open step, unless a gate refuses it."""
         with self.lock:
             record, now = self.record, self.now()
             if task.node not in record.nodes:
@@ -207,12 +207,12 @@ class Recorder:
             return refusal
 
     def after_fault(self, fault: Exception, nodes: Collection[str], step: int) -> InvariantViolation | None:
-        """For an adapter whose call of `begin_step` or `admit` failed, or was not reached."""
+        """Call if `begin_step` or `admit` failed or was not reached. It shuts these nodes' gates, unevaluated."""
         self.guarded.caught(fault)
         return self.processor.refuse_unjudged(nodes, step)
 
     def start(self, task: TaskRecord) -> OpenNodeRun | None:
-        """None if the task's step is already over, as for a thread that outlived a cancelled run.
+        """Starts an attempt. None if the task's step is already over, as for a thread that outlived a cancelled run.
 
         This and `end` avoid the lock. A wide step's threads would queue for it, which also slows the engine's own.
         """
@@ -232,7 +232,7 @@ class Recorder:
         step.record.attempts.append(node)
         step.attempts.append(attempt)
         if self.step is not step:
-            with self.lock:  # the step was closed meanwhile, with or without it
+            with self.lock:  # another thread closed the step meanwhile, and may have missed this attempt
                 self.end(attempt, semconv.CANCELLED)
                 self.writer.end_early(node)
         return attempt
@@ -253,7 +253,7 @@ class Recorder:
                     self.processor.after_call(node)
 
     def _set_outcome(self, attempt: OpenNodeRun, outcome: str, error: BaseException | None) -> bool:
-        """False if its step was closed first."""
+        """False if the attempt already has an outcome, as when its step was closed first."""
         node, now = attempt.node, self.now()
         failure = None if error is None else failure_of(error, with_stack=self.writer.is_open(node))
         if node.outcome != RUNNING:
@@ -266,7 +266,7 @@ class Recorder:
         return True
 
     def skip(self, task: TaskRecord, outcome: str, output: Frozen, unseen: UnseenWork) -> None:
-        """A task whose result came from the cache, or from before a pause."""
+        """Records a task that does not run, as its result came from the cache, or from before a pause."""
         if self.last_attempt(task) or (attempt := self.start(task)) is None:
             return
         node = attempt.node
@@ -282,7 +282,7 @@ class Recorder:
         self.end(attempt, outcome)
 
     def reclassify(self, node: NodeRunRecord, failure: Failure) -> None:
-        """An attempt that only saw its own cancellation turns out to have timed out."""
+        """Marks an attempt as failed. One that the engine times out looks merely cancelled from the inside."""
         node.outcome, node.error, node.end_time = semconv.ERROR, failure, node.end_time or self.now()
 
     def reach_barrier(self, results: Iterable[TaskWrites]) -> None:
@@ -336,7 +336,7 @@ class Recorder:
     def _close_step(self, step: OpenStep) -> None:
         with self.lock:
             self.step = None
-            # Read only now, so that an attempt which is starting is among these, or sees that the step is closed.
+            # Copied after `self.step` is cleared, so a concurrent `start` is in the copy or sees the step closed.
             attempts, record, now = step.attempts[:], step.record, self.now()
             try:
                 for attempt in attempts:

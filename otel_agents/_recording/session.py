@@ -45,7 +45,7 @@ class Session:
         self.policy = functools.cache(lambda message_text: replace(policy, message_text=message_text))
 
     def rules(self) -> list[Invariant]:
-        """Its own, and those of the app's processors. A test's run gets no gates from other providers."""
+        """The session's rules, and those of the app's span processors. A test's run gets no gates from other providers."""
         provider = None
         with contextlib.suppress(Exception):  # reported when the run's span is started
             provider = self.destination.spans().provider
@@ -61,9 +61,9 @@ class Session:
 
 class Sessions:
     def __init__(self) -> None:
-        #: The one that `instrument()` set up.
+        #: The session that `instrument()` set up.
         self.process: Session | None = None
-        #: One that applies to a single call, and wins.
+        #: A session for a single call, as in a test. It takes precedence over `process`.
         self.scoped: ContextVar[Session | None] = ContextVar("otel_agents_session", default=None)
 
     def active(self) -> Session | None:

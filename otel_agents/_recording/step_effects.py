@@ -17,7 +17,7 @@ from otel_agents._values.patch import to_pointer
 from otel_agents._values.patch_writer import KeyChange
 from otel_agents.invariants._merge_hazards import FrozenWrite, duplicators, lost_updates
 
-# So that one runaway step cannot flood a trace.
+# The most lost updates reported for one merge, so that a runaway step cannot flood a trace.
 _MAX_LOSSES = 16
 _LAST_WINS = (None, "dict", "ordereddict", "defaultdict")
 _BY_KEY = attrgetter("key")
@@ -81,7 +81,7 @@ class StepEffects:
                 self._report(None, semconv.WRITE_CONFLICT, key, rivals)
         if values is not None:
             for change in self._tracker.observe(values, self._step.number):
-                # A node that did not finish may have meant to return what it edited.
+                # No hazard, since a node that did not finish may have meant to return what it edited.
                 self._unwritten(change, in_place=True, report=False)
 
     def _freeze_writes(self, key: str) -> None:
@@ -104,7 +104,7 @@ class StepEffects:
             self._report(owner, semconv.IN_PLACE_MUTATION, change.key, suspects)
 
     def _suspects(self) -> list[NodeRunRecord]:
-        """Parallel nodes share the state's objects, so an edit cannot be pinned on just one of them."""
+        """The nodes that may have made an in-place edit: all that ran, since they share the state's objects."""
         ran = (semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED)
         return [node for node in self._step.nodes if node.outcome in ran and node.task.kind != semconv.TASK_CALL]
 
@@ -135,7 +135,7 @@ class StepEffects:
 
 
 def _only_assigns_ids(change: KeyChange) -> bool:
-    """`add_messages` gives ids in place, also to a message that another key holds."""
+    """Whether only message ids changed. `add_messages` sets them in place, even on messages under other keys."""
     for op in change.ops:
         parent = change.doc
         for part in op.path[:-1]:

@@ -1,4 +1,4 @@
-"""Asks a rule about a tool again as each call of that tool begins, under a node that the rule stands before.
+"""Checks a rule that limits a tool again at each call of that tool, inside the nodes of the rule's `before=`.
 
 Before the node, only the calls that a model asked for can be foreseen. The node's own code, a retry, middleware or a
 subgraph can make others.
@@ -21,7 +21,7 @@ Caller = tuple[Recorder, NodeRunRecord]
 
 
 def gated_callers(attempt: OpenNodeRun | None, nodes_in_config: list[str], tool: object) -> list[Caller]:
-    """The nodes that the attempt runs under, itself included, before which a rule limits the tool.
+    """Of the attempt and the nodes that it runs under, those named in `before=` of a rule that limits the tool.
 
     Raises at the gate of a node that is not running, as when a thread outlives it: that call could not be counted.
     """
@@ -46,7 +46,7 @@ def _limiting(rules: Iterable[Invariant], tool: object) -> list[Invariant]:
 
 
 def warn_of_misplaced_gates(attempt: OpenNodeRun, tool: object) -> None:
-    """For a call that no gate stands before. A tool node with another name would otherwise go unnoticed until exit."""
+    """Warns if a gate on this tool names a node that the graph lacks, which would otherwise show only at exit."""
     for gate in _limiting(attempt.recorder.processor.gates, tool):
         if gate.graph is None and all(each.record.nodes.isdisjoint(gate.before) for each in attempt.recorder.lineage()):
             guard.warn_once(

@@ -26,7 +26,7 @@ class StateTracker:
         changes, self.edited_in_place = [], []
         for key, value in values.items():
             old = docs.get(key, MISSING)
-            if old is value:  # a leaf, since containers are copied
+            if old is value:  # an unchanged scalar: a frozen container is a copy, so never the same object
                 continue
             if type(value) in SCALARS and key not in freezers:
                 docs[key] = value
@@ -61,14 +61,14 @@ class StateTracker:
         return doc
 
     def freezer(self) -> Freezer:
-        """For values that may contain the state's own, which are then not frozen twice."""
+        """A freezer that reuses the state's frozen values, for a value that may contain them."""
         freezer = Freezer()
         for key, own in self._freezers.items():
             freezer.adopt(own.source, self.docs[key])
         return freezer
 
     def freeze_input(self, value: Any) -> Frozen:
-        """Members that equal the state's share its frozen values, so that they are exported once."""
+        """Freezes the input. Where it equals the state it shares the frozen values, so they are exported once."""
         freezer = self.freezer()
         for key, own in self._freezers.items() if type(value) is dict else ():
             if key in value:
