@@ -22,7 +22,7 @@ _NoteT = TypeVar("_NoteT", bound=Note)
 
 
 def copies(cls: type[_NoteT], records: Iterable[NoteRecord]) -> list[_NoteT]:
-    """Each field is filled from the record's member of that name, less its leading underscore."""
+    """Makes a `cls` of each record, by copying the fields of the same name. A leading underscore is ignored."""
     names = [field.name.removeprefix("_") for field in fields(cls)]
     return [cls(*[getattr(record, name) for name in names]) for record in records]
 

@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 
 
 class _SearchableByNode(tuple[_T, ...]):
-    """Keeps the record, to refuse a name that the graph lacks and that could never be found."""
+    """A tuple that raises when searched for a node that the graph lacks, so that a typo cannot pass as "not found"."""
 
     def __new__(cls, items: Iterable[_T], *record: RunRecord) -> Self:
         return super().__new__(cls, items)
@@ -148,7 +148,7 @@ class Run:
 
     @property
     def decisions(self) -> list[Decision]:
-        """Its nodes' decisions, and those of their subgraphs. The same holds for what follows."""
+        """Its nodes' decisions. Like observations, sources, calls and hazards, they include those of subgraphs."""
         return copies(Decision, self._as_of.notes(notes.DecisionRecord))
 
     @property
@@ -161,7 +161,7 @@ class Run:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """In the order in which they began. Those of failed attempts count too, since they had their effect."""
+        """The tool calls in order of starting. Those of failed attempts count too, since they had their effect."""
         return copies(ToolCall, (call for _, call in self._as_of.calls(notes.ToolCallRecord)))
 
     @property

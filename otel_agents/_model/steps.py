@@ -147,9 +147,9 @@ class Merge(_View):
     key: str = read_only("key")
     step: int = read_only("step")
     reducer: str = read_only("reducer")
-    #: In merge order.
+    #: The nodes that wrote the key, in merge order.
     writers: tuple[str, ...] = read_only("writers")
-    #: The writers of whose values something was lost.
+    #: The writers whose value was lost, wholly or in part.
     overwritten: tuple[str, ...] = read_only("overwritten")
 
     @property

@@ -16,11 +16,11 @@ class KeyInfo(NamedTuple):
     merges: bool = False
     #: Two writes in one step are an error.
     exclusive: bool = False
-    #: Known to let the last write win without weighing it.
+    #: Known to let the last write win, whatever its value.
     blind: bool = False
     #: Known never to lose a write.
     lossless: bool = False
-    #: `|`, which loses a write only on dicts.
+    #: The reducer is `|`, which can lose a write only on dicts.
     union: bool = False
     #: Takes chat messages, and matches them by id.
     messages: bool = False
@@ -69,12 +69,12 @@ class UnseenWork(NamedTuple):
     notes: bool = True
 
 
-# What stands for the reducer's name in a plain pipeline's merges. Stored traces depend on these.
+# A plain pipeline has no reducers, so its merges carry one of these as the name. Stored traces depend on them.
 #: The code between two agents changed the key.
 PIPELINE_CODE = "pipeline code"
 #: One of several agents that ran at once on the same object edited the key.
 CONCURRENT_EDIT = "concurrent edit"
 #: Several agents that ran at once returned the key.
 LAST_TO_END = "last to end"
-#: Agents overlapped on different states, and the record turns from one of these to another.
+#: Agents ran at once on different states, and the key changed only because the record switched between those.
 OTHER_STATE = "another agent's state"

@@ -11,7 +11,7 @@ from otel_agents._record.run import History, NodeRunRecord, RunRecord, StepRecor
 
 
 def join(parts: Sequence[History], *, calls_known: bool = True) -> History:
-    """The parts are in order, and the first begins at the thread's last fresh input."""
+    """Joins parts into one history. They are in order, and the first begins at the thread's last fresh input."""
     cut_short = [part.cut_short for part in parts]
     return History(
         steps=tuple(step for part in parts for step in part.steps),
@@ -35,7 +35,7 @@ def invocation(record: RunRecord, *, given_up: bool = False) -> History:
 def stopped_in(tries: Sequence[StepRecord], *, given_up: bool) -> History:
     """The part of a step that was not committed, as each invocation that stopped in it left it.
 
-    What had finished of a step that is given up did run, and may run again. Otherwise the next invocation restores it.
+    If the step was given up, its finished nodes count as a step. Otherwise the next invocation restores them.
     """
     ran = tuple(node for step in tries for node in step.attempts if node.outcome != semconv.RESTORED)
     if given_up and tries and (finished := [node for node in tries[-1].attempts if node.completed]):

@@ -34,7 +34,7 @@ class Moment(NamedTuple):
 
 
 class RunAsOf:
-    """Includes what the thread did before a resume. Reading what was not recorded raises `UnknownValue`."""
+    """The run at one moment, steps before a resume included. Reading what was not recorded raises `UnknownValue`."""
 
     def __init__(self, record: RunRecord, moment: Moment | None = None) -> None:
         self.record = record
@@ -89,12 +89,12 @@ class RunAsOf:
 
     def ran(self, node: str) -> bool:
         self.record.require_node(node)
-        # What this invocation saw is enough for a yes, even if the history has gaps.
+        # This invocation is searched first, so that a yes does not need the history, which may have gaps.
         return any(visit.completed for find in (self._own_visits, self.visits) for visit in find(node))
 
     def completed_visit(self, node: str, index: int) -> NodeRunRecord:
         self.record.require_node(node)
-        # Counting back, this invocation may be enough, even if the history has gaps.
+        # A negative index may be found in this invocation, without the history, which may have gaps.
         found = _nth_completed(self._own_visits(node), index) if index < 0 else None
         found = found or _nth_completed(self.visits(node), index)
         if found is None:
@@ -109,7 +109,7 @@ class RunAsOf:
         return [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
 
     def calls(self, kind: type[NoteT], *, recorded: bool = False) -> list[tuple[Callers, NoteT]]:
-        """In the order in which they began. With `recorded`, it is no error that some may have gone unrecorded."""
+        """The calls in order of starting. With `recorded`, gives those known even if an invocation left no record."""
         history, about = self.record.history(), self.moment.tool
         if history.cut_short is None:
             raise UnknownValue(_CALLS_LOST)
@@ -119,7 +119,7 @@ class RunAsOf:
                 "killed, is still running, or did not have this gate"
             )
         attempts = (*history.cut_short, *(node for step in self.steps for node in step.attempts))
-        # A node that finished in a step which was then given up is in both.
+        # Keyed by id, since a node that finished in a given-up step is in both `cut_short` and `steps`.
         placed = {id(found[1]): found for node in attempts for found in calls_of(node, kind, about)}
         return sorted(placed.values(), key=lambda found: found[1].time)
 
@@ -168,7 +168,7 @@ class RunAsOf:
 
 
 def notes_under(node: NodeRunRecord, kind: type[NoteT]) -> Iterator[NoteT]:
-    """Its own, and those of its subgraphs."""
+    """The attempt's notes of this kind, and those of its subgraphs."""
     if node.kept_notes and kind in node.kept_notes:
         yield from (note for _, note in node.kept_notes[kind])
         return
@@ -178,7 +178,7 @@ def notes_under(node: NodeRunRecord, kind: type[NoteT]) -> Iterator[NoteT]:
 
 
 def hazards_under(node: NodeRunRecord) -> list[Hazard]:
-    """Those of its subgraphs."""
+    """The hazards in the subgraphs that the attempt ran."""
     if node.kept_notes and Hazard in node.kept_notes:
         return [hazard for _, hazard in node.kept_notes[Hazard]]
     if node.notes_lost and node.outcome != semconv.CACHED:

@@ -25,7 +25,7 @@ class NoteRecord:
 class DecisionRecord(NoteRecord):
     plural = "decisions"
     confidence: float | None
-    #: Those of reason, choice, rejected and attributes that the node gave.
+    #: By name: "reason", "choice", "rejected" and "attributes", each only if the node gave it.
     values: dict[str, Recorded]
 
 
@@ -39,7 +39,7 @@ class ObservationRecord(NoteRecord):
 
 
 def true_at(time: int, as_of: float | None) -> datetime:
-    """When an observed value was true."""
+    """When an observed value was true: `as_of` if the node gave one, or else when it was observed."""
     return datetime.fromtimestamp(time / 1e9 if as_of is None else as_of, UTC)
 
 
@@ -109,8 +109,6 @@ def sources_of(call: Call) -> list[SourceRecord]:
 
 @dataclass(slots=True)
 class InjectedFault(NoteRecord):
-    """A fault that a test injected."""
-
     kind: str
     detail: str
 

@@ -74,14 +74,14 @@ class NodeRunRecord(Viewable):
     subgraphs: list[RunRecord] = field(default_factory=list)
     #: For a restored task, the attempt that ran it, if that is at hand.
     earlier: NodeRunRecord | None = None
-    #: For a task that was not run again, the @task functions that it may have called when it was.
+    #: For a cached or restored task, the @task functions that it may have called when it did run.
     calls_lost: tuple[str, ...] = ()
-    #: It ran in an earlier invocation, whose notes, or whose writes too, are not at hand.
+    #: Whether its notes, and its writes, are unknown because it ran in an earlier invocation.
     notes_lost: bool = False
     writes_lost: bool = False
     #: It was inferred from checkpoints, which do not hold `attempt`, `next` or `error`.
     inferred: bool = False
-    #: The lost notes that a checkpoint kept, by kind. Each comes with the nodes of subgraphs under which it was made.
+    #: Lost notes that a gate's evidence kept, by kind. Each comes with the subgraph nodes under which it was made.
     kept_notes: Mapping[type, list[tuple[tuple[NodeRunRecord, ...], Any]]] | None = None
 
     @property
@@ -127,7 +127,7 @@ class NodeRunRecord(Viewable):
         self.notes_lost, self.kept_notes = earlier.notes_lost, earlier.kept_notes
 
     def cancel_running_calls(self) -> None:
-        """For a stream that was dropped, or a thread that outlived the node."""
+        """Cancels the calls that never ended, such as a dropped stream or a thread that outlived the node."""
         for note in self.notes[:]:
             if isinstance(note, Call) and note.outcome == RUNNING:
                 note.outcome, note.end_time = semconv.CANCELLED, max(note.time, self.end_time)
@@ -149,7 +149,7 @@ class MergeRecord(Viewable):
     states: States = field(repr=False)
     #: In merge order. None if the merge belongs to an earlier invocation.
     writer_nodes: tuple[NodeRunRecord, ...] | None = None
-    #: The writers of whose values something was lost.
+    #: The writers whose value was lost, wholly or in part.
     overwritten: tuple[str, ...] = ()
 
     @property
@@ -162,7 +162,7 @@ class MergeRecord(Viewable):
         return self.writer_nodes
 
 
-#: Whose span a diff or a hazard goes on. None is the run's.
+#: The attempt or merge whose span carries a diff or a hazard. None stands for the run.
 Owner = NodeRunRecord | MergeRecord | None
 
 
@@ -229,7 +229,7 @@ class RunRecord:
     entrypoint: bool = False
     #: Live only: the graph object.
     live_graph: Any = field(default=None, repr=False)
-    #: Whether it is a run of the graph object that each rule names, once that has been worked out.
+    #: A cache, by rule: whether this is a run of the graph object that the rule names.
     in_scope: dict[object, bool] = field(default_factory=dict, repr=False)
     #: Live only: names that a rule may use without being taken for a typo, though the run has not called them yet.
     callable_names: Container[str] = ()
@@ -314,7 +314,7 @@ class RunRecord:
                     yield from subgraph.family()
 
     def hazards(self) -> list[Hazard]:
-        """Those of this invocation alone, its subgraphs included."""
+        """The hazards of this invocation alone, its subgraphs included."""
         return [hazard for record in self.family() for step in record.steps for hazard in step.hazards or ()]
 
     def require_node(self, name: str) -> None:

@@ -21,29 +21,29 @@ class ThreadMemory:
     steps: dict[str, StepRecord] = field(default_factory=dict)
     #: Tasks that finished in a step that was not committed, by id.
     finished: dict[str, NodeRunRecord] = field(default_factory=dict)
-    #: As in `History`. None unless this process has seen every invocation since the thread's last fresh input.
+    #: Like `History.cut_short`. None unless this process has seen every invocation since the thread's last fresh input.
     cut_short: tuple[NodeRunRecord, ...] | None = None
-    #: The checkpoints at which its invocations stopped, and the marks that they left there.
+    #: The checkpoints at which invocations in this process stopped, and the interrupts, answers and errors left there.
     stops: set[str] = field(default_factory=set)
     marks: set[tuple[object, ...]] = field(default_factory=set)
     #: The uncommitted step in which an invocation stopped, by the checkpoint that it began at.
     stopped: dict[str, StepRecord] = field(default_factory=dict)
     #: The checkpoint at which the last invocation stopped, and the history up to it, if that was at hand.
     reached: tuple[str | None, History] | None = None
-    #: The steps of the invocations that kept evidence, by their ids in it.
+    #: The steps of the invocations that kept evidence, by the id that each has in the evidence.
     invocations: dict[str, list[StepRecord]] = field(default_factory=dict)
     #: False under durability="exit". `reached` is then not kept, so that every process reaches the same verdict.
     saves_each_step: bool = True
 
     def missed_an_invocation(self, marks: set[tuple[object, ...]], *, others: bool) -> bool:
-        """Whether another process has resumed, and stopped in the same step. `others`: its evidence is there."""
+        """Whether another process resumed and stopped in the same step. `others` says that it left evidence."""
         missed = bool(self.stops) and (others or not marks <= self.marks)
         if missed:
             self.cut_short = self.reached = None
         return missed
 
     def notes_of_failed(self, task_id: str) -> dict[type, list[Any]] | None:
-        """For a task that failed before a pause in its error handler, and so is not run again."""
+        """The notes of a task that failed and is not run again, as the pause came later, in its error handler."""
         earlier = next((node for node in reversed(self.cut_short or ()) if node.task.id == task_id), None)
         if earlier is None:
             return None
@@ -68,7 +68,7 @@ class PausedThreads:
         return found if found and record.resumed else ThreadMemory(cut_short=None if record.resumed else ())
 
     def keep(self, record: RunRecord, memory: ThreadMemory) -> None:
-        """For a run that paused or failed at a checkpoint."""
+        """Remembers a run that paused or failed at a checkpoint, for the run that resumes it."""
         assert record.checkpoint_end is not None
         own = invocation(record)
         memory.stops.add(record.checkpoint_end)
