@@ -45,7 +45,7 @@ class Session:
         self.policy = functools.cache(lambda message_text: replace(policy, message_text=message_text))
 
     def rules(self) -> list[Invariant]:
-        """The session's rules, and those of the app's span processors. A test's run gets no gates from other providers."""
+        """Its own rules, and those of the app's span processors. A test's run gets no gates from other providers."""
         provider = None
         with contextlib.suppress(Exception):  # reported when the run's span is started
             provider = self.destination.spans().provider

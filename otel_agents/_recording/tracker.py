@@ -26,7 +26,7 @@ class StateTracker:
         changes, self.edited_in_place = [], []
         for key, value in values.items():
             old = docs.get(key, MISSING)
-            if old is value:  # an unchanged scalar: a frozen container is a copy, so never the same object
+            if old is value:  # an unchanged leaf: a frozen container is a copy, so never the same object
                 continue
             if type(value) in SCALARS and key not in freezers:
                 docs[key] = value
