@@ -13,6 +13,8 @@ VerdictKind: TypeAlias = Literal["held", "violated", "unknown", "error"]
 
 @dataclass(slots=True)
 class NoteRecord:
+    #: What an error message calls notes of this kind.
+    plural = "notes"
     node: str
     step: int
     #: Nanoseconds since the epoch. For a call, when it began.
@@ -21,13 +23,15 @@ class NoteRecord:
 
 @dataclass(slots=True)
 class DecisionRecord(NoteRecord):
+    plural = "decisions"
     confidence: float | None
-    #: Those of reason, choice, rejected and attributes that the node gave.
+    #: By name: "reason", "choice", "rejected" and "attributes", each only if the node gave it.
     values: dict[str, Recorded]
 
 
 @dataclass(slots=True)
 class ObservationRecord(NoteRecord):
+    plural = "observations"
     name: str
     #: When the value was true, in seconds since the epoch, if the node said.
     as_of: float | None
@@ -35,12 +39,13 @@ class ObservationRecord(NoteRecord):
 
 
 def true_at(time: int, as_of: float | None) -> datetime:
-    """When an observed value was true."""
+    """When an observed value was true: `as_of` if the node gave one, or else when it was observed."""
     return datetime.fromtimestamp(time / 1e9 if as_of is None else as_of, UTC)
 
 
 @dataclass(slots=True)
 class SourceRecord(NoteRecord):
+    plural = "sources"
     id: str
     #: Why it was set aside, or None if it was kept.
     rejected: str | None
@@ -65,6 +70,7 @@ class _NamedCall(NoteRecord):
 
 @dataclass(slots=True)
 class ToolCallRecord(_NamedCall):
+    plural = "tool calls"
     #: A gate stopped it, so the tool did not run.
     refused: bool = False
 
@@ -75,6 +81,7 @@ class RetrievalRecord(_NamedCall):
 
 @dataclass(slots=True)
 class ModelCallRecord(NoteRecord):
+    plural = "model calls"
     model: str
     outcome: str
     end_time: int
@@ -102,8 +109,6 @@ def sources_of(call: Call) -> list[SourceRecord]:
 
 @dataclass(slots=True)
 class InjectedFault(NoteRecord):
-    """A fault that a test injected."""
-
     kind: str
     detail: str
 

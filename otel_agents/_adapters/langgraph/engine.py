@@ -15,14 +15,14 @@ RETURN = "__return__"
 ERROR = "__error__"
 ERROR_SOURCE_NODE = "__error_source_node__"
 NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
-_INTERRUPT = "__interrupt__"
-_RESUME = "__resume__"
+INTERRUPT = "__interrupt__"
+RESUME = "__resume__"
 _OVERWRITE = "__overwrite__"
 _AGENT_POLICIES = "langchain.agents.middleware._trace_policy"
 
 
 def find(module: str, name: str) -> Any:
-    """None if this version of LangGraph has no such thing."""
+    """`langgraph.<module>.<name>`, or None if this version of LangGraph lacks it."""
     try:
         return getattr(importlib.import_module(f"langgraph.{module}"), name, None)
     except ImportError:
@@ -77,9 +77,9 @@ def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
     marks: set[tuple[object, ...]] = set()
     for task_id, channel, value in tuple(pending_writes or ()):
         items = value if isinstance(value, list | tuple) else (value,)
-        if channel == _INTERRUPT:
+        if channel == INTERRUPT:
             marks.update((task_id, channel, getattr(each, "id", None)) for each in items)
-        elif channel == _RESUME and task_id != NULL_TASK_ID:
+        elif channel == RESUME and task_id != NULL_TASK_ID:
             marks.update((task_id, channel, index) for index in range(len(items)))
         elif channel == ERROR:
             marks.add((task_id, channel))
@@ -87,16 +87,16 @@ def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
 
 
 def answers_among(marks: set[tuple[object, ...]]) -> int:
-    return sum(mark[1] == _RESUME for mark in marks)
+    return sum(mark[1] == RESUME for mark in marks)
 
 
 def replace_in_task(task: Any, field: str, value: Any) -> None:
-    # A frozen dataclass, which the engine holds by identity.
+    # The task is a frozen dataclass, and the engine would not see a changed copy.
     object.__setattr__(task, field, value)
 
 
 def returned_value(config: Any, entries: Any, task_id: str) -> Any:
-    """That task's return value, if this call of `ChannelWrite.do_write` is to pick the state's keys from it."""
+    """What the task returned, if this `ChannelWrite.do_write` call turns it into state writes. Otherwise MISSING."""
     mapper = getattr(entries[0], "mapper", None) if entries else None
     picks_keys = getattr(mapper, "__name__", "") == "_get_updates"
     return entries[0].value if picks_keys and calling_task_id(config) == task_id else MISSING
