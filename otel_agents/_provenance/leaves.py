@@ -82,7 +82,7 @@ def replies(doc: Recorded) -> Iterator[Path]:
         if (items := items_of(part)) is not None:
             role = items[0] if len(items) == 2 and type_of(part) in (None, "tuple") else None
         else:
-            role = role_of(part if is_message(part) else by_plain_name(part)) if is_object(part) else None
+            role = by_plain_name(part).get("type" if is_message(part) else "role") if is_object(part) else None
         if type(role) is str and role in ("ai", "assistant"):
             yield path
 

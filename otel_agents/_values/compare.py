@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from otel_agents._values.diff import differ, same
 from otel_agents._values.document import CLASS, CUT, ITEMS, MISSING, Path, Recorded, is_message, is_object, type_of
-from otel_agents._values.walk import is_marker, items_of, path_below, walk
+from otel_agents._values.walk import is_marker, items_of
 
 _Kind: TypeAlias = Literal["added", "removed", "changed", "unknown"]
 # The parts of two containers that correspond: the path to them, the old part and the new one.
@@ -35,9 +35,13 @@ def differences(old: Recorded, new: Recorded, path: Path = (), *, exact: bool = 
         yield Difference(change, path, old, new)
 
 
-def withheld(doc: Recorded) -> Iterator[tuple[Path, str]]:
-    """The path and the kind of each marker that stands for a value."""
-    return ((path, str(type_of(part))) for path, part in walk(doc, Path(), path_below) if is_marker(part))
+def withheld(doc: Recorded, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """The path and the kind of each marker. Unlike those of `walk`, the paths lead through the JSON as it is shown."""
+    if is_marker(doc):
+        yield path, str(type_of(doc))
+    elif type(doc) is dict or type(doc) is list:
+        for slot, item in doc.items() if type(doc) is dict else enumerate(doc):
+            yield from withheld(item, (*path, slot))
 
 
 def _exact_change(old: Recorded, new: Recorded) -> _Kind | None:

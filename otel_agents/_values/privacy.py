@@ -1,17 +1,17 @@
 """What may leave the process: the capture mode, redacted paths, and the values found under them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
 
 from otel_agents._values.atoms import describe, is_comparable
-from otel_agents._values.document import ITEMS, SEQUENCES, Frozen, Op, is_message, type_of
+from otel_agents._values.document import ITEMS, SCALARS, SEQUENCES, Frozen, Op, is_message, type_of
 from otel_agents._values.patch import from_pointer
 from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.secrets import MASK, scrub
-from otel_agents._values.walk import plain_name, text_of, walk
+from otel_agents._values.walk import parts, plain_name, text_of, walk
 
 Pattern: TypeAlias = tuple[str, ...]
 #: What is left to match of each redacted path, at some place in a value. An empty pattern has matched.
@@ -160,18 +160,18 @@ class Privacy:
 
     def untracked_in(self, doc: Frozen) -> Cursor:
         """A cursor for the members of an argument that are named as untracked keys, since it may hold the state."""
-        if not self.untracked_keys:
-            return ()
-        paths = (path for path, _ in walk(doc, Pattern(), self._toward_untracked))
-        found = dict.fromkeys((*path, *AS_SHAPE) for path in paths if path and path[-1] in self.untracked_keys)
+        found = dict.fromkeys(self._untracked_paths(doc, ())) if self.untracked_keys else {}
         if len(found) > _MAX_UNTRACKED_PATHS:
             return tuple(("**", key, *AS_SHAPE) for key in tuple(self.untracked_keys))
         return tuple(found)
 
-    def _toward_untracked(self, path: Pattern, parent: Frozen, name: str | int) -> Pattern | None:
-        # What a state key holds is that key's own data.
-        is_data = path and (path[-1] in self.state_keys or path[-1] in self.untracked_keys)
-        return None if is_data else (*path, name if isinstance(name, str) else "*")
+    def _untracked_paths(self, doc: Frozen, path: Pattern) -> Iterator[Pattern]:
+        # Not `walk`, which would make a path for each number of an embedding.
+        for name, part in parts(doc):
+            if name in self.untracked_keys:
+                yield (*path, str(name), *AS_SHAPE)
+            elif type(part) not in SCALARS and name not in self.state_keys:  # what a key holds is its own data
+                yield from self._untracked_paths(part, (*path, name if isinstance(name, str) else "*"))
 
     def encode_hiding_copies(
         self, encode: Callable[..., _T], *arguments: Any, again: Callable[..., _T] | None = None

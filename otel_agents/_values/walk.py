@@ -77,7 +77,9 @@ def walk(
     inner = doc
     if type_of(doc) in SEQUENCES:
         inner, within = doc.get(ITEMS), within[1:]
-    yield place, doc if type(inner) is list else inner
+    if type(inner) is not list:  # a marker that took the place of a tuple's items stands for the tuple
+        doc = inner
+    yield place, doc
     only = _part_at(inner, str(within[0])) if within else None
     for name, part in [only] if only else parts(inner):
         if (below := step(place, doc, name)) is None:
@@ -102,16 +104,15 @@ def path_below(path: Path, parent: Recorded, name: str | int) -> Path | None:
 def rebuild(doc: Recorded, build: Callable[[Recorded, Any, Path], Any], path: Path = ()) -> Any:
     """Calls `build` with each part that is not plain JSON's scalar, its contents as built already, and its path.
 
-    The contents are a list, a dict of the members, or None for a marker or a frozen leaf.
+    The contents are a list, a dict of the members, or None for a marker, an atom or a frozen leaf.
     """
     contents: Any = None
     if type(doc) is list:
-        contents = doc.copy()
-        if not SCALARS.issuperset(map(type, doc)):
-            contents = [rebuild(item, build, (*path, index)) for index, item in enumerate(doc)]
+        is_flat = SCALARS.issuperset(map(type, doc))
+        contents = doc.copy() if is_flat else [rebuild(item, build, (*path, index)) for index, item in enumerate(doc)]
     elif type(doc) in SCALARS:
         return doc
-    elif is_object(doc) and not is_marker(doc):
+    elif form_of(doc) in (Form.SEQUENCE, Form.MAPPING, Form.RECORD):
         named = members(doc).items()
         contents = {name: it if type(it) in SCALARS else rebuild(it, build, (*path, name)) for name, it in named}
     return build(doc, contents, path)
@@ -159,7 +160,8 @@ def plain_name(kind: str | None, slot: str | int) -> str:
 
 
 def by_plain_name(doc: Recorded) -> dict[str, Any]:
-    return {str(name): part for name, part in parts(doc)}
+    """An object's members. A plain dict is not copied, since the encoder may ask once for each of its entries."""
+    return {str(name): part for name, part in parts(doc)} if type_of(doc) in MAPPINGS else members(doc)
 
 
 def text_of(leaf: Any) -> str | None:
