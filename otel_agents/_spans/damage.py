@@ -141,9 +141,8 @@ def gaps(span: StoredSpan, members: list[StoredSpan], record: RunRecord, found: 
     if not trajectory(record).startswith(get(semconv.TRAJECTORY, "").removesuffix("…")):
         yield "its nodes' spans disagree with its trajectory"
     nodes = {node.span_id for step in record.steps for node in step.attempts}
-    if any(
-        each.attributes[semconv.CALLER] not in nodes for each in members if each.attributes[semconv.KIND] in CALL_KINDS
-    ):
+    callers = {each.attributes[semconv.CALLER] for each in members if each.attributes[semconv.KIND] in CALL_KINDS}
+    if not callers <= nodes:
         yield "one of its calls belongs to none of its nodes"
     if not _writers_agree(members, record):
         yield "its merges disagree with what its nodes wrote"

@@ -42,13 +42,12 @@ def read_reads(entries: list[Any]) -> tuple[tuple[str, int], ...]:
 
 def read_failure(attributes: Mapping[str, Any], shape_only: bool) -> Failure:
     withheld = shape_only or was_shortened(attributes)
-    texts = (
-        _free_text(attributes.get(name), withheld) for name in (semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE)
-    )
-    return Failure(str(attributes.get(semconv.EXCEPTION_TYPE, "")), *texts)
+    message = _free_text(attributes.get(semconv.EXCEPTION_MESSAGE), withheld)
+    stacktrace = _free_text(attributes.get(semconv.EXCEPTION_STACKTRACE), withheld)
+    return Failure(str(attributes.get(semconv.EXCEPTION_TYPE, "")), message, stacktrace)
 
 
-def _free_text(value: Any, left_out: bool = False) -> str:
+def _free_text(value: Any, left_out: bool) -> str:
     text = "" if value is None else str(value)
     return WithheldText(text) if left_out or MASK in text or text.endswith("…") or text == UNDECLARED else text
 

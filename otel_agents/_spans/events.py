@@ -14,7 +14,7 @@ from otel_agents._spans.event import UNDECLARED, Event, measured
 from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, Encoded, Frozen, is_object, members
 from otel_agents._values.encode import Encoder, to_json
 from otel_agents._values.patch_writer import KeyChange, PatchWriter
-from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted, utf8_safe
+from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, is_redacted, utf8_safe
 from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.unknown import UnknownValue
 
@@ -74,7 +74,7 @@ class EventBuilder:
         privacy = self._privacy
         hidden: Cursor = ()
         if task.node in self._graph.private_inputs:
-            hidden = ((),)
+            hidden = HIDE
         elif task.parameters:  # a positional argument is hidden as a key with its parameter's name would be
             named = enumerate(task.parameters)
             hidden = tuple(

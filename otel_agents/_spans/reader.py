@@ -109,10 +109,8 @@ class _Trace:
         losses = damaged[:3] or list(islice(gaps(span, members, record, found), 1))
         record.problems += losses
         if losses or not certain:
-            first = record.opening_step + has_opening(span)
-            record.timeline.lost_from = (
-                first if record.timeline.lost_from is None else min(first, record.timeline.lost_from)
-            )
+            first, lost_from = record.opening_step + has_opening(span), record.timeline.lost_from
+            record.timeline.lost_from = first if lost_from is None else min(first, lost_from)
         # Its own state is whole, but rules also read its subgraphs' decisions and hazards.
         if not record.problems and any(member.problems for member in record.family()):
             record.problems.append("the record of a subgraph is incomplete")

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Hazard, Verdict
+from otel_agents._record.notes import Verdict
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord, TaskRecord
 from otel_agents._spans.attributes import RUN_FIELDS
 from otel_agents._spans.calls import CALL_KINDS, read_call
+from otel_agents._spans.damage import has_opening
 from otel_agents._spans.event import Event
 from otel_agents._spans.event_reader import (
     read_failure,
@@ -25,8 +26,6 @@ from otel_agents._values.document import CUT, MISSING, SAME_AS_STATE, TYPE, Op, 
 from otel_agents._values.patch import parse_ops
 from otel_agents._values.unknown import UnknownValue
 
-_VALUE_EVENTS = {semconv.EVENT_COMMAND: "command", semconv.EVENT_CONTEXT: "context"}
-
 
 class TraceFormatError(ValueError):
     """The spans are not a trace that this release can read."""
@@ -34,17 +33,15 @@ class TraceFormatError(ValueError):
 
 class RunReader:
     def __init__(self, span: StoredSpan, members: list[StoredSpan]) -> None:
-        self._span = span
+        self._span, self._members = span, members
         self._by_kind: dict[str, list[StoredSpan]] = defaultdict(list)
         self._overflow: dict[str, list[StoredSpan]] = defaultdict(list)
         for member in members:
             self._by_kind[str(member.attributes[semconv.KIND])].append(member)
         for page in self._by_kind[semconv.KIND_OVERFLOW]:
             self._overflow[page.parent_id].append(page)
-        self._members = members
         self._steps: dict[int, StepRecord] = {}
         self._tasks: dict[tuple[int, int], TaskRecord] = {}
-        self._hazards: list[Hazard] = []
 
     def read(self) -> RunRecord:
         try:
@@ -93,8 +90,7 @@ class RunReader:
         found = [e.attributes for s in (self._span, *self._members) for e in s.events if e.name == semconv.EVENT_DIFF]
         found.sort(key=lambda diff: int(diff[semconv.STEP]))
         if found:
-            has_opening = any(event.name == semconv.EVENT_DIFF for event in self._span.events)
-            record.opening_step = int(found[0][semconv.STEP]) - (not has_opening)
+            record.opening_step = int(found[0][semconv.STEP]) - (not has_opening(self._span))
         for diff in found:
             step = int(diff[semconv.STEP])
             try:
@@ -162,8 +158,6 @@ class RunReader:
             node.interrupts.append(read_value(attributes))
         elif name == semconv.EVENT_EXCEPTION and node.outcome == semconv.ERROR:
             node.error = read_failure(attributes, self._record.shape_only)
-        elif name == semconv.EVENT_HAZARD:
-            self._hazards.append(read_hazard(attributes, self._record.shape_only))
         elif note := read_note(node, event, self._record.shape_only):
             node.notes.append(note)
 
@@ -187,25 +181,20 @@ class RunReader:
         in_order = tuple(writers[index] for index in order if index in writers)
         overwritten = read_strings(get(semconv.OVERWRITTEN))
         step.merges.append(MergeRecord(key, step.number, str(get(semconv.REDUCER)), step.states, in_order, overwritten))
-        self._hazards += (
-            read_hazard(e.attributes, self._record.shape_only)
-            for e in self._events(span)
-            if e.name == semconv.EVENT_HAZARD
-        )
 
     def _read_run_events(self) -> None:
         record = self._record
         for name, attributes, time in self._events(self._span):
             if name == semconv.EVENT_INPUT:
                 record.input = self._argument(attributes, record.opening_step)
-            elif name in _VALUE_EVENTS:
-                setattr(record, _VALUE_EVENTS[name], read_value(attributes))
+            elif name == semconv.EVENT_COMMAND:
+                record.command = read_value(attributes)
+            elif name == semconv.EVENT_CONTEXT:
+                record.context = read_value(attributes)
             elif name == semconv.EVENT_DEFAULTS:
                 record.timeline.defaults = _Defaults(read_value(attributes))
             elif name == semconv.EVENT_EXCEPTION:
                 record.error = read_failure(attributes, self._record.shape_only)
-            elif name == semconv.EVENT_HAZARD:
-                self._hazards.append(read_hazard(attributes, self._record.shape_only))
             elif name == semconv.EVENT_PENDING:
                 task = self._task(attributes)
                 if semconv.VALUE in attributes:
@@ -238,8 +227,7 @@ class RunReader:
 
     def _assemble(self) -> None:
         record = self._record
-        uncommitted = self._span.attributes.get(semconv.UNCOMMITTED_STEP)
-        if uncommitted is not None:
+        if (uncommitted := self._span.attributes.get(semconv.UNCOMMITTED_STEP)) is not None:
             self._step(int(uncommitted))
         record.pending = [] if record.outcome == semconv.OK else None
         for (number, _), task in sorted(self._tasks.items()):
@@ -248,7 +236,9 @@ class RunReader:
                 record.pending.append(task)
             elif task.kind not in (semconv.TASK_CALL, semconv.TASK_HANDLER):
                 self._steps[number].tasks.append(task)
-        for hazard in self._hazards:
+        spans = (*self._by_kind[semconv.KIND_NODE], *self._by_kind[semconv.KIND_REDUCER], self._span)
+        for event in (event for span in spans for event in self._events(span) if event.name == semconv.EVENT_HAZARD):
+            hazard = read_hazard(event.attributes, record.shape_only)
             hazards = self._step(hazard.step).hazards
             assert hazards is not None
             hazards.append(hazard)

@@ -190,15 +190,13 @@ class RunWriter:
         """`detached`: the run that called it has already ended."""
         record = self._record
         failure = [self._fail(self.span, record.error, record.end_time)] if record.error else []
-        self._add_events(
-            self.span, [*self.events.given(self._opening_state), *failure, *self._run_events], self._opening
-        )
+        events = [*self.events.given(self._opening_state), *failure, *self._run_events]
+        self._add_events(self.span, events, self._opening)
         more = {semconv.CALLER: caller and caller.span_id, semconv.DETACHED: detached}
         found = attributes.run_end(record, {**more, **attributes.caught(record)} if gate_shut else more)
         if self._tokens:
-            found[semconv.TOTAL_INPUT_TOKENS], found[semconv.TOTAL_OUTPUT_TOKENS] = map(
-                sum, zip(*self._tokens, strict=True)
-            )
+            totals = map(sum, zip(*self._tokens, strict=True))
+            found[semconv.TOTAL_INPUT_TOKENS], found[semconv.TOTAL_OUTPUT_TOKENS] = totals
         found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._fields), self.span_count
         self.span.set_attributes(found)
 

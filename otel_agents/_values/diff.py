@@ -60,10 +60,10 @@ def _is_transparent(doc: Recorded) -> bool:
     return cls in SCALARS or cls is list or is_object(doc) or is_comparable(doc) or describe(doc)[TYPE] == "enum"
 
 
-def diff(old: Recorded, new: Recorded, path: Path = ()) -> list[Op]:
+def diff(old: Recorded, new: Recorded) -> list[Op]:
     """Operations that turn `old` into `new`. Each one's parent path is valid in both values."""
     ops: list[Op] = []
-    _diff(old, new, path, ops)
+    _diff(old, new, (), ops)
     return ops
 
 

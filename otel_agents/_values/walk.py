@@ -77,8 +77,7 @@ def walk(
     inner = doc
     if type_of(doc) in SEQUENCES:
         inner, within = doc.get(ITEMS), within[1:]
-    if type(inner) is not list:  # a marker that took the place of a tuple's items stands for the tuple
-        doc = inner
+        doc = doc if type(inner) is list else inner  # a marker in place of a tuple's items stands for the tuple
     yield place, doc
     only = _part_at(inner, str(within[0])) if within else None
     for name, part in [only] if only else parts(inner):

@@ -76,8 +76,8 @@ class Judge:
         # A misspelt name can be why a rule's moment never came, and so can missing spans.
         judged = self._asked.difference(ending).union(rule for rule, _ in found)
         for rule in self._rules:
-            if rule not in judged and applies(rule, record) and (answer := _obstacle(rule, record)):
-                found.append((rule, Verdict(rule.name, answer[0], record.last_step, rule.severity, answer[1])))
+            if rule not in judged and applies(rule, record) and (verdict := _obstacle(rule, record, record.last_step)):
+                found.append((rule, verdict))
         return found
 
     def _ask_before(self, rules: list[Invariant], moment: Moment, step: int, tasks: list[TaskRecord]) -> list[Finding]:
@@ -97,22 +97,23 @@ class Judge:
         return found
 
 
-def _obstacle(rule: Invariant, record: RunRecord) -> tuple[VerdictKind, str] | None:
+def _obstacle(rule: Invariant, record: RunRecord, step: int) -> Verdict | None:
+    """The verdict of a rule that cannot be asked, since the run is incomplete or lacks something that it names."""
     if record.problems:
-        return "unknown", f"the run is incomplete: {record.problems[0]}"
+        return Verdict(rule.name, "unknown", step, rule.severity, f"the run is incomplete: {record.problems[0]}")
     try:
         for name in traits(rule).nodes:
             record.require_node(name)
         for key in traits(rule).keys:
             record.require_reducer(key)
     except UnknownName as error:
-        return "error", str(error)
+        return Verdict(rule.name, "error", step, rule.severity, str(error))
     return None
 
 
 def evaluate(rule: Invariant, run: Run, step: int) -> Verdict | None:
-    if obstacle := _obstacle(rule, unwrap(run).record):
-        return Verdict(rule.name, obstacle[0], step, rule.severity, obstacle[1])
+    if obstacle := _obstacle(rule, unwrap(run).record, step):
+        return obstacle
     doubted: list[str] = []
     read: dict[tuple[str, int], None] = {}
     tokens = doubts.set(doubted), reads.set(read)

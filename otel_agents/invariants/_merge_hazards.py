@@ -31,17 +31,14 @@ def lost_updates(
     A `blind` reducer is known to keep the last value without weighing it. Any other may be choosing the best.
     """
     last = writes[-1]
-    losers = [
-        w for w in writes[:-1] if w.node is not last.node and _is_new_value(w.doc, old) and differ(w.doc, last.doc)
-    ]
+    losers = [w for w in writes if w.node is not last.node and _is_new_value(w.doc, old) and differ(w.doc, last.doc)]
     survived = not differ(merged, last.doc)
     if _has_members(merged) and _has_members(last.doc):
         records = [write for write in writes if _has_members(write.doc)]
         if survived:
             if not blind and _is_best_record(old, records, merged):
                 return
-            erased = [w.node for w in losers if _has_members(w.doc) and _erased_members(w.doc, old, merged)]
-            if erased:
+            if erased := [w.node for w in losers if _has_members(w.doc) and _erased_members(w.doc, old, merged)]:
                 yield Loss(path, erased, last.node)
                 return
         by_member: dict[str, list[FrozenWrite]] = defaultdict(list)

@@ -23,10 +23,9 @@ def parallel_observations(nodes: Sequence[NodeRunRecord]) -> Iterator[list[Obser
 
 def _observed_under(node: NodeRunRecord) -> Iterator[ObservationRecord]:
     yield from notes_under(node, ObservationRecord) if node.kept_notes else node.notes_of(ObservationRecord)
-    for record in node.subgraphs:
-        yield from (
-            seen for step in record.steps for n in step.nodes if not n.notes_lost for seen in _observed_under(n)
-        )
+    for inner in (inner for record in node.subgraphs for step in record.steps for inner in step.nodes):
+        if not inner.notes_lost:
+            yield from _observed_under(inner)
 
 
 def _parallel_groups(nodes: Sequence[NodeRunRecord]) -> Iterator[list[NodeRunRecord]]:

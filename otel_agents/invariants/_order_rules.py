@@ -91,9 +91,8 @@ def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Inva
         what = f"calls of {node.tool}" if isinstance(node, Called) else f"visits of {node}"
         return Violation(f"{count} {what}, where at most {visits} are allowed", _to_blame([node], seen))
 
-    return build(
-        check, _name(f"at_most_{visits}", node), options, (node,), irreversible=True, limits=[node], reads=_STEPS
-    )
+    name = _name(f"at_most_{visits}", node)
+    return build(check, name, options, (node,), irreversible=True, limits=[node], reads=_STEPS)
 
 
 def requires(node: str | Called, *, when: Callable[[Any], object], **options: Unpack[Options]) -> Invariant:

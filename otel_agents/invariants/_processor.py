@@ -171,9 +171,8 @@ class RunProcessor:
         if logger.isEnabledFor(level):
             where = f"trace {self._record.trace_id}" if self._writer.exported else "not sampled"
             what = verdict.invariant, ENDINGS[verdict.verdict], self._record.graph, where
-            logger.log(
-                level, "otel-agents: invariant %s %s in %s (%s): %r", *what, self._writer.events.text(verdict.message)
-            )
+            message = self._writer.events.text(verdict.message)
+            logger.log(level, "otel-agents: invariant %s %s in %s (%s): %r", *what, message)
 
     def _lineage(self) -> Iterator["RunProcessor"]:
         each: RunProcessor | None = self

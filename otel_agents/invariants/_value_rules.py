@@ -78,10 +78,8 @@ def consistent_view(
     age_limit = max_age.total_seconds() if isinstance(max_age, timedelta) else max_age
 
     def problems(nodes: list[NodeRunRecord]) -> Iterator[Violation]:
-        for group in parallel_observations(nodes):
-            if observation in (None, group[0].name) and not _all_agree(
-                [restore(seen.value) for seen in group], tolerance
-            ):
+        for group in (group for group in parallel_observations(nodes) if observation in (None, group[0].name)):
+            if not _all_agree([restore(seen.value) for seen in group], tolerance):
                 views = ", ".join(f"{seen.node} saw {restore(seen.value)!r}" for seen in group[:8])
                 yield Violation(f"{group[0].name}: {views}", sorted({seen.node for seen in group}))
         for seen in (seen for node in nodes for seen in notes_under(node, ObservationRecord)):
