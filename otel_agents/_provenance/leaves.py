@@ -72,12 +72,12 @@ def _searched(place: _Place, parent: Recorded, name: str | int) -> _Place | None
 
 
 def role_of(message: Recorded) -> Recorded:
-    """Of a LangChain message, or of a dict in a provider's form."""
+    """Who spoke: the "type" of a LangChain message, or the "role" of a dict in a provider's form."""
     return message.get("type" if is_message(message) else "role")
 
 
 def replies(doc: Recorded) -> Iterator[Path]:
-    """Where it holds a model's messages, as objects or as (role, text) pairs. The paths are those of `leaves`."""
+    """The paths, as `leaves` gives them, of a model's messages in the value: objects or (role, text) pairs."""
     for path, part in walk(doc, Path(), lambda at, *more: path_below(at, *more) if len(at) < _MAX_DEPTH else None):
         if (items := items_of(part)) is not None:
             role = items[0] if len(items) == 2 and type_of(part) in (None, "tuple") else None
@@ -102,7 +102,7 @@ def unpacked(found: Iterable[Leaf]) -> Iterator[Leaf]:
 
 
 def is_credential(name: str) -> bool:
-    """A key or a password is never searched: no figure comes from one. What is merely named "secret" is."""
+    """Whether to skip this name's value: no figure comes from a key or a password, but one may from a "secret"."""
     return is_secret_name(name) and "secret" not in name.lower()
 
 

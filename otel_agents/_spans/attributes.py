@@ -41,7 +41,7 @@ def run_start(record: RunRecord) -> Attributes:
 
 
 def run_end(record: RunRecord, more: Attributes) -> Attributes:
-    """Those of `more` that are empty or false are left out too."""
+    """The attributes known at a run's end. Optional ones, `more` included, are left out if empty or false."""
     optional = {
         semconv.GRAPH_REDUCERS: sorted(record.reducer_keys),
         **{name: getattr(record, field) for field, name in RUN_FIELDS.items()},

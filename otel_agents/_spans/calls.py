@@ -16,7 +16,7 @@ CALL_KINDS = (semconv.KIND_MODEL, semconv.KIND_TOOL, semconv.KIND_RETRIEVAL)
 
 @dataclass(eq=False)
 class CallDetails:
-    """A call, and what only its span says of it."""
+    """A call, with the details that go on its span but are not kept in the record."""
 
     call: Call
     #: Whether message text will be exported, so that `content` is worth filling.
@@ -40,7 +40,7 @@ def identify(call: Call) -> tuple[str, dict[str, Any]]:
 
 
 def content_attributes(call: notes.ToolCallRecord | notes.RetrievalRecord) -> tuple[str, str]:
-    """Where its arguments and its result go."""
+    """The names of the attributes for the call's arguments and for its result."""
     if isinstance(call, notes.ToolCallRecord):
         return semconv.TOOL_ARGUMENTS, semconv.TOOL_RESULT
     return semconv.RETRIEVAL_QUERY, semconv.RETRIEVAL_DOCUMENTS

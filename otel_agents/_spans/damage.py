@@ -14,7 +14,7 @@ from otel_agents._values.document import MISSING
 
 _COLLECTORS_CUT = "[cut by the Collector]"
 _PREFIXES = (semconv.SCOPE, "gen_ai.")
-_LAST_SECOND = 253_402_000_000  # of the year 9999, nearly
+_LAST_SECOND = 253_402_000_000  # late in the year 9999, the last that a datetime can hold
 
 _Check = Callable[[Any], bool]
 
@@ -137,7 +137,7 @@ def gaps(span: StoredSpan, members: list[StoredSpan], record: RunRecord, found: 
     fields = get(semconv.EVENT_FIELDS)
     if type(fields) is int and tally(_as_we_name_them([span, *members]))[0] < fields:
         yield "some of its events, or of their attributes, are missing"
-    # A long one is cut, by us or by a back end.
+    # Only a prefix is compared, since a long trajectory is cut, by us or by a back end.
     if not trajectory(record).startswith(get(semconv.TRAJECTORY, "").removesuffix("…")):
         yield "its nodes' spans disagree with its trajectory"
     nodes = {node.span_id for step in record.steps for node in step.attempts}
@@ -163,7 +163,7 @@ def has_opening(span: StoredSpan) -> bool:
 
 
 def _writers_agree(members: list[StoredSpan], record: RunRecord) -> bool:
-    """A back end may drop an empty list, so an absent one is only missed if the other side says it had entries."""
+    """A back end may drop an empty list, so a missing list of writers or keys counts only where a node did write."""
     steps = {step.number: step for step in record.steps}
     unlisted = {span.span_id for span in members if semconv.WRITES not in span.attributes}
     for attributes in (span.attributes for span in members if span.attributes[semconv.KIND] == semconv.KIND_REDUCER):
@@ -176,7 +176,7 @@ def _writers_agree(members: list[StoredSpan], record: RunRecord) -> bool:
 
 
 def _lacks_attribute(span: StoredSpan, record: RunRecord) -> bool:
-    """Whether one is absent that the rest of the record calls for."""
+    """Whether the run's span lacks an attribute that the rest of the record says it must have."""
     last_nodes = record.steps[-1].nodes if record.steps and record.checkpoint_end else []
     paused = any(node.outcome == semconv.INTERRUPTED and node.caller is None for node in last_nodes)
     needed = {

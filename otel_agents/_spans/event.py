@@ -15,7 +15,7 @@ _PLAIN_TEXT = (
     *(semconv.SOURCE_ID, semconv.SOURCE_REJECTED, semconv.KEY, semconv.HAZARD_PATH),
     *(semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE),
 )
-# A limit below this would cut ids too, and leave no run readable.
+# Texts up to this long need no recorded length: a limit that cut them would cut ids too, and no run could be read.
 _NEVER_CUT = 32
 # The SDK keeps 128 events on a span, and a gRPC receiver takes 4 MiB in a request.
 _MAX_EVENTS = 120

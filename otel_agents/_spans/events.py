@@ -105,7 +105,7 @@ class EventBuilder:
             yield self._value(semconv.EVENT_OUTPUT, node.output, time)
 
     def note_events(self, node: NodeRunRecord) -> list[Event]:
-        """Calls, and the sources that they fetched, have spans of their own."""
+        """An event for each note but calls and the sources that they fetched, which the writer records itself."""
         return [self._note(note) for note in node.notes if type(note) in _AS_EVENTS]
 
     def call_text(self, details: CallDetails) -> dict[str, str]:

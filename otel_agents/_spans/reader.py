@@ -64,7 +64,7 @@ class _Trace:
 
     def read(self) -> list[RunRecord]:
         records = [self._read_run(span, 0)[0] for span in self._top]
-        # Spans whose parent is lost belong to a run that then misses them, or else to a run with no span at all.
+        # Spans with no run above them get a stand-in run, unless they fall within an incomplete run that lost them.
         explained = [
             (record.start_time, record.end_time) for record in records if record.problems and not record.nested
         ]
@@ -137,7 +137,7 @@ def _stand_in(run_id: str, members: list[StoredSpan]) -> StoredSpan:
 
 
 def _mark_caught(record: RunRecord, attributes: Mapping[str, Any]) -> None:
-    # The first release wrote no such attribute, but a run that ended well or paused has clearly gone on.
+    # A trace may lack CAUGHT_VERDICTS. If the run ended well or paused, every gate's exception must have been caught.
     went_on = record.outcome in (semconv.OK, semconv.INTERRUPTED)
     for key, member, index in enforced_verdicts(record):
         if went_on or key in attributes.get(semconv.CAUGHT_VERDICTS, ()):

@@ -41,7 +41,7 @@ def _if_recording(method: Callable[Concatenate["RunWriter", _P], None]) -> Calla
 
 
 class RunWriter:
-    """The spans of nodes and calls stay open until the barrier: only then is it known which values to hide."""
+    """The spans of nodes and calls stay open until their step ends: only then is it known which values to hide."""
 
     def __init__(
         self, record: RunRecord, graph: GraphInfo, tracer: trace.Tracer, privacy: Privacy, parent: Context | None
@@ -125,7 +125,7 @@ class RunWriter:
 
     @_if_recording
     def end_early(self, node: NodeRunRecord) -> None:
-        """For a node that wrote no state, and so need not wait for the barrier."""
+        """Ends the span of a node that wrote no state, and so need not wait for the end of its step."""
         self.events.learn([node], ())
         self._end_node(node, (), ())
 
@@ -144,7 +144,7 @@ class RunWriter:
         for owner, hazard in hazards:
             seen.setdefault(owner, []).append(hazard)
         for node in step.attempts[:]:
-            if node.end_time:  # or else it started just now, and ends its own span
+            if node.end_time:  # one with no end started as the step closed, and ends its own span
                 self._end_node(node, changes.get(node, ()), seen.get(node, ()))
         for merge in step.merges:
             diff = self.events.diff(changes[merge][:1], merge.step, end) if merge in changes else None
@@ -180,7 +180,7 @@ class RunWriter:
 
     @_if_recording
     def tag(self, outcome: str, violations: Sequence[str], hazards: Sequence[str]) -> None:
-        """What alerts and sampling depend on. Kept apart from `describe_run`, so that it survives a fault there."""
+        """Sets the attributes that alerts and sampling need. Apart from `describe_run`, to survive a fault there."""
         tags: Attributes = {semconv.OUTCOME: outcome, semconv.VIOLATED: bool(violations)}
         tags[semconv.VIOLATIONS], tags[semconv.HAZARDS] = violations, hazards
         self.span.set_attributes({**tags, semconv.HAS_HAZARDS: True} if hazards else tags)
@@ -212,7 +212,7 @@ class RunWriter:
             # The diff comes first: the secrets found in it are then hidden in the events too.
             diff = self.events.diff(changes, node.task.step, time) if changes else None
             found, given = attributes.node_end(node), self._inputs.pop(node.task, None)
-            if node.task.step != first_step:  # a pipeline's slow agent
+            if node.task.step != first_step:  # a pipeline's slow agent ends in a later step than it began in
                 found[semconv.STEP] = node.task.step
             events = [] if given is None else [Event(semconv.EVENT_INPUT, {semconv.VALUE: given}, node.start_time)]
             if node.error:

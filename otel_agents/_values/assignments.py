@@ -300,7 +300,7 @@ def _header(text: str, start: int, name: str, before: str) -> Extent | None:
 
 
 def _after_equals(text: str, start: int, name: str, before: str, *, starts_line: bool) -> Extent | None:
-    """With no spaces round it, `=` is not prose."""
+    """For `name=value`. With no spaces round the `=` it cannot be prose, so even a plain word is masked."""
     if _is_no_secret(value := text[start : end_of(BARE, text, start)], name):
         return None
     end = end_of(BARE, text, start, None)

@@ -23,7 +23,7 @@ class Difference(NamedTuple):
 
 
 def differences(old: Recorded, new: Recorded, path: Path = (), *, exact: bool = True) -> Iterator[Difference]:
-    """With `exact=False`, only what would matter between two runs of one case, each as "changed".
+    """With `exact=False`, which compares two runs of one golden case, every difference is a "changed".
 
     Then 1 equals 1.0, an absent member equals None, and the ids of messages and tool calls do not count.
     """
@@ -55,7 +55,7 @@ def _exact_change(old: Recorded, new: Recorded) -> _Kind | None:
 
 
 def _exact_pairs(old: Recorded, new: Recorded) -> _Pairs | None:
-    """None if the two are compared as wholes."""
+    """The parts to compare one by one, or None if the two values are compared as wholes."""
     if type(old) is type(new) is list:
         return _list_pairs(old, new)
     if not type(old) is type(new) is dict or (type_of(old), old.get(CLASS)) != (type_of(new), new.get(CLASS)):

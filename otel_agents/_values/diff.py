@@ -7,7 +7,7 @@ from typing import Any
 from otel_agents._values.atoms import describe, is_comparable
 from otel_agents._values.document import CLASS, SCALARS, TYPE, Op, Path, Recorded, Tagged, Unexplored, is_object
 
-# How many items may have fallen off the front of a list, as in a sliding window, for it to be seen as that.
+# A list that lost up to this many items from its front is diffed as a sliding window, not item by item.
 _MAX_SHIFT = 32
 
 
@@ -33,7 +33,7 @@ def same(first: Recorded, second: Recorded) -> bool:
 
 def identical_prefix(first: list[Any], second: list[Any]) -> int:
     """How many leading items are the very same objects."""
-    # Mostly all of them, and that is quicker to find out without counting.
+    # Usually all of them are, which is quicker to check than to count.
     if all(map(is_, first, second)):
         return min(len(first), len(second))
     return next(compress(count(), map(is_not, first, second)), 0)

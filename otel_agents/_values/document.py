@@ -46,11 +46,11 @@ OPAQUE: Final = "opaque"
 SAME_AS_STATE: Final = "state"
 # Stands for a key's default that only the user's factory can make.
 UNMADE: Final = "unmade"
-# In output, stands for a value that an incomplete trace does not tell.
+# In what the commands show, stands for a value that an incomplete trace does not hold.
 NOT_KNOWN: Final = "unknown"
 MARKERS: Final = frozenset({CUT, REDACTED, SCRUBBED, SHAPE, OPAQUE, UNMADE})
 
-#: Why a value is `Unexplored`, if reading it raised.
+#: The `reason` of an `Unexplored` value that raised when it was read.
 UNREADABLE: Final = "unreadable"
 
 SCALARS: Final = frozenset({str, int, float, bool, type(None)})

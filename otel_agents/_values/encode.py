@@ -44,7 +44,7 @@ from otel_agents._values.walk import plain_name, text_of
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
 _NOT_TEXT = frozenset({dict, Tagged, list, int, float, bool, type(None)})
-# What a member costs at the least, and what one cut marker costs, in bytes of JSON.
+# In bytes of JSON: the least that an item or a member takes, and what one cut marker takes.
 _ITEM_SIZE = 8
 _MARKER_SIZE = 64
 _DIGEST_PIECE = 1 << 20
@@ -219,7 +219,7 @@ class Encoder:
         return encoded
 
     def _list(self, doc: list[Any], cursor: Cursor) -> Encoded:
-        """None if it has to be cut as a whole. The same goes for `_object`."""
+        """Like `_object`, it returns None if the budget runs out, so that the container is cut as a whole."""
         if not (cursor or self._privacy.hidden) and (size := _size_of_numbers(doc)) is not None and size < self._left:
             self._left -= size
             return doc.copy()
@@ -295,7 +295,7 @@ class _Names(NamedTuple):
     declared: bool
     #: Whether no name is too long, or shaped like a credential.
     harmless: bool
-    #: The members whose values may have to be hidden.
+    #: The members that may hold a secret, and those that may hold a secret or a message's text.
     secret: set[str]
     secret_or_text: set[str]
 

@@ -102,7 +102,7 @@ class Freezer:
         return doc
 
     def adopt(self, value: Any, doc: Frozen) -> None:
-        """Take `doc` as the snapshot of `value`."""
+        """Use `doc` whenever `value` is met, instead of freezing it."""
         self._seen[id(value)] = (value, doc, 1)
 
     def freeze_record(self, origin: Any, header: dict[str, Any], fields: dict[str, Any]) -> Tagged:
@@ -157,7 +157,7 @@ class IncrementalFreezer:
         freezer = self._freezer if self._freezer is not None and self._freezer.watch.intact() else None
         if freezer is not None and value is self.source and self._top is not None and self._top.intact():
             return self.doc
-        # Replaced containers stay in the watch. Starting over once it has doubled bounds that.
+        # Replaced containers stay in the watch, so start afresh once it has doubled, or it would grow without end.
         if freezer is None or len(freezer.watch) > self._limit:
             freezer, self._items = Freezer(), []
         self._top = Watch()

@@ -84,7 +84,7 @@ _BESIDE: dict[str, tuple[frozenset[str], Cursor]] = {
     "output_text": (frozenset({"output"}), HIDE),
 }
 
-#: The names that hold text even as a key of the state.
+#: The names that hold message text even as a state key, with no message around them.
 KEYS = frozenset({*_BY_NAME, "parts"})
 #: Every name under which `in_member` can find text.
 TEXT_NAMES = frozenset({*_IN_MESSAGE, *_BY_NAME, *_BESIDE, ITEMS, "kwargs", "data", "function", "value"}).union(

@@ -107,7 +107,7 @@ def credentials_in(doc: Recorded) -> Iterator[str]:
     queue: list[tuple[str, Recorded]] = [("", doc)]
     for name, item in queue:
         if (text := text_of(item)) is None:
-            # Breadth first, so that one large member does not use up the visits. Items go by their list's name.
+            # Breadth first, so that one large member does not use up the visits. An item takes its list's name.
             inside = islice(parts(item), _MAX_VISITED - len(queue))
             queue += ((own if isinstance(own, str) else name, part) for own, part in inside)
         elif len(text) >= _SHORTEST_COPY:
@@ -118,7 +118,7 @@ def credentials_in(doc: Recorded) -> Iterator[str]:
 
 
 def _is_key_like(text: str) -> bool:
-    """Hashes and UUIDs are in one case, and are mostly ids."""
+    """Whether it looks generated and mixes cases. Hashes and UUIDs do not mix them, and are mostly ids."""
     return len(text) <= 4096 and " " not in text and not (text.islower() or text.isupper()) and looks_generated(text)
 
 

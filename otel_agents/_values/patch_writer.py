@@ -33,7 +33,7 @@ class PatchWriter:
         return self._privacy.encode_hiding_copies(self._patch, changes, again=self._patch_whole_keys)
 
     def _patch_whole_keys(self, changes: Sequence[KeyChange]) -> str:
-        """For a second try: the first has been applied to `_exported`, so its operations fit it no more."""
+        """The second try, after a secret turned up. The first has edited `_exported`, so each key is written whole."""
         for key, ops, _ in changes:
             if ops[0].op == "add" and not ops[0].path:
                 del self._exported[key]

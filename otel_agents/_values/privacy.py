@@ -18,7 +18,7 @@ Pattern: TypeAlias = tuple[str, ...]
 Cursor: TypeAlias = tuple[Pattern, ...]
 #: The cursor of a value that is hidden whole.
 HIDE: Cursor = ((),)
-#: As all that is left of a pattern, it means that only the value's shape is sent.
+#: A cursor that holds this pattern has only the value's shape sent. Append it to a path to ask for that there.
 AS_SHAPE: Pattern = ("\0shape",)
 
 # Shorter values are too common for a match to mean a copy.
@@ -53,7 +53,7 @@ def advance(cursor: Cursor, name: str) -> Cursor:
 
 
 def descend(cursor: Cursor, parent: Frozen, slot: str | int) -> Cursor:
-    """Move to a child, by the name that the user knows it by."""
+    """The cursor for a child. Patterns name it as the user would, so a tuple's "items" is no step of a path."""
     kind = type_of(parent)
     if not cursor or (kind in SEQUENCES and slot == ITEMS):
         return cursor
@@ -105,7 +105,7 @@ class Privacy:
         return advance(self.policy.patterns, key) if self.policy.patterns else ()
 
     def for_copy(self, key: str | None = None) -> Cursor:
-        """For a write or an argument, where a redacted field can turn up at any depth."""
+        """The cursor for a write or an argument, where a redacted field can turn up at any depth."""
         if not self.is_selective:
             return ()
         if key is not None and is_redacted(self.for_key(key)):
@@ -159,7 +159,7 @@ class Privacy:
                 self._searched = sorted([*self._searched, *forms], key=len, reverse=True)
 
     def untracked_in(self, doc: Frozen) -> Cursor:
-        """A cursor for the members of an argument that are named as untracked keys, since it may hold the state."""
+        """A cursor that sends only the shape of members named like untracked keys, since `doc` may hold the state."""
         found = dict.fromkeys(self._untracked_paths(doc, ())) if self.untracked_keys else {}
         if len(found) > _MAX_UNTRACKED_PATHS:
             return tuple(("**", key, *AS_SHAPE) for key in tuple(self.untracked_keys))
@@ -170,7 +170,7 @@ class Privacy:
         for name, part in parts(doc):
             if name in self.untracked_keys:
                 yield (*path, str(name), *AS_SHAPE)
-            elif type(part) not in SCALARS and name not in self.state_keys:  # what a key holds is its own data
+            elif type(part) not in SCALARS and name not in self.state_keys:  # a tracked key's value is plain data
                 yield from self._untracked_paths(part, (*path, name if isinstance(name, str) else "*"))
 
     def encode_hiding_copies(
@@ -203,5 +203,5 @@ class Privacy:
         return clean[: max(0, len(clean) - (len(scanned) - length))][:length]
 
     def free_text(self, text: str, limit: int = 4096) -> str:
-        """Text for a span attribute."""
+        """The text scrubbed, cut to the limit, and safe to send as a span attribute."""
         return utf8_safe(self.scrub(text) if len(text) <= limit else self.scrubbed_start(text, limit) + "…")

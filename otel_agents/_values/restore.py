@@ -81,7 +81,7 @@ def build_collection(doc: dict[str, Any], contents: Any) -> Any:
 
 
 def build_dataclass(cls: Any, attributes: dict[str, Any]) -> Any:
-    """Like `build_model`, it runs none of the class's own code."""
+    """A dataclass with these attributes, made without running `__init__` or any other code of the class."""
     made = object.__new__(cls)
     for name, value in attributes.items():
         if not isinstance(getattr(cls, name, None), functools.cached_property):
@@ -151,7 +151,7 @@ def _decode_mapping(doc: dict[str, Any], fields: dict[str, Any]) -> Any:
 
 
 def _decode_record(doc: dict[str, Any], fields: dict[str, Any]) -> Any:
-    # A stand-in cannot intercept `is None`. These two are never None, so a real message can hold stand-ins for them.
+    # A real message would let `field is None` pass on an `Unreadable`, so it may hold one only where None cannot be.
     whole = not any(type(v) is Unreadable for name, v in fields.items() if name not in ("content", "additional_kwargs"))
     if is_message(doc) and whole and (cls := message_classes().get(doc[CLASS])):
         message = cls.model_construct()

@@ -70,9 +70,9 @@ _ORDINARY_KEYS = _split(
 _ORDINARY_TOKENS = _split("bos cls eos first mask max min pad per sep special stop unk")
 #: Names that are credentials only as parameters of a URL.
 QUERY_NAMES = ("key", "sig", "signature", "auth", "pass")
-#: The same, if the value looks generated: `appid` is a key at OpenWeather, and elsewhere only a number.
+#: URL parameters that are credentials if generated: `appid` is a key at OpenWeather, and elsewhere only a number.
 QUERY_IDS = ("appid", "sessionid")
-#: Names that are no secret's by themselves, but can be by what stands before them.
+#: Names that hold a secret only in some contexts: in a URL's query, or as the `value` beside a secret's name.
 CONTEXT_NAMES = ("value", *QUERY_NAMES, *QUERY_IDS)
 
 
@@ -88,7 +88,7 @@ _USUALLY_ORDINARY = re.compile(rf"(?<![a-z]){_any_of(_ORDINARY_TOKENS)}_token$")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[^A-Za-z0-9]+")
 
 _NAMES = {*_RUN_ON, *_WHOLE, *_AMBIGUOUS, *CONTEXT_NAMES}
-#: Patterns, one of which is in each name above. Few other names or texts have one.
+#: A quick first test: each name above contains one of these patterns, and few other names or texts do.
 STEMS = sorted(
     name.replace("_", "[_. -]?") for name in _NAMES if not any(other in name for other in _NAMES if other != name)
 )

@@ -41,7 +41,7 @@ class Unreadable:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        # isinstance() asks for this before it answers False.
+        # isinstance() reads this before it answers False, and that answer would be a guess.
         doubt(self._reason)
         return type(self)
 
@@ -115,7 +115,7 @@ class PartialList(list[Any]):
 
 
 class PartialDict(dict[Any, Any]):
-    """Like PartialList. Its keys can be read freely."""
+    """Refuses to hand out an unreadable value, as `PartialList` does. Its keys can be read freely."""
 
     def __getitem__(self, key: Any) -> Any:
         return readable(super().__getitem__(key))

@@ -1,6 +1,6 @@
 """The one walker of values: `walk` visits their parts, and `rebuild` makes something of them from the inside out.
 
-All here takes frozen and encoded values alike, and does not raise for one from a damaged trace.
+Every function here takes frozen and encoded values alike, and does not raise for one from a damaged trace.
 """
 
 import base64
@@ -96,14 +96,14 @@ def _part_at(doc: Recorded, slot: str) -> tuple[str | int, Recorded] | None:
 
 
 def path_below(path: Path, parent: Recorded, name: str | int) -> Path | None:
-    """The step of a walk by paths, which takes a marker as a whole."""
+    """A `step` for `walk` that gives each part its path, and does not look inside a marker."""
     return None if is_marker(parent) else (*path, name)
 
 
 def rebuild(doc: Recorded, build: Callable[[Recorded, Any, Path], Any], path: Path = ()) -> Any:
-    """Calls `build` with each part that is not plain JSON's scalar, its contents as built already, and its path.
+    """Calls `build(part, contents, path)` for each part, innermost first. JSON's scalars are kept as they are.
 
-    The contents are a list, a dict of the members, or None for a marker, an atom or a frozen leaf.
+    `contents` holds its built items or members, in a list or a dict. It is None for a marker, an atom or a leaf.
     """
     contents: Any = None
     if type(doc) is list:

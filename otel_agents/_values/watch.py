@@ -35,7 +35,7 @@ class Watch:
         self._views: list[Collection[Any]] = []
         self._sizes: list[int] = []
         self._children: list[Any] = []
-        #: Containers that are to stay empty.
+        #: Containers that were empty when frozen. One that is no longer empty was edited.
         self.empty: list[Collection[Any]] = []
         self._fixed = 0
         self._instances: list[Any] = []
@@ -45,7 +45,7 @@ class Watch:
         return len(self._children) + len(self._attributes) + len(self.empty) + self._fixed
 
     def count(self, children: list[Any]) -> list[Any]:
-        """The children of an immutable container need no watching, but add to the size."""
+        """Count an immutable container's children in `len(self)`, and return them. They need no watching."""
         self._fixed += len(children)
         return children
 
@@ -75,7 +75,7 @@ class Watch:
         return keys, values
 
     def invalidate(self) -> None:
-        """Something could not be watched, so nothing is taken to be unchanged."""
+        """Make `intact` false from now on, since something could not be watched."""
         self.empty.append((None,))
 
     def add_instance(self, owner: Any) -> dict[str, Any]:
@@ -108,7 +108,7 @@ def _walk_instances(*pairs: Any) -> list[Any]:
 
 
 def _collector_sees_all() -> bool:
-    """The garbage collector lists attributes several times faster, but does not promise to list them all."""
+    """Whether `gc.get_referents` lists every attribute. It is several times faster, but does not promise to."""
     probe = LiveView(list)
     leaves = {"text": "a leaf", "number": 7, "nothing": None}
     probe.__dict__.update(leaves)

@@ -67,7 +67,7 @@ class RaisedViolations:
         endings = [error, *(self.attempt_errors.get(node) for node in failed if node.caller is None)]
         ids = {id(each) for ending in endings for each in _with_causes(ending, set())}
         uncaught = tuple(verdict for raised, verdicts in self.exceptions if id(raised) in ids for verdict in verdicts)
-        # A node that was cut off never got to catch anything.
+        # A cancelled node had no chance to catch anything, so the gates that shut in it count as uncaught.
         for node in (node for node in last if node.outcome == semconv.CANCELLED):
             inner = (v for subgraph in node.subgraphs for member in subgraph.family() for v in member.verdicts)
             uncaught += tuple(v for v in (*inner, *(v for v in record.verdicts if v.step == node.step)) if v.enforced)

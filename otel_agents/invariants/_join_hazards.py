@@ -7,7 +7,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Hazard
 from otel_agents._record.run import NodeRunRecord, StepRecord
 
-# The bit of a lineage that says that it passed through some node twice.
+# Set in a lineage that passed through some node twice, and so came round a loop.
 _LOOPED = 1
 
 

@@ -54,7 +54,7 @@ class Judge:
         return self._ask_before(due, Moment("before", index, time, task), task.step, [task])
 
     def before_tool(self, node: NodeRunRecord, call: ToolCallRecord) -> list[Finding]:
-        """A call begins somewhere under this node. A `held` was recorded before the node, and is not repeated."""
+        """A tool is about to be called under this node. `held` is left out, as it was recorded before the node ran."""
         due = [rule for rule in self._before if call.name in traits(rule).limited_tools and node.name in rule.before]
         due = [rule for rule in due if (rule, node.task) not in self._reported]
         found = self._ask(due, Moment("before", len(self._record.steps), call.time, tool=call), node.step)
@@ -73,7 +73,7 @@ class Judge:
         else:
             found = self._ask([rule for rule in ending if traits(rule).irreversible], moment, record.last_step)
             found = [finding for finding in found if finding[1].verdict == semconv.VERDICT_VIOLATED]
-        # A misspelt name can be why a rule's moment never came, and so can missing spans.
+        # A rule that was never due still gets a verdict if a misspelt name or missing spans may be the reason.
         judged = self._asked.difference(ending).union(rule for rule, _ in found)
         for rule in self._rules:
             if rule not in judged and applies(rule, record) and (verdict := _obstacle(rule, record, record.last_step)):

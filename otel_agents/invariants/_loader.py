@@ -19,7 +19,7 @@ class LoadError(ValueError):
 def load_module(source: str, *, take_name: bool = True) -> ModuleType:
     """Import `path/to/file.py` or `dotted.module`, once.
 
-    Without `take_name`, a lone file gets its own name only if `import` finds it already.
+    Without `take_name`, a file outside a package gets a private module name, unless `import` finds it already.
     """
     try:
         if source.endswith(".py") or "/" in source or Path(source).is_file():

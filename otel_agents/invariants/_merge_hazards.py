@@ -142,7 +142,7 @@ def _inherited(node: NodeRunRecord, key: str) -> bool:
 
 
 def _is_clearly_a_repeat(old: list[Recorded], written: Recorded) -> bool:
-    """A loop can write ["tick"] onto ["tick"], or [1, 2] onto [1], and mean it."""
+    """False where it may be meant: a loop can well append ["tick"] to ["tick"], or [1, 2] to [1]."""
     if len(written) == len(old) or all(same(item, written[0]) for item in written):
         return False
     return len(old) > 2 or not all(type(item) in (int, float, bool) for item in old)

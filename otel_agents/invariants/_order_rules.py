@@ -123,7 +123,7 @@ def _starting(run: RunAsOf, node: Subject, options: Options) -> int:
 def _completed(run: RunAsOf, node: str | Called) -> bool:
     if isinstance(node, str):
         return run.ran(node)
-    # The recorded calls are enough for a yes.
+    # Try the recorded calls first: one of them settles it, even if others went unrecorded.
     return any(each.completed for recorded in (True, False) for each in events_of(run, node, recorded=recorded))
 
 

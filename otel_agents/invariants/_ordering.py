@@ -11,7 +11,7 @@ from otel_agents.invariants._rule import Called, Merged, Subject
 
 class OrderedEvent(NamedTuple):
     step: int
-    #: The attempt that it is, or the one that made the call and those around it, outermost first. A merge has none.
+    #: For a visit, its attempt. For a call, the attempts that it was made under, outermost first. Empty for a merge.
     attempts: tuple[NodeRunRecord, ...] = ()
     call: ToolCallRecord | None = None
 

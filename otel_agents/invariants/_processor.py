@@ -28,7 +28,7 @@ _MAX_WRAPPERS = 8
 
 
 class RuleProcessor(SpanProcessor):
-    """What the SDK holds. For each run, the rules of all such processors go to one `RunProcessor`.
+    """Carries rules on a tracer provider. For each run, those of all such processors go to one `RunProcessor`.
 
     The SDK's `on_end` cannot do the work: a gate must act mid-run, a sampler can skip every hook, and before
     SDK 1.46 an ending span cannot be written to.
@@ -195,7 +195,7 @@ def collecting_rules() -> Iterator[list[Invariant]]:
 def rules_on(provider: object, *, unplaced_gates: bool) -> list[Invariant]:
     """The rules of a provider's processors, wrapped ones included. No span is needed, so sampling cannot hide them.
 
-    With `unplaced_gates`, the gates of all other processors count too, unless the provider clearly holds none of them.
+    With `unplaced_gates`, all other processors' gates count too if a wrapper on the provider may be hiding them.
     """
     found = list(_held_by(getattr(provider, "_active_span_processor", None), _MAX_WRAPPERS))
     rules = [rule for each in found if isinstance(each, RuleProcessor) for rule in each.invariants]
@@ -208,7 +208,7 @@ def _held_by(processor: object, depth: int) -> Iterator[object]:
     if hasattr(type(processor), "on_end"):
         yield processor
         for value in tuple(getattr(processor, "__dict__", {}).values()) if depth else ():
-            # A list of processors begins with one. Any other list may be long.
+            # Search a list only if its first item is a processor, since other lists, such as queues, may be long.
             many = type(value) in (list, tuple) and any(hasattr(type(first), "on_end") for first in value[:1])
             for inner in tuple(value) if many else (value,):
                 yield from _held_by(inner, depth - 1)

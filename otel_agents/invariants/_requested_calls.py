@@ -97,7 +97,7 @@ def _name(call: Recorded) -> str:
 
 
 def _known(doc: Recorded) -> Recorded:
-    # A text or an object that is not recorded whole could not have held calls.
+    # A withheld text or an opaque object cannot have held calls. Any other marker may have.
     if is_marker(doc) and doc.get("of") != "str" and type_of(doc) not in ("scrubbed", "opaque"):
         raise UnknownValue("the tool calls that were about to run were not recorded")
     return doc

@@ -11,7 +11,7 @@ from otel_agents._record.notes import Verdict
 
 @dataclass(frozen=True)
 class Violation:
-    """A rule's detailed way to say no."""
+    """What a rule returns instead of False, to say what went wrong and which nodes are to blame."""
 
     message: str
     nodes: Sequence[str] = ()
@@ -87,7 +87,7 @@ class Traits(NamedTuple):
     irreversible: bool = False
     #: The tools of which one more call can break it.
     limited_tools: tuple[str, ...] = ()
-    #: What it reads of a run's past: the names of members, or functions in whose code to look. None for `check`.
+    #: The attributes of a run that it reads: their names, or functions in whose code to find them. None means `check`.
     reads: tuple[str | Callable[..., Any], ...] | None = None
 
 

@@ -58,7 +58,7 @@ def _agree(first: Any, second: Any, tolerance: float) -> bool:
 
 
 def _nodes_to_judge(run: RunAsOf) -> list[list[NodeRunRecord]]:
-    """By step. At its end an invocation answers for itself: the earlier ones were judged when they paused."""
+    """The nodes of each step. At the end, only this invocation's: earlier ones were judged when they paused."""
     if run.moment.phase != "end":
         return [step.nodes for step in run.steps]
     return [[node for node in step.nodes if node.outcome != semconv.RESTORED] for step in run.own_steps]
