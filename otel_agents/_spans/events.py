@@ -14,7 +14,7 @@ from otel_agents._spans.event import UNDECLARED, Event, measured
 from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, Encoded, Frozen, is_object, members
 from otel_agents._values.encode import Encoder, to_json
 from otel_agents._values.patch_writer import KeyChange, PatchWriter
-from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted, utf8_safe
+from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, is_redacted, utf8_safe
 from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.unknown import UnknownValue
 
@@ -74,7 +74,7 @@ class EventBuilder:
         privacy = self._privacy
         hidden: Cursor = ()
         if task.node in self._graph.private_inputs:
-            hidden = ((),)
+            hidden = HIDE
         elif task.parameters:  # a positional argument is hidden as a key with its parameter's name would be
             named = enumerate(task.parameters)
             hidden = tuple(
@@ -105,7 +105,7 @@ class EventBuilder:
             yield self._value(semconv.EVENT_OUTPUT, node.output, time)
 
     def note_events(self, node: NodeRunRecord) -> list[Event]:
-        """Calls, and the sources that they fetched, have spans of their own."""
+        """An event for each note but calls and the sources that they fetched, which the writer records itself."""
         return [self._note(note) for note in node.notes if type(note) in _AS_EVENTS]
 
     def call_text(self, details: CallDetails) -> dict[str, str]:

@@ -64,7 +64,7 @@ class _Trace:
 
     def read(self) -> list[RunRecord]:
         records = [self._read_run(span, 0)[0] for span in self._top]
-        # Spans whose parent is lost belong to a run that then misses them, or else to a run with no span at all.
+        # Spans with no run above them get a stand-in run, unless they fall within an incomplete run that lost them.
         explained = [
             (record.start_time, record.end_time) for record in records if record.problems and not record.nested
         ]
@@ -109,10 +109,8 @@ class _Trace:
         losses = damaged[:3] or list(islice(gaps(span, members, record, found), 1))
         record.problems += losses
         if losses or not certain:
-            first = record.opening_step + has_opening(span)
-            record.timeline.lost_from = (
-                first if record.timeline.lost_from is None else min(first, record.timeline.lost_from)
-            )
+            first, lost_from = record.opening_step + has_opening(span), record.timeline.lost_from
+            record.timeline.lost_from = first if lost_from is None else min(first, lost_from)
         # Its own state is whole, but rules also read its subgraphs' decisions and hazards.
         if not record.problems and any(member.problems for member in record.family()):
             record.problems.append("the record of a subgraph is incomplete")
@@ -139,7 +137,7 @@ def _stand_in(run_id: str, members: list[StoredSpan]) -> StoredSpan:
 
 
 def _mark_caught(record: RunRecord, attributes: Mapping[str, Any]) -> None:
-    # The first release wrote no such attribute, but a run that ended well or paused has clearly gone on.
+    # A trace may lack CAUGHT_VERDICTS. If the run ended well or paused, every gate's exception must have been caught.
     went_on = record.outcome in (semconv.OK, semconv.INTERRUPTED)
     for key, member, index in enforced_verdicts(record):
         if went_on or key in attributes.get(semconv.CAUGHT_VERDICTS, ()):

@@ -1,24 +1,24 @@
 """What may leave the process: the capture mode, redacted paths, and the values found under them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
 
 from otel_agents._values.atoms import describe, is_comparable
-from otel_agents._values.document import ITEMS, SEQUENCES, Frozen, Op, is_message, type_of
+from otel_agents._values.document import ITEMS, SCALARS, SEQUENCES, Frozen, Op, is_message, type_of
 from otel_agents._values.patch import from_pointer
 from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.secrets import MASK, scrub
-from otel_agents._values.walk import plain_name, text_of, walk
+from otel_agents._values.walk import parts, plain_name, text_of, walk
 
 Pattern: TypeAlias = tuple[str, ...]
 #: What is left to match of each redacted path, at some place in a value. An empty pattern has matched.
 Cursor: TypeAlias = tuple[Pattern, ...]
 #: The cursor of a value that is hidden whole.
 HIDE: Cursor = ((),)
-#: As all that is left of a pattern, it means that only the value's shape is sent.
+#: A cursor that holds this pattern has only the value's shape sent. Append it to a path to ask for that there.
 AS_SHAPE: Pattern = ("\0shape",)
 
 # Shorter values are too common for a match to mean a copy.
@@ -53,7 +53,7 @@ def advance(cursor: Cursor, name: str) -> Cursor:
 
 
 def descend(cursor: Cursor, parent: Frozen, slot: str | int) -> Cursor:
-    """Move to a child, by the name that the user knows it by."""
+    """The cursor for a child. Patterns name it as the user would, so a tuple's "items" is no step of a path."""
     kind = type_of(parent)
     if not cursor or (kind in SEQUENCES and slot == ITEMS):
         return cursor
@@ -105,7 +105,7 @@ class Privacy:
         return advance(self.policy.patterns, key) if self.policy.patterns else ()
 
     def for_copy(self, key: str | None = None) -> Cursor:
-        """For a write or an argument, where a redacted field can turn up at any depth."""
+        """The cursor for a write or an argument, where a redacted field can turn up at any depth."""
         if not self.is_selective:
             return ()
         if key is not None and is_redacted(self.for_key(key)):
@@ -159,19 +159,19 @@ class Privacy:
                 self._searched = sorted([*self._searched, *forms], key=len, reverse=True)
 
     def untracked_in(self, doc: Frozen) -> Cursor:
-        """A cursor for the members of an argument that are named as untracked keys, since it may hold the state."""
-        if not self.untracked_keys:
-            return ()
-        paths = (path for path, _ in walk(doc, Pattern(), self._toward_untracked))
-        found = dict.fromkeys((*path, *AS_SHAPE) for path in paths if path and path[-1] in self.untracked_keys)
+        """A cursor that sends only the shape of members named like untracked keys, since `doc` may hold the state."""
+        found = dict.fromkeys(self._untracked_paths(doc, ())) if self.untracked_keys else {}
         if len(found) > _MAX_UNTRACKED_PATHS:
             return tuple(("**", key, *AS_SHAPE) for key in tuple(self.untracked_keys))
         return tuple(found)
 
-    def _toward_untracked(self, path: Pattern, parent: Frozen, name: str | int) -> Pattern | None:
-        # What a state key holds is that key's own data.
-        is_data = path and (path[-1] in self.state_keys or path[-1] in self.untracked_keys)
-        return None if is_data else (*path, name if isinstance(name, str) else "*")
+    def _untracked_paths(self, doc: Frozen, path: Pattern) -> Iterator[Pattern]:
+        # Not `walk`, which would make a path for each number of an embedding.
+        for name, part in parts(doc):
+            if name in self.untracked_keys:
+                yield (*path, str(name), *AS_SHAPE)
+            elif type(part) not in SCALARS and name not in self.state_keys:  # a tracked key's value is plain data
+                yield from self._untracked_paths(part, (*path, name if isinstance(name, str) else "*"))
 
     def encode_hiding_copies(
         self, encode: Callable[..., _T], *arguments: Any, again: Callable[..., _T] | None = None
@@ -203,5 +203,5 @@ class Privacy:
         return clean[: max(0, len(clean) - (len(scanned) - length))][:length]
 
     def free_text(self, text: str, limit: int = 4096) -> str:
-        """Text for a span attribute."""
+        """The text scrubbed, cut to the limit, and safe to send as a span attribute."""
         return utf8_safe(self.scrub(text) if len(text) <= limit else self.scrubbed_start(text, limit) + "…")

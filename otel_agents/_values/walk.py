@@ -1,6 +1,6 @@
 """The one walker of values: `walk` visits their parts, and `rebuild` makes something of them from the inside out.
 
-All here takes frozen and encoded values alike, and does not raise for one from a damaged trace.
+Every function here takes frozen and encoded values alike, and does not raise for one from a damaged trace.
 """
 
 import base64
@@ -77,7 +77,8 @@ def walk(
     inner = doc
     if type_of(doc) in SEQUENCES:
         inner, within = doc.get(ITEMS), within[1:]
-    yield place, doc if type(inner) is list else inner
+        doc = doc if type(inner) is list else inner  # a marker in place of a tuple's items stands for the tuple
+    yield place, doc
     only = _part_at(inner, str(within[0])) if within else None
     for name, part in [only] if only else parts(inner):
         if (below := step(place, doc, name)) is None:
@@ -95,23 +96,22 @@ def _part_at(doc: Recorded, slot: str) -> tuple[str | int, Recorded] | None:
 
 
 def path_below(path: Path, parent: Recorded, name: str | int) -> Path | None:
-    """The step of a walk by paths, which takes a marker as a whole."""
+    """A `step` for `walk` that gives each part its path, and does not look inside a marker."""
     return None if is_marker(parent) else (*path, name)
 
 
 def rebuild(doc: Recorded, build: Callable[[Recorded, Any, Path], Any], path: Path = ()) -> Any:
-    """Calls `build` with each part that is not plain JSON's scalar, its contents as built already, and its path.
+    """Calls `build(part, contents, path)` for each part, innermost first. JSON's scalars are kept as they are.
 
-    The contents are a list, a dict of the members, or None for a marker or a frozen leaf.
+    `contents` holds its built items or members, in a list or a dict. It is None for a marker, an atom or a leaf.
     """
     contents: Any = None
     if type(doc) is list:
-        contents = doc.copy()
-        if not SCALARS.issuperset(map(type, doc)):
-            contents = [rebuild(item, build, (*path, index)) for index, item in enumerate(doc)]
+        is_flat = SCALARS.issuperset(map(type, doc))
+        contents = doc.copy() if is_flat else [rebuild(item, build, (*path, index)) for index, item in enumerate(doc)]
     elif type(doc) in SCALARS:
         return doc
-    elif is_object(doc) and not is_marker(doc):
+    elif form_of(doc) in (Form.SEQUENCE, Form.MAPPING, Form.RECORD):
         named = members(doc).items()
         contents = {name: it if type(it) in SCALARS else rebuild(it, build, (*path, name)) for name, it in named}
     return build(doc, contents, path)
@@ -159,7 +159,8 @@ def plain_name(kind: str | None, slot: str | int) -> str:
 
 
 def by_plain_name(doc: Recorded) -> dict[str, Any]:
-    return {str(name): part for name, part in parts(doc)}
+    """An object's members. A plain dict is not copied, since the encoder may ask once for each of its entries."""
+    return {str(name): part for name, part in parts(doc)} if type_of(doc) in MAPPINGS else members(doc)
 
 
 def text_of(leaf: Any) -> str | None:

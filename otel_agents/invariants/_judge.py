@@ -54,7 +54,7 @@ class Judge:
         return self._ask_before(due, Moment("before", index, time, task), task.step, [task])
 
     def before_tool(self, node: NodeRunRecord, call: ToolCallRecord) -> list[Finding]:
-        """A call begins somewhere under this node. A `held` was recorded before the node, and is not repeated."""
+        """A tool is about to be called under this node. `held` is left out, as it was recorded before the node ran."""
         due = [rule for rule in self._before if call.name in traits(rule).limited_tools and node.name in rule.before]
         due = [rule for rule in due if (rule, node.task) not in self._reported]
         found = self._ask(due, Moment("before", len(self._record.steps), call.time, tool=call), node.step)
@@ -73,11 +73,11 @@ class Judge:
         else:
             found = self._ask([rule for rule in ending if traits(rule).irreversible], moment, record.last_step)
             found = [finding for finding in found if finding[1].verdict == semconv.VERDICT_VIOLATED]
-        # A misspelt name can be why a rule's moment never came, and so can missing spans.
+        # A rule that was never due still gets a verdict if a misspelt name or missing spans may be the reason.
         judged = self._asked.difference(ending).union(rule for rule, _ in found)
         for rule in self._rules:
-            if rule not in judged and applies(rule, record) and (answer := _obstacle(rule, record)):
-                found.append((rule, Verdict(rule.name, answer[0], record.last_step, rule.severity, answer[1])))
+            if rule not in judged and applies(rule, record) and (verdict := _obstacle(rule, record, record.last_step)):
+                found.append((rule, verdict))
         return found
 
     def _ask_before(self, rules: list[Invariant], moment: Moment, step: int, tasks: list[TaskRecord]) -> list[Finding]:
@@ -97,22 +97,23 @@ class Judge:
         return found
 
 
-def _obstacle(rule: Invariant, record: RunRecord) -> tuple[VerdictKind, str] | None:
+def _obstacle(rule: Invariant, record: RunRecord, step: int) -> Verdict | None:
+    """The verdict of a rule that cannot be asked, since the run is incomplete or lacks something that it names."""
     if record.problems:
-        return "unknown", f"the run is incomplete: {record.problems[0]}"
+        return Verdict(rule.name, "unknown", step, rule.severity, f"the run is incomplete: {record.problems[0]}")
     try:
         for name in traits(rule).nodes:
             record.require_node(name)
         for key in traits(rule).keys:
             record.require_reducer(key)
     except UnknownName as error:
-        return "error", str(error)
+        return Verdict(rule.name, "error", step, rule.severity, str(error))
     return None
 
 
 def evaluate(rule: Invariant, run: Run, step: int) -> Verdict | None:
-    if obstacle := _obstacle(rule, unwrap(run).record):
-        return Verdict(rule.name, obstacle[0], step, rule.severity, obstacle[1])
+    if obstacle := _obstacle(rule, unwrap(run).record, step):
+        return obstacle
     doubted: list[str] = []
     read: dict[tuple[str, int], None] = {}
     tokens = doubts.set(doubted), reads.set(read)
