@@ -12,6 +12,7 @@ from pathlib import Path
 from planted_bugs import BUGS
 
 from otel_agents._examples.fiber_cut.graph import build_graph
+from otel_agents.testing._golden.files import find_cases, load_case
 from otel_agents.testing._replay.explore import ExploreLimits, explore_case
 from otel_agents.testing._replay.suite import BoundCase, Suite
 from tests.regression.golden_rules import BASIC_INVARIANTS, CI_INVARIANTS
@@ -21,7 +22,8 @@ ONE_FAULT = ExploreLimits(budget=150, max_faults=1)
 
 
 def cases_on(graph, rules=BASIC_INVARIANTS):
-    return Suite(lambda configurable: graph, rules).cases([GOLDEN])
+    suite = Suite(lambda configurable: graph, rules)
+    return [BoundCase(suite, load_case(path)) for path in find_cases([GOLDEN])]
 
 
 def names(problems):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from otel_agents._values.document import (
+    CLASS,
     ITEMS,
     MAPPINGS,
     MARKERS,
@@ -25,6 +26,7 @@ from otel_agents._values.document import (
 )
 
 _Place = TypeVar("_Place")
+_CONTAINERS = SEQUENCES | MAPPINGS | RECORDS
 
 
 class Form(enum.Enum):
@@ -103,15 +105,17 @@ def path_below(path: Path, parent: Recorded, name: str | int) -> Path | None:
 def rebuild(doc: Recorded, build: Callable[[Recorded, Any, Path], Any], path: Path = ()) -> Any:
     """Calls `build(part, contents, path)` for each part, innermost first. JSON's scalars are kept as they are.
 
-    `contents` holds its built items or members, in a list or a dict. It is None for a marker, an atom or a leaf.
+    `contents` holds its built items or members, in a list or a dict. It is None for a marker, an atom, a leaf, or an
+    app's own subclass of a container, which cannot be made from its items.
     """
+    cls: type = type(doc)
     contents: Any = None
-    if type(doc) is list:
+    if cls is list:
         is_flat = SCALARS.issuperset(map(type, doc))
         contents = doc.copy() if is_flat else [rebuild(item, build, (*path, index)) for index, item in enumerate(doc)]
-    elif type(doc) in SCALARS:
+    elif cls in SCALARS:
         return doc
-    elif form_of(doc) in (Form.SEQUENCE, Form.MAPPING, Form.RECORD):
+    elif is_object(doc) and (TYPE not in doc or str(doc[TYPE]) in (RECORDS if CLASS in doc else _CONTAINERS)):
         named = members(doc).items()
         contents = {name: it if type(it) in SCALARS else rebuild(it, build, (*path, name)) for name, it in named}
     return build(doc, contents, path)

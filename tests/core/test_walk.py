@@ -26,6 +26,11 @@ def test_an_enum_is_rebuilt_without_its_withheld_value():
     assert built == [doc]
 
 
+def test_a_subclass_of_a_container_is_rebuilt_without_its_items():
+    doc = {"$type": "dict", "$class": "app.Registry", '"seen"': {"$type": "set", "items": [1]}}
+    assert rebuild(doc, lambda part, contents, path: (path, contents)) == ((), None)
+
+
 def test_a_dict_with_a_key_named_type_is_no_message_object():
     doc = {"$type": "dict", json.dumps("$type"): "message", json.dumps("role"): "assistant"}
     assert list(replies(doc)) == [()]

@@ -65,6 +65,8 @@ class ValueBuilder:
             if "name" in doc:
                 return cls[doc["name"]]
             return {repr(member.value): member for member in cls}[repr(doc["value"])]
+        if form in (Form.SEQUENCE, Form.MAPPING) and CLASS in doc:  # a subclass of a container is built as its base
+            return self.build({name: item for name, item in doc.items() if name != CLASS}, place)
         if form is Form.SEQUENCE:
             return build_collection(doc, list(fields[ITEMS]))
         if form is Form.MAPPING:

@@ -19,7 +19,7 @@ from otel_agents._values.document import Path as Place
 from otel_agents.invariants._loader import LoadError, load_invariants, load_module
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._event_loop import on_shared_loop
-from otel_agents.testing._golden.files import CaseFile, find_cases, load_case
+from otel_agents.testing._golden.files import CaseFile
 from otel_agents.testing._golden.values import BadValue, ValueBuilder
 from otel_agents.testing._graphs import asks_for_async, compiled, known_keys, nearest, no_such_node, nodes_named_by
 from otel_agents.testing._injector import Amend, FaultInjector, StandInFor, fresh_copy
@@ -167,9 +167,6 @@ class Suite:
     def require_node(self, name: str, purpose: str) -> None:
         if problem := no_such_node(self.graph, name):
             raise LoadError(f"cannot {purpose} {name}: {problem}")
-
-    def cases(self, places: Iterable[Path]) -> list["BoundCase"]:
-        return [BoundCase(self, load_case(path)) for path in find_cases(places)]
 
 
 class BoundCase:
