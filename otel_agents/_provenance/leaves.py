@@ -11,6 +11,7 @@ from otel_agents._values.document import (
     CUT,
     MISSING,
     REDACTED,
+    SCALARS,
     SCRUBBED,
     SHAPE,
     TYPE,
@@ -21,7 +22,7 @@ from otel_agents._values.document import (
     type_of,
 )
 from otel_agents._values.secret_names import is_secret_name
-from otel_agents._values.walk import Form, by_plain_name, form_of, items_of, path_below, walk
+from otel_agents._values.walk import Form, Parts, by_plain_name, form_of, items_of, walk
 
 # The members of a message that are searched. Its ids and token counts could match any number by chance.
 _MESSAGE_CONTENT = frozenset({"content", "tool_calls", "invalid_tool_calls", "artifact"})
@@ -31,6 +32,7 @@ _NO_TEXT = frozenset({"uuid", "timedelta", "complex", "int"})
 _LAST_TOKEN = re.compile(r"[\w.,]{0,32}\s?\w{0,8}\Z")
 _JSON = re.compile(r"\s*[\[{]")
 _MAX_DEPTH = 200
+_NOT_CONTAINERS = (Form.SCALAR, Form.MARKER, Form.ATOM)
 # A part's path, and its key if it is an entry of a dict, whose keys are data too.
 _Place = tuple[Path, str | None]
 
@@ -50,7 +52,7 @@ def leaves(doc: Recorded, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
     for (at, key), part in walk(doc, start, _searched, within):
         if key is not None:
             yield Leaf(at, key, is_data=True)
-        if part is None or part is MISSING or type(part) is bool or (key and is_credential(key)):
+        if part is None or part is MISSING or type(part) is bool:
             continue
         if type(part) is str:
             yield Leaf(at, part)
@@ -58,17 +60,19 @@ def leaves(doc: Recorded, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
             yield Leaf(at, repr(part), is_data=True)
         elif len(at) > _MAX_DEPTH:
             yield Leaf(at, "", "lies too deep")
-        elif (form := form_of(part)) in (Form.SCALAR, Form.MARKER, Form.ATOM):
+        elif type(part) is not list and (form := form_of(part)) in _NOT_CONTAINERS:
             yield from _marker_or_atom(describe(part) if form is Form.SCALAR else part, at)
 
 
-def _searched(place: _Place, parent: Recorded, name: str | int) -> _Place | None:
-    (path, key), form = place, form_of(parent)
-    if form is Form.MARKER or form is Form.ATOM or len(path) > _MAX_DEPTH or (key and is_credential(key)):
-        return None
-    if form is Form.RECORD and (name not in _MESSAGE_CONTENT if is_message(parent) else is_credential(str(name))):
-        return None
-    return (*path, name), str(name) if form is Form.MAPPING else None
+def _searched(place: _Place, parent: Recorded, inside: Parts) -> list[tuple[_Place, Recorded]]:
+    path, form = place[0], form_of(parent)
+    if form is Form.MARKER or form is Form.ATOM or len(path) > _MAX_DEPTH:
+        return []
+    if form is Form.MAPPING:
+        return [(((*path, name), str(name)), None if is_credential(str(name)) else part) for name, part in inside]
+    if is_message(parent):
+        return [(((*path, name), None), part) for name, part in inside if name in _MESSAGE_CONTENT]
+    return [(((*path, name), None), part) for name, part in inside if isinstance(name, int) or not is_credential(name)]
 
 
 def role_of(message: Recorded) -> Recorded:
@@ -78,13 +82,17 @@ def role_of(message: Recorded) -> Recorded:
 
 def replies(doc: Recorded) -> Iterator[Path]:
     """The paths, as `leaves` gives them, of a model's messages in the value: objects or (role, text) pairs."""
-    for path, part in walk(doc, Path(), lambda at, *more: path_below(at, *more) if len(at) < _MAX_DEPTH else None):
+    for path, part in walk(doc, Path(), _containers_in):
         if (items := items_of(part)) is not None:
             role = items[0] if len(items) == 2 and type_of(part) in (None, "tuple") else None
         else:
             role = by_plain_name(part).get("type" if is_message(part) else "role") if is_object(part) else None
         if type(role) is str and role in ("ai", "assistant"):
             yield path
+
+
+def _containers_in(path: Path, parent: Recorded, inside: Parts) -> list[tuple[Path, Recorded]]:
+    return [((*path, name), it) for name, it in inside if type(it) not in SCALARS and len(path) < _MAX_DEPTH]
 
 
 def unpacked(found: Iterable[Leaf]) -> Iterator[Leaf]:

@@ -11,7 +11,7 @@ from otel_agents._values.document import ITEMS, SCALARS, SEQUENCES, Frozen, Op, 
 from otel_agents._values.patch import from_pointer
 from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.secrets import MASK, scrub
-from otel_agents._values.walk import parts, plain_name, text_of, walk
+from otel_agents._values.walk import Parts, plain_name, text_of, walk
 
 Pattern: TypeAlias = tuple[str, ...]
 #: What is left to match of each redacted path, at some place in a value. An empty pattern has matched.
@@ -60,10 +60,11 @@ def descend(cursor: Cursor, parent: Frozen, slot: str | int) -> Cursor:
     return advance(cursor, plain_name(kind, slot))
 
 
-def _toward_redacted(cursor: Cursor, parent: Frozen, name: str | int) -> Cursor | None:
-    if name == "type" and is_message(parent):  # "human" or "tool", which is no secret
-        return None
-    return cursor if is_redacted(cursor) else advance(cursor, str(name)) or None
+def _toward_redacted(cursor: Cursor, parent: Frozen, inside: Parts) -> Iterator[tuple[Cursor, Frozen]]:
+    matched, skipped = is_redacted(cursor), "type" if is_message(parent) else None  # "human" or "tool" is no secret
+    for name, part in inside:
+        if name != skipped and (below := cursor if matched else advance(cursor, str(name))):
+            yield below, part
 
 
 def utf8_safe(text: str) -> str:
@@ -160,18 +161,18 @@ class Privacy:
 
     def untracked_in(self, doc: Frozen) -> Cursor:
         """A cursor that sends only the shape of members named like untracked keys, since `doc` may hold the state."""
-        found = dict.fromkeys(self._untracked_paths(doc, ())) if self.untracked_keys else {}
+        places = walk(doc, Pattern(), self._toward_untracked) if self.untracked_keys else ()
+        found = dict.fromkeys(path for path, _ in places if path[-1:] == AS_SHAPE)
         if len(found) > _MAX_UNTRACKED_PATHS:
             return tuple(("**", key, *AS_SHAPE) for key in tuple(self.untracked_keys))
         return tuple(found)
 
-    def _untracked_paths(self, doc: Frozen, path: Pattern) -> Iterator[Pattern]:
-        # Not `walk`, which would make a path for each number of an embedding.
-        for name, part in parts(doc):
+    def _toward_untracked(self, path: Pattern, parent: Frozen, inside: Parts) -> Iterator[tuple[Pattern, Frozen]]:
+        for name, part in inside:
             if name in self.untracked_keys:
-                yield (*path, str(name), *AS_SHAPE)
+                yield (*path, str(name), *AS_SHAPE), None
             elif type(part) not in SCALARS and name not in self.state_keys:  # a tracked key's value is plain data
-                yield from self._untracked_paths(part, (*path, name if isinstance(name, str) else "*"))
+                yield (*path, name if isinstance(name, str) else "*"), part
 
     def encode_hiding_copies(
         self, encode: Callable[..., _T], *arguments: Any, again: Callable[..., _T] | None = None

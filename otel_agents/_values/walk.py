@@ -7,7 +7,7 @@ import base64
 import enum
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from otel_agents._values.document import (
     CLASS,
@@ -25,7 +25,10 @@ from otel_agents._values.document import (
     type_of,
 )
 
+#: What lies directly inside a value, each with the index or the name that the user knows it by.
+Parts: TypeAlias = Iterable[tuple[str | int, Recorded]]
 _Place = TypeVar("_Place")
+_Enter: TypeAlias = Callable[[_Place, Recorded, Parts], Iterable[tuple[_Place, Recorded]]]
 _CONTAINERS = SEQUENCES | MAPPINGS | RECORDS
 
 
@@ -59,36 +62,33 @@ def form_of(doc: Recorded) -> Form:
     return Form.SEQUENCE if type(doc) is list else Form.SCALAR
 
 
-def parts(doc: Recorded) -> Iterable[tuple[str | int, Recorded]]:
-    """What lies directly inside a value, each with the index or the name that the user knows it by."""
+def parts(doc: Recorded) -> Parts:
     if not is_object(doc):
         return enumerate(doc) if type(doc) is list else ()
+    if TYPE not in doc:
+        return doc.items()
     if (kind := type_of(doc)) in MAPPINGS:
         return ((plain_name(kind, slot), part) for slot, part in members(doc).items())
     return enumerate(items_of(doc) or ()) if kind in SEQUENCES else members(doc).items()
 
 
-def walk(
-    doc: Recorded, place: _Place, step: Callable[[_Place, Recorded, str | int], _Place | None], within: Path = ()
-) -> Iterator[tuple[_Place, Recorded]]:
-    """The value and all inside it, in order, each with its place, such as a path.
+def walk(doc: Recorded, place: _Place, enter: _Enter[_Place], within: Path = ()) -> Iterator[tuple[_Place, Recorded]]:
+    """The value and what is inside it, in order, each with its place, such as a path.
 
-    `step` gives a part's place from its parent's place, its parent and its name, or None to leave the part out.
+    `enter(place, container, parts)` picks the parts to visit, and gives each its place.
     `within`, the path of a patch's operation, leads straight to one part, as far as the value has that path.
     """
     inner = doc
-    if type_of(doc) in SEQUENCES:
+    if type(doc) is not list and type_of(doc) in SEQUENCES:
         inner, within = doc.get(ITEMS), within[1:]
         doc = doc if type(inner) is list else inner  # a marker in place of a tuple's items stands for the tuple
     yield place, doc
     only = _part_at(inner, str(within[0])) if within else None
-    for name, part in [only] if only else parts(inner):
-        if (below := step(place, doc, name)) is None:
-            continue
-        if type(part) in SCALARS:
-            yield below, part
+    for found in enter(place, doc, [only] if only else parts(inner)):
+        if (cls := type(found[1])) in SCALARS or (cls in (list, dict) and not found[1]):
+            yield found
         else:
-            yield from walk(part, below, step, within[1:] if only else ())
+            yield from walk(found[1], found[0], enter, within[1:] if only else ())
 
 
 def _part_at(doc: Recorded, slot: str) -> tuple[str | int, Recorded] | None:
@@ -97,27 +97,26 @@ def _part_at(doc: Recorded, slot: str) -> tuple[str | int, Recorded] | None:
     return (plain_name(type_of(doc), slot), doc[slot]) if is_object(doc) and slot in doc else None
 
 
-def path_below(path: Path, parent: Recorded, name: str | int) -> Path | None:
-    """A `step` for `walk` that gives each part its path, and does not look inside a marker."""
-    return None if is_marker(parent) else (*path, name)
-
-
-def rebuild(doc: Recorded, build: Callable[[Recorded, Any, Path], Any], path: Path = ()) -> Any:
-    """Calls `build(part, contents, path)` for each part, innermost first. JSON's scalars are kept as they are.
+def rebuild(doc: Any, build: Callable[[Recorded, Any, Path], Any], path: Path = ()) -> Any:
+    """Calls `build(part, contents, path)` for each part, innermost first. `{}` and a list of scalars are just copied.
 
     `contents` holds its built items or members, in a list or a dict. It is None for a marker, an atom, a leaf, or an
     app's own subclass of a container, which cannot be made from its items.
     """
     cls: type = type(doc)
-    contents: Any = None
+    if (cls is dict and not doc) or (cls is list and SCALARS.issuperset(map(type, doc))):
+        return doc.copy()
     if cls is list:
-        is_flat = SCALARS.issuperset(map(type, doc))
-        contents = doc.copy() if is_flat else [rebuild(item, build, (*path, index)) for index, item in enumerate(doc)]
-    elif cls in SCALARS:
-        return doc
-    elif is_object(doc) and (TYPE not in doc or str(doc[TYPE]) in (RECORDS if CLASS in doc else _CONTAINERS)):
-        named = members(doc).items()
-        contents = {name: it if type(it) in SCALARS else rebuild(it, build, (*path, name)) for name, it in named}
+        return build(doc, [rebuild(item, build, (*path, index)) for index, item in enumerate(doc)], path)
+    if cls is dict and TYPE not in doc:
+        contents = doc.copy()
+    elif is_object(doc) and type_of(doc) in (RECORDS if CLASS in doc else _CONTAINERS):
+        contents = members(doc)
+    else:
+        return doc if cls in SCALARS else build(doc, None, path)
+    for name, item in contents.items():
+        if type(item) not in SCALARS:
+            contents[name] = rebuild(item, build, (*path, name))
     return build(doc, contents, path)
 
 

@@ -11,7 +11,7 @@ from otel_agents._values.document import CLASS, OPAQUE, SCALARS, TYPE, Frozen, i
 from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
 from otel_agents._values.unknown import UnknownValue
-from otel_agents._values.walk import walk
+from otel_agents._values.walk import Parts, walk
 from otel_agents.testing._task import ControlledTask
 
 # A part's depth, its name, and whether it is a member of a message.
@@ -84,12 +84,16 @@ def _fingerprint(value: Any) -> tuple[str, list[str]]:
     """A digest of the value, and its messages' ids. Those differ in each run, so the digest leaves them out."""
     digest, ids = xxhash.xxh3_128(), []
     top: _Place = (0, "", False)
-    for place, part in walk(freeze(value), top, lambda at, parent, name: (at[0] + 1, name, is_message(parent))):
+    for place, part in walk(freeze(value), top, _placed):
         if place[1:] == ("id", True) and type(part) is str:
             ids.append(part)
         else:
             digest.update(f"{place!a}{_own_content(part)!a},".encode())
     return digest.hexdigest(), ids
+
+
+def _placed(place: _Place, parent: Frozen, inside: Parts) -> list[tuple[_Place, Frozen]]:
+    return [((place[0] + 1, name, is_message(parent)), part) for name, part in inside]
 
 
 def _own_content(doc: Frozen) -> object:
