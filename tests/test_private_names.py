@@ -14,6 +14,7 @@ MAY_USE_PRIVATE_NAMES = {
     # Tests of a private algorithm.
     "core/test_comparisons.py",
     "core/test_secret_forms.py",
+    "core/test_walk.py",
     "reading/test_retention.py",
     "reading/test_store.py",
     "reading/writer.py",
