@@ -1,6 +1,7 @@
 import collections
 import contextlib
 import hashlib
+import json
 import sqlite3
 import sys
 import threading
@@ -220,6 +221,22 @@ def test_a_resumed_run_without_its_start_is_refused(project, saver):
     graph.invoke({}, CONFIG)
     project.trace(lambda: graph.invoke(Command(resume=1), CONFIG))
     assert "the trace of its start is not at hand; try --checkpoints" in project.add("last").err
+
+
+def test_a_command_that_a_back_end_cut_is_refused(project, saver):
+    graph = chain(checkpointer=saver, a=asks("a"))
+    project.trace(lambda: [graph.invoke(payload, CONFIG) for payload in ({}, Command(resume="yes"))])
+    exported = project.cli("export", "last").out
+    whole = json.dumps('{"resume":"yes"}')
+    assert exported.count(whole) == 1
+    (project.folder / "cut.jsonl").write_text(exported.replace(whole, json.dumps('{"resume":"y')))
+    result = project.add("last", "--from", "cut.jsonl")
+    assert (result.code, "resume.0 was cut" in result.err) == (2, True), result.err
+
+
+def test_a_case_may_name_a_subclass_of_a_container(project):
+    project.case("input: {value: {$type: tuple, $class: app.Pair, items: [1, 2]}}")
+    assert final_state(project, chain(a=logs("a")))["value"] == (1, 2)
 
 
 def test_reading_a_thread_imports_nothing_and_writes_nothing(project):

@@ -76,8 +76,9 @@ def _path_of(records: Sequence[RunRecord]) -> list[list[str]]:
     return [list(step.names) for step in steps.values()]
 
 
-def _command(parts: Recorded) -> Recorded:
-    return {TYPE: "dataclass", CLASS: "Command"} | members(parts)
+def _command(parts: Any) -> Recorded:
+    # `parts` comes last, so that a marker for a cut command keeps its "$type" and is refused.
+    return {TYPE: "dataclass", CLASS: "Command", **parts}
 
 
 def _is_keyed_by_interrupt_ids(answer: Recorded) -> bool:
