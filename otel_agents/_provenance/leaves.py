@@ -85,8 +85,10 @@ def replies(doc: Recorded) -> Iterator[Path]:
     for path, part in walk(doc, Path(), _containers_in):
         if (items := items_of(part)) is not None:
             role = items[0] if len(items) == 2 and type_of(part) in (None, "tuple") else None
+        elif is_object(part):
+            role = role_of(part) if is_message(part) else by_plain_name(part).get("role")
         else:
-            role = by_plain_name(part).get("type" if is_message(part) else "role") if is_object(part) else None
+            continue
         if type(role) is str and role in ("ai", "assistant"):
             yield path
 

@@ -41,7 +41,8 @@ def withheld(doc: Recorded, path: Path = ()) -> Iterator[tuple[Path, str]]:
         yield path, str(type_of(doc))
     elif type(doc) is dict or type(doc) is list:
         for slot, item in doc.items() if type(doc) is dict else enumerate(doc):
-            yield from withheld(item, (*path, slot))
+            if type(item) in (dict, list):
+                yield from withheld(item, (*path, slot))
 
 
 def _exact_change(old: Recorded, new: Recorded) -> _Kind | None:

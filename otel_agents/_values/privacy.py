@@ -148,7 +148,8 @@ class Privacy:
                 self.hide(str(part))
             else:
                 self.hide(text_of(part) or "")
-                self.hide(str(describe(part).get("value", "")) if is_comparable(part) else "")
+                if is_comparable(part):
+                    self.hide(str(describe(part).get("value", "")))
 
     def hide(self, text: str) -> None:
         """Hide copies of this text from here on."""
