@@ -33,7 +33,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[test,lint]'
+	$(INSTALL) --editable '.[test,test-apps,lint]'
 	@touch $@ $(VENV)/.installed
 
 -include deploy/stack.mk

@@ -59,6 +59,17 @@ EVENT_FIELDS: Final = "otel_agents.event_fields"
 TEXT_LENGTH: Final = "otel_agents.text_length"
 INCOMPLETE: Final = "otel_agents.incomplete"
 CAPTURE: Final = "otel_agents.capture"
+AGENT_NAME: Final = "gen_ai.agent.name"
+RUN_NAME: Final = "otel_agents.run_name"
+SERVER_ID: Final = "otel_agents.graph.server_id"
+TAGS: Final = "otel_agents.tags"
+USER_ID: Final = "user.id"
+SESSION_ID: Final = "session.id"
+#: A prefix: a dot and each key that the setting `metadata_keys` names follow it.
+METADATA: Final = "otel_agents.metadata"
+# What Langfuse, Phoenix and LangSmith display for a run or a node
+DISPLAY_INPUT: Final = "input.value"
+DISPLAY_OUTPUT: Final = "output.value"
 
 # Node spans
 NODE: Final = "otel_agents.node"
@@ -79,6 +90,10 @@ DECISION_REASON: Final = "otel_agents.decision.reason"
 DECISION_REJECTED: Final = "otel_agents.decision.rejected"
 DECISION_CONFIDENCE: Final = "otel_agents.decision.confidence"
 DECISION_ATTRIBUTES: Final = "otel_agents.decision.attributes"
+DECISION_ORIGIN: Final = "otel_agents.decision.origin"
+ORIGIN_DECLARED: Final = "declared"
+ORIGIN_MODEL: Final = "model"
+ORIGIN_ROUTE: Final = "route"
 ERROR_TYPE: Final = "error.type"
 
 # Reducer spans
@@ -105,6 +120,10 @@ VERDICT_ERROR: Final = "error"
 KIND_MODEL: Final = "model"
 KIND_TOOL: Final = "tool"
 KIND_RETRIEVAL: Final = "retrieval"
+KIND_EMBEDDINGS: Final = "embeddings"
+KIND_STORE: Final = "store"
+SPAN_EMBEDDINGS: Final = "embeddings"
+SPAN_STORE: Final = "store"
 SPAN_CHAT: Final = "chat"
 SPAN_TOOL: Final = "execute_tool"
 SPAN_RETRIEVAL: Final = "retrieval"
@@ -117,6 +136,11 @@ RESPONSE_ID: Final = "gen_ai.response.id"
 FINISH_REASONS: Final = "gen_ai.response.finish_reasons"
 INPUT_MESSAGES: Final = "gen_ai.input.messages"
 OUTPUT_MESSAGES: Final = "gen_ai.output.messages"
+TOOL_DEFINITIONS: Final = "gen_ai.tool.definitions"
+TIME_TO_FIRST_CHUNK: Final = "gen_ai.response.time_to_first_chunk"
+# In the local store, these replace long input messages and tool definitions, so that a run holds each item once.
+SHARED_MESSAGES: Final = "otel_agents.shared.messages"
+SHARED_TOOLS: Final = "otel_agents.shared.tools"
 INPUT_TOKENS: Final = "gen_ai.usage.input_tokens"
 OUTPUT_TOKENS: Final = "gen_ai.usage.output_tokens"
 CACHE_READ_TOKENS: Final = "gen_ai.usage.cache_read.input_tokens"
@@ -127,12 +151,23 @@ TOOL_CALL_ID: Final = "gen_ai.tool.call.id"
 TOOL_ARGUMENTS: Final = "gen_ai.tool.call.arguments"
 TOOL_RESULT: Final = "gen_ai.tool.call.result"
 CALL_REFUSED: Final = "otel_agents.call.refused"
+CALL_CACHED: Final = "otel_agents.call.cached"
+CALL_WRAPPER: Final = "otel_agents.call.wrapper"
+CALL_ARGUMENTS: Final = "otel_agents.call.arguments"
+CALL_RESULT: Final = "otel_agents.call.result"
+STORE_OPERATION: Final = "otel_agents.store.operation"
 DATA_SOURCE_ID: Final = "gen_ai.data_source.id"
 RETRIEVAL_DOCUMENTS: Final = "gen_ai.retrieval.documents"
 RETRIEVAL_QUERY: Final = "gen_ai.retrieval.query.text"
 # Totals on node and run spans. They have names of our own, so that summing the calls counts nothing twice.
 TOTAL_INPUT_TOKENS: Final = "otel_agents.usage.input_tokens"
 TOTAL_OUTPUT_TOKENS: Final = "otel_agents.usage.output_tokens"
+#: US dollars, on model, node and run spans. Absent if a price is not known.
+COST: Final = "otel_agents.usage.cost"
+
+# The span of an `update_state`
+KIND_UPDATE: Final = "update"
+SPAN_UPDATE: Final = "update_state"
 
 # Events
 EVENT_DIFF: Final = "otel_agents.state.diff"
@@ -145,6 +180,7 @@ EVENT_COMMAND: Final = "otel_agents.command"
 EVENT_PENDING: Final = "otel_agents.pending"
 EVENT_INTERRUPT: Final = "otel_agents.interrupt"
 EVENT_DECISION: Final = "otel_agents.decision"
+EVENT_INFERRED_DECISION: Final = "otel_agents.inferred_decision"
 EVENT_OBSERVATION: Final = "otel_agents.observation"
 EVENT_SOURCE: Final = "otel_agents.source"
 EVENT_HAZARD: Final = "otel_agents.hazard"
@@ -169,6 +205,9 @@ EXCEPTION_STACKTRACE: Final = "exception.stacktrace"
 
 HAZARD_KIND: Final = "otel_agents.hazard.kind"
 HAZARD_PATH: Final = "otel_agents.hazard.path"
+HAZARD_MESSAGE: Final = "otel_agents.hazard.message"
+HAZARD_VARIANT: Final = "otel_agents.hazard.variant"
+AGENTS: Final = "otel_agents.agents"
 LOST_UPDATE: Final = "lost_update"
 WRITE_CONFLICT: Final = "write_conflict"
 DROPPED_WRITE: Final = "dropped_write"
@@ -177,7 +216,8 @@ DUPLICATED_ITEMS: Final = "duplicated_items"
 REPEATED_JOIN: Final = "repeated_join"
 STARVED_JOIN: Final = "starved_join"
 INCONSISTENT_VIEW: Final = "inconsistent_view"
-HAZARD_KINDS: Final = (
+#: What a bare `no_hazards()` looks for. It may be someone's gate, so this list never grows.
+BASIC_HAZARD_KINDS: Final = (
     LOST_UPDATE,
     WRITE_CONFLICT,
     DROPPED_WRITE,
@@ -186,6 +226,31 @@ HAZARD_KINDS: Final = (
     REPEATED_JOIN,
     STARVED_JOIN,
     INCONSISTENT_VIEW,
+)
+BROKEN_HISTORY: Final = "broken_history"
+LOST_HANDOFF: Final = "lost_handoff"
+REPLACED_MESSAGE: Final = "replaced_message"
+STUCK_LOOP: Final = "stuck_loop"
+REPEATED_CALL: Final = "repeated_call"
+UNKNOWN_TARGET: Final = "unknown_target"
+DOUBLE_ROUTE: Final = "double_route"
+LOST_INTERRUPT: Final = "lost_interrupt"
+HIDDEN_FAILURE: Final = "hidden_failure"
+THREAD_RACE: Final = "thread_race"
+SHARED_MUTATION: Final = "shared_mutation"
+HAZARD_KINDS: Final = (
+    *BASIC_HAZARD_KINDS,
+    BROKEN_HISTORY,
+    LOST_HANDOFF,
+    REPLACED_MESSAGE,
+    STUCK_LOOP,
+    REPEATED_CALL,
+    UNKNOWN_TARGET,
+    DOUBLE_ROUTE,
+    LOST_INTERRUPT,
+    HIDDEN_FAILURE,
+    THREAD_RACE,
+    SHARED_MUTATION,
 )
 
 # Metric labels, beside the span attributes that metrics reuse

@@ -36,6 +36,7 @@ class Settings(BaseSettings):
     invariants: _List = ()
     capture: Literal["values", "shape"] = "values"
     redact: _List = ()
+    metadata_keys: _List = ()
     ignore_hazards: _List = ()
     max_string_length: int = Field(16_384, ge=64)
     max_event_size: int = Field(1_000_000, ge=4096)

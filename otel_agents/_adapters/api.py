@@ -20,6 +20,7 @@ def instrument(
     meter_provider: MeterProvider | None = None,
     capture: Literal["values", "shape"] | None = None,
     redact: Iterable[str] | None = None,
+    metadata_keys: Iterable[str] | None = None,
     ignore_hazards: Iterable[str] | None = None,
     max_string_length: int | None = None,
     max_event_size: int | None = None,
@@ -38,7 +39,7 @@ def instrument(
     OTEL_AGENTS_* variable. docs/configuration.md describes each. A bad value raises ValueError.
     """
     given = {name: value for name, value in locals().items() if value is not None}
-    for name in given.keys() & {"redact", "ignore_hazards"}:
+    for name in given.keys() & {"redact", "metadata_keys", "ignore_hazards"}:
         given[name] = as_tuple(given[name])
     # Imported here, so that importing the package stays cheap.
     from otel_agents._adapters.lifecycle import lifecycle

@@ -15,7 +15,8 @@ from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import MOST_RUNS
 from otel_agents._views.account import RunAccount
 from otel_agents._views.run_json import decision_log, run_json, summary_json
-from otel_agents._views.run_text import decision_parts, run_parts, run_table
+from otel_agents._views.run_table import run_table
+from otel_agents._views.run_text import decision_parts, run_parts
 from otel_agents._views.terminal import console, draw, plain
 from otel_agents._views.wording import json_text
 

@@ -30,6 +30,19 @@ class KeyInfo(NamedTuple):
     untracked: bool = False
 
 
+class AgentLoop(NamedTuple):
+    """Which nodes are not agents of their own."""
+
+    #: If the graph is one loop of a model and its tools: the nodes of that loop, which act for the graph.
+    nodes: frozenset[str] = frozenset()
+    #: What to call that agent if nothing names the graph.
+    fallback_name: str = ""
+    #: If it has several such loops: the nodes that run tools, each of which acts for the node that routed to it.
+    tool_nodes: frozenset[str] = frozenset()
+    #: For each of those that serves one node only, that node.
+    askers: Mapping[str, str] = {}
+
+
 @dataclass(frozen=True)
 class GraphInfo:
     name: str
@@ -40,6 +53,9 @@ class GraphInfo:
     #: Nodes that several plain edges lead to, each with the edges' sources.
     joins: Mapping[str, frozenset[str]] = field(default_factory=dict)
     defaults: Mapping[str, Frozen] = field(default_factory=dict)
+    loop: AgentLoop = field(default_factory=AgentLoop)
+    #: The names of the tools of each node that is known to have a fixed set of them.
+    tools: Mapping[str, frozenset[str]] = field(default_factory=dict)
     #: Nodes that asked for their input or output to be kept out of traces.
     private_inputs: frozenset[str] = frozenset()
     private_outputs: frozenset[str] = frozenset()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
 from otel_agents import _semconv as semconv
-from otel_agents._values.document import Recorded, class_name
+from otel_agents._values.document import MISSING, Recorded, class_name
 
 VerdictKind: TypeAlias = Literal["held", "violated", "unknown", "error"]
 
@@ -19,6 +19,8 @@ class NoteRecord:
     step: int
     #: Nanoseconds since the epoch. For a call, when it began.
     time: int
+    #: Empty where it is not known, as in a trace from before agents were named.
+    agent: str = field(default="", kw_only=True)
 
 
 @dataclass(slots=True)
@@ -27,6 +29,17 @@ class DecisionRecord(NoteRecord):
     confidence: float | None
     #: By name: "reason", "choice", "rejected" and "attributes", each only if the node gave it.
     values: dict[str, Recorded]
+
+
+@dataclass(slots=True)
+class InferredDecision(NoteRecord):
+    """Like a `DecisionRecord`, but no kind of one, since rules about decisions read only those that were declared."""
+
+    plural = "inferred decisions"
+    confidence: float | None
+    values: dict[str, Recorded]
+    #: "model" or "route".
+    origin: str
 
 
 @dataclass(slots=True)
@@ -66,6 +79,7 @@ class _NamedCall(NoteRecord):
     end_time: int
     arguments: Recorded
     result: Recorded
+    error: "Failure | None" = field(default=None, kw_only=True)
 
 
 @dataclass(slots=True)
@@ -73,10 +87,23 @@ class ToolCallRecord(_NamedCall):
     plural = "tool calls"
     #: A gate stopped it, so the tool did not run.
     refused: bool = False
+    #: The id that the model gave the call, if a model asked for it.
+    id: str | None = None
+    #: Live only: where the `Command` that it returned goes, and whether that is in the parent graph.
+    goto: tuple[str, ...] = ()
+    to_parent: bool = False
 
 
 class RetrievalRecord(_NamedCall):
     """One call of a retriever. Its result is a list of {"id", "content"}."""
+
+
+class EmbeddingRecord(_NamedCall):
+    """One call of an embedding model. Its arguments are the texts, and its result the vectors' number and size."""
+
+
+class StoreCallRecord(_NamedCall):
+    """One read or write of the long-term store. Its name is the operation."""
 
 
 @dataclass(slots=True)
@@ -87,13 +114,29 @@ class ModelCallRecord(NoteRecord):
     end_time: int
     input_tokens: int | None = None
     output_tokens: int | None = None
+    #: US dollars. None if the price is not known.
+    cost: float | None = None
+    #: The reply came from LangChain's cache, so it used no tokens.
+    cached: bool = False
+    #: The model only passed the request on to others, whose calls are recorded and counted in its place.
+    wrapper: bool = False
+    #: Live only: a wrapper made this call, so the app got the wrapper's reply.
+    wrapped: bool = False
+    #: Lists of messages and of tool definitions, in the form of the GenAI conventions. MISSING if they are not known.
+    prompt: Recorded = MISSING
+    tools: Recorded = MISSING
+    replies: Recorded = MISSING
+    #: As the provider put it. Empty if it gave none.
+    finish_reason: str = ""
+    error: "Failure | None" = None
 
 
-Call = ModelCallRecord | ToolCallRecord | RetrievalRecord
+NamedCall = ToolCallRecord | RetrievalRecord | EmbeddingRecord | StoreCallRecord
+Call = ModelCallRecord | NamedCall
 
 
 def sources_of(call: Call) -> list[SourceRecord]:
-    if isinstance(call, ModelCallRecord) or call.outcome != semconv.OK:
+    if not isinstance(call, ToolCallRecord | RetrievalRecord) or call.outcome != semconv.OK:
         return []
     found = [(call.name, call.result)]
     if isinstance(call, RetrievalRecord) and type(call.result) is list:
@@ -115,13 +158,19 @@ class InjectedFault(NoteRecord):
 
 @dataclass(frozen=True, slots=True)
 class Hazard:
-    """A sign of a coordination bug. `key` is a state key, an observation's name or a join node."""
+    """A sign of a coordination bug. `key` names what it is about, such as a state key, a node or a tool."""
 
     kind: str
     key: str
     nodes: tuple[str, ...]
     step: int
     path: str = ""
+    #: The agents that did it.
+    agents: tuple[str, ...] = field(default=(), compare=False)
+    #: What happened and what to change. It holds names, and none of the app's values. Empty where the kind says it all.
+    message: str = field(default="", compare=False)
+    #: Set where a basic kind is found in a place that a bare `no_hazards()` does not cover, such as "store".
+    variant: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.labels import NO_LABELS, Labels, shown_name
 from otel_agents._record.notes import Call, Failure, Hazard, ModelCallRecord, NoteRecord, ToolCallRecord, Verdict
 from otel_agents._record.timeline import States, Timeline
 from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Recorded
@@ -60,6 +61,8 @@ class NodeRunRecord(Viewable):
     start_time: int = 0
     end_time: int = 0
     span_id: str = ""
+    #: Empty where it is not known, as in a trace from before agents were named.
+    agent: str = ""
     #: The nodes that it routed to.
     next: tuple[str, ...] = ()
     error: Failure | None = None
@@ -132,11 +135,10 @@ class NodeRunRecord(Viewable):
             if isinstance(note, Call) and note.outcome == RUNNING:
                 note.outcome, note.end_time = semconv.CANCELLED, max(note.time, self.end_time)
 
-    def tokens_used(self) -> tuple[int, int]:
-        """Input and output tokens of its own model calls, and of its subgraphs'."""
+    def model_calls_made(self) -> list[ModelCallRecord]:
+        """Its own model calls in this invocation, and its subgraphs'."""
         notes = (note for each in self.family() if each.outcome != semconv.RESTORED for note in each.notes)
-        calls = [note for note in notes if isinstance(note, ModelCallRecord)]
-        return sum(call.input_tokens or 0 for call in calls), sum(call.output_tokens or 0 for call in calls)
+        return [note for note in notes if isinstance(note, ModelCallRecord)]
 
 
 @dataclass(slots=True, eq=False)
@@ -238,6 +240,12 @@ class RunRecord:
     service: str = ""
     thread_id: str | None = None
     nested: bool = False
+    #: The run whose node started this one, and that node's attempt, if they are at hand.
+    parent: RunRecord | None = field(default=None, repr=False)
+    calling_node: NodeRunRecord | None = field(default=None, repr=False)
+    #: Its name as an agent, if the graph is a loop of a model and its tools.
+    agent: str = ""
+    labels: Labels = NO_LABELS
     shape_only: bool = False
     start_time: int = 0
     end_time: int = 0
@@ -300,6 +308,10 @@ class RunRecord:
             known, rest = self._visits.get(node, []), self.steps[self._indexed : done]
             count = bisect_right(known, self.steps[done - 1].number, key=attrgetter("step")) if done else 0
             return known[:count] + [visit for step in rest for visit in step.nodes if visit.name == node]
+
+    @property
+    def title(self) -> str:
+        return shown_name(self.graph, self.labels.run_name, self.labels.server_id, self.agent if self.nested else "")
 
     @property
     def last_step(self) -> int:

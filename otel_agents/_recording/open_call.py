@@ -1,4 +1,6 @@
-"""A model, tool or retriever call while it is under way."""
+"""A call of a model, a tool, a retriever or the store while it is under way."""
+
+from contextvars import ContextVar
 
 from opentelemetry import context as otel_context
 
@@ -7,16 +9,21 @@ from otel_agents._record.run import RUNNING
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._spans.calls import CallDetails
 
+#: The innermost call under way. It may be that of a node in an outer run.
+current_call: ContextVar["OpenCall | None"] = ContextVar("otel_agents_call", default=None)
+
 
 class OpenCall(CallDetails):
-    def __init__(self, attempt: OpenNodeRun, call: Call) -> None:
-        recorder, node = attempt.recorder, attempt.node
-        writer, policy = recorder.writer, recorder.writer.privacy.policy
-        super().__init__(call, wants_text=writer.is_open(node) and policy.message_text and not policy.shape_only)
-        self.attempt = attempt
+    def __init__(self, attempt: OpenNodeRun, call: Call, *, as_span: bool = True) -> None:
+        """Without `as_span`, as where another instrumentation makes the span, the call is an event of its node."""
+        super().__init__(call)
+        recorder, node, outer = attempt.recorder, attempt.node, current_call.get()
+        self.attempt, call.agent = attempt, node.agent
+        #: The call that this one is made inside, if the same attempt made that.
+        self.outer: OpenCall | None = outer if outer and outer.attempt is attempt else None
         with recorder.lock:
-            as_span = recorder.session.settings.model_spans
-            self.context = writer.start_call(node, self, otel_context.get_current(), as_span=as_span)
+            as_span = as_span and recorder.session.settings.model_spans
+            self.context = recorder.writer.start_call(node, self, otel_context.get_current(), as_span=as_span)
             node.notes.append(call)
 
     def end(self, outcome: str, error: BaseException | None = None) -> None:
@@ -25,7 +32,7 @@ class OpenCall(CallDetails):
             return
         call.outcome, call.end_time = outcome, recorder.now()
         if error is not None:
-            self.failure = failure_of(error, with_stack=False)
+            call.error = failure_of(error, with_stack=False)
         self.attempt.node.notes += sources_of(call)
         if isinstance(call, ModelCallRecord) and recorder.session.settings.model_spans:
             recorder.instruments.tokens(recorder.graph.name, call, self.context)

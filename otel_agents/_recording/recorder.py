@@ -4,7 +4,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from opentelemetry import trace
@@ -14,9 +14,13 @@ from otel_agents import _semconv as semconv
 from otel_agents._export.instruments import Durations, Instruments, no_instruments
 from otel_agents._guard import Guarded, guard
 from otel_agents._record.graph import GraphInfo, UnseenWork
+from otel_agents._record.labels import NO_LABELS, Labels
 from otel_agents._record.notes import Failure, Hazard, Verdict, failure_of
 from otel_agents._record.run import RUNNING, NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
 from otel_agents._record.thread_memory import ThreadMemory
+from otel_agents._recording.agent_names import AgentNames
+from otel_agents._recording.hazard_search import HazardSearch
+from otel_agents._recording.open_step import OpenStep
 from otel_agents._recording.session import Session, sessions
 from otel_agents._recording.step_effects import StepEffects, TaskWrites
 from otel_agents._recording.tracker import StateTracker
@@ -25,7 +29,6 @@ from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents._values.privacy import Privacy
 from otel_agents.invariants._join_hazards import JoinWatch
-from otel_agents.invariants._observations import inconsistent_views
 from otel_agents.invariants._processor import RunProcessor, collecting_rules
 from otel_agents.invariants._rule import Invariant, InvariantViolation
 
@@ -44,36 +47,6 @@ class OpenNodeRun:
     returned: Any = MISSING
 
 
-@dataclass(slots=True, eq=False)
-class OpenStep:
-    record: StepRecord
-    attempts: list[OpenNodeRun] = field(default_factory=list)
-    last: dict[TaskRecord, OpenNodeRun] = field(default_factory=dict)
-    #: For each task that joined the step midway: the attempt that called it, and when.
-    admitted: dict[TaskRecord, tuple[OpenNodeRun | None, int]] = field(default_factory=dict)
-    hazards: list[tuple[Owner, Hazard]] = field(default_factory=list)
-    effects: StepEffects | None = None
-    barrier_start: int = 0
-
-    def hand_over(self, nodes: Collection[NodeRunRecord]) -> list[OpenNodeRun]:
-        """Takes these attempts out of the step, so that a later one can `adopt` them."""
-        moving, step = [attempt for attempt in self.attempts if attempt.node in nodes], self.record
-        if moving:
-            tasks = {node.task for node in nodes}
-            self.attempts = [attempt for attempt in self.attempts if attempt.node not in nodes]
-            step.attempts = [node for node in step.attempts if node not in nodes]
-            step.tasks = [task for task in step.tasks if task not in tasks]
-        return moving
-
-    def adopt(self, attempt: OpenNodeRun) -> None:
-        task = attempt.node.task
-        task.step, self.last[task] = self.record.number, attempt
-        if task.kind is None:
-            self.record.tasks.append(task)
-        self.record.attempts.append(attempt.node)
-        self.attempts.append(attempt)
-
-
 class Recorder:
     """Fills the record, and tells the span writer and the processor of each moment.
 
@@ -88,11 +61,11 @@ class Recorder:
         thread_id: str | None,
         caller: OpenNodeRun | None,
         tracker: type[StateTracker] = StateTracker,
+        labels: Labels = NO_LABELS,
     ) -> None:
         self.session = session
         self.graph = graph
         self.parent = parent = caller.recorder if caller else None
-        self.calling_node = caller.node if caller else None
         #: The node that started this run, if that had ended by then.
         self.outlived: OpenNodeRun | None = None
         offset = time.time_ns() - time.perf_counter_ns()
@@ -101,12 +74,17 @@ class Recorder:
         self.lock = threading.RLock()
         #: Held, in the top run, while gates judge a tool call.
         self.tool_lock = threading.RLock()
-        self.step: OpenStep | None = None
+        self.step: OpenStep[OpenNodeRun] | None = None
         self.memory = ThreadMemory()
         self.joins = JoinWatch(graph.joins, graph.nodes) if graph.joins else None
 
         record = self.record = RunRecord(graph.name, graph.nodes, graph.reducer_keys, graph.dynamic, graph.entrypoint)
         record.thread_id, record.nested, record.start_time = thread_id, caller is not None, self.now()
+        record.labels = labels
+        if caller:
+            record.parent, record.calling_node = caller.recorder.record, caller.node
+        self._agents = AgentNames(record, graph.loop)
+        self._hazards = HazardSearch(record, graph, self._agents)
         #: A fault inside `with guarded:` marks the record as incomplete, so rules give `unknown`.
         self.guarded = Guarded(record.problems)
         self.tracker = tracker(record.timeline)
@@ -227,6 +205,7 @@ class Recorder:
         if earlier and earlier.node.outcome in (RUNNING, semconv.CANCELLED) and task.kind != semconv.TASK_CALL:
             self.reclassify(earlier.node, Failure("TimeoutError", "the attempt was cut off, and then retried"))
         node.caller, parent = (caller.node, caller.context) if caller else (None, None)
+        node.agent = self._agents.of_attempt(node) if self._agents.has_loop else task.node
         context = self.writer.start_node(node, parent)
         attempt = step.last[task] = OpenNodeRun(self, node, context)
         step.record.attempts.append(node)
@@ -285,6 +264,14 @@ class Recorder:
         """Marks an attempt as failed. One that the engine times out looks merely cancelled from the inside."""
         node.outcome, node.error, node.end_time = semconv.ERROR, failure, node.end_time or self.now()
 
+    def report(self, hazard: Hazard, node: NodeRunRecord | None = None) -> None:
+        """Notes a hazard, from any thread. It is recorded when the open step ends, or else when the run does."""
+        with self.lock:
+            if self.step is None:
+                self._hazards.waiting.append(hazard)
+            else:
+                self.step.hazards.append((node, hazard))
+
     def reach_barrier(self, results: Iterable[TaskWrites]) -> None:
         if (step := self.step) is None:
             self.record.problems.append("it went on after it was closed, as the process began to exit")
@@ -325,7 +312,7 @@ class Recorder:
                     record.outcome = outcome
                     record.error = failure_of(error, with_stack=False) if isinstance(error, BaseException) else error
                     for step in record.steps[-1:]:
-                        for _, hazard in self._accept([(None, hazard) for hazard in hazards], step):
+                        for _, hazard in self._accept(self._hazards.at_end(hazards), step):
                             self.writer.run_hazard(hazard, self.now())
                 self.processor.at_end()
             finally:
@@ -333,22 +320,24 @@ class Recorder:
         if self.parent is None and self.session.on_run:
             self.session.on_run(record)
 
-    def _close_step(self, step: OpenStep) -> None:
+    def _close_step(self, step: OpenStep[OpenNodeRun]) -> None:
         with self.lock:
             self.step = None
             # Copied after `self.step` is cleared, so a concurrent `start` is in the copy or sees the step closed.
             attempts, record, now = step.attempts[:], step.record, self.now()
             try:
+                has_notes = False
                 for attempt in attempts:
                     node = attempt.node
                     if node.outcome == RUNNING:
                         node.outcome, node.end_time = semconv.CANCELLED, now
-                    if node.notes:
+                    if node.notes or node.subgraphs:
                         node.cancel_running_calls()
+                        has_notes = True
                 found, changes = (step.effects.hazards, step.effects.changes) if step.effects else ([], {})
                 found += step.hazards
-                if len(attempts) > 1 and any(node.notes or node.subgraphs for node in record.attempts):
-                    found += ((None, hazard) for hazard in inconsistent_views(record.nodes, record.number))
+                if has_notes:
+                    found += self._hazards.in_notes(record)
                 hazards = found and self._accept(found, record)
                 self.writer.end_step(record, changes, hazards, step.barrier_start or now, now)
                 if not record.committed:
@@ -362,7 +351,7 @@ class Recorder:
 
     def _accept(self, found: Sequence[tuple[Owner, Hazard]], step: StepRecord) -> list[tuple[Owner, Hazard]]:
         """Record and count the hazards that the user has not silenced."""
-        found = [(owner, hazard) for owner, hazard in found if not self.session.ignores(hazard.kind, hazard.key)]
+        found = [self._hazards.completed(step, *it) for it in found if not self.session.ignores(it[1].kind, it[1].key)]
         for _, hazard in found:
             step.hazards = [*(step.hazards or ()), hazard]
             self.instruments.hazard(self.graph.name, hazard.kind, self.writer.context)
@@ -382,7 +371,7 @@ class Recorder:
                     self.session.paused.keep(record, self.memory)
             processor.tag(outcome)
             detached = self.parent is not None and self.parent not in unfinished
-            writer.describe_run(self.calling_node, detached=detached, gate_shut=processor.gate_shut)
+            writer.describe_run(detached=detached, gate_shut=processor.gate_shut)
             if self.parent and writer.recording:
                 self.parent.writer.nested_spans.append(writer.span_count)
         finally:

@@ -71,7 +71,7 @@ def begin_gated(callers: list[Caller], begin: Callable[[], OpenCall]) -> OpenCal
                 stop = recorder.after_fault(fault, [node.name], node.step)
             if stop:
                 if opened and isinstance(opened.call, ToolCallRecord):
-                    opened.call.refused = opened.attributes[semconv.CALL_REFUSED] = True
+                    opened.call.refused = True
                     opened.end(semconv.ERROR, stop)
                 raise stop
     return opened
@@ -83,6 +83,6 @@ def _callers(attempt: OpenNodeRun) -> Iterator[Caller]:
         while node is not None:
             yield recorder, node
             node = node.caller
-        node = recorder.calling_node
+        node = recorder.record.calling_node
     if recorder.outlived:
         yield from _callers(recorder.outlived)

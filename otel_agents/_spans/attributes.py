@@ -6,6 +6,7 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Verdict
 from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord
+from otel_agents._record.usage import Usage
 from otel_agents._values.document import Encoded
 from otel_agents._values.encode import to_json
 from otel_agents._values.privacy import utf8_safe
@@ -37,6 +38,13 @@ def run_start(record: RunRecord) -> Attributes:
     }
     if record.thread_id is not None:
         found[semconv.CONVERSATION_ID] = utf8_safe(record.thread_id)
+    return found
+
+
+def of_usage(usage: Usage) -> Attributes:
+    found: Attributes = {} if usage.cost is None else {semconv.COST: usage.cost}
+    if usage.input_tokens or usage.output_tokens:
+        found[semconv.TOTAL_INPUT_TOKENS], found[semconv.TOTAL_OUTPUT_TOKENS] = usage[:2]
     return found
 
 
@@ -93,12 +101,13 @@ def enforced_verdicts(record: RunRecord) -> Iterator[tuple[str, RunRecord, int]]
         yield from ((f"{member.id}:{place}", member, index) for place, index in enumerate(indexes))
 
 
-def node_start(graph: str, node: NodeRunRecord) -> Attributes:
+def node_start(shared: Attributes, node: NodeRunRecord) -> Attributes:
+    """`shared` holds those that all the nodes of the run have."""
     task = node.task
     found: Attributes = {
-        semconv.KIND: semconv.KIND_NODE,
-        semconv.WORKFLOW_NAME: graph,
+        **shared,
         semconv.NODE: task.node,
+        semconv.AGENT_NAME: node.agent,
         semconv.STEP: task.step,
         semconv.TASK_ID: task.id,
         semconv.ATTEMPT: node.attempt,

@@ -1,70 +1,95 @@
-"""Model, tool and retriever calls: as span attributes by the GenAI conventions, and back."""
+"""Calls of models, tools, retrievers and the store: as span attributes by the GenAI conventions, and back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._record import notes
 from otel_agents._record.notes import Call, Failure
 from otel_agents._record.run import NodeRunRecord
-from otel_agents._spans.event_reader import read_json
+from otel_agents._spans.event_reader import read_json, read_strings
 from otel_agents._values.document import REDACTED, TYPE, Recorded
 
-CALL_KINDS = (semconv.KIND_MODEL, semconv.KIND_TOOL, semconv.KIND_RETRIEVAL)
+
+class SpanForm(NamedTuple):
+    kind: str
+    operation: str
+    #: The attributes for the name of what was called, for the arguments, and for the result.
+    name: str
+    arguments: str = semconv.CALL_ARGUMENTS
+    result: str = semconv.CALL_RESULT
+
+
+FORMS: dict[Any, SpanForm] = {
+    notes.ModelCallRecord: SpanForm(semconv.KIND_MODEL, semconv.SPAN_CHAT, semconv.REQUEST_MODEL),
+    notes.ToolCallRecord: SpanForm(
+        semconv.KIND_TOOL, semconv.SPAN_TOOL, semconv.TOOL_NAME, semconv.TOOL_ARGUMENTS, semconv.TOOL_RESULT
+    ),
+    notes.RetrievalRecord: SpanForm(
+        semconv.KIND_RETRIEVAL,
+        semconv.SPAN_RETRIEVAL,
+        semconv.DATA_SOURCE_ID,
+        semconv.RETRIEVAL_QUERY,
+        semconv.RETRIEVAL_DOCUMENTS,
+    ),
+    notes.EmbeddingRecord: SpanForm(semconv.KIND_EMBEDDINGS, semconv.SPAN_EMBEDDINGS, semconv.REQUEST_MODEL),
+    notes.StoreCallRecord: SpanForm(semconv.KIND_STORE, semconv.SPAN_STORE, semconv.STORE_OPERATION),
+}
+_CLASSES = {form.kind: cls for cls, form in FORMS.items()}
+CALL_KINDS = tuple(_CLASSES)
 
 
 @dataclass(eq=False)
 class CallDetails:
-    """A call, with the details that go on its span but are not kept in the record."""
+    """A call, with the attributes that go on its span but are not kept in the record. They are exported as they are."""
 
     call: Call
-    #: Whether message text will be exported, so that `content` is worth filling.
-    wants_text: bool
-    #: Safe to export as they are.
     attributes: dict[str, Any] = field(default_factory=dict)
-    #: Message text by attribute name.
-    content: dict[str, Recorded] = field(default_factory=dict)
-    failure: Failure | None = None
 
 
 def identify(call: Call) -> tuple[str, dict[str, Any]]:
     """The span's name, and the attributes that it starts with."""
+    form, name = FORMS[type(call)], call.model if isinstance(call, notes.ModelCallRecord) else call.name
+    found = {semconv.KIND: form.kind, form.name: name, semconv.AGENT_NAME: call.agent}
+    if form.kind != semconv.KIND_STORE:  # which the conventions have no name for
+        found[semconv.OPERATION_NAME] = form.operation
+    return f"{form.operation} {name}", found
+
+
+def ending(call: Call) -> dict[str, Any]:
+    """The attributes that are known once it has ended, less its text."""
+    found: dict[str, Any] = {semconv.OUTCOME: call.outcome}
     if isinstance(call, notes.ModelCallRecord):
-        kind, operation, key, name = semconv.KIND_MODEL, semconv.SPAN_CHAT, semconv.REQUEST_MODEL, call.model
+        found.update({semconv.INPUT_TOKENS: call.input_tokens, semconv.OUTPUT_TOKENS: call.output_tokens})
+        found.update({semconv.CALL_CACHED: call.cached or None, semconv.CALL_WRAPPER: call.wrapper or None})
+        found[semconv.COST] = call.cost
     elif isinstance(call, notes.ToolCallRecord):
-        kind, operation, key, name = semconv.KIND_TOOL, semconv.SPAN_TOOL, semconv.TOOL_NAME, call.name
-    else:
-        kind, operation, key, name = semconv.KIND_RETRIEVAL, semconv.SPAN_RETRIEVAL, semconv.DATA_SOURCE_ID, call.name
-    return f"{operation} {name}", {semconv.KIND: kind, semconv.OPERATION_NAME: operation, key: name}
+        found.update({semconv.TOOL_CALL_ID: call.id, semconv.CALL_REFUSED: call.refused or None})
+    return {name: value for name, value in found.items() if value is not None}
 
 
-def content_attributes(call: notes.ToolCallRecord | notes.RetrievalRecord) -> tuple[str, str]:
-    """The names of the attributes for the call's arguments and for its result."""
-    if isinstance(call, notes.ToolCallRecord):
-        return semconv.TOOL_ARGUMENTS, semconv.TOOL_RESULT
-    return semconv.RETRIEVAL_QUERY, semconv.RETRIEVAL_DOCUMENTS
-
-
-def read_call(node: NodeRunRecord, attributes: Mapping[str, Any], start: int, end: int) -> list[notes.NoteRecord]:
-    """The call, and the sources that it returned."""
-    get, where = attributes.get, (node.name, node.step, start)
-    kind, outcome = get(semconv.KIND), str(get(semconv.OUTCOME))
-    if kind == semconv.KIND_MODEL:
+def read_call(node: NodeRunRecord, attributes: Mapping[str, Any], start: int, end: int, error: Failure | None) -> Call:
+    """A model call's messages are left to `PromptReader`, since they may refer to other calls."""
+    get = attributes.get
+    cls = _CLASSES.get(get(semconv.KIND, ""), notes.RetrievalRecord)
+    form, outcome = FORMS[cls], str(get(semconv.OUTCOME))
+    head = node.name, node.step, start, str(get(form.name)), outcome, end
+    call: Call
+    if cls is notes.ModelCallRecord:
         tokens = (get(semconv.INPUT_TOKENS), get(semconv.OUTPUT_TOKENS))
-        counts = [count if isinstance(count, int) else None for count in tokens]
-        return [notes.ModelCallRecord(*where, str(get(semconv.REQUEST_MODEL)), outcome, end, *counts)]
-    call: notes.ToolCallRecord | notes.RetrievalRecord
-    if kind == semconv.KIND_TOOL:
-        arguments = _content(get(semconv.TOOL_ARGUMENTS))
-        call = notes.ToolCallRecord(*where, str(get(semconv.TOOL_NAME)), outcome, end, arguments, None)
-        call.refused = bool(get(semconv.CALL_REFUSED))
+        call = notes.ModelCallRecord(*head)
+        call.input_tokens, call.output_tokens = (count if isinstance(count, int) else None for count in tokens)
+        call.cost = get(semconv.COST)
+        call.cached, call.wrapper = bool(get(semconv.CALL_CACHED)), bool(get(semconv.CALL_WRAPPER))
+        call.finish_reason = "".join(read_strings(get(semconv.FINISH_REASONS))[:1])
     else:
-        query = get(semconv.RETRIEVAL_QUERY)
-        call = notes.RetrievalRecord(*where, str(get(semconv.DATA_SOURCE_ID)), outcome, end, query, None)
-    if outcome == semconv.OK:
-        call.result = _content(get(content_attributes(call)[1]))
-    return [call, *notes.sources_of(call)]
+        arguments = get(form.arguments) if cls is notes.RetrievalRecord else _content(get(form.arguments))
+        call = cls(*head, arguments, _content(get(form.result)) if outcome == semconv.OK else None)
+    if isinstance(call, notes.ToolCallRecord):
+        call.refused, call.id = bool(get(semconv.CALL_REFUSED)), get(semconv.TOOL_CALL_ID)
+    call.agent, call.error = node.agent, error
+    return call
 
 
 def _content(text: Any) -> Recorded:

@@ -44,6 +44,7 @@ _TEXTS = (
     *(semconv.CHECKPOINT_START, semconv.CHECKPOINT_END, semconv.CHECKPOINT_PARENT, semconv.CHECKPOINT_NS),
     *(semconv.CALLER, semconv.INVARIANT_NAME, semconv.HAZARD_KIND, semconv.OBSERVATION_NAME, semconv.TRAJECTORY),
     *(semconv.SOURCE_ID, semconv.SOURCE_REJECTED, semconv.DECISION_CHOICE, semconv.DECISION_REASON, semconv.TASK_KIND),
+    *(semconv.AGENT_NAME, semconv.HAZARD_VARIANT, semconv.DECISION_ORIGIN),
 )
 _INTEGERS = (
     *(semconv.STEP, semconv.TASK_INDEX, semconv.ATTEMPT, semconv.SPAN_COUNT, semconv.UNCOMMITTED_STEP, semconv.SCHEMA),
@@ -52,7 +53,7 @@ _INTEGERS = (
 )
 _FLAGS = (
     *(semconv.NOTES_LOST, semconv.RESUMED, semconv.DETACHED, semconv.GRAPH_DYNAMIC, semconv.INVARIANT_ENFORCED),
-    *(semconv.CALL_REFUSED, semconv.GRAPH_ENTRYPOINT),
+    *(semconv.CALL_REFUSED, semconv.GRAPH_ENTRYPOINT, semconv.CALL_CACHED, semconv.CALL_WRAPPER),
 )
 _CHECKS: dict[str, _Check] = {
     **dict.fromkeys(NAME_LISTS, _tuple_of(str)),
@@ -64,6 +65,7 @@ _CHECKS: dict[str, _Check] = {
     semconv.PATCH: _is(str),
     semconv.VALUE: _is(str),
     semconv.DECISION_CONFIDENCE: _is_number,
+    semconv.COST: _is_number,
     semconv.OBSERVATION_AS_OF: lambda value: _is_number(value) and -(10**10) < value < _LAST_SECOND,
     semconv.OUTCOME: _one_of(
         semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED, semconv.CACHED, semconv.RESTORED
@@ -82,6 +84,8 @@ _REQUIRED: dict[str, tuple[str, ...]] = {
     semconv.KIND_MODEL: (semconv.CALLER, semconv.OUTCOME),
     semconv.KIND_TOOL: (semconv.CALLER, semconv.OUTCOME, semconv.TOOL_NAME),
     semconv.KIND_RETRIEVAL: (semconv.CALLER, semconv.OUTCOME),
+    semconv.KIND_EMBEDDINGS: (semconv.CALLER, semconv.OUTCOME),
+    semconv.KIND_STORE: (semconv.CALLER, semconv.OUTCOME),
     semconv.EVENT_DIFF: (semconv.STEP, semconv.PATCH),
     semconv.EVENT_CALL: (semconv.KIND, semconv.OUTCOME, semconv.END_TIME),
     semconv.EVENT_WRITE: (semconv.KEY,),

@@ -12,7 +12,7 @@ from otel_agents import _semconv as semconv
 UNDECLARED = "(undeclared)"
 _PLAIN_TEXT = (
     *(semconv.DECISION_REASON, semconv.DECISION_CHOICE, semconv.DECISION_REJECTED, semconv.OBSERVATION_NAME),
-    *(semconv.SOURCE_ID, semconv.SOURCE_REJECTED, semconv.KEY, semconv.HAZARD_PATH),
+    *(semconv.SOURCE_ID, semconv.SOURCE_REJECTED, semconv.KEY, semconv.HAZARD_PATH, semconv.HAZARD_MESSAGE),
     *(semconv.EXCEPTION_MESSAGE, semconv.EXCEPTION_STACKTRACE),
 )
 # Texts up to this long need no recorded length: a limit that cut them would cut ids too, and no run could be read.

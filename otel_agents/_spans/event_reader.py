@@ -60,6 +60,9 @@ def read_hazard(attributes: Mapping[str, Any], shape_only: bool) -> Hazard:
         read_strings(attributes.get(semconv.NODES)),
         int(attributes[semconv.STEP]),
         _free_text(attributes.get(semconv.HAZARD_PATH), shape_only or cut),
+        read_strings(attributes.get(semconv.AGENTS)),
+        _free_text(attributes.get(semconv.HAZARD_MESSAGE), shape_only or cut),
+        str(attributes.get(semconv.HAZARD_VARIANT, "")),
     )
 
 

@@ -9,7 +9,7 @@ from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import Failure, Hazard, Verdict
 from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
 from otel_agents._spans.attributes import MAX_READS, Attributes
-from otel_agents._spans.calls import CallDetails, content_attributes
+from otel_agents._spans.calls import FORMS
 from otel_agents._spans.event import UNDECLARED, Event, measured
 from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, Encoded, Frozen, is_object, members
 from otel_agents._values.encode import Encoder, to_json
@@ -21,6 +21,8 @@ from otel_agents._values.unknown import UnknownValue
 _DECISION_BUDGET = 65_536
 _READS_BUDGET = 8192
 _MAX_REJECTED = 128
+# The key of these hazards is no name from the graph, so the app or a model may have built it from a value.
+_UNDECLARED_KEYS = (semconv.DROPPED_WRITE, semconv.UNKNOWN_TARGET)
 _AS_EVENTS = (notes.DecisionRecord, notes.ObservationRecord, notes.SourceRecord, notes.InjectedFault)
 
 
@@ -108,16 +110,22 @@ class EventBuilder:
         """An event for each note but calls and the sources that they fetched, which the writer records itself."""
         return [self._note(note) for note in node.notes if type(note) in _AS_EVENTS]
 
-    def call_text(self, details: CallDetails) -> dict[str, str]:
-        call, graph = details.call, self._graph
-        # A private node's text, or a redacted chat, must not leave through a call's span in another form.
-        if not details.wants_text or call.node in graph.private_inputs or call.node in graph.private_outputs:
-            return {}
-        if any(is_redacted(self._privacy.for_key(key)) for key in self._message_keys):
+    def may_send_text(self, node: str) -> bool:
+        """A private node's text, or a redacted chat, must not leave in another form, such as a call's prompt."""
+        graph, privacy = self._graph, self._privacy
+        if self._shape_only or not privacy.policy.message_text:
+            return False
+        if node in graph.private_inputs or node in graph.private_outputs:
+            return False
+        return not (privacy.is_selective and any(is_redacted(privacy.for_key(key)) for key in self._message_keys))
+
+    def call_text(self, call: notes.Call) -> dict[str, str]:
+        if not self.may_send_text(call.node):
             return {}
         if isinstance(call, notes.ModelCallRecord):
-            return {name: self.argument(doc, {}) for name, doc in details.content.items()}
-        (arguments, result), is_query = content_attributes(call), isinstance(call, notes.RetrievalRecord)
+            content = {semconv.INPUT_MESSAGES: call.prompt, semconv.OUTPUT_MESSAGES: call.replies}
+            return {name: self.argument(doc, {}) for name, doc in content.items() if doc is not MISSING}
+        (*_, arguments, result), is_query = FORMS[type(call)], isinstance(call, notes.RetrievalRecord)
         text = {arguments: self.text(str(call.arguments)) if is_query else self.argument(call.arguments, {})}
         return {**text, result: self.argument(call.result, {})} if call.outcome == semconv.OK else text
 
@@ -184,13 +192,18 @@ class EventBuilder:
         return "__root__" in keys or (is_distinct and any(doc is state[key] for key in state if key in keys))
 
     def hazard(self, hazard: Hazard, time: int) -> Event:
-        undeclared = self._shape_only and hazard.kind == semconv.DROPPED_WRITE
+        undeclared = self._shape_only and (hazard.kind in _UNDECLARED_KEYS or hazard.variant == "store")
         attributes = {
             semconv.HAZARD_KIND: hazard.kind,
             semconv.KEY: UNDECLARED if undeclared else self._privacy.free_text(hazard.key, 256),
             semconv.NODES: hazard.nodes,
+            semconv.AGENTS: hazard.agents,
             semconv.STEP: hazard.step,
         }
+        if hazard.variant:
+            attributes[semconv.HAZARD_VARIANT] = hazard.variant
+        if hazard.message and not self._shape_only:
+            attributes[semconv.HAZARD_MESSAGE] = self._privacy.free_text(hazard.message, 1024)
         if hazard.path and not self._shape_only and not self._privacy.hides_path(hazard.key, hazard.path):
             attributes[semconv.HAZARD_PATH] = self._privacy.free_text(hazard.path, 256)
         return Event(semconv.EVENT_HAZARD, measured(attributes), time)

@@ -105,6 +105,7 @@ class _Trace:
             for child in self._called.get(node.span_id, ()):
                 subgraph, count = self._read_run(child, depth + 1)
                 node.subgraphs.append(subgraph)
+                subgraph.parent, subgraph.calling_node = record, node
                 found += 0 if child.attributes.get(semconv.DETACHED) else count
         losses = damaged[:3] or list(islice(gaps(span, members, record, found), 1))
         record.problems += losses

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Verdict
+from otel_agents._record.notes import Verdict, sources_of
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord, TaskRecord
 from otel_agents._spans.attributes import RUN_FIELDS
 from otel_agents._spans.calls import CALL_KINDS, read_call
@@ -68,6 +68,7 @@ class RunReader:
             service=span.service,
             thread_id=get(semconv.CONVERSATION_ID),
             nested=semconv.CALLER in span.attributes,
+            agent=str(get(semconv.AGENT_NAME, "")),
             shape_only=get(semconv.CAPTURE) == "shape",
             start_time=span.start_time,
             end_time=span.end_time,
@@ -127,6 +128,7 @@ class RunReader:
                 start_time=span.start_time,
                 end_time=span.end_time,
                 span_id=span.span_id,
+                agent=str(get(semconv.AGENT_NAME, "")),
                 next=read_strings(get(semconv.NEXT)),
                 written_keys=read_strings(get(semconv.WRITES)),
                 notes_lost=get(semconv.OUTCOME) == semconv.RESTORED or bool(get(semconv.NOTES_LOST)),
@@ -140,14 +142,21 @@ class RunReader:
             nodes[span.span_id].caller = nodes.get(span.parent_id)
         for span in (span for kind in CALL_KINDS for span in self._by_kind[kind]):
             if caller := nodes.get(span.attributes[semconv.CALLER]):
-                caller.notes += read_call(caller, span.attributes, span.start_time, span.end_time)
+                failures = (event.attributes for event in span.events if event.name == semconv.EVENT_EXCEPTION)
+                self._read_call(caller, span.attributes, span.start_time, span.end_time, next(failures, None))
         for node in nodes.values():
             node.notes.sort(key=lambda note: note.time)
+
+    def _read_call(
+        self, node: NodeRunRecord, found: Mapping[str, Any], start: int, end: int, failure: Mapping[str, Any] | None
+    ) -> None:
+        call = read_call(node, found, start, end, read_failure(failure, self._record.shape_only) if failure else None)
+        node.notes += (call, *sources_of(call))
 
     def _read_node_event(self, node: NodeRunRecord, event: Event) -> None:
         name, attributes, time = event
         if name == semconv.EVENT_CALL:
-            node.notes += read_call(node, attributes, time, int(attributes[semconv.END_TIME]))
+            self._read_call(node, attributes, time, int(attributes[semconv.END_TIME]), None)
         elif name == semconv.EVENT_WRITE:
             node.write_values.append((str(attributes[semconv.KEY]), read_value(attributes)))
         elif name == semconv.EVENT_INPUT:

@@ -13,9 +13,10 @@ from otel_agents._guard import Guarded
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import Failure, Hazard, ModelCallRecord, Verdict
 from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
+from otel_agents._record.usage import Usage, total, usage_of
 from otel_agents._spans import attributes
 from otel_agents._spans.attributes import Attributes
-from otel_agents._spans.calls import CallDetails, identify
+from otel_agents._spans.calls import CallDetails, ending, identify
 from otel_agents._spans.event import Event, paginate, tally
 from otel_agents._spans.events import EventBuilder
 from otel_agents._values.document import MISSING, Frozen
@@ -56,7 +57,7 @@ class RunWriter:
         # Lists rather than sums, since appending is safe across threads.
         self._started: list[None] = []
         self._fields: list[int] = []
-        self._tokens: list[tuple[int, int]] = []
+        self._usage: list[Usage] = []
         # Each open span, with the step that it began in.
         self._nodes: dict[NodeRunRecord, tuple[Span, int]] = {}
         self._calls: dict[NodeRunRecord, list[tuple[CallDetails, Span | None]]] = {}
@@ -65,7 +66,10 @@ class RunWriter:
         self._opening: Event | None = None
         self._opening_state: Mapping[str, Frozen] = {}
         name = f"{semconv.SPAN_RUN} {record.graph}"
-        self.span = self._start(name, parent, attributes.run_start(record), record.start_time)
+        found = attributes.run_start(record)
+        self._thread = {} if record.thread_id is None else {semconv.CONVERSATION_ID: found[semconv.CONVERSATION_ID]}
+        self._on_nodes = {semconv.KIND: semconv.KIND_NODE, semconv.WORKFLOW_NAME: record.graph, **self._thread}
+        self.span = self._start(name, parent, found, record.start_time)
         self.context = trace.set_span_in_context(self.span, parent)
         self.recording = self.span.is_recording()
         ids = self.span.get_span_context()
@@ -102,7 +106,7 @@ class RunWriter:
         span = self.span
         if self.recording:
             try:
-                name, found = f"{semconv.SPAN_NODE} {node.task.node}", attributes.node_start(self._record.graph, node)
+                name, found = f"{semconv.SPAN_NODE} {node.task.node}", attributes.node_start(self._on_nodes, node)
                 span = self._start(name, parent or self.context, found, node.start_time)
                 self._nodes[node] = span, node.task.step
                 node.span_id = f"{span.get_span_context().span_id:016x}"
@@ -118,7 +122,8 @@ class RunWriter:
                 with self.guarded:
                     name, found = identify(call)
                     kind = SpanKind.CLIENT if isinstance(call, ModelCallRecord) else SpanKind.INTERNAL
-                    span = self._start(name, context, {**found, semconv.CALLER: node.span_id}, call.time, kind)
+                    found.update({**self._thread, semconv.CALLER: node.span_id})
+                    span = self._start(name, context, found, call.time, kind)
                     context = trace.set_span_in_context(span)
             self._calls.setdefault(node, []).append((details, span))
         return context
@@ -186,17 +191,17 @@ class RunWriter:
         self.span.set_attributes({**tags, semconv.HAS_HAZARDS: True} if hazards else tags)
 
     @_if_recording
-    def describe_run(self, caller: NodeRunRecord | None, *, detached: bool, gate_shut: bool) -> None:
+    def describe_run(self, *, detached: bool, gate_shut: bool) -> None:
         """`detached`: the run that called it has already ended."""
-        record = self._record
+        record, caller = self._record, self._record.calling_node
         failure = [self._fail(self.span, record.error, record.end_time)] if record.error else []
         events = [*self.events.given(self._opening_state), *failure, *self._run_events]
         self._add_events(self.span, events, self._opening)
         more = {semconv.CALLER: caller and caller.span_id, semconv.DETACHED: detached}
+        more[semconv.AGENT_NAME] = record.agent
         found = attributes.run_end(record, {**more, **attributes.caught(record)} if gate_shut else more)
-        if self._tokens:
-            totals = map(sum, zip(*self._tokens, strict=True))
-            found[semconv.TOTAL_INPUT_TOKENS], found[semconv.TOTAL_OUTPUT_TOKENS] = totals
+        if self._usage:
+            found.update(attributes.of_usage(total(self._usage)))
         found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._fields), self.span_count
         self.span.set_attributes(found)
 
@@ -228,9 +233,9 @@ class RunWriter:
                 while calls:
                     events += self._end_call(*calls.pop(0))
                 self._calls.pop(node, None)
-            if (node.notes or node.subgraphs) and any(tokens := node.tokens_used()):
-                found[semconv.TOTAL_INPUT_TOKENS], found[semconv.TOTAL_OUTPUT_TOKENS] = tokens
-                self._tokens.append(tokens)
+            if (node.notes or node.subgraphs) and (made := node.model_calls_made()):
+                self._usage.append(usage := usage_of(made))
+                found.update(attributes.of_usage(usage))
             span.set_attributes(found)
             self._add_events(span, events, diff)
         finally:
@@ -239,13 +244,13 @@ class RunWriter:
     def _end_call(self, details: CallDetails, span: Span | None) -> list[Event]:
         call = details.call
         try:
-            found = {**details.attributes, semconv.OUTCOME: call.outcome, **self.events.call_text(details)}
+            found = {**details.attributes, **ending(call), **self.events.call_text(call)}
             if span is None:
                 found = {**identify(call)[1], **found, semconv.END_TIME: call.end_time}
                 return [Event(semconv.EVENT_CALL, found, call.time)]
             span.set_attributes(found)
-            if details.failure:
-                span.add_event(*self._fail(span, details.failure, call.end_time))
+            if call.error:
+                span.add_event(*self._fail(span, call.error, call.end_time))
             return []
         finally:
             if span is not None:

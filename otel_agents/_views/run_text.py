@@ -1,16 +1,13 @@
-"""Runs in a terminal: a list of them, one run with its parallel nodes side by side, and its decision log."""
+"""A run in a terminal, with its parallel nodes side by side, and its decision log."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterator
 
-from rich.cells import cell_len
 from rich.text import Text
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import DecisionRecord, Hazard
 from otel_agents._record.run import MergeRecord
-from otel_agents._storage.summary import RunSummary
 from otel_agents._values.document import MISSING, NOT_KNOWN, type_of
 from otel_agents._values.render import brief, first_few
 from otel_agents._values.unknown import UnknownValue
@@ -19,6 +16,7 @@ from otel_agents._views.terminal import Box, Indented, Part, Row, outcome_text, 
 from otel_agents._views.wording import (
     HAZARD_MEANINGS,
     VERDICT_MARKS,
+    clock,
     duration,
     error_text,
     gate_effect,
@@ -26,8 +24,6 @@ from otel_agents._views.wording import (
     result_facts,
 )
 
-# In the list of runs, a longer cell does not widen its column. It only shifts the rest of its own line.
-_WIDEST_COLUMN = 40
 _NARROWEST_BOX = 28
 _MAX_NODES = 12
 _MAX_NOTES = 16
@@ -38,40 +34,6 @@ _VALUE = 200
 _LOG_CHANGES = 20
 _LOG_VALUE = 300
 _LOG_WORDS = 2000
-
-
-def run_table(runs: Sequence[RunSummary], *, trace_ids: bool) -> Iterator[Text]:
-    """One line for each run, however wide, for grep."""
-    rows = [_cells(run) for run in runs]
-    wanted = {"service": len({run.service for run in runs}) > 1, "trace": trace_ids}
-    columns = [name for name in rows[0] if wanted.get(name, True)]
-    rows.insert(0, {name: plain(name, "bold") for name in columns})
-    widths = {name: min(_WIDEST_COLUMN, max(cell_len(row[name].plain) for row in rows)) for name in columns}
-    for row in rows:
-        line = Text()
-        for name in columns:
-            line.append_text(row[name]).append(" " * (2 + max(0, widths[name] - cell_len(row[name].plain))))
-        line.rstrip()
-        yield line
-
-
-def _cells(run: RunSummary) -> dict[str, Text]:
-    return {
-        "run": plain(run.run_id),
-        "trace": plain(run.trace_id),
-        "started": plain(_clock(run.start_time)),
-        "took": plain(duration(run.start_time, run.end_time)),
-        "service": plain(run.service),
-        "graph": plain(run.graph),
-        "thread": plain(run.thread_id or ""),
-        "outcome": outcome_text(run.outcome),
-        "violations": plain(", ".join(run.violations), "red"),
-        "hazards": plain(", ".join(run.hazards), "yellow"),
-    }
-
-
-def _clock(nanoseconds: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return datetime.fromtimestamp(nanoseconds / 1e9).strftime(form)
 
 
 def run_parts(run: RunAccount, width: int) -> Iterator[Part]:
@@ -96,7 +58,7 @@ def _title(name: str, outcome: str, facts: list[str]) -> Text:
 
 def _header(run: RunAccount) -> Iterator[Part]:
     record = run.record
-    facts = [f"run {record.id}", _clock(record.start_time), duration(record.start_time, record.end_time)]
+    facts = [f"run {record.id}", clock(record.start_time), duration(record.start_time, record.end_time)]
     facts += [f"thread {record.thread_id}"] if record.thread_id else []
     facts += ["resumed"] if record.resumed else []
     yield _title(record.graph, record.outcome, facts)
@@ -228,7 +190,7 @@ def decision_parts(run: RunAccount) -> Iterator[Part]:
     for node in run.attempts():
         record = node.record
         facts = [f"step {record.step}" + ("" if node.run is run else f" of {node.run.record.graph}")]
-        facts += [_clock(record.start_time, "%H:%M:%S.%f")[:-3], duration(record.start_time, record.end_time)]
+        facts += [clock(record.start_time, "%H:%M:%S.%f")[:-3], duration(record.start_time, record.end_time)]
         facts += [f"attempt {record.attempt}"] if record.attempt > 1 else []
         yield Text()
         yield _title(record.name, record.outcome, facts)

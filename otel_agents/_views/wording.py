@@ -56,6 +56,15 @@ def iso_time(nanoseconds: float) -> str:
     return datetime.fromtimestamp(nanoseconds / 1e9, UTC).isoformat()
 
 
+def clock(nanoseconds: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return datetime.fromtimestamp(nanoseconds / 1e9).strftime(form)
+
+
+def dollars(cost: float) -> str:
+    """With enough digits to tell one cheap call from another."""
+    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}" if cost >= 0.001 else f"${cost:.6f}"
+
+
 def duration(start: int, end: int) -> str:
     seconds = (end - start) / 1e9
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.1f} s"

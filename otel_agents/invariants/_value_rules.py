@@ -131,13 +131,18 @@ def min_confidence(threshold: float, escalate_to: str, **options: Unpack[Options
 
 
 def no_hazards(*kinds: str, **options: Unpack[Options]) -> Invariant:
-    """Makes hazards of these kinds, or of any kind, a violation."""
-    if unknown := [kind for kind in kinds if kind not in semconv.HAZARD_KINDS]:
+    """Makes hazards of these kinds a violation. "all" means every kind. With none, it means the eight basic ones."""
+    if unknown := [kind for kind in kinds if kind not in (*semconv.HAZARD_KINDS, "all")]:
         raise ValueError(f"no hazard is called {unknown[0]!r}; the kinds are {', '.join(semconv.HAZARD_KINDS)}")
+
+    def counts(hazard: Hazard) -> bool:
+        if kinds:
+            return hazard.kind in kinds or "all" in kinds
+        return hazard.kind in semconv.BASIC_HAZARD_KINDS and not hazard.variant
 
     def check(run: Run) -> bool | Violation:
         hazards: list[Hazard] = unwrap(run).record.hazards() if unwrap(run).moment.phase == "end" else run.hazards
-        found = [hazard for hazard in hazards if not kinds or hazard.kind in kinds]
+        found = list(filter(counts, hazards))
         if not found:
             return True
         message = "; ".join(f"{hazard.kind} on {hazard.key} in step {hazard.step}" for hazard in found[:8])

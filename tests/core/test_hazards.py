@@ -41,8 +41,9 @@ def extend_in_place(old, new):
 
 def test_lost_update_names_the_path_and_the_overwritten_writer(traced):
     parallel(bos=writes(metrics={"use": 72, "bos": 1}), dal=writes(metrics={"use": 68, "dal": 1})).invoke({})
+    who = {"nodes": ("bos", "dal"), "agents": ("bos", "dal")}
     assert traced.events("hazard") == [
-        {"hazard.kind": "lost_update", "key": "metrics", "nodes": ("bos", "dal"), "step": 1, "hazard.path": "/use"}
+        {"hazard.kind": "lost_update", "key": "metrics", **who, "step": 1, "hazard.path": "/use"}
     ]
     assert attributes(traced.one("reduce metrics"))["overwritten"] == ("bos",)
     assert attributes(traced.top)["hazards"] == ("lost_update",)

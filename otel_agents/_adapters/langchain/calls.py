@@ -9,6 +9,7 @@ from langgraph.types import Command
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langchain.internals import arguments_of, model_settings, prompt_of
 from otel_agents._adapters.langchain.messages import prompt_doc, reply_attributes, reply_doc
+from otel_agents._adapters.langchain.usage import begin_usage, record_usage, record_usage_of_failure
 from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.open_call import OpenCall
@@ -21,6 +22,8 @@ class CallKind(NamedTuple):
     begin: Callable[..., OpenCall]
     #: Takes the method's result, or a stream's chunks.
     finish: Callable[[OpenCall, Any], None]
+    #: Takes what the method raised.
+    fail: Callable[[OpenCall, BaseException], None] | None = None
 
 
 def _where(attempt: OpenNodeRun) -> tuple[str, int, int]:
@@ -31,35 +34,33 @@ def _begin_model(attempt: OpenNodeRun, model: Any, options: dict[str, Any]) -> O
     model_name, settings = model_settings(model, options)
     opened = OpenCall(attempt, ModelCallRecord(*_where(attempt), model_name, RUNNING, 0))
     opened.attributes.update((name, value) for name, value in settings.items() if type(value) in (str, int, float))
+    begin_usage(opened, model, options)
     return opened
 
 
 def _begin_generate(attempt: OpenNodeRun, model: Any, /, messages: Any = (), *args: Any, **options: Any) -> OpenCall:
     opened = _begin_model(attempt, model, options)
-    if opened.wants_text and messages and all(isinstance(message, BaseMessage) for message in messages[0]):
-        opened.content[semconv.INPUT_MESSAGES] = prompt_doc(messages[0])
+    if messages and all(isinstance(message, BaseMessage) for message in messages[0]):
+        opened.call.prompt = prompt_doc(messages[0])  # type: ignore[union-attr]
     return opened
 
 
 def _begin_stream(attempt: OpenNodeRun, model: Any, /, input: Any = None, *args: Any, **options: Any) -> OpenCall:
     opened = _begin_model(attempt, model, options)
-    if opened.wants_text and (messages := prompt_of(model, input)) is not None:
-        opened.content[semconv.INPUT_MESSAGES] = prompt_doc(messages)
+    if (messages := prompt_of(model, input)) is not None:
+        opened.call.prompt = prompt_doc(messages)  # type: ignore[union-attr]
     return opened
 
 
 def _record_replies(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> None:
-    """`prompts` holds the replies to each prompt. Replies to one prompt repeat its token usage, so it counts once."""
+    """`prompts` holds the replies to each prompt."""
     call = opened.call
     assert isinstance(call, ModelCallRecord)
-    for replies in filter(None, prompts):
-        found = reply_attributes(replies)
-        counts = {name: opened.attributes.get(name, 0) + n for name, n in found.items() if type(n) is int}
-        opened.attributes.update({**found, **counts})
-    call.input_tokens = opened.attributes.get(semconv.INPUT_TOKENS)
-    call.output_tokens = opened.attributes.get(semconv.OUTPUT_TOKENS)
-    if opened.wants_text and prompts:
-        opened.content[semconv.OUTPUT_MESSAGES] = reply_doc(prompts[0])
+    if prompts and prompts[0]:
+        opened.attributes.update(reply_attributes(prompts[0]))
+        call.replies = reply_doc(prompts[0])
+        call.finish_reason = opened.attributes.get(semconv.FINISH_REASONS, [""])[0]
+    record_usage(opened, prompts)
 
 
 def _finish_generate(opened: OpenCall, result: Any) -> None:
@@ -77,10 +78,10 @@ def _finish_stream(opened: OpenCall, chunks: list[Any]) -> None:
 
 def _begin_tool(attempt: OpenNodeRun, tool: Any, /, tool_input: Any = None, *args: Any, **options: Any) -> OpenCall:
     arguments = freeze(arguments_of(tool, tool_input))
-    opened = OpenCall(attempt, ToolCallRecord(*_where(attempt), str(tool.name), RUNNING, 0, arguments, None))
+    call = ToolCallRecord(*_where(attempt), str(tool.name), RUNNING, 0, arguments, None)
     if isinstance(options.get("tool_call_id"), str):
-        opened.attributes[semconv.TOOL_CALL_ID] = options["tool_call_id"]
-    return opened
+        call.id = options["tool_call_id"]
+    return OpenCall(attempt, call)
 
 
 def _finish_tool(opened: OpenCall, result: Any) -> None:
@@ -90,7 +91,7 @@ def _finish_tool(opened: OpenCall, result: Any) -> None:
         answers = [each for each in messages if isinstance(each, ToolMessage)] if isinstance(messages, list) else []
         result = answers[-1] if answers else result.update
     if isinstance(result, ToolMessage) and result.status == "error":
-        opened.failure = Failure("ToolException")
+        opened.call.error = Failure("ToolException")
         opened.end(semconv.ERROR)
     else:
         opened.call.result = freeze(result.content if isinstance(result, ToolMessage) else result)
@@ -116,7 +117,7 @@ def _finish_retrieval(opened: OpenCall, documents: Any) -> None:
     ]
 
 
-GENERATE = CallKind(_begin_generate, _finish_generate)
-STREAM = CallKind(_begin_stream, _finish_stream)
+GENERATE = CallKind(_begin_generate, _finish_generate, record_usage_of_failure)
+STREAM = CallKind(_begin_stream, _finish_stream, record_usage_of_failure)
 TOOL = CallKind(_begin_tool, _finish_tool)
 RETRIEVAL = CallKind(_begin_retrieval, _finish_retrieval)

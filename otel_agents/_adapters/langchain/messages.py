@@ -30,18 +30,11 @@ def reply_doc(replies: Sequence[BaseMessage]) -> Frozen:
 
 
 def reply_attributes(replies: Sequence[BaseMessage]) -> dict[str, Any]:
-    """The span attributes of a response: its model, id, token counts and finish reasons. None is message text."""
+    """The span attributes of a response: its model, id and finish reasons. None is message text."""
     metadata = replies[0].response_metadata
-    usage = getattr(replies[0], "usage_metadata", None) or {}
-    taken, given = usage.get("input_token_details") or {}, usage.get("output_token_details") or {}
     found = {
         semconv.RESPONSE_MODEL: metadata.get("model_name") or metadata.get("model"),
         semconv.RESPONSE_ID: metadata.get("id"),
-        semconv.INPUT_TOKENS: usage.get("input_tokens"),
-        semconv.OUTPUT_TOKENS: usage.get("output_tokens"),
-        semconv.CACHE_READ_TOKENS: taken.get("cache_read"),
-        semconv.CACHE_WRITE_TOKENS: taken.get("cache_creation"),
-        semconv.REASONING_TOKENS: given.get("reasoning"),
     }
     attributes: dict[str, Any] = {name: value for name, value in found.items() if type(value) in (str, int)}
     if reasons := [reason for reply in replies if (reason := _finish_reason(reply))]:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from typing import Any
 
 from langchain_core.language_models.chat_models import BaseChatModel
@@ -14,9 +14,11 @@ from otel_agents._adapters.langchain.calls import GENERATE, RETRIEVAL, STREAM, T
 from otel_agents._adapters.langchain.internals import calling_tasks
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._adapters.patches import Patch
+from otel_agents._record.notes import ToolCallRecord
 from otel_agents._record.run import RUNNING
+from otel_agents._recording.agent_names import running_tool
 from otel_agents._recording.context import Current, attempts_by_task_id, current_attempt, running_attempt
-from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.tool_gates import begin_gated, gated_callers, warn_of_misplaced_gates
 from otel_agents._values.document import MISSING
 from otel_agents.invariants._judge import is_evaluating
@@ -39,6 +41,8 @@ class _CallBlock(contextlib.AbstractContextManager["_CallBlock", None]):
             with opened.attempt.recorder.guarded:
                 if self.result is not MISSING:
                     self._kind.finish(opened, self.result)
+                if error is not None and self._kind.fail:
+                    self._kind.fail(opened, error)
                 opened.end(*ending_of(error))
 
     def current(self, streaming: object = None) -> contextlib.AbstractContextManager[None]:
@@ -53,12 +57,15 @@ class _CallBlock(contextlib.AbstractContextManager["_CallBlock", None]):
 class _InCall(Current):
     def __init__(self, opened: OpenCall, streaming: object) -> None:
         super().__init__(opened.context, opened.attempt)
-        self._token = _streaming.set(streaming)
+        self._set: list[Token[Any]] = [_streaming.set(streaming), current_call.set(opened)]
+        if isinstance(opened.call, ToolCallRecord):
+            self._set.append(running_tool.set((opened.attempt.node, opened.call.name)))
 
     def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
         super().__exit__()
         with contextlib.suppress(ValueError):  # an abandoned coroutine, collected in another context
-            _streaming.reset(self._token)
+            for token in self._set:
+                token.var.reset(token)
 
 
 def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenCall | None:
@@ -85,7 +92,7 @@ def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str,
     return None
 
 
-def _call(kind: CallKind, original: Any) -> Any:
+def recorded(kind: CallKind, original: Any) -> Any:
     def call(target: Any, /, *args: Any, **kwargs: Any) -> Any:
         with _CallBlock(kind, target, args, kwargs) as block, block.current():
             block.result = original(target, *args, **kwargs)
@@ -94,7 +101,7 @@ def _call(kind: CallKind, original: Any) -> Any:
     return call
 
 
-def _acall(kind: CallKind, original: Any) -> Any:
+def arecorded(kind: CallKind, original: Any) -> Any:
     async def acall(target: Any, /, *args: Any, **kwargs: Any) -> Any:
         with _CallBlock(kind, target, args, kwargs) as block, block.current():
             block.result = await original(target, *args, **kwargs)
@@ -140,12 +147,12 @@ def _astream(original: Any) -> Any:
 
 def call_patches() -> list[Patch]:
     return [
-        Patch(BaseChatModel, "generate", functools.partial(_call, GENERATE), "model calls"),
-        Patch(BaseChatModel, "agenerate", functools.partial(_acall, GENERATE), "model calls"),
+        Patch(BaseChatModel, "generate", functools.partial(recorded, GENERATE), "model calls"),
+        Patch(BaseChatModel, "agenerate", functools.partial(arecorded, GENERATE), "model calls"),
         Patch(BaseChatModel, "stream", _stream, "model calls"),
         Patch(BaseChatModel, "astream", _astream, "model calls"),
-        Patch(BaseTool, "run", functools.partial(_call, TOOL), "tool calls"),
-        Patch(BaseTool, "arun", functools.partial(_acall, TOOL), "tool calls"),
-        Patch(BaseRetriever, "invoke", functools.partial(_call, RETRIEVAL), "retriever calls"),
-        Patch(BaseRetriever, "ainvoke", functools.partial(_acall, RETRIEVAL), "retriever calls"),
+        Patch(BaseTool, "run", functools.partial(recorded, TOOL), "tool calls"),
+        Patch(BaseTool, "arun", functools.partial(arecorded, TOOL), "tool calls"),
+        Patch(BaseRetriever, "invoke", functools.partial(recorded, RETRIEVAL), "retriever calls"),
+        Patch(BaseRetriever, "ainvoke", functools.partial(arecorded, RETRIEVAL), "retriever calls"),
     ]

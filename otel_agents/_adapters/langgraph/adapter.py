@@ -10,6 +10,7 @@ from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.attempts import TracedProc, unwrap_tasks
 from otel_agents._adapters.langgraph.describe import describe
 from otel_agents._adapters.langgraph.engine_hazards import dropped_writes, starved_joins
+from otel_agents._adapters.langgraph.labels import labels_of
 from otel_agents._adapters.langgraph.loop import Channel, EngineLoop, EngineTask
 from otel_agents._adapters.langgraph.node_code import positional_names, unseen_work
 from otel_agents._adapters.langgraph.thread import ThreadAdapter
@@ -53,7 +54,8 @@ def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
             return None
         graph = loop.graph
         caller = caller if caller and caller.recorder.session is session else None
-        recorder = Recorder(session, describe(graph), loop.thread_id, caller)
+        labels = labels_of(loop.config, session.settings.metadata_keys)
+        recorder = Recorder(session, describe(graph), loop.thread_id, caller, labels=labels)
         recorder.record.live_graph, recorder.outlived = graph, outlived
         if lost:
             recorder.record.problems.append(f"this version of LangGraph hides {', '.join(lost)}")

@@ -25,6 +25,7 @@ class EngineLoop:
     #: The tasks of the current step, by id.
     tasks: dict[str, EngineTask] = _member("tasks")
     input: Any = _member("input")
+    config: Mapping[str, Any] = _member("config")
     #: The kind of channel behind each key.
     specs: Mapping[str, Any] = _member("specs")
     checkpointer: Any = _member("checkpointer")

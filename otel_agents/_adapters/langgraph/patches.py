@@ -9,6 +9,7 @@ from otel_agents._adapters.langchain.patches import call_patches
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.adapter import LoopAdapter, adapter_for
 from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._adapters.langgraph.service_patches import service_patches
 from otel_agents._adapters.patches import Patch, PatchSet
 from otel_agents._guard import guard
 from otel_agents._recording.context import current_attempt
@@ -233,6 +234,7 @@ def _patches() -> list[Patch]:
         Patch(engine.ChannelWrite, "do_write", _do_write, "dropped writes"),
         *(Patch(engine.runner, name, _start_task, None, alone=True) for name in _TASK_STARTERS),
         *call_patches(),
+        *service_patches(),
     ]
 
 

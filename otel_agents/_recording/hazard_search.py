@@ -1,0 +1,37 @@
+"""Runs the searches for hazards that read a run's notes and calls, and names the agents of every hazard."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.graph import GraphInfo
+from otel_agents._record.notes import Hazard
+from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord
+from otel_agents._recording.agent_names import AgentNames
+from otel_agents.invariants._observations import inconsistent_views
+from otel_agents.invariants._store_hazards import lost_store_writes
+
+Found = tuple[Owner, Hazard]
+
+
+class HazardSearch:
+    def __init__(self, record: RunRecord, graph: GraphInfo, agents: AgentNames) -> None:
+        self._record, self._graph, self._agents = record, graph, agents
+        #: Reported while no step was open.
+        self.waiting: list[Hazard] = []
+
+    def in_notes(self, step: StepRecord) -> Iterator[Found]:
+        """Call as a step closes, if any of its attempts has notes or ran a subgraph."""
+        if len(step.attempts) > 1:
+            yield from ((None, hazard) for hazard in inconsistent_views(step.nodes, step.number))
+        yield from ((None, hazard) for hazard in lost_store_writes(step))
+
+    def at_end(self, given: Iterable[Hazard]) -> list[Found]:
+        return [(None, hazard) for hazard in (*given, *self.waiting)]
+
+    def completed(self, step: StepRecord, owner: Owner, hazard: Hazard) -> Found:
+        """With its step and its agents, and an owner whose span is still open."""
+        agents = hazard.agents or self._agents.of_nodes(hazard.nodes, step.attempts)
+        if isinstance(owner, NodeRunRecord) and (owner.task.kind == semconv.TASK_CALL or owner.step != step.number):
+            owner = None
+        return owner, dataclasses.replace(hazard, agents=agents, step=step.number)
