@@ -24,6 +24,7 @@ def load_run(run: str = "last", *, source: str | os.PathLike[str] | None = None)
 
     `source` is a store, an OTLP JSON file, a folder of archives, or the URL of Jaeger or Tempo. By default it is the
     local store, with the runs that this process has just made. A resumed run comes with its thread's history.
+    If an agent in another process joined a trace, the trace's id gives the outer run.
 
     Raises LookupError if no single run has that name, FileNotFoundError if the source does not exist, OSError if it
     cannot be reached, and ValueError if it is damaged.

@@ -1,9 +1,10 @@
 """The one registry of the wrappers that we put on other libraries' functions."""
 
 import functools
+import inspect
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from otel_agents._guard import guard
@@ -17,11 +18,14 @@ class Patch(NamedTuple):
     gives: str | None
     #: Whether to apply it even if the patches that follow runs cannot be applied.
     alone: bool = False
+    #: Whether to also wrap the method wherever a subclass overrides it, even one that is defined later.
+    overrides: bool = False
 
 
 class _Applied(NamedTuple):
     holder: "PatchSet"
     patch: Patch
+    #: None if the owner only inherited it.
     original: Any
     wrapper: Any
 
@@ -66,14 +70,50 @@ class PatchSet:
             names = ", ".join(patch.name for patch in gone)
             message = f"this version of LangGraph lacks {names}, so {', '.join(self.lost)} cannot be traced"
             guard.warn_once("patches", f"{message}, and no invariant can hold; upgrade otel-agents")
-        still_wrapped = {each.patch[:2] for each in _applied if each.holder is self}
-        for patch, original in present.items():
-            if original is not None and (patch.alone or "runs" not in self.lost) and patch[:2] not in still_wrapped:
+        wanted = [patch for patch in present if present[patch] is not None]
+        wanted = [patch for patch in wanted if patch.alone or "runs" not in self.lost]
+        self._place(patch for patch in wanted if not patch.overrides)
+        for base in {patch.owner for patch in wanted if patch.overrides}:
+            self._follow_subclasses(base, [patch for patch in wanted if patch.overrides and patch.owner is base])
+
+    def _place(self, patches: Iterable[Patch]) -> None:
+        wrapped = {each.patch[:2] for each in _applied if each.holder is self}
+        for patch in patches:
+            if patch[:2] not in wrapped:
+                wrapped.add(patch[:2])
+                original = vars(patch.owner)[patch.name]
                 function = getattr(original, "__func__", original)
                 wrapper = functools.wraps(function)(patch.wrap(function))
                 placed = staticmethod(wrapper) if isinstance(original, staticmethod) else wrapper
                 setattr(patch.owner, patch.name, placed)
                 _applied.append(_Applied(self, patch, original, placed))
+
+    def _follow_subclasses(self, base: Any, patches: list[Patch]) -> None:
+        original = vars(base).get("__init_subclass__")
+
+        def init_subclass(cls: Any, /, **options: Any) -> None:
+            (original.__get__(None, cls) if original else super(base, cls).__init_subclass__)(**options)
+            with _lock:
+                if self.holders:
+                    self._place(_as_defined_for([cls], patches))
+
+        self._place(_as_defined_for(_with_subclasses(base), patches))
+        base.__init_subclass__ = hook = classmethod(init_subclass)
+        _applied.append(_Applied(self, Patch(base, "__init_subclass__", classmethod, None), original, hook))
+
+
+def _with_subclasses(cls: type) -> list[type]:
+    children: list[type] = type.__subclasses__(cls)
+    return [cls, *(each for child in children for each in _with_subclasses(child))]
+
+
+def _as_defined_for(classes: list[type], patches: list[Patch]) -> Iterator[Patch]:
+    """The patches, moved to each class or mixin from which these classes get the method."""
+    for owner in dict.fromkeys(owner for cls in classes for owner in cls.__mro__):
+        for patch in patches:
+            method = vars(owner).get(patch.name)
+            if inspect.isfunction(method) and not getattr(method, "__isabstractmethod__", False):
+                yield patch._replace(owner=owner)
 
 
 def _remove_unheld() -> None:
@@ -81,7 +121,9 @@ def _remove_unheld() -> None:
     for index, (holder, patch, original, wrapper) in reversed(list(enumerate(_applied))):
         if not holder.holders:
             current = vars(patch.owner).get(patch.name)
-            if current is wrapper:
+            if current is wrapper and original is None:
+                delattr(patch.owner, patch.name)
+            elif current is wrapper:
                 setattr(patch.owner, patch.name, original)
             if current is wrapper or current is original or current is None:
                 del _applied[index]

@@ -21,6 +21,7 @@ from otel_agents._views.terminal import console, draw, plain
 from otel_agents._views.wording import json_text
 
 _DECISIONS_HEAD = {"format": "otel-agents decision log", "version": 1}
+_MAX_NAMED = 8
 
 
 class ExportFormat(enum.StrEnum):
@@ -58,13 +59,21 @@ def show(
     source = origin.open()
     account = RunAccount(source.find(run))
     earlier = [each.id for each in source.earlier(account.record)]
+    outer, inner = source.outer_run(account.record), source.inner_runs(account.record)
     if as_json:
-        print_json(decision_log(account) if decisions else {**run_json(account), "earlier_runs": earlier})
+        related = {"earlier_runs": earlier, "outer_run": outer and outer.id, "inner_runs": [run.id for run in inner]}
+        print_json(decision_log(account) if decisions else {**run_json(account), **related})
         return
     out = console()
     draw(out, decision_parts(account) if decisions else run_parts(account, out.width))
     if earlier:
         out.print(plain(f"It continues run {earlier[-1]}.", "dim"))
+    if outer:
+        out.print(plain(f"It was started by run {outer.id} ({outer.title}).", "dim"))
+    if inner:
+        named = ", ".join(f"{each.id} ({each.title})" for each in inner[:_MAX_NAMED])
+        more = f" and {len(inner) - _MAX_NAMED} more" if len(inner) > _MAX_NAMED else ""
+        out.print(plain(f"It started {'runs' if inner[1:] else 'run'} {named}{more}.", "dim"))
 
 
 def report(

@@ -53,6 +53,9 @@ class _Trace:
                 self._members[self._run_id(span)].append(span)
 
     def _admit(self, span: StoredSpan) -> None:
+        # An `update_state` is no part of any run, even if a node called it, so it is read like a span of the app's.
+        if span.attributes.get(semconv.KIND) == semconv.KIND_UPDATE:
+            span = dataclasses.replace(span, attributes={})
         if semconv.KIND not in span.attributes:
             self._spans.setdefault(span.span_id, span)
             return

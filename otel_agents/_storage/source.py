@@ -3,14 +3,15 @@
 import functools
 import gc
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents._record.run import RunRecord
+from otel_agents._spans.outer_runs import outer_runs
 from otel_agents._spans.reader import read_runs
-from otel_agents._spans.stored import from_otlp
+from otel_agents._spans.stored import StoredSpan, from_otlp
 from otel_agents._storage import StorageError
 from otel_agents._storage.summary import RunFilter, RunSummary
 from otel_agents._storage.threads import Threads
@@ -29,6 +30,7 @@ class RunSource(ABC):
         #: Called with notes for the user, such as that a search was cut short.
         self.notify: Callable[[str], None] = lambda message: None
         self._records = functools.lru_cache(_CACHED_TRACES)(self._read_records)
+        self._outer_runs = functools.lru_cache(_CACHED_TRACES)(self._find_outer_runs)
         self._threads = Threads(self.runs, lambda run: self._record(run.trace_id, run.run_id))
 
     @abstractmethod
@@ -68,12 +70,26 @@ class RunSource(ABC):
         """The runs that a resumed run continues, from the last fresh input on. Empty unless all are here and whole."""
         return self._threads.earlier(record)
 
+    def outer_run(self, record: RunRecord) -> RunRecord | None:
+        """The run from inside which this one joined the trace, though not as a subgraph."""
+        outer = self._outer_runs(record.trace_id).get(record.id)
+        return None if outer is None else self._record(record.trace_id, outer)
+
+    def inner_runs(self, record: RunRecord) -> list[RunRecord]:
+        """The runs that joined the trace from inside this one, oldest first."""
+        outer = self._outer_runs(record.trace_id)
+        return [each for each in self._records(record.trace_id) if outer.get(each.id) == record.id]
+
     def _resolve(self, reference: str) -> tuple[str, str | None]:
         prefix = reference.strip().lower()
         if prefix == "last":
             if not (latest := self.runs(1)):
                 raise StorageError(f"there are no runs in {self.name}{self._where_else()}", LookupError)
-            return latest[0].trace_id, latest[0].run_id
+            record = self._record(latest[0].trace_id, latest[0].run_id)
+            # An agent in another process starts later than the run that waits for it.
+            while (outer := self.outer_run(record)) and outer.end_time >= record.end_time:
+                record = outer
+            return record.trace_id, record.id
         prefix = prefix.removeprefix("0x")
         if not (prefix and _HEX_DIGITS.issuperset(prefix)):
             advice = "a run is named by an id in hex, or by `last`"
@@ -85,13 +101,22 @@ class RunSource(ABC):
             raise StorageError(f"{reference!r} is ambiguous: it begins {ids}", LookupError)
         return matches[0]
 
-    def _read_records(self, trace_id: str) -> list[RunRecord]:
+    def _spans(self, trace_id: str) -> Iterator[StoredSpan]:
         spans = from_otlp(batch for data in self.trace(trace_id) for batch in data.resource_spans)
+        return (span for span in spans if span.trace_id == trace_id)
+
+    def _find_outer_runs(self, trace_id: str) -> dict[str, str]:
+        records = [record for record in self._records(trace_id) if not record.nested]
+        found = outer_runs(records, self._spans(trace_id)) if len(records) > 1 else {}
+        return {inner.id: outer.id for inner, outer in found.items()}
+
+    def _read_records(self, trace_id: str) -> list[RunRecord]:
+        spans = self._spans(trace_id)
         # Everything built here is kept, so the garbage collector would only rescan it again and again.
         if collecting := gc.isenabled():
             gc.disable()
         try:
-            return read_runs(span for span in spans if span.trace_id == trace_id)
+            return read_runs(spans)
         finally:
             if collecting:
                 gc.enable()
@@ -109,7 +134,8 @@ class RunSource(ABC):
             if found := named or [record for record in records if record.problems]:
                 return found[-1]
             raise StorageError(f"the spans of run {run_id} are missing from {self.name}", LookupError)
-        *others, last = self._top_runs(trace_id)
+        top = self._top_runs(trace_id)
+        *others, last = [record for record in top if record.id not in self._outer_runs(trace_id)] or top
         if others:
             ids = ", ".join(record.id for record in others[-8:])
             self.notify(f"the trace holds {len(others) + 1} runs, and this is the last. Before it came {ids}")
