@@ -53,6 +53,10 @@ class GraphInfo:
     #: Nodes that several plain edges lead to, each with the edges' sources.
     joins: Mapping[str, frozenset[str]] = field(default_factory=dict)
     defaults: Mapping[str, Frozen] = field(default_factory=dict)
+    #: Where each node's plain edges lead. None if the engine has no edges.
+    edges: Mapping[str, frozenset[str]] | None = None
+    #: For each node that chooses its way: the options that it declares, which may be none.
+    branches: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     loop: AgentLoop = field(default_factory=AgentLoop)
     #: The names of the tools of each node that is known to have a fixed set of them.
     tools: Mapping[str, frozenset[str]] = field(default_factory=dict)

@@ -26,6 +26,7 @@ class NoteRecord:
 @dataclass(slots=True)
 class DecisionRecord(NoteRecord):
     plural = "decisions"
+    origin = semconv.ORIGIN_DECLARED
     confidence: float | None
     #: By name: "reason", "choice", "rejected" and "attributes", each only if the node gave it.
     values: dict[str, Recorded]
@@ -40,6 +41,8 @@ class InferredDecision(NoteRecord):
     values: dict[str, Recorded]
     #: "model" or "route".
     origin: str
+    #: Live only: the field of a structured output that gave the choice.
+    choice_field: str = ""
 
 
 @dataclass(slots=True)
@@ -92,6 +95,8 @@ class ToolCallRecord(_NamedCall):
     #: Live only: where the `Command` that it returned goes, and whether that is in the parent graph.
     goto: tuple[str, ...] = ()
     to_parent: bool = False
+    #: Live only: the reason in `error` is what the tool answered the model, so it is message text.
+    error_is_message: bool = False
 
 
 class RetrievalRecord(_NamedCall):
@@ -128,6 +133,9 @@ class ModelCallRecord(NoteRecord):
     replies: Recorded = MISSING
     #: As the provider put it. Empty if it gave none.
     finish_reason: str = ""
+    #: Live only: the ids of the replies, and the structure that they were asked to have, if any.
+    reply_ids: tuple[str, ...] = ()
+    output_format: Recorded = None
     error: "Failure | None" = None
 
 

@@ -1,20 +1,24 @@
 """What each kind of call records as it begins, and from its result."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, ToolMessage
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langchain.internals import arguments_of, model_settings, prompt_of
-from otel_agents._adapters.langchain.messages import prompt_doc, reply_attributes, reply_doc
+from otel_agents._adapters.langchain.messages import Converter, reply_attributes, reply_docs
 from otel_agents._adapters.langchain.usage import begin_usage, record_usage, record_usage_of_failure
 from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.open_call import OpenCall
-from otel_agents._recording.recorder import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._values.freeze import freeze
+from otel_agents.invariants._rule import as_tuple
+
+_converters: "weakref.WeakKeyDictionary[Recorder, Converter]" = weakref.WeakKeyDictionary()
 
 
 class CallKind(NamedTuple):
@@ -30,35 +34,36 @@ def _where(attempt: OpenNodeRun) -> tuple[str, int, int]:
     return attempt.node.name, attempt.node.step, attempt.recorder.now()
 
 
-def _begin_model(attempt: OpenNodeRun, model: Any, options: dict[str, Any]) -> OpenCall:
+def _begin_model(attempt: OpenNodeRun, model: Any, prompt: Any, options: dict[str, Any]) -> OpenCall:
     model_name, settings = model_settings(model, options)
-    opened = OpenCall(attempt, ModelCallRecord(*_where(attempt), model_name, RUNNING, 0))
+    call = ModelCallRecord(*_where(attempt), model_name, RUNNING, 0)
+    converter = _converters.get(attempt.recorder) or _converters.setdefault(attempt.recorder, Converter())
+    if isinstance(prompt, list | tuple) and all(isinstance(message, BaseMessage) for message in prompt):
+        call.prompt = converter.prompt(prompt)
+    call.tools = converter.tools(options)
+    wanted = options.get("ls_structured_output_format") or options.get("response_format")
+    call.output_format = wanted and freeze(wanted)
+    opened = OpenCall(attempt, call)
     opened.attributes.update((name, value) for name, value in settings.items() if type(value) in (str, int, float))
     begin_usage(opened, model, options)
     return opened
 
 
 def _begin_generate(attempt: OpenNodeRun, model: Any, /, messages: Any = (), *args: Any, **options: Any) -> OpenCall:
-    opened = _begin_model(attempt, model, options)
-    if messages and all(isinstance(message, BaseMessage) for message in messages[0]):
-        opened.call.prompt = prompt_doc(messages[0])  # type: ignore[union-attr]
-    return opened
+    return _begin_model(attempt, model, messages[0] if messages else None, options)
 
 
 def _begin_stream(attempt: OpenNodeRun, model: Any, /, input: Any = None, *args: Any, **options: Any) -> OpenCall:
-    opened = _begin_model(attempt, model, options)
-    if (messages := prompt_of(model, input)) is not None:
-        opened.call.prompt = prompt_doc(messages)  # type: ignore[union-attr]
-    return opened
+    return _begin_model(attempt, model, prompt_of(model, input), options)
 
 
 def _record_replies(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> None:
     """`prompts` holds the replies to each prompt."""
     call = opened.call
     assert isinstance(call, ModelCallRecord)
-    if prompts and prompts[0]:
-        opened.attributes.update(reply_attributes(prompts[0]))
-        call.replies = reply_doc(prompts[0])
+    if prompts and (replies := prompts[0]):
+        opened.attributes.update(reply_attributes(replies))
+        call.replies, call.reply_ids = reply_docs(replies), tuple(reply.id for reply in replies if reply.id)
         call.finish_reason = opened.attributes.get(semconv.FINISH_REASONS, [""])[0]
     record_usage(opened, prompts)
 
@@ -85,16 +90,20 @@ def _begin_tool(attempt: OpenNodeRun, tool: Any, /, tool_input: Any = None, *arg
 
 
 def _finish_tool(opened: OpenCall, result: Any) -> None:
-    assert isinstance(opened.call, ToolCallRecord)
+    call = opened.call
+    assert isinstance(call, ToolCallRecord)
+    if isinstance(result, Command):
+        call.goto = tuple(goto.node if isinstance(goto, Send) else str(goto) for goto in as_tuple(result.goto))
+        call.to_parent = result.graph == Command.PARENT
     if isinstance(result, Command) and isinstance(result.update, dict):
         messages = result.update.get("messages")
         answers = [each for each in messages if isinstance(each, ToolMessage)] if isinstance(messages, list) else []
         result = answers[-1] if answers else result.update
     if isinstance(result, ToolMessage) and result.status == "error":
-        opened.call.error = Failure("ToolException")
+        call.error, call.error_is_message = Failure("ToolException", str(result.text)), True
         opened.end(semconv.ERROR)
     else:
-        opened.call.result = freeze(result.content if isinstance(result, ToolMessage) else result)
+        call.result = freeze(result.content if isinstance(result, ToolMessage) else result)
 
 
 def _begin_retrieval(

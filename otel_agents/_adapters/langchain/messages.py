@@ -1,31 +1,63 @@
-"""LangChain's messages in the form of the GenAI conventions."""
+"""LangChain's messages and tool definitions in the form of the GenAI conventions."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from otel_agents import _semconv as semconv
-from otel_agents._values.document import Frozen
+from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 
-_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
-# In characters. A prompt is cut to this, since each call repeats the whole chat, which the state's diffs hold anyway.
-_MAX_PROMPT = 32_768
+_ROLES = {"human": "user", "ai": "assistant"}
+_CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "function_call")
+_MEDIA_BLOCKS = ("image", "audio", "video", "file", "text-plain")
+_SPARE_MESSAGES = 1024
 
 
-def prompt_doc(messages: Sequence[BaseMessage]) -> Frozen:
-    """The system message, and as many of the latest messages as fit."""
-    head = [message for message in messages[:1] if message.type == "system"]
-    start, room = len(messages), _MAX_PROMPT
-    while start > len(head) and room > 0:
-        start -= 1
-        room -= 100 + len(messages[start].text)
-    gap = [{"role": "system", "parts": [{"type": "cut", "messages": start - len(head)}]}] if start > len(head) else []
-    return freeze([*map(_message, head), *gap, *map(_message, messages[start:])])
+class Converter:
+    """Converts the requests of one run. Each repeats most of the last, so what has not changed keeps its object."""
+
+    def __init__(self) -> None:
+        # By id: the message, a snapshot of what it was converted from, and the result.
+        self._messages: dict[int, tuple[BaseMessage, Frozen, Frozen]] = {}
+        self._tools: tuple[Frozen, Frozen] = (None, MISSING)
+
+    def prompt(self, messages: Sequence[BaseMessage]) -> Frozen:
+        known, docs = self._messages, []
+        if len(known) > 4 * len(messages) + _SPARE_MESSAGES:
+            known = self._messages = {}
+        for message in messages:
+            fields = message.__dict__
+            source = [fields.get("content"), fields.get("tool_calls"), fields.get("name")]
+            found = known.get(id(message))
+            if found is None or not _unchanged(source, found[1]):
+                found = known[id(message)] = message, freeze(source), freeze(_message(message))
+            docs.append(found[2])
+        return docs
+
+    def tools(self, options: Mapping[str, Any]) -> Frozen:
+        """The tools on offer, from a call's keyword arguments. MISSING if they name none."""
+        given = options.get("tools") or options.get("functions")
+        if not isinstance(given, list | tuple):
+            return MISSING
+        last = self._tools
+        if not _unchanged(given, last[0]):
+            snapshot = [freeze(tool) if type(tool) is dict else tool for tool in given]
+            last = self._tools = snapshot, freeze([found for tool in given for found in _definitions(tool)])
+        return last[1]
 
 
-def reply_doc(replies: Sequence[BaseMessage]) -> Frozen:
+def _unchanged(value: Any, snapshot: Frozen) -> bool:
+    try:
+        return bool(value == snapshot)
+    except Exception:  # such as an array, whose comparison has no truth value
+        return False
+
+
+def reply_docs(replies: Sequence[BaseMessage]) -> Frozen:
     return freeze([{**_message(reply), "finish_reason": _finish_reason(reply) or "unknown"} for reply in replies])
 
 
@@ -43,23 +75,100 @@ def reply_attributes(replies: Sequence[BaseMessage]) -> dict[str, Any]:
 
 
 def _finish_reason(reply: BaseMessage) -> str:
-    metadata = reply.response_metadata
-    return str(metadata.get("finish_reason") or metadata.get("stop_reason") or metadata.get("done_reason") or "")
+    get = reply.response_metadata.get
+    # OpenAI's Responses API gives a reason only for a reply that is incomplete.
+    details = get("incomplete_details")
+    early = details.get("reason") if isinstance(details, dict) else None
+    return str(get("finish_reason") or get("stop_reason") or get("stopReason") or get("done_reason") or early or "")
 
 
 def _message(message: BaseMessage) -> dict[str, Any]:
-    role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
+    kind = message.type.removesuffix("MessageChunk").lower()
+    doc: dict[str, Any] = {"role": getattr(message, "role", None) or _ROLES.get(kind, kind)}
     if isinstance(message, ToolMessage):
-        response = {"type": "tool_call_response", "id": message.tool_call_id, "response": message.content}
-        return {"role": role, "parts": [response]}
-    blocks = [message.content] if isinstance(message.content, str) else message.content
-    parts = [_part(block) for block in blocks if block]
-    for call in message.tool_calls if isinstance(message, AIMessage) else ():
-        parts.append({"type": "tool_call", "id": call["id"], "name": call["name"], "arguments": call["args"]})
-    return {"role": role, "parts": parts}
+        doc["parts"] = [_tool_response(message.tool_call_id, message.content)]
+    else:
+        calls = list(_calls(message)) if isinstance(message, AIMessage) else []
+        listed = {call["id"] for call in calls}
+        parts = [part for part in _parts(message) if part["type"] != "tool_call" or part["id"] not in listed]
+        doc["parts"] = parts + calls
+    if message.name:
+        doc["name"] = message.name
+    return doc
 
 
-def _part(block: str | dict[Any, Any]) -> dict[str, Any]:
-    text = block if isinstance(block, str) else block.get("text")
-    # Of an image or a file, only its kind.
-    return {"type": "text", "content": text} if isinstance(text, str) else {"type": block.get("type")}  # type: ignore[union-attr]
+def _calls(message: AIMessage) -> Iterator[dict[str, Any]]:
+    for call in message.tool_calls:
+        yield _call(call.get("id"), call["name"], call["args"])
+    for broken in message.invalid_tool_calls:
+        error = broken.get("error") or "the arguments could not be parsed"
+        yield {**_call(broken.get("id"), broken.get("name"), broken.get("args")), "error": error}
+
+
+def _call(id: Any, name: Any, arguments: Any) -> dict[str, Any]:
+    return {"type": "tool_call", "id": id, "name": str(name or ""), "arguments": arguments}
+
+
+def _tool_response(id: Any, content: Any) -> dict[str, Any]:
+    """Only the blocks that may hold a picture or a file are converted."""
+    if isinstance(content, list):
+        is_media = [isinstance(block, dict) and block.get("type", "text") not in ("text", "json") for block in content]
+        content = [_parts(HumanMessage([it]))[0] if media else it for it, media in zip(content, is_media, strict=True)]
+    return {"type": "tool_call_response", "id": id, "response": content}
+
+
+def _parts(message: BaseMessage) -> list[dict[str, Any]]:
+    content = message.content
+    if isinstance(content, str) and "reasoning_content" not in message.additional_kwargs:
+        return [{"type": "text", "content": content}] if content else []
+    blocks: Sequence[Any]
+    try:
+        # LangChain brings each provider's blocks into one form. It gets a copy, since it edits some of them.
+        blocks = message.model_copy(update={"content": copy.deepcopy(content)}).content_blocks
+    except Exception:
+        blocks = [content] if isinstance(content, str) else content
+    return list(map(_part, blocks))
+
+
+def _part(block: Any) -> dict[str, Any]:
+    """Members are picked by name, so that the bytes of a picture or a file cannot get in, whatever its form."""
+    if isinstance(block, str):
+        return {"type": "text", "content": block}
+    if block.get("type") == "non_standard":
+        block = block["value"]
+    kind, get = str(block.get("type")), block.get
+    if isinstance(text := get("text"), str):
+        return {"type": "text", "content": text}
+    if kind in ("reasoning", "thinking"):
+        return {"type": "reasoning", "content": str(get(kind) or "")}
+    if kind in _CALL_BLOCKS:
+        return _call(get("call_id") or get("id"), get("name"), get("args", get("input", get("arguments"))))
+    if kind == "tool_result":
+        return _tool_response(get("tool_use_id"), get("content"))
+    if kind == "server_tool_call":
+        details = {"type": str(get("name")), "arguments": get("args")}
+        return {"type": kind, "id": get("id"), "name": str(get("name")), kind: details}
+    if kind == "server_tool_result":
+        details = {"type": "result", "status": get("status")}
+        return {"type": "server_tool_call_response", "id": get("tool_call_id"), "server_tool_call_response": details}
+    if kind not in _MEDIA_BLOCKS:
+        return {"type": kind}
+    media = {"modality": kind if kind in _MEDIA_BLOCKS[:3] else "document", "mime_type": get("mime_type")}
+    if isinstance(url := get("url"), str) and url[:5].lower() != "data:":
+        return {"type": "uri", **media, "uri": url}
+    if isinstance(get("file_id"), str):
+        return {"type": "file", **media, "file_id": get("file_id")}
+    return {"type": "blob", **media, "content": "", "omitted": True}
+
+
+def _definitions(tool: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tool, dict) and isinstance(several := tool.get("function_declarations"), list):  # Gemini's form
+        yield from (found for each in several for found in _definitions(each))
+        return
+    try:
+        standard = convert_to_openai_tool(tool)
+    except Exception:  # a tool that the provider runs itself, in a form of its own
+        standard = tool if isinstance(tool, dict) else {"type": type(tool).__name__}
+    get, kind = (standard.get("function") or standard).get, str(standard.get("type") or next(iter(standard), ""))
+    found = {"type": kind, "name": str(get("name") or kind)}
+    yield {**found, **{name: get(name) for name in ("description", "parameters") if get(name)}}

@@ -11,6 +11,7 @@ from typing import Any
 from langgraph.channels import UntrackedValue
 
 from otel_agents._adapters.langgraph import engine
+from otel_agents._adapters.langgraph.agent_loop import agent_loop, branches, plain_edges, tools_by_node
 from otel_agents._adapters.langgraph.node_code import called_tasks
 from otel_agents._record.graph import GraphInfo, KeyInfo
 from otel_agents._values.document import TYPE, UNMADE, Frozen
@@ -45,6 +46,10 @@ def _describe(graph: Any) -> GraphInfo:
         entrypoint=entrypoint,
         joins={name: frozenset(found) for name, found in sources.items() if len(found) > 1 and name in graph.nodes},
         defaults=_defaults(builder.state_schema) if builder else {},
+        edges=plain_edges(builder) if builder else None,
+        branches=branches(builder) if builder else {},
+        loop=agent_loop(graph, builder),
+        tools=tools_by_node(graph),
         private_inputs=_with_policy(graph, "process_inputs"),
         private_outputs=_with_policy(graph, "process_outputs"),
         is_overwrite=engine.is_overwrite,

@@ -6,6 +6,9 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableBinding, RunnableSequence
+
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.notes import decision, observe, source
 from otel_agents._record.graph import UnseenWork
@@ -25,7 +28,7 @@ def called_tasks(runnable: Any) -> Iterator[str]:
 def unseen_work(proc: Any) -> UnseenWork:
     """What a task would have done had it run, judged from its code. `proc` is its body followed by its writers."""
     body = getattr(proc, "steps", [proc])[0]
-    functions = [found for found in _reachable(body) if type(found) is types.FunctionType]
+    functions = _functions(body)
     referred = [value for function in functions for value in referred_to(function)]
     takes_notes = any(value is known for value in referred for known in (decision, observe, source))
     return UnseenWork(tuple(sorted(set(called_tasks(body)))), takes_notes or not functions)
@@ -42,10 +45,35 @@ def positional_names(proc: Any) -> tuple[str, ...]:
 
 def may_read(runnable: Any, key: str) -> bool:
     """Whether the runnable may read the key. False only if its code can be inspected and never names the key."""
-    functions = [found for found in _reachable(runnable) if type(found) is types.FunctionType]
+    functions = _functions(runnable)
     constants = (value for function in functions for code in codes(function) for value in code.co_consts)
     names = (value for function in functions for value in referred_to(function))
     return not functions or any(type(value) is str and value == key for value in (*constants, *names))
+
+
+def reads_tool_calls(runnable: Any) -> bool:
+    named = (code.co_names + code.co_consts for it in _functions(runnable, in_objects=True) for code in codes(it))
+    return any(type(name) is str and name == "tool_calls" for names in named for name in names)
+
+
+def refers_to_model(runnable: Any) -> bool:
+    for function in _functions(runnable, in_objects=True):
+        if any("bind_tools" in code.co_names for code in codes(function)):
+            return True
+        for value in referred_to(function):
+            if issubclass(type(value), RunnableSequence):  # a prompt and a model
+                value = value.last
+            if issubclass(type(value.bound if issubclass(type(value), RunnableBinding) else value), BaseChatModel):
+                return True
+    return False
+
+
+def _functions(runnable: Any, *, in_objects: bool = False) -> list[types.FunctionType]:
+    """With `in_objects`, a node that is an object stands for its `__call__`."""
+    found = list(_reachable(runnable))
+    if in_objects and found and type(found[0]) is not types.FunctionType:
+        found.append(inspect.getattr_static(type(found[0]), "__call__", None))
+    return [each for each in found if type(each) is types.FunctionType]
 
 
 def _reachable(runnable: Any) -> Iterator[Any]:

@@ -19,7 +19,7 @@ _WHY = {
 _CURE = {
     CUT: "record it again with a higher OTEL_AGENTS_MAX_STRING_LENGTH or OTEL_AGENTS_MAX_EVENT_SIZE",
     REDACTED: "record it again without that `redact` path, and for the text of messages with "
-    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true",
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY",
     SHAPE: "record it again with OTEL_AGENTS_CAPTURE=values, unless it is an UntrackedValue, which no trace holds",
 }
 

@@ -1,0 +1,97 @@
+"""Finds the loops of a model and its tools in a graph, whether they are prebuilt or built by hand."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from otel_agents._adapters.langgraph import engine
+from otel_agents._adapters.langgraph.node_code import reads_tool_calls, refers_to_model
+from otel_agents._record.graph import AgentLoop
+
+_PREBUILT = ("langchain.agents.factory", "langgraph.prebuilt.chat_agent_executor")
+
+
+def plain_edges(builder: Any) -> dict[str, frozenset[str]]:
+    targets: dict[str, set[str]] = defaultdict(set)
+    for source, target in builder.edges:
+        targets[source].add(target)
+    for sources, target in builder.waiting_edges:
+        for source in sources:
+            targets[source].add(target)
+    return {source: frozenset(found) for source, found in targets.items()}
+
+
+def branches(builder: Any) -> dict[str, tuple[str, ...]]:
+    """The options of each node that has a conditional edge, or that declares where its `Command` can go."""
+    options = {name: list(node.ends) for name, node in builder.nodes.items() if node.ends}
+    for name, routers in builder.branches.items():
+        if routers:
+            options.setdefault(name, []).extend(end for it in routers.values() for end in (it.ends or {}).values())
+    return {name: tuple(dict.fromkeys(map(str, found))) for name, found in options.items()}
+
+
+def tools_by_node(graph: Any) -> dict[str, frozenset[str]]:
+    found = {name: _tool_node(node.bound) for name, node in graph.nodes.items()}
+    return {name: frozenset(node.tools_by_name) for name, node in found.items() if node}
+
+
+def _tool_node(runnable: Any) -> Any:
+    # Not imported, since that is slow and an app that has a ToolNode has done it.
+    cls = getattr(sys.modules.get("langgraph.prebuilt.tool_node"), "ToolNode", ())
+    while not isinstance(runnable, cls):
+        # A ToolNode is often wrapped, by `with_fallbacks` or `with_retry`.
+        fields = getattr(runnable, "__dict__", {})
+        if (runnable := fields.get("runnable") or fields.get("bound")) is None:
+            return None
+    return runnable
+
+
+def agent_loop(graph: Any, builder: Any) -> AgentLoop:
+    code = {name: node.bound for name, node in graph.nodes.items() if name != engine.START}
+    if any(getattr(getattr(runnable, "func", None), "__module__", None) in _PREBUILT for runnable in code.values()):
+        return AgentLoop(frozenset(code))
+    if builder is None:  # an @entrypoint
+        return next((AgentLoop(frozenset(code), name) for name in code if reads_tool_calls(code[name])), AgentLoop())
+    certain = tools_by_node(graph).keys()
+    likely = {name for name in code if reads_tool_calls(code[name]) and not refers_to_model(code[name])}
+    if not (certain or likely):
+        return AgentLoop()
+    ways = _ways(builder, set(code), {*certain, *likely})
+    tools = {*certain, *(name for name in likely if name in _reached(ways, name, but=name))}
+    # The nodes to which the tools' results go back, and which can then ask for more.
+    askers = {tool: {name for name in ways[tool] - tools if tool in _reached(ways, name)} for tool in tools}
+    for tool in (tool for tool in tools if not askers[tool]):
+        askers[tool] = {name for name in code if tool in ways[name]} - tools
+    models = {name for names in askers.values() for name in names}
+    if not models:
+        return AgentLoop()
+    if len(models) > 1:
+        sole = {tool: min(names) for tool, names in askers.items() if len(names) == 1}
+        return AgentLoop(tool_nodes=frozenset(tools), askers=sole)
+    (model,) = models
+    members = {model, *tools, *(name for name in ways[model] if ways[name] and ways[name] <= {model, *tools})}
+    return AgentLoop(frozenset(members), model if members != code.keys() else "")
+
+
+def _ways(builder: Any, nodes: set[str], tools: set[str]) -> dict[str, set[str]]:
+    """Where each node can go. One that does not say is taken to go to the tools, or from there back."""
+    edges, options = plain_edges(builder), branches(builder)
+    ways = {name: {*edges.get(name, ()), *options.get(name, ())} for name in nodes}
+    unsaid = {name for name in nodes if not ways[name] or options.get(name) == ()}
+    led_to = {target for name in nodes for target in ways[name]}
+    for name in unsaid - tools:
+        ways[name] |= {tool for tool in tools if name in ways[tool] or (tool not in led_to and tool in unsaid)}
+    for tool in unsaid & tools:
+        ways[tool] |= {name for name in nodes - tools if tool in ways[name]}
+    return {name: targets & nodes for name, targets in ways.items()}
+
+
+def _reached(ways: Mapping[str, set[str]], start: str, *, but: str = "") -> set[str]:
+    """The nodes that can follow. The first step does not go to `but`."""
+    found, waiting = set[str](), list(ways[start] - {but})
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            waiting += ways[name]
+    return found
