@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from otel_agents._provenance.results import Audit, Link, Provenance, Sentence
     from otel_agents._provenance.why import why
     from otel_agents._record.notes import Hazard, Verdict
+    from otel_agents._record.usage import Usage
     from otel_agents._values.unknown import UnknownValue
     from otel_agents.invariants._rule import InvariantViolation, Violation, invariant
 
@@ -36,6 +37,7 @@ __all__ = [
     "Step",
     "ToolCall",
     "UnknownValue",
+    "Usage",
     "Verdict",
     "Violation",
     "audit",
@@ -67,6 +69,7 @@ _HOMES = {
     "_provenance.results": ("Audit", "Link", "Provenance", "Sentence"),
     "_provenance.why": ("why",),
     "_record.notes": ("Hazard", "Verdict"),
+    "_record.usage": ("Usage",),
     "_values.unknown": ("UnknownValue",),
     "invariants._rule": ("InvariantViolation", "Violation", "invariant"),
 }

@@ -33,6 +33,7 @@ def decision(
             given = {"reason": reason, "choice": choice, "rejected": options or None, "attributes": attributes or None}
             docs = {name: freeze(value) for name, value in given.items() if value is not None}
             note = DecisionRecord(node.name, node.step, recorder.now(), _number(confidence, "confidence"), docs)
+            note.agent = node.agent
             node.notes.append(note)
             if note.confidence is not None:
                 recorder.instruments.confidence(recorder.graph.name, node.name, note.confidence, attempt.context)

@@ -12,6 +12,7 @@ from otel_agents._record import notes
 from otel_agents._record.moment import Moment, RunAsOf
 from otel_agents._record.notes import Hazard, Verdict
 from otel_agents._record.run import RunRecord
+from otel_agents._record.usage import Usage, usage_of
 from otel_agents._values.document import MISSING
 from otel_agents._values.restore import restore
 from otel_agents._values.unknown import UnknownValue
@@ -152,6 +153,12 @@ class Run:
         return copies(Decision, self._as_of.notes(notes.DecisionRecord))
 
     @property
+    def inferred_decisions(self) -> list[Decision]:
+        """What the nodes that declared no decision chose, judged from their models' replies and their routes."""
+        self._as_of.require_agents("inferred decisions")
+        return copies(Decision, self._as_of.notes(notes.InferredDecision))
+
+    @property
     def observations(self) -> list[Observation]:
         return copies(Observation, self._as_of.notes(notes.ObservationRecord))
 
@@ -169,6 +176,11 @@ class Run:
         return copies(ModelCall, (call for _, call in self._as_of.calls(notes.ModelCallRecord)))
 
     @property
+    def usage(self) -> Usage:
+        """The tokens and cost of `model_calls`."""
+        return usage_of(call for _, call in self._as_of.calls(notes.ModelCallRecord))
+
+    @property
     def hazards(self) -> list[Hazard]:
         return self._as_of.hazards()
 
@@ -177,6 +189,17 @@ class Run:
         """The runs that this invocation's nodes started."""
         nodes = (node for step in self._as_of.own_steps for node in step.ordered_attempts())
         return [Run(record) for node in nodes for record in node.all_subgraphs]
+
+    @cached_property
+    def parent(self) -> "Run | None":
+        """The run whose node started this one, or None at the top. A rule sees it as it stood at the rule's moment."""
+        found = self._as_of.parent()
+        return found and Run(*found)
+
+    @property
+    def root(self) -> "Run":
+        """The top-level run, which is the whole request."""
+        return self.parent.root if self.parent else self
 
     @property
     def verdicts(self) -> list[Verdict]:

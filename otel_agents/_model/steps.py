@@ -5,9 +5,9 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.notes import Decision, Observation, Source, copies
+from otel_agents._model.notes import Decision, Observation, Source, copies, known_agent
 from otel_agents._model.state import State
-from otel_agents._record.notes import DecisionRecord, Failure, ObservationRecord, SourceRecord
+from otel_agents._record.notes import DecisionRecord, Failure, InferredDecision, ObservationRecord, SourceRecord
 from otel_agents._record.run import MergeRecord, NodeRunRecord, StepRecord, TaskRecord, Viewable
 from otel_agents._values.document import MISSING
 from otel_agents._values.restore import restore
@@ -79,6 +79,11 @@ class NodeRun(_View):
         return views(Task, [self._record.task])[0]
 
     @property
+    def agent(self) -> str:
+        """In a loop of a model and its tools, the loop's name. Elsewhere, the node's."""
+        return known_agent(self._record.agent, self.name)
+
+    @property
     def caller(self) -> "NodeRun | None":
         """For a @task, the attempt that called it."""
         return views(NodeRun, [self._record.caller])[0] if self._record.caller else None
@@ -121,6 +126,12 @@ class NodeRun(_View):
     @property
     def decisions(self) -> list[Decision]:
         return copies(Decision, self._record.notes_of(DecisionRecord))
+
+    @property
+    def inferred_decisions(self) -> list[Decision]:
+        """If it declared none: what its model chose, or where it routed."""
+        known_agent(self._record.agent, self.name)  # a record that names no agents has no inferred decisions either
+        return copies(Decision, self._record.notes_of(InferredDecision))
 
     @property
     def observations(self) -> list[Observation]:

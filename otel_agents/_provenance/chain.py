@@ -23,9 +23,12 @@ from otel_agents._record.notes import (
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord
 from otel_agents._record.timeline import States
 from otel_agents._values.document import MISSING, Recorded
+from otel_agents._values.message_text import TEXT_NAMES
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.unknown import UnknownValue
 
+# The last is the place of the text in a (role, text) pair.
+_TEXT_MEMBERS = frozenset({*TEXT_NAMES, "messages", "args", 1})
 _Activity = NoteRecord | RunRecord | NodeRunRecord
 # The node that called a subgraph, and whether it had the value.
 _Caller = tuple[NodeRunRecord, bool] | None
@@ -42,6 +45,8 @@ class Chain:
     places: list[tuple[int, int]] = field(default_factory=list)
     #: For each top-level step, how many gaps had been met at its start.
     gaps_at_start: list[int] = field(default_factory=lambda: [0])
+    #: Whether any gap is where a message's text, or a call's arguments or result, would be.
+    met_withheld_text: bool = False
 
 
 class ChainBuilder:
@@ -54,6 +59,7 @@ class ChainBuilder:
         self._via = via
         self._caller = caller
         self._callees: dict[NodeRunRecord | None, list[NodeRunRecord]] = {}
+        self._agents: dict[str | None, str] = {}
         #: The nodes of the step before, and whether each had the value.
         self._previous: dict[NodeRunRecord, bool] = {}
         #: Whether any node may be handed the value: from the context, a resume's answer, or what an agent returned.
@@ -121,6 +127,8 @@ class ChainBuilder:
         attempts, self._callees = step.ordered_attempts(), defaultdict(list)
         for node in attempts:
             self._callees[node.caller if node.caller and node.caller.step == step.number else None].append(node)
+        # A Send is put down to its sender in the step before, so earlier names stay.
+        self._agents.update((node.name, node.agent) for node in attempts)
         has = {node: self._work(node, self._received(node)) for node in self._callees[None]}
         handed = {
             node: [(key, self._scan(doc, f"what {node.name} wrote", key)) for key, doc in node.write_values]
@@ -309,7 +317,8 @@ class ChainBuilder:
     ) -> None:
         path, text = next(iter(found.hits.items())) if found and found.hits else ((), "")
         facts = {"path": to_pointer(path), "text": text, "graph": self._record.graph, "via": self._via, **more}
-        chain = self._chain
+        chain, inside = self._chain, facts["via"] == self._via
+        facts["agent"] = (self._agents.get(node) if inside else self._caller and self._caller[0].agent) or None
         chain.links.append(Link(action, kind, step, node, **facts))
         chain.places.append((len(chain.gaps_at_start) - 1, len(chain.gaps)))
 
@@ -321,6 +330,9 @@ class ChainBuilder:
     def _note_gap(self, found: SearchResult, what: str) -> None:
         """Only the first place that cannot be read is named."""
         for path, gap in islice(found.gaps.items(), 1):
+            is_call = not path and what.startswith(("the arguments of", "the source"))
+            is_text = is_call or not _TEXT_MEMBERS.isdisjoint(path[-2:])
+            self._chain.met_withheld_text |= is_text and "redacted" in gap
             self._gap(f"{to_pointer(path)} in {what} {gap}" if path else f"{what} {gap}")
 
     def _note_state_gaps(self, keys: dict[str, SearchResult]) -> None:

@@ -43,6 +43,8 @@ class Link:
     #: Why a source was rejected, a reducer's name, or where else than in the state the value was seen.
     detail: str = ""
     _writes: tuple[tuple[str, Recorded], ...] = field(default=(), repr=False, compare=False)
+    #: The agent that `node` acted for. None where there is no node, or the record does not say.
+    agent: str | None = field(default=None, compare=False)
 
     @property
     def writes(self) -> list[tuple[str, Any]]:

@@ -17,6 +17,9 @@ from otel_agents._values.unknown import doubt
 # Of several appearances in one step, the one with the lowest rank is the origin.
 _RANKS = {"given": 0, "inherited": 0, "read": 1, "introduced": 2, "wrote": 2, "rejected": 3, "computed": 4}
 _LOSSES = ("dropped", "omitted", "hidden")
+_HOW_TO_RECORD_TEXT = (
+    "Message text was not recorded: run the app with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY."
+)
 
 
 def why(run: Run, value: object) -> Provenance:
@@ -45,7 +48,8 @@ def trace_value(run: Run, value: object, earlier: Sequence[RunRecord] = ()) -> P
     gaps, basis = tuple(chain.gaps), _basis(as_of, chain.search, origin, earlier)
     verdict: Literal["traced", "absent", "unknown"] = "unknown" if is_open else "traced" if origin else "absent"
     result = Provenance(chain.search.text, verdict, origin, lost, tuple(chain.links), paths, gaps, "", basis)
-    return replace(result, summary=summarise(result))
+    needs_text = is_open and as_of.record.lacks_message_text and chain.met_withheld_text
+    return replace(result, summary=summarise(result) + (f" {_HOW_TO_RECORD_TEXT}" if needs_text else ""))
 
 
 def _basis(as_of: RunAsOf, search: ValueSearch, origin: Link | None, earlier: Sequence[RunRecord]) -> Link | None:

@@ -41,6 +41,8 @@ class AgentLoop(NamedTuple):
     tool_nodes: frozenset[str] = frozenset()
     #: For each of those that serves one node only, that node.
     askers: Mapping[str, str] = {}
+    #: Whether a library built the graph, so that its edges are no choice of the app's.
+    prebuilt: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,16 @@ class GraphInfo:
     reducer_keys: frozenset[str] = field(init=False)
     message_keys: frozenset[str] = field(init=False)
     untracked_keys: frozenset[str] = field(init=False)
+    #: What a node's `next` is if it only follows its one plain edge.
+    plain_next: Mapping[str, tuple[str, ...]] = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reducer_keys", frozenset(key for key, info in self.keys.items() if info.merges))
         object.__setattr__(self, "message_keys", frozenset(key for key, info in self.keys.items() if info.messages))
         untracked = frozenset(key for key, info in self.keys.items() if info.untracked)
         object.__setattr__(self, "untracked_keys", untracked)
+        ways = {name: tuple(targets & self.nodes) for name, targets in (self.edges or {}).items()}
+        object.__setattr__(self, "plain_next", ways)
 
     def key(self, name: str) -> KeyInfo:
         return self.keys.get(name) or _PLAIN

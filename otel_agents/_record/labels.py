@@ -12,8 +12,8 @@ class Labels(NamedTuple):
     #: The graph's id on LangGraph Server.
     server_id: str = ""
     tags: tuple[str, ...] = ()
-    #: The entries of the config's metadata that are exported.
-    metadata: Mapping[str, object] = {}
+    #: What is exported of the config's metadata, by attribute name.
+    metadata: Mapping[str, str] = {}
 
 
 NO_LABELS = Labels()

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Hazard, ToolCallRecord
+from otel_agents._record.notes import Hazard, ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, NoteT, RunRecord, StepRecord, TaskRecord
 from otel_agents._values.unknown import UnknownValue
 
@@ -31,6 +31,8 @@ class Moment(NamedTuple):
     overlapped: bool = False
     #: The tool call that is about to be made, if the moment is about one. Calls that began after it are not visible.
     tool: ToolCallRecord | None = None
+    #: Whether the subgraphs that are under way are visible too, as they are to a run that looks at its parent.
+    deep: bool = False
 
 
 class RunAsOf:
@@ -39,6 +41,7 @@ class RunAsOf:
     def __init__(self, record: RunRecord, moment: Moment | None = None) -> None:
         self.record = record
         self.moment = moment or Moment("end", len(record.steps))
+        self._is_whole = moment is None
 
     @property
     def outcome(self) -> str:
@@ -137,6 +140,31 @@ class RunAsOf:
                 found += sorted(step.hazards, key=dataclasses.astuple)
         return found
 
+    def parent(self) -> tuple[RunRecord, Moment | None] | None:
+        """The calling run, and the moment at which to look at it."""
+        record, caller = self.record, self.record.calling_node
+        if record.parent is None or caller is None:
+            if record.nested:
+                raise UnknownValue("the run that called this one is not at hand")
+            return None
+        if self._is_whole and record.parent.end_time:
+            return record.parent, None
+        done = sum(step.number < caller.step for step in record.parent.steps)
+        return record.parent, Moment("after", done, self._time(), deep=True)
+
+    def _time(self) -> int:
+        """When the moment was, in a way that gives the same time live and on the stored run."""
+        if self.moment.clock is not None:
+            return self.moment.clock
+        last = self.record.steps[: self.moment.done][-1:]
+        return max((node.end_time for step in last for node in step.attempts), default=self.record.start_time)
+
+    def require_agents(self, what: str) -> None:
+        """Raises UnknownValue for a trace from before agents were named, which lacks more than their names."""
+        nodes = (node for record in self.record.family() for step in record.steps for node in step.attempts)
+        if (first := next(nodes, None)) and not first.agent:
+            raise UnknownValue(f"the run was recorded by a release that did not look for {what}")
+
     def require_task_calls(self, node: str | None = None) -> None:
         """Raises UnknownValue if a call of this @task function, or of any, may be missing from the steps."""
         history, lost = self.record.history(), self.record.calls_lost.copy()
@@ -152,7 +180,7 @@ class RunAsOf:
             return []
         step, unstarted = self.record.steps[done], call if phase == "before" else None
         attempts = [
-            node if 0 < node.end_time <= clock else _still_running(node, clock)
+            node if 0 < node.end_time <= clock else _still_running(node, clock, deep=self.moment.deep)
             for node in step.attempts[:]
             if node.start_time <= clock and node.task is not unstarted
         ]
@@ -197,8 +225,13 @@ def calls_of(
     return [
         (path, call)
         for path, call in _calls_under((node,), kind)
-        if call is about or (call.time <= until and not (isinstance(call, ToolCallRecord) and call.refused))
+        if call is about or (call.time <= until and not _is_no_call(call))
     ]
+
+
+def _is_no_call(call: object) -> bool:
+    """A gate stopped it, or the model only passed it on to one whose call is listed."""
+    return call.refused if isinstance(call, ToolCallRecord) else isinstance(call, ModelCallRecord) and call.wrapper
 
 
 def _calls_under(path: Callers, kind: type[NoteT]) -> Iterator[tuple[Callers, NoteT]]:
@@ -223,13 +256,32 @@ def _nth_completed(visits: list[NodeRunRecord], index: int) -> NodeRunRecord | N
     return next(itertools.islice(completed, -index - 1 if index < 0 else index, None), None)
 
 
-def _still_running(node: NodeRunRecord, clock: int) -> NodeRunRecord:
+def _still_running(node: NodeRunRecord, clock: int, *, deep: bool) -> NodeRunRecord:
+    begun = [record for record in node.subgraphs[:] if record.start_time <= clock]
     return NodeRunRecord(
         node.task,
         node.attempt,
         start_time=node.start_time,
         span_id=node.span_id,
+        agent=node.agent,
         caller=node.caller,
         notes=[note for note in node.notes[:] if note.time <= clock],
-        subgraphs=[record for record in node.subgraphs[:] if 0 < record.end_time <= clock],
+        subgraphs=[
+            record if 0 < record.end_time <= clock else _up_to(record, clock)
+            for record in begun
+            if deep or 0 < record.end_time <= clock
+        ],
     )
+
+
+def _up_to(record: RunRecord, clock: int) -> RunRecord:
+    """A subgraph's run that was under way, as it stood then."""
+    steps = []
+    for step in record.steps[:]:
+        begun = [node for node in step.attempts[:] if node.start_time <= clock]
+        if all(0 < node.end_time <= clock for node in begun):
+            steps += [step] if begun else []
+        else:
+            seen = [node if 0 < node.end_time <= clock else _still_running(node, clock, deep=True) for node in begun]
+            steps.append(StepRecord(step.number, step.states, step.tasks, seen))
+    return dataclasses.replace(record, steps=steps, outcome=RUNNING, end_time=0, _visits={}, _indexed=0)

@@ -247,6 +247,8 @@ class RunRecord:
     agent: str = ""
     labels: Labels = NO_LABELS
     shape_only: bool = False
+    #: Stored only: message text was not switched on.
+    lacks_message_text: bool = False
     start_time: int = 0
     end_time: int = 0
     outcome: str = RUNNING

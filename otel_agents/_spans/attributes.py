@@ -1,9 +1,10 @@
 """The attributes of run, node, merge and verdict spans that hold none of the app's values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.labels import Labels
 from otel_agents._record.notes import Verdict
 from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord
 from otel_agents._record.usage import Usage
@@ -13,6 +14,7 @@ from otel_agents._values.privacy import utf8_safe
 
 Attributes = dict[str, Any]
 MAX_READS = 32
+MESSAGE_TEXT = "otel_agents.capture.message_text"
 _MAX_TRAJECTORY = 16_384
 #: The fields of a `RunRecord` that its span holds as they are, unless they are empty or false.
 RUN_FIELDS = {
@@ -39,6 +41,12 @@ def run_start(record: RunRecord) -> Attributes:
     if record.thread_id is not None:
         found[semconv.CONVERSATION_ID] = utf8_safe(record.thread_id)
     return found
+
+
+def of_labels(labels: Labels, scrub: Callable[[str], str]) -> Attributes:
+    found: Attributes = {semconv.RUN_NAME: scrub(labels.run_name), semconv.SERVER_ID: scrub(labels.server_id)}
+    found[semconv.TAGS] = [scrub(tag) for tag in labels.tags]
+    return {**found, **{name: scrub(text) for name, text in labels.metadata.items()}}
 
 
 def of_usage(usage: Usage) -> Attributes:

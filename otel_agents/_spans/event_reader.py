@@ -75,7 +75,7 @@ def read_note(node: NodeRunRecord, event: Event, shape_only: bool) -> notes.Note
     where, get = (node.name, node.step, time), attributes.get
     cut = was_shortened(attributes)
     withheld = shape_only or cut
-    if name == semconv.EVENT_DECISION:
+    if name in (semconv.EVENT_DECISION, semconv.EVENT_INFERRED_DECISION):
         docs = {field: attributes[key] for field, key in _DECISION_FIELDS.items() if key in attributes}
         if semconv.DECISION_REJECTED in attributes:
             docs["rejected"] = list(read_strings(get(semconv.DECISION_REJECTED)))
@@ -86,7 +86,10 @@ def read_note(node: NodeRunRecord, event: Event, shape_only: bool) -> notes.Note
         if semconv.VALUE in attributes:
             exact = read_value(attributes)
             docs.update(dict.fromkeys(docs, exact) if TYPE in exact else exact)
-        return notes.DecisionRecord(*where, get(semconv.DECISION_CONFIDENCE), docs)
+        decided = *where, get(semconv.DECISION_CONFIDENCE), docs
+        if name == semconv.EVENT_DECISION:
+            return notes.DecisionRecord(*decided, agent=node.agent)
+        return notes.InferredDecision(*decided, str(get(semconv.DECISION_ORIGIN, "")), agent=node.agent)
     if name == semconv.EVENT_OBSERVATION:
         observed = _free_text(get(semconv.OBSERVATION_NAME), cut)
         return notes.ObservationRecord(*where, observed, get(semconv.OBSERVATION_AS_OF), read_value(attributes))

@@ -8,22 +8,24 @@ from otel_agents._record import notes
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import Failure, Hazard, Verdict
 from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
+from otel_agents._spans import decisions
 from otel_agents._spans.attributes import MAX_READS, Attributes
 from otel_agents._spans.calls import FORMS
 from otel_agents._spans.event import UNDECLARED, Event, measured
 from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, Encoded, Frozen, is_object, members
 from otel_agents._values.encode import Encoder, to_json
 from otel_agents._values.patch_writer import KeyChange, PatchWriter
-from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, is_redacted, utf8_safe
+from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, is_redacted
 from otel_agents._values.secret_names import is_secret_name
+from otel_agents._values.secrets import MASK
 from otel_agents._values.unknown import UnknownValue
 
-_DECISION_BUDGET = 65_536
 _READS_BUDGET = 8192
-_MAX_REJECTED = 128
 # The key of these hazards is no name from the graph, so the app or a model may have built it from a value.
 _UNDECLARED_KEYS = (semconv.DROPPED_WRITE, semconv.UNKNOWN_TARGET)
-_AS_EVENTS = (notes.DecisionRecord, notes.ObservationRecord, notes.SourceRecord, notes.InjectedFault)
+_AS_EVENTS = (
+    *(notes.DecisionRecord, notes.InferredDecision, notes.ObservationRecord, notes.SourceRecord, notes.InjectedFault),
+)
 
 
 class EventBuilder:
@@ -111,20 +113,23 @@ class EventBuilder:
         return [self._note(note) for note in node.notes if type(note) in _AS_EVENTS]
 
     def may_send_text(self, node: str) -> bool:
+        return self._privacy.policy.message_text and not (self._shape_only or self._is_private(node))
+
+    def _is_private(self, node: str) -> bool:
         """A private node's text, or a redacted chat, must not leave in another form, such as a call's prompt."""
         graph, privacy = self._graph, self._privacy
-        if self._shape_only or not privacy.policy.message_text:
-            return False
         if node in graph.private_inputs or node in graph.private_outputs:
-            return False
-        return not (privacy.is_selective and any(is_redacted(privacy.for_key(key)) for key in self._message_keys))
+            return True
+        return privacy.is_selective and any(is_redacted(privacy.for_key(key)) for key in self._message_keys)
 
-    def call_text(self, call: notes.Call) -> dict[str, str]:
+    def call_failure(self, call: notes.Call) -> Failure | None:
+        is_text = isinstance(call, notes.ToolCallRecord) and call.error_is_message
+        withheld = is_text and not self.may_send_text(call.node)
+        return Failure(call.error.type, MASK) if call.error and withheld else call.error
+
+    def call_text(self, call: notes.NamedCall) -> dict[str, str]:
         if not self.may_send_text(call.node):
             return {}
-        if isinstance(call, notes.ModelCallRecord):
-            content = {semconv.INPUT_MESSAGES: call.prompt, semconv.OUTPUT_MESSAGES: call.replies}
-            return {name: self.argument(doc, {}) for name, doc in content.items() if doc is not MISSING}
         (*_, arguments, result), is_query = FORMS[type(call)], isinstance(call, notes.RetrievalRecord)
         text = {arguments: self.text(str(call.arguments)) if is_query else self.argument(call.arguments, {})}
         return {**text, result: self.argument(call.result, {})} if call.outcome == semconv.OK else text
@@ -218,8 +223,11 @@ class EventBuilder:
 
     def _note(self, note: notes.NoteRecord) -> Event:
         if isinstance(note, notes.DecisionRecord):
-            attributes = self._privacy.encode_hiding_copies(self._decision, note)
-            return Event(semconv.EVENT_DECISION, measured(attributes), note.time)
+            return Event(semconv.EVENT_DECISION, measured(decisions.of_declared(note, self._privacy)), note.time)
+        if isinstance(note, notes.InferredDecision):
+            may_send, is_private = self.may_send_text(note.node), self._is_private(note.node)
+            found = decisions.of_inferred(note, self._privacy, may_send_text=may_send, is_private=is_private)
+            return Event(semconv.EVENT_INFERRED_DECISION, measured(found), note.time)
         if isinstance(note, notes.ObservationRecord):
             return Event(semconv.EVENT_OBSERVATION, measured(self._observation(note)), note.time)
         if isinstance(note, notes.SourceRecord):
@@ -230,33 +238,6 @@ class EventBuilder:
 
     def text(self, text: str) -> str:
         return "" if self._shape_only else self._privacy.free_text(text)
-
-    def _decision(self, decision: notes.DecisionRecord) -> dict[str, Any]:
-        """Searchable attributes, plus the JSON of each field that they do not give back exactly."""
-        attributes: dict[str, Any] = {}
-        inexact: dict[str, Encoded] = {}
-        encoder, cursor = Encoder(self._privacy, _DECISION_BUDGET), self._privacy.for_copy()
-        for name, doc in decision.values.items():
-            encoded: Any = encoder.encode(doc, cursor + self._privacy.untracked_in(doc))
-            if self._shape_only:
-                inexact[name] = encoded
-            elif name == "attributes":
-                attributes[semconv.DECISION_ATTRIBUTES] = to_json(encoded)
-            elif name == "rejected":
-                listed = encoded if type(encoded) is list or TYPE not in encoded else [encoded]
-                attributes[semconv.DECISION_REJECTED] = options = [_label(item) for item in listed][:_MAX_REJECTED]
-                if options != encoded:
-                    inexact[name] = encoded
-            else:
-                label = _label(encoded)
-                attributes[semconv.DECISION_REASON if name == "reason" else semconv.DECISION_CHOICE] = label
-                if label != encoded:
-                    inexact[name] = encoded
-        if decision.confidence is not None:
-            attributes[semconv.DECISION_CONFIDENCE] = decision.confidence
-        if inexact:
-            attributes[semconv.VALUE] = to_json(inexact)
-        return attributes
 
     def _observation(self, observation: notes.ObservationRecord) -> dict[str, Any]:
         attributes: dict[str, Any] = {
@@ -272,10 +253,3 @@ class EventBuilder:
         if source.rejected is not None:
             attributes[semconv.SOURCE_REJECTED] = self.text(source.rejected)
         return attributes
-
-
-def _label(encoded: Encoded) -> str:
-    """An encoded value as text to search by."""
-    if type(encoded) is dict and TYPE in encoded:
-        encoded = next((encoded[name] for name in ("text", "start", "value") if name in encoded), encoded)
-    return utf8_safe(encoded) if type(encoded) is str else to_json(encoded)

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Verdict, sources_of
+from otel_agents._record.labels import Labels
+from otel_agents._record.notes import ModelCallRecord, Verdict, sources_of
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord, TaskRecord
-from otel_agents._spans.attributes import RUN_FIELDS
+from otel_agents._spans.attributes import MESSAGE_TEXT, RUN_FIELDS
 from otel_agents._spans.calls import CALL_KINDS, read_call
 from otel_agents._spans.damage import has_opening
 from otel_agents._spans.event import Event
@@ -21,6 +22,7 @@ from otel_agents._spans.event_reader import (
     read_strings,
     read_value,
 )
+from otel_agents._spans.prompts import PromptReader
 from otel_agents._spans.stored import StoredSpan
 from otel_agents._values.document import CUT, MISSING, SAME_AS_STATE, TYPE, Op, Recorded, type_of
 from otel_agents._values.patch import parse_ops
@@ -40,6 +42,7 @@ class RunReader:
             self._by_kind[str(member.attributes[semconv.KIND])].append(member)
         for page in self._by_kind[semconv.KIND_OVERFLOW]:
             self._overflow[page.parent_id].append(page)
+        self._prompts = PromptReader()
         self._steps: dict[int, StepRecord] = {}
         self._tasks: dict[tuple[int, int], TaskRecord] = {}
 
@@ -69,6 +72,8 @@ class RunReader:
             thread_id=get(semconv.CONVERSATION_ID),
             nested=semconv.CALLER in span.attributes,
             agent=str(get(semconv.AGENT_NAME, "")),
+            labels=_labels(span.attributes),
+            lacks_message_text=get(MESSAGE_TEXT) is False,
             shape_only=get(semconv.CAPTURE) == "shape",
             start_time=span.start_time,
             end_time=span.end_time,
@@ -144,6 +149,7 @@ class RunReader:
             if caller := nodes.get(span.attributes[semconv.CALLER]):
                 failures = (event.attributes for event in span.events if event.name == semconv.EVENT_EXCEPTION)
                 self._read_call(caller, span.attributes, span.start_time, span.end_time, next(failures, None))
+        self._prompts.resolve()
         for node in nodes.values():
             node.notes.sort(key=lambda note: note.time)
 
@@ -152,11 +158,14 @@ class RunReader:
     ) -> None:
         call = read_call(node, found, start, end, read_failure(failure, self._record.shape_only) if failure else None)
         node.notes += (call, *sources_of(call))
+        if isinstance(call, ModelCallRecord):
+            self._prompts.add(call, found)
 
     def _read_node_event(self, node: NodeRunRecord, event: Event) -> None:
         name, attributes, time = event
         if name == semconv.EVENT_CALL:
-            self._read_call(node, attributes, time, int(attributes[semconv.END_TIME]), None)
+            failure = attributes if semconv.EXCEPTION_TYPE in attributes else None
+            self._read_call(node, attributes, time, int(attributes[semconv.END_TIME]), failure)
         elif name == semconv.EVENT_WRITE:
             node.write_values.append((str(attributes[semconv.KEY]), read_value(attributes)))
         elif name == semconv.EVENT_INPUT:
@@ -265,6 +274,14 @@ class _Defaults(dict[str, Recorded]):
         if TYPE in self:
             raise UnknownValue("the state's defaults were not captured")
         raise KeyError(key)
+
+
+def _labels(attributes: Mapping[str, Any]) -> Labels:
+    ids, get = (semconv.USER_ID, semconv.SESSION_ID), attributes.get
+    found = {name: str(it) for name, it in attributes.items() if name in ids or name.startswith(semconv.METADATA)}
+    return Labels(
+        str(get(semconv.RUN_NAME, "")), str(get(semconv.SERVER_ID, "")), read_strings(get(semconv.TAGS)), found
+    )
 
 
 def _lost_our_data(span: StoredSpan) -> bool:

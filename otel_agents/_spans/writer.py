@@ -11,20 +11,24 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from otel_agents import _semconv as semconv
 from otel_agents._guard import Guarded
 from otel_agents._record.graph import GraphInfo
+from otel_agents._record.inferred import infer_decisions
+from otel_agents._record.labels import NO_LABELS
 from otel_agents._record.notes import Failure, Hazard, ModelCallRecord, Verdict
 from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
 from otel_agents._record.usage import Usage, total, usage_of
-from otel_agents._spans import attributes
+from otel_agents._spans import attributes, decisions
 from otel_agents._spans.attributes import Attributes
 from otel_agents._spans.calls import CallDetails, ending, identify
+from otel_agents._spans.display import Display
 from otel_agents._spans.event import Event, paginate, tally
 from otel_agents._spans.events import EventBuilder
+from otel_agents._spans.prompts import PromptWriter
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.patch_writer import KeyChange
 from otel_agents._values.privacy import Privacy
 
 _P = ParamSpec("_P")
-_ON_NODE = (semconv.DECISION_CHOICE, semconv.DECISION_REASON, semconv.DECISION_REJECTED, semconv.DECISION_CONFIDENCE)
+_DECISIONS = (semconv.EVENT_DECISION, semconv.EVENT_INFERRED_DECISION)
 
 
 def _if_recording(method: Callable[Concatenate["RunWriter", _P], None]) -> Callable[Concatenate["RunWriter", _P], None]:
@@ -45,10 +49,21 @@ class RunWriter:
     """The spans of nodes and calls stay open until their step ends: only then is it known which values to hide."""
 
     def __init__(
-        self, record: RunRecord, graph: GraphInfo, tracer: trace.Tracer, privacy: Privacy, parent: Context | None
+        self,
+        record: RunRecord,
+        graph: GraphInfo,
+        tracer: trace.Tracer,
+        privacy: Privacy,
+        parent: Context | None,
+        *,
+        is_local: bool = False,
     ) -> None:
+        """`is_local`: the spans go to the local store, so that only we read them."""
         self.privacy = privacy
         self.events = EventBuilder(record, graph, privacy)
+        self._prompts = PromptWriter(privacy, functools.partial(self.events.argument, state={}), shares=is_local)
+        is_displayed = privacy.policy.message_text and not (is_local or privacy.policy.shape_only)
+        self._display = Display(record, graph, privacy) if is_displayed else None
         self.guarded = Guarded(record.span_problems)
         #: How many spans each of its subgraphs wrote.
         self.nested_spans: list[int] = []
@@ -89,6 +104,8 @@ class RunWriter:
         self.events.learn_opening(changes)
         self._opening = self.events.diff(changes, self._record.opening_step, self._record.start_time)
         self._opening_state = dict(state)
+        if self._display:
+            self._display.opened()
 
     @_if_recording
     def tasks_due(self, tasks: Iterable[TaskRecord], state: Mapping[str, Frozen]) -> None:
@@ -143,6 +160,7 @@ class RunWriter:
         barrier_start: int,
         end: int,
     ) -> None:
+        infer_decisions(step, self._graph)
         if self.privacy.is_selective or self._graph.private_outputs:
             self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
         seen: dict[Owner, list[Hazard]] = {}
@@ -151,6 +169,8 @@ class RunWriter:
         for node in step.attempts[:]:
             if node.end_time:  # one with no end started as the step closed, and ends its own span
                 self._end_node(node, changes.get(node, ()), seen.get(node, ()))
+        if self._display:
+            self._display.step_ended()
         for merge in step.merges:
             diff = self.events.diff(changes[merge][:1], merge.step, end) if merge in changes else None
             events = [self.events.hazard(hazard, end) for hazard in seen.get(merge, ())]
@@ -199,7 +219,13 @@ class RunWriter:
         self._add_events(self.span, events, self._opening)
         more = {semconv.CALLER: caller and caller.span_id, semconv.DETACHED: detached}
         more[semconv.AGENT_NAME] = record.agent
+        if self._display and self.events.may_send_text(""):
+            more.update(self._display.of_run())
+        if record.labels is not NO_LABELS:
+            more.update(attributes.of_labels(record.labels, self.events.text))
         found = attributes.run_end(record, {**more, **attributes.caught(record)} if gate_shut else more)
+        if not (self.privacy.policy.message_text or record.shape_only):
+            found[attributes.MESSAGE_TEXT] = False
         if self._usage:
             found.update(attributes.of_usage(total(self._usage)))
         found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._fields), self.span_count
@@ -227,8 +253,8 @@ class RunWriter:
             # A restored node's notes are on the span of the invocation that ran it.
             if node.notes and node.outcome != semconv.RESTORED:
                 events += self.events.note_events(node)
-                for decision in [event for event in events if event.name == semconv.EVENT_DECISION][-1:]:
-                    found.update((name, decision.attributes[name]) for name in _ON_NODE if name in decision.attributes)
+                for last in [event.attributes for event in events if event.name in _DECISIONS][-1:]:
+                    found.update((name, last[name]) for name in decisions.ON_NODE if name in last)
                 calls = self._calls.get(node, [])
                 while calls:
                     events += self._end_call(*calls.pop(0))
@@ -236,6 +262,8 @@ class RunWriter:
             if (node.notes or node.subgraphs) and (made := node.model_calls_made()):
                 self._usage.append(usage := usage_of(made))
                 found.update(attributes.of_usage(usage))
+            if self._display and self.events.may_send_text(node.task.node):
+                self._display.add_to_node(found, node, given, changes, events)
             span.set_attributes(found)
             self._add_events(span, events, diff)
         finally:
@@ -244,13 +272,18 @@ class RunWriter:
     def _end_call(self, details: CallDetails, span: Span | None) -> list[Event]:
         call = details.call
         try:
-            found = {**details.attributes, **ending(call), **self.events.call_text(call)}
+            if isinstance(call, ModelCallRecord):
+                text = self._prompts.attributes(call, with_text=self.events.may_send_text(call.node))
+            else:
+                text = self.events.call_text(call)
+            found, failure = {**details.attributes, **ending(call), **text}, self.events.call_failure(call)
             if span is None:
                 found = {**identify(call)[1], **found, semconv.END_TIME: call.end_time}
+                found.update(self.events.failure(failure, call.end_time).attributes if failure else {})
                 return [Event(semconv.EVENT_CALL, found, call.time)]
             span.set_attributes(found)
-            if call.error:
-                span.add_event(*self._fail(span, call.error, call.end_time))
+            if failure:
+                span.add_event(*self._fail(span, failure, call.end_time))
             return []
         finally:
             if span is not None:

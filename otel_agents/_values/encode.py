@@ -89,9 +89,11 @@ def _is_empty(doc: Any) -> bool:
 class Encoder:
     """Encodes the values of one event, which share its budget."""
 
-    __slots__ = ("_left", "_policy", "_privacy", "_spare", "_work")
+    __slots__ = ("_digests", "_left", "_policy", "_privacy", "_spare", "_work")
 
-    def __init__(self, privacy: Privacy, budget: int | None = None) -> None:
+    def __init__(self, privacy: Privacy, budget: int | None = None, *, digests: bool = True) -> None:
+        """Without `digests`, a text that is cut cannot be compared with another, and is not read to its end."""
+        self._digests = digests
         self._privacy = privacy
         self._policy = privacy.policy
         self._left = budget or self._policy.max_event_size
@@ -188,7 +190,8 @@ class Encoder:
         limit = min(cap, max(_MARKER_SIZE, self._left // width))
         self._left -= limit * width + _MARKER_SIZE
         start = privacy.scrubbed_start(text, limit)
-        return {TYPE: CUT, "of": "str", "length": length, "start": start, "digest": _digest(text)}
+        cut: dict[str, Encoded] = {TYPE: CUT, "of": "str", "length": length, "start": start}
+        return {**cut, "digest": _digest(text)} if self._digests else cut
 
     def _atom(self, value: Any) -> Encoded:
         if type(value) is bytes:

@@ -8,6 +8,7 @@ from otel_agents._values.document import CLASS, MISSING, OPAQUE, SCRUBBED, SHAPE
 from otel_agents._values.walk import Form, form_of, member_name, unboxed
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
+_BOOKKEEPING = ("id", "response_metadata", "usage_metadata", "additional_kwargs")
 
 
 def brief(doc: Recorded, limit: int = 80, *, python: bool = False) -> str:
@@ -77,6 +78,6 @@ def _object_pieces(doc: Recorded, python: bool, *, keywords: bool) -> Iterator[s
 
 
 def _message_members(message: Recorded) -> dict[str, Recorded]:
-    """A message's id would take half the line, so it is shown only when there is nothing else, as in RemoveMessage."""
+    """Its id and metadata would fill the line, so they are shown only if there is nothing else, as in RemoveMessage."""
     filled = {name: item for name, item in members(message).items() if item and name != "type"}
-    return {name: item for name, item in filled.items() if name != "id"} or filled
+    return {name: item for name, item in filled.items() if name not in _BOOKKEEPING} or filled

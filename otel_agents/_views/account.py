@@ -11,8 +11,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.labels import UNNAMED
 from otel_agents._record.notes import DecisionRecord, FetchedSource, Hazard, NoteRecord, Verdict
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
+from otel_agents._record.usage import Usage, usage_of
 from otel_agents._values.document import MISSING, TYPE, Op, Recorded
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.unknown import UnknownValue
@@ -38,6 +40,12 @@ class RunAccount:
     def problems(self) -> list[str]:
         """Why it or a subgraph's run is incomplete."""
         return [problem for run in self.family() for problem in run.record.problems]
+
+    @cached_property
+    def usage(self) -> Usage:
+        return usage_of(
+            call for step in self.record.steps for node in step.attempts for call in node.model_calls_made()
+        )
 
     def given(self, *names: str) -> list[tuple[str, Recorded]]:
         """The named values that the run was started with, if any: "input", "command" or "context"."""
@@ -158,6 +166,11 @@ class NodeAccount(NamedTuple):
     def argument(self) -> Recorded:
         """What a Send or a call gave it, or else MISSING."""
         return self.record.task.input
+
+    @property
+    def title(self) -> str:
+        node = self.record
+        return node.name if node.agent in ("", node.name, UNNAMED) else f"{node.name} · {node.agent}"
 
     @property
     def got_state(self) -> bool:

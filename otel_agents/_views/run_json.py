@@ -7,11 +7,14 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.notes import (
     Call,
     DecisionRecord,
+    EmbeddingRecord,
+    InferredDecision,
     InjectedFault,
     ModelCallRecord,
     ObservationRecord,
     RetrievalRecord,
     SourceRecord,
+    StoreCallRecord,
     ToolCallRecord,
     true_at,
 )
@@ -65,6 +68,11 @@ def run_json(run: RunAccount, budget: SizeBudget | None = None) -> dict[str, Any
         trace_id=record.trace_id,
         service=record.service,
         graph=record.graph,
+        agent=record.agent or None,
+        run_name=record.labels.run_name or None,
+        tags=record.labels.tags,
+        metadata=dict(record.labels.metadata),
+        usage=run.usage._asdict(),
         thread_id=record.thread_id,
         start_time=iso_time(record.start_time),
         end_time=iso_time(record.end_time),
@@ -117,6 +125,7 @@ def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
     return _present(
         step=node.step,
         node=node.name,
+        agent=node.agent or None,
         attempt=node.attempt,
         outcome=node.outcome,
         start_time=iso_time(node.start_time),
@@ -129,29 +138,45 @@ def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
         next=node.next,
         error=node.error and dataclasses.asdict(node.error),
         interrupts=node.interrupts,
-        decisions=[
-            {"choice": None, "reason": None, "rejected": [], **note.values, "confidence": note.confidence}
-            for note in notes
-            if isinstance(note, DecisionRecord)
-        ],
+        decisions=[_decision(note) for note in notes if isinstance(note, DecisionRecord)],
+        inferred_decisions=[{**_decision(n), "origin": n.origin} for n in notes if isinstance(n, InferredDecision)],
         observations=[
             {"name": note.name, "value": note.value, "as_of": true_at(note.time, note.as_of).isoformat()}
             for note in notes
             if isinstance(note, ObservationRecord)
         ],
         sources=[{"id": n.id, "text": n.value, "rejected": n.rejected} for n in notes if isinstance(n, SourceRecord)],
-        model_calls=[
-            _call(note, model=note.model, input_tokens=note.input_tokens, output_tokens=note.output_tokens)
-            for note in notes
-            if isinstance(note, ModelCallRecord)
-        ],
+        model_calls=[_model_call(n, budget) for n in notes if isinstance(n, ModelCallRecord) and not n.wrapper],
         tool_calls=[
             _call(note, name=note.name, arguments=note.arguments, result=note.result)
             for note in notes
             if isinstance(note, ToolCallRecord)
         ],
         retrievals=[_call(n, name=n.name, query=n.arguments) for n in notes if isinstance(n, RetrievalRecord)],
+        embeddings=[_call(n, model=n.name, texts=n.arguments) for n in notes if isinstance(n, EmbeddingRecord)],
+        store_calls=[
+            _call(note, operation=note.name, arguments=note.arguments, result=note.result)
+            for note in notes
+            if isinstance(note, StoreCallRecord)
+        ],
         faults=[{"kind": note.kind, "detail": note.detail} for note in notes if isinstance(note, InjectedFault)],
+    )
+
+
+def _decision(note: DecisionRecord | InferredDecision) -> dict[str, Any]:
+    return {"choice": None, "reason": None, "rejected": [], **note.values, "confidence": note.confidence}
+
+
+def _model_call(call: ModelCallRecord, budget: SizeBudget) -> dict[str, Any]:
+    texts = {"prompt": call.prompt, "tools": call.tools, "replies": call.replies}
+    return _call(
+        call,
+        model=call.model,
+        input_tokens=call.input_tokens,
+        output_tokens=call.output_tokens,
+        cost=call.cost,
+        finish_reason=call.finish_reason or None,
+        **{name: budget.fit(doc, name, call.step) for name, doc in texts.items() if doc is not MISSING},
     )
 
 
@@ -169,6 +194,7 @@ def _writes(node: NodeAccount, budget: SizeBudget) -> dict[str, Recorded]:
 
 
 def _call(call: Call, **fields: Any) -> dict[str, Any]:
+    fields["error"] = dataclasses.asdict(call.error) if call.error else MISSING
     return _present(**fields, outcome=call.outcome, start_time=iso_time(call.time), end_time=iso_time(call.end_time))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import DecisionRecord, Hazard
+from otel_agents._record.notes import DecisionRecord, Hazard, InferredDecision
 from otel_agents._record.run import MergeRecord
 from otel_agents._values.document import MISSING, NOT_KNOWN, type_of
 from otel_agents._values.render import brief, first_few
@@ -14,16 +14,19 @@ from otel_agents._values.unknown import UnknownValue
 from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, VerdictAccount
 from otel_agents._views.terminal import Box, Indented, Part, Row, outcome_text, plain, style_of
 from otel_agents._views.wording import (
-    HAZARD_MEANINGS,
     VERDICT_MARKS,
     clock,
+    culprits,
     duration,
     error_text,
     gate_effect,
+    hazard_meaning,
     note_facts,
     result_facts,
+    usage_facts,
 )
 
+_DECISIONS = (DecisionRecord, InferredDecision)
 _NARROWEST_BOX = 28
 _MAX_NODES = 12
 _MAX_NOTES = 16
@@ -61,7 +64,16 @@ def _header(run: RunAccount) -> Iterator[Part]:
     facts = [f"run {record.id}", clock(record.start_time), duration(record.start_time, record.end_time)]
     facts += [f"thread {record.thread_id}"] if record.thread_id else []
     facts += ["resumed"] if record.resumed else []
-    yield _title(record.graph, record.outcome, facts)
+    yield _title(record.title, record.outcome, facts)
+    labels = record.labels
+    about = [
+        *usage_facts(run.usage),
+        *(f"{name.rpartition('otel_agents.')[2]} {it}" for name, it in labels.metadata.items()),
+    ]
+    about += [f"run_name {labels.run_name}"] if labels.run_name not in ("", record.title) else []
+    about += [f"tags {first_few(labels.tags)}"] if labels.tags else []
+    if about:
+        yield plain(" · ".join(about), "dim")
     yield plain(f"trace {record.trace_id}", "dim")
     yield from (plain(f"incomplete: {problem}", "bold yellow") for problem in dict.fromkeys(run.problems))
     yield from (plain(f"{name} ", "dim") + plain(brief(doc, 300)) for name, doc in run.given("input", "command"))
@@ -87,7 +99,7 @@ def _steps(run: RunAccount, width: int) -> Iterator[Part]:
 
 def _subgraph(caller: NodeAccount, run: RunAccount, width: int) -> Iterator[Part]:
     given = "".join(f" · {name} {brief(doc)}" for name, doc in run.given("input"))
-    title = plain(f"{caller.record.name} ran {run.record.graph}: ", "bold")
+    title = plain(f"{caller.record.name} ran {run.record.title}: ", "bold")
     yield Text.assemble(title, outcome_text(run.record.outcome), plain(f"  run {run.record.id}{given}", "dim"))
     yield from _steps(run, width)
 
@@ -121,7 +133,7 @@ def _box(node: NodeAccount) -> Box:
     if node.argument is not MISSING:
         lines.append(_fact("got", brief(node.argument)))
     # Decisions are what the reader came for, so they are the last to be left out.
-    kept = sorted(sorted(range(len(notes)), key=lambda i: not isinstance(notes[i], DecisionRecord))[:_MAX_NOTES])
+    kept = sorted(sorted(range(len(notes)), key=lambda i: not isinstance(notes[i], _DECISIONS))[:_MAX_NOTES])
     lines += (_fact(*fact) for index in kept for fact in note_facts(notes[index]))
     if len(notes) > _MAX_NOTES:
         lines.append(plain(f"… and {len(notes) - _MAX_NOTES} more; --decisions lists them all", "dim"))
@@ -132,7 +144,7 @@ def _box(node: NodeAccount) -> Box:
     if record.next:
         lines.append(_fact("next", first_few(record.next)))
     border = "dim" if record.outcome == semconv.OK else style_of(record.outcome)
-    return Box(plain(record.name, "bold"), lines, duration(record.start_time, record.end_time), border)
+    return Box(plain(node.title, "bold"), lines, duration(record.start_time, record.end_time), border)
 
 
 def _write(node: NodeAccount, key: str) -> Iterator[Text]:
@@ -165,14 +177,14 @@ def _merge(run: RunAccount, merge: MergeRecord) -> Text:
 
 def _hazard(hazard: Hazard) -> Text:
     place = f"{hazard.key} at {hazard.path}" if hazard.path else hazard.key
-    detail = f" on {place} in step {hazard.step} ({first_few(hazard.nodes)}): {HAZARD_MEANINGS.get(hazard.kind, '')}"
+    detail = f" on {place} in step {hazard.step} ({culprits(hazard)}): {hazard_meaning(hazard)}"
     return Text.assemble(plain(f"  ! {hazard.kind}", "yellow"), plain(detail))
 
 
 def _verdict(account: VerdictAccount) -> Iterator[Part]:
     run, verdict = account.run.record, account.record
     style, held = style_of(verdict.verdict), verdict.verdict == semconv.VERDICT_HELD
-    where = f" at step {verdict.step}" + (f" of {run.graph}" if run.nested else "")
+    where = f" at step {verdict.step}" + (f" of {run.title}" if run.nested else "")
     headline = plain(f"  {VERDICT_MARKS[verdict.verdict]} {verdict.invariant} {verdict.verdict}", style)
     yield Text.assemble(headline, plain(where), plain(gate_effect(verdict)))
     details = [plain(verdict.message, style)] if verdict.message else []
@@ -189,11 +201,11 @@ def decision_parts(run: RunAccount) -> Iterator[Part]:
     yield from _header(run)
     for node in run.attempts():
         record = node.record
-        facts = [f"step {record.step}" + ("" if node.run is run else f" of {node.run.record.graph}")]
+        facts = [f"step {record.step}" + ("" if node.run is run else f" of {node.run.record.title}")]
         facts += [clock(record.start_time, "%H:%M:%S.%f")[:-3], duration(record.start_time, record.end_time)]
         facts += [f"attempt {record.attempt}"] if record.attempt > 1 else []
         yield Text()
-        yield _title(record.name, record.outcome, facts)
+        yield _title(node.title, record.outcome, facts)
         previous = None
         for label, text in _log_facts(node):
             repeated = label == previous and label in ("received", "changed")

@@ -8,21 +8,25 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import (
+    Call,
     DecisionRecord,
     Failure,
+    Hazard,
+    InferredDecision,
     InjectedFault,
     ModelCallRecord,
+    NamedCall,
     NoteRecord,
     ObservationRecord,
-    RetrievalRecord,
     SourceRecord,
-    ToolCallRecord,
     Verdict,
 )
 from otel_agents._record.run import NodeRunRecord
-from otel_agents._values.document import MISSING, Recorded, type_of
+from otel_agents._record.usage import Usage
+from otel_agents._spans.calls import FORMS
+from otel_agents._values.document import MISSING, REDACTED, Recorded, type_of
 from otel_agents._values.privacy import utf8_safe
-from otel_agents._values.render import brief, words
+from otel_agents._values.render import brief, first_few, words
 
 VERDICT_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
 HAZARD_MEANINGS = {
@@ -34,6 +38,17 @@ HAZARD_MEANINGS = {
     semconv.REPEATED_JOIN: "it ran once for each branch, and not once for all",
     semconv.STARVED_JOIN: "the run ended while it still waited for a branch",
     semconv.INCONSISTENT_VIEW: "parallel nodes observed different values",
+    semconv.BROKEN_HISTORY: "a model was sent a tool call without its result, or a result without its call",
+    semconv.LOST_HANDOFF: "a handoff, or the result of a call beside it, was thrown away",
+    semconv.REPLACED_MESSAGE: "a model's reply replaced another that had its id",
+    semconv.STUCK_LOOP: "the work went round with no progress, or the steps ran out",
+    semconv.REPEATED_CALL: "a call that had completed ran again",
+    semconv.UNKNOWN_TARGET: "no node or tool has this name",
+    semconv.DOUBLE_ROUTE: "a goto and a plain edge both fired",
+    semconv.LOST_INTERRUPT: "an interrupt was swallowed, or an answer to one was ignored",
+    semconv.HIDDEN_FAILURE: "the run ended well, though a model or a tool had failed",
+    semconv.THREAD_RACE: "two runs of the thread began from one checkpoint at once",
+    semconv.SHARED_MUTATION: "an object was edited while others held it",
 }
 
 # Characters that could drive a terminal, or reverse the text around them. JSON escapes the first range by itself.
@@ -90,7 +105,13 @@ def result_facts(node: NodeRunRecord, returned_limit: int, asked_limit: int) -> 
 
 def note_facts(note: NoteRecord, limit: int = 400) -> Iterator[tuple[str, str]]:
     """A note as lines, each a label and a text. `limit` is for the node's own words; values get less."""
-    if isinstance(note, DecisionRecord):
+    if isinstance(note, InferredDecision):
+        reason = note.values.get("reason")
+        text = chosen(note, limit // 2) + (f" ({note.confidence:g})" if note.confidence is not None else "")
+        yield "chose", text + (f": {words(reason, limit // 2)}" if reason and type_of(reason) != REDACTED else "")
+        if type(rejected := note.values.get("rejected")) is list:
+            yield "not", first_few([words(option, 60) for option in rejected])
+    elif isinstance(note, DecisionRecord):
         docs = note.values
         text = words(docs["choice"], limit) if "choice" in docs else ""
         text += f" ({note.confidence:g})" if note.confidence is not None else ""
@@ -107,13 +128,46 @@ def note_facts(note: NoteRecord, limit: int = 400) -> Iterator[tuple[str, str]]:
     elif isinstance(note, ModelCallRecord):
         counts = ((note.input_tokens, "in"), (note.output_tokens, "out"))
         tokens = " and ".join(f"{count} {way}" for count, way in counts if count is not None)
-        yield "model", f"{note.model} ({_ending(note)}{f', tokens {tokens}' if tokens else ''})"
-    elif isinstance(note, ToolCallRecord | RetrievalRecord):
+        facts = [_ending(note), "cached" if note.cached else tokens and f"tokens {tokens}"]
+        facts += [dollars(note.cost)] if note.cost else []
+        yield "model", f"{note.model} ({', '.join(filter(None, facts))}){_reason(note, limit // 2)}"
+    elif isinstance(note, NamedCall):
         result = f" → {brief(note.result, limit // 4)}" if note.outcome == semconv.OK else ""
-        label = "tool" if isinstance(note, ToolCallRecord) else "retrieval"
-        yield label, f"{note.name} {brief(note.arguments, limit // 4)}{result} ({_ending(note)})"
+        text = f"{note.name} {brief(note.arguments, limit // 4)}{result} ({_ending(note)})"
+        yield FORMS[type(note)].kind, text + _reason(note, limit // 2)
     elif isinstance(note, InjectedFault):
         yield "fault", f"{note.kind} {note.detail}"
+
+
+def chosen(decision: InferredDecision, limit: int) -> str:
+    """A tool's name with its arguments, as in `refund(amount=950)`, or else just the choice."""
+    choice, arguments = decision.values.get("choice", ""), decision.values.get("attributes")
+    if type(arguments) is not dict or type_of(arguments) or choice in arguments.values():
+        return words(choice, limit)
+    return words(
+        f"{words(choice)}({', '.join(f'{name}={brief(doc, limit)}' for name, doc in arguments.items())})", limit
+    )
+
+
+def usage_facts(usage: Usage) -> list[str]:
+    facts = [f"tokens {usage.input_tokens:,} in and {usage.output_tokens:,} out"] if any(usage[:2]) else []
+    return [*facts, dollars(usage.cost)] if usage.cost else facts
+
+
+def hazard_meaning(hazard: Hazard) -> str:
+    """A trace of shapes alone has no message."""
+    return hazard.message or HAZARD_MEANINGS.get(hazard.kind, "")
+
+
+def culprits(hazard: Hazard) -> str:
+    """Its agents, and its nodes if they have other names."""
+    if not hazard.agents or hazard.agents == hazard.nodes:
+        return first_few(hazard.nodes)
+    return first_few(hazard.agents) + (f", at {first_few(hazard.nodes)}" if hazard.nodes else "")
+
+
+def _reason(call: Call, limit: int) -> str:
+    return f": {error_text(call.error, limit)}" if call.error else ""
 
 
 def _rejected(options: Recorded, limit: int) -> list[str]:
@@ -124,6 +178,6 @@ def _rejected(options: Recorded, limit: int) -> list[str]:
     return [] if options is None else [brief(options, limit)]
 
 
-def _ending(call: ModelCallRecord | ToolCallRecord | RetrievalRecord) -> str:
+def _ending(call: Call) -> str:
     took = duration(call.time, call.end_time)
     return took if call.outcome == semconv.OK else f"{call.outcome} after {took}"

@@ -144,6 +144,8 @@ def no_hazards(*kinds: str, **options: Unpack[Options]) -> Invariant:
         hazards: list[Hazard] = unwrap(run).record.hazards() if unwrap(run).moment.phase == "end" else run.hazards
         found = list(filter(counts, hazards))
         if not found:
+            if not set(kinds) <= set(semconv.BASIC_HAZARD_KINDS):
+                unwrap(run).require_agents("these hazards")
             return True
         message = "; ".join(f"{hazard.kind} on {hazard.key} in step {hazard.step}" for hazard in found[:8])
         return Violation(message, list(dict.fromkeys(node for hazard in found for node in hazard.nodes)))

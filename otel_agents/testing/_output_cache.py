@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from otel_agents._record.notes import InjectedFault, NoteRecord
+from otel_agents._record.notes import InferredDecision, InjectedFault, NoteRecord
 from otel_agents._values.atoms import describe
 from otel_agents._values.document import CLASS, OPAQUE, SCALARS, TYPE, Frozen, is_message, is_object
 from otel_agents._values.freeze import freeze
@@ -73,7 +73,7 @@ class CacheSlot:
         doc = freeze(output)
         try:
             if not is_object(doc) or _fingerprint(restore(doc))[0] == _fingerprint(output)[0]:
-                notes = [note for note in node.notes if not isinstance(note, InjectedFault)]
+                notes = [note for note in node.notes if not isinstance(note, InjectedFault | InferredDecision)]
                 kept = _KeptOutput(doc, notes, frozenset(task.tools), self._message_ids)
                 self._cache.kept.setdefault(self._key, kept)
         except UnknownValue:

@@ -115,7 +115,7 @@ class ControlledTask:
         times = sorted({time for note in notes for time in (note.time, getattr(note, "end_time", note.time))})
         moved = {time: now + rank for rank, time in enumerate(times)}
         for note in notes:
-            copy = dataclasses.replace(note, node=node.name, step=node.step, time=moved[note.time])
+            copy = dataclasses.replace(note, node=node.name, step=node.step, time=moved[note.time], agent=node.agent)
             if isinstance(copy, Call):
                 copy.end_time = moved[copy.end_time]
             elif isinstance(copy, ObservationRecord) and copy.as_of is not None:

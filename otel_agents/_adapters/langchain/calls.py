@@ -57,6 +57,10 @@ def _begin_stream(attempt: OpenNodeRun, model: Any, /, input: Any = None, *args:
     return _begin_model(attempt, model, prompt_of(model, input), options)
 
 
+def _begin_events(attempt: OpenNodeRun, model: Any, /, messages: Any = None, *args: Any, **options: Any) -> OpenCall:
+    return _begin_model(attempt, model, messages, options)
+
+
 def _record_replies(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> None:
     """`prompts` holds the replies to each prompt."""
     call = opened.call
@@ -99,8 +103,9 @@ def _finish_tool(opened: OpenCall, result: Any) -> None:
         messages = result.update.get("messages")
         answers = [each for each in messages if isinstance(each, ToolMessage)] if isinstance(messages, list) else []
         result = answers[-1] if answers else result.update
-    if isinstance(result, ToolMessage) and result.status == "error":
-        call.error, call.error_is_message = Failure("ToolException", str(result.text)), True
+    if call.error or (isinstance(result, ToolMessage) and result.status == "error"):
+        call.error = Failure("ToolException", call.error.message if call.error else str(result.text))
+        call.error_is_message = True
         opened.end(semconv.ERROR)
     else:
         call.result = freeze(result.content if isinstance(result, ToolMessage) else result)
@@ -128,5 +133,6 @@ def _finish_retrieval(opened: OpenCall, documents: Any) -> None:
 
 GENERATE = CallKind(_begin_generate, _finish_generate, record_usage_of_failure)
 STREAM = CallKind(_begin_stream, _finish_stream, record_usage_of_failure)
+EVENTS = CallKind(_begin_events, _finish_stream, record_usage_of_failure)
 TOOL = CallKind(_begin_tool, _finish_tool)
 RETRIEVAL = CallKind(_begin_retrieval, _finish_retrieval)

@@ -2,19 +2,23 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar, Token
 from typing import Any
 
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
+from langchain_core.tools import base as tools
 
-from otel_agents._adapters.langchain.calls import GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
+from otel_agents import _semconv as semconv
+from otel_agents._adapters.langchain.calls import EVENTS, GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
 from otel_agents._adapters.langchain.internals import calling_tasks
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._adapters.patches import Patch
-from otel_agents._record.notes import ToolCallRecord
+from otel_agents._record.notes import ModelCallRecord, ToolCallRecord, failure_of
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.agent_names import running_tool
 from otel_agents._recording.context import Current, attempts_by_task_id, current_attempt, running_attempt
@@ -25,6 +29,10 @@ from otel_agents.invariants._judge import is_evaluating
 
 # The model whose `stream` is being recorded. One that cannot stream goes on to `generate`, which is the same call.
 _streaming: ContextVar[object] = ContextVar("otel_agents_streaming", default=None)
+# What the innermost call is a call of. A model's events inside its own call belong to that call.
+_in_call_of: ContextVar[object] = ContextVar("otel_agents_called", default=None)
+_RUN_MANAGERS = (CallbackManagerForLLMRun, AsyncCallbackManagerForLLMRun)
+_CHUNK_CALLBACKS = ("on_llm_new_token", "on_stream_event")
 
 
 class _CallBlock(contextlib.AbstractContextManager["_CallBlock", None]):
@@ -33,6 +41,8 @@ class _CallBlock(contextlib.AbstractContextManager["_CallBlock", None]):
     def __init__(self, kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._kind = kind
         skipped = is_evaluating() or (kind is GENERATE and _streaming.get() is target)
+        skipped = skipped or (kind is EVENTS and _in_call_of.get() is target)
+        self._target = target
         self._opened = None if skipped else _begin(kind, target, args, kwargs)
         self.result: Any = [] if kind is STREAM else MISSING
 
@@ -46,7 +56,14 @@ class _CallBlock(contextlib.AbstractContextManager["_CallBlock", None]):
                 opened.end(*ending_of(error))
 
     def current(self, streaming: object = None) -> contextlib.AbstractContextManager[None]:
-        return _InCall(self._opened, streaming) if self._opened else contextlib.nullcontext()
+        return _InCall(self._opened, self._target, streaming) if self._opened else contextlib.nullcontext()
+
+    def end_with(self, stream: Any) -> None:
+        """Ends the call once its stream has the whole reply. LangChain may then never ask for another event."""
+        if self._opened and (reply := getattr(stream, "output_message", None)) is not None:
+            self.result = [reply]
+            self.__exit__(None, None, None)
+            self._opened = None
 
     def keep(self, chunk: Any) -> Any:
         if self._opened:
@@ -55,9 +72,9 @@ class _CallBlock(contextlib.AbstractContextManager["_CallBlock", None]):
 
 
 class _InCall(Current):
-    def __init__(self, opened: OpenCall, streaming: object) -> None:
+    def __init__(self, opened: OpenCall, target: object, streaming: object) -> None:
         super().__init__(opened.context, opened.attempt)
-        self._set: list[Token[Any]] = [_streaming.set(streaming), current_call.set(opened)]
+        self._set: list[Token[Any]] = [_streaming.set(streaming), _in_call_of.set(target), current_call.set(opened)]
         if isinstance(opened.call, ToolCallRecord):
             self._set.append(running_tool.set((opened.attempt.node, opened.call.name)))
 
@@ -145,12 +162,72 @@ def _astream(original: Any) -> Any:
     return astream
 
 
+def _event_stream(original: Any) -> Any:
+    """`stream_events(version="v3")` reaches the model through neither `generate` nor `stream`."""
+
+    def events(model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        source = original(model, *args, **kwargs)
+        with contextlib.closing(source), _CallBlock(EVENTS, model, args, kwargs) as block:
+            while True:
+                with block.current(model):
+                    event = next(source, MISSING)
+                block.end_with(kwargs.get("stream"))
+                if event is MISSING:
+                    return
+                yield event
+
+    return events
+
+
+def _aevent_stream(original: Any) -> Any:
+    async def events(model: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with contextlib.aclosing(original(model, *args, **kwargs)) as source:
+            with _CallBlock(EVENTS, model, args, kwargs) as block:
+                while True:
+                    with block.current(model):
+                        event = await anext(source, MISSING)
+                    block.end_with(kwargs.get("stream"))
+                    if event is MISSING:
+                        return
+                    yield event
+
+    return events
+
+
+def _on_chunk(original: Any) -> Any:
+    def on_chunk(*args: Any, **kwargs: Any) -> Any:
+        opened = current_call.get()
+        if opened and isinstance(opened.call, ModelCallRecord) and semconv.TIME_TO_FIRST_CHUNK not in opened.attributes:
+            opened.attributes[semconv.TIME_TO_FIRST_CHUNK] = (opened.attempt.recorder.now() - opened.call.time) / 1e9
+        return original(*args, **kwargs)
+
+    async def aon_chunk(*args: Any, **kwargs: Any) -> Any:
+        return await on_chunk(*args, **kwargs)
+
+    return aon_chunk if inspect.iscoroutinefunction(original) else on_chunk
+
+
+def _on_handled_error(original: Any) -> Any:
+    """A tool can turn its error into an answer, which need not give the reason or even be marked as an error."""
+
+    def handle(error: BaseException, /, *args: Any, **kwargs: Any) -> Any:
+        if (opened := current_call.get()) and isinstance(call := opened.call, ToolCallRecord) and not is_evaluating():
+            call.error, call.error_is_message = failure_of(error, with_stack=False), True
+        return original(error, *args, **kwargs)
+
+    return handle
+
+
 def call_patches() -> list[Patch]:
     return [
         Patch(BaseChatModel, "generate", functools.partial(recorded, GENERATE), "model calls"),
         Patch(BaseChatModel, "agenerate", functools.partial(arecorded, GENERATE), "model calls"),
         Patch(BaseChatModel, "stream", _stream, "model calls"),
         Patch(BaseChatModel, "astream", _astream, "model calls"),
+        Patch(BaseChatModel, "_iter_v2_events", _event_stream, None),
+        Patch(BaseChatModel, "_aiter_v2_events", _aevent_stream, None),
+        *(Patch(owner, name, _on_chunk, None) for owner in _RUN_MANAGERS for name in _CHUNK_CALLBACKS),
+        *(Patch(tools, name, _on_handled_error, None) for name in ("_handle_tool_error", "_handle_validation_error")),
         Patch(BaseTool, "run", functools.partial(recorded, TOOL), "tool calls"),
         Patch(BaseTool, "arun", functools.partial(arecorded, TOOL), "tool calls"),
         Patch(BaseRetriever, "invoke", functools.partial(recorded, RETRIEVAL), "retriever calls"),

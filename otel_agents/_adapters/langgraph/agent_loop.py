@@ -50,7 +50,7 @@ def _tool_node(runnable: Any) -> Any:
 def agent_loop(graph: Any, builder: Any) -> AgentLoop:
     code = {name: node.bound for name, node in graph.nodes.items() if name != engine.START}
     if any(getattr(getattr(runnable, "func", None), "__module__", None) in _PREBUILT for runnable in code.values()):
-        return AgentLoop(frozenset(code))
+        return AgentLoop(frozenset(code), prebuilt=True)
     if builder is None:  # an @entrypoint
         return next((AgentLoop(frozenset(code), name) for name in code if reads_tool_calls(code[name])), AgentLoop())
     certain = tools_by_node(graph).keys()

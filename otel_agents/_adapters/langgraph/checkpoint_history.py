@@ -154,7 +154,10 @@ class HistoryReader:
             outcome = semconv.ERROR if task.node in failed else semconv.OK
             if task.node in failed:
                 failed.remove(task.node)
-            step.attempts.append(NodeRunRecord(task, outcome=outcome, inferred=True, notes_lost=True, writes_lost=True))
+            node = NodeRunRecord(task, outcome=outcome, inferred=True, notes_lost=True, writes_lost=True)
+            # The name of a loop's agent depends on how it was invoked, which a checkpoint does not say.
+            node.agent = "" if task.node in self._graph.loop.nodes | self._graph.loop.tool_nodes else task.node
+            step.attempts.append(node)
         overridden = {channel for task_id, channel, _ in writes if task_id == engine.NULL_TASK_ID}
         by_nodes = {channel for task_id, channel, _ in writes if task_id != engine.NULL_TASK_ID}
         for key in sorted(self._graph.reducer_keys):

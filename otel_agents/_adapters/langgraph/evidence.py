@@ -53,7 +53,9 @@ def _reads(gate: Invariant) -> set[str]:
             names = names_used(gate)
         except Exception:  # inspecting the app's objects can fail, and keeping everything is the safe choice
             names = {ANYTHING}
-        names |= _NOTES | _ABOUT_STEPS | DETAILS if ANYTHING in names else set()
+        # Prompts are too large to keep on a mere chance. A gate that does read one then shuts.
+        names |= (_NOTES - {"prompt", "tools"}) | _ABOUT_STEPS | DETAILS if ANYTHING in names else set()
+        names |= {"model_calls"} if "usage" in names else set()
         _known_reads[gate] = names | _AUDITED if "audit" in names else names
     return _known_reads[gate]
 

@@ -16,7 +16,7 @@ from otel_agents._record.moment import calls_of, hazards_under, notes_under
 from otel_agents._record.notes import Failure, Hazard
 from otel_agents._record.run import MergeRecord, NodeRunRecord, StepRecord, TaskRecord
 from otel_agents._record.timeline import States, Timeline
-from otel_agents._values.document import CUT, TYPE, Recorded
+from otel_agents._values.document import CUT, MISSING, TYPE, Recorded
 from otel_agents._values.unknown import UnknownValue, WithheldText
 
 VERSION = 1
@@ -25,12 +25,15 @@ KINDS: dict[str, Any] = {
     "tool_calls": notes.ToolCallRecord,
     "model_calls": notes.ModelCallRecord,
     "decisions": notes.DecisionRecord,
+    "inferred_decisions": notes.InferredDecision,
     "observations": notes.ObservationRecord,
     "sources": notes.SourceRecord,
     "hazards": Hazard,
 }
 #: The attributes of notes that hold the app's values. Each is kept only if a gate reads it.
-VALUES = frozenset({"arguments", "result", "choice", "reason", "rejected", "attributes", "value", "text"})
+VALUES = frozenset(
+    {"arguments", "result", "choice", "reason", "rejected", "attributes", "value", "text", "prompt", "tools", "reply"}
+)
 #: The attributes of a step and its parts that LangGraph's own checkpoints lack.
 DETAILS = frozenset(
     {"attempt", "attempts", "next", "error", "start_time", "end_time", "writes", "writers", "overwritten"}
@@ -77,11 +80,12 @@ class StepWriter:
         entry: Json = {"node": task.node, "id": task.id, "index": task.index, "outcome": node.outcome}
         entry.update(start=ran.start_time, end=ran.end_time)
         rare = {"kind": task.kind, "retry": node.attempt - 1, "calls_lost": node.calls_lost, "next": node.next}
+        rare["agent"] = node.agent
         entry.update((name, value) for name, value in rare.items() if value)
         if node.caller:
             entry["caller"] = node.caller.task.index
         if node.error:
-            entry["error"] = [node.error.type, self._label(node.error.message) if "error" in self._wanted else None]
+            entry["error"] = self._error(node.error)
         if self._keeps_writes:
             entry["wrote"] = node.written_keys
             entry["handed"] = [[key, self._encode({key: doc}).get(key, _NOT_KEPT)] for key, doc in node.write_values]
@@ -110,17 +114,24 @@ class StepWriter:
 
     def _note(self, note: Any) -> Json:
         if isinstance(note, Hazard):
-            return {**dataclasses.asdict(note), "key": self._label(note.key), "path": self._label(note.path)}
+            texts = {name: self._label(getattr(note, name)) for name in ("key", "path", "message")}
+            return {**dataclasses.asdict(note), **texts}
         entry: Json = {"node": note.node, "step": note.step, "time": note.time}
+        entry.update({"agent": note.agent} if note.agent else {})
+        if isinstance(note, notes.Call) and note.error:
+            entry["error"] = self._error(note.error)
         docs: dict[str, Recorded] = {}
         if isinstance(note, notes.ToolCallRecord):
-            entry.update(name=note.name, outcome=note.outcome, end=note.end_time)
+            entry.update(name=note.name, outcome=note.outcome, end=note.end_time, id=note.id)
             docs = {"arguments": note.arguments, "result": note.result}
         elif isinstance(note, notes.ModelCallRecord):
             entry.update(name=note.model, outcome=note.outcome, end=note.end_time)
             entry["tokens"] = [note.input_tokens, note.output_tokens]
-        elif isinstance(note, notes.DecisionRecord):
-            entry["confidence"], docs = note.confidence, note.values
+            entry.update(cost=note.cost, cached=note.cached, finish_reason=note.finish_reason)
+            docs = {"prompt": note.prompt, "tools": [] if note.tools is MISSING else note.tools, "reply": note.replies}
+            docs = {name: doc for name, doc in docs.items() if doc is not MISSING}
+        elif isinstance(note, notes.DecisionRecord | notes.InferredDecision):
+            entry["confidence"], entry["origin"], docs = note.confidence, note.origin, note.values
         elif isinstance(note, notes.ObservationRecord):
             entry.update(name=note.name, as_of=note.as_of)
             docs = {"value": note.value}
@@ -133,6 +144,9 @@ class StepWriter:
             entry["values"] = {name: self._encode(doc) for name, doc in docs.items() if name in self._wanted}
             entry["left_out"] = [name for name in docs if name not in self._wanted]
         return entry
+
+    def _error(self, error: Failure) -> list[str | None]:
+        return [error.type, self._label(error.message) if "error" in self._wanted else None]
 
     def _label(self, text: str) -> str:
         encoded = self._encode(text)
@@ -153,8 +167,7 @@ def read_step(entry: Json, states: States, reducer_of: Callable[[str], str], *, 
         node.notes_lost, node.writes_lost, node.next = True, "wrote" not in each, tuple(each.get("next", ()))
         node.written_keys, node.calls_lost = tuple(each.get("wrote", ())), tuple(each.get("calls_lost", ()))
         node.write_values = [(key, doc) for key, doc in each.get("handed", ())]
-        if "error" in each:
-            node.error = Failure(each["error"][0], WithheldText() if each["error"][1] is None else each["error"][1])
+        node.agent, node.error = each.get("agent", ""), _read_error(each)
         node.kept_notes = {cls: list(_read_notes(cls, each[kind])) for kind, cls in KINDS.items() if kind in each}
         if task.kind == semconv.TASK_CALL:
             node.output = _NOT_KEPT
@@ -176,15 +189,34 @@ def _read_notes(kind: Any, entries: Iterable[Json]) -> Iterator[tuple[tuple[Node
         yield tuple(map(NodeRunRecord, under)), _read_hazard(each) if kind is Hazard else _read_note(kind, each)
 
 
+def _read_error(entry: Json) -> Failure | None:
+    kind, message = entry.get("error", (None, None))
+    return None if kind is None else Failure(kind, WithheldText() if message is None else message)
+
+
 def _read_note(kind: Any, entry: Json) -> Any:
+    note = _read_fields(kind, entry)
+    note.agent = entry.get("agent", "")
+    if isinstance(note, notes.Call):
+        note.error = _read_error(entry)
+    return note
+
+
+def _read_fields(kind: Any, entry: Json) -> Any:
     where = str(entry["node"]), int(entry["step"]), int(entry["time"])
     docs = {**entry.get("values", {}), **dict.fromkeys(entry.get("left_out", ()), _NOT_KEPT)}
     if kind is notes.ToolCallRecord:
         return notes.ToolCallRecord(
-            *where, entry["name"], entry["outcome"], entry["end"], docs["arguments"], docs["result"]
+            *where, entry["name"], entry["outcome"], entry["end"], docs["arguments"], docs["result"], id=entry.get("id")
         )
     if kind is notes.ModelCallRecord:
-        return notes.ModelCallRecord(*where, entry["name"], entry["outcome"], entry["end"], *entry["tokens"])
+        call = notes.ModelCallRecord(*where, entry["name"], entry["outcome"], entry["end"], *entry["tokens"])
+        call.cost, call.cached = entry.get("cost"), entry.get("cached", False)
+        call.finish_reason = entry.get("finish_reason", WithheldText())
+        call.prompt, call.tools, call.replies = (docs.get(name, _NOT_KEPT) for name in ("prompt", "tools", "reply"))
+        return call
+    if kind is notes.InferredDecision:
+        return notes.InferredDecision(*where, entry["confidence"], docs, entry["origin"])
     if kind is notes.DecisionRecord:
         return notes.DecisionRecord(*where, entry["confidence"], docs)
     if kind is notes.ObservationRecord:
@@ -195,4 +227,5 @@ def _read_note(kind: Any, entry: Json) -> Any:
 
 
 def _read_hazard(entry: Json) -> Hazard:
-    return Hazard(entry["kind"], entry["key"], tuple(entry["nodes"]), entry["step"], entry["path"])
+    more = tuple(entry.get("agents", ())), entry.get("message", ""), entry.get("variant", "")
+    return Hazard(entry["kind"], entry["key"], tuple(entry["nodes"]), entry["step"], entry["path"], *more)

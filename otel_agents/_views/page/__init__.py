@@ -16,8 +16,8 @@ import jinja2
 
 from otel_agents import _semconv as semconv
 from otel_agents._provenance.wording import listed
-from otel_agents._record.notes import DecisionRecord, Verdict
-from otel_agents._values.document import MISSING, NOT_KNOWN, Recorded, type_of
+from otel_agents._record.notes import DecisionRecord, InferredDecision, Verdict
+from otel_agents._values.document import MISSING, NOT_KNOWN, REDACTED, Recorded, type_of
 from otel_agents._values.privacy import utf8_safe
 from otel_agents._values.render import brief, words
 from otel_agents._values.walk import Form, form_of, is_marker
@@ -71,7 +71,7 @@ def _given(run: RunAccount) -> list[tuple[str, str]]:
 def _facts(node: NodeAccount) -> list[tuple[str, str]]:
     """What it was given, reported and returned, apart from its decisions."""
     facts = [] if node.argument is MISSING else [("got", brief(node.argument, _VALUE))]
-    notes = (note for note in node.notes() if not isinstance(note, DecisionRecord))
+    notes = (note for note in node.notes() if not isinstance(note, DecisionRecord | InferredDecision))
     facts += (fact for note in notes for fact in wording.note_facts(note, 800))
     facts.sort(key=lambda fact: fact[0] == "rejected")
     return [*facts, *wording.result_facts(node.record, _VALUE, 400)]
@@ -80,7 +80,11 @@ def _facts(node: NodeAccount) -> list[tuple[str, str]]:
 def _decisions(node: NodeAccount) -> Iterator[tuple[str, str, float | None, list[tuple[str, str]]]]:
     """For each decision: the choice, the reason, the confidence and the further facts."""
     for note in node.notes():
-        if isinstance(note, DecisionRecord):
+        if isinstance(note, InferredDecision):
+            reason = note.values.get("reason", "")
+            said = "" if type_of(reason) == REDACTED else words(reason, 2000)
+            yield wording.chosen(note, 400), said, note.confidence, list(wording.note_facts(note, 800))[1:]
+        elif isinstance(note, DecisionRecord):
             choice, reason = note.values.get("choice", ""), note.values.get("reason", "")
             choice = ", ".join(map(words, choice)) if type(choice) is list else choice
             yield words(choice), words(reason, 2000), note.confidence, list(wording.note_facts(note, 800))[1:]
