@@ -35,6 +35,10 @@ _KEPT: dict[str, tuple[str, ...]] = {
     semconv.RESPONSE_ID: (),
     semconv.TIME_TO_FIRST_CHUNK: (),
     semconv.ERROR_TYPE: (),
+    # The price depends on these.
+    "server.address": (),
+    "openai.request.service_tier": ("gen_ai.openai.request.service_tier",),
+    "openai.response.service_tier": ("gen_ai.openai.response.service_tier",),
 }
 _COUNTS: dict[str, tuple[str, ...]] = {
     semconv.INPUT_TOKENS: ("gen_ai.usage.prompt_tokens",),
@@ -111,12 +115,18 @@ def _finish(opened: OpenCall, found: Mapping[str, Any], status: Status) -> None:
             if values := [found[each] for each in (name, *earlier) if type(found.get(each)) in classes]:
                 kept[name] = values[0]
     call.model = _model(found)
-    call.input_tokens, call.output_tokens = kept.pop(semconv.INPUT_TOKENS, None), kept.pop(semconv.OUTPUT_TOKENS, None)
-    if isinstance(reasons := found.get(semconv.FINISH_REASONS), list | tuple) and reasons:
+    tokens = kept.pop(semconv.INPUT_TOKENS, None), kept.pop(semconv.OUTPUT_TOKENS, None)
+    if any(tokens):  # OpenAI's instrumentation gives zeros for a stream that did not report its usage
+        call.input_tokens, call.output_tokens = tokens
+    replies = _listed(found.get(semconv.OUTPUT_MESSAGES))
+    reasons = found.get(semconv.FINISH_REASONS) or [
+        each["finish_reason"] for each in replies if each.get("finish_reason")
+    ]
+    if isinstance(reasons, list | tuple) and reasons:
         kept[semconv.FINISH_REASONS], call.finish_reason = [*map(str, reasons)], str(reasons[0])
     prompt, system = _listed(found.get(semconv.INPUT_MESSAGES)), _listed(found.get(_SYSTEM_INSTRUCTIONS))
     call.prompt = _messages([{"role": "system", "parts": system}, *prompt] if prompt and system else prompt)
-    call.replies = _messages(_listed(found.get(semconv.OUTPUT_MESSAGES)))
+    call.replies = _messages(replies)
     call.tools = freeze(tools) if (tools := _listed(found.get(semconv.TOOL_DEFINITIONS))) else MISSING
     if status.status_code is StatusCode.ERROR:
         call.error = Failure(str(kept.get(semconv.ERROR_TYPE, "Exception")), status.description or "")
@@ -139,8 +149,9 @@ def _messages(messages: list[dict[str, Any]]) -> Frozen:
 
 
 def _without_bytes(part: Any) -> Any:
-    if type(part) is dict and (part.get("type") == "blob" or str(part.get("uri")).startswith("data:")):
-        return {"type": str(part.get("modality") or "file")}
+    if type(part) is dict and (part.get("type") == "blob" or str(part.get("uri"))[:5].lower() == "data:"):
+        media = {"modality": part.get("modality") or "document", "mime_type": part.get("mime_type")}
+        return {"type": "blob", **media, "content": "", "omitted": True}
     return part
 
 
