@@ -13,7 +13,8 @@ from otel_agents._spans.stored import NAME_LISTS, StoredSpan
 from otel_agents._values.document import MISSING
 
 _COLLECTORS_CUT = "[cut by the Collector]"
-_PREFIXES = (semconv.SCOPE, "gen_ai.")
+# A call that is recorded as an event has attributes of the conventions, too.
+_PREFIXES = (semconv.SCOPE, "gen_ai.", "openai.", "server.address", "server.port", "exception.", semconv.ERROR_TYPE)
 _LAST_SECOND = 253_402_000_000  # late in the year 9999, the last that a datetime can hold
 
 _Check = Callable[[Any], bool]

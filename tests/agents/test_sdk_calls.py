@@ -127,6 +127,7 @@ def test_a_refused_call_is_a_failed_one(traced, instrument_openai, has_provider)
         chain(ask=asks(server.url)).invoke({})
     server.close()
     assert [call.outcome for call in traced.stored().model_calls] == ["error"]
+    assert traced.stored().complete
 
 
 @pytest.mark.parametrize("way", ["invoke", "stream", "ainvoke", "astream"])

@@ -140,7 +140,9 @@ def test_values_obey_the_privacy_settings(traced, monkeypatch, setting):
 
     def node(state):
         get_store().put(USERS, "u1", {"password" if setting == "secret" else "ssn": "078-05-1120"})
+        get_store().put(USERS, "password" if setting == "secret" else "ssn", {"text": "219-09-9999"})
         get_store().search(USERS)
 
     with_store(InMemoryStore(), node).invoke({})
-    assert len(traced.of_kind("store")) == 2 and b"078-05-1120" not in traced.otlp()
+    assert len(traced.of_kind("store")) == 3
+    assert b"078-05-1120" not in traced.otlp() and b"219-09-9999" not in traced.otlp()

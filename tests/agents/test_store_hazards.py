@@ -197,6 +197,20 @@ def test_a_tool_does_not_race_with_the_agent_that_it_calls(traced):
     assert found(traced) == []
 
 
+@needs("langgraph-supervisor")
+def test_agents_that_a_supervisor_calls_in_turn_are_silent(traced):
+    from langgraph_supervisor import create_supervisor
+
+    def saves(name):
+        model = Scripted(turns=[["save"]] * (2 if name == "diet" else 7))
+        return create_agent(model, [as_tool("save", lambda: get_store().put(*ITEM, {"by": name}))], name=name)
+
+    boss = Scripted(turns=[["transfer_to_diet"], *[["transfer_to_travel"]] * 4])
+    create_supervisor([saves("diet"), saves("travel")], model=boss).compile(store=seeded()).invoke(HELLO)
+    assert {span.attributes["gen_ai.agent.name"] for span in traced.of_kind("store")} == {"diet", "travel"}
+    assert not [each for each in traced.stored().hazards if each.variant == "store"]
+
+
 @needs("deepagents")
 def test_the_subagents_of_a_deep_agent(traced):
     from deepagents import create_deep_agent

@@ -120,6 +120,14 @@ def test_values_are_hidden_as_in_the_state(traced, options, state, values):
     assert written(traced.of_kind("update")[0]) and HIDDEN.encode() not in traced.otlp()
 
 
+@needs_langgraph("1.0.2")
+def test_messages_that_overwrite_the_chat_are_hidden(traced):
+    from langgraph.types import Overwrite
+
+    chain(Account, InMemorySaver(), a=writes()).update_state(thread(), {"messages": Overwrite([HIDDEN])}, "a")
+    assert written(traced.of_kind("update")[0]) and HIDDEN.encode() not in traced.otlp()
+
+
 @needs_langgraph("1.3.6")
 @pytest.mark.parametrize(("has_run", "as_node"), [(False, "private"), (True, "public"), (True, None)])
 def test_the_keys_of_a_private_node_stay_private(traced, has_run, as_node):

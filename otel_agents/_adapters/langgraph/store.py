@@ -55,6 +55,7 @@ def _begin(operation: str, attempt: OpenNodeRun, store: BaseStore, /, *args: Any
     call = StoreCallRecord(node.name, node.step, attempt.recorder.now(), operation, RUNNING, 0, arguments, None)
     opened = _StoreCall(attempt, call)
     opened.store, opened.parts = store, parts
+    _hide_redacted(attempt, [(address, doc.get("value")) for _, doc, address in parts if address])
     return opened
 
 
@@ -91,7 +92,17 @@ def _finish(opened: OpenCall, result: Any) -> None:
     results, docs = (result, doc) if call.name == "batch" else ([result], [doc])
     if type(results) is type(docs) is list:
         answers = zip(opened.parts, results, docs, strict=False)
-        _report(opened, [each for part, *answer in answers for each in _touched(*part, *answer)])
+        touched = [each for part, *answer in answers for each in _touched(*part, *answer)]
+        _hide_redacted(opened.attempt, [(address, value) for address, is_write, value in touched if not is_write])
+        _report(opened, touched)
+
+
+def _hide_redacted(attempt: OpenNodeRun, items: list[tuple[Address, Frozen]]) -> None:
+    """`redact` can name an item's key, as it can a key of the state."""
+    if (privacy := attempt.recorder.writer.privacy).is_selective:
+        with attempt.recorder.lock:
+            for (_, key), value in items:
+                privacy.learn(value, privacy.for_copy(key))
 
 
 def _touched(

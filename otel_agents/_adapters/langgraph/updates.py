@@ -22,6 +22,7 @@ from otel_agents._record.notes import failure_of
 from otel_agents._recording.context import Current, current_attempt
 from otel_agents._recording.session import Session, sessions
 from otel_agents._spans.update import Update, UpdateRecord, describe_update, start_update
+from otel_agents._values.document import Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents._values.privacy import Privacy
 
@@ -104,7 +105,14 @@ def _updates(step: Any, graph: GraphInfo) -> Iterator[Update]:
             yield Update(name, [])
             yield from _updates(values, graph)
         else:
-            yield Update(name, [(key, freeze(value)) for key, value in _writes(values, graph)])
+            yield Update(name, [(key, _frozen(key, value, graph)) for key, value in _writes(values, graph)])
+
+
+def _frozen(key: str, value: Any, graph: GraphInfo) -> Frozen:
+    # A bare string is a message too, but is known for one only if it is not inside an `Overwrite`.
+    if key in graph.message_keys and engine.is_overwrite(value):
+        value = value.get("value", next(iter(value.values()))) if isinstance(value, dict) else value.value
+    return freeze(value)
 
 
 def _writes(values: Any, graph: GraphInfo) -> list[tuple[str, Any]]:
