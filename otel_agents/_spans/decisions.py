@@ -50,6 +50,14 @@ def of_inferred(decision: InferredDecision, privacy: Privacy, *, may_send_text: 
     return _with_origin(found, decision)
 
 
+def of_route(decision: Any) -> Attributes:
+    """For a node whose one note is its route. Many nodes are like that, so their spans hold it without an event."""
+    found = {semconv.DECISION_ORIGIN: decision.origin, semconv.DECISION_CHOICE: decision.values["choice"]}
+    if "rejected" in decision.values:
+        found[semconv.DECISION_REJECTED] = decision.values["rejected"][:_MAX_REJECTED]
+    return found
+
+
 def _with_origin(found: Attributes, decision: DecisionRecord | InferredDecision) -> Attributes:
     found[semconv.DECISION_ORIGIN] = decision.origin
     if decision.confidence is not None:

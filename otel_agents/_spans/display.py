@@ -3,7 +3,7 @@
 They are short: a node's input is what the step before it wrote, and of a chat only the last message is given.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.graph import GraphInfo
@@ -12,13 +12,13 @@ from otel_agents._spans.attributes import Attributes
 from otel_agents._spans.event import Event
 from otel_agents._values.document import ITEMS, MISSING, Encoded, Frozen, is_object, members
 from otel_agents._values.encode import Encoder, to_json
-from otel_agents._values.patch_writer import KeyChange
 from otel_agents._values.privacy import Privacy
 
 # In characters.
 _LIMIT = 4096
 _MAX_KEYS = 64
 _MAX_WRITERS = 8
+_FIRST_OPERATION = ('[{"op":"replace",', '[{"op":"add",')
 _WHOLE_STATE = ("__root__", "__end__")
 
 
@@ -33,23 +33,24 @@ class Display:
             self._run_input = self._before = self._of_value(self._record.input)
 
     def add_to_node(
-        self,
-        found: Attributes,
-        node: NodeRunRecord,
-        given: str | None,
-        changes: Sequence[KeyChange],
-        events: list[Event],
+        self, found: Attributes, node: NodeRunRecord, given: str | None, diff: Event | None, events: list[Event]
     ) -> None:
-        """`given` is the JSON of the node's own input, if it has one. `events` are those of its span."""
+        """`given` is the JSON of the node's own input, if it has one. `diff` and `events` are those of its span."""
         if given is not None:
             found[semconv.DISPLAY_INPUT] = given if len(given) <= _LIMIT else self._of_value(node.task.input)
         elif self._before:
             found[semconv.DISPLAY_INPUT] = self._before
-        if node.output is not MISSING:
-            found[semconv.DISPLAY_OUTPUT] = self._of_value(node.output)
-        elif node.written_keys:
-            found[semconv.DISPLAY_OUTPUT] = text = self._writes(node, changes, events)
+        if keys := node.written_keys:
+            text = _already_encoded(keys[0], diff, events) if len(keys) == 1 and len(node.write_values) < 2 else ""
+            if not 0 < len(text) <= _LIMIT:
+                handed, step = dict(node.write_values), node.task.step
+                text = self._of_keys(
+                    {it: handed[it] if it in handed else self._record.recorded(it, step) for it in keys}
+                )
+            found[semconv.DISPLAY_OUTPUT] = text
             self._outputs.append(text)
+        elif node.output is not MISSING:
+            found[semconv.DISPLAY_OUTPUT] = self._of_value(node.output)
 
     def step_ended(self) -> None:
         outputs, self._outputs = self._outputs, []
@@ -68,20 +69,6 @@ class Display:
         keys = {key: None for step in record.steps for node in step.attempts for key in node.written_keys}
         written = {key: record.recorded(key, record.last_step) for key in keys}
         return {semconv.DISPLAY_INPUT: given, semconv.DISPLAY_OUTPUT: written and self._of_keys(written)}
-
-    def _writes(self, node: NodeRunRecord, changes: Sequence[KeyChange], events: list[Event]) -> str:
-        if len(node.written_keys) == len(node.write_values) == 1:
-            # Its event has this value as JSON already.
-            key = node.written_keys[0]
-            text = next(event.attributes[semconv.VALUE] for event in events if event.name == semconv.EVENT_WRITE)
-            if len(text) <= _LIMIT and key.isidentifier() and key not in _WHOLE_STATE:
-                return f'{{"{key}":{text}}}'
-        known = {change.key: change.doc for change in changes}
-        known.update(node.write_values)
-        step = node.task.step
-        return self._of_keys(
-            {it: known[it] if it in known else self._record.recorded(it, step) for it in node.written_keys}
-        )
 
     def _of_value(self, doc: Frozen) -> str:
         has_keys = is_object(doc) and (type(doc) is dict or ITEMS not in doc)
@@ -102,3 +89,15 @@ class Display:
                 if key in _WHOLE_STATE:
                     return to_json(found[key])
         return to_json(found)
+
+
+def _already_encoded(key: str, diff: Event | None, events: list[Event]) -> str:
+    """A node's only write, from the JSON that its span has anyway, which spares most nodes a second encoding."""
+    if not key.isidentifier() or key in _WHOLE_STATE:
+        return ""
+    for event in events:
+        if event.name == semconv.EVENT_WRITE:
+            return f'{{"{key}":{event.attributes[semconv.VALUE]}}}'
+    patch = diff.attributes[semconv.PATCH] if diff else ""
+    head, _, value = patch.partition(f'"path":"/{key}","value":')
+    return f'{{"{key}":{value[:-1]}' if head in _FIRST_OPERATION and value and '{"op":' not in value else ""

@@ -35,6 +35,7 @@ class EventBuilder:
         self._privacy = privacy
         self._patches = PatchWriter(privacy)
         self._message_keys = graph.message_keys
+        self._private_nodes = graph.private_inputs | graph.private_outputs
         self._shape_only = privacy.policy.shape_only
         # Shared with subgraphs, which are handed the value under the same name whatever their own channel is.
         privacy.untracked_keys.update(graph.untracked_keys)
@@ -117,10 +118,14 @@ class EventBuilder:
 
     def _is_private(self, node: str) -> bool:
         """A private node's text, or a redacted chat, must not leave in another form, such as a call's prompt."""
-        graph, privacy = self._graph, self._privacy
-        if node in graph.private_inputs or node in graph.private_outputs:
+        privacy = self._privacy
+        if node in self._private_nodes:
             return True
-        return privacy.is_selective and any(is_redacted(privacy.for_key(key)) for key in self._message_keys)
+        return (
+            bool(self._message_keys)
+            and privacy.is_selective
+            and any(is_redacted(privacy.for_key(key)) for key in self._message_keys)
+        )
 
     def call_failure(self, call: notes.Call) -> Failure | None:
         is_text = isinstance(call, notes.ToolCallRecord) and call.error_is_message

@@ -143,6 +143,8 @@ class RunReader:
             self._record.calls_lost.update(node.calls_lost)
             for event in self._events(span):
                 self._read_node_event(node, event)
+            if not node.notes and get(semconv.DECISION_ORIGIN) == semconv.ORIGIN_ROUTE:
+                self._read_node_event(node, Event(semconv.EVENT_INFERRED_DECISION, span.attributes, span.end_time))
         for span in self._by_kind[semconv.KIND_NODE]:
             nodes[span.span_id].caller = nodes.get(span.parent_id)
         for span in (span for kind in CALL_KINDS for span in self._by_kind[kind]):

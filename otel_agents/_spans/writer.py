@@ -13,7 +13,7 @@ from otel_agents._guard import Guarded
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.inferred import infer_decisions
 from otel_agents._record.labels import NO_LABELS
-from otel_agents._record.notes import Failure, Hazard, ModelCallRecord, Verdict
+from otel_agents._record.notes import Failure, Hazard, InferredDecision, ModelCallRecord, Verdict
 from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
 from otel_agents._record.usage import Usage, total, usage_of
 from otel_agents._spans import attributes, decisions
@@ -251,7 +251,10 @@ class RunWriter:
             if hazards or node.write_values or node.interrupts or node.output is not MISSING:
                 events += self.events.results(node, hazards)
             # A restored node's notes are on the span of the invocation that ran it.
-            if node.notes and node.outcome != semconv.RESTORED:
+            only_routed = len(node.notes) == 1 and type(node.notes[0]) is InferredDecision
+            if only_routed and node.outcome != semconv.RESTORED:
+                found.update(decisions.of_route(node.notes[0]))
+            elif node.notes and node.outcome != semconv.RESTORED:
                 events += self.events.note_events(node)
                 for last in [event.attributes for event in events if event.name in _DECISIONS][-1:]:
                     found.update((name, last[name]) for name in decisions.ON_NODE if name in last)
@@ -259,11 +262,11 @@ class RunWriter:
                 while calls:
                     events += self._end_call(*calls.pop(0))
                 self._calls.pop(node, None)
-            if (node.notes or node.subgraphs) and (made := node.model_calls_made()):
+            if (len(node.notes) > only_routed or node.subgraphs) and (made := node.model_calls_made()):
                 self._usage.append(usage := usage_of(made))
                 found.update(attributes.of_usage(usage))
             if self._display and self.events.may_send_text(node.task.node):
-                self._display.add_to_node(found, node, given, changes, events)
+                self._display.add_to_node(found, node, given, diff, events)
             span.set_attributes(found)
             self._add_events(span, events, diff)
         finally:

@@ -144,9 +144,8 @@ def chosen(decision: InferredDecision, limit: int) -> str:
     choice, arguments = decision.values.get("choice", ""), decision.values.get("attributes")
     if type(arguments) is not dict or type_of(arguments) or choice in arguments.values():
         return words(choice, limit)
-    return words(
-        f"{words(choice)}({', '.join(f'{name}={brief(doc, limit)}' for name, doc in arguments.items())})", limit
-    )
+    listed = ", ".join(f"{name}={brief(doc, limit)}" for name, doc in arguments.items())
+    return words(f"{words(choice)}({listed})", limit)
 
 
 def usage_facts(usage: Usage) -> list[str]:

@@ -1,5 +1,6 @@
 """The input and output that other tools display for runs and nodes."""
 
+import gzip
 import json
 import operator
 from pathlib import Path
@@ -93,7 +94,8 @@ def test_langfuses_sdk_sends_them_on(monkeypatch):
 
     class Handler(QuietHandler):
         def do_POST(self):
-            requests.append(ExportTraceServiceRequest.FromString(self.body()))
+            body, is_zipped = self.body(), self.headers["Content-Encoding"] == "gzip"
+            requests.append(ExportTraceServiceRequest.FromString(gzip.decompress(body) if is_zipped else body))
             self.reply(200, b"", {})
 
     monkeypatch.setenv(TEXT, "SPAN_ONLY")

@@ -205,7 +205,9 @@ def test_the_local_store_holds_a_long_history_once_for_all_calls(tmp_path, model
 
 @settings(max_examples=20)
 @given(st.lists(st.lists(st.integers(0, 7), min_size=1, max_size=8), min_size=1, max_size=6))
-def test_any_prompts_come_back_from_the_local_store(tmp_path, picks):
+def test_any_prompts_come_back_from_the_local_store(tmp_path_factory, picks):
+    # A store for each example, since Hypothesis seeds the SDK's ids alike in all.
+    tmp_path = tmp_path_factory.mktemp("store")
     prompts = [[noise(seed) for seed in seeds] for seeds in picks]
     otel_agents.instrument(store=tmp_path)
     sending(*prompts).invoke(ASKED)
