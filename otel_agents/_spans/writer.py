@@ -255,7 +255,7 @@ class RunWriter:
             if only_routed and node.outcome != semconv.RESTORED:
                 found.update(decisions.of_route(node.notes[0]))
             elif node.notes and node.outcome != semconv.RESTORED:
-                events += self.events.note_events(node)
+                events += (*self.events.note_events(node), *self.events.tool_choices(node))
                 for last in [event.attributes for event in events if event.name in _DECISIONS][-1:]:
                     found.update((name, last[name]) for name in decisions.ON_NODE if name in last)
                 calls = self._calls.get(node, [])

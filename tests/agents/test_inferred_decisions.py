@@ -186,3 +186,12 @@ def test_a_redacted_field_of_a_structured_output_stays_out(with_text, path):
     given = {"verdict": "malignant", "reason": "the scan shows it"}
     one_node(Scripted(turns=[[("Finding", given)]]).with_structured_output(Finding)).invoke(ASKED)
     assert [name for name, text in given.items() if text.encode() not in with_text.otlp()] == [path]
+
+
+def test_each_tool_that_a_model_chose_can_be_searched_for_even_beside_a_declared_decision(traced):
+    def ask(state):
+        otel_agents.decision("it is urgent")
+        Scripted(turns=[["stock", "refund", "stock"]]).invoke("go")
+
+    triage(ask).invoke({})
+    assert traced.events("tool_choice") == [{"agent_and_tool": "triage:stock"}, {"agent_and_tool": "triage:refund"}]

@@ -17,6 +17,7 @@ from tests.stack.support import (
     received,
     run_demo,
     run_orders,
+    run_python,
     search,
     wait_until_stored,
 )
@@ -59,6 +60,18 @@ def state_from_diffs(spans):
 )
 def test_a_search_finds_exactly_the_matching_runs(jaeger, runs, tags, kinds):
     assert set(search(jaeger, "shop", tags)) == ids(runs, *kinds)
+
+
+def run_teams(collector, service):
+    return json.loads(run_python(collector, service, "-m", "tests.stack.team_app", PYTHONPATH=str(ROOT)))
+
+
+def test_one_search_finds_the_runs_where_an_agent_chose_a_tool(jaeger, collector):
+    teams = run_teams(collector, "teams")
+    wait_until_stored(jaeger, collector, "teams", teams.values())
+    for choice, team in [("clerk:stock", "delegated"), ("clerk:refund", "delegated"), ("lead:refund", "alone")]:
+        assert list(search(jaeger, "teams", {"otel_agents.agent_and_tool": choice})) == [teams[team]]
+    assert search(jaeger, "teams", {"otel_agents.agent_and_tool": "clerk:ask_the_clerk"}) == {}
 
 
 def test_a_thread_is_found_by_its_whole_id(jaeger, runs):
@@ -107,6 +120,7 @@ def test_queued_traces_outlive_a_restart_of_the_collector_while_jaeger_is_down(t
 def test_each_search_of_the_cookbook_finds_a_run_of_the_example(jaeger, collector):
     run_demo(collector, "cookbook", "fiber-cut", "--scenario", "all", "--quiet")
     run_orders(collector, "cookbook", "crash", "broken-rule")
+    run_teams(collector, "cookbook")
     searches = [
         dict(pair.split("=", 1) for pair in pairs)
         for block in code_blocks(ROOT / "docs/searches.md", "logfmt")
