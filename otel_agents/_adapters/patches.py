@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -109,11 +110,11 @@ def _with_subclasses(cls: type) -> list[type]:
 
 def _as_defined_for(classes: list[type], patches: list[Patch]) -> Iterator[Patch]:
     """The patches, moved to each class or mixin from which these classes get the method."""
-    for owner in dict.fromkeys(owner for cls in classes for owner in cls.__mro__):
-        for patch in patches:
-            method = vars(owner).get(patch.name)
-            if inspect.isfunction(method) and not getattr(method, "__isabstractmethod__", False):
-                yield patch._replace(owner=owner)
+    for cls, patch in itertools.product(classes, patches):
+        owner = next(each for each in cls.__mro__ if patch.name in vars(each))
+        method = vars(owner)[patch.name]
+        if inspect.isfunction(method) and not getattr(method, "__isabstractmethod__", False):
+            yield patch._replace(owner=owner)
 
 
 def _remove_unheld() -> None:

@@ -104,9 +104,10 @@ def _overwritten(accesses: Sequence[_Placed], name: str) -> tuple[Sequence[_Plac
             continue
         write = _Write(path, access, [read_under.get(id(b)) for b in path], [read_by.get(id(b)) for b in path])
         if last and _is_lost(last, write):
-            first, second = _who(last.access), _who(access)
+            pair = sorted([_Placed(*last[:2]), _Placed(path, access)], key=lambda each: _who(each.access))
+            first, second = (_who(each.access) for each in pair)
             both = f"Two runs of {first}" if first == second else f"{first} and {second}"
-            return [_Placed(*last[:2]), _Placed(path, access)], (
+            return pair, (
                 f"{both} wrote the store's {name} in parallel, and one overwrote a change that it had not seen. "
                 "Give each its own key, or run them one after the other."
             )
