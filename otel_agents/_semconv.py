@@ -132,6 +132,7 @@ REQUEST_MODEL: Final = "gen_ai.request.model"
 REQUEST_TEMPERATURE: Final = "gen_ai.request.temperature"
 REQUEST_MAX_TOKENS: Final = "gen_ai.request.max_tokens"
 RESPONSE_MODEL: Final = "gen_ai.response.model"
+SERVER_ADDRESS: Final = "server.address"
 RESPONSE_ID: Final = "gen_ai.response.id"
 FINISH_REASONS: Final = "gen_ai.response.finish_reasons"
 INPUT_MESSAGES: Final = "gen_ai.input.messages"
@@ -256,6 +257,7 @@ HAZARD_KINDS: Final = (
 # Metric labels, beside the span attributes that metrics reuse
 GRAPH: Final = "otel_agents.graph"
 ERROR_SOURCE: Final = "otel_agents.error.source"
+TOKEN_MODALITY: Final = "gen_ai.token.modality"
 
 # Counters
 METRIC_RUNS: Final = "otel_agents.runs"
@@ -265,18 +267,33 @@ METRIC_HAZARDS: Final = "otel_agents.hazards"
 METRIC_INTERNAL_ERRORS: Final = "otel_agents.internal_errors"
 METRIC_INPUT_TOKENS: Final = "gen_ai.client.inference.usage.input_tokens"
 METRIC_OUTPUT_TOKENS: Final = "gen_ai.client.inference.usage.output_tokens"
+METRIC_CACHE_READ_TOKENS: Final = "gen_ai.client.inference.usage.cache_read.input_tokens"
+METRIC_CACHE_WRITE_TOKENS: Final = "gen_ai.client.inference.usage.cache_write.input_tokens"
+METRIC_REASONING_TOKENS: Final = "gen_ai.client.inference.usage.reasoning.output_tokens"
+METRIC_COST: Final = "otel_agents.usage.cost"
+METRIC_UNPRICED_CALLS: Final = "otel_agents.usage.unpriced_calls"
 # Histograms: seconds, and a unitless 0 to 1
 METRIC_NODE_DURATION: Final = "otel_agents.node.duration"
+METRIC_MODEL_DURATION: Final = "gen_ai.client.inference.duration"
+METRIC_TOOL_DURATION: Final = "gen_ai.execute_tool.duration"
 METRIC_CONFIDENCE: Final = "otel_agents.decision.confidence"
 
+_OF_MODEL: Final = (GRAPH, NODE, REQUEST_MODEL, AGENT_NAME, OPERATION_NAME, PROVIDER_NAME, RESPONSE_MODEL)
 METRIC_LABELS: Final = {
     METRIC_RUNS: (GRAPH, OUTCOME),
     METRIC_EVALUATIONS: (GRAPH, INVARIANT_NAME, INVARIANT_VERDICT),
     METRIC_VIOLATIONS: (GRAPH, INVARIANT_NAME, INVARIANT_SEVERITY),
     METRIC_HAZARDS: (GRAPH, HAZARD_KIND),
     METRIC_INTERNAL_ERRORS: (ERROR_SOURCE,),
-    METRIC_INPUT_TOKENS: (GRAPH, NODE, REQUEST_MODEL),
-    METRIC_OUTPUT_TOKENS: (GRAPH, NODE, REQUEST_MODEL),
+    METRIC_INPUT_TOKENS: (*_OF_MODEL, TOKEN_MODALITY),
+    METRIC_OUTPUT_TOKENS: (*_OF_MODEL, TOKEN_MODALITY),
+    METRIC_CACHE_READ_TOKENS: (*_OF_MODEL, TOKEN_MODALITY),
+    METRIC_CACHE_WRITE_TOKENS: (*_OF_MODEL, TOKEN_MODALITY),
+    METRIC_REASONING_TOKENS: (*_OF_MODEL, TOKEN_MODALITY),
+    METRIC_COST: _OF_MODEL,
+    METRIC_UNPRICED_CALLS: _OF_MODEL,
+    METRIC_MODEL_DURATION: (*_OF_MODEL, ERROR_TYPE),
+    METRIC_TOOL_DURATION: (GRAPH, NODE, AGENT_NAME, TOOL_NAME, ERROR_TYPE),
     METRIC_NODE_DURATION: (GRAPH, NODE),
     METRIC_CONFIDENCE: (GRAPH, NODE),
 }

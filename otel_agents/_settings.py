@@ -1,10 +1,12 @@
 """Every setting. Each is an argument of `instrument()` and an OTEL_AGENTS_* variable."""
 
 import json
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from otel_agents import _semconv as semconv
@@ -24,7 +26,40 @@ def _split(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()]
 
 
+def _read_json(value: Any) -> Any:
+    """JSON text, or the path of a file of it."""
+    if not isinstance(value, str | os.PathLike):
+        return value
+    try:
+        is_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
+        return json.loads(str(value) if is_json else Path(value).expanduser().read_bytes())
+    except OSError as error:
+        raise ValueError(f"it is neither a JSON object nor a file that can be read ({error.strerror})") from None
+    except ValueError as error:
+        raise ValueError(f"it is not valid JSON ({error})") from None
+
+
 _List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+_Rate = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+
+
+class Price(BaseModel):
+    """US dollars for a million tokens."""
+
+    model_config = ConfigDict(frozen=True)
+
+    input: _Rate
+    output: _Rate
+    cache_read: _Rate | None = None
+    cache_write: _Rate | None = None
+    cache_write_1h: _Rate | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_rates(cls, rates: Any) -> Any:
+        if not (isinstance(rates, Mapping) and rates.keys() <= cls.model_fields.keys()):
+            raise ValueError(f"a price maps {', '.join(cls.model_fields)} to US dollars for a million tokens")
+        return rates
 
 
 class Settings(BaseSettings):
@@ -45,6 +80,7 @@ class Settings(BaseSettings):
     retention_days: float = Field(30, ge=0)
     retention_action: Literal["archive", "delete"] = "archive"
     model_spans: bool = True
+    prices: Annotated[dict[str, Price], NoDecode, BeforeValidator(_read_json)] = {}
     exit_timeout: float = Field(3.0, ge=0)
 
     @field_validator("redact")
@@ -73,7 +109,11 @@ def load_settings(**arguments: Any) -> Settings:
             switches = {name: True for name in ("disabled", "report_only") if getattr(outside, name)}
             settings = settings.model_copy(update=switches)
     except ValidationError as error:
-        found = ((str(problem["loc"][0]), problem["msg"], problem["input"]) for problem in error.errors())
-        problems = (f"{name} ({PREFIX}{name.upper()}): {message}, got {value!r}" for name, message, value in found)
+        problems = (_describe(problem["loc"], problem["msg"], problem["input"]) for problem in error.errors())
         raise ConfigurationError(f"bad otel-agents setting {'; '.join(problems)}") from None
     return settings
+
+
+def _describe(place: tuple[int | str, ...], message: str, value: Any) -> str:
+    name, within = str(place[0]), "".join(f"[{key!r}]" for key in place[1:] if isinstance(key, str))
+    return f"{name}{within} ({PREFIX}{name.upper()}): {message}, got {value!r}"

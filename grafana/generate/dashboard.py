@@ -18,6 +18,8 @@ from .promql import SERVICE, Counter, block, library_counter, name, total
 
 GRAPH = name(semconv.GRAPH)
 NODE = name(semconv.NODE)
+AGENT = name(semconv.AGENT_NAME)
+MODEL = name(semconv.REQUEST_MODEL)
 INVARIANT = name(semconv.INVARIANT_NAME)
 VERDICT = name(semconv.INVARIANT_VERDICT)
 STEP = "$__interval"
@@ -45,9 +47,15 @@ def overview(backend: Backend) -> Dashboard:
         _bars("Runs by outcome", _count(runs, name(semconv.OUTCOME))),
         _bars("Verdicts", _count(_selected(semconv.METRIC_EVALUATIONS), VERDICT)),
         _bars("Hazards by kind", _count(hazards, name(semconv.HAZARD_KIND))),
-        _node_latency(),
+        _latency("Node latency, 95th percentile", semconv.METRIC_NODE_DURATION, GRAPH, NODE),
         _confidence(),
-        _tokens(),
+        _tokens("Tokens by model", MODEL),
+        _cost(),
+        _tokens("Tokens by agent", AGENT),
+        _bars("Calls of unknown cost", _count(_selected(semconv.METRIC_UNPRICED_CALLS), MODEL)).description(
+            "The cost leaves these out. Give their models a price with OTEL_AGENTS_PRICES."
+        ),
+        _latency("Model latency, 95th percentile", semconv.METRIC_MODEL_DURATION, MODEL),
     ]
     known_runs = library_counter(semconv.METRIC_RUNS)
     board = (
@@ -146,11 +154,11 @@ def _violation_rate() -> timeseries.Panel:
     )
 
 
-def _node_latency() -> timeseries.Panel:
-    buckets = total(_selected(semconv.METRIC_NODE_DURATION, "_seconds_bucket", "le").growth(STEP), GRAPH, NODE, "le")
-    # The comparison drops the NaN of a node that did not run.
-    query = _query(f"histogram_quantile(0.95, {buckets}) >= 0", GRAPH, NODE)
-    return _chart("Node latency, 95th percentile", query).unit("s")
+def _latency(title: str, metric: str, *by: str) -> timeseries.Panel:
+    buckets = total(_selected(metric, "_seconds_bucket", "le").growth(STEP), *by, "le")
+    # The comparison drops the NaN of a series that had nothing to measure.
+    query = _query(f"histogram_quantile(0.95, {buckets}) >= 0", *by)
+    return _chart(title, query).unit("s")
 
 
 def _confidence() -> timeseries.Panel:
@@ -160,13 +168,21 @@ def _confidence() -> timeseries.Panel:
     return _chart("Decision confidence, mean", _query(f"{added} / ({counted} > 0)", GRAPH, NODE)).max(1)
 
 
-def _tokens() -> timeseries.Panel:
-    def by_model(metric: str, direction: str) -> prometheus.Dataquery:
-        model = name(semconv.REQUEST_MODEL)
-        return _count(_selected(metric), model).ref_id(direction).legend_format(f"{{{{{model}}}}} {direction}")
+def _tokens(title: str, label: str) -> timeseries.Panel:
+    def counted(metric: str, direction: str) -> prometheus.Dataquery:
+        return _count(_selected(metric), label).ref_id(direction).legend_format(f"{{{{{label}}}}} {direction}")
 
-    panel = _bars("Tokens by model", by_model(semconv.METRIC_INPUT_TOKENS, "input"))
-    return panel.with_target(by_model(semconv.METRIC_OUTPUT_TOKENS, "output")).unit("short")
+    panel = _bars(title, counted(semconv.METRIC_INPUT_TOKENS, "input"))
+    return panel.with_target(counted(semconv.METRIC_OUTPUT_TOKENS, "output")).unit("short")
+
+
+def _cost() -> timeseries.Panel:
+    return (
+        _bars("Cost by agent", _count(_selected(semconv.METRIC_COST), AGENT))
+        .description("Of the model calls whose price is known.")
+        .unit("currencyUSD")
+        .decimals(4)
+    )
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal
 
 from opentelemetry.metrics import MeterProvider
@@ -28,6 +28,7 @@ def instrument(
     retention_days: float | None = None,
     retention_action: Literal["archive", "delete"] | None = None,
     model_spans: bool | None = None,
+    prices: Mapping[str, Mapping[str, float]] | str | os.PathLike[str] | None = None,
     exit_timeout: float | None = None,
     report_only: bool | None = None,
     disabled: bool | None = None,

@@ -1,16 +1,16 @@
 """The counters and histograms that a run records."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import ParamSpec
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.metrics import MeterProvider, NoOpMeterProvider
+from opentelemetry.metrics import Histogram, MeterProvider, NoOpMeterProvider
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
-from otel_agents._record.notes import ModelCallRecord, Verdict
+from otel_agents._record.notes import ModelCallRecord, ToolCallRecord, Verdict
 from otel_agents._record.run import NodeRunRecord
 
 _P = ParamSpec("_P")
@@ -19,6 +19,17 @@ _BATCH_NANOSECONDS = 500_000_000
 _INSTANT = 0.005
 _NO_SPAN = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 _SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
+# The buckets that the GenAI conventions advise: 0.01 s to 81.92 s.
+_CALL_SECONDS = tuple(0.01 * 2**power for power in range(14))
+_UNKNOWN = "unknown"
+# Each has the span attribute that it sums, its name and its description.
+_TOKEN_COUNTERS = (
+    (semconv.INPUT_TOKENS, semconv.METRIC_INPUT_TOKENS, "Tokens sent to models"),
+    (semconv.OUTPUT_TOKENS, semconv.METRIC_OUTPUT_TOKENS, "Tokens that models wrote"),
+    (semconv.CACHE_READ_TOKENS, semconv.METRIC_CACHE_READ_TOKENS, "Input tokens read from a provider's cache"),
+    (semconv.CACHE_WRITE_TOKENS, semconv.METRIC_CACHE_WRITE_TOKENS, "Input tokens written to a provider's cache"),
+    (semconv.REASONING_TOKENS, semconv.METRIC_REASONING_TOKENS, "Output tokens spent on reasoning"),
+)
 
 
 def _never_raises(method: Callable[_P, None]) -> Callable[_P, None]:
@@ -42,8 +53,18 @@ class Instruments:
         self._violations = meter.create_counter(semconv.METRIC_VIOLATIONS, "{violation}", "Violations of invariants")
         self._hazards = meter.create_counter(semconv.METRIC_HAZARDS, "{hazard}", "Signs of coordination bugs")
         self._errors = meter.create_counter(semconv.METRIC_INTERNAL_ERRORS, "{error}", "Failures to trace or export")
-        self._input_tokens = meter.create_counter(semconv.METRIC_INPUT_TOKENS, "{token}", "Tokens sent to models")
-        self._output_tokens = meter.create_counter(semconv.METRIC_OUTPUT_TOKENS, "{token}", "Tokens that models wrote")
+        self._tokens = {name: meter.create_counter(metric, "{token}", text) for name, metric, text in _TOKEN_COUNTERS}
+        self._cost = meter.create_counter(semconv.METRIC_COST, "{USD}", "Cost of the model calls whose price is known")
+        self._unpriced = meter.create_counter(semconv.METRIC_UNPRICED_CALLS, "{call}", "Model calls of unknown cost")
+        self._model_duration = meter.create_histogram(
+            semconv.METRIC_MODEL_DURATION,
+            "s",
+            "Time of a model call",
+            explicit_bucket_boundaries_advisory=_CALL_SECONDS,
+        )
+        self._tool_duration = meter.create_histogram(
+            semconv.METRIC_TOOL_DURATION, "s", "Time of a tool call", explicit_bucket_boundaries_advisory=_CALL_SECONDS
+        )
         self.duration = meter.create_histogram(
             semconv.METRIC_NODE_DURATION,
             "s",
@@ -77,14 +98,56 @@ class Instruments:
         self._confidence.record(confidence, {semconv.GRAPH: graph, semconv.NODE: node}, context)
 
     @_never_raises
-    def tokens(self, graph: str, call: ModelCallRecord, context: Context) -> None:
-        labels = {semconv.GRAPH: graph, semconv.NODE: call.node, semconv.REQUEST_MODEL: call.model}
-        for counter, count in ((self._input_tokens, call.input_tokens), (self._output_tokens, call.output_tokens)):
-            if count:
+    def usage(
+        self, graph: str, call: ModelCallRecord, attributes: Mapping[str, Any], context: Context, *, tokens: bool
+    ) -> None:
+        """`attributes` are those of the call's span."""
+        labels = _model_labels(graph, call, attributes)
+        if call.cost is None:
+            self._unpriced.add(1, labels, context)
+        else:
+            self._cost.add(call.cost, labels, context)
+        counts = {**attributes, semconv.INPUT_TOKENS: call.input_tokens, semconv.OUTPUT_TOKENS: call.output_tokens}
+        # The conventions require a modality, and LangChain does not tell text from pictures.
+        labels = {**labels, semconv.TOKEN_MODALITY: _UNKNOWN}
+        for name, counter in self._tokens.items() if tokens else ():
+            if type(count := counts.get(name)) is int and count > 0:
                 counter.add(count, labels, context)
+
+    @_never_raises
+    def model_duration(
+        self, graph: str, call: ModelCallRecord, attributes: Mapping[str, Any], context: Context
+    ) -> None:
+        _record_duration(self._model_duration, call, _model_labels(graph, call, attributes), context)
+
+    @_never_raises
+    def tool_duration(self, graph: str, call: ToolCallRecord, context: Context) -> None:
+        labels = {**_caller_labels(graph, call), semconv.TOOL_NAME: call.name}
+        _record_duration(self._tool_duration, call, labels, context)
 
     def internal_error(self, source: str, count: int) -> None:
         self._errors.add(count, {semconv.ERROR_SOURCE: source})
+
+
+def _caller_labels(graph: str, call: ModelCallRecord | ToolCallRecord) -> dict[str, str]:
+    return {semconv.GRAPH: graph, semconv.NODE: call.node, semconv.AGENT_NAME: call.agent}
+
+
+def _model_labels(graph: str, call: ModelCallRecord, attributes: Mapping[str, Any]) -> dict[str, str]:
+    labels = {**_caller_labels(graph, call), semconv.REQUEST_MODEL: call.model}
+    labels[semconv.OPERATION_NAME] = semconv.SPAN_CHAT
+    labels[semconv.PROVIDER_NAME] = attributes.get(semconv.PROVIDER_NAME) or _UNKNOWN
+    if model := attributes.get(semconv.RESPONSE_MODEL):
+        labels[semconv.RESPONSE_MODEL] = model
+    return labels
+
+
+def _record_duration(
+    histogram: Histogram, call: ModelCallRecord | ToolCallRecord, labels: dict[str, str], context: Context
+) -> None:
+    if call.error:
+        labels[semconv.ERROR_TYPE] = call.error.type
+    histogram.record((call.end_time - call.time) / 1e9, labels, context)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import ModelCallRecord
 
-# A call that is under way has cost nothing yet, and one that failed with no tokens is taken to be refused.
+# A call that is under way has cost nothing yet, and one that failed with no answer is taken to be refused.
 _MAY_BE_BILLED = (semconv.OK, semconv.CANCELLED)
 
 
@@ -32,5 +32,6 @@ def total(parts: Iterable[Usage]) -> Usage:
 
 def _usage_of_one(call: ModelCallRecord) -> Usage:
     taken, given = call.input_tokens or 0, call.output_tokens or 0
-    is_free = not (taken or given) and (call.cached or call.wrapper or call.outcome not in _MAY_BE_BILLED)
+    may_be_billed = call.outcome in _MAY_BE_BILLED or bool(call.finish_reason)
+    is_free = not (taken or given) and (call.cached or call.wrapper or not may_be_billed)
     return Usage(taken, given, 0.0 if is_free else call.cost)

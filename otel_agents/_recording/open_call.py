@@ -4,8 +4,9 @@ from contextvars import ContextVar
 
 from opentelemetry import context as otel_context
 
-from otel_agents._record.notes import Call, ModelCallRecord, failure_of, sources_of
+from otel_agents._record.notes import Call, ModelCallRecord, ToolCallRecord, failure_of, sources_of
 from otel_agents._record.run import RUNNING
+from otel_agents._recording.call_meter import CallMeter
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._spans.calls import CallDetails
 
@@ -25,6 +26,10 @@ class OpenCall(CallDetails):
             as_span = as_span and recorder.session.settings.model_spans
             self.context = recorder.writer.start_call(node, self, otel_context.get_current(), as_span=as_span)
             node.notes.append(call)
+        #: That of this model call, or else of the model call that this one is made inside.
+        self.meter: CallMeter | None = outer.meter if outer else None
+        if isinstance(call, ModelCallRecord):
+            self.meter = CallMeter(attempt, call, self.attributes, self.context, self.meter)
 
     def end(self, outcome: str, error: BaseException | None = None) -> None:
         call, recorder = self.call, self.attempt.recorder
@@ -34,5 +39,7 @@ class OpenCall(CallDetails):
         if error is not None:
             call.error = failure_of(error, with_stack=False)
         self.attempt.node.notes += sources_of(call)
-        if isinstance(call, ModelCallRecord) and recorder.session.settings.model_spans:
-            recorder.instruments.tokens(recorder.graph.name, call, self.context)
+        if self.meter and self.meter.call is call:
+            self.meter.end()
+        elif isinstance(call, ToolCallRecord) and not call.refused and recorder.session.settings.model_spans:
+            recorder.instruments.tool_duration(recorder.graph.name, call, self.context)

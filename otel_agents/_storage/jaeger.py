@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.labels import UNNAMED
 from otel_agents._storage import otlp_json
 from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
 from otel_agents._storage.http import Server
 from otel_agents._storage.otlp_json import Json
 from otel_agents._storage.paging import DAY, SECOND, Hit, Pager, Scan, SearchLimits
-from otel_agents._storage.summary import ANY, RunFilter
+from otel_agents._storage.summary import ANY, OTHER_NAMES, RunFilter
 
 SERVICES = "/api/v3/services"
 # Searches are limited in time, since some of Jaeger's stores open an index for each day in the range.
@@ -69,14 +70,13 @@ class Jaeger(Backend):
     def _run_spans(self, where: RunFilter) -> Iterator[_Query]:
         """A query for each service and run span name: Jaeger needs a service, and some versions ignore tags."""
         tags = {name: "true" if value is True else str(value) for name, value in searchable(where).items()}
-        tags = {name: value for name, value in tags.items() if len(value) <= _LONGEST_TAG}
-        escaped = {name: _OPERATOR.sub(r"\\\g<0>", value) for name, value in tags.items()}
         for service in (name for name in self._services if where.service in (None, name)):
             for operation in self._run_operations(service):
                 if where.graph is None or operation == f"{semconv.SPAN_RUN} {where.graph}":
-                    yield _Query(service, operation, tags)
-                    if escaped != tags:
-                        yield _Query(service, operation, escaped)
+                    yield from _spellings(service, operation, tags)
+                elif operation == f"{semconv.SPAN_RUN} {UNNAMED}":
+                    for name in OTHER_NAMES:
+                        yield from _spellings(service, operation, {**tags, name: where.graph})
 
     def _list_run_operations(self, service: str) -> list[str]:
         listed = self._server.required_listing("/api/v3/operations", "operations", {"service": service})
@@ -125,6 +125,14 @@ class Jaeger(Backend):
             # The trace has grown, or OpenSearch gave only the spans near each range. Fetching by id gets them all.
             self._fetch(trace_id, again=True)
         self._fingerprints[trace_id] = fingerprint
+
+
+def _spellings(service: str, operation: str, tags: dict[str, str]) -> Iterator[_Query]:
+    """The query as each of Jaeger's stores needs it."""
+    tags = {name: value for name, value in tags.items() if len(value) <= _LONGEST_TAG}
+    yield _Query(service, operation, tags)
+    if (escaped := {name: _OPERATOR.sub(r"\\\g<0>", value) for name, value in tags.items()}) != tags:
+        yield _Query(service, operation, escaped)
 
 
 def _rfc3339(nanoseconds: int) -> str:

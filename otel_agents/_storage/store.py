@@ -18,15 +18,15 @@ from otel_agents import _storage
 from otel_agents._record.run import RUNNING
 from otel_agents._storage import StorageError, check_size
 from otel_agents._storage.source import EVERY_RUN, RunSource
-from otel_agents._storage.summary import ANY, RunFilter, RunSummary
+from otel_agents._storage.summary import ANY, RunFilter, RunSummary, checked_usage
 
 FILE_NAME = "traces.db"
 FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
-_VERSION = 1
+_VERSION = 2
 _APPLICATION_ID = 0x4F544147  # "OTAG"
 _BUSY_SECONDS = 30
 
-_TABLES = (
+_FORMAT_1 = (
     # The spans: zlib-compressed OTLP protobuf (TracesData), a row for each trace in each exported batch.
     """CREATE TABLE spans (
         id INTEGER PRIMARY KEY, trace_id TEXT NOT NULL, end_time INTEGER NOT NULL, otlp BLOB NOT NULL)""",
@@ -41,6 +41,13 @@ _TABLES = (
     "CREATE INDEX runs_by_time ON runs (nested, start_time)",
     "CREATE INDEX runs_by_trace ON runs (trace_id)",
     "CREATE INDEX runs_by_thread ON runs (thread_id, start_time)",
+)
+# Format 2 adds these columns to `runs`. That rewrites no row, so it is instant however large the store is.
+_ADDED_IN_2 = {"name": "TEXT", "input_tokens": "INTEGER", "output_tokens": "INTEGER", "cost": "REAL"}
+_COLUMNS = ", ".join(RunSummary._fields)
+# Reading never changes a store. This view, which lasts as long as its connection, shows format 1 as format 2.
+_AS_FORMAT_2 = "CREATE TEMP VIEW runs AS SELECT {} FROM main.runs".format(
+    ", ".join(f"NULL AS {name}" if name in _ADDED_IN_2 else name for name in RunSummary._fields)
 )
 # An unfinished run is listed from its child spans, and each batch of them may add violations to its row.
 _ADD_VIOLATIONS = f"""
@@ -72,7 +79,7 @@ class Store(RunSource):
     def write(self, chunks: Iterable[TraceChunk], runs: Sequence[RunSummary]) -> None:
         """All or nothing."""
         rows = [(chunk.trace_id, chunk.end_time, zlib.compress(chunk.otlp, 1)) for chunk in chunks]
-        into = f"INTO runs VALUES ({','.join('?' * len(RunSummary._fields))})"
+        into = f"INTO runs ({_COLUMNS}) VALUES ({','.join('?' * len(RunSummary._fields))})"
         with self.writing() as connection:
             connection.execute("BEGIN IMMEDIATE")
             connection.executemany("INSERT INTO spans (trace_id, end_time, otlp) VALUES (?, ?, ?)", rows)
@@ -83,6 +90,8 @@ class Store(RunSource):
 
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
         tests = ["nested <= 1" if where.nested else "nested = 0", *(f"{name} = :{name}" for name in where.equalities())]
+        if where.graph is not None:
+            tests.append(":graph IN (graph, name)")
         if where.since is not None:
             tests.append("start_time >= :since")
         if where.until is not None:
@@ -92,7 +101,7 @@ class Store(RunSource):
                 tests.append(f"{column} != '[]'")
             if getattr(where, field) not in (None, ANY):
                 tests.append(f":{field} IN (SELECT value FROM json_each({column}))")
-        statement = f"SELECT * FROM runs WHERE {' AND '.join(tests)} ORDER BY start_time DESC LIMIT :limit"
+        statement = f"SELECT {_COLUMNS} FROM runs WHERE {' AND '.join(tests)} ORDER BY start_time DESC LIMIT :limit"
         return [self._summary(row) for row in self.query(statement, {**where._asdict(), "limit": limit})]
 
     def trace(self, trace_id: str) -> list[TracesData]:
@@ -127,9 +136,11 @@ class Store(RunSource):
 
     def _summary(self, row: Sequence[Any]) -> RunSummary:
         with contextlib.suppress(ValueError, TypeError, RecursionError):
-            lists = [tuple(map(str, json.loads(names))) for names in row[-2:]]
-            run = RunSummary._make((*row[:2], bool(row[2]), *row[3:-2], *lists))
-            texts = (run.run_id, run.trace_id, run.service, run.graph, run.outcome, run.thread_id or "")
+            *head, violations, hazards, name, taken, given, cost = row
+            lists = [tuple(map(str, json.loads(names))) for names in (violations, hazards)]
+            run = RunSummary._make((*head, *lists, name, *checked_usage(taken, given, cost)))
+            run = run._replace(nested=bool(run.nested), name=name or run.graph)
+            texts = (run.run_id, run.trace_id, run.service, run.graph, run.name, run.outcome, run.thread_id or "")
             if all(type(text) is str for text in texts) and type(run.start_time) is type(run.end_time) is int:
                 return run
         raise StorageError(f"the store at {self.path} is corrupt: its list of runs has a damaged row")
@@ -141,13 +152,15 @@ class Store(RunSource):
         # SQLite creates files beside the store even to read it. `immutable` avoids that in a read-only folder.
         frozen = not (os.access(self.path.parent, os.W_OK) or os.path.exists(f"{self.path}-wal"))
         with in_use, self._connection("?immutable=1" if frozen else "") as connection:
-            if not _is_initialised(connection, self.path):
+            if not (version := _format_of(connection, self.path)):
                 return []
+            if version == 1:
+                connection.execute(_AS_FORMAT_2)
             return connection.execute(statement, parameters).fetchall()
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """A connection to the store, which is created if need be."""
+        """A connection to the store, which is created or brought up to the present format if need be."""
         with in_use:
             _create_files(self.path)
             with self._connection() as connection:
@@ -170,7 +183,7 @@ class Store(RunSource):
 
 
 def _row(run: RunSummary) -> tuple[Any, ...]:
-    return (*run[:-2], json.dumps(run.violations), json.dumps(run.hazards))
+    return tuple(json.dumps(value) if isinstance(value, tuple) else value for value in run)
 
 
 def _create_files(database: Path) -> None:
@@ -190,25 +203,40 @@ def create_private(database: Path) -> None:
         os.close(os.open(database, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 
-def _is_initialised(connection: sqlite3.Connection, database: Path) -> bool:
-    """False for an empty database. Raises if it is someone else's, or of a newer format."""
+def _format_of(connection: sqlite3.Connection, database: Path) -> int:
+    """0 for an empty database. Raises if it is someone else's, or of a newer format."""
     application, version, tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if not (application or version or tables):
-        return False
+        return 0
     if application != _APPLICATION_ID:
         raise StorageError(f"{database} is a SQLite database, but not an otel-agents store")
     if version > _VERSION:
         raise StorageError(
             f"{database} has store format {version}, and this release reads up to {_VERSION}; upgrade otel-agents"
         )
-    return True
+    return max(1, int(version))
 
 
 def _initialise(connection: sqlite3.Connection, database: Path) -> None:
-    if _is_initialised(connection, database):
+    if (version := _format_of(connection, database)) == _VERSION:
         return
+    if not version:
+        _set_modes(connection)
+    connection.execute("BEGIN IMMEDIATE")
+    # Asked again under the lock, since another process may have got there first.
+    if (version := _format_of(connection, database)) < _VERSION:
+        for statement in () if version else _FORMAT_1:
+            connection.execute(statement)
+        for column, kind in _ADDED_IN_2.items():
+            connection.execute(f"ALTER TABLE runs ADD COLUMN {column} {kind}")
+        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {_VERSION}")
+    connection.execute("COMMIT")
+
+
+def _set_modes(connection: sqlite3.Connection) -> None:
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
@@ -220,10 +248,3 @@ def _initialise(connection: sqlite3.Connection, database: Path) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
-    connection.execute("BEGIN IMMEDIATE")
-    if not _is_initialised(connection, database):
-        for statement in _TABLES:
-            connection.execute(statement)
-        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        connection.execute(f"PRAGMA user_version = {_VERSION}")
-    connection.execute("COMMIT")

@@ -1,5 +1,6 @@
 """The summary of a run that a list shows, and the filters that choose among them."""
 
+import math
 import re
 import time
 from collections.abc import Iterable
@@ -7,6 +8,7 @@ from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.labels import shown_name
 from otel_agents._record.run import RUNNING
 from otel_agents._spans.reader import UNKNOWN_GRAPH
 from otel_agents._spans.stored import StoredSpan, mended
@@ -18,6 +20,8 @@ ANY = "any"
 #: As a limit, stands for all of them.
 MOST_RUNS = 10**9
 OUTCOMES = (semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED, RUNNING)
+#: The attributes that name the run of an unnamed graph. The first one that is set counts.
+OTHER_NAMES = (semconv.RUN_NAME, semconv.SERVER_ID)
 _AGE = re.compile(r"(\d{1,12}(?:\.\d+)?) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LATEST = 2**63 - 1
@@ -40,6 +44,13 @@ class RunSummary(NamedTuple):
     outcome: str
     violations: tuple[str, ...]
     hazards: tuple[str, ...]
+    #: What it is shown by: `graph`, unless the graph has no name and the run has one.
+    name: str
+    #: With those of its subgraphs. None if no model reported any.
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    #: US dollars. None if it called no model, or a price is not known.
+    cost: float | None = None
 
 
 class RunFilter(NamedTuple):
@@ -58,13 +69,14 @@ class RunFilter(NamedTuple):
 
     def equalities(self) -> dict[str, str]:
         """The fields of a summary that must have a given value."""
-        names = ("service", "graph", "thread_id", "outcome")
+        names = ("service", "thread_id", "outcome")
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def matches(self, run: RunSummary) -> bool:
         return (
             (self.nested or not run.nested)
             and all(getattr(run, name) == value for name, value in self.equalities().items())
+            and self.graph in (None, run.graph, run.name)
             and _among(self.invariant, run.violations)
             and _among(self.hazard, run.hazards)
             and (self.since is None or run.start_time >= self.since)
@@ -141,24 +153,32 @@ def _among(wanted: str | None, names: tuple[str, ...]) -> bool:
 
 def _summarise(span: StoredSpan) -> RunSummary:
     get = span.attributes.get
-    thread_id = get(semconv.CONVERSATION_ID)
+    thread_id, graph = get(semconv.CONVERSATION_ID), str(get(semconv.WORKFLOW_NAME, UNKNOWN_GRAPH))
     return RunSummary(
         span.span_id,
         span.trace_id,
         semconv.CALLER in span.attributes,
         span.service,
-        str(get(semconv.WORKFLOW_NAME, UNKNOWN_GRAPH)),
+        graph,
         None if thread_id is None else str(thread_id),
         span.start_time,
         span.end_time,
         str(get(semconv.OUTCOME, RUNNING)),
         _names(get(semconv.VIOLATIONS)),
         _names(get(semconv.HAZARDS)),
+        shown_name(graph, *(str(get(name) or "") for name in OTHER_NAMES)),
+        *checked_usage(get(semconv.TOTAL_INPUT_TOKENS), get(semconv.TOTAL_OUTPUT_TOKENS), get(semconv.COST)),
     )
 
 
+def checked_usage(taken: Any, given: Any, cost: Any) -> tuple[int | None, int | None, float | None]:
+    """A damaged figure reads as unknown."""
+    taken, given = (count if type(count) is int and 0 <= count < 2**63 else None for count in (taken, given))
+    return taken, given, float(cost) if type(cost) in (int, float) and 0 <= cost < math.inf else None
+
+
 def unfinished(trace_id: str, run_id: str, start: int, end: int, service: str = "") -> RunSummary:
-    return RunSummary(run_id, trace_id, False, service, UNKNOWN_GRAPH, None, start, end, RUNNING, (), ())
+    return RunSummary(run_id, trace_id, False, service, UNKNOWN_GRAPH, None, start, end, RUNNING, (), (), UNKNOWN_GRAPH)
 
 
 def _names(value: Any) -> tuple[str, ...]:

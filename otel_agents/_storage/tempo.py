@@ -10,12 +10,13 @@ from typing import Any
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.labels import UNNAMED
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents._storage import StorageError, backend
 from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
 from otel_agents._storage.http import Server
 from otel_agents._storage.paging import DAY, SECOND, Hit, Pager, Scan, SearchLimits
-from otel_agents._storage.summary import ANY, RunFilter, RunSummary, unfinished
+from otel_agents._storage.summary import ANY, OTHER_NAMES, RunFilter, RunSummary, unfinished
 
 ECHO = "/api/echo"
 # By default, Tempo refuses to search more than a week at once. A result is only a few ids and times.
@@ -99,20 +100,23 @@ class Tempo(Backend):
         if start < end - _LONGEST_LOOKBACK:
             start = end - _LONGEST_LOOKBACK
             self._note(f"a search of Tempo goes back {_LONGEST_LOOKBACK // DAY} days at most; use --until to move it")
-        query = _traceql(where)
-        newest = self._newest_seconds(query, where) if end > self._sure_until() else []
-        return [Scan([Pager(functools.partial(self._search_range, query), start, end, _LIMITS)], newest)]
+        queries = [_traceql(where, {semconv.WORKFLOW_NAME: where.graph})]
+        if where.graph not in (None, UNNAMED):
+            queries += (_traceql(where, {semconv.WORKFLOW_NAME: UNNAMED, name: where.graph}) for name in OTHER_NAMES)
+        newest = self._newest_seconds(queries, where) if end > self._sure_until() else []
+        pagers = [Pager(functools.partial(self._search_range, query), start, end, _LIMITS) for query in queries]
+        return [Scan(pagers, newest)]
 
     def _search_range(self, query: str, start: int, end: int, count: int) -> list[Hit]:
         if self._cutoff != 0:  # Tempo moves the end back to its cutoff, and the start must stay before it.
             start = min(start, max(self._sure_until(), end - _LIMITS.longest_range))
         return self._search(query, count, start=start // SECOND, end=end // SECOND)
 
-    def _newest_seconds(self, query: str, where: RunFilter) -> list[Hit]:
+    def _newest_seconds(self, queries: list[str], where: RunFilter) -> list[Hit]:
         """A search with no time range reads what Tempo has just taken in."""
         doubt = "runs of the last few seconds may be missing"
         try:
-            hits = self._search(query, backend.MAX_SCANNED)
+            hits = [hit for query in queries for hit in self._search(query, backend.MAX_SCANNED)]
         except StorageError as error:
             self._note(f"{doubt}: {error}")
             return []
@@ -167,11 +171,11 @@ def _mark_incomplete(span: Span, problem: str) -> None:
             span.attributes.add(key=semconv.INCOMPLETE).value.string_value = problem
 
 
-def _traceql(where: RunFilter) -> str:
+def _traceql(where: RunFilter, names: dict[str, str | None]) -> str:
     # Other spans name their graph too, so filter by kind as well. On a list, `=` matches any element.
     wanted = {
         semconv.KIND: semconv.KIND_RUN,
-        semconv.WORKFLOW_NAME: where.graph,
+        **names,
         semconv.VIOLATIONS: None if where.invariant == ANY else where.invariant,
         semconv.HAZARDS: None if where.hazard == ANY else where.hazard,
         **searchable(where),

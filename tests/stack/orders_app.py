@@ -16,6 +16,7 @@ from opentelemetry import trace
 import otel_agents
 
 SLOW_SECONDS = 125
+PRICES = {"priced-1": {"input": 1000, "output": 2000}}
 
 
 class State(TypedDict):
@@ -43,14 +44,21 @@ def plan(state):
     return {"notes": ["planned"]}
 
 
+def ask(model):
+    reply = AIMessage("north", usage_metadata={"input_tokens": 12, "output_tokens": 5, "total_tokens": 17})
+    reply.response_metadata["model_name"] = model
+    GenericFakeChatModel(messages=iter([reply])).invoke("Which supplier?")
+
+
 def buy(state):
     if state["kind"] == "chat":
-        reply = AIMessage("north", usage_metadata={"input_tokens": 12, "output_tokens": 5, "total_tokens": 17})
-        GenericFakeChatModel(messages=iter([reply])).invoke("Which supplier?")
+        ask("priced-1")
     return {"spent": 60, "labels": {"buyer": "north"}}
 
 
 def ship(state):
+    if state["kind"] == "chat":
+        ask("unpriced-1")
     if state["kind"] == "slow":
         time.sleep(SLOW_SECONDS)
     if state["kind"] == "crash":
@@ -75,7 +83,7 @@ def no_negative_refund(run):
 
 
 def main(kinds):
-    otel_agents.instrument(invariants=[within_budget, no_negative_refund])
+    otel_agents.instrument(invariants=[within_budget, no_negative_refund], prices=PRICES)
     builder = StateGraph(State).add_node(plan).add_node(buy).add_node(ship)
     builder.add_edge(START, "plan").add_edge("plan", "buy").add_edge("plan", "ship")
     graph = builder.compile(name="orders", checkpointer=InMemorySaver())

@@ -70,9 +70,18 @@ def test_the_run_counts_are_exact_although_each_process_was_seen_only_at_its_end
     eventually(lambda: summed(prometheus, "Runs") == summed(prometheus, "Runs by outcome") == len(run_spans))
 
 
-def test_the_token_counts_are_those_that_the_model_reported(prometheus, run_spans):
-    tokens = {target["refId"]: sum(map(sum, values(prometheus, target))) for target in TARGETS["Tokens by model"]}
-    assert tokens == {"input": 12, "output": 5}
+@pytest.mark.parametrize("title", ["Tokens by model", "Tokens by agent"])
+def test_the_token_counts_are_those_that_the_models_reported(prometheus, run_spans, title):
+    tokens = {target["refId"]: sum(map(sum, values(prometheus, target))) for target in TARGETS[title]}
+    assert tokens == {"input": 24, "output": 10}
+
+
+def test_the_cost_is_that_of_the_agent_whose_model_has_a_price(prometheus, run_spans):
+    [target] = TARGETS["Cost by agent"]
+    found = promql(prometheus, filled(target["expr"].replace("$__interval", "$__range")))
+    assert {each["metric"]["gen_ai_agent_name"]: float(each["value"][1]) for each in found} == {"buy": 0.022}
+    assert summed(prometheus, "Cost by agent") == pytest.approx(0.022)
+    assert summed(prometheus, "Calls of unknown cost") == 1
 
 
 def test_the_table_lists_exactly_the_violating_traces(jaeger, violating):

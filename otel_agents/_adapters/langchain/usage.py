@@ -1,37 +1,215 @@
-"""Reads the tokens that a LangChain model call used."""
+"""Reads the tokens that a LangChain model call used, and what else its price depends on."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.globals import get_llm_cache
 from langchain_core.messages import BaseMessage
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import ModelCallRecord
+from otel_agents._recording.call_meter import CallMeter, special_terms
 from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.prices import Bill
+from otel_agents._values.document import MISSING
+
+# The names in the GenAI conventions, where LangChain's differ.
+_PROVIDERS = {
+    "amazon_bedrock": "aws.bedrock",
+    "anthropic-bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "azure_ai": "azure.ai.inference",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "ibm": "ibm.watsonx.ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+_URL_FIELDS = ("anthropic_api_url", "base_url", "api_base", "groq_api_base", "endpoint")
+_TERMS = ("service_tier", "speed", "inference_geo")
+# ChatOpenAI puts these before the names of its cached and reasoning tokens.
+_TIER_PREFIXES = ("", "priority_", "flex_")
+_REPEATED = re.compile(r"(.{3,}?)\1+")
+
+
+@dataclass(slots=True)
+class _Request:
+    #: The model's fields, and the call's options.
+    fields: Mapping[str, Any]
+    options: Mapping[str, Any]
+    messages: Sequence[BaseMessage] = ()
+
+    def setting(self, name: str) -> Any:
+        value = self.options.get(name) or self.fields.get(name) or _part(self.fields, "model_kwargs").get(name)
+        return getattr(value, "value", value)  # Google's are enums
+
+
+def provider_name(langchain_name: str) -> str:
+    return _PROVIDERS.get(langchain_name, langchain_name)
 
 
 def begin_usage(opened: OpenCall, model: Any, options: dict[str, Any]) -> None:
     """The call has begun, and has the provider that LangChain names."""
+    meter, fields = _meter(opened), vars(model)
+    meter.request = _Request(fields, options)
+    if provider := opened.attributes.get(semconv.PROVIDER_NAME):
+        on_vertex = provider == "google_genai" and getattr(fields.get("client"), "vertexai", False)
+        opened.attributes[semconv.PROVIDER_NAME] = provider_name("google_vertexai" if on_vertex else provider)
+    # OpenAI's client is asked, since it may have taken its address from the environment.
+    client = fields.get("root_client") or fields.get("root_async_client")
+    urls = (url for name in _URL_FIELDS if isinstance(url := fields.get(name), str))
+    meter.url = str(getattr(client, "base_url", None) or next(filter(None, urls), ""))
+
+
+def note_prompt(opened: OpenCall, messages: Sequence[BaseMessage]) -> None:
+    """The messages say how long the provider is to cache them, which a streamed reply does not."""
+    _meter(opened).request.messages = messages
 
 
 def record_usage(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> None:
     """`prompts` holds the replies to each prompt. Replies to one prompt repeat its token usage, so it counts once."""
-    call, sums = opened.call, opened.attributes
-    assert isinstance(call, ModelCallRecord)
-    for replies in filter(None, prompts):
-        usage = getattr(replies[0], "usage_metadata", None) or {}
-        taken, given = usage.get("input_token_details") or {}, usage.get("output_token_details") or {}
-        found = {
-            semconv.INPUT_TOKENS: usage.get("input_tokens"),
-            semconv.OUTPUT_TOKENS: usage.get("output_tokens"),
-            semconv.CACHE_READ_TOKENS: taken.get("cache_read"),
-            semconv.CACHE_WRITE_TOKENS: taken.get("cache_creation"),
-            semconv.REASONING_TOKENS: given.get("reasoning"),
-        }
-        sums.update({name: sums.get(name, 0) + n for name, n in found.items() if type(n) is int})
-    call.input_tokens = sums.pop(semconv.INPUT_TOKENS, None)
-    call.output_tokens = sums.pop(semconv.OUTPUT_TOKENS, None)
+    meter = _meter(opened)
+    if (request := meter.request) is None:  # the call was ended already, with its node
+        return
+    replies = [(getattr(each[0], "usage_metadata", None) or {}, each[0].response_metadata) for each in prompts if each]
+    cache = request.fields.get("cache")
+    if cache is not False and (cache is not None or get_llm_cache() is not None):
+        # A reply from the cache keeps the counts that it first had. LangChain marks it with a cost of 0.
+        fresh = [(usage, metadata) for usage, metadata in replies if usage.get("total_cost") != 0]
+        meter.call.cached, replies = bool(replies) and not fresh, fresh
+    _record(opened, replies)
 
 
 def record_usage_of_failure(opened: OpenCall, error: BaseException) -> None:
     """The call raised, perhaps after the provider had answered."""
+    meter, attributes = _meter(opened), opened.attributes
+    call, answer = meter.call, _answer_in(error)
+    if meter.request is None:
+        return
+    reason = ""
+    if answer:
+        names = {semconv.RESPONSE_MODEL: answer.get("model"), semconv.RESPONSE_ID: answer.get("id")}
+        attributes.update((name, value) for name, value in names.items() if type(value) is str)
+        if call.input_tokens is None:
+            _record(opened, [(_as_langchain_usage(_part(answer, "usage")), answer)])
+        reason = _finish_reason(answer) or "error"
+    elif call.replies is not MISSING or semconv.TIME_TO_FIRST_CHUNK in attributes:
+        reason = "error"  # a stream broke off. The reason tells it from a request that was refused, and so was free.
+    if reason and not call.finish_reason and isinstance(error, Exception):
+        call.finish_reason, attributes[semconv.FINISH_REASONS] = reason, [reason]
+
+
+def _meter(opened: OpenCall) -> CallMeter:
+    assert opened.meter
+    return opened.meter
+
+
+def _record(opened: OpenCall, replies: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]) -> None:
+    """`replies` holds the usage and the metadata of each request's reply."""
+    meter, sums = _meter(opened), dict[str, int]()
+    meter.bills = []
+    for usage, metadata in replies:
+        taken, given = _part(usage, "input_token_details"), _part(usage, "output_token_details")
+        for_an_hour = _sum(taken, "ephemeral_1h_input_tokens")
+        # Anthropic's writes by duration stand beside the total in some versions, and in its place in others.
+        by_duration = _sum(taken, "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+        found = {
+            semconv.INPUT_TOKENS: _sum(usage, "input_tokens"),
+            semconv.OUTPUT_TOKENS: _sum(usage, "output_tokens"),
+            semconv.CACHE_READ_TOKENS: _in_any_tier(taken, "cache_read"),
+            semconv.CACHE_WRITE_TOKENS: by_duration or _in_any_tier(taken, "cache_creation"),
+            semconv.REASONING_TOKENS: _in_any_tier(given, "reasoning"),
+        }
+        sums.update({name: sums.get(name, 0) + count for name, count in found.items() if count is not None})
+        all_taken, all_given, read, written, reasoning = (count or 0 for count in found.values())
+        bill = Bill(all_taken, all_given, read, written, for_an_hour or 0, reasoning)
+        if written and not by_duration:
+            durations = set(_cache_durations(meter.request))
+            bill.cache_write_1h = 0 if "1h" not in durations else written if len(durations) == 1 else None
+        bill.input_audio, bill.output_audio = _sum(taken, "audio") or 0, _sum(given, "audio") or 0
+        bill.model = _once(metadata.get("model_name") or metadata.get("model"))
+        bill.terms = _terms(meter.request, taken, metadata)
+        bill.self_hosted = _once(metadata.get("system_fingerprint")) == "fp_ollama"
+        meter.bills.append(bill)
+    meter.call.input_tokens = sums.pop(semconv.INPUT_TOKENS, None)
+    meter.call.output_tokens = sums.pop(semconv.OUTPUT_TOKENS, None)
+    opened.attributes.update(sums)
+    if meter.bills and meter.bills[0].model:
+        opened.attributes[semconv.RESPONSE_MODEL] = meter.bills[0].model
+
+
+def _terms(request: _Request, taken: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, str]:
+    """What the provider says that it gave, or else what was asked for."""
+    usage = _part(metadata, "usage")
+    given = {name: _once(metadata.get(name) or usage.get(name)) for name in _TERMS}
+    given["service_tier"] = given["service_tier"] or next((tier for tier in ("priority", "flex") if tier in taken), "")
+    asked = {name: request.setting(name) for name in _TERMS}
+    if asked["service_tier"] == "priority":  # a busy provider serves it at the standard tier and price
+        asked["service_tier"] = "priority, unconfirmed"
+    return special_terms({name: given[name] or asked[name] for name in _TERMS})
+
+
+def _cache_durations(request: _Request) -> Iterator[str]:
+    """For each part of the request that is marked for Anthropic's cache."""
+    blocks = (block for each in request.messages if isinstance(each.content, list) for block in each.content)
+    whole = {"cache_control": request.setting("cache_control")}
+    for part in (whole, *(request.options.get("tools") or ()), *blocks):
+        if isinstance(part, dict) and (mark := _part(part, "cache_control")):
+            yield str(mark.get("ttl", "5m"))
+
+
+def _answer_in(error: BaseException) -> Mapping[str, Any]:
+    """The answer that OpenAI's client could not parse as the structured output that was asked for."""
+    with contextlib.suppress(Exception):  # any library's error may have members of these names
+        if (completion := getattr(error, "completion", None)) is not None:
+            return dict(completion.model_dump(warnings=False))
+        response = error.response  # type: ignore[attr-defined]
+        if response.status_code == 200 and response.is_closed and "usage" in (answer := dict(response.json())):
+            return answer
+    return {}
+
+
+def _as_langchain_usage(usage: Mapping[str, Any]) -> dict[str, Any]:
+    """From the usage of OpenAI's Chat Completions or Responses API."""
+    took, gave = (
+        ("prompt_tokens", "completion_tokens") if "prompt_tokens" in usage else ("input_tokens", "output_tokens")
+    )
+    taken, given = _part(usage, f"{took}_details"), _part(usage, f"{gave}_details")
+    cached = {"cache_read": taken.get("cached_tokens"), "cache_creation": taken.get("cache_write_tokens")}
+    return {
+        "input_tokens": usage.get(took),
+        "output_tokens": usage.get(gave),
+        "input_token_details": {**cached, "audio": taken.get("audio_tokens")},
+        "output_token_details": {"reasoning": given.get("reasoning_tokens"), "audio": given.get("audio_tokens")},
+    }
+
+
+def _finish_reason(answer: Mapping[str, Any]) -> str:
+    choices = answer.get("choices")
+    if isinstance(choices, list) and choices and isinstance(choices[0], dict):
+        return str(choices[0].get("finish_reason") or "")
+    reason = str(_part(answer, "incomplete_details").get("reason") or "")
+    return "length" if reason == "max_output_tokens" else reason
+
+
+def _part(holder: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    return part if isinstance(part := holder.get(name), dict) else {}
+
+
+def _sum(counts: Mapping[str, Any], *names: str) -> int | None:
+    """None if none of them is given."""
+    found = [count for name in names if type(count := counts.get(name)) is int]
+    return sum(found) if found else None
+
+
+def _in_any_tier(counts: Mapping[str, Any], name: str) -> int | None:
+    return _sum(counts, *(prefix + name for prefix in _TIER_PREFIXES)) if counts else None
+
+
+def _once(text: object) -> str:
+    """Joining a stream's chunks repeats a name that several of them gave, as in "flexflex"."""
+    if not isinstance(text, str):
+        return ""
+    return repeated[1] if (repeated := _REPEATED.fullmatch(text)) else text
