@@ -12,11 +12,31 @@ from otel_agents._record.usage import usage_of
 from otel_agents._recording.prices import Bill, Seller, cost_of
 from otel_agents._recording.recorder import OpenNodeRun
 
+# The names in the GenAI conventions, for LangChain's and for those of earlier conventions.
+_PROVIDERS = {
+    "amazon_bedrock": "aws.bedrock",
+    "anthropic-bedrock": "aws.bedrock",
+    "az.ai.inference": "azure.ai.inference",
+    "az.ai.openai": "azure.ai.openai",
+    "azure": "azure.ai.openai",
+    "azure_ai": "azure.ai.inference",
+    "gemini": "gcp.gemini",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "ibm": "ibm.watsonx.ai",
+    "mistral": "mistral_ai",
+    "vertex_ai": "gcp.vertex_ai",
+    "xai": "x_ai",
+}
 _TOKEN_DETAILS = (semconv.CACHE_READ_TOKENS, semconv.CACHE_WRITE_TOKENS, semconv.REASONING_TOKENS)
 # What providers call the tier, speed and region that have the standard price.
 _STANDARD = frozenset({"default", "standard", "standard_only", "auto", "on_demand", "global", "not_available"})
 # Where other instrumentations put the tier, by the present conventions and by older ones.
 _TIERS = [f"{prefix}openai.{side}.service_tier" for side in ("response", "request") for prefix in ("", "gen_ai.")]
+
+
+def provider_name(given: str) -> str:
+    return _PROVIDERS.get(given, given)
 
 
 def special_terms(given: Mapping[str, object]) -> dict[str, str]:
@@ -50,6 +70,8 @@ class CallMeter:
     def end(self) -> None:
         call, recorder = self.call, self.attempt.recorder
         self.request = None
+        if provider := self.attributes.get(semconv.PROVIDER_NAME):
+            self.attributes[semconv.PROVIDER_NAME] = provider_name(provider)
         if call.cached:
             call.input_tokens, call.output_tokens, call.cost = 0, 0, 0.0
             return

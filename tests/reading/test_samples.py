@@ -1,15 +1,17 @@
-"""Files that format 1 wrote. Every later release must open them whole, so never make them anew."""
+"""Files that each format wrote. Every later release must open them whole, so never make them anew."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from tests.agents.listed_runs import LISTED, PRICES, play_listed, summarised
 from tests.reading.damage import RULES, read_every_way
 from tests.reading.support import recording, verdicts
 from tests.support.commands import cli
-from tests.support.examples import FIBER_CUT_RULES, play
+from tests.support.examples import FIBER_CUT_RULES
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -36,11 +38,33 @@ def test_a_sample_opens_whole(name):
     read_every_way(source[1])
 
 
-def test_the_sample_store_takes_new_runs():
-    shutil.copy(SAMPLES / "store-1.db", "old.db")
-    with recording(store="old.db", retention_days=0):
-        play("healthy")
-    assert len(cli("runs", "--json", "--from", "old.db").json) == 5
+def test_the_sample_of_store_format_2_opens_whole():
+    source = ("--from", shutil.copy(SAMPLES / "store-2.db", "old.db"))
+    runs = cli("runs", "--json", *source).json
+    assert summarised(runs) == LISTED
+    assert all(cli("show", run["run_id"], "--json", *source).json["complete"] for run in runs)
+    read_every_way(source[1])
+
+
+@pytest.mark.parametrize("name", ["store-1.db", "store-2.db"])
+def test_a_sample_store_takes_new_runs(name):
+    source = ("--from", shutil.copy(SAMPLES / name, "old.db"))
+    before = cli("runs", "--json", *source).json
+    with recording(store="old.db", retention_days=0, prices=PRICES):
+        play_listed()
+    after = cli("runs", "--json", *source).json
+    assert (summarised(after[:3]), after[3:]) == (LISTED, before)
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_reading_leaves_a_format_1_store_as_it_is(monkeypatch, read_only):
+    path = Path(shutil.copy(SAMPLES / "store-1.db", "old.db"))
+    if read_only:  # File modes would not stop root.
+        monkeypatch.setattr(os, "access", lambda path, mode, **options: mode != os.W_OK)
+    runs = cli("runs", "--json", "--graph", "order", "--from", path).json
+    assert summarised(runs) == [("order", "order", None, None, None)] * 2
+    assert cli("show", "last", "--json", "--from", path).json["complete"]
+    assert path.read_bytes() == (SAMPLES / "store-1.db").read_bytes()
 
 
 def members_like(sample, today):

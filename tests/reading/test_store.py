@@ -1,6 +1,7 @@
 """The private `Store`: its transactions under rival writers and kills, and the files that it makes."""
 
 import os
+import shutil
 import sqlite3
 import stat
 import subprocess
@@ -44,6 +45,20 @@ def test_eight_processes_create_and_write_one_store_at_once(template, tmp_path):
             written.update(writer.stdout.read().split())
         assert writer.returncode == 0
     assert len(written) == 120 and whole_traces(tmp_path / "shared") == written
+
+
+def test_processes_that_write_to_and_read_a_format_1_store_at_once_lose_nothing(template, tmp_path):
+    (folder := tmp_path / "old").mkdir()
+    shutil.copy(ROOT / "tests/samples/store-1.db", folder / "traces.db")
+    before, traces = Store(folder).runs(99), whole_traces(folder)
+    writers = start_writers(4, template, folder, 5)
+    while any(writer.poll() is None for writer in writers):
+        assert Store(folder).runs(99)[-4:] == before
+    for writer in writers:
+        with writer:
+            traces.update(writer.stdout.read().split())
+        assert writer.returncode == 0
+    assert whole_traces(folder) == traces and len(Store(folder).runs(99)) == 24
 
 
 def test_killing_writers_loses_nothing_that_the_store_had_taken(template, tmp_path):

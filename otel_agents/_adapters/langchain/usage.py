@@ -15,18 +15,6 @@ from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.prices import Bill
 from otel_agents._values.document import MISSING
 
-# The names in the GenAI conventions, where LangChain's differ.
-_PROVIDERS = {
-    "amazon_bedrock": "aws.bedrock",
-    "anthropic-bedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "azure_ai": "azure.ai.inference",
-    "google_genai": "gcp.gemini",
-    "google_vertexai": "gcp.vertex_ai",
-    "ibm": "ibm.watsonx.ai",
-    "mistral": "mistral_ai",
-    "xai": "x_ai",
-}
 _URL_FIELDS = ("anthropic_api_url", "base_url", "api_base", "groq_api_base", "endpoint")
 _TERMS = ("service_tier", "speed", "inference_geo")
 # ChatOpenAI puts these before the names of its cached and reasoning tokens.
@@ -46,17 +34,13 @@ class _Request:
         return getattr(value, "value", value)  # Google's are enums
 
 
-def provider_name(langchain_name: str) -> str:
-    return _PROVIDERS.get(langchain_name, langchain_name)
-
-
 def begin_usage(opened: OpenCall, model: Any, options: dict[str, Any]) -> None:
     """The call has begun, and has the provider that LangChain names."""
     meter, fields = _meter(opened), vars(model)
     meter.request = _Request(fields, options)
-    if provider := opened.attributes.get(semconv.PROVIDER_NAME):
-        on_vertex = provider == "google_genai" and getattr(fields.get("client"), "vertexai", False)
-        opened.attributes[semconv.PROVIDER_NAME] = provider_name("google_vertexai" if on_vertex else provider)
+    is_google = opened.attributes.get(semconv.PROVIDER_NAME) == "google_genai"
+    if is_google and getattr(fields.get("client"), "vertexai", False):
+        opened.attributes[semconv.PROVIDER_NAME] = "google_vertexai"
     # OpenAI's client is asked, since it may have taken its address from the environment.
     client = fields.get("root_client") or fields.get("root_async_client")
     urls = (url for name in _URL_FIELDS if isinstance(url := fields.get(name), str))
