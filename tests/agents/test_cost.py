@@ -138,6 +138,11 @@ def test_a_batch_counts_the_prompts_that_were_not_in_the_cache(priced):
     assert totals(priced) == counted(priced) == (40, 16, 200)
 
 
+def test_a_prompt_that_is_twice_in_a_batch_counts_once(priced):
+    run(lambda: Model(cache=InMemoryCache()).generate([[HumanMessage("a")], [HumanMessage("a")]]))
+    assert totals(priced) == (10, 4, 50)
+
+
 def test_a_provider_that_says_a_call_was_free_is_no_cache(priced):
     call(Model(usage={**USED, "total_cost": 0}), "invoke")
     assert totals(priced) == (10, 4, 50)
@@ -292,6 +297,15 @@ def test_anthropics_cache_writes_add_up(traced, how, ttl, long):
         call(model.bind(cache_control={"type": "ephemeral", "ttl": ttl}), how)
     assert details(traced) == (600, 300, None)
     assert totals(traced) == (1000, 20, claude_price(long))
+
+
+@needs("langchain-anthropic")
+@pytest.mark.parametrize("durations", [["1h"], ["1h", "5m"]])
+def test_a_streams_cache_writes_are_priced_by_the_marks_in_its_prompt(traced, durations):
+    blocks = [{"type": "text", "text": "a", "cache_control": {"type": "ephemeral", "ttl": ttl}} for ttl in durations]
+    with anthropic(claude_usage(0, 300)) as model:
+        call(model, "stream", [HumanMessage(blocks)])
+    assert totals(traced) == (1000, 20, claude_price(300) if durations == ["1h"] else None)
 
 
 @pytest.mark.parametrize(

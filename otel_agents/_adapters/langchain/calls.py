@@ -15,6 +15,7 @@ from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord,
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
+from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._rule import as_tuple
 
@@ -45,7 +46,7 @@ def _begin_model(attempt: OpenNodeRun, model: Any, prompt: Any, options: dict[st
     call.output_format = wanted and freeze(wanted)
     opened = OpenCall(attempt, call)
     opened.attributes.update((name, value) for name, value in settings.items() if type(value) in (str, int, float))
-    begin_usage(opened, model, options)
+    begin_usage(opened, model, options, () if call.prompt is MISSING else prompt)
     return opened
 
 

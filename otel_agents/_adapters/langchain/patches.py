@@ -16,6 +16,7 @@ from langchain_core.tools import base as tools
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langchain.calls import EVENTS, GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
 from otel_agents._adapters.langchain.internals import calling_tasks
+from otel_agents._adapters.langchain.usage import counting_cache_hits
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._adapters.patches import Patch
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord, failure_of
@@ -228,6 +229,7 @@ def call_patches() -> list[Patch]:
         Patch(BaseChatModel, "_aiter_v2_events", _aevent_stream, None),
         *(Patch(owner, name, _on_chunk, None) for owner in _RUN_MANAGERS for name in _CHUNK_CALLBACKS),
         *(Patch(tools, name, _on_handled_error, None) for name in ("_handle_tool_error", "_handle_validation_error")),
+        Patch(BaseChatModel, "_convert_cached_generations", counting_cache_hits, None),
         Patch(BaseTool, "run", functools.partial(recorded, TOOL), "tool calls"),
         Patch(BaseTool, "arun", functools.partial(arecorded, TOOL), "tool calls"),
         Patch(BaseRetriever, "invoke", functools.partial(recorded, RETRIEVAL), "retriever calls"),

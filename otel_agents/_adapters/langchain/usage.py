@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.globals import get_llm_cache
 from langchain_core.messages import BaseMessage
 
 from otel_agents import _semconv as semconv
 from otel_agents._recording.call_meter import CallMeter, special_terms
-from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.prices import Bill
 from otel_agents._values.document import MISSING
 
@@ -27,17 +26,19 @@ class _Request:
     #: The model's fields, and the call's options.
     fields: Mapping[str, Any]
     options: Mapping[str, Any]
-    messages: Sequence[BaseMessage] = ()
+    #: They say how long the provider is to cache them, which a streamed reply does not.
+    messages: Sequence[BaseMessage]
+    cache_hits: int = 0
 
     def setting(self, name: str) -> Any:
         value = self.options.get(name) or self.fields.get(name) or _part(self.fields, "model_kwargs").get(name)
         return getattr(value, "value", value)  # Google's are enums
 
 
-def begin_usage(opened: OpenCall, model: Any, options: dict[str, Any]) -> None:
+def begin_usage(opened: OpenCall, model: Any, options: dict[str, Any], messages: Sequence[BaseMessage]) -> None:
     """The call has begun, and has the provider that LangChain names."""
     meter, fields = _meter(opened), vars(model)
-    meter.request = _Request(fields, options)
+    meter.request = _Request(fields, options, messages)
     is_google = opened.attributes.get(semconv.PROVIDER_NAME) == "google_genai"
     if is_google and getattr(fields.get("client"), "vertexai", False):
         opened.attributes[semconv.PROVIDER_NAME] = "google_vertexai"
@@ -47,9 +48,17 @@ def begin_usage(opened: OpenCall, model: Any, options: dict[str, Any]) -> None:
     meter.url = str(getattr(client, "base_url", None) or next(filter(None, urls), ""))
 
 
-def note_prompt(opened: OpenCall, messages: Sequence[BaseMessage]) -> None:
-    """The messages say how long the provider is to cache them, which a streamed reply does not."""
-    _meter(opened).request.messages = messages
+def counting_cache_hits(original: Any) -> Any:
+    """Wraps the method that LangChain calls once for each prompt that it finds in its cache."""
+
+    def convert(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        opened = current_call.get()
+        request = opened and opened.meter and opened.meter.request
+        if request and request.fields is vars(model):
+            request.cache_hits += 1
+        return original(model, *args, **kwargs)
+
+    return convert
 
 
 def record_usage(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> None:
@@ -58,11 +67,12 @@ def record_usage(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> 
     if (request := meter.request) is None:  # the call was ended already, with its node
         return
     replies = [(getattr(each[0], "usage_metadata", None) or {}, each[0].response_metadata) for each in prompts if each]
-    cache = request.fields.get("cache")
-    if cache is not False and (cache is not None or get_llm_cache() is not None):
-        # A reply from the cache keeps the counts that it first had. LangChain marks it with a cost of 0.
-        fresh = [(usage, metadata) for usage, metadata in replies if usage.get("total_cost") != 0]
-        meter.call.cached, replies = bool(replies) and not fresh, fresh
+    if request.cache_hits:
+        # A reply from the cache keeps the counts that it first had, and LangChain marks it with a cost of 0. An
+        # in-memory cache also marks the reply that it was filled from, so the marks alone would be too many.
+        replies.sort(key=lambda reply: bool(reply[0]) and reply[0].get("total_cost") != 0)
+        del replies[: request.cache_hits]
+        meter.call.cached = not replies
     _record(opened, replies)
 
 
