@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import Any
 
-from opentelemetry import trace
 from opentelemetry.context import Context
 
 from otel_agents import _semconv as semconv
@@ -21,19 +20,20 @@ from otel_agents._record.thread_memory import ThreadMemory
 from otel_agents._recording.agent_names import AgentNames
 from otel_agents._recording.hazard_search import HazardSearch
 from otel_agents._recording.open_step import OpenStep
+from otel_agents._recording.run_start import start_writer
 from otel_agents._recording.session import Session, sessions
-from otel_agents._recording.step_effects import StepEffects, TaskWrites
+from otel_agents._recording.step_effects import EditWatch, StepEffects, TaskWrites
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._spans.writer import RunWriter
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
-from otel_agents._values.privacy import Privacy
 from otel_agents.invariants._join_hazards import JoinWatch
 from otel_agents.invariants._processor import RunProcessor, collecting_rules
 from otel_agents.invariants._rule import Invariant, InvariantViolation
 
 #: The runs under way, so that they can be closed at exit.
 unfinished: set["Recorder"] = set()
+_MAX_REPORTS = 32
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +45,10 @@ class OpenNodeRun:
     context: Context
     #: What the node's function returned, where the engine lets us see it.
     returned: Any = MISSING
+    #: The command that a subgraph ended it with, in place of a returned value.
+    handoff: Any = None
+    #: What raised an interrupt inside it, in words. Empty if nothing did.
+    paused_by: str = ""
 
 
 class Recorder:
@@ -85,6 +89,7 @@ class Recorder:
             record.parent, record.calling_node = caller.recorder.record, caller.node
         self._agents = AgentNames(record, graph.loop)
         self._hazards = HazardSearch(record, graph, self._agents)
+        self._reported: frozenset[tuple[str, str, tuple[str, ...]]] = frozenset()
         #: A fault inside `with guarded:` marks the record as incomplete, so rules give `unknown`.
         self.guarded = Guarded(record.problems)
         self.tracker = tracker(record.timeline)
@@ -95,7 +100,8 @@ class Recorder:
         guard.on_count = self.instruments.internal_error
 
         with collecting_rules() as processor_rules:
-            self.writer = self._start_writer(caller)
+            above = (caller.recorder.writer, caller.context) if caller else None
+            self.writer: RunWriter = start_writer(session, record, graph, above)
         rules = tuple(dict.fromkeys((*session.rules(), *processor_rules)))
         self.processor: RunProcessor = RunProcessor(
             rules,
@@ -114,25 +120,6 @@ class Recorder:
         if caller:
             caller.node.subgraphs.append(record)
         unfinished.add(self)
-
-    def _start_writer(self, caller: OpenNodeRun | None) -> RunWriter:
-        """If the app's SDK raises, the run is still recorded and judged, with no spans."""
-        contexts = [caller.context, None] if caller else []
-
-        def start(tracer: trace.Tracer, message_text: bool) -> RunWriter:
-            privacy = caller.recorder.writer.privacy if caller else Privacy(self.session.policy(message_text))
-            # In a thread that lost the context, the current span is not in the caller's trace.
-            traces = {trace.get_current_span(each).get_span_context().trace_id for each in contexts}
-            parent = contexts[0] if len(traces) > 1 else None
-            return RunWriter(self.record, self.graph, tracer, privacy, parent)
-
-        try:
-            route = self.session.destination.spans()
-            return start(route.tracer, route.message_text)
-        except Exception as fault:
-            # This run gets no span, so the fault is noted on its caller's, if it has a caller.
-            Guarded((self.parent or self).record.span_problems).caught(fault)
-            return start(trace.NoOpTracer(), False)
 
     def lineage(self) -> Iterator["Recorder"]:
         yield self
@@ -164,6 +151,8 @@ class Recorder:
             self._close_step(self.step)
         step = StepRecord(number, self.record.timeline, tasks)
         self.step = OpenStep(step)
+        while self._hazards.waiting:
+            self.step.hazards.append((None, self._hazards.waiting.pop(0)))
         self.record.steps.append(step)
         self.writer.tasks_due(tasks, self.tracker.docs)
         return self.processor.before_step() if self.processor.rules else None
@@ -265,27 +254,40 @@ class Recorder:
         node.outcome, node.error, node.end_time = semconv.ERROR, failure, node.end_time or self.now()
 
     def report(self, hazard: Hazard, node: NodeRunRecord | None = None) -> None:
-        """Notes a hazard, from any thread. It is recorded when the open step ends, or else when the run does."""
+        """Notes a hazard, from any thread. It is recorded when the open or next step ends, or else the run."""
         with self.lock:
             if self.step is None:
                 self._hazards.waiting.append(hazard)
             else:
                 self.step.hazards.append((node, hazard))
 
+    def report_once(self, hazard: Hazard, node: NodeRunRecord | None = None) -> None:
+        """Like `report`, unless the run already has this hazard, as it would on each round of a loop."""
+        with self.lock:
+            about = hazard.kind, hazard.key, hazard.nodes
+            if about not in self._reported and len(self._reported) < _MAX_REPORTS:
+                self._reported |= {about}
+                self.report(hazard, node)
+
     def reach_barrier(self, results: Iterable[TaskWrites]) -> None:
         if (step := self.step) is None:
             self.record.problems.append("it went on after it was closed, as the process began to exit")
             return
         step.barrier_start = self.now()
-        step.effects = StepEffects(self.graph, self.tracker, step.record, results)
+        step.effects = StepEffects(self.graph, self.tracker, self.record, step.record, results)
 
-    def commit(self, values: Mapping[str, Any]) -> None:
+    def commit(self, values: Mapping[str, Any], edits: EditWatch | None = None) -> None:
         if (step := self.step) is None:
             return
         step.record.committed = True
         try:
             assert step.effects is not None
             step.effects.commit(values)
+            for node, hazard in step.effects.replaced:
+                self.report_once(hazard, node)
+            if step.effects.edits and edits:
+                for hazard in edits.hazards_of(self.record, step.effects.edits):
+                    self.report_once(hazard)
             if self.joins:
                 step.hazards += self.joins.repeated(step.record)
         except Exception as fault:

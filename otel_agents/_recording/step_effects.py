@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import Hazard
-from otel_agents._record.run import MergeRecord, NodeRunRecord, Owner, StepRecord
+from otel_agents._record.run import MergeRecord, NodeRunRecord, Owner, RunRecord, StepRecord
 from otel_agents._recording.tracker import StateTracker
-from otel_agents._values.diff import same
-from otel_agents._values.document import MISSING, Frozen, is_message, is_object, type_of
+from otel_agents._values.diff import diff, same
+from otel_agents._values.document import MISSING, Frozen, Op, is_message, is_object, type_of
 from otel_agents._values.freeze import Freezer
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.patch_writer import KeyChange
-from otel_agents.invariants._merge_hazards import FrozenWrite, duplicators, lost_updates
+from otel_agents.invariants._merge_hazards import FrozenWrite, duplicators, lost_updates, returned_by_sends
+from otel_agents.invariants._replaced_replies import replaced_replies
+from otel_agents.invariants._tool_writes import agents_behind, explained, lost_between_calls, lost_files
 
 # The most lost updates reported for one merge, so that a runaway step cannot flood a trace.
 _MAX_LOSSES = 16
@@ -27,14 +29,33 @@ _BY_KEY = attrgetter("key")
 TaskWrites = tuple[NodeRunRecord, Sequence[tuple[str, Any]]]
 
 
+class Edit(NamedTuple):
+    """A state value that was edited in place while a step's tasks ran."""
+
+    key: str
+    value: Any
+    old: Frozen
+    new: Frozen
+    suspects: list[NodeRunRecord]
+
+
+class EditWatch(Protocol):
+    def hazards_of(self, record: RunRecord, edits: Sequence[Edit]) -> Iterable[Hazard]: ...
+
+
 class StepEffects:
     """Make it once the step's tasks are over and before their writes are applied. `results` are in merge order."""
 
+    edits: Sequence[Edit] = ()
+    #: The hazard of each model reply that replaced another message.
+    replaced: Sequence[tuple[NodeRunRecord, Hazard]] = ()
+
     def __init__(
-        self, graph: GraphInfo, tracker: StateTracker, step: StepRecord, results: Iterable[TaskWrites]
+        self, graph: GraphInfo, tracker: StateTracker, run: RunRecord, step: StepRecord, results: Iterable[TaskWrites]
     ) -> None:
         self._graph = graph
         self._tracker = tracker
+        self._run = run
         self._step = step
         self._writes: dict[str, list[tuple[NodeRunRecord, Any]]] = {}
         self._frozen: dict[str, list[FrozenWrite]] = {}
@@ -53,7 +74,9 @@ class StepEffects:
                 info, source = graph.key(key), tracker.source(key)
                 self._returned_old[key] = {node for node, value in written if value is source}
                 if info.merges and not info.messages and not info.custom:
-                    self._edited_early[key] = tracker.edited(key)
+                    early = self._edited_early[key] = tracker.edited(key)
+                    if early is not MISSING:
+                        self._note_edit(key, source, tracker.docs[key], early)
 
     def commit(self, values: Mapping[str, Any]) -> None:
         """The writes were applied, and `values` is the result."""
@@ -66,6 +89,10 @@ class StepEffects:
                 self.changes[merges.get(key) or self._writes[key][0][0]].append(change)
             else:
                 self._unwritten(change, in_place=key in tracker.edited_in_place, report=True)
+        for key, before in tracker.edited_in_place.items():
+            # A reducer may edit its own value, so a merged key's edits were looked for before the merge.
+            if key not in merges or not self._graph.key(key).merges:
+                self._note_edit(key, tracker.source(key), before, tracker.docs[key])
         for key, merge in merges.items():
             self._inspect(merge, old[key], tracker.docs.get(key, MISSING))
         self._step.merges.sort(key=_BY_KEY)
@@ -84,6 +111,11 @@ class StepEffects:
                 # No hazard, since a node that did not finish may have meant to return what it edited.
                 self._unwritten(change, in_place=True, report=False)
 
+    def _note_edit(self, key: str, value: Any, old: Frozen, new: Frozen) -> None:
+        suspects = self._suspects()
+        if suspects and not self._graph.key(key).custom and not only_assigns_ids(diff(old, new), new):
+            self.edits = [*self.edits, Edit(key, value, old, new, suspects)]
+
     def _freeze_writes(self, key: str) -> None:
         freezer = Freezer()
         self._frozen[key] = [FrozenWrite(node, freezer.freeze(value)) for node, value in self._writes[key]]
@@ -100,7 +132,12 @@ class StepEffects:
         suspects = self._suspects() if in_place else []
         owner: Owner = suspects[0] if len(suspects) == 1 else self._merge(change.key, ())
         self.changes[owner].append(change)
-        if report and suspects and not self._graph.key(change.key).custom and not _only_assigns_ids(change):
+        if (
+            report
+            and suspects
+            and not self._graph.key(change.key).custom
+            and not only_assigns_ids(change.ops, change.doc)
+        ):
             self._report(owner, semconv.IN_PLACE_MUTATION, change.key, suspects)
 
     def _suspects(self) -> list[NodeRunRecord]:
@@ -113,6 +150,8 @@ class StepEffects:
         if overwriters := [node for node, value in self._writes[key] if self._graph.is_overwrite(value)]:
             merge.overwritten = tuple(node.name for node in merge.known_writers() if node not in overwriters)
             return
+        if not info.lossless and any(node.notes or node.subgraphs for node, _ in writes):
+            self.replaced = [*self.replaced, *replaced_replies(self._run, key, old, writes, new)]
         if info.messages or info.custom or new is MISSING:
             return
         early = self._edited_early.get(key, MISSING)
@@ -121,6 +160,13 @@ class StepEffects:
             self._report(merge, semconv.IN_PLACE_MUTATION, key, self._suspects())
         elif nodes := duplicators(old, writes, new, key, self._returned_old[key]):
             self._report(merge, semconv.DUPLICATED_ITEMS, key, nodes)
+        elif writes[0].node.task.kind == semconv.TASK_SEND and returned_by_sends(self._run, key, old, writes, new):
+            nodes = [write.node for write in writes]
+            message = (
+                f"Each {nodes[0].name} task returned the item that it was sent from {key}, so the reducer added those "
+                "items again. Return the results under another key."
+            )
+            self._report(merge, semconv.DUPLICATED_ITEMS, key, nodes, message=message, variant="send")
         lossless = info.lossless or (info.union and not (is_object(new) and type_of(new) in _LAST_WINS))
         if len(writes) > 1 and not lossless:
             losses = list(lost_updates(old, writes, new, blind=info.blind))
@@ -128,16 +174,29 @@ class StepEffects:
             merge.overwritten = tuple(node.name for node in merge.known_writers() if node in losers)
             for path, lost, survivor in losses[:_MAX_LOSSES]:
                 self._report(merge, semconv.LOST_UPDATE, key, [*lost, survivor], to_pointer(path))
+            further = lost_files(info, old, writes, new, losses) or lost_between_calls(info, old, writes, new, losses)
+            for path, lost, survivor in further[:_MAX_LOSSES]:
+                self._report(merge, semconv.LOST_UPDATE, key, [*lost, survivor], to_pointer(path), variant="tools")
 
-    def _report(self, owner: Owner, kind: str, key: str, nodes: Iterable[NodeRunRecord], path: str = "") -> None:
-        names = tuple(dict.fromkeys(node.name for node in nodes))
-        self.hazards.append((owner, Hazard(kind, key, names, self._step.number, path)))
+    def _report(
+        self,
+        owner: Owner,
+        kind: str,
+        key: str,
+        nodes: Sequence[NodeRunRecord],
+        path: str = "",
+        message: str = "",
+        variant: str = "",
+    ) -> None:
+        names, agents = tuple(dict.fromkeys(node.name for node in nodes)), agents_behind(nodes, key)
+        message = message or explained(kind, key, nodes)
+        self.hazards.append((owner, Hazard(kind, key, names, self._step.number, path, agents, message, variant)))
 
 
-def _only_assigns_ids(change: KeyChange) -> bool:
+def only_assigns_ids(ops: Iterable[Op], doc: Frozen) -> bool:
     """Whether only message ids changed. `add_messages` sets them in place, even on messages under other keys."""
-    for op in change.ops:
-        parent = change.doc
+    for op in ops:
+        parent = doc
         for part in op.path[:-1]:
             parent = parent[part]
         if op.path[-1:] != ("id",) or not is_message(parent):

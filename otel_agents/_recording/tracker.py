@@ -17,13 +17,13 @@ class StateTracker:
         self._freezers: dict[str, IncrementalFreezer] = {}
         #: The state as of the last barrier.
         self.docs: dict[str, Frozen] = {}
-        #: The keys that changed at the last barrier and still hold the same object.
-        self.edited_in_place: list[str] = []
+        #: The keys that changed at the last barrier and still hold the same object, each with its earlier value.
+        self.edited_in_place: dict[str, Frozen] = {}
 
     def observe(self, values: Mapping[str, Any], step: int) -> list[KeyChange]:
         """Record how `values` differ from the last state seen."""
         docs, freezers = self.docs, self._freezers
-        changes, self.edited_in_place = [], []
+        changes, self.edited_in_place = [], {}
         for key, value in values.items():
             old = docs.get(key, MISSING)
             if old is value:  # an unchanged leaf: a frozen container is a copy, so never the same object
@@ -39,7 +39,7 @@ class StateTracker:
             if doc is not old and (ops := [Op("add", (), doc)] if old is MISSING else diff(old, doc)):
                 changes.append(KeyChange(key, ops, doc))
                 if kept:
-                    self.edited_in_place.append(key)
+                    self.edited_in_place[key] = old
         if len(docs) > len(values):
             for key in [key for key in docs if key not in values]:
                 del docs[key]

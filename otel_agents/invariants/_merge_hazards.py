@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from otel_agents._record.run import NodeRunRecord
+from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.atoms import is_comparable
 from otel_agents._values.diff import differ, same
-from otel_agents._values.document import MISSING, Path, Recorded, members, type_of
+from otel_agents._values.document import MISSING, Path, Recorded, is_object, members, type_of
 from otel_agents._values.walk import Form, form_of, items_of, member_name
 
 
@@ -135,6 +135,33 @@ def duplicators(
         and all(map(same, old, doc))
         and (node in returned_old or _inherited(node, key) or _is_clearly_a_repeat(old, doc))
     ]
+
+
+def returned_by_sends(run: RunRecord, key: str, old: Recorded, writes: Sequence[FrozenWrite], merged: Recorded) -> bool:
+    """Whether Sends were made from this list's items, and each task handed its own back to a reducer that appends."""
+    if not (type(old) is list and old and type(merged) is list):
+        return False
+    # Sends are merged in the order in which they were made, so one pass over the list finds their items.
+    remaining, count = iter(old), 0
+    for node, doc in writes:
+        if type(doc) is not list or not doc or not _was_sent(doc, node.task.input):
+            return False
+        if not all(any(same(item, each) for each in remaining) for item in doc):
+            return False
+        count += len(doc)
+    if len(merged) != len(old) + count:
+        return False
+    # The list must be where the items came from, and not the results of an earlier round or turn.
+    workers = {write.node.name for write in writes}
+    for step in run.steps[-2::-1]:
+        if writers := {node.name for node in step.attempts if key in node.written_keys}:
+            return workers.isdisjoint(writers)
+    return is_object(run.input) and same(run.input.get(key, MISSING), old)
+
+
+def _was_sent(items: list[Recorded], given: Recorded) -> bool:
+    parts = [given, *members(given).values()] if is_object(given) else [given]
+    return any(same(items, part) or (len(items) == 1 and same(items[0], part)) for part in parts)
 
 
 def _inherited(node: NodeRunRecord, key: str) -> bool:

@@ -10,9 +10,12 @@ from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.attempts import TracedProc, unwrap_tasks
 from otel_agents._adapters.langgraph.describe import describe
 from otel_agents._adapters.langgraph.engine_hazards import dropped_writes, starved_joins
+from otel_agents._adapters.langgraph.interrupt_hazards import AnswerWatch, answer_watches, note_nested_ending
 from otel_agents._adapters.langgraph.labels import labels_of
 from otel_agents._adapters.langgraph.loop import Channel, EngineLoop, EngineTask
 from otel_agents._adapters.langgraph.node_code import positional_names, unseen_work
+from otel_agents._adapters.langgraph.route_hazards import check_callers_goto, check_entry_routes, check_routes
+from otel_agents._adapters.langgraph.shared_objects import SharedObjects
 from otel_agents._adapters.langgraph.thread import ThreadAdapter
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._guard import guard
@@ -78,6 +81,10 @@ class LoopAdapter:
         self._at_barrier = False
         self._tasks: dict[str, TaskRecord] = {}
         self._followed_tasks: Any = None
+        self._shared = SharedObjects(loop, recorder.record)
+        self._answer = answer_watches.get(recorder.parent.record) if recorder.parent and answer_watches else None
+        if self._answer:
+            answer_watches[recorder.record] = self._answer
         self.thread = ThreadAdapter(recorder, loop) if loop.checkpointer is not None else None
         self._dropped = weakref.finalize(loop.raw, self._close, semconv.CANCELLED)
         self._dropped.atexit = False
@@ -90,6 +97,9 @@ class LoopAdapter:
                 record.context = freeze(context)
             if (command := loop.command) is not None:
                 record.command = {name: freeze(value) for name, value in command.items()}
+                check_callers_goto(recorder, command.get("goto", ()))
+                if "resume" in command and not loop.is_nested:
+                    self._answer = answer_watches[record] = AnswerWatch(loop, command)
             if self.thread:
                 self.thread.entered(loop)
 
@@ -156,9 +166,15 @@ class LoopAdapter:
             if self._step is not None:
                 self._at_barrier = True
                 recorder.reach_barrier(self._results(loop, committing=True))
-            elif recorder.joins:
-                for task in loop.tasks.values():
-                    recorder.joins.routed(task.name, loop.targets(task.writes))
+                if self._answer:
+                    self._answer.look(loop)
+                if self._shared.sent:
+                    self._shared.before_merge(recorder)
+            else:
+                check_entry_routes(loop, recorder)
+                if recorder.joins:
+                    for task in loop.tasks.values():
+                        recorder.joins.routed(task.name, loop.targets(task.writes))
         except Exception as fault:
             recorder.guarded.caught(fault)
 
@@ -182,7 +198,7 @@ class LoopAdapter:
     def _commit(self, loop: EngineLoop) -> None:
         self._step, self._at_barrier, self._tasks = None, False, {}
         try:
-            self._recorder.commit(self._values())
+            self._recorder.commit(self._values(), self._shared)
             if len(loop.tasks) > 1:
                 unwrap_tasks(loop.tasks.values())
         except Exception as fault:
@@ -202,6 +218,8 @@ class LoopAdapter:
             else:
                 recorder.reach_barrier(self._results(loop, committing=False))
                 recorder.abandon(self._values())
+                if self._answer:
+                    self._answer.look(loop)
             if self.thread:
                 self.thread.leaving(loop)
 
@@ -218,6 +236,11 @@ class LoopAdapter:
                     outcome = semconv.INTERRUPTED
                 elif error is None:
                     hazards = list(starved_joins(loop, recorder.record))
+                if recorder.parent:
+                    if loop.is_nested:
+                        note_nested_ending(recorder, error)
+                elif self._answer and outcome in (semconv.OK, semconv.INTERRUPTED) and not loop.is_draining:
+                    hazards += self._answer.ignored(loop, recorder.record)
                 if not self._opened:
                     recorder.open({}, -1)
                 elif self.thread:
@@ -228,6 +251,8 @@ class LoopAdapter:
 
     def _close(self, *ending: Any) -> None:
         on_finish, self.on_finish = self.on_finish, None
+        if self._answer:
+            answer_watches.pop(self._recorder.record, None)
         try:
             with self._recorder.guarded:
                 self._recorder.finish(*ending)
@@ -253,11 +278,15 @@ class LoopAdapter:
     def _make_tasks(self, loop: EngineLoop) -> dict[str, TaskRecord]:
         timeline, tasks = self._recorder.record.timeline, {}
         freezer: Freezer | None = None
+        if self._shared.sent:
+            self._shared.sent = None
         for index, (task_id, engine_task) in enumerate(loop.tasks.items()):
             kind = engine.task_kind(engine_task.path)
             task = tasks[task_id] = TaskRecord(engine_task.name, loop.step, task_id, index, timeline, kind)
             if kind == semconv.TASK_SEND:
-                freezer = freezer or self._recorder.tracker.freezer()
+                if freezer is None:
+                    freezer = self._recorder.tracker.freezer()
+                    self._shared.sent = (freezer, loop.tasks) if len(loop.tasks) > 1 else None
                 with self._recorder.guarded:
                     task.input = freezer.freeze(engine_task.input)
         return tasks
@@ -316,6 +345,7 @@ class LoopAdapter:
     def _results(self, loop: EngineLoop, *, committing: bool) -> Iterator[TaskWrites]:
         recorder, keys, step = self._recorder, self._recorder.graph.keys, self._recorder.step
         assert step is not None
+        nodes = recorder.graph.nodes
         engine_tasks = list(loop.tasks.values())
         for engine_task in engine.in_merge_order(engine_tasks) if len(engine_tasks) > 1 else engine_tasks:
             task = self._tasks.get(engine_task.id)
@@ -332,4 +362,10 @@ class LoopAdapter:
                 if attempt.returned is not MISSING and node.outcome == semconv.OK:
                     for hazard in dropped_writes(loop, engine_task, node, attempt.returned):
                         step.hazards.append((node, hazard))
-                yield node, [write for write in writes if write[0] in keys]
+                updates = [write for write in writes if write[0] in keys]
+                # Most nodes return a dict and go on to one known node, which needs no closer look.
+                if (routes := len(writes) - len(updates)) and not (
+                    routes == 1 and type(attempt.returned) is dict and node.next and node.next[0] in nodes
+                ):
+                    check_routes(loop, attempt, writes)
+                yield node, updates

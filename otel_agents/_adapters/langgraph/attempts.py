@@ -9,7 +9,9 @@ from langgraph.types import Send
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
+from otel_agents._adapters.langgraph.interrupt_hazards import check_swallowed
 from otel_agents._adapters.langgraph.loop import EngineTask
+from otel_agents._adapters.langgraph.route_hazards import check_path_map
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._record.run import TaskRecord
 from otel_agents._recording.context import Current, attempts_by_task_id
@@ -74,9 +76,13 @@ class _AttemptBlock(Current):
                 node.interrupts = [freeze(getattr(each, "value", each)) for each in as_tuple(error.args[0])]
             elif isinstance(error, ParentCommand):
                 targets = (goto.node if isinstance(goto, Send) else str(goto) for goto in as_tuple(error.args[0].goto))
-                node.next = tuple(dict.fromkeys(targets))
+                node.next, attempt.handoff = tuple(dict.fromkeys(targets)), error.args[0]
             elif isinstance(error, asyncio.CancelledError) and not _is_being_cancelled():
                 outcome, failure = semconv.ERROR, error  # the node raised CancelledError, though nobody cancelled it
+            elif isinstance(error, KeyError):
+                check_path_map(attempt, error)
+            if attempt.paused_by:
+                check_swallowed(attempt, outcome, error)
             attempt.recorder.end(attempt, outcome, failure)
         except Exception as fault:
             attempt.recorder.guarded.caught(fault)

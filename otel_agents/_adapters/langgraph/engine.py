@@ -4,6 +4,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 from otel_agents import _semconv as semconv
@@ -17,6 +18,8 @@ ERROR_SOURCE_NODE = "__error_source_node__"
 NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
 INTERRUPT = "__interrupt__"
 RESUME = "__resume__"
+#: A node runs when the channel of this prefix and its name is written.
+ROUTE_TO = "branch:to:"
 _OVERWRITE = "__overwrite__"
 _AGENT_POLICIES = "langchain.agents.middleware._trace_policy"
 
@@ -84,6 +87,32 @@ def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
         elif channel == ERROR:
             marks.add((task_id, channel))
     return marks
+
+
+def interrupt_ids(pending_writes: Any) -> tuple[set[str], set[str]]:
+    """The ids of the interrupts raised at a checkpoint, and of those among them whose tasks have not finished."""
+    writes = tuple(pending_writes or ())
+    finished = {task for task, channel, _ in writes if channel not in (INTERRUPT, RESUME, ERROR, ERROR_SOURCE_NODE)}
+    asked = [
+        (task, each.id)
+        for task, channel, value in writes
+        if channel == INTERRUPT
+        for each in (value if isinstance(value, list | tuple) else (value,))
+        if hasattr(each, "id")
+    ]
+    return {id for _, id in asked}, {id for task, id in asked if task not in finished}
+
+
+def asks_for_the_app(frame: FrameType) -> bool:
+    """Whether a GraphInterrupt made in this frame is a new question. The engine also makes them to pass one on."""
+    return frame.f_code.co_name == "interrupt" and frame.f_globals.get("__name__") == "langgraph.types"
+
+
+def path_map_read_by(frame: FrameType) -> Any:
+    """A router's path map, if this is the frame that looks the router's result up in it. Otherwise None."""
+    if frame.f_globals.get("__name__") != "langgraph.graph._branch" or "_finish" not in frame.f_code.co_qualname:
+        return None
+    return getattr(frame.f_locals.get("self"), "ends", None)
 
 
 def answers_among(marks: set[tuple[object, ...]]) -> int:

@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from langgraph.channels import BaseChannel
+from langgraph.graph import END
 from langgraph.types import Command, PregelExecutableTask, Send
 
 from otel_agents._adapters.langgraph import engine
@@ -32,6 +33,8 @@ class EngineLoop:
     #: The metadata of the current checkpoint, and what tasks have written since it.
     metadata: dict[str, Any] = _member("checkpoint_metadata")
     pending_writes: list[tuple[str, str, Any]] = _member("checkpoint_pending_writes")
+    #: Whether it runs under a task of another loop, to which it passes its interrupts.
+    is_nested: bool = _member("is_nested")
     #: The checkpoint that the loop started from.
     loaded_id: str = _member("checkpoint_id_saved")
 
@@ -73,6 +76,21 @@ class EngineLoop:
         return {name: value for name, value in parts.items() if value is not None}
 
     @property
+    def answers_by_id(self) -> dict[str, Any] | None:
+        """The input's `resume`, if the engine took it for a map from the ids of interrupts to their answers."""
+        return self.raw.config.get("configurable", {}).get("__pregel_resume_map")  # type: ignore[no-any-return]
+
+    @property
+    def names_its_checkpoint(self) -> bool:
+        """Whether the caller chose the checkpoint to start from. Valid until the loop is entered."""
+        return bool(self.raw.checkpoint_config["configurable"].get("checkpoint_id"))
+
+    @property
+    def has_foreign_callbacks(self) -> bool:
+        handlers = getattr(self.raw.manager, "handlers", ())
+        return any(not type(handler).__module__.startswith("langgraph.") for handler in handlers)
+
+    @property
     def prepared_tasks(self) -> dict[str, EngineTask] | None:
         """Like `tasks`, but None if the loop stopped before it had any."""
         return getattr(self.raw, "tasks", None)
@@ -109,6 +127,24 @@ class EngineLoop:
                 for name in triggers[channel]:
                     targets[name] = None
         return tuple(targets)
+
+    def unknown_targets(self, writes: Iterable[tuple[str, Any]]) -> list[str]:
+        """The names that a task's writes route to and no node has. The engine only logs a warning for these."""
+        specs, names = self.raw.specs, []
+        for channel, value in writes:
+            if channel not in specs:
+                if channel.startswith(engine.ROUTE_TO):
+                    names.append(channel.removeprefix(engine.ROUTE_TO))
+            elif channel == engine.SENDS and isinstance(value, Send) and value.node not in self.raw.nodes:
+                names.append(f"{value.node}")
+        return names and [name for name in names if name != END]
+
+    def static_targets(self, node: str) -> list[str]:
+        """The nodes that plain edges lead to from this one, except those that wait for the rest of the run."""
+        if (builder := getattr(self.graph, "builder", None)) is None:
+            return []
+        targets = (target for source, target in builder.edges if source == node and target != END)
+        return sorted(target for target in targets if not builder.nodes[target].defer)
 
     def routers(self, node: str) -> list[Any]:
         """The node's routing functions that have no input schema, and so see every key that it returns."""

@@ -2,12 +2,16 @@
 
 import asyncio
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
+
+from langgraph.errors import GraphInterrupt
 
 from otel_agents._adapters.langchain.patches import call_patches
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.adapter import LoopAdapter, adapter_for
+from otel_agents._adapters.langgraph.interrupt_hazards import note_interrupt
 from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._adapters.langgraph.service_patches import service_patches
 from otel_agents._adapters.patches import Patch, PatchSet
@@ -216,6 +220,18 @@ def _do_write(original: Any) -> Any:
     return do_write
 
 
+def _init_interrupt(original: Any) -> Any:
+    # Apps import `interrupt` by name, so a patch on it would miss them.
+    def init(error: GraphInterrupt, *args: Any, **kwargs: Any) -> None:
+        original(error, *args, **kwargs)
+        try:
+            note_interrupt(sys._getframe(1))  # noqa: SLF001
+        except Exception as fault:
+            guard.caught("recording", fault)
+
+    return init
+
+
 def _patches() -> list[Patch]:
     # `awaited` is stated, not detected, since another library may have wrapped an async method in a plain function.
     return [
@@ -232,6 +248,7 @@ def _patches() -> list[Patch]:
         Patch(engine.SyncLoop, "schedule_error_handler", _then(LoopAdapter.handler_added), None),
         Patch(engine.AsyncLoop, "aschedule_error_handler", _then(LoopAdapter.handler_added, awaited=True), None),
         Patch(engine.ChannelWrite, "do_write", _do_write, "dropped writes"),
+        Patch(GraphInterrupt, "__init__", _init_interrupt, None),
         *(Patch(engine.runner, name, _start_task, None, alone=True) for name in _TASK_STARTERS),
         *call_patches(),
         *service_patches(),

@@ -12,6 +12,7 @@ from otel_agents._adapters.langgraph.checkpoint_history import HistoryReader
 from otel_agents._adapters.langgraph.describe import may_hold_private_outputs
 from otel_agents._adapters.langgraph.evidence import EvidenceWriter, PendingWrite, entries_among, needs_of
 from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._adapters.langgraph.thread_race import RaceWatch
 from otel_agents._guard import guard
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.recorder import Recorder
@@ -31,6 +32,9 @@ class ThreadAdapter:
         needs = needs_of(recorder)
         #: None unless a gate reads more than the state.
         self.evidence = EvidenceWriter(recorder, needs, loop.checkpointer.serde) if needs else None
+        # A subgraph has checkpoints of its own, and a caller who names a checkpoint means to fork the thread.
+        may_race = not (loop.is_nested or recorder.record.nested or loop.names_its_checkpoint)
+        self._race = RaceWatch(loop.checkpointer, recorder.record.thread_id, loop.namespace) if may_race else None
 
     def entered(self, loop: EngineLoop) -> None:
         recorder, record = self._recorder, self._recorder.record
@@ -112,6 +116,9 @@ class ThreadAdapter:
         recorder = self._recorder
         _under_way.pop(loop.raw, None)
         recorder.record.checkpoint_end = loop.checkpoint_id
+        race, self._race = self._race, None
+        if race and (hazard := race.ended(recorder.record, outcome, recorder.now())):
+            recorder.report(hazard)
         if outcome != semconv.OK:
             recorder.memory.marks |= (marks := engine.stop_marks(loop.pending_writes))
             recorder.record.end_answers = engine.answers_among(marks)

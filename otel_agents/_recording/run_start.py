@@ -1,0 +1,36 @@
+"""Starts a run's span, in the trace of the node that called it."""
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+
+from otel_agents._guard import Guarded
+from otel_agents._record.graph import GraphInfo
+from otel_agents._record.run import RunRecord
+from otel_agents._recording.session import Session
+from otel_agents._spans.writer import RunWriter
+from otel_agents._values.privacy import Privacy
+
+
+def start_writer(
+    session: Session, record: RunRecord, graph: GraphInfo, caller: tuple[RunWriter, Context] | None
+) -> RunWriter:
+    """`caller` is the calling run's writer and its node's context.
+
+    If the app's SDK raises, the run is still recorded and judged, with no spans.
+    """
+    contexts = [caller[1], None] if caller else []
+
+    def start(tracer: trace.Tracer, message_text: bool) -> RunWriter:
+        privacy = caller[0].privacy if caller else Privacy(session.policy(message_text))
+        # In a thread that lost the context, the current span is not in the caller's trace.
+        traces = {trace.get_current_span(each).get_span_context().trace_id for each in contexts}
+        parent = contexts[0] if len(traces) > 1 else None
+        return RunWriter(record, graph, tracer, privacy, parent)
+
+    try:
+        route = session.destination.spans()
+        return start(route.tracer, route.message_text)
+    except Exception as fault:
+        # This run gets no span, so the fault is noted on its caller's, if it has a caller.
+        Guarded((record.parent or record).span_problems).caught(fault)
+        return start(trace.NoOpTracer(), False)
