@@ -30,7 +30,7 @@ def replaced_replies(
             if id is not None and id in fresh and id in holders and kept[id] == 1:
                 author, earlier = holders[id]
                 # With equal content, it may be the history that was handed back. A lone copy comes from a cache.
-                is_another = not same(earlier, item) or (len(items) == 1 and earlier.origin is not item.origin)
+                is_another = not same(earlier, item) or len(items) == 1
                 if is_another and (author is not node or fresh[id] > 1) and not _reported_under(node):
                     yield node, _hazard(key, node, author.agent if author else _author(record, id, node))
                     return
