@@ -174,11 +174,19 @@ def test_one_of_two_questions_is_answered(traced, extra, expected):
     assert reported(traced, "lost_interrupt") == expected
 
 
-@pytest.mark.parametrize(("node", "expected"), [(logs("deleted"), [("delete",)]), (asks, [])])
-def test_an_answer_at_a_breakpoint_needs_an_interrupt_to_take_it(traced, node, expected):
+@pytest.mark.parametrize(
+    ("node", "answer", "expected"),
+    [
+        (logs("deleted"), "no", [("delete",)]),
+        (logs("deleted"), {"path": "other"}, [("delete",)]),
+        (logs("deleted"), "go on", []),
+        (asks, "no", []),
+    ],
+)
+def test_at_a_breakpoint_only_a_go_ahead_needs_no_interrupt_to_take_it(traced, node, answer, expected):
     graph = builder([(START, "delete")], delete=node).compile(InMemorySaver(), interrupt_before=["delete"])
     graph.invoke({}, config := thread())
-    graph.invoke(Command(resume="no"), config)
+    graph.invoke(Command(resume=answer), config)
     assert reported(traced, "lost_interrupt") == expected
 
 

@@ -1,5 +1,6 @@
 """Finds interrupts that never paused the run, and answers that no interrupt took."""
 
+import re
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -15,6 +16,8 @@ from otel_agents._record.run import RunRecord
 from otel_agents._recording.agent_names import running_tool
 from otel_agents._recording.context import attempts_by_task_id, current_attempt
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
+
+_REFUSAL = re.compile(r"\s*(no?\b|reject|den[yi]|declin|cancel|abort|stop)", re.IGNORECASE)
 
 
 def note_interrupt(raiser: FrameType) -> None:
@@ -82,6 +85,9 @@ class AnswerWatch:
         # An update or a goto can be meant to lead the run past its question.
         self._may_skip = bool(self._waiting) and len(command) > 1
         self._taken = False
+        answer = command["resume"]
+        is_refusal = answer is False or (type(answer) is str and _REFUSAL.match(answer) is not None)
+        self._is_go_ahead = type(answer) in (str, bool, int) and not is_refusal
 
     def look(self, loop: EngineLoop) -> None:
         """Call when a step's tasks are over. `interrupt()` writes down each answer that it returns."""
@@ -110,8 +116,10 @@ class AnswerWatch:
         elif self._waiting:
             message = (
                 f"The answer given to {agent} was dropped, since no call of interrupt() took it this time. "
-                "A node starts again when it is resumed, so it must reach the same call."
+                "A node starts again when it is resumed, so it must reach the same call, and that must have no answer yet."
             )
+        elif self._is_go_ahead and record.resumed and first:
+            return  # LangGraph accepts any answer as the word to go on from a breakpoint
         else:
             message = (
                 f"The answer given to {agent} was dropped, since no interrupt was waiting on this thread. "
