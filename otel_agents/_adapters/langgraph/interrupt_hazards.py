@@ -116,7 +116,7 @@ class AnswerWatch:
         elif self._waiting:
             message = (
                 f"The answer given to {agent} was dropped, since no call of interrupt() took it this time. "
-                "A node starts again when it is resumed, so it must reach the same call, and that must have no answer yet."
+                "A resumed node starts again, so it must reach the same call, and that must have no answer yet."
             )
         elif self._is_go_ahead and record.resumed and first:
             return  # LangGraph accepts any answer as the word to go on from a breakpoint
