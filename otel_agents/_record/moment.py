@@ -138,7 +138,7 @@ class RunAsOf:
                 found += (hazard for node in step.ordered_attempts() for hazard in hazards_under(node))
             if step.hazards:
                 found += sorted(step.hazards, key=dataclasses.astuple)
-        return found
+        return found + self.record.stepless_hazards
 
     def parent(self) -> tuple[RunRecord, Moment | None] | None:
         """The calling run, and the moment at which to look at it."""

@@ -270,6 +270,8 @@ class RunRecord:
     context: Recorded = MISSING
     timeline: Timeline = field(default_factory=Timeline)
     steps: list[StepRecord] = field(default_factory=list)
+    #: The hazards of a run in which no step began, as when an answer is given to a thread that has finished.
+    stepless_hazards: list[Hazard] = field(default_factory=list)
     #: The tasks due after the last step, or None if they were never worked out.
     pending: list[TaskRecord] | None = None
     #: The @task functions that may have been called under a task which was restored or cached.
@@ -329,7 +331,10 @@ class RunRecord:
 
     def hazards(self) -> list[Hazard]:
         """The hazards of this invocation alone, its subgraphs included."""
-        return [hazard for record in self.family() for step in record.steps for hazard in step.hazards or ()]
+        return [hazard for record in self.family() for hazard in record.own_hazards()]
+
+    def own_hazards(self) -> list[Hazard]:
+        return [*self.stepless_hazards, *(hazard for step in self.steps for hazard in step.hazards or ())]
 
     def require_node(self, name: str) -> None:
         if name not in self.nodes:

@@ -313,8 +313,11 @@ class Recorder:
                 with self.guarded:
                     record.outcome = outcome
                     record.error = failure_of(error, with_stack=False) if isinstance(error, BaseException) else error
-                    for step in record.steps[-1:]:
-                        for _, hazard in self._accept(self._hazards.at_end(hazards), step):
+                    if found := self._hazards.at_end(hazards):
+                        step = record.steps[-1] if record.steps else StepRecord(record.last_step, record.timeline)
+                        for _, hazard in self._accept(found, step):
+                            if not record.steps:
+                                record.stepless_hazards.append(hazard)
                             self.writer.run_hazard(hazard, self.now())
                 self.processor.at_end()
             finally:

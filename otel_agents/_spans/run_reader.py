@@ -259,7 +259,7 @@ class RunReader:
         spans = (*self._by_kind[semconv.KIND_NODE], *self._by_kind[semconv.KIND_REDUCER], self._span)
         for event in (event for span in spans for event in self._events(span) if event.name == semconv.EVENT_HAZARD):
             hazard = read_hazard(event.attributes, record.shape_only)
-            hazards = self._step(hazard.step).hazards
+            hazards = self._step(hazard.step).hazards if self._steps else record.stepless_hazards
             assert hazards is not None
             hazards.append(hazard)
         record.steps = [self._steps[number] for number in sorted(self._steps)]

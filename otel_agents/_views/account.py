@@ -65,7 +65,7 @@ class RunAccount:
         return [task.node for task in self.record.pending or ()]
 
     def hazards(self) -> list[tuple[RunAccount, Hazard]]:
-        return [(run, hazard) for run in self.family() for step in run.record.steps for hazard in step.hazards or ()]
+        return [(run, hazard) for run in self.family() for hazard in run.record.own_hazards()]
 
     def verdicts(self) -> list[VerdictAccount]:
         """The verdicts of this run and of its subgraphs."""

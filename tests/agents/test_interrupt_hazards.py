@@ -16,6 +16,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START
 from langgraph.types import Command, interrupt
 
+from otel_agents.invariants import no_hazards
 from tests.agents.engine_support import HELLO, both_ways, found, message_of, reported
 from tests.support.agents import Scripted
 from tests.support.graphs import builder, chain, logs, parallel, thread
@@ -188,6 +189,17 @@ def test_at_a_breakpoint_only_a_go_ahead_needs_no_interrupt_to_take_it(traced, n
     graph.invoke({}, config := thread())
     graph.invoke(Command(resume=answer), config)
     assert reported(traced, "lost_interrupt") == expected
+
+
+@both_ways
+def test_an_answer_to_a_thread_that_has_finished(traced, invoke):
+    traced.instrument(no_hazards("all"))
+    graph, config = chain(checkpointer=InMemorySaver(), name="desk", approve=asks), thread()
+    for given in ({}, Command(resume="yes"), Command(resume="no")):
+        invoke(graph, given, config)
+    assert found(traced) == [("lost_interrupt", "desk", ("desk",))]
+    assert "no interrupt was waiting" in message_of(traced)
+    assert traced.verdicts() == [("no_hazards", "violated")]
 
 
 def test_an_answer_after_update_state_is_silent(traced):

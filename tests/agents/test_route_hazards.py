@@ -107,6 +107,12 @@ def test_a_tool_that_forgets_the_parent_graph(traced, invoke):
     assert "Command(graph=Command.PARENT)" in message_of(traced)
 
 
+def test_a_run_whose_only_route_is_unknown_has_the_hazard_and_no_step(traced):
+    builder([], refund=logs("refund")).add_conditional_edges(START, lambda state: "refnd").compile().invoke({})
+    assert [hazard.key for hazard in traced.stored().hazards] == ["refnd"]
+    assert not traced.stored().steps
+
+
 def test_a_loop_reports_its_mistake_once(traced):
     def triage(state):
         return Command(update={"n": state["n"] + 1}, goto=["nowhere", "triage" if state["n"] < 5 else END])

@@ -198,7 +198,7 @@ def test_the_route_is_recorded_for_edges_commands_and_routers(traced):
     made.compile().invoke({})
     assert set(attributes(traced.one("node review"))["next"]) == {"reject", "approve"}
     assert attributes(traced.one("node reject"))["next"] == ("notify",)
-    assert traced.hazards() == []
+    assert traced.hazards() == [("double_route", "review", ("review",))]
 
 
 def test_a_subgraph_is_a_run_under_its_node(traced):

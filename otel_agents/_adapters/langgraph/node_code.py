@@ -19,7 +19,7 @@ _LIBRARIES = ("langgraph.", "langchain_core.", "otel_agents._adapters.")
 
 def called_tasks(runnable: Any) -> Iterator[str]:
     """The names of the @task functions that the runnable's code refers to."""
-    for found in _reachable(runnable):
+    for found in reachable(runnable):
         if type(found) is engine.TaskFunction:
             task: Any = found
             yield getattr(task.func, "__name__", None) or task.func.func.__name__
@@ -70,13 +70,13 @@ def refers_to_model(runnable: Any) -> bool:
 
 def _functions(runnable: Any, *, in_objects: bool = False) -> list[types.FunctionType]:
     """With `in_objects`, a node that is an object stands for its `__call__`."""
-    found = list(_reachable(runnable))
+    found = list(reachable(runnable))
     if in_objects and found and type(found[0]) is not types.FunctionType:
         found.append(inspect.getattr_static(type(found[0]), "__call__", None))
     return [each for each in found if type(each) is types.FunctionType]
 
 
-def _reachable(runnable: Any) -> Iterator[Any]:
+def reachable(runnable: Any) -> Iterator[Any]:
     queue: list[Any] = [getattr(runnable, "func", None) or getattr(runnable, "afunc", None)]
     seen: set[int] = set()
     while queue and len(seen) < _MAX_FUNCTIONS:
