@@ -13,6 +13,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._export.instruments import Durations, Instruments, no_instruments
 from otel_agents._guard import Guarded, guard
 from otel_agents._record.graph import GraphInfo, UnseenWork
+from otel_agents._record.inferred import infer_decisions
 from otel_agents._record.labels import NO_LABELS, Labels
 from otel_agents._record.notes import Failure, Hazard, Verdict, failure_of
 from otel_agents._record.run import RUNNING, NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
@@ -344,6 +345,7 @@ class Recorder:
                 if has_notes:
                     found += self._hazards.in_notes(record)
                 hazards = found and self._accept(found, record)
+                infer_decisions(record, self.graph)
                 self.writer.end_step(record, changes, hazards, step.barrier_start or now, now)
                 if not record.committed:
                     self.writer.never_started([task for task in record.tasks if task not in step.last], now)

@@ -20,16 +20,16 @@ def start_writer(
     """
     contexts = [caller[1], None] if caller else []
 
-    def start(tracer: trace.Tracer, message_text: bool) -> RunWriter:
+    def start(tracer: trace.Tracer, message_text: bool, *, is_local: bool = False) -> RunWriter:
         privacy = caller[0].privacy if caller else Privacy(session.policy(message_text))
         # In a thread that lost the context, the current span is not in the caller's trace.
         traces = {trace.get_current_span(each).get_span_context().trace_id for each in contexts}
         parent = contexts[0] if len(traces) > 1 else None
-        return RunWriter(record, graph, tracer, privacy, parent)
+        return RunWriter(record, graph, tracer, privacy, parent, is_local=is_local)
 
     try:
         route = session.destination.spans()
-        return start(route.tracer, route.message_text)
+        return start(route.tracer, route.message_text, is_local=route.store is not None)
     except Exception as fault:
         # This run gets no span, so the fault is noted on its caller's, if it has a caller.
         Guarded((record.parent or record).span_problems).caught(fault)

@@ -14,7 +14,6 @@ from otel_agents._values.privacy import utf8_safe
 
 Attributes = dict[str, Any]
 MAX_READS = 32
-MESSAGE_TEXT = "otel_agents.capture.message_text"
 _MAX_TRAJECTORY = 16_384
 #: The fields of a `RunRecord` that its span holds as they are, unless they are empty or false.
 RUN_FIELDS = {

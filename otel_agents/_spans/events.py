@@ -20,8 +20,6 @@ from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.secrets import MASK
 from otel_agents._values.unknown import UnknownValue
 
-EVENT_TOOL_CHOICE = "otel_agents.tool_choice"
-AGENT_AND_TOOL = "otel_agents.agent_and_tool"
 _READS_BUDGET = 8192
 # The key of these hazards is no name from the graph, so the app or a model may have built it from a value.
 _UNDECLARED_KEYS = (semconv.DROPPED_WRITE, semconv.UNKNOWN_TARGET)
@@ -121,7 +119,7 @@ class EventBuilder:
         parts = (part for call in calls for reply in call.replies for part in reply["parts"])
         for tool in dict.fromkeys(part["name"] for part in parts if part["type"] == "tool_call"):
             text = f"{node.agent}:{self._privacy.free_text(tool, 256)}"
-            yield Event(EVENT_TOOL_CHOICE, {AGENT_AND_TOOL: text}, node.end_time)
+            yield Event(semconv.EVENT_TOOL_CHOICE, {semconv.AGENT_AND_TOOL: text}, node.end_time)
 
     def may_send_text(self, node: str) -> bool:
         return self._privacy.policy.message_text and not (self._shape_only or self._is_private(node))

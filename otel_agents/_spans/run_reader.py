@@ -9,7 +9,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.labels import Labels
 from otel_agents._record.notes import ModelCallRecord, Verdict, sources_of
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord, TaskRecord
-from otel_agents._spans.attributes import MESSAGE_TEXT, RUN_FIELDS
+from otel_agents._spans.attributes import RUN_FIELDS
 from otel_agents._spans.calls import CALL_KINDS, read_call
 from otel_agents._spans.damage import has_opening
 from otel_agents._spans.event import Event
@@ -73,7 +73,7 @@ class RunReader:
             nested=semconv.CALLER in span.attributes,
             agent=str(get(semconv.AGENT_NAME, "")),
             labels=_labels(span.attributes),
-            lacks_message_text=get(MESSAGE_TEXT) is False,
+            lacks_message_text=get(semconv.MESSAGE_TEXT) is False,
             shape_only=get(semconv.CAPTURE) == "shape",
             start_time=span.start_time,
             end_time=span.end_time,

@@ -11,7 +11,6 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from otel_agents import _semconv as semconv
 from otel_agents._guard import Guarded
 from otel_agents._record.graph import GraphInfo
-from otel_agents._record.inferred import infer_decisions
 from otel_agents._record.labels import NO_LABELS
 from otel_agents._record.notes import Failure, Hazard, InferredDecision, ModelCallRecord, Verdict
 from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
@@ -56,7 +55,7 @@ class RunWriter:
         privacy: Privacy,
         parent: Context | None,
         *,
-        is_local: bool = False,
+        is_local: bool,
     ) -> None:
         """`is_local`: the spans go to the local store, so that only we read them."""
         self.privacy = privacy
@@ -160,7 +159,6 @@ class RunWriter:
         barrier_start: int,
         end: int,
     ) -> None:
-        infer_decisions(step, self._graph)
         if self.privacy.is_selective or self._graph.private_outputs:
             self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
         seen: dict[Owner, list[Hazard]] = {}
@@ -225,7 +223,7 @@ class RunWriter:
             more.update(attributes.of_labels(record.labels, self.events.text))
         found = attributes.run_end(record, {**more, **attributes.caught(record)} if gate_shut else more)
         if not (self.privacy.policy.message_text or record.shape_only):
-            found[attributes.MESSAGE_TEXT] = False
+            found[semconv.MESSAGE_TEXT] = False
         if self._usage:
             found.update(attributes.of_usage(total(self._usage)))
         found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._fields), self.span_count

@@ -57,7 +57,7 @@ def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
             return None
         graph = loop.graph
         caller = caller if caller and caller.recorder.session is session else None
-        labels = labels_of(loop.config, session.settings.metadata_keys)
+        labels = labels_of(loop.config, session.settings.metadata_keys, session.policy(False))
         recorder = Recorder(session, describe(graph), loop.thread_id, caller, labels=labels)
         recorder.record.live_graph, recorder.outlived = graph, outlived
         if lost:

@@ -18,7 +18,7 @@ _MAX_TAGS = 64
 _MAX_LENGTH = 1024
 
 
-def labels_of(config: Mapping[str, Any], keys: Collection[str], policy: CapturePolicy = CapturePolicy()) -> Labels:  # noqa
+def labels_of(config: Mapping[str, Any], keys: Collection[str], policy: CapturePolicy) -> Labels:
     """Leaves out what the policy withholds, since a label can become an agent's name, which is on every span."""
     name, tags, metadata = config.get("run_name"), config.get("tags") or (), config.get("metadata") or {}
     if not (name or tags or metadata):
