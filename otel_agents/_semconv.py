@@ -158,6 +158,7 @@ CALL_WRAPPER: Final = "otel_agents.call.wrapper"
 CALL_ARGUMENTS: Final = "otel_agents.call.arguments"
 CALL_RESULT: Final = "otel_agents.call.result"
 STORE_OPERATION: Final = "otel_agents.store.operation"
+EMBEDDING_DIMENSIONS: Final = "gen_ai.embeddings.dimension.count"
 DATA_SOURCE_ID: Final = "gen_ai.data_source.id"
 RETRIEVAL_DOCUMENTS: Final = "gen_ai.retrieval.documents"
 RETRIEVAL_QUERY: Final = "gen_ai.retrieval.query.text"
@@ -170,6 +171,7 @@ COST: Final = "otel_agents.usage.cost"
 # The span of an `update_state`
 KIND_UPDATE: Final = "update"
 SPAN_UPDATE: Final = "update_state"
+AS_NODE: Final = "otel_agents.update.as_node"
 
 # Events
 EVENT_DIFF: Final = "otel_agents.state.diff"

@@ -36,7 +36,7 @@ _KEPT: dict[str, tuple[str, ...]] = {
     semconv.TIME_TO_FIRST_CHUNK: (),
     semconv.ERROR_TYPE: (),
     # The price depends on these.
-    "server.address": (),
+    semconv.SERVER_ADDRESS: (),
     "openai.request.service_tier": ("gen_ai.openai.request.service_tier",),
     "openai.response.service_tier": ("gen_ai.openai.response.service_tier",),
 }
@@ -127,7 +127,8 @@ def _finish(opened: OpenCall, found: Mapping[str, Any], status: Status) -> None:
     prompt, system = _listed(found.get(semconv.INPUT_MESSAGES)), _listed(found.get(_SYSTEM_INSTRUCTIONS))
     call.prompt = _messages([{"role": "system", "parts": system}, *prompt] if prompt and system else prompt)
     call.replies = _messages(replies)
-    call.tools = freeze(tools) if (tools := _listed(found.get(semconv.TOOL_DEFINITIONS))) else MISSING
+    tools = [{"type": "function", **tool} for tool in _listed(found.get(semconv.TOOL_DEFINITIONS))]
+    call.tools = freeze(tools) if tools and all(type(tool.get("name")) is str for tool in tools) else MISSING
     if status.status_code is StatusCode.ERROR:
         call.error = Failure(str(kept.get(semconv.ERROR_TYPE, "Exception")), status.description or "")
     opened.end(semconv.ERROR if call.error else semconv.OK)
@@ -145,11 +146,18 @@ def _listed(text: Any) -> list[dict[str, Any]]:
 def _messages(messages: list[dict[str, Any]]) -> Frozen:
     if not messages or not all(type(each.get("parts")) is list and "role" in each for each in messages):
         return MISSING
+    if not all(map(_is_part, (part for each in messages for part in each["parts"]))):
+        return MISSING
     return freeze([{**each, "parts": [*map(_without_bytes, each["parts"])]} for each in messages])
 
 
-def _without_bytes(part: Any) -> Any:
-    if type(part) is dict and (part.get("type") == "blob" or str(part.get("uri"))[:5].lower() == "data:"):
+def _is_part(part: Any) -> bool:
+    kind = part.get("type") if type(part) is dict else None
+    return type(kind) is str and (kind != "tool_call" or type(part.get("name")) is str)
+
+
+def _without_bytes(part: dict[str, Any]) -> dict[str, Any]:
+    if part["type"] == "blob" or str(part.get("uri"))[:5].lower() == "data:":
         media = {"modality": part.get("modality") or "document", "mime_type": part.get("mime_type")}
         return {"type": "blob", **media, "content": "", "omitted": True}
     return part

@@ -15,6 +15,7 @@ from otel_agents._recording.recorder import OpenNodeRun
 # The names in the GenAI conventions, for LangChain's and for those of earlier conventions.
 _PROVIDERS = {
     "amazon_bedrock": "aws.bedrock",
+    "aws": "aws.bedrock",
     "anthropic-bedrock": "aws.bedrock",
     "az.ai.inference": "azure.ai.inference",
     "az.ai.openai": "azure.ai.openai",
@@ -25,6 +26,7 @@ _PROVIDERS = {
     "google_vertexai": "gcp.vertex_ai",
     "ibm": "ibm.watsonx.ai",
     "mistral": "mistral_ai",
+    "mistralai": "mistral_ai",
     "vertex_ai": "gcp.vertex_ai",
     "xai": "x_ai",
 }

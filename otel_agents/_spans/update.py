@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from opentelemetry.trace import Span, StatusCode, Tracer
 
@@ -15,8 +15,6 @@ from otel_agents._spans.events import EventBuilder
 from otel_agents._values.document import Frozen, Op
 from otel_agents._values.patch_writer import KeyChange
 from otel_agents._values.privacy import Privacy, utf8_safe
-
-AS_NODE: Final = "otel_agents.update.as_node"
 
 
 class Update(NamedTuple):
@@ -69,7 +67,7 @@ def describe_update(span: Span, record: UpdateRecord, privacy: Privacy, time: in
         span.add_event(*event)
     found = {
         semconv.OUTCOME: record.outcome,
-        AS_NODE: ", ".join(dict.fromkeys(node.name for node in nodes if node.name)),
+        semconv.AS_NODE: ", ".join(dict.fromkeys(node.name for node in nodes if node.name)),
         semconv.WRITES: list(dict.fromkeys(key for node in nodes for key in node.written_keys)),
         semconv.CHECKPOINT_NS: record.checkpoint_ns,
         semconv.CHECKPOINT_START: record.checkpoint_start,

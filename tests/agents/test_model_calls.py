@@ -97,7 +97,7 @@ def validate(doc, *classes):
     assert required <= doc.keys(), (cls, doc)
     for name in doc.keys() & names:
         pydantic.TypeAdapter(typing.get_type_hints(cls)[name]).validate_json(json.dumps(doc[name]), strict=True)
-    return cls.__name__
+    return cls.__name__.removesuffix("Part")
 
 
 @needs("opentelemetry-util-genai")
@@ -118,7 +118,7 @@ def test_messages_and_tools_follow_the_conventions(with_text, redact):
     for definition in json.loads(found["gen_ai.tool.definitions"]):
         met.add(validate(definition, types.FunctionToolDefinition, types.GenericToolDefinition))
     kinds = ["Text", "Reasoning", "Blob", "Uri", "File", "ToolCallRequest", "ToolCallResponse", "Generic"]
-    assert met == {*(f"{kind}Part" for kind in kinds), "FunctionToolDefinition", "GenericToolDefinition"}
+    assert met == {*kinds, "FunctionToolDefinition", "GenericToolDefinition"}
     assert PICTURE[:40].encode() not in with_text.otlp() and b"a1B2a1B2" not in with_text.otlp()
 
 

@@ -8,13 +8,14 @@ from contextvars import ContextVar, Token
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.embeddings import Embeddings
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 from langchain_core.tools import base as tools
 
 from otel_agents import _semconv as semconv
-from otel_agents._adapters.langchain.calls import EVENTS, GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
+from otel_agents._adapters.langchain.calls import EMBEDDING, EVENTS, GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
 from otel_agents._adapters.langchain.internals import calling_tasks
 from otel_agents._adapters.langchain.usage import counting_cache_hits
 from otel_agents._adapters.outcomes import ending_of
@@ -30,7 +31,7 @@ from otel_agents.invariants._judge import is_evaluating
 
 # The model whose `stream` is being recorded. One that cannot stream goes on to `generate`, which is the same call.
 _streaming: ContextVar[object] = ContextVar("otel_agents_streaming", default=None)
-# What the innermost call is a call of. A model's events inside its own call belong to that call.
+# What the innermost call is a call of. A model that streams events, or embeds, inside its own call is making that call.
 _in_call_of: ContextVar[object] = ContextVar("otel_agents_called", default=None)
 _RUN_MANAGERS = (CallbackManagerForLLMRun, AsyncCallbackManagerForLLMRun)
 _CHUNK_CALLBACKS = ("on_llm_new_token", "on_stream_event")
@@ -42,7 +43,7 @@ class _CallBlock(contextlib.AbstractContextManager["_CallBlock", None]):
     def __init__(self, kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._kind = kind
         skipped = is_evaluating() or (kind is GENERATE and _streaming.get() is target)
-        skipped = skipped or (kind is EVENTS and _in_call_of.get() is target)
+        skipped = skipped or (kind in (EVENTS, EMBEDDING) and _in_call_of.get() is target)
         self._target = target
         self._opened = None if skipped else _begin(kind, target, args, kwargs)
         self.result: Any = [] if kind is STREAM else MISSING
@@ -234,4 +235,9 @@ def call_patches() -> list[Patch]:
         Patch(BaseTool, "arun", functools.partial(arecorded, TOOL), "tool calls"),
         Patch(BaseRetriever, "invoke", functools.partial(recorded, RETRIEVAL), "retriever calls"),
         Patch(BaseRetriever, "ainvoke", functools.partial(arecorded, RETRIEVAL), "retriever calls"),
+        *(
+            Patch(Embeddings, prefix + name, functools.partial(wrap, EMBEDDING), None, overrides=True)
+            for prefix, wrap in (("", recorded), ("a", arecorded))
+            for name in ("embed_documents", "embed_query")
+        ),
     ]
