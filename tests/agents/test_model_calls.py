@@ -92,6 +92,8 @@ def validate(doc, *classes):
     """Against the OpenTelemetry project's own classes, which mirror the conventions' JSON schemas."""
     by_type = {field.default: cls for cls in classes for field in dataclasses.fields(cls) if field.name == "type"}
     cls = by_type.get(doc.get("type"), classes[-1])
+    if cls.__name__ == "GenericPart":  # whose schema asks only for a type
+        return "Generic" if type(doc["type"]) is str else None
     names = [field.name for field in dataclasses.fields(cls) if field.name != "parts"]
     required = {field.name for field in dataclasses.fields(cls) if field.default is dataclasses.MISSING}
     assert required <= doc.keys(), (cls, doc)

@@ -1,7 +1,7 @@
 """What each kind of call records as it begins, and from its result."""
 
 import weakref
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -11,9 +11,8 @@ from otel_agents import _semconv as semconv
 from otel_agents._adapters.langchain.internals import arguments_of, model_settings, prompt_of
 from otel_agents._adapters.langchain.messages import Converter, reply_attributes, reply_docs
 from otel_agents._adapters.langchain.usage import begin_usage, record_usage, record_usage_of_failure
-from otel_agents._record.notes import EmbeddingRecord, Failure, ModelCallRecord, RetrievalRecord, ToolCallRecord
+from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING
-from otel_agents._recording.call_meter import provider_name
 from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._values.document import MISSING
@@ -133,37 +132,8 @@ def _finish_retrieval(opened: OpenCall, documents: Any) -> None:
     ]
 
 
-def _begin_embedding(attempt: OpenNodeRun, model: Any, /, *args: Any, **options: Any) -> OpenCall:
-    fields, texts = getattr(model, "__dict__", {}), next(iter((*args, *options.values())), None)
-    names = (name for key in ("model", "model_name", "model_id") if isinstance(name := fields.get(key), str) and name)
-    texts = freeze([texts] if isinstance(texts, str) else texts)
-    opened = OpenCall(
-        attempt, EmbeddingRecord(*_where(attempt), next(names, type(model).__name__), RUNNING, 0, texts, None)
-    )
-    # An embedding model does not say who provides it, but its package is named after them.
-    package = type(model).__module__.partition(".")[0]
-    if package.startswith("langchain_") and package not in (
-        "langchain_core",
-        "langchain_community",
-        "langchain_classic",
-    ):
-        provider = "azure" if type(model).__name__.startswith("AzureOpenAI") else package.removeprefix("langchain_")
-        opened.attributes[semconv.PROVIDER_NAME] = provider_name(provider)
-    return opened
-
-
-def _finish_embedding(opened: OpenCall, result: Any) -> None:
-    assert isinstance(opened.call, EmbeddingRecord)
-    first = result[0] if hasattr(result, "__getitem__") and len(result) else None
-    if first is not None:
-        count, dimensions = (len(result), len(first)) if isinstance(first, Sized) else (1, len(result))
-        opened.call.result = {"count": count, "dimensions": dimensions}
-        opened.attributes[semconv.EMBEDDING_DIMENSIONS] = dimensions
-
-
 GENERATE = CallKind(_begin_generate, _finish_generate, record_usage_of_failure)
 STREAM = CallKind(_begin_stream, _finish_stream, record_usage_of_failure)
 EVENTS = CallKind(_begin_events, _finish_stream, record_usage_of_failure)
 TOOL = CallKind(_begin_tool, _finish_tool)
 RETRIEVAL = CallKind(_begin_retrieval, _finish_retrieval)
-EMBEDDING = CallKind(_begin_embedding, _finish_embedding)

@@ -15,7 +15,8 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools import base as tools
 
 from otel_agents import _semconv as semconv
-from otel_agents._adapters.langchain.calls import EMBEDDING, EVENTS, GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
+from otel_agents._adapters.langchain.calls import EVENTS, GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
+from otel_agents._adapters.langchain.embeddings import EMBEDDING
 from otel_agents._adapters.langchain.internals import calling_tasks
 from otel_agents._adapters.langchain.usage import counting_cache_hits
 from otel_agents._adapters.outcomes import ending_of
