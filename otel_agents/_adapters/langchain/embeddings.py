@@ -33,7 +33,7 @@ def _begin(attempt: OpenNodeRun, model: Any, /, *args: Any, **options: Any) -> O
 def _finish(opened: OpenCall, result: Any) -> None:
     """`result` is one vector or several, as lists or arrays."""
     assert isinstance(opened.call, EmbeddingRecord)
-    if (isinstance(result, list | tuple) or getattr(result, "ndim", 0)) and len(result):
+    if (isinstance(result, list | tuple) or hasattr(result, "ndim")) and len(result):
         count, dimensions = (len(result), len(result[0])) if isinstance(result[0], Sized) else (1, len(result))
         opened.call.result = {"count": count, "dimensions": dimensions}
         opened.attributes[semconv.EMBEDDING_DIMENSIONS] = dimensions
