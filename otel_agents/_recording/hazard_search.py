@@ -1,14 +1,18 @@
 """Runs the searches for hazards that read a run's notes and calls, and names the agents of every hazard."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from otel_agents import _semconv as semconv
+from otel_agents._guard import Guarded
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import Hazard
 from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord
 from otel_agents._recording.agent_names import AgentNames
+from otel_agents._recording.session import sessions
+from otel_agents.invariants._call_hazards import CallWatch
 from otel_agents.invariants._observations import inconsistent_views
+from otel_agents.invariants._repeat_hazards import UnfinishedTasks
 from otel_agents.invariants._store_hazards import lost_store_writes
 
 Found = tuple[Owner, Hazard]
@@ -19,15 +23,29 @@ class HazardSearch:
         self._record, self._graph, self._agents = record, graph, agents
         #: Reported while no step was open.
         self.waiting: list[Hazard] = []
+        self._calls: CallWatch | None = None
 
     def in_notes(self, step: StepRecord) -> Iterator[Found]:
         """Call as a step closes, if any of its attempts has notes or ran a subgraph."""
         if len(step.attempts) > 1:
             yield from ((None, hazard) for hazard in inconsistent_views(step.nodes, step.number))
         yield from ((None, hazard) for hazard in lost_store_writes(step))
+        yield from self._in_calls(lambda watch: watch.after_step(step))
 
     def at_end(self, given: Iterable[Hazard]) -> list[Found]:
-        return [(None, hazard) for hazard in (*given, *self.waiting)]
+        found: list[Found] = [(None, hazard) for hazard in (*given, *self.waiting)]
+        if self._calls or self._record.error:
+            found += self._in_calls(CallWatch.at_end)
+        return found
+
+    def _in_calls(self, search: Callable[[CallWatch], list[Hazard]]) -> list[Found]:
+        with Guarded(self._record.problems):
+            if self._calls is None:
+                session = sessions.active()
+                unfinished = session.unfinished_tasks if session else UnfinishedTasks()
+                self._calls = CallWatch(self._record, self._graph, unfinished)
+            return [(None, hazard) for hazard in search(self._calls)]
+        return []
 
     def completed(self, step: StepRecord, owner: Owner, hazard: Hazard) -> Found:
         """With its step and its agents, and an owner whose span is still open."""

@@ -1,0 +1,203 @@
+"""Finds `stuck_loop`: calls that repeat and bring nothing new, and runs that used up their steps."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.graph import GraphInfo
+from otel_agents._record.notes import Hazard, ModelCallRecord, ToolCallRecord
+from otel_agents._record.run import NodeRunRecord, RunRecord
+from otel_agents._values.diff import differ
+from otel_agents._values.document import Frozen
+from otel_agents.invariants import _calls as calls
+from otel_agents.invariants._calls import AgentCall
+
+#: Twice is a second look or a retry.
+_REPEATS = 3
+_LONGEST_CYCLE = 24
+_MAX_NAMES = 8
+# What `create_react_agent` answers, in place of the model's reply, when its steps are about to run out.
+_APOLOGY = "Sorry, need more steps to process this request."
+
+
+class _Move(NamedTuple):
+    """One thing that an agent did. Equal moves are repeats."""
+
+    agent: str
+    #: Empty for a model's answer.
+    tool: str
+    given: object
+    got: object
+    failed: bool = False
+    hands_off: bool = False
+
+
+@dataclass
+class _Stretch:
+    """Moves that had been made before, with no new one among them."""
+
+    repeats: Counter[_Move] = field(default_factory=Counter)
+    nodes: dict[str, None] = field(default_factory=dict)
+
+    def add(self, move: _Move, node: str) -> None:
+        self.repeats[move] += 1
+        self.nodes[node] = None
+
+
+def stuck_loops(record: RunRecord, graph: GraphInfo, has_calls: bool) -> Iterator[Hazard]:
+    """Call when the run is over: until then, a repeated call may be polling for a result that will come."""
+    ending = _ran_out(record, has_calls)
+    if has_calls and record.outcome != semconv.INTERRUPTED and len(record.steps) >= _REPEATS:
+        for stretch, is_last in _stuck_stretches(record, graph):
+            yield _repetition(stretch, record, ending if is_last else "")
+            ending = "" if is_last else ending
+    if ending:
+        yield _out_of_steps(record, ending)
+
+
+def _ran_out(record: RunRecord, has_calls: bool) -> str:
+    """The words for how the run used up its steps. Empty if it did not."""
+    if record.error and record.error.type.endswith("GraphRecursionError"):
+        # If a node raised it, the steps were those of a graph inside that node.
+        is_own = not any(node.error and node.error.type == record.error.type for node in record.steps[-1].nodes)
+        return "the steps ran out" if is_own else ""
+    for node in (node for step in record.steps[-3:] for node in step.attempts) if has_calls else ():
+        asked = any(isinstance(call, ModelCallRecord) and calls.asked_by(call) for call in calls.own_calls(node))
+        written = (message.get("content") for message in calls.written_messages(node))
+        if asked and any(type(text) is str and text == _APOLOGY for text in written):
+            return "the steps ran out and a stock apology became the answer"
+    return ""
+
+
+def _stuck_stretches(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[_Stretch, bool]]:
+    """Each with whether it lasted to the end of the run. That one comes first."""
+    stretches, failures = [_Stretch()], dict[_Move, _Stretch]()
+    seen: set[_Move] = set()
+    latest: dict[tuple[object, ...], _Move] = {}
+    for moves in _moves(record, graph):
+        is_progress = not seen.issuperset(moves)
+        if is_progress and stretches[-1].repeats:
+            stretches.append(_Stretch())
+        for move, node in moves.items():
+            latest[move[:3]] = move
+            if not is_progress:
+                stretches[-1].add(move, node)
+            # A call that fails in the same way is stuck whatever is done in between.
+            if move.failed and move in seen:
+                failures.setdefault(move, _Stretch()).add(move, node)
+        seen.update(moves)
+    for stretch in (*reversed(stretches), *failures.values()):
+        often = [move for move, count in stretch.repeats.items() if count + 1 >= _REPEATS]
+        was_waiting = any(move.tool and latest[move[:3]] != move for move in stretch.repeats)
+        # One agent that gives one answer several times may be sampling or voting.
+        if not was_waiting and (any(move.tool for move in often) or len({move.agent for move in often}) > 1):
+            yield stretch, stretch is stretches[-1]
+
+
+def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[dict[_Move, str]]:
+    """For each step with calls, its moves and their nodes. Retries and parallel copies of a move count once."""
+    rounds = [[(node, call) for node in step.attempts for call in calls.calls_under(node)] for step in record.steps]
+    made = [call for each in rounds for _, call in each]
+    run = {call.name for call in made if isinstance(call, ToolCallRecord)}
+    asked = {part.get("name") for call in made if isinstance(call, ModelCallRecord) for part in calls.asked_by(call)}
+
+    def counts(call: AgentCall) -> bool:
+        if isinstance(call, ToolCallRecord):  # a call that the app's own code makes in each round is no sign
+            return (call.id is not None or call.name in asked) and call.outcome in (semconv.OK, semconv.ERROR)
+        return calls.reply_of(call) is not None and not any(part.get("name") in run for part in calls.asked_by(call))
+
+    rounds = [kept for each in rounds if (kept := [(node, call) for node, call in each if counts(call)])]
+    if len(rounds) < _REPEATS:
+        return
+    for each, following in zip(rounds, [*rounds[1:], rounds[-1]], strict=True):
+        passed_on = all(isinstance(call, ToolCallRecord) and call.goto for _, call in following)
+        yield {
+            _tool_move(call, passed_on, _changed_state(node, graph))
+            if isinstance(call, ToolCallRecord)
+            else _answer(call): node.name
+            for node, call in each
+        }
+
+
+def _tool_move(call: ToolCallRecord, passed_on: bool, changed_state: bool) -> _Move:
+    agent = calls.agent_of(call)
+    if call.goto:
+        # A newly worded request is no progress if the next agent only passes it on.
+        return _Move(agent, call.name, None if passed_on else _known(call.arguments), call.goto, hands_off=True)
+    if call.outcome == semconv.ERROR:
+        return _Move(agent, call.name, _known(call.arguments), call.error, failed=True)
+    return _Move(agent, call.name, _known(call.arguments), object() if changed_state else _known(call.result))
+
+
+def _answer(call: ModelCallRecord) -> _Move:
+    prompt = calls.prompt_of(call)
+    request = next((message for message in reversed(prompt) if message.get("role") == "user"), None)
+    given = _known([calls.parts_of(prompt[0]), calls.parts_of(request)]) if prompt else object()
+    return _Move(calls.agent_of(call), "", given, calls.content_of(calls.reply_of(call) or []) or object())
+
+
+def _known(doc: Frozen) -> object:
+    """A value that cannot be compared is taken to be new."""
+    return calls.fingerprint(doc) or (doc if type(doc) is str else object())
+
+
+def _changed_state(node: NodeRunRecord, graph: GraphInfo) -> bool:
+    """Whether a node that runs tools changed more than the chat, as a tool can by returning a Command."""
+    states = node.task.states
+    for key in set(node.written_keys) - graph.message_keys if node.name in graph.tools else ():
+        after = states.doc(key, node.step)
+        is_chat = type(after) is list and calls.messages_in(after[-1:])
+        if not is_chat and differ(states.doc(key, node.step - 1), after):
+            return True
+    return False
+
+
+def _repetition(stretch: _Stretch, record: RunRecord, ending: str) -> Hazard:
+    moves, times = list(stretch.repeats), max(stretch.repeats.values()) + 1
+    agents = tuple(dict.fromkeys(move.agent for move in moves))
+    tools = list(dict.fromkeys(move.tool for move in moves if move.tool))
+    until = f", until {ending}" if ending else ""
+    if len(agents) > 1 or all(move.hands_off for move in moves):
+        message = (
+            f"The work went round {_arrows(agents)} {times} times with nothing new{until}. "
+            "Say in the prompts who finishes the job, or limit the rounds."
+        )
+    else:
+        got = "error" if all(move.failed for move in moves) else "result"
+        message = (
+            f"{agents[0]} called {_arrows(tools) if len(tools) > 1 else tools[0]} {times} times with the same "
+            f"arguments and the same {got}{until}. Have the {got} say what to do next, or limit the calls."
+        )
+    return Hazard(semconv.STUCK_LOOP, min(tools or agents), (*stretch.nodes,), record.last_step, "", agents, message)
+
+
+def _out_of_steps(record: RunRecord, ending: str) -> Hazard:
+    recent = record.steps[-2 * _LONGEST_CYCLE :]
+    names = [" + ".join(dict.fromkeys(step.names)) for step in recent]
+    # The shortest lap that was run twice at the end, or else what ran since the last node's visit before.
+    sizes = range(1, len(names))
+    size = next((n for n in sizes if names[-n:] == names[-2 * n : -n]), 0)
+    size = size or next((n for n in sizes if names[-1 - n] == names[-1]), 0)
+    lap = recent[-size:] if size else recent[-1:]
+    first = min(range(len(lap)), key=lambda index: names.index(names[index - len(lap)]))
+    lap, cycle = lap[first:] + lap[:first], names[-len(lap) :][first:] + names[-len(lap) :][:first]
+    attempts = [node for step in lap for node in step.nodes if node.task.kind != semconv.TASK_CALL]
+    nodes = tuple(dict.fromkeys(node.name for node in attempts))
+    agents = tuple(dict.fromkeys(map(calls.agent_of, attempts)))
+    who = record.agent or record.title
+    if size:
+        made = (call for node in attempts for call in calls.own_calls(node) if isinstance(call, ToolCallRecord))
+        tools = ", ".join(list(dict.fromkeys(call.name for call in made))[:_MAX_NAMES])
+        message = (
+            f"{who} went round {_arrows(cycle)}{f', calling {tools},' if tools else ''} until {ending}. "
+            "Give the cycle a way out, or raise recursion_limit if it was making progress."
+        )
+    else:
+        message = f"{who} had got as far as {cycle[0]} when {ending}. Raise recursion_limit."
+    return Hazard(semconv.STUCK_LOOP, min(nodes, default=who), nodes, record.last_step, "", agents, message)
+
+
+def _arrows(names: Sequence[str]) -> str:
+    return " → ".join([*names[:_MAX_NAMES], *["…"] * (len(names) > _MAX_NAMES), names[0]])

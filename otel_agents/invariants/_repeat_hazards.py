@@ -1,0 +1,126 @@
+"""Finds `repeated_call`: a call that had completed, and ran again."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import Hazard, ModelCallRecord, ToolCallRecord
+from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
+from otel_agents._values.diff import differ
+from otel_agents.invariants import _calls as calls
+from otel_agents.invariants._calls import AgentCall, Doc
+
+_MAX_TASKS = 1024
+_MAX_CALLS = 64
+
+#: A tool's or a model's name, and a fingerprint of what it was given.
+_Request = tuple[str, int | None]
+
+
+class ReplyWatch:
+    """Finds the calls that one reply asked for twice, once both have run."""
+
+    def __init__(self) -> None:
+        self._asked: list[Doc] = []
+
+    def check(self, step: StepRecord) -> Iterator[Hazard]:
+        # The calls of one reply are spread over the step's tasks, unless a node runs them right after its own model.
+        batches: list[tuple[list[Doc], list[ToolCallRecord]]] = [(self._asked, [])]
+        for node in step.nodes:
+            batch = batches[0]
+            for call in calls.own_calls(node):
+                if isinstance(call, ToolCallRecord):
+                    batch[1].extend([call] if call.outcome == semconv.OK else ())
+                elif asked := calls.asked_by(call):
+                    batches.append(batch := (asked, []))
+        self._asked = batches[-1][0]
+        for asked, made in batches:
+            if len(made) > 1:
+                yield from _duplicates(asked, made)
+
+
+def _duplicates(asked: list[Doc], made: list[ToolCallRecord]) -> Iterator[Hazard]:
+    wanted = Counter((part.get("name"), calls.fingerprint(part.get("arguments"))) for part in asked)
+    groups: dict[tuple[str, _Request], list[ToolCallRecord]] = defaultdict(list)
+    for call in made:
+        groups[call.node, _request(call)].append(call)
+    for (node, request), (first, *others) in groups.items():
+        # After a pause the reply is not at hand, and the ids show that the model asked more than once.
+        asked_twice = wanted[request] > 1 if asked else any(call.id != first.id for call in others)
+        # With no arguments and a new result each time, it is a draw, such as a die or a new id.
+        is_draw = not first.arguments and all(differ(first.result, call.result) for call in others)
+        if others and asked_twice and not is_draw and request[1] is not None:
+            agent = calls.agent_of(first)
+            message = (
+                f"{agent} asked for {first.name} {len(others) + 1} times with the same arguments in one reply, and "
+                "each call ran. Drop the duplicates before the tools run, or make the tool safe to repeat."
+            )
+            yield Hazard(semconv.REPEATED_CALL, first.name, (node,), first.step, "", (agent,), message)
+
+
+class UnfinishedTasks:
+    """What the tasks of stopped runs had called, since a resume starts them again. It keeps none of the app's values."""
+
+    def __init__(self) -> None:
+        #: By task id, oldest first. A model's request comes with a fingerprint of its reply.
+        self._tasks: dict[str, dict[_Request, int | None]] = {}
+        self._lock = threading.Lock()
+
+    def keep(self, record: RunRecord) -> None:
+        """Call as a run ends, if it did not end well."""
+        step = record.steps[-1]
+        if record.checkpoint_end is None or step.committed:
+            return
+        for node in (node for node in step.nodes if not node.completed):
+            # After a failure, asking the model again is the point of the resume.
+            kinds = AgentCall if node.outcome == semconv.INTERRUPTED else ToolCallRecord
+            done = [call for call in _unsaved_calls(node) if isinstance(call, kinds)][:_MAX_CALLS]
+            if done:
+                found = {_request(call): _reply(call) for call in done}
+                with self._lock:
+                    self._tasks[node.task.id] = found
+                    if len(self._tasks) > _MAX_TASKS:
+                        del self._tasks[next(iter(self._tasks))]
+
+    def repeats(self, step: StepRecord) -> Iterator[Hazard]:
+        """Call as the first step of a resumed run closes."""
+        for node in step.nodes:
+            with self._lock:
+                earlier = self._tasks.pop(node.task.id, None)
+            for call in _unsaved_calls(node) if earlier else ():
+                request = _request(call)
+                if earlier and request in earlier and request[1] is not None:
+                    if isinstance(call, ToolCallRecord):
+                        what = f"called {call.name} again with the same arguments"
+                    elif _reply(call) != earlier[request]:
+                        what = "asked its model again, and got another reply than before the pause"
+                    else:
+                        continue
+                    agent = calls.agent_of(call)
+                    where = "" if agent == node.name else f" in {node.name}"
+                    message = (
+                        f"On the resume, {agent}{where} {what}, since a node that stopped starts over. "
+                        "Move the call after the interrupt, or into a node or @task of its own."
+                    )
+                    key = call.name if isinstance(call, ToolCallRecord) else node.name
+                    yield Hazard(semconv.REPEATED_CALL, key, (node.name,), step.number, "", (agent,), message)
+
+
+def _unsaved_calls(node: NodeRunRecord) -> Iterator[AgentCall]:
+    """Its completed calls, and those of subgraphs that have no checkpoints to resume from."""
+    for call in calls.own_calls(node):
+        if call.outcome == semconv.OK and not (isinstance(call, ModelCallRecord) and (call.cached or call.wrapped)):
+            yield call
+    for inner in (inner for inner in node.subgraphs if inner.checkpoint_end is None):
+        yield from (call for step in inner.steps for each in step.attempts for call in _unsaved_calls(each))
+
+
+def _request(call: AgentCall) -> _Request:
+    if isinstance(call, ToolCallRecord):
+        return call.name, calls.fingerprint(call.arguments)
+    return call.model, calls.question_of(call)
+
+
+def _reply(call: AgentCall) -> int | None:
+    return calls.content_of(calls.reply_of(call) or []) if isinstance(call, ModelCallRecord) else None
