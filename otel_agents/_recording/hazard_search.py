@@ -9,10 +9,8 @@ from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import Hazard
 from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord
 from otel_agents._recording.agent_names import AgentNames
-from otel_agents._recording.session import sessions
 from otel_agents.invariants._call_hazards import CallWatch
 from otel_agents.invariants._observations import inconsistent_views
-from otel_agents.invariants._repeat_hazards import UnfinishedTasks
 from otel_agents.invariants._store_hazards import lost_store_writes
 
 Found = tuple[Owner, Hazard]
@@ -40,10 +38,7 @@ class HazardSearch:
 
     def _in_calls(self, search: Callable[[CallWatch], list[Hazard]]) -> list[Found]:
         with Guarded(self._record.problems):
-            if self._calls is None:
-                session = sessions.active()
-                unfinished = session.unfinished_tasks if session else UnfinishedTasks()
-                self._calls = CallWatch(self._record, self._graph, unfinished)
+            self._calls = self._calls or CallWatch(self._record, self._graph)
             return [(None, hazard) for hazard in search(self._calls)]
         return []
 

@@ -15,7 +15,6 @@ from otel_agents._settings import Settings
 from otel_agents._values.privacy import CapturePolicy, parse_pattern
 from otel_agents.invariants._judge import is_evaluating
 from otel_agents.invariants._processor import RuleProcessor, rules_on
-from otel_agents.invariants._repeat_hazards import UnfinishedTasks
 from otel_agents.invariants._rule import Invariant
 
 
@@ -31,7 +30,6 @@ class Session:
     #: Whether each rule seen so far has had a verdict.
     applied: dict[Invariant, bool] = field(init=False)
     paused: PausedThreads = field(default_factory=PausedThreads)
-    unfinished_tasks: UnfinishedTasks = field(default_factory=UnfinishedTasks, kw_only=True)
     #: Whether it stands in for `instrument()` only so that a processor's gates hold, and traces nothing.
     gates_only: bool = False
 

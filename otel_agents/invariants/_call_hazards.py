@@ -32,13 +32,15 @@ class _Reported:
 
 _requests: "weakref.WeakKeyDictionary[RunRecord, _Reported]" = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
+# One for the process, since a task's id is unique to its checkpoint.
+_unfinished = UnfinishedTasks()
 
 
 class CallWatch:
     """Made only for a run that has notes or subgraphs, or that failed."""
 
-    def __init__(self, record: RunRecord, graph: GraphInfo, unfinished: UnfinishedTasks) -> None:
-        self._record, self._graph, self._unfinished = record, graph, unfinished
+    def __init__(self, record: RunRecord, graph: GraphInfo) -> None:
+        self._record, self._graph = record, graph
         *_, root = calls.lineage(record)
         with _lock:
             self._reported = _requests.setdefault(root, _Reported())
@@ -65,14 +67,14 @@ class CallWatch:
         for node in step.attempts:
             yield from self._handoffs.check(step, node)
         if self._record.resumed and step is self._record.steps[0]:
-            yield from self._unfinished.repeats(step)
+            yield from _unfinished.repeats(step)
 
     def _in_run(self) -> Iterator[Hazard]:
         record = self._record
         yield from self._names.check()
         yield from stuck_loops(record, self._graph, self._has_calls)
         if record.outcome != semconv.OK:
-            self._unfinished.keep(record)
+            _unfinished.keep(record)
             yield from refused_histories(record)
         elif self._has_calls:
             yield from self._handoffs.at_end()

@@ -1,4 +1,4 @@
-"""Finds `hidden_failure`: a request that ended well, though a model or a tool let it down and nothing made up for it."""
+"""Finds `hidden_failure`: a request that ended well, though a model or a tool failed and nothing made up for it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -106,7 +106,7 @@ def _flaw_of(call: ModelCallRecord) -> tuple[str, str] | None:
         return None
     reason, parts = call.finish_reason.lower().rpartition(".")[2], calls.reply_of(call)
     text = "".join(str(part.get("content")) for part in parts or () if part.get("type") == "text").strip()
-    others = [part for part in parts or () if part.get("type") not in ("text", "reasoning", "thinking")]
+    others = [part for part in parts or () if part.get("type") not in ("text", "reasoning")]
     if reason in _CUT_OFF:
         is_label = not others and 0 < len(text) <= _LABEL_LENGTH if parts is not None else _is_brief(call)
         advice = "Raise the limit, or check the finish reason before using the reply."
@@ -144,7 +144,7 @@ def _tools_that_never_worked(record: RunRecord) -> Iterator[Hazard]:
             nodes = tuple(dict.fromkeys(node for node, _ in failures))
             agents = tuple(dict.fromkeys(calls.agent_of(call) for _, call in failures))
             message = (
-                f"All {len(failures)} calls to {tool} by {' and '.join(agents[:4])} failed, and the run still ended "
-                "well. Check that the answer admits it, or let the error end the run."
+                f"{' and '.join(agents[:4])} called {tool} {len(failures)} times, it failed every time, and the run "
+                "still ended well. Check that the answer admits it, or let the error end the run."
             )
             yield Hazard(semconv.HIDDEN_FAILURE, tool, nodes, record.last_step, "", agents, message)

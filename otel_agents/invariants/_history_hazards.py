@@ -14,8 +14,6 @@ from otel_agents.invariants._calls import Doc
 # The most breaks that are traced to their cause in one request, and how many steps back the cause is sought.
 _MAX_BREAKS = 8
 _LOOK_BACK = 12
-# Calls and results in a provider's own form, whose ids the record lacks.
-_NATIVE_PARTS = ("tool_use", "tool_result", "function_call", "function_call_output")
 # How `create_react_agent` refuses such a history before any model sees it.
 _REFUSAL = "Found AIMessages with tool_calls that do not have a corresponding ToolMessage"
 _END_OF_TURN = "Give each call a tool message before the chat goes on."
@@ -99,9 +97,6 @@ def _breaks(chat: list[Doc]) -> list[_Break]:
     waiting: set[str] = set()
     for message in [*chat, {}]:
         parts, is_reply = calls.parts_of(message), message.get("role") == "assistant"
-        made = _by_id(parts, "tool_call")
-        if not made and any(part.get("type") in _NATIVE_PARTS for part in parts):
-            return []
         if not is_reply and (results := _by_id(parts, "tool_call_response")):
             waiting -= results.keys()
             for id in (id for id in results if id not in asked):
@@ -109,8 +104,9 @@ def _breaks(chat: list[Doc]) -> list[_Break]:
                 found[id] = late._replace(lacks="order") if late and late.tool else _Break("call", id)
             continue
         found.update((id, _Break("result", id, str(part.get("name")))) for id, part in asked.items() if id in waiting)
+        asked = _by_id(parts, "tool_call")
         # Providers differ on whether a call that could not be parsed needs a result.
-        asked, waiting = made, {id for id, part in made.items() if "error" not in part}
+        waiting = {id for id, part in asked.items() if "error" not in part}
     return list(found.values())
 
 

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import Hazard, ModelCallRecord, ToolCallRecord
-from otel_agents._record.run import NodeRunRecord, RunRecord
+from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.diff import differ
 from otel_agents._values.document import Frozen
 from otel_agents.invariants import _calls as calls
@@ -31,7 +32,6 @@ class _Move(NamedTuple):
     given: object
     got: object
     failed: bool = False
-    hands_off: bool = False
 
 
 @dataclass
@@ -39,18 +39,18 @@ class _Stretch:
     """Moves that had been made before, with no new one among them."""
 
     repeats: Counter[_Move] = field(default_factory=Counter)
-    nodes: dict[str, None] = field(default_factory=dict)
+    steps: list[int] = field(default_factory=list)
 
-    def add(self, move: _Move, node: str) -> None:
+    def add(self, move: _Move, step: int) -> None:
         self.repeats[move] += 1
-        self.nodes[node] = None
+        self.steps.append(step)
 
 
 def stuck_loops(record: RunRecord, graph: GraphInfo, has_calls: bool) -> Iterator[Hazard]:
     """Call when the run is over: until then, a repeated call may be polling for a result that will come."""
     ending = _ran_out(record, has_calls)
     if has_calls and record.outcome != semconv.INTERRUPTED and len(record.steps) >= _REPEATS:
-        for stretch, is_last in _stuck_stretches(record, graph):
+        for stretch, is_last in islice(_stuck_stretches(record, graph), _MAX_NAMES):
             yield _repetition(stretch, record, ending if is_last else "")
             ending = "" if is_last else ending
     if ending:
@@ -76,17 +76,17 @@ def _stuck_stretches(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[_Str
     stretches, failures = [_Stretch()], dict[_Move, _Stretch]()
     seen: set[_Move] = set()
     latest: dict[tuple[object, ...], _Move] = {}
-    for moves in _moves(record, graph):
+    for step, moves in _moves(record, graph):
         is_progress = not seen.issuperset(moves)
         if is_progress and stretches[-1].repeats:
             stretches.append(_Stretch())
-        for move, node in moves.items():
+        for move in moves:
             latest[move[:3]] = move
             if not is_progress:
-                stretches[-1].add(move, node)
+                stretches[-1].add(move, step)
             # A call that fails in the same way is stuck whatever is done in between.
             if move.failed and move in seen:
-                failures.setdefault(move, _Stretch()).add(move, node)
+                failures.setdefault(move, _Stretch()).add(move, step)
         seen.update(moves)
     for stretch in (*reversed(stretches), *failures.values()):
         often = [move for move, count in stretch.repeats.items() if count + 1 >= _REPEATS]
@@ -96,8 +96,8 @@ def _stuck_stretches(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[_Str
             yield stretch, stretch is stretches[-1]
 
 
-def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[dict[_Move, str]]:
-    """For each step with calls, its moves and their nodes. Retries and parallel copies of a move count once."""
+def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[int, list[_Move]]]:
+    """For each step with calls, its number and its moves. Retries and parallel copies of a move count once."""
     rounds = [[(node, call) for node in step.attempts for call in calls.calls_under(node)] for step in record.steps]
     made = [call for each in rounds for _, call in each]
     run = {call.name for call in made if isinstance(call, ToolCallRecord)}
@@ -113,19 +113,19 @@ def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[dict[_Move, str]]:
         return
     for each, following in zip(rounds, [*rounds[1:], rounds[-1]], strict=True):
         passed_on = all(isinstance(call, ToolCallRecord) and call.goto for _, call in following)
-        yield {
-            _tool_move(call, passed_on, _changed_state(node, graph))
-            if isinstance(call, ToolCallRecord)
-            else _answer(call): node.name
+        changed = {node for node in {node for node, _ in each} if _changed_state(node, graph)}
+        moves = (
+            _tool_move(call, passed_on, node in changed) if isinstance(call, ToolCallRecord) else _answer(call)
             for node, call in each
-        }
+        )
+        yield each[0][0].step, list(dict.fromkeys(moves))
 
 
 def _tool_move(call: ToolCallRecord, passed_on: bool, changed_state: bool) -> _Move:
     agent = calls.agent_of(call)
     if call.goto:
         # A newly worded request is no progress if the next agent only passes it on.
-        return _Move(agent, call.name, None if passed_on else _known(call.arguments), call.goto, hands_off=True)
+        return _Move(agent, call.name, None if passed_on else _known(call.arguments), call.goto)
     if call.outcome == semconv.ERROR:
         return _Move(agent, call.name, _known(call.arguments), call.error, failed=True)
     return _Move(agent, call.name, _known(call.arguments), object() if changed_state else _known(call.result))
@@ -158,8 +158,11 @@ def _repetition(stretch: _Stretch, record: RunRecord, ending: str) -> Hazard:
     moves, times = list(stretch.repeats), max(stretch.repeats.values()) + 1
     agents = tuple(dict.fromkeys(move.agent for move in moves))
     tools = list(dict.fromkeys(move.tool for move in moves if move.tool))
+    # The step before the first repeat is the one that asked for it.
+    steps = [step for step in record.steps if stretch.steps[0] - 1 <= step.number <= stretch.steps[-1]]
+    nodes = tuple(dict.fromkeys(node.name for node in _nodes_of(steps)))
     until = f", until {ending}" if ending else ""
-    if len(agents) > 1 or all(move.hands_off for move in moves):
+    if len(agents) > 1:
         message = (
             f"The work went round {_arrows(agents)} {times} times with nothing new{until}. "
             "Say in the prompts who finishes the job, or limit the rounds."
@@ -167,36 +170,46 @@ def _repetition(stretch: _Stretch, record: RunRecord, ending: str) -> Hazard:
     else:
         got = "error" if all(move.failed for move in moves) else "result"
         message = (
-            f"{agents[0]} called {_arrows(tools) if len(tools) > 1 else tools[0]} {times} times with the same "
-            f"arguments and the same {got}{until}. Have the {got} say what to do next, or limit the calls."
+            f"{agents[0]} called {' and '.join(tools[:_MAX_NAMES])} {times} times with the same arguments and the "
+            f"same {got}, going round {_arrows(nodes)}{until}. Have the {got} say what to do next, or limit the calls."
         )
-    return Hazard(semconv.STUCK_LOOP, min(tools or agents), (*stretch.nodes,), record.last_step, "", agents, message)
+    return Hazard(semconv.STUCK_LOOP, min(tools or agents), nodes, record.last_step, "", agents, message)
 
 
 def _out_of_steps(record: RunRecord, ending: str) -> Hazard:
-    recent = record.steps[-2 * _LONGEST_CYCLE :]
-    names = [" + ".join(dict.fromkeys(step.names)) for step in recent]
-    # The shortest lap that was run twice at the end, or else what ran since the last node's visit before.
-    sizes = range(1, len(names))
-    size = next((n for n in sizes if names[-n:] == names[-2 * n : -n]), 0)
-    size = size or next((n for n in sizes if names[-1 - n] == names[-1]), 0)
-    lap = recent[-size:] if size else recent[-1:]
-    first = min(range(len(lap)), key=lambda index: names.index(names[index - len(lap)]))
-    lap, cycle = lap[first:] + lap[:first], names[-len(lap) :][first:] + names[-len(lap) :][:first]
-    attempts = [node for step in lap for node in step.nodes if node.task.kind != semconv.TASK_CALL]
+    lap, who = _last_lap(record.steps[-2 * _LONGEST_CYCLE :]), record.agent or record.title
+    attempts = _nodes_of(lap or record.steps[-1:])
     nodes = tuple(dict.fromkeys(node.name for node in attempts))
     agents = tuple(dict.fromkeys(map(calls.agent_of, attempts)))
-    who = record.agent or record.title
-    if size:
+    if lap:
         made = (call for node in attempts for call in calls.own_calls(node) if isinstance(call, ToolCallRecord))
-        tools = ", ".join(list(dict.fromkeys(call.name for call in made))[:_MAX_NAMES])
+        tools = " and ".join(list(dict.fromkeys(call.name for call in made))[:_MAX_NAMES])
         message = (
-            f"{who} went round {_arrows(cycle)}{f', calling {tools},' if tools else ''} until {ending}. "
-            "Give the cycle a way out, or raise recursion_limit if it was making progress."
+            f"{who} went round {_arrows(list(map(_label, lap)))}{f', calling {tools},' if tools else ''} until "
+            f"{ending}. Give the cycle a way out, or raise recursion_limit if it was making progress."
         )
     else:
-        message = f"{who} had got as far as {cycle[0]} when {ending}. Raise recursion_limit."
+        message = f"{who} had got as far as {_label(record.steps[-1])} when {ending}. Raise recursion_limit."
     return Hazard(semconv.STUCK_LOOP, min(nodes, default=who), nodes, record.last_step, "", agents, message)
+
+
+def _last_lap(steps: list[StepRecord]) -> list[StepRecord]:
+    """The shortest lap that ran twice at the end, or else the steps since the last one's nodes ran before."""
+    labels, sizes = list(map(_label, steps)), range(1, len(steps))
+    twice = (size for size in sizes if labels[-size:] == labels[-2 * size : -size])
+    size = next(twice, 0) or next((size for size in sizes if labels[-1 - size] == labels[-1]), 0)
+    lap = steps[len(steps) - size :]
+    # It is told from the same node, wherever the limit fell.
+    first = min(range(size), key=lambda index: _label(lap[index]), default=0)
+    return lap[first:] + lap[:first]
+
+
+def _nodes_of(steps: list[StepRecord]) -> list[NodeRunRecord]:
+    return [node for step in steps for node in step.nodes if node.task.kind != semconv.TASK_CALL]
+
+
+def _label(step: StepRecord) -> str:
+    return " + ".join(sorted({node.name for node in _nodes_of([step])}))
 
 
 def _arrows(names: Sequence[str]) -> str:

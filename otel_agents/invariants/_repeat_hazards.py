@@ -60,7 +60,7 @@ def _duplicates(asked: list[Doc], made: list[ToolCallRecord]) -> Iterator[Hazard
 
 
 class UnfinishedTasks:
-    """What the tasks of stopped runs had called, since a resume starts them again. It keeps none of the app's values."""
+    """What the tasks of stopped runs had called, since a resume starts them again. It keeps only fingerprints."""
 
     def __init__(self) -> None:
         #: By task id, oldest first. A model's request comes with a fingerprint of its reply.
