@@ -64,7 +64,7 @@ class ToolNameWatch:
         known = self._graph.tools.get(node.name) or _offered(asker)
         near = difflib.get_close_matches(name, sorted(known - {name}), n=1, cutoff=0.5)
         message = (
-            f"{agent} called {name}, which is not a tool of {node.name}{f' (nearest: {near[0]})' if near else ''}. "
+            f"{agent} called {name}, but the node {node.name!r} has no such tool{f' (nearest: {near[0]})' if near else ''}. "
             "Add the tool, or correct its name in the prompt."
         )
         nodes = tuple(dict.fromkeys((asker.node, node.name)))

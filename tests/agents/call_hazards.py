@@ -11,6 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.graph import START, MessagesState, StateGraph
 
 from tests.support.agents import Scripted
+from tests.support.tracing import attributes
 
 HELLO = {"messages": [("user", "hello")]}
 
@@ -72,7 +73,8 @@ def invoke(graph, mode, given=HELLO, config=None):
 def found(traced):
     """(kind, key, agents) of every hazard so far, which must read back as it was sent."""
     sent = sorted((each["hazard.kind"], each["key"], *each["agents"]) for each in traced.events("hazard"))
-    if not any(run.resumed for run in traced.stored_runs()):  # `stored_runs` does not join a thread's runs
+    # Without its thread, a resumed run does not know its hazards.
+    if not any(attributes(run).get("resumed") for run in traced.of_kind("run")):
         stored = [hazard for run in traced.stored_runs() for hazard in run.hazards]
         assert sorted((hazard.kind, hazard.key, *hazard.agents) for hazard in stored) == sent
     return sent
