@@ -22,15 +22,16 @@ _MAX_OF_A_KIND = 8
 
 
 @dataclass
-class _Reported:
-    """What the runs of one request have reported."""
+class _Request:
+    """What the runs of one request share: whether any has made a call, and what they have reported."""
 
+    has_calls: bool = False
     bugs: set[tuple[str, str, tuple[str, ...]]] = field(default_factory=set)
     kinds: Counter[str] = field(default_factory=Counter)
     broken_calls: set[str] = field(default_factory=set)
 
 
-_requests: "weakref.WeakKeyDictionary[RunRecord, _Reported]" = weakref.WeakKeyDictionary()
+_requests: "weakref.WeakKeyDictionary[RunRecord, _Request]" = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
 # One for the process, since a task's id is unique to its checkpoint.
 _unfinished = UnfinishedTasks()
@@ -43,10 +44,9 @@ class CallWatch:
         self._record, self._graph = record, graph
         *_, root = calls.lineage(record)
         with _lock:
-            self._reported = _requests.setdefault(root, _Reported())
-        self._history = HistoryWatch(record, self._reported.broken_calls)
+            self._request = _requests.setdefault(root, _Request())
+        self._history = HistoryWatch(record, self._request.broken_calls)
         self._handoffs, self._replies, self._names = HandoffWatch(record), ReplyWatch(), ToolNameWatch(record, graph)
-        self._has_calls = False
 
     def after_step(self, step: StepRecord) -> list[Hazard]:
         return self._new(self._in_step(step))
@@ -56,9 +56,10 @@ class CallWatch:
 
     def _in_step(self, step: StepRecord) -> Iterator[Hazard]:
         made = [call for node in step.attempts for call in calls.own_calls(node)]
-        if not made and not any(node.subgraphs for node in step.attempts):
+        if made:
+            self._request.has_calls = True
+        elif not (self._request.has_calls and any(node.subgraphs for node in step.attempts)):
             return
-        self._has_calls = True
         replies = [call for call in made if isinstance(call, ModelCallRecord)]
         for call in replies:
             yield from self._history.check(call)
@@ -72,17 +73,17 @@ class CallWatch:
     def _in_run(self) -> Iterator[Hazard]:
         record = self._record
         yield from self._names.check()
-        yield from stuck_loops(record, self._graph, self._has_calls)
+        yield from stuck_loops(record, self._graph, self._request.has_calls)
         if record.outcome != semconv.OK:
             _unfinished.keep(record)
             yield from refused_histories(record)
-        elif self._has_calls:
+        elif self._request.has_calls:
             yield from self._handoffs.at_end()
             if record.parent is None:
                 yield from hidden_failures(record)
 
     def _new(self, found: Iterable[Hazard]) -> list[Hazard]:
-        new, reported = [], self._reported
+        new, reported = [], self._request
         for hazard in found:
             bug = hazard.kind, hazard.key, hazard.agents
             with _lock:

@@ -67,9 +67,10 @@ def content_of(parts: list[Doc]) -> int | None:
 
 
 def question_of(call: ModelCallRecord) -> int | None:
-    """A fingerprint of the prompt without its system messages. None if the prompt is not known."""
-    said = [part for message in prompt_of(call) if message.get("role") != "system" for part in parts_of(message)]
-    return content_of(said) if said else None
+    """A fingerprint of the prompt's last message, and of its place in the chat. None if the prompt is not known."""
+    if not (prompt := prompt_of(call)):
+        return None
+    return fingerprint([len(prompt) - (prompt[0].get("role") == "system"), content_of(parts_of(prompt[-1]))])
 
 
 def messages_in(doc: Frozen) -> list[Doc]:

@@ -12,11 +12,11 @@ from otel_agents.invariants import _calls as calls
 
 #: One failure of a tool is ordinary: it is how a model learns that a name or a date is wrong.
 _TOOL_FAILURES = 2
-#: In characters. A reply as short as this was cut on purpose, as for a label.
-_LABEL_LENGTH = 20
+#: A reply as short as this was cut on purpose, as for a label.
+_LABEL_CHARACTERS, _LABEL_TOKENS = 20, 5
 #: A reply with no parts and more tokens than this holds something that the record lacks, such as sound.
 _EMPTY_TOKENS = 16
-_MAX_OPEN = 32
+_MAX_OPEN = 16
 
 # Providers' finish reasons, in lower case.
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded", "incomplete"}
@@ -31,9 +31,16 @@ class _Flaw(NamedTuple):
     call: ModelCallRecord
     what: str
     advice: str
-    question: int | None
     #: The node of the top-level run under which the call was made.
     node: str
+
+    def is_mended_by(self, good: ModelCallRecord) -> bool:
+        """Whether that call may be a second try: it came later, from the same agent or with the same question."""
+        if good.time < self.call.end_time:
+            return False
+        if calls.agent_of(good) == calls.agent_of(self.call):
+            return True
+        return (question := calls.question_of(self.call)) is not None and question == calls.question_of(good)
 
 
 @dataclass
@@ -44,10 +51,9 @@ class _Tally:
     good: list[ModelCallRecord] = field(default_factory=list)
 
     def then(self, later: "_Tally") -> None:
-        """A flaw is made up for by a later good reply to the same agent, or to the same question."""
-        if self.flaws and later.good:
-            agents, questions = set(map(calls.agent_of, later.good)), set(map(calls.question_of, later.good)) - {None}
-            self.flaws = [f for f in self.flaws if calls.agent_of(f.call) not in agents and f.question not in questions]
+        for call in later.good:
+            if self.flaws:
+                self.flaws = [flaw for flaw in self.flaws if not flaw.is_mended_by(call)]
         self.beside(later)
 
     def beside(self, other: "_Tally") -> None:
@@ -88,7 +94,7 @@ def _in_order(attempts: Iterable[NodeRunRecord], top: str) -> _Tally:
         for call in calls.own_calls(node):
             if isinstance(call, ModelCallRecord) and not call.wrapped:
                 if words := _flaw_of(call):
-                    parts.append((call.time, _Tally([_Flaw(call, *words, calls.question_of(call), top or node.name)])))
+                    parts.append((call.time, _Tally([_Flaw(call, *words, top or node.name)])))
                 elif call.outcome == semconv.OK:
                     parts.append((call.time, _Tally(good=[call])))
     tally = _Tally()
@@ -107,8 +113,9 @@ def _flaw_of(call: ModelCallRecord) -> tuple[str, str] | None:
     reason, parts = call.finish_reason.lower().rpartition(".")[2], calls.reply_of(call)
     text = "".join(str(part.get("content")) for part in parts or () if part.get("type") == "text").strip()
     others = [part for part in parts or () if part.get("type") not in ("text", "reasoning")]
+    tokens = call.output_tokens or 0
     if reason in _CUT_OFF:
-        is_label = not others and 0 < len(text) <= _LABEL_LENGTH if parts is not None else _is_brief(call)
+        is_label = not others and 0 < len(text) <= _LABEL_CHARACTERS if parts is not None else tokens <= _LABEL_TOKENS
         advice = "Raise the limit, or check the finish reason before using the reply."
         return None if is_label else ("reply was cut off at the token limit", advice)
     if reason in _FILTERED:
@@ -120,13 +127,10 @@ def _flaw_of(call: ModelCallRecord) -> tuple[str, str] | None:
             f"call to {tool} could not be parsed and did not run",
             "Send the error back to the model for another try.",
         )
-    if parts is not None and not text and not others and reason != "function_call" and (parts or _is_brief(call)):
+    is_blank = parts is not None and not text and not others
+    if is_blank and reason != "function_call" and (parts or tokens <= _EMPTY_TOKENS):
         return "reply was empty", "Check for an empty reply, and ask again or raise."
     return None
-
-
-def _is_brief(call: ModelCallRecord) -> bool:
-    return (call.output_tokens or 0) <= _EMPTY_TOKENS
 
 
 def _tools_that_never_worked(record: RunRecord) -> Iterator[Hazard]:

@@ -14,6 +14,8 @@ from otel_agents.invariants._calls import Doc
 # The most breaks that are traced to their cause in one request, and how many steps back the cause is sought.
 _MAX_BREAKS = 8
 _LOOK_BACK = 12
+# Parts that a tool message answers, and whose ids the record lacks.
+_OTHER_CALLS = ("computer_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call")
 # How `create_react_agent` refuses such a history before any model sees it.
 _REFUSAL = "Found AIMessages with tool_calls that do not have a corresponding ToolMessage"
 _END_OF_TURN = "Give each call a tool message before the chat goes on."
@@ -95,16 +97,18 @@ def _breaks(chat: list[Doc]) -> list[_Break]:
     found: dict[str, _Break] = {}
     asked: dict[str, Doc] = {}
     waiting: set[str] = set()
+    has_other_calls = False
     for message in [*chat, {}]:
         parts, is_reply = calls.parts_of(message), message.get("role") == "assistant"
         if not is_reply and (results := _by_id(parts, "tool_call_response")):
             waiting -= results.keys()
-            for id in (id for id in results if id not in asked):
+            for id in (id for id in results if id not in asked and not has_other_calls):
                 late = found.get(id)
                 found[id] = late._replace(lacks="order") if late and late.tool else _Break("call", id)
             continue
         found.update((id, _Break("result", id, str(part.get("name")))) for id, part in asked.items() if id in waiting)
         asked = _by_id(parts, "tool_call")
+        has_other_calls = any(part.get("type") in _OTHER_CALLS for part in parts)
         # Providers differ on whether a call that could not be parsed needs a result.
         waiting = {id for id, part in asked.items() if "error" not in part}
     return list(found.values())

@@ -110,7 +110,11 @@ class UnfinishedTasks:
 def _unsaved_calls(node: NodeRunRecord) -> Iterator[AgentCall]:
     """Its completed calls, and those of subgraphs that have no checkpoints to resume from."""
     for call in calls.own_calls(node):
-        if call.outcome == semconv.OK and not (isinstance(call, ModelCallRecord) and (call.cached or call.wrapped)):
+        if isinstance(call, ModelCallRecord):
+            if call.outcome == semconv.OK and not call.cached and not call.wrapped:
+                yield call
+        # An async node does not wait for the siblings of a tool that pauses, but they run on.
+        elif call.outcome == semconv.OK or (call.outcome, node.outcome) == (semconv.CANCELLED, semconv.INTERRUPTED):
             yield call
     for inner in (inner for inner in node.subgraphs if inner.checkpoint_end is None):
         yield from (call for step in inner.steps for each in step.attempts for call in _unsaved_calls(each))

@@ -72,5 +72,7 @@ class ToolNameWatch:
 
 
 def _offered(call: ModelCallRecord) -> frozenset[str]:
+    """Empty if they are not known. A provider's own tool may be called by another name than it was offered under."""
     tools = call.tools if type(call.tools) is list else ()
-    return frozenset(str(tool.get("name")) for tool in tools if is_object(tool))
+    is_known = all(is_object(tool) and tool.get("type") == "function" for tool in tools)
+    return frozenset(str(tool.get("name")) for tool in tools if is_known)

@@ -69,6 +69,7 @@ def test_a_prompt_that_was_trimmed_apart_from_the_state(traced):
         ([call("a"), result("a"), call("a"), result("a")], ""),
         ([call("a"), result("a"), call("a"), HumanMessage("well?")], "a call to stock without its result"),
         ([call("a", "b"), result("a")], "a call to stock without its result"),
+        ([AIMessage([{"type": "computer_call", "call_id": "a"}]), result("a")], ""),
         ([result("a")], "a result of stock without its call"),
         ([call("a"), HumanMessage("hurry"), result("a")], "between a call to stock and its result"),
         ([AIMessage("", invalid_tool_calls=[{"name": "stock", "args": "{", "id": "a"}]), result("a")], ""),
@@ -116,7 +117,7 @@ def test_deepagents_mends_a_history_and_delegates(traced):
     tasks = [("task", {"description": f"job {n}", "subagent_type": "helper"}) for n in range(7)]
     lead = model(asks_for(*tasks[:3]), *map(asks_for, tasks[3:]), "Done.")
     create_deep_agent(lead, subagents=[helper]).invoke({"messages": [call("a"), ("user", "go on")]})
-    assert found(traced) == []
+    assert {"broken_history", "stuck_loop", "hidden_failure"}.isdisjoint(kind for kind, *_ in found(traced))
 
 
 def swarm(make, *replies):

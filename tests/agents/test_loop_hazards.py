@@ -199,8 +199,9 @@ def test_a_call_before_an_interrupt(traced, mode, where):
     assert found(traced) == [("repeated_call", "charge", agent)] * bool(agent)
 
 
+@modes
 @pytest.mark.parametrize("is_plain", [True, False])
-def test_the_sibling_of_a_tool_that_pauses(traced, is_plain):
+def test_the_sibling_of_a_tool_that_pauses(traced, mode, is_plain):
     @tool
     def confirm() -> str:
         """Ask the customer."""
@@ -208,7 +209,7 @@ def test_the_sibling_of_a_tool_that_pauses(traced, is_plain):
 
     replies, tools = model(asks_for(PAY, "confirm"), "Done."), [charge, confirm]
     plain = line(InMemorySaver(), desk=speaker(replies), tools=ToolNode(tools))
-    pause_and_resume(plain if is_plain else create_agent(replies, tools, checkpointer=InMemorySaver()))
+    pause_and_resume(plain if is_plain else create_agent(replies, tools, checkpointer=InMemorySaver()), mode)
     assert [each[:2] for each in found(traced)] == [("repeated_call", "charge")] * is_plain
 
 
