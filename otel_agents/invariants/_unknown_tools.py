@@ -63,8 +63,9 @@ class ToolNameWatch:
         agent, name = calls.agent_of(asker), name[:_NAME_LENGTH]
         known = self._graph.tools.get(node.name) or _offered(asker)
         near = difflib.get_close_matches(name, sorted(known - {name}), n=1, cutoff=0.5)
+        hint = f" (nearest: {near[0]})" if near else ""
         message = (
-            f"{agent} called {name}, but the node {node.name!r} has no such tool{f' (nearest: {near[0]})' if near else ''}. "
+            f"{agent} called {name}, but the node {node.name!r} has no such tool{hint}. "
             "Add the tool, or correct its name in the prompt."
         )
         nodes = tuple(dict.fromkeys((asker.node, node.name)))

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from otel_agents.invariants import no_hazards
 from tests.agents.call_hazards import HELLO, found, invoke, line, model, said, speaker, tool_giving
 from tests.support.agents import Scripted, asks_for
-from tests.support.versions import needs
+from tests.support.versions import needs, needs_langgraph
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*create_react_agent")
 modes = pytest.mark.parametrize("mode", ["sync", "async"])
@@ -102,7 +102,7 @@ def test_a_history_that_the_engine_refuses(traced):
     assert found(traced) == [("broken_history", "agent", "clerk")]
 
 
-@needs("langchain")
+@needs_langgraph("1.1.0")
 def test_a_summary_keeps_the_history_whole(traced):
     clerk(SummarizationMiddleware(model("So far."), trigger=("messages", 4), keep=("messages", 3))).invoke(HELLO)
     assert found(traced) == []
@@ -214,6 +214,7 @@ def test_an_unknown_tool_in_the_apps_own_node(traced, raises):
     assert "(nearest: stock)" in said(traced)
 
 
+@needs_langgraph("1.1.0")
 def test_a_structured_output_and_a_middlewares_tool_are_known(traced):
     class Count(BaseModel):
         left: int
