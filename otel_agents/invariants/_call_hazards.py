@@ -46,7 +46,8 @@ class CallWatch:
         with _lock:
             self._request = _requests.setdefault(root, _Request())
         self._history = HistoryWatch(record, self._request.broken_calls)
-        self._handoffs, self._replies, self._names = HandoffWatch(record), ReplyWatch(), ToolNameWatch(record, graph)
+        self._handoffs, self._replies = HandoffWatch(record), ReplyWatch(record)
+        self._names = ToolNameWatch(record, graph)
 
     def after_step(self, step: StepRecord) -> list[Hazard]:
         return self._new(self._in_step(step))

@@ -69,7 +69,9 @@ class HistoryWatch:
         if found.lacks == "order":
             rest = ". Add other messages only after all the results of a reply."
         elif _holds(state, found):
-            rest = f", since {call.node} left that out of the prompt. Trim a call and its result together."
+            culprits = _preparers(self._record, found)
+            name = culprits[0].name if culprits else call.node
+            rest = f", since {name} left that out of the prompt. Trim a call and its result together."
         elif culprits := _removers(self._record, found):
             rest = f", since {' and '.join(node.name for node in culprits)} removed that. Remove both or neither."
         elif found.lacks == "call":
@@ -123,6 +125,17 @@ def _holds(messages: list[Doc], found: _Break) -> bool:
     if found.lacks == "result":
         return any(calls.result_id(message) == found.id for message in messages)
     return any(call["id"] == found.id for message in messages for call in calls.calls_in(message))
+
+
+def _preparers(record: RunRecord, found: _Break) -> list[NodeRunRecord]:
+    """The node of the step before, if it put a shorter copy of the chat under another key, for the model to use."""
+    other_half = found._replace(lacks="call" if found.lacks == "result" else "result")
+    for node in (node for step in record.steps[-2:-1] for node in step.nodes):
+        for key in node.written_keys:
+            messages = calls.messages_in(record.timeline.doc(key, node.step))
+            if _holds(messages, other_half) and not _holds(messages, found):
+                return [node]
+    return []
 
 
 def _removers(record: RunRecord, found: _Break) -> list[NodeRunRecord]:

@@ -49,7 +49,7 @@ class _Stretch:
 def stuck_loops(record: RunRecord, graph: GraphInfo, has_calls: bool) -> Iterator[Hazard]:
     """Call when the run is over: until then, a repeated call may be polling for a result that will come."""
     ending = _ran_out(record, has_calls)
-    if has_calls and record.outcome != semconv.INTERRUPTED and len(record.steps) >= _REPEATS:
+    if has_calls and record.outcome != semconv.INTERRUPTED:
         for stretch, is_last in islice(_stuck_stretches(record, graph), _MAX_NAMES):
             yield _repetition(stretch, record, ending if is_last else "")
             ending = "" if is_last else ending
@@ -97,8 +97,8 @@ def _stuck_stretches(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[_Str
 
 
 def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[int, list[_Move]]]:
-    """For each step with calls, its number and its moves. Retries and parallel copies of a move count once."""
-    rounds = [[(node, call) for node in step.attempts for call in calls.calls_under(node)] for step in record.steps]
+    """For each round, its step and its moves. Retries and parallel copies of a move count once."""
+    rounds = [each for step in record.steps for each in _rounds(step)]
     made = [call for each in rounds for _, call in each]
     run = {call.name for call in made if isinstance(call, ToolCallRecord)}
     asked = {part.get("name") for call in made if isinstance(call, ModelCallRecord) for part in calls.asked_by(call)}
@@ -119,6 +119,20 @@ def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[int, list[_Mov
             for node, call in each
         )
         yield each[0][0].step, list(dict.fromkeys(moves))
+
+
+def _rounds(step: StepRecord) -> Iterator[list[tuple[NodeRunRecord, AgentCall]]]:
+    """A step's calls are one round, unless one node runs the whole loop. Then each longer prompt begins a round."""
+    made = [(node, call) for node in step.attempts for call in calls.calls_under(node)]
+    if len(made) > 1 and len(_nodes_of([step])) == 1 and not any(node.subgraphs for node in step.attempts):
+        made.sort(key=lambda each: each[1].time)
+        start = longest = 0
+        for index, (_, call) in enumerate(made):
+            if isinstance(call, ModelCallRecord) and len(calls.prompt_of(call)) > longest:
+                yield made[start:index]
+                start, longest = index, len(calls.prompt_of(call))
+        made = made[start:]
+    yield made
 
 
 def _tool_move(call: ToolCallRecord, passed_on: bool, changed_state: bool) -> _Move:
@@ -158,8 +172,9 @@ def _repetition(stretch: _Stretch, record: RunRecord, ending: str) -> Hazard:
     moves, times = list(stretch.repeats), max(stretch.repeats.values()) + 1
     agents = tuple(dict.fromkeys(move.agent for move in moves))
     tools = list(dict.fromkeys(move.tool for move in moves if move.tool))
-    # The step before the first repeat is the one that asked for it.
-    steps = [step for step in record.steps if stretch.steps[0] - 1 <= step.number <= stretch.steps[-1]]
+    # The step before the first repeat asked for it, unless the whole loop is within one step.
+    first, last = stretch.steps[0], stretch.steps[-1]
+    steps = [step for step in record.steps if first - (first < last) <= step.number <= last]
     nodes = tuple(dict.fromkeys(node.name for node in _nodes_of(steps)))
     until = f", until {ending}" if ending else ""
     if len(agents) > 1:
@@ -169,9 +184,10 @@ def _repetition(stretch: _Stretch, record: RunRecord, ending: str) -> Hazard:
         )
     else:
         got = "error" if all(move.failed for move in moves) else "result"
+        cycle = f", going round {_arrows(nodes)}" if first < last else ""
         message = (
             f"{agents[0]} called {' and '.join(tools[:_MAX_NAMES])} {times} times with the same arguments and the "
-            f"same {got}, going round {_arrows(nodes)}{until}. Have the {got} say what to do next, or limit the calls."
+            f"same {got}{cycle}{until}. Have the {got} say what to do next, or limit the calls."
         )
     return Hazard(semconv.STUCK_LOOP, min(tools or agents), nodes, record.last_step, "", agents, message)
 

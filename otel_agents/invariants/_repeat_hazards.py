@@ -21,23 +21,30 @@ _Request = tuple[str, int | None]
 class ReplyWatch:
     """Finds the calls that one reply asked for twice, once both have run."""
 
-    def __init__(self) -> None:
-        self._asked: list[Doc] = []
+    def __init__(self, record: RunRecord) -> None:
+        self._record = record
+        #: The tool calls of the latest reply, and of the reply that each id was last seen in.
+        self._latest: list[Doc] = []
+        self._by_id: dict[object, list[Doc]] = {}
 
     def check(self, step: StepRecord) -> Iterator[Hazard]:
-        # The calls of one reply are spread over the step's tasks, unless a node runs them right after its own model.
-        batches: list[tuple[list[Doc], list[ToolCallRecord]]] = [(self._asked, [])]
-        for node in step.nodes:
-            batch = batches[0]
-            for call in calls.own_calls(node):
-                if isinstance(call, ToolCallRecord):
-                    batch[1].extend([call] if call.outcome == semconv.OK else ())
-                elif asked := calls.asked_by(call):
-                    batches.append(batch := (asked, []))
-        self._asked = batches[-1][0]
-        for asked, made in batches:
-            if len(made) > 1:
-                yield from _duplicates(asked, made)
+        made = sorted(((call, node) for node in step.nodes for call in calls.own_calls(node)), key=lambda c: c[0].time)
+        before, own = self._latest, dict[NodeRunRecord, list[Doc]]()
+        batches: dict[int, tuple[list[Doc], list[ToolCallRecord]]] = {}
+        for call, node in made:
+            if isinstance(call, ModelCallRecord):
+                if asked := calls.asked_by(call):
+                    self._latest = own[node] = asked
+                    self._by_id.update((part["id"], asked) for part in asked if part.get("id"))
+            elif call.outcome == semconv.OK:
+                # A node that passes a tool only the arguments leaves no id, so the nearest reply is taken.
+                nearest = own.get(node, self._latest if node.task.kind == semconv.TASK_CALL else before)
+                asked = self._by_id.get(call.id, nearest)
+                if asked or (self._record.resumed and call.id):
+                    batches.setdefault(id(asked), (asked, []))[1].append(call)
+        for asked, ran in batches.values():
+            if len(ran) > 1:
+                yield from _duplicates(asked, ran)
 
 
 def _duplicates(asked: list[Doc], made: list[ToolCallRecord]) -> Iterator[Hazard]:
@@ -46,7 +53,7 @@ def _duplicates(asked: list[Doc], made: list[ToolCallRecord]) -> Iterator[Hazard
     for call in made:
         groups[call.node, _request(call)].append(call)
     for (node, request), (first, *others) in groups.items():
-        # After a pause the reply is not at hand, and the ids show that the model asked more than once.
+        # After a pause the reply is not at hand, but the ids show that the model asked more than once.
         asked_twice = wanted[request] > 1 if asked else any(call.id != first.id for call in others)
         # With no arguments and a new result each time, it is a draw, such as a die or a new id.
         is_draw = not first.arguments and all(differ(first.result, call.result) for call in others)

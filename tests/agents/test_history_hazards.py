@@ -62,6 +62,13 @@ def test_a_prompt_that_was_trimmed_apart_from_the_state(traced):
     assert dict(traced.verdicts()) == {"basic": "held", "all": "violated"}
 
 
+def test_a_hook_that_prepares_a_broken_prompt(traced):
+    replies = model(asks_for("stock"), asks_for(("stock", {"item": 2})), "Done.")
+    hook = {"pre_model_hook": lambda state: {"llm_input_messages": state["messages"][-3:]}}
+    create_react_agent(replies, [stock], **hook).invoke(HELLO)
+    assert "pre_model_hook left that out" in said(traced)
+
+
 @pytest.mark.parametrize(
     ("history", "words"),
     [

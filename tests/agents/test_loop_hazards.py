@@ -13,7 +13,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
-from langgraph.func import task
+from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, create_react_agent
 from langgraph.types import Command, interrupt
@@ -152,6 +152,31 @@ def test_twice_in_one_reply_in_the_apps_own_node(traced):
 
     line(desk=desk).invoke(HELLO)
     assert found(traced) == [("repeated_call", "charge", "desk")]
+
+
+@pytest.mark.parametrize("with_id", [True, False])
+@pytest.mark.parametrize(
+    ("turns", "kinds"), [([[PAY], [PAY]], []), ([[PAY, PAY]], ["repeated_call"]), ([[PAY]] * 3, ["stuck_loop"])]
+)
+def test_a_loop_within_one_step(traced, with_id, turns, kinds):
+    replies = model(*(asks_for(*turn) for turn in turns), "Done.")
+
+    @task
+    def ask(chat):
+        return replies.invoke(chat)
+
+    @task
+    def act(asked):
+        paid = charge.invoke({**asked, "type": "tool_call"} if with_id else asked["args"])
+        return paid if with_id else ToolMessage(paid, tool_call_id=asked["id"])
+
+    @entrypoint()
+    def agent(chat):
+        while (reply := ask(chat).result()).tool_calls:
+            chat = [*chat, reply, *(act(asked).result() for asked in reply.tool_calls)]
+
+    agent.invoke(HELLO["messages"])
+    assert [kind for kind, *_ in found(traced)] == kinds
 
 
 def test_two_dice_and_a_retry_are_no_repeats(traced):
