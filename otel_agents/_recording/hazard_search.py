@@ -11,7 +11,7 @@ from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord
 from otel_agents._recording.agent_names import AgentNames
 from otel_agents.invariants._call_hazards import CallWatch
 from otel_agents.invariants._observations import inconsistent_views
-from otel_agents.invariants._store_hazards import lost_store_writes
+from otel_agents.invariants._store_hazards import store_hazards
 
 Found = tuple[Owner, Hazard]
 
@@ -27,7 +27,7 @@ class HazardSearch:
         """Call as a step closes, if any of its attempts has notes or ran a subgraph."""
         if len(step.attempts) > 1:
             yield from ((None, hazard) for hazard in inconsistent_views(step.nodes, step.number))
-        yield from ((None, hazard) for hazard in lost_store_writes(step))
+        yield from ((None, hazard) for hazard in store_hazards(step))
         yield from self._in_calls(lambda watch: watch.after_step(step))
 
     def at_end(self, given: Iterable[Hazard]) -> list[Found]:

@@ -75,7 +75,7 @@ def note_accesses(node: NodeRunRecord, path: tuple[Branch, ...], accesses: Itera
     _open.setdefault(node, []).extend([_Placed(path, access) for access in accesses])
 
 
-def lost_store_writes(step: StepRecord) -> Iterator[Hazard]:
+def store_hazards(step: StepRecord) -> Iterator[Hazard]:
     """The writes that a parallel branch overwrote, and the edits in place that were never put."""
     if not _open:
         return
