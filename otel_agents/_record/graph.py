@@ -24,6 +24,8 @@ class KeyInfo(NamedTuple):
     union: bool = False
     #: Takes chat messages, and matches them by id.
     messages: bool = False
+    #: Takes chat messages too, but its reducer is not LangGraph's own, so its merges are still inspected.
+    chat: bool = False
     #: Of a class that we do not know, which may change its value by itself.
     custom: bool = False
     #: The engine never stores its value, so neither does a trace.
@@ -75,7 +77,8 @@ class GraphInfo:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reducer_keys", frozenset(key for key, info in self.keys.items() if info.merges))
-        object.__setattr__(self, "message_keys", frozenset(key for key, info in self.keys.items() if info.messages))
+        chats = frozenset(key for key, info in self.keys.items() if info.messages or info.chat)
+        object.__setattr__(self, "message_keys", chats)
         untracked = frozenset(key for key, info in self.keys.items() if info.untracked)
         object.__setattr__(self, "untracked_keys", untracked)
         ways = {name: tuple(targets & self.nodes) for name, targets in (self.edges or {}).items()}

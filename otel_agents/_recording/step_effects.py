@@ -156,7 +156,7 @@ class StepEffects:
             return
         early = self._edited_early.get(key, MISSING)
         # No hazard if the node edited this value in place and then returned it, so that the merge changed nothing more.
-        if early is not MISSING and not same(early, new):
+        if early is not MISSING and not same(early, new) and not only_assigns_ids(diff(old, early), early):
             self._report(merge, semconv.IN_PLACE_MUTATION, key, self._suspects())
         elif nodes := duplicators(old, writes, new, key, self._returned_old[key]):
             self._report(merge, semconv.DUPLICATED_ITEMS, key, nodes)

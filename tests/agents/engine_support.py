@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from otel_agents._model.run import unwrap
+from tests.support.internals import own_hazards
 
 HELLO = {"messages": [("user", "hello")]}
 _KINDS = {
@@ -18,11 +18,6 @@ both_ways = pytest.mark.parametrize(
     [lambda graph, *given: graph.invoke(*given), lambda graph, *given: asyncio.run(graph.ainvoke(*given))],
     ids=["sync", "async"],
 )
-
-
-def own_hazards(run):
-    # `run.hazards` of a resumed run also needs the earlier invocations, which `stored_runs` does not link.
-    return unwrap(run).record.hazards()
 
 
 def hazards(traced, run=-1):

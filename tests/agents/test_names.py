@@ -12,7 +12,7 @@ import otel_agents
 from otel_agents.testing import record
 from tests.agents import apps
 from tests.agents.apps import ASKED, calling, stock
-from tests.support.agents import Scripted
+from tests.support.agents import Scripted, asks_for
 from tests.support.tracing import attributes
 from tests.support.versions import needs
 
@@ -185,3 +185,12 @@ def test_labels_obey_the_privacy_settings(traced, options, left):
     apps.prebuilt(None).invoke(ASKED, LABELLED)
     assert labels_of(traced.top).keys() == left
     assert (b"checkout" in traced.otlp()) == ("run_name" in left)
+
+
+@needs("deepagents")
+def test_a_deep_agents_messages_are_a_chat(traced):
+    apps.deep().invoke({"messages": "a private question"})
+    assert b"a private" not in traced.otlp()
+    # Its middleware answers the open call, and LangGraph gives the old messages ids in place.
+    apps.deep().invoke({"messages": [asks_for("ls"), ("user", "Still there?")]})
+    assert traced.stored().hazards == []

@@ -54,16 +54,20 @@ def test_every_attribute_of_a_simple_run(traced):
         "graph.nodes": ("plan",),
         "graph.reducers": ("log", "metrics"),
         "span_count": 3,
-        "event_fields": 24,
+        "event_fields": 25,
+        "capture.message_text": False,
     }
     decision = {
         "decision.choice": "north",
         "decision.reason": "it is shorter",
         "decision.rejected": ("south",),
         "decision.confidence": 0.8,
+        "decision.origin": "declared",
     }
     assert attributes(node) == {
         "gen_ai.workflow.name": "trip",
+        "gen_ai.agent.name": "plan",
+        "gen_ai.conversation.id": "t-1",
         "kind": "node",
         "node": "plan",
         "step": 1,

@@ -48,6 +48,11 @@ def judge(run, rules):
     return judge_finished(unwrap(run).record, rules)
 
 
+def own_hazards(run):
+    """Those of one invocation. `run.hazards` also needs the earlier ones, which `read_back` does not link."""
+    return unwrap(run).record.hazards()
+
+
 def failure_counts():
     """Our failures since `instrument()`, by source. The metric that has them cannot leave while the export fails."""
     return guard.counts.copy()

@@ -73,11 +73,11 @@ def _key_info(channel: Any) -> KeyInfo:
     while isinstance(reducer, functools.partial):
         reducer = reducer.func
     name = getattr(reducer, "__name__", type(reducer).__name__)
-    ours = (getattr(reducer, "__module__", None) or "").startswith("langgraph.")
-    messages = ours and "messages" in name
+    package = (getattr(reducer, "__module__", None) or "").partition(".")[0] if "messages" in name else ""
+    messages, chat = package == "langgraph", package == "deepagents"
     lossless = any(reducer is known for known in _LOSSLESS)
     union = reducer is operator.or_ or reducer is operator.ior
-    return KeyInfo(name, merges=True, blind=union, lossless=lossless, union=union, messages=messages)
+    return KeyInfo(name, merges=True, blind=union, lossless=lossless, union=union, messages=messages, chat=chat)
 
 
 def _with_policy(graph: Any, processor: str) -> frozenset[str]:
