@@ -72,7 +72,7 @@ class GraphInfo:
     reducer_keys: frozenset[str] = field(init=False)
     message_keys: frozenset[str] = field(init=False)
     untracked_keys: frozenset[str] = field(init=False)
-    #: What a node's `next` is if it only follows its one plain edge.
+    #: For each node that has no branches: its `next` if it only follows its plain edges.
     plain_next: Mapping[str, tuple[str, ...]] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -81,7 +81,8 @@ class GraphInfo:
         object.__setattr__(self, "message_keys", chats)
         untracked = frozenset(key for key, info in self.keys.items() if info.untracked)
         object.__setattr__(self, "untracked_keys", untracked)
-        ways = {name: tuple(targets & self.nodes) for name, targets in (self.edges or {}).items()}
+        edges = self.edges or {}
+        ways = {name: tuple(self.nodes.intersection(edges.get(name, ()))) for name in self.nodes - self.branches.keys()}
         object.__setattr__(self, "plain_next", ways)
 
     def key(self, name: str) -> KeyInfo:

@@ -10,12 +10,12 @@ from typing import Any
 from opentelemetry.context import Context
 
 from otel_agents import _semconv as semconv
-from otel_agents._export.instruments import Durations, Instruments, no_instruments
+from otel_agents._export.instruments import Durations, no_instruments
 from otel_agents._guard import Guarded, guard
 from otel_agents._record.graph import GraphInfo, UnseenWork
 from otel_agents._record.inferred import infer_decisions
 from otel_agents._record.labels import NO_LABELS, Labels
-from otel_agents._record.notes import Failure, Hazard, Verdict, failure_of
+from otel_agents._record.notes import Failure, Hazard, failure_of
 from otel_agents._record.run import RUNNING, NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
 from otel_agents._record.thread_memory import ThreadMemory
 from otel_agents._recording.agent_names import AgentNames
@@ -30,7 +30,7 @@ from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._join_hazards import JoinWatch
 from otel_agents.invariants._processor import RunProcessor, collecting_rules
-from otel_agents.invariants._rule import Invariant, InvariantViolation
+from otel_agents.invariants._rule import InvariantViolation
 
 #: The runs under way, so that they can be closed at exit.
 unfinished: set["Recorder"] = set()
@@ -110,7 +110,7 @@ class Recorder:
             self.writer,
             parent.processor if parent else None,
             self.now,
-            functools.partial(_count_verdict, session, self.instruments, graph.name, self.writer.context),
+            functools.partial(session.count_verdict, self.instruments, graph.name, self.writer.context),
             report_only=session.settings.report_only,
             quiet=session.interceptor is not None,
         )
@@ -147,15 +147,21 @@ class Recorder:
         self.writer.tasks_due(tasks, self.tracker.docs)
         self.writer.never_started(tasks, self.now())
 
-    def begin_step(self, number: int, tasks: list[TaskRecord]) -> InvariantViolation | None:
+    def begin_step(self, number: int, tasks: Iterable[TaskRecord]) -> InvariantViolation | None:
+        """Error handlers among the tasks are left for `admit`."""
         if self.step:  # only if the engine's barrier went unnoticed
             self._close_step(self.step)
-        step = StepRecord(number, self.record.timeline, tasks)
+        step, has_inputs = StepRecord(number, self.record.timeline), False
+        for task in tasks:
+            if task.kind != semconv.TASK_HANDLER:
+                step.tasks.append(task)
+                has_inputs |= task.input is not MISSING
         self.step = OpenStep(step)
         while self._hazards.waiting:
             self.step.hazards.append((None, self._hazards.waiting.pop(0)))
         self.record.steps.append(step)
-        self.writer.tasks_due(tasks, self.tracker.docs)
+        if has_inputs:
+            self.writer.tasks_due(step.tasks, self.tracker.docs)
         return self.processor.before_step() if self.processor.rules else None
 
     def admit(self, task: TaskRecord, caller: OpenNodeRun | None, *, gate: bool = True) -> InvariantViolation | None:
@@ -332,7 +338,7 @@ class Recorder:
             # Copied after `self.step` is cleared, so a concurrent `start` is in the copy or sees the step closed.
             attempts, record, now = step.attempts[:], step.record, self.now()
             try:
-                has_notes = False
+                has_notes = may_have_chosen = False
                 for attempt in attempts:
                     node = attempt.node
                     if node.outcome == RUNNING:
@@ -340,12 +346,14 @@ class Recorder:
                     if node.notes or node.subgraphs:
                         node.cancel_running_calls()
                         has_notes = True
+                    may_have_chosen |= node.next != self.graph.plain_next.get(node.task.node)
                 found, changes = (step.effects.hazards, step.effects.changes) if step.effects else ([], {})
                 found += step.hazards
                 if has_notes:
                     found += self._hazards.in_notes(record)
                 hazards = found and self._accept(found, record)
-                infer_decisions(record, self.graph)
+                if has_notes or may_have_chosen:
+                    infer_decisions(record, self.graph)
                 self.writer.end_step(record, changes, hazards, step.barrier_start or now, now)
                 if not record.committed:
                     self.writer.never_started([task for task in record.tasks if task not in step.last], now)
@@ -354,7 +362,8 @@ class Recorder:
             finally:
                 for attempt in attempts:
                     attempt.returned = MISSING
-                    self.writer.end_leftovers(attempt.node)
+                    if self.writer.open_nodes or self.writer.open_calls:
+                        self.writer.end_leftovers(attempt.node)
 
     def _accept(self, found: Sequence[tuple[Owner, Hazard]], step: StepRecord) -> list[tuple[Owner, Hazard]]:
         """Record and count the hazards that the user has not silenced."""
@@ -383,11 +392,3 @@ class Recorder:
                 self.parent.writer.nested_spans.append(writer.span_count)
         finally:
             writer.end_run()
-
-
-def _count_verdict(
-    session: Session, instruments: Instruments, graph: str, context: Context, rule: Invariant | None, verdict: Verdict
-) -> None:
-    if rule:
-        session.applied[rule] = True
-    instruments.verdict(graph, verdict, context)

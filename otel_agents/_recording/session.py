@@ -7,7 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from opentelemetry.context import Context
+
 from otel_agents._export.destination import Destination
+from otel_agents._export.instruments import Instruments
+from otel_agents._record.notes import Verdict
 from otel_agents._record.run import RunRecord
 from otel_agents._record.thread_memory import PausedThreads
 from otel_agents._semconv import WHOLE_STATE_KEYS
@@ -53,6 +57,13 @@ class Session:
 
     def gates(self) -> list[Invariant]:
         return [] if self.settings.report_only else [rule for rule in dict.fromkeys(self.rules()) if rule.enforce]
+
+    def count_verdict(
+        self, instruments: Instruments, graph: str, context: Context, rule: Invariant | None, verdict: Verdict
+    ) -> None:
+        if rule:
+            self.applied[rule] = True
+        instruments.verdict(graph, verdict, context)
 
     def ignores(self, kind: str, key: str) -> bool:
         ignored = self.settings.ignore_hazards

@@ -12,13 +12,13 @@ from otel_agents._spans.attributes import Attributes
 from otel_agents._spans.event import Event
 from otel_agents._values.document import ITEMS, MISSING, Encoded, Frozen, is_object, members
 from otel_agents._values.encode import Encoder, to_json
+from otel_agents._values.patch_writer import only_value
 from otel_agents._values.privacy import Privacy
 
 # In characters.
 _LIMIT = 4096
 _MAX_KEYS = 64
 _MAX_WRITERS = 8
-_FIRST_OPERATION = ('[{"op":"replace",', '[{"op":"add",')
 _WHOLE_STATE = ("__root__", "__end__")
 
 
@@ -35,22 +35,29 @@ class Display:
     def add_to_node(
         self, found: Attributes, node: NodeRunRecord, given: str | None, diff: Event | None, events: list[Event]
     ) -> None:
-        """`given` is the JSON of the node's own input, if it has one. `diff` and `events` are those of its span."""
-        if given is not None:
-            found[semconv.DISPLAY_INPUT] = given if len(given) <= _LIMIT else self._of_value(node.task.input)
-        elif self._before:
-            found[semconv.DISPLAY_INPUT] = self._before
-        if keys := node.written_keys:
-            text = _already_encoded(keys[0], diff, events) if len(keys) == 1 and len(node.write_values) < 2 else ""
-            if not 0 < len(text) <= _LIMIT:
-                handed, step = dict(node.write_values), node.task.step
-                text = self._of_keys(
-                    {it: handed[it] if it in handed else self._record.recorded(it, step) for it in keys}
-                )
-            found[semconv.DISPLAY_OUTPUT] = text
-            self._outputs.append(text)
-        elif node.output is not MISSING:
-            found[semconv.DISPLAY_OUTPUT] = self._of_value(node.output)
+        """`given` is the JSON of the node's own input, if it has one. `diff` and `events` are those of its span.
+
+        Where those hold a value's JSON already, it is used again, which spares most nodes a second encoding.
+        """
+        if text := given or self._before:
+            found[semconv.DISPLAY_INPUT] = text if len(text) <= 2 * _LIMIT else text[:_LIMIT] + "…"
+        keys, text = node.written_keys, ""
+        for event in events:
+            if event.name == semconv.EVENT_OUTPUT:
+                found[semconv.DISPLAY_OUTPUT] = event.attributes[semconv.VALUE][:_LIMIT]
+            elif event.name == semconv.EVENT_WRITE and len(node.write_values) == 1:
+                text = event.attributes[semconv.VALUE]
+        if not keys:
+            return
+        if diff and not node.write_values:
+            text = only_value(diff.attributes[semconv.PATCH], keys[0])
+        if len(keys) == 1 and 0 < len(text) <= _LIMIT and keys[0].isidentifier() and keys[0] not in _WHOLE_STATE:
+            text = f'{{"{keys[0]}":{text}}}'
+        else:
+            handed, step = dict(node.write_values), node.task.step
+            text = self._of_keys({it: handed[it] if it in handed else self._record.recorded(it, step) for it in keys})
+        found[semconv.DISPLAY_OUTPUT] = text
+        self._outputs.append(text)
 
     def step_ended(self) -> None:
         outputs, self._outputs = self._outputs, []
@@ -83,21 +90,11 @@ class Display:
         for key, doc in values.items():
             if doc is not MISSING and len(found) < _MAX_KEYS:
                 cursor = encoder.key_cursor(key, doc, copy=True)
+                if key not in self._privacy.state_keys or key in _WHOLE_STATE:  # so it may hold the state
+                    cursor += self._privacy.untracked_in(doc)
                 # Not where a path is redacted, since that may name a position in the list.
                 shortened = key in self._chats and type(doc) is list and not self._privacy.for_key(key)
                 found[key] = encoder.encode(doc[-1:] if shortened else doc, cursor)
                 if key in _WHOLE_STATE:
                     return to_json(found[key])
         return to_json(found)
-
-
-def _already_encoded(key: str, diff: Event | None, events: list[Event]) -> str:
-    """A node's only write, from the JSON that its span has anyway, which spares most nodes a second encoding."""
-    if not key.isidentifier() or key in _WHOLE_STATE:
-        return ""
-    for event in events:
-        if event.name == semconv.EVENT_WRITE:
-            return f'{{"{key}":{event.attributes[semconv.VALUE]}}}'
-    patch = diff.attributes[semconv.PATCH] if diff else ""
-    head, _, value = patch.partition(f'"path":"/{key}","value":')
-    return f'{{"{key}":{value[:-1]}' if head in _FIRST_OPERATION and value and '{"op":' not in value else ""

@@ -36,6 +36,8 @@ class EventBuilder:
         self._patches = PatchWriter(privacy)
         self._message_keys = graph.message_keys
         self._private_nodes = graph.private_inputs | graph.private_outputs
+        #: Then `may_send_text` gives the same for every node, at any time.
+        self.withholds_no_node = not (self._private_nodes or self._message_keys)
         self._shape_only = privacy.policy.shape_only
         # Shared with subgraphs, which are handed the value under the same name whatever their own channel is.
         privacy.untracked_keys.update(graph.untracked_keys)

@@ -73,8 +73,8 @@ class RunWriter:
         self._fields: list[int] = []
         self._usage: list[Usage] = []
         # Each open span, with the step that it began in.
-        self._nodes: dict[NodeRunRecord, tuple[Span, int]] = {}
-        self._calls: dict[NodeRunRecord, list[tuple[CallDetails, Span | None]]] = {}
+        self.open_nodes: dict[NodeRunRecord, tuple[Span, int]] = {}
+        self.open_calls: dict[NodeRunRecord, list[tuple[CallDetails, Span | None]]] = {}
         self._inputs: dict[TaskRecord, str] = {}
         self._run_events: list[Event] = []
         self._opening: Event | None = None
@@ -96,7 +96,7 @@ class RunWriter:
         return len(self._started) + sum(self.nested_spans)
 
     def is_open(self, node: NodeRunRecord) -> bool:
-        return node in self._nodes
+        return node in self.open_nodes
 
     @_if_recording
     def opening(self, changes: Sequence[KeyChange], state: Mapping[str, Frozen]) -> None:
@@ -124,7 +124,7 @@ class RunWriter:
             try:
                 name, found = f"{semconv.SPAN_NODE} {node.task.node}", attributes.node_start(self._on_nodes, node)
                 span = self._start(name, parent or self.context, found, node.start_time)
-                self._nodes[node] = span, node.task.step
+                self.open_nodes[node] = span, node.task.step
                 node.span_id = f"{span.get_span_context().span_id:016x}"
             except Exception as fault:
                 self.guarded.caught(fault)
@@ -132,7 +132,7 @@ class RunWriter:
 
     def start_call(self, node: NodeRunRecord, details: CallDetails, context: Context, *, as_span: bool) -> Context:
         """Without a span of its own, a call becomes an event of its node."""
-        if node in self._nodes:
+        if node in self.open_nodes:
             span, call = None, details.call
             if as_span:
                 with self.guarded:
@@ -141,7 +141,7 @@ class RunWriter:
                     found.update({**self._thread, semconv.CALLER: node.span_id})
                     span = self._start(name, context, found, call.time, kind)
                     context = trace.set_span_in_context(span)
-            self._calls.setdefault(node, []).append((details, span))
+            self.open_calls.setdefault(node, []).append((details, span))
         return context
 
     @_if_recording
@@ -159,7 +159,7 @@ class RunWriter:
         barrier_start: int,
         end: int,
     ) -> None:
-        if self.privacy.is_selective or self._graph.private_outputs:
+        if self.privacy.policy.patterns or self.privacy.private_keys or self._graph.private_outputs:
             self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
         seen: dict[Owner, list[Hazard]] = {}
         for owner, hazard in hazards:
@@ -183,11 +183,10 @@ class RunWriter:
 
     def end_leftovers(self, node: NodeRunRecord) -> None:
         """Ends whatever spans a fault left open."""
-        if self._nodes or self._calls:
-            spans = [span for _, span in self._calls.pop(node, ())]
-            for span in filter(None, (*spans, self._nodes.pop(node, (None,))[0])):
-                with self.guarded:
-                    span.end(node.end_time)
+        spans = [span for _, span in self.open_calls.pop(node, ())]
+        for span in filter(None, (*spans, self.open_nodes.pop(node, (None,))[0])):
+            with self.guarded:
+                span.end(node.end_time)
 
     @_if_recording
     def verdict(self, verdict: Verdict, start: int, end: int) -> None:
@@ -234,7 +233,7 @@ class RunWriter:
             self.span.end(self._record.end_time)
 
     def _end_node(self, node: NodeRunRecord, changes: Sequence[KeyChange], hazards: Sequence[Hazard]) -> None:
-        if (opened := self._nodes.pop(node, None)) is None:
+        if (opened := self.open_nodes.pop(node, None)) is None:
             return
         (span, first_step), time = opened, node.end_time
         try:
@@ -256,14 +255,14 @@ class RunWriter:
                 events += (*self.events.note_events(node), *self.events.tool_choices(node))
                 for last in [event.attributes for event in events if event.name in _DECISIONS][-1:]:
                     found.update((name, last[name]) for name in decisions.ON_NODE if name in last)
-                calls = self._calls.get(node, [])
+                calls = self.open_calls.get(node, [])
                 while calls:
                     events += self._end_call(*calls.pop(0))
-                self._calls.pop(node, None)
+                self.open_calls.pop(node, None)
             if (len(node.notes) > only_routed or node.subgraphs) and (made := node.model_calls_made()):
                 self._usage.append(usage := usage_of(made))
                 found.update(attributes.of_usage(usage))
-            if self._display and self.events.may_send_text(node.task.node):
+            if self._display and (self.events.withholds_no_node or self.events.may_send_text(node.task.node)):
                 self._display.add_to_node(found, node, given, diff, events)
             span.set_attributes(found)
             self._add_events(span, events, diff)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from otel_agents._values.document import CUT, MISSING, Encoded, Frozen, Op, Path, type_of
 from otel_agents._values.encode import Encoder, cut_container, to_json
+from otel_agents._values.named_secrets import may_name_a_secret
 from otel_agents._values.patch import edit, to_pointer
 from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted
 from otel_agents._values.walk import is_marker
@@ -28,8 +29,17 @@ class PatchWriter:
     def __init__(self, privacy: Privacy) -> None:
         self._privacy = privacy
         self._exported: dict[str, Encoded] = {}
+        # The keys that neither their name nor a redacted path can hide.
+        self._plain: set[str] = set()
 
     def patch(self, changes: Sequence[KeyChange]) -> str:
+        privacy = self._privacy
+        if len(changes) == 1 and not (privacy.hidden or privacy.private_keys or privacy.untracked_keys):
+            # Many steps only change a counter, which needs no encoder once the key has been sent as a number.
+            key, _, doc = changes[0]
+            if type(doc) is int and type(self._exported.get(key)) is int and key in self._plain and abs(doc) < 1e18:
+                self._exported[key] = doc
+                return f"[{_head('replace', key)}{doc}}}]"
         return self._privacy.encode_hiding_copies(self._patch, changes, again=self._patch_whole_keys)
 
     def _patch_whole_keys(self, changes: Sequence[KeyChange]) -> str:
@@ -48,6 +58,8 @@ class PatchWriter:
                 written.append(to_json({"op": "remove", "path": to_pointer((key,))}))
                 continue
             cursor = encoder.key_cursor(key, doc)
+            if not (cursor or may_name_a_secret(key)):
+                self._plain.add(key)
             if not ops[0].path or AS_SHAPE in cursor or not encoder.afford(_overhead(key, ops)):
                 head = _head("replace" if key in self._exported else "add", key)
                 value = self._exported[key] = encoder.encode(doc, cursor)
@@ -81,6 +93,12 @@ class PatchWriter:
             doc = doc[part]
         value = MISSING if op.op == "remove" else encoder.encode(op.value, cursor)
         return _write(holder, op.op, (key, *op.path), value)
+
+
+def only_value(patch: str, key: str) -> str:
+    """The JSON of the key's new value, if setting that is all that the patch does. Otherwise empty."""
+    head, _, value = patch.partition(f'"path":"/{key}","value":')
+    return value[:-2] if head in ('[{"op":"replace",', '[{"op":"add",') and '{"op":' not in value else ""
 
 
 @functools.lru_cache(maxsize=1024)

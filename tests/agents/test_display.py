@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.channels import UntrackedValue
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 from openinference.semconv.trace import SpanAttributes
@@ -110,3 +111,14 @@ def test_langfuses_sdk_sends_them_on(monkeypatch):
     run, tools = sent["invoke_workflow clerk"], sent["node tools"]
     assert "How many nails?" in run["input.value"] and "Done." in run["output.value"] and run["user.id"] == "ada"
     assert "stock" in tools["input.value"] and "3 nails" in tools["output.value"]
+
+
+def test_an_untracked_value_is_not_displayed_wherever_it_is_handed(with_text):
+    class Session(TypedDict, total=False):
+        client: Annotated[str, UntrackedValue]
+        total: int
+
+    builder = StateGraph(Session).add_node("work", lambda job: {"client": "second-handle", "total": 1})
+    builder.add_conditional_edges(START, lambda state: [Send("work", {"state": state, "pad": "x " * 5000})])
+    builder.compile().invoke({"client": "first-handle"})
+    assert shown(with_text.top)[1]["total"] == 1 and b"-handle" not in with_text.otlp()

@@ -76,7 +76,7 @@ class LoopAdapter:
         self._recorder = recorder
         self._interceptor: Interceptor | None = recorder.session.interceptor
         self._channels: list[tuple[str, Channel]] = []
-        self._opened = False
+        self.opened = False
         self._step: int | None = None
         self._at_barrier = False
         self._tasks: dict[str, TaskRecord] = {}
@@ -104,25 +104,23 @@ class LoopAdapter:
                 self.thread.entered(loop)
 
     def before_tick(self, loop: EngineLoop) -> None:
-        if not self._opened:
-            with self._recorder.guarded:
-                # `__start__` only copies the input into the state, so the run opens once that step is over.
-                if not loop.input_is_waiting:
-                    self._open(loop)
+        """Call until the run is `opened`: `__start__` only copies the input into the state, and is no step of ours."""
+        with self._recorder.guarded:
+            if not loop.input_is_waiting:
+                self._open(loop)
 
     def step_prepared(self, loop: EngineLoop) -> None:
         recorder, refusal = self._recorder, None
         try:
             self._followed_tasks, self._tasks = loop.tasks, {}
-            if not self._opened:
+            if not self.opened:
                 if all(task.name == engine.START for task in loop.tasks.values()):
                     for start in loop.tasks.values():
                         engine.replace_in_task(start, "proc", TracedProc(start, recorder, None))
                     return
                 self._open(loop)
             self._step, self._tasks = loop.step, self._make_tasks(loop)
-            due = [task for task in self._tasks.values() if task.kind != semconv.TASK_HANDLER]
-            refusal = recorder.begin_step(self._step, due)
+            refusal = recorder.begin_step(self._step, self._tasks.values())
         except Exception as fault:
             refusal = recorder.after_fault(fault, [task.name for task in loop.tasks.values()], loop.step)
         if refusal:
@@ -174,7 +172,7 @@ class LoopAdapter:
                 check_entry_routes(loop, recorder)
                 if recorder.joins:
                     for task in loop.tasks.values():
-                        recorder.joins.routed(task.name, loop.targets(task.writes))
+                        recorder.joins.routed(task.name, loop.split(task.writes, ())[1])
         except Exception as fault:
             recorder.guarded.caught(fault)
 
@@ -208,7 +206,7 @@ class LoopAdapter:
         """Call before the engine's exit, which applies a paused step's writes just to build its output."""
         recorder = self._recorder
         with recorder.guarded:
-            if not self._opened:
+            if not self.opened:
                 self._open(loop)
             if self._step is None:
                 if loop.prepared_tasks is not self._followed_tasks:
@@ -241,7 +239,7 @@ class LoopAdapter:
                         note_nested_ending(recorder, error)
                 elif self._answer and outcome in (semconv.OK, semconv.INTERRUPTED) and not loop.is_draining:
                     hazards += self._answer.ignored(loop, recorder.record)
-                if not self._opened:
+                if not self.opened:
                     recorder.open({}, -1)
                 elif self.thread:
                     self.thread.finished(loop, outcome)
@@ -261,7 +259,7 @@ class LoopAdapter:
                 on_finish()
 
     def _open(self, loop: EngineLoop) -> None:
-        self._opened = True
+        self.opened = True
         fresh = not self._recorder.record.resumed and loop.command is None
         self._recorder.open(self._values(), loop.step - 1, loop.input if fresh else MISSING)
 
@@ -281,7 +279,7 @@ class LoopAdapter:
         if self._shared.sent:
             self._shared.sent = None
         for index, (task_id, engine_task) in enumerate(loop.tasks.items()):
-            kind = engine.task_kind(engine_task.path)
+            kind = None if len(engine_task.path) < 3 else engine.task_kind(engine_task.path)
             task = tasks[task_id] = TaskRecord(engine_task.name, loop.step, task_id, index, timeline, kind)
             if kind == semconv.TASK_SEND:
                 if freezer is None:
@@ -345,7 +343,6 @@ class LoopAdapter:
     def _results(self, loop: EngineLoop, *, committing: bool) -> Iterator[TaskWrites]:
         recorder, keys, step = self._recorder, self._recorder.graph.keys, self._recorder.step
         assert step is not None
-        nodes = recorder.graph.nodes
         engine_tasks = list(loop.tasks.values())
         for engine_task in engine.in_merge_order(engine_tasks) if len(engine_tasks) > 1 else engine_tasks:
             task = self._tasks.get(engine_task.id)
@@ -358,14 +355,14 @@ class LoopAdapter:
                 if error := next(errors, None):
                     recorder.reclassify(node, failure_of(error, with_stack=False))
             if (committing or node.completed) and node.task.kind != semconv.TASK_CALL:
-                node.next = loop.targets(writes) or node.next
-                if attempt.returned is not MISSING and node.outcome == semconv.OK:
-                    for hazard in dropped_writes(loop, engine_task, node, attempt.returned):
-                        step.hazards.append((node, hazard))
-                updates = [write for write in writes if write[0] in keys]
-                # Most nodes return a dict and go on to one known node, which needs no closer look.
-                if (routes := len(writes) - len(updates)) and not (
-                    routes == 1 and type(attempt.returned) is dict and node.next and node.next[0] in nodes
-                ):
+                updates, targets = loop.split(writes, keys)
+                node.next = targets or node.next
+                # Most nodes return a dict of state keys and go on to one known node, which needs no closer look.
+                is_dict = type(returned := attempt.returned) is dict
+                is_plain = is_dict and returned.keys() <= keys.keys()
+                if not is_plain and returned is not MISSING and node.outcome == semconv.OK:
+                    step.hazards += ((node, hazard) for hazard in dropped_writes(loop, engine_task, node, returned))
+                routes = len(writes) - len(updates)
+                if routes and not (routes == 1 and is_dict and node.next and node.next[0] in recorder.graph.nodes):
                     check_routes(loop, attempt, writes)
                 yield node, updates

@@ -20,6 +20,7 @@ INTERRUPT = "__interrupt__"
 RESUME = "__resume__"
 #: A node runs when the channel of this prefix and its name is written.
 ROUTE_TO = "branch:to:"
+_TASK_ID = "__pregel_task_id"
 _OVERWRITE = "__overwrite__"
 _AGENT_POLICIES = "langchain.agents.middleware._trace_policy"
 
@@ -71,7 +72,7 @@ def is_keyed_write(item: Any) -> bool:
 
 
 def calling_task_id(config: Any) -> str | None:
-    task_id: str | None = config.get("configurable", {}).get("__pregel_task_id")
+    task_id: str | None = config.get("configurable", {}).get(_TASK_ID)
     return task_id
 
 
@@ -128,7 +129,7 @@ def returned_value(config: Any, entries: Any, task_id: str) -> Any:
     """What the task returned, if this `ChannelWrite.do_write` call turns it into state writes. Otherwise MISSING."""
     mapper = getattr(entries[0], "mapper", None) if entries else None
     picks_keys = getattr(mapper, "__name__", "") == "_get_updates"
-    return entries[0].value if picks_keys and calling_task_id(config) == task_id else MISSING
+    return entries[0].value if picks_keys and config["configurable"].get(_TASK_ID) == task_id else MISSING
 
 
 def returned_by_call(writes: Any) -> Any:

@@ -1,6 +1,6 @@
 """A typed view of LangGraph's private loop, which runs one invocation. No other module of ours reads the loop."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import Any
 
@@ -10,6 +10,7 @@ from langgraph.types import Command, PregelExecutableTask, Send
 
 from otel_agents._adapters.langgraph import engine
 
+Write = tuple[str, Any]
 EngineTask = PregelExecutableTask
 Channel = BaseChannel[Any, Any, Any]
 
@@ -116,17 +117,20 @@ class EngineLoop:
     def channels(self, keys: Iterable[str]) -> list[tuple[str, Channel]]:
         return [(key, self.raw.channels[key]) for key in keys if key in self.raw.channels]
 
-    def targets(self, writes: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
-        """The nodes that a task's writes route to."""
+    def split(self, writes: Iterable[Write], keys: Container[str]) -> tuple[list[Write], tuple[str, ...]]:
+        """Of a task's writes: those to these state keys, and the nodes that they route to."""
+        updates: list[Write] = []
         targets: dict[str, None] = {}
         triggers = self.raw.trigger_to_nodes
         for channel, value in writes:
+            if channel in keys:
+                updates.append((channel, value))
             if channel == engine.SENDS and isinstance(value, Send):
                 targets[value.node] = None
             elif channel in triggers:
                 for name in triggers[channel]:
                     targets[name] = None
-        return tuple(targets)
+        return updates, tuple(targets)
 
     def unknown_targets(self, writes: Iterable[tuple[str, Any]]) -> list[str]:
         """The names that a task's writes route to and no node has. The engine only logs a warning for these."""

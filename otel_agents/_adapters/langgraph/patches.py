@@ -127,7 +127,9 @@ def _tick(original: Any) -> Any:
                 view = EngineLoop(loop)
                 _refuse_gated(view.tasks.values(), view.step)
             return more
-        adapter.before_tick(view := EngineLoop(loop))
+        view = EngineLoop(loop)
+        if not adapter.opened:
+            adapter.before_tick(view)
         if more := original(loop, *args, **kwargs):
             adapter.step_prepared(view)
         return more
