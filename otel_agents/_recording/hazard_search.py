@@ -11,7 +11,7 @@ from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord
 from otel_agents._recording.agent_names import AgentNames
 from otel_agents.invariants._call_hazards import CallWatch
 from otel_agents.invariants._observations import inconsistent_views
-from otel_agents.invariants._store_hazards import store_hazards
+from otel_agents.invariants._store_hazards import store_hazards, store_hazards_at_end
 
 Found = tuple[Owner, Hazard]
 
@@ -34,6 +34,8 @@ class HazardSearch:
         found: list[Found] = [(None, hazard) for hazard in (*given, *self.waiting)]
         if self._calls or self._record.error:
             found += self._in_calls(CallWatch.at_end)
+            if self._record.parent is None and self._record.outcome == semconv.OK:
+                found += ((None, hazard) for hazard in store_hazards_at_end(self._record))
         return found
 
     def _in_calls(self, search: Callable[[CallWatch], list[Hazard]]) -> list[Found]:

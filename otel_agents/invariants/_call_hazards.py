@@ -16,7 +16,7 @@ from otel_agents.invariants._handoff_hazards import HandoffWatch
 from otel_agents.invariants._history_hazards import HistoryWatch, refused_histories
 from otel_agents.invariants._loop_hazards import stuck_loops
 from otel_agents.invariants._repeat_hazards import ReplyWatch, UnfinishedTasks
-from otel_agents.invariants._unknown_tools import ToolNameWatch
+from otel_agents.invariants._unknown_tools import ToolNameWatch, unknown_subagents
 
 _MAX_OF_A_KIND = 8
 
@@ -65,6 +65,7 @@ class CallWatch:
         for call in replies:
             yield from self._history.check(call)
         yield from self._names.check(replies)
+        yield from unknown_subagents(made)
         yield from self._replies.check(step)
         for node in step.attempts:
             yield from self._handoffs.check(step, node)

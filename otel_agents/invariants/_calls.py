@@ -1,6 +1,7 @@
 """Reads a live run's calls and chats, for the searches for hazards in them."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,9 @@ from otel_agents._values.document import Frozen, is_object
 AgentCall = ModelCallRecord | ToolCallRecord
 #: A part of a message in the form of the GenAI conventions, or a message in the state.
 Doc = dict[str, Any]
+
+# Providers allow no longer name. Anything else is text that a model put in the wrong place.
+_NAME = re.compile(r"[\w.:/\-]{1,64}( [\w\-]{1,24})?")
 
 
 def own_calls(node: NodeRunRecord) -> list[AgentCall]:
@@ -41,6 +45,16 @@ def reply_of(call: ModelCallRecord) -> list[Doc] | None:
 def asked_by(call: ModelCallRecord) -> list[Doc]:
     """The tool calls in the reply that could be parsed."""
     return [part for part in reply_of(call) or () if part.get("type") == "tool_call" and "error" not in part]
+
+
+def name_in(name: object) -> str:
+    """A name that a model wrote. Empty if it is not shaped like one, since hazards hold no message text."""
+    return name if type(name) is str and _NAME.fullmatch(name) else ""
+
+
+def results_in(message: Frozen) -> list[Doc]:
+    """The results of tool calls in a message of a prompt."""
+    return [part for part in parts_of(message) if part.get("type") == "tool_call_response" and part.get("id")]
 
 
 def prompt_of(call: ModelCallRecord) -> list[Doc]:
@@ -107,6 +121,15 @@ def lineage(record: RunRecord | None) -> Iterator[RunRecord]:
     while record is not None:
         yield record
         record = record.parent
+
+
+def runner_of(record: RunRecord) -> str:
+    """What a message calls the run's agent or graph."""
+    return record.agent or title_of(record)
+
+
+def title_of(record: RunRecord) -> str:
+    return "the graph" if record.title == "LangGraph" else record.title
 
 
 def agent_of(made: AgentCall | NodeRunRecord) -> str:

@@ -33,11 +33,15 @@ class _Flaw(NamedTuple):
     advice: str
     #: The node of the top-level run under which the call was made.
     node: str
+    #: The tool that ran on a call which was cut off. Only a new call of it makes up for that.
+    tool: str = ""
 
     def is_mended_by(self, good: ModelCallRecord) -> bool:
         """Whether that call may be a second try: it came later, from the same agent or with the same question."""
         if good.time < self.call.end_time:
             return False
+        if self.tool:
+            return any(part.get("name") == self.tool for part in calls.asked_by(good))
         if calls.agent_of(good) == calls.agent_of(self.call):
             return True
         return (question := calls.question_of(self.call)) is not None and question == calls.question_of(good)
@@ -71,7 +75,7 @@ def hidden_failures(record: RunRecord) -> Iterator[Hazard]:
 
 
 def _of_run(record: RunRecord, top: str) -> _Tally:
-    tally = _Tally()
+    tally, ran = _Tally(), _tools_that_ran(record)
     for step in record.steps:
         tasks: dict[object, list[NodeRunRecord]] = defaultdict(list)
         for node in step.attempts:
@@ -80,20 +84,29 @@ def _of_run(record: RunRecord, top: str) -> _Tally:
                 tasks[node.task if node.task.kind in (None, semconv.TASK_SEND) else None].append(node)
         following, together = tasks.pop(None, []), _Tally()
         for attempts in tasks.values():
-            together.beside(_in_order(attempts, top))
+            together.beside(_in_order(attempts, top, ran))
         tally.then(together)
         if following:
-            tally.then(_in_order(following, top))
+            tally.then(_in_order(following, top, ran))
     return tally
 
 
-def _in_order(attempts: Iterable[NodeRunRecord], top: str) -> _Tally:
+def _tools_that_ran(record: RunRecord) -> set[tuple[object, object]]:
+    made = (call for step in record.steps for node in step.attempts for call in calls.own_calls(node))
+    return {(call.name, call.id) for call in made if isinstance(call, ToolCallRecord) and call.outcome == semconv.OK}
+
+
+def _in_order(attempts: Iterable[NodeRunRecord], top: str, ran: set[tuple[object, object]]) -> _Tally:
     parts: list[tuple[int, _Tally]] = []
     for node in attempts:
         parts += [(inner.start_time, _of_run(inner, top or node.name)) for inner in node.subgraphs]
         for call in calls.own_calls(node):
             if isinstance(call, ModelCallRecord) and not call.wrapped:
-                if words := _flaw_of(call):
+                if tool := _cut_call(call, ran):
+                    what = f"call to {tool} was cut off at the token limit and ran with the arguments that it had"
+                    advice = "Raise the limit, or check the finish reason before running tools."
+                    parts.append((call.time, _Tally([_Flaw(call, what, advice, top or node.name, tool)])))
+                elif words := _flaw_of(call):
                     parts.append((call.time, _Tally([_Flaw(call, *words, top or node.name)])))
                 elif call.outcome == semconv.OK:
                     parts.append((call.time, _Tally(good=[call])))
@@ -103,6 +116,17 @@ def _in_order(attempts: Iterable[NodeRunRecord], top: str) -> _Tally:
     return tally
 
 
+def _reason(call: ModelCallRecord) -> str:
+    return call.finish_reason.lower().rpartition(".")[2]
+
+
+def _cut_call(call: ModelCallRecord, ran: set[tuple[object, object]]) -> str:
+    """The tool that ran on a reply's last, unfinished call. LangChain completes the JSON of a call that it streams."""
+    parts = calls.reply_of(call) if _reason(call) in _CUT_OFF else None
+    last = parts[-1] if parts else {}
+    return str(last["name"]) if last.get("type") == "tool_call" and (last.get("name"), last.get("id")) in ran else ""
+
+
 def _flaw_of(call: ModelCallRecord) -> tuple[str, str] | None:
     """What went wrong, and what to change."""
     if call.outcome == semconv.ERROR:
@@ -110,7 +134,7 @@ def _flaw_of(call: ModelCallRecord) -> tuple[str, str] | None:
         return f"model failed{error} on every try", "Let the error through, or fall back to another model."
     if call.outcome != semconv.OK:
         return None
-    reason, parts = call.finish_reason.lower().rpartition(".")[2], calls.reply_of(call)
+    reason, parts = _reason(call), calls.reply_of(call)
     text = "".join(str(part.get("content")) for part in parts or () if part.get("type") == "text").strip()
     others = [part for part in parts or () if part.get("type") not in ("text", "reasoning")]
     tokens = call.output_tokens or 0
@@ -122,7 +146,7 @@ def _flaw_of(call: ModelCallRecord) -> tuple[str, str] | None:
         return "reply was stopped by the provider's filter", "Check the finish reason before using the reply."
     broken = [part for part in others if part.get("type") == "tool_call" and "error" in part]
     if broken or reason in _MALFORMED:
-        tool = str(broken[0].get("name") or "a tool")[:64] if broken else "a tool"
+        tool = (broken and calls.name_in(broken[0].get("name"))) or "a tool"
         return (
             f"call to {tool} could not be parsed and did not run",
             "Send the error back to the model for another try.",

@@ -64,7 +64,7 @@ def _lost_beside(
     for call in made:
         if not any(call is each for each in followed):
             settled.add(call.id)
-            message = f"{agent} called {winner.name} and {call.name} in one reply, and only the first was followed."
+            message = f"{agent} called {winner.name} and {call.name} in one reply, and only {winner.name} was followed."
             yield _hazard(call.name, node, winner, f"{message} {_ONE_AT_A_TIME}")
     # The reply is read from the state, since a call beside the handoff may have been cancelled before it began.
     for said in reversed(calls.state_messages(inner, inner.last_step - 1)):

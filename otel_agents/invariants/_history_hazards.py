@@ -22,10 +22,13 @@ _END_OF_TURN = "Give each call a tool message before the chat goes on."
 
 
 class _Break(NamedTuple):
-    #: What the prompt lacks. "order" if it has both, with another message between them.
-    lacks: Literal["result", "call", "order"]
+    #: What the prompt lacks. "order" if it has both, with another message between them, and "id" if the
+    #: call is followed by a result that has another id.
+    lacks: Literal["result", "call", "order", "id"]
     id: str
     tool: str = ""
+    #: For "id": the id that the result has.
+    wrong_id: str = ""
 
 
 class HistoryWatch:
@@ -55,22 +58,28 @@ class HistoryWatch:
 
     def _explain(self, found: _Break, call: ModelCallRecord) -> Hazard:
         agent, state = calls.agent_of(call), calls.state_messages(self._record, call.step - 1)
+        if found.lacks == "id" and not _is_mislabelled(self._record, state, found):
+            found = found._replace(lacks="result")
         names = (message.get("name") for message in state if calls.result_id(message) == found.id)
-        tool = found.tool or next((name for name in names if type(name) is str), "")
+        tool = calls.name_in(found.tool or next((name for name in names if type(name) is str), ""))
         sent = (
             f"{agent}'s model was sent "
             + {
-                "result": f"a call to {tool} without its result",
+                "result": f"a call to {tool or 'a tool'} without its result",
                 "call": f"a result of {tool or 'a tool'} without its call",
-                "order": f"another message between a call to {tool} and its result",
+                "order": f"another message between a call to {tool or 'a tool'} and its result",
+                "id": f"a call to {tool or 'a tool'} and a result with another id",
             }[found.lacks]
         )
         culprits: list[NodeRunRecord] = []
         if found.lacks == "order":
             rest = ". Add other messages only after all the results of a reply."
+        elif found.lacks == "id":
+            culprits = _answerers(self._record, found)
+            rest = f", which {culprits[0].name} wrote. Set the tool message's tool_call_id to the id of the call."
         elif _holds(state, found):
             culprits = _preparers(self._record, found)
-            name = culprits[0].name if culprits else call.node
+            name = culprits[0].name if culprits else f"the node {call.node!r}"
             rest = f", since {name} left that out of the prompt. Trim a call and its result together."
         elif culprits := _removers(self._record, found):
             rest = f", since {' and '.join(node.name for node in culprits)} removed that. Remove both or neither."
@@ -99,6 +108,7 @@ def _breaks(chat: list[Doc]) -> list[_Break]:
     found: dict[str, _Break] = {}
     asked: dict[str, Doc] = {}
     waiting: set[str] = set()
+    strays: list[str] = []
     has_other_calls = False
     for message in [*chat, {}]:
         parts, is_reply = calls.parts_of(message), message.get("role") == "assistant"
@@ -107,9 +117,16 @@ def _breaks(chat: list[Doc]) -> list[_Break]:
             for id in (id for id in results if id not in asked and not has_other_calls):
                 late = found.get(id)
                 found[id] = late._replace(lacks="order") if late and late.tool else _Break("call", id)
+                strays += [] if late else [id]
             continue
-        found.update((id, _Break("result", id, str(part.get("name")))) for id, part in asked.items() if id in waiting)
-        asked = _by_id(parts, "tool_call")
+        unanswered = [_Break("result", id, str(part.get("name"))) for id, part in asked.items() if id in waiting]
+        if len(strays) == len(unanswered):
+            unanswered = [
+                each._replace(lacks="id", wrong_id=found.pop(id).id)
+                for each, id in zip(unanswered, strays, strict=True)
+            ]
+        found.update((each.id, each) for each in unanswered)
+        asked, strays = _by_id(parts, "tool_call"), []
         has_other_calls = any(part.get("type") in _OTHER_CALLS for part in parts)
         # Providers differ on whether a call that could not be parsed needs a result.
         waiting = {id for id, part in asked.items() if "error" not in part}
@@ -158,6 +175,19 @@ def _writers_of_chat(run: RunRecord, nodes: list[NodeRunRecord], found: _Break) 
     writers = [node for node in nodes if any(was_there(key, node.step) for key in node.written_keys)]
     removing = [node for node in writers if any(each.get("type") == "remove" for each in calls.written_messages(node))]
     return removing or (writers if len(writers) == 1 else [])
+
+
+def _is_mislabelled(record: RunRecord, state: list[Doc], found: _Break) -> bool:
+    """A chat that lost its middle also has one call's result after another call."""
+    result, call = found._replace(lacks="result"), _Break("call", found.wrong_id)
+    was_trimmed = any(_holds(state, each) or _removers(record, each) for each in (result, call))
+    return not was_trimmed and not _askers(record, call) and bool(_answerers(record, found))
+
+
+def _answerers(record: RunRecord, found: _Break) -> list[NodeRunRecord]:
+    """The node that first wrote the result with the wrong id, if that was in a recent step."""
+    nodes = (node for step in record.steps[-_LOOK_BACK:] for node in step.nodes)
+    return [node for node in nodes if found.wrong_id in map(calls.result_id, calls.written_messages(node))][:1]
 
 
 def _askers(record: RunRecord, found: _Break) -> list[NodeRunRecord]:

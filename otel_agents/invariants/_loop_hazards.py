@@ -1,5 +1,6 @@
 """Finds `stuck_loop`: calls that repeat and bring nothing new, and runs that used up their steps."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from otel_agents._values.diff import differ
 from otel_agents._values.document import Frozen
 from otel_agents.invariants import _calls as calls
 from otel_agents.invariants._calls import AgentCall
+from otel_agents.invariants._chat_results import answered, failures_in_chat
 
 #: Twice is a second look or a retry.
 _REPEATS = 3
@@ -53,8 +55,21 @@ def stuck_loops(record: RunRecord, graph: GraphInfo, has_calls: bool) -> Iterato
         for stretch, is_last in islice(_stuck_stretches(record, graph), _MAX_NAMES):
             yield _repetition(stretch, record, ending if is_last else "")
             ending = "" if is_last else ending
+        yield from _failures_across_turns(record)
     if ending:
         yield _out_of_steps(record, ending)
+
+
+def _failures_across_turns(record: RunRecord) -> Iterator[Hazard]:
+    """A model that tries once in each turn, or once after each approval, repeats nothing within a run."""
+    for call, times, in_this_run in failures_in_chat(record):
+        if times >= _REPEATS > in_this_run:
+            agent = calls.agent_of(call)
+            message = (
+                f"{agent} called {call.name} {times} times in this chat with the same arguments and the same error. "
+                "Have the error say what to do next, or limit the calls."
+            )
+            yield Hazard(semconv.STUCK_LOOP, call.name, (call.node,), record.last_step, "", (agent,), message)
 
 
 def _ran_out(record: RunRecord, has_calls: bool) -> str:
@@ -102,8 +117,14 @@ def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[int, list[_Mov
     made = [call for each in rounds for _, call in each]
     run = {call.name for call in made if isinstance(call, ToolCallRecord)}
     asked = {part.get("name") for call in made if isinstance(call, ModelCallRecord) for part in calls.asked_by(call)}
+    unrecorded = (
+        _unrecorded_moves(record, graph, [pair for each in rounds for pair in each], run) if asked - run else {}
+    )
+    run.update(move.tool for moves in unrecorded.values() for move in moves)
 
     def counts(call: AgentCall) -> bool:
+        if id(call) in unrecorded:
+            return True
         if isinstance(call, ToolCallRecord):  # a call that the app's own code makes in each round is no sign
             return (call.id is not None or call.name in asked) and call.outcome in (semconv.OK, semconv.ERROR)
         return calls.reply_of(call) is not None and not any(part.get("name") in run for part in calls.asked_by(call))
@@ -113,12 +134,33 @@ def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[int, list[_Mov
         return
     for each, following in zip(rounds, [*rounds[1:], rounds[-1]], strict=True):
         passed_on = all(isinstance(call, ToolCallRecord) and call.goto for _, call in following)
-        changed = {node for node in {node for node, _ in each} if _changed_state(node, graph)}
-        moves = (
-            _tool_move(call, passed_on, node in changed) if isinstance(call, ToolCallRecord) else _answer(call)
-            for node, call in each
-        )
+        runners = {node for node, _ in each if node.name in graph.tools}
+        # A tool can change the state by returning a Command.
+        changed = {node for node in runners if _changed_more_than_chat(node, graph)}
+        moves: list[_Move] = []
+        for node, call in each:
+            if isinstance(call, ToolCallRecord):
+                moves.append(_tool_move(call, passed_on, node in changed))
+            else:
+                moves += unrecorded.get(id(call)) or [_answer(call)]
         yield each[0][0].step, list(dict.fromkeys(moves))
+
+
+def _unrecorded_moves(
+    record: RunRecord, graph: GraphInfo, made: list[tuple[NodeRunRecord, AgentCall]], run: set[str]
+) -> dict[int, list[_Move]]:
+    """By the id of the model call: its tool calls that a plain function answered, or that were turned down."""
+    steps = {id(call): node.step for node, call in made}
+    nodes = (node for step in record.steps for node in step.nodes)
+    changes = sorted({node.step for node in nodes if _changed_more_than_chat(node, graph)})
+    moves: dict[int, list[_Move]] = {}
+    for asker, part, result, reader in answered(call for _, call in made if isinstance(call, ModelCallRecord)):
+        if (name := calls.name_in(part.get("name"))) and name not in run:
+            changed_state = bisect_left(changes, steps[id(asker)]) < bisect_left(changes, steps[id(reader)])
+            got = object() if changed_state else _known(result.get("response"))
+            move = _Move(calls.agent_of(asker), name, _known(part.get("arguments")), got)
+            moves.setdefault(id(asker), []).append(move)
+    return moves
 
 
 def _rounds(step: StepRecord) -> Iterator[list[tuple[NodeRunRecord, AgentCall]]]:
@@ -157,10 +199,9 @@ def _known(doc: Frozen) -> object:
     return calls.fingerprint(doc) or (doc if type(doc) is str else object())
 
 
-def _changed_state(node: NodeRunRecord, graph: GraphInfo) -> bool:
-    """Whether a node that runs tools changed more than the chat, as a tool can by returning a Command."""
+def _changed_more_than_chat(node: NodeRunRecord, graph: GraphInfo) -> bool:
     states = node.task.states
-    for key in set(node.written_keys) - graph.message_keys if node.name in graph.tools else ():
+    for key in set(node.written_keys) - graph.message_keys:
         after = states.doc(key, node.step)
         is_chat = type(after) is list and calls.messages_in(after[-1:])
         if not is_chat and differ(states.doc(key, node.step - 1), after):
@@ -184,7 +225,10 @@ def _repetition(stretch: _Stretch, record: RunRecord, ending: str) -> Hazard:
         )
     else:
         got = "error" if all(move.failed for move in moves) else "result"
-        cycle = f", going round {_arrows(nodes)}" if first < last else ""
+        # Middleware adds nodes such as "Limit.before_model", which would bury the cycle.
+        lap = [name for name in nodes if not name.endswith((".before_model", ".after_model"))] or [*nodes]
+        start = lap.index("model") if "model" in lap else 0
+        cycle = f", going round {_arrows(lap[start:] + lap[:start])}" if first < last else ""
         message = (
             f"{agents[0]} called {' and '.join(tools[:_MAX_NAMES])} {times} times with the same arguments and the "
             f"same {got}{cycle}{until}. Have the {got} say what to do next, or limit the calls."
@@ -193,7 +237,7 @@ def _repetition(stretch: _Stretch, record: RunRecord, ending: str) -> Hazard:
 
 
 def _out_of_steps(record: RunRecord, ending: str) -> Hazard:
-    lap, who = _last_lap(record.steps[-2 * _LONGEST_CYCLE :]), record.agent or record.title
+    lap, who = _last_lap(record.steps[-2 * _LONGEST_CYCLE :]), calls.runner_of(record)
     attempts = _nodes_of(lap or record.steps[-1:])
     nodes = tuple(dict.fromkeys(node.name for node in attempts))
     agents = tuple(dict.fromkeys(map(calls.agent_of, attempts)))
@@ -206,7 +250,7 @@ def _out_of_steps(record: RunRecord, ending: str) -> Hazard:
         )
     else:
         message = f"{who} had got as far as {_label(record.steps[-1])} when {ending}. Raise recursion_limit."
-    return Hazard(semconv.STUCK_LOOP, min(nodes, default=who), nodes, record.last_step, "", agents, message)
+    return Hazard(semconv.STUCK_LOOP, min(nodes, default=record.title), nodes, record.last_step, "", agents, message)
 
 
 def _last_lap(steps: list[StepRecord]) -> list[StepRecord]:

@@ -2,18 +2,17 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Hazard, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
-from otel_agents._values.diff import diff, differ
+from otel_agents._values.diff import differ
 from otel_agents._values.document import MISSING, Frozen, is_object
 from otel_agents._values.freeze import freeze
+from otel_agents.invariants._stored_state import VARIANT, HeldItem, edits_never_put, remember, was_edited
 
-VARIANT = "store"
 _MAX_PER_REQUEST = 20
 _MAX_NAMED = 4
 # Lists are searched item by item only up to this many comparisons.
@@ -23,17 +22,6 @@ _MAX_COMPARISONS = 100_000
 Address = tuple[tuple[str, ...], str]
 #: Something that can run beside others: an attempt, a tool call, or a subgraph's run.
 Branch = NodeRunRecord | ToolCallRecord | RunRecord
-
-
-@dataclass(slots=True, eq=False)
-class HeldItem:
-    """The very object that a store holds, as it was right after an access."""
-
-    value: object
-    snapshot: Frozen
-    is_still_held: Callable[[], bool]
-    #: False once it is known that an edit could not be put down to this access.
-    can_blame: bool = True
 
 
 class Access(NamedTuple):
@@ -84,6 +72,8 @@ def store_hazards(step: StepRecord) -> Iterator[Hazard]:
         by_item[placed.access.store_id, placed.access.address].append(placed)
     for (_, (namespace, key)), accesses in by_item.items():
         name, reported = "/".join((*namespace, key)), _reported.setdefault(accesses[0].access.request, set())
+        if held := accesses[-1].access.held:
+            remember(accesses[0].access.request, name, held)
         for kind, search in ((semconv.LOST_UPDATE, _overwritten), (semconv.SHARED_MUTATION, _edited_in_place)):
             if (kind, name) not in reported and len(reported) < _MAX_PER_REQUEST and (found := search(accesses, name)):
                 reported.add((kind, name))
@@ -91,6 +81,12 @@ def store_hazards(step: StepRecord) -> Iterator[Hazard]:
                 nodes = tuple(dict.fromkeys(_node_in_step(each.path).name for each in blamed))
                 agents = tuple(dict.fromkeys(each.access.node.agent for each in blamed))
                 yield Hazard(kind, name, nodes, step.number, agents=agents, message=message, variant=VARIANT)
+
+
+def store_hazards_at_end(request: RunRecord) -> list[Hazard]:
+    """Call as a request ends well."""
+    reported = _reported.get(request, ())
+    return [hazard for hazard in edits_never_put(request) if (hazard.kind, hazard.key) not in reported]
 
 
 def _overwritten(accesses: Sequence[_Placed], name: str) -> tuple[Sequence[_Placed], str] | None:
@@ -195,7 +191,7 @@ def _edited_in_place(accesses: Sequence[_Placed], name: str) -> tuple[Sequence[_
         return None
     value = own[-1][1].value
     now = freeze(value)
-    suspects = [(each, held) for each, held in own if _was_edited(held.snapshot, now)]
+    suspects = [(each, held) for each, held in own if was_edited(held.snapshot, now)]
     if not suspects or _is_in_other_hands(value) or not all(held.can_blame for _, held in suspects):
         return None
     # One that had ended when another still saw the same value did not edit it.
@@ -207,21 +203,6 @@ def _edited_in_place(accesses: Sequence[_Placed], name: str) -> tuple[Sequence[_
         f"{names} edited the store's {name} in place without putting it back, which changes an in-memory store "
         "but not a database. Edit a copy, and put it if the change should last."
     )
-
-
-def _was_edited(before: Frozen, now: Frozen) -> bool:
-    # LangGraph itself gives an id to a message that a node returns.
-    return differ(before, now) and any(op.path[-1:] != ("id",) or _at(before, op.path) for op in diff(before, now))
-
-
-def _at(doc: Frozen, path: Iterable[str | int]) -> bool:
-    """Whether there is a value at that path."""
-    try:
-        for part in path:
-            doc = doc[part]
-    except LookupError:
-        return False
-    return doc is not None
 
 
 def _is_in_other_hands(value: object) -> bool:

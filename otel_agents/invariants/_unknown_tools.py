@@ -1,6 +1,7 @@
 """Finds `unknown_target` for a tool call that names no tool."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 
 from otel_agents import _semconv as semconv
@@ -13,8 +14,8 @@ from otel_agents.invariants import _calls as calls
 # How a `ToolNode` answers such a call.
 _REFUSAL = "is not a valid tool"
 _MAX_SUSPECTS = 16
-#: Providers allow no longer name. Beyond that, it is text that the model put in the wrong place.
-_NAME_LENGTH = 64
+# How the `task` tool of deepagents answers a call for a sub-agent that it lacks.
+_NO_SUBAGENT = re.compile(r"We cannot invoke subagent (.*) because it does not exist, the only allowed types are (.*)")
 
 
 class ToolNameWatch:
@@ -60,16 +61,31 @@ class ToolNameWatch:
         return bool(results and offered) and name not in offered and not has_it and node.name not in self._graph.tools
 
     def _hazard(self, name: str, asker: ModelCallRecord, node: NodeRunRecord) -> Hazard:
-        agent, name = calls.agent_of(asker), name[:_NAME_LENGTH]
-        known = self._graph.tools.get(node.name) or _offered(asker)
-        near = difflib.get_close_matches(name, sorted(known - {name}), n=1, cutoff=0.5)
-        hint = f" (nearest: {near[0]})" if near else ""
+        agent, name = calls.agent_of(asker), calls.name_in(name)
+        hint = _nearest(name, self._graph.tools.get(node.name) or _offered(asker))
         message = (
-            f"{agent} called {name}, but the node {node.name!r} has no such tool{hint}. "
-            "Add the tool, or correct its name in the prompt."
+            f"{agent} called {name or 'a tool by a text that is no name'}, but the node {node.name!r} has no such "
+            f"tool{hint}. Add the tool, or correct its name in the prompt."
         )
         nodes = tuple(dict.fromkeys((asker.node, node.name)))
-        return Hazard(semconv.UNKNOWN_TARGET, name, nodes, node.step, "", (agent,), message)
+        return Hazard(semconv.UNKNOWN_TARGET, name or node.name, nodes, node.step, "", (agent,), message)
+
+
+def unknown_subagents(made: Iterable[calls.AgentCall]) -> Iterator[Hazard]:
+    for call in (call for call in made if isinstance(call, ToolCallRecord) and call.name == "task"):
+        if type(call.result) is str and (refusal := _NO_SUBAGENT.fullmatch(call.result)):
+            agent, name = calls.agent_of(call), calls.name_in(refusal[1])
+            hint = _nearest(name, re.findall("`([^`]+)`", refusal[2]))
+            message = (
+                f"{agent} gave a task to {name or 'a text that is no name'}, but has no such sub-agent{hint}. "
+                "Add the sub-agent, or correct its name in the prompt."
+            )
+            yield Hazard(semconv.UNKNOWN_TARGET, name or call.name, (call.node,), call.step, "", (agent,), message)
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(name, sorted({*known} - {name}), n=1, cutoff=0.5)
+    return f" (nearest: {near[0]})" if near else ""
 
 
 def _offered(call: ModelCallRecord) -> frozenset[str]:

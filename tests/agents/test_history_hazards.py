@@ -58,7 +58,7 @@ def test_a_prompt_that_was_trimmed_apart_from_the_state(traced):
     traced.instrument(no_hazards(name="basic"), no_hazards("all", name="all"))
     clerk(window).invoke(HELLO)
     assert found(traced) == [("broken_history", "stock", "clerk")]
-    assert "model left that out of the prompt" in said(traced)
+    assert "the node 'model' left that out of the prompt" in said(traced)
     assert dict(traced.verdicts()) == {"basic": "held", "all": "violated"}
 
 

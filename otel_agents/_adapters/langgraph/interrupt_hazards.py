@@ -16,6 +16,7 @@ from otel_agents._record.run import RunRecord
 from otel_agents._recording.agent_names import running_tool
 from otel_agents._recording.context import attempts_by_task_id, current_attempt
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
+from otel_agents.invariants._calls import runner_of
 
 _REFUSAL = re.compile(r"\s*(no?\b|reject|den[yi]|declin|cancel|abort|stop)", re.IGNORECASE)
 
@@ -52,6 +53,13 @@ def check_swallowed(attempt: OpenNodeRun, outcome: str, error: BaseException | N
     elif outcome == semconv.ERROR and any(isinstance(each, GraphInterrupt) for each in _causes(error)):
         effect = "turned that into an error, so nobody was asked"
     else:
+        # A @task hands its interrupt to whoever waits for its result.
+        if (
+            outcome == semconv.INTERRUPTED
+            and node.caller
+            and (caller := attempt.recorder.last_attempt(node.caller.task))
+        ):
+            caller.paused_by = f"the task {node.name}"
         return
     if attempt.paused_by == node.name:
         what = f"{node.name} called interrupt(), and then {effect}"
@@ -102,7 +110,7 @@ class AnswerWatch:
         first = record.steps[0].nodes if record.steps else []
         paused = [node for node in first if node.outcome == semconv.INTERRUPTED]
         nodes = tuple(dict.fromkeys(node.name for node in paused or first if node.outcome != semconv.RESTORED))
-        agent = record.agent or record.title
+        agent = runner_of(record)
         unanswered = self._waiting - (self._ids or set())
         asks_again = bool(unanswered) and unanswered <= engine.interrupt_ids(loop.pending_writes)[1]
         if self._ids is not None and asks_again and (self._ids - self._asked or not self._taken):
@@ -125,5 +133,5 @@ class AnswerWatch:
                 f"The answer given to {agent} was dropped, since no interrupt was waiting on this thread. "
                 "Check the thread id and the checkpointer; to go on from a breakpoint, pass None."
             )
-        key, agents = (nodes[0], ()) if nodes else (record.title, (agent,))
+        key, agents = (nodes[0], ()) if nodes else (record.title, (record.agent or record.title,))
         yield Hazard(semconv.LOST_INTERRUPT, key, nodes, record.last_step, agents=agents, message=message)

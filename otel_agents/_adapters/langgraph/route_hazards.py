@@ -15,6 +15,7 @@ from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._record.notes import Hazard, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
+from otel_agents.invariants._calls import title_of
 from otel_agents.invariants._rule import as_tuple
 
 # Anything longer may be a model's reply that was used as a route, and hazards hold no message text.
@@ -72,7 +73,7 @@ def _report_unknown(recorder: Recorder, targets: list[str], node: NodeRunRecord 
         name, nodes = _shown(target), (node.name,) if node else ()
         message = (
             f"{_who(node, target) if node else sender} routed to {repr(name) if name else 'a text'}, which is no "
-            f"node of {record.title}, so that route was dropped. {_advice(record, name)}"
+            f"node of {title_of(record)}, so that route was dropped. {_advice(record, name)}"
         )
         key, agents = name or (node.name if node else engine.START), () if node else (record.agent or record.title,)
         hazard = Hazard(semconv.UNKNOWN_TARGET, key, nodes, record.last_step, agents=agents, message=message)

@@ -18,6 +18,7 @@ from otel_agents._recording.step_effects import Edit, only_assigns_ids
 from otel_agents._values.diff import diff, same
 from otel_agents._values.document import SCALARS, Frozen, is_object, members
 from otel_agents._values.freeze import Freezer, freeze
+from otel_agents.invariants._stored_state import note_edit
 from otel_agents.invariants._tool_writes import agents_behind
 
 _MAX_DEPTH = 4
@@ -76,6 +77,7 @@ class SharedObjects:
                 editors = readers or editors
                 if len(readers) > 1:
                     yield _in_parallel(edit.key, readers)
+            note_edit(record, edit.key, edit.value, editors)
             # A subgraph's caller is a node, whose own run shows the edit if it matters.
             if record.nested:
                 continue

@@ -20,7 +20,8 @@ from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.document import Frozen
 from otel_agents._values.freeze import freeze
-from otel_agents.invariants._store_hazards import Access, Address, Branch, HeldItem, note_accesses
+from otel_agents.invariants._store_hazards import Access, Address, Branch, note_accesses
+from otel_agents.invariants._stored_state import HeldItem
 
 # Each operation, with the names of the parameters that can be given by position.
 _OPERATIONS = {

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Hazard
 from otel_agents._record.run import RunRecord
+from otel_agents.invariants._calls import runner_of
 
 _MAX_REMEMBERED = 16
 
@@ -48,7 +49,7 @@ class RaceWatch:
         self._turns.append(turn)
         if others and any(map(turn.raced, others)):
             message = (
-                f"Two runs of {record.agent or record.title} went on from one checkpoint of a thread at once, so the "
+                f"Two runs of {runner_of(record)} went on from one checkpoint of a thread at once, so the "
                 "thread keeps the work of only one. Let a run end before the next starts, as with a lock per thread."
             )
             nodes = tuple(dict.fromkeys(record.steps[0].names))
