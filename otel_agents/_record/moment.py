@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Hazard, ModelCallRecord, ToolCallRecord
+from otel_agents._record.notes import Hazard, InferredDecision, ModelCallRecord, NoteRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, NoteT, RunRecord, StepRecord, TaskRecord
 from otel_agents._values.unknown import UnknownValue
 
@@ -109,7 +109,13 @@ class RunAsOf:
         return [merge for step in self.steps for merge in step.merges if merge.key == key and merge.writer_nodes != ()]
 
     def notes(self, kind: type[NoteT]) -> list[NoteT]:
-        return [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
+        found = [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
+        if kind is InferredDecision and self._open_step:
+            # Those of a step's own nodes are worked out as it ends, so a live rule has not seen them.
+            nodes = (node for node in self._open_step[0].attempts if node.task.kind != semconv.TASK_CALL)
+            later = {id(note) for node in nodes for note in node.notes}
+            return [note for note in found if id(note) not in later]
+        return found
 
     def calls(self, kind: type[NoteT], *, recorded: bool = False) -> list[tuple[Callers, NoteT]]:
         """The calls in order of starting. With `recorded`, gives those known even if an invocation left no record."""
@@ -258,6 +264,7 @@ def _nth_completed(visits: list[NodeRunRecord], index: int) -> NodeRunRecord | N
 
 def _still_running(node: NodeRunRecord, clock: int, *, deep: bool) -> NodeRunRecord:
     begun = [record for record in node.subgraphs[:] if record.start_time <= clock]
+    notes = [note for note in node.notes[:] if note.time <= clock and type(note) is not InferredDecision]
     return NodeRunRecord(
         node.task,
         node.attempt,
@@ -265,13 +272,23 @@ def _still_running(node: NodeRunRecord, clock: int, *, deep: bool) -> NodeRunRec
         span_id=node.span_id,
         agent=node.agent,
         caller=node.caller,
-        notes=[note for note in node.notes[:] if note.time <= clock],
+        notes=[_as_it_stood(note, clock) for note in notes] if deep else notes,
         subgraphs=[
             record if 0 < record.end_time <= clock else _up_to(record, clock)
             for record in begun
             if deep or 0 < record.end_time <= clock
         ],
     )
+
+
+def _as_it_stood(note: NoteRecord, clock: int) -> NoteRecord:
+    """A call that ended later, such as the one that holds the sub-agent, was still running."""
+    if isinstance(note, ModelCallRecord) and note.end_time > clock:
+        begun = ModelCallRecord(note.node, note.step, note.time, note.model, RUNNING, 0, agent=note.agent)
+        return dataclasses.replace(begun, wrapper=note.wrapper, prompt=note.prompt, tools=note.tools)
+    if isinstance(note, ToolCallRecord) and note.end_time > clock:
+        return dataclasses.replace(note, outcome=RUNNING, end_time=0, result=None, error=None)
+    return note
 
 
 def _up_to(record: RunRecord, clock: int) -> RunRecord:

@@ -36,18 +36,26 @@ def of_inferred(decision: InferredDecision, privacy: Privacy, *, may_send_text: 
         # The short ones first, since they share a budget.
         rest = {name: values[name] for name in _INFERRED_FIELDS if name in values and name not in names}
         cursors = dict.fromkeys(() if may_send_text else ("attributes", "reason"), HIDE)
-        if field and (is_private or is_secret_name(field) or is_redacted(privacy.for_copy(field))):
+        # The other values would give a hidden choice away.
+        if field and (is_private or _is_withheld(field, privacy) or str(values["choice"]) in privacy.hidden):
             cursors.update(choice=HIDE, rejected=HIDE)
         if may_send_text and type(arguments := values.get("attributes")) is dict:
             # A reason that comes from a field is hidden wherever that field is.
             source = next((name for name, doc in arguments.items() if doc is values.get("reason")), None)
-            cursors.update({"reason": HIDE} if source and is_redacted(privacy.for_copy(source)) else {})
+            cursors.update({"reason": HIDE} if source and _is_withheld(source, privacy) else {})
         found = privacy.encode_hiding_copies(_attributes, rest, privacy, _INFERRED_BUDGET, cursors)
     if names:
         found[semconv.DECISION_CHOICE] = privacy.free_text(str(names["choice"]), 256)
     if "rejected" in names:
-        found[semconv.DECISION_REJECTED] = names["rejected"][:_MAX_REJECTED]
-    return _with_origin(found, decision)
+        found[semconv.DECISION_REJECTED] = list(map(utf8_safe, names["rejected"][:_MAX_REJECTED]))
+    found = _with_origin(found, decision)
+    if decision.confidence is not None and (is_private or _is_withheld("confidence", privacy)):
+        del found[semconv.DECISION_CONFIDENCE]
+    return found
+
+
+def _is_withheld(field: str, privacy: Privacy) -> bool:
+    return is_secret_name(field) or field in privacy.untracked_keys or is_redacted(privacy.for_copy(field))
 
 
 def of_route(decision: Any) -> Attributes:

@@ -135,7 +135,8 @@ class PromptReader:
         for field, name in {**fields, "replies": semconv.OUTPUT_MESSAGES}.items():
             if name in attributes:
                 doc = read_json(attributes[name])
-                setattr(call, field, list(map(_with_markers, doc)) if type(doc) is list else {TYPE: CUT})
+                is_whole = type(doc) is list and (doc or field != "replies")
+                setattr(call, field, list(map(_with_markers, doc)) if is_whole else {TYPE: CUT})
             elif _SHARED.get(name) in attributes:
                 try:
                     shared = json.loads(attributes[_SHARED[name]])

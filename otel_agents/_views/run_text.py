@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import DecisionRecord, Hazard, InferredDecision
+from otel_agents._record.notes import DecisionRecord, Hazard, InferredDecision, ToolCallRecord
 from otel_agents._record.run import MergeRecord
 from otel_agents._values.document import MISSING, NOT_KNOWN, type_of
 from otel_agents._values.render import brief, first_few
@@ -130,7 +130,7 @@ def _box(node: NodeAccount) -> Box:
     lines: list[Text] = []
     if record.outcome != semconv.OK or record.attempt > 1:
         lines.append(outcome_text(record.outcome) + plain(f", attempt {record.attempt}" if record.attempt > 1 else ""))
-    if node.argument is not MISSING:
+    if node.argument is not MISSING and not _repeats_its_tool_call(node):
         lines.append(_fact("got", brief(node.argument)))
     # Decisions are what the reader came for, so they are the last to be left out.
     kept = sorted(sorted(range(len(notes)), key=lambda i: not isinstance(notes[i], _DECISIONS))[:_MAX_NOTES])
@@ -145,6 +145,14 @@ def _box(node: NodeAccount) -> Box:
         lines.append(_fact("next", first_few(record.next)))
     border = "dim" if record.outcome == semconv.OK else style_of(record.outcome)
     return Box(plain(node.title, "bold"), lines, duration(record.start_time, record.end_time), border)
+
+
+def _repeats_its_tool_call(node: NodeAccount) -> bool:
+    """A prebuilt agent sends each call to its tool node in a wrapping that says no more than the call's own line."""
+    given = node.argument[0] if type(node.argument) is list and len(node.argument) == 1 else node.argument
+    call = given.get("tool_call", given) if type(given) is dict else None
+    ids = [note.id for note in node.notes() if isinstance(note, ToolCallRecord) and note.id]
+    return type(call) is dict and call.get("type") == "tool_call" and call.get("id") in ids
 
 
 def _write(node: NodeAccount, key: str) -> Iterator[Text]:

@@ -290,6 +290,11 @@ def test_that_reason_is_message_text(traced):
     assert traced.stored().tool_calls[0].outcome == "error" and b"no rooms" not in traced.otlp()
 
 
+def test_the_error_for_a_tools_wrong_arguments_quotes_them_so_it_is_message_text_too(traced):
+    apps.prebuilt(turns=[[("refund", {"amount": "a private sum"})]]).invoke(ASKED)
+    assert traced.stored().tool_calls[0].error.type.endswith("ValidationError") and b"private sum" not in traced.otlp()
+
+
 def test_why_says_how_to_turn_message_text_on_only_if_that_is_what_it_lacks(traced, monkeypatch):
     agent = apps.prebuilt(turns=[[("refund", {"amount": 4711})]])
     agent.invoke(ASKED)

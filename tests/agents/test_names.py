@@ -123,13 +123,14 @@ def test_a_rule_sees_the_request_as_it_stood_and_the_same_on_the_stored_run(trac
 
     @otel_agents.invariant(before="model", graph="clerk")
     def looks_up(run):
-        seen.append(([(call.name, call.outcome) for call in run.root.tool_calls][1:], len(run.root.model_calls)))
+        seen.append(([(call.name, call.outcome) for call in run.root.tool_calls], len(run.root.model_calls)))
         return run.root.outcome == "running"
 
     traced.instrument(looks_up)
     apps.behind_a_tool(apps.prebuilt()).invoke(ASKED)
     assert {verdict for _, verdict in traced.verdicts() + traced.judge_stored(looks_up)} == {"held"}
-    assert seen == [([], 1), ([("stock", "ok")], 2)] * 2
+    asking = ("ask_the_clerk", "running")
+    assert seen == [([asking], 1), ([asking, ("stock", "ok")], 2)] * 2
 
 
 def test_agents_are_known_after_a_restart(traced):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.types import Command, Send
+from pydantic import ValidationError
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langchain.internals import arguments_of, model_settings, prompt_of
@@ -112,6 +113,12 @@ def _finish_tool(opened: OpenCall, result: Any) -> None:
         call.result = freeze(result.content if isinstance(result, ToolMessage) else result)
 
 
+def _fail_tool(opened: OpenCall, error: BaseException) -> None:
+    assert isinstance(opened.call, ToolCallRecord)
+    # It quotes the arguments that the model gave.
+    opened.call.error_is_message |= isinstance(error, ValidationError)
+
+
 def _begin_retrieval(
     attempt: OpenNodeRun, retriever: Any, /, input: Any = None, *args: Any, **options: Any
 ) -> OpenCall:
@@ -135,5 +142,5 @@ def _finish_retrieval(opened: OpenCall, documents: Any) -> None:
 GENERATE = CallKind(_begin_generate, _finish_generate, record_usage_of_failure)
 STREAM = CallKind(_begin_stream, _finish_stream, record_usage_of_failure)
 EVENTS = CallKind(_begin_events, _finish_stream, record_usage_of_failure)
-TOOL = CallKind(_begin_tool, _finish_tool)
+TOOL = CallKind(_begin_tool, _finish_tool, _fail_tool)
 RETRIEVAL = CallKind(_begin_retrieval, _finish_retrieval)

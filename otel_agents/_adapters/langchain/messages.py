@@ -1,6 +1,7 @@
 """LangChain's messages and tool definitions in the form of the GenAI conventions."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,11 @@ from otel_agents._values.freeze import freeze
 
 _ROLES = {"human": "user", "ai": "assistant"}
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "function_call")
-_MEDIA_BLOCKS = ("image", "audio", "video", "file", "text-plain")
+_MEDIA_BLOCKS = ("image", "audio", "video", "file", "text-plain", "media")
+# Bedrock and Gemini give a block no type, but name its one member after what it holds.
+_MEDIA_MEMBERS = ("image", "audio", "video", "document", "inline_data", "inlineData")
+# Some clients take a picture's bytes in the place of its address, with or without "data:" before them.
+_ADDRESS = re.compile(r"(?!\s*data:).*?[.:]", re.IGNORECASE)
 _SPARE_MESSAGES = 1024
 
 
@@ -91,7 +96,7 @@ def _message(message: BaseMessage) -> dict[str, Any]:
         calls = list(_calls(message)) if isinstance(message, AIMessage) else []
         listed = {call["id"] for call in calls}
         parts = [part for part in _parts(message) if part["type"] != "tool_call" or part["id"] not in listed]
-        doc["parts"] = parts + calls
+        doc["parts"] = parts + (calls or _beside_content(message))
     if message.name:
         doc["name"] = message.name
     return doc
@@ -105,16 +110,35 @@ def _calls(message: AIMessage) -> Iterator[dict[str, Any]]:
         yield {**_call(broken.get("id"), broken.get("name"), broken.get("args")), "error": error}
 
 
+def _beside_content(message: BaseMessage) -> list[dict[str, Any]]:
+    """OpenAI's refusal, or its older kind of call. That is no `tool_call`, since no result refers to it by an id."""
+    call, refusal = message.additional_kwargs.get("function_call"), message.additional_kwargs.get("refusal")
+    if isinstance(call, dict) and call.get("name"):
+        return [{**_call(None, call["name"], call.get("arguments")), "type": "function_call"}]
+    return [{"type": "refusal", "content": refusal}] if refusal and isinstance(refusal, str) else []
+
+
 def _call(id: Any, name: Any, arguments: Any) -> dict[str, Any]:
-    return {"type": "tool_call", "id": id, "name": str(name or ""), "arguments": arguments}
+    return {"type": "tool_call", "id": id if id is None else str(id), "name": str(name or ""), "arguments": arguments}
 
 
 def _tool_response(id: Any, content: Any) -> dict[str, Any]:
+    return {"type": "tool_call_response", "id": id if id is None else str(id), "response": _without_bytes(content)}
+
+
+def _without_bytes(content: Any) -> Any:
     """Only the blocks that may hold a picture or a file are converted."""
-    if isinstance(content, list):
-        is_media = [isinstance(block, dict) and block.get("type", "text") not in ("text", "json") for block in content]
-        content = [_parts(HumanMessage([it]))[0] if media else it for it, media in zip(content, is_media, strict=True)]
-    return {"type": "tool_call_response", "id": id, "response": content}
+    if not isinstance(content, list):
+        return content
+    return [part for it in content for part in (_parts(HumanMessage([it])) if _may_hold_bytes(it) else [it])]
+
+
+def _may_hold_bytes(block: Any) -> bool:
+    if not isinstance(block, dict):
+        return False
+    if "type" in block:
+        return block["type"] not in ("text", "json")
+    return any(isinstance(block.get(name), dict) for name in _MEDIA_MEMBERS)
 
 
 def _parts(message: BaseMessage) -> list[dict[str, Any]]:
@@ -134,9 +158,11 @@ def _part(block: Any) -> dict[str, Any]:
     """Members are picked by name, so that the bytes of a picture or a file cannot get in, whatever its form."""
     if isinstance(block, str):
         return {"type": "text", "content": block}
-    if block.get("type") == "non_standard":
+    if not isinstance(block, dict):
+        return {"type": type(block).__name__}
+    if block.get("type") == "non_standard" and isinstance(block.get("value"), dict):
         block = block["value"]
-    kind, get = str(block.get("type")), block.get
+    kind, get = str(block.get("type") or next(iter(block), "unknown")), block.get
     if isinstance(text := get("text"), str):
         return {"type": "text", "content": text}
     if kind in ("reasoning", "thinking"):
@@ -151,10 +177,11 @@ def _part(block: Any) -> dict[str, Any]:
     if kind == "server_tool_result":
         details = {"type": "result", "status": get("status")}
         return {"type": "server_tool_call_response", "id": get("tool_call_id"), "server_tool_call_response": details}
-    if kind not in _MEDIA_BLOCKS:
-        return {"type": kind}
+    if kind not in _MEDIA_BLOCKS:  # such as a search result, which has blocks of its own
+        inner = get("content")
+        return {"type": kind, "blocks": list(map(_part, inner))} if isinstance(inner, list) else {"type": kind}
     media = {"modality": kind if kind in _MEDIA_BLOCKS[:3] else "document", "mime_type": get("mime_type")}
-    if isinstance(url := get("url"), str) and url[:5].lower() != "data:":
+    if isinstance(url := get("url") or get("file_uri"), str) and _ADDRESS.match(url):
         return {"type": "uri", **media, "uri": url}
     if isinstance(get("file_id"), str):
         return {"type": "file", **media, "file_id": get("file_id")}
@@ -169,6 +196,8 @@ def _definitions(tool: Any) -> Iterator[dict[str, Any]]:
         standard = convert_to_openai_tool(tool)
     except Exception:  # a tool that the provider runs itself, in a form of its own
         standard = tool if isinstance(tool, dict) else {"type": type(tool).__name__}
-    get, kind = (standard.get("function") or standard).get, str(standard.get("type") or next(iter(standard), ""))
+    get = (function if isinstance(function := standard.get("function"), dict) else standard).get
+    # Gemini's own tools have a member for every kind, and all but one are None.
+    kind = str(standard.get("type") or next((name for name, it in standard.items() if it is not None), ""))
     found = {"type": kind, "name": str(get("name") or kind)}
     yield {**found, **{name: get(name) for name in ("description", "parameters") if get(name)}}

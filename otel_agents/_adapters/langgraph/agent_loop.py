@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_agents._adapters.langgraph import engine
-from otel_agents._adapters.langgraph.node_code import reads_tool_calls, refers_to_model
+from otel_agents._adapters.langgraph.node_code import makes_replies, may_call_model, reads_tool_calls, runs_tools
 from otel_agents._record.graph import AgentLoop
 
 _PREBUILT = ("langchain.agents.factory", "langgraph.prebuilt.chat_agent_executor")
@@ -54,34 +54,56 @@ def agent_loop(graph: Any, builder: Any) -> AgentLoop:
     if builder is None:  # an @entrypoint
         return next((AgentLoop(frozenset(code), name) for name in code if reads_tool_calls(code[name])), AgentLoop())
     certain = tools_by_node(graph).keys()
-    likely = {name for name in code if reads_tool_calls(code[name]) and not refers_to_model(code[name])}
+    likely = {name for name in code if runs_tools(code[name])}
     if not (certain or likely):
         return AgentLoop()
     ways = _ways(builder, set(code), {*certain, *likely})
     tools = {*certain, *(name for name in likely if name in _reached(ways, name, but=name))}
-    # The nodes to which the tools' results go back, and which can then ask for more.
-    askers = {tool: {name for name in ways[tool] - tools if tool in _reached(ways, name)} for tool in tools}
-    for tool in (tool for tool in tools if not askers[tool]):
-        askers[tool] = {name for name in code if tool in ways[name]} - tools
-    models = {name for names in askers.values() for name in names}
+    sources = {name: {source for source in code if name in ways[source]} for name in code}
+    returned_to = {name for tool in tools for name in ways[tool]}
+    # A node between a model and its tools, such as a review by a person, only passes the calls on.
+    tools |= {
+        name
+        for name in {source for tool in tools for source in sources[tool]} - returned_to
+        if not may_call_model(code[name]) and sources[name] and sources[name] <= returned_to | tools
+        if any(may_call_model(code[source]) for source in sources[name] - tools)
+    }
+    askers = {tool: _askers(tool, sources, tools) for tool in tools}
+    asking = {name for names in askers.values() for name in names}
+    # A node that only forces the first call is no agent of its own.
+    models = {name for name in asking if name in returned_to or may_call_model(code[name])} or asking
     if not models:
         return AgentLoop()
     if len(models) > 1:
         sole = {tool: min(names) for tool, names in askers.items() if len(names) == 1}
         return AgentLoop(tool_nodes=frozenset(tools), askers=sole)
     (model,) = models
-    members = {model, *tools, *(name for name in ways[model] if ways[name] and ways[name] <= {model, *tools})}
+    members = {*asking, *tools}
+    helpers = {name for name in ways[model] | returned_to if ways[name] and ways[name] <= members}
+    members |= {name for name in helpers if not makes_replies(code[name])}
     return AgentLoop(frozenset(members), model if members != code.keys() else "")
+
+
+def _askers(tool: str, sources: Mapping[str, set[str]], tools: set[str]) -> set[str]:
+    """The nodes whose calls reach it. That need not be where the results go, which may be a grader or a writer."""
+    back = {name: sources[name] if name in tools else set() for name in sources}
+    return _reached(back, tool) - tools
 
 
 def _ways(builder: Any, nodes: set[str], tools: set[str]) -> dict[str, set[str]]:
     """Where each node can go. One that does not say is taken to go to the tools, or from there back."""
     edges, options = plain_edges(builder), branches(builder)
     ways = {name: {*edges.get(name, ()), *options.get(name, ())} for name in nodes}
-    unsaid = {name for name in nodes if not ways[name] or options.get(name) == ()}
+    routers = {name for name in nodes if options.get(name) == ()}
+    # A node with no edge at all returns a `Command`, or else is the last.
+    unsaid = routers | {name for name in nodes if not ways[name]}
     led_to = {target for name in nodes for target in ways[name]}
-    for name in unsaid - tools:
-        ways[name] |= {tool for tool in tools if name in ways[tool] or (tool not in led_to and tool in unsaid)}
+    for tool in tools:
+        guessed = (routers & ways[tool]) - tools
+        if tool not in led_to and not guessed:
+            guessed = (unsaid if tool in unsaid else routers | (unsaid & ways[tool])) - tools
+        for name in guessed:
+            ways[name].add(tool)
     for tool in unsaid & tools:
         ways[tool] |= {name for name in nodes - tools if tool in ways[name]}
     return {name: targets & nodes for name, targets in ways.items()}

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.runnables import RunnableBinding, RunnableSequence
+from langchain_core.runnables import RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+from langgraph.pregel import Pregel
 
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.notes import decision, observe, source
@@ -15,6 +17,10 @@ from otel_agents._record.graph import UnseenWork
 
 _MAX_FUNCTIONS = 64
 _LIBRARIES = ("langgraph.", "langchain_core.", "otel_agents._adapters.")
+# Words in a node's code which show that it calls a model, makes a reply, or makes a tool's result.
+_CALLS = ("invoke", "ainvoke", "stream", "astream", "batch", "abatch", "bind_tools", "create", "completion")
+_REPLIES = ("AIMessage", "ai", "assistant")
+_TOOL_RESULTS = ("ToolMessage", "tool_call_id")
 
 
 def called_tasks(runnable: Any) -> Iterator[str]:
@@ -52,20 +58,55 @@ def may_read(runnable: Any, key: str) -> bool:
 
 
 def reads_tool_calls(runnable: Any) -> bool:
+    return "tool_calls" in _words(runnable)
+
+
+def runs_tools(runnable: Any) -> bool:
+    """Whether it seems to carry out the tool calls of another node's model, and not to be an agent itself."""
+    words = _words(runnable)
+    if "tool_calls" not in words or "bind_tools" in words:
+        return False
+    used = list(_objects(runnable, words))
+    is_wrapper = any(issubclass(type(value), Pregel) for value in used) and words.isdisjoint(_TOOL_RESULTS)
+    return not (is_wrapper or any(map(_is_model, used)))
+
+
+def may_call_model(runnable: Any) -> bool:
+    """False only if its code can be inspected, and shows no sign of a model or of another runnable."""
+    words = _words(runnable)
+    is_code = bool(_functions(runnable, in_objects=True))
+    return not (is_code and words.isdisjoint(_CALLS)) or any(map(_is_model, _objects(runnable, words)))
+
+
+def makes_replies(runnable: Any) -> bool:
+    return may_call_model(runnable) or not _words(runnable).isdisjoint(_REPLIES)
+
+
+def _words(runnable: Any) -> set[str]:
+    """The names and texts in its code."""
     named = (code.co_names + code.co_consts for it in _functions(runnable, in_objects=True) for code in codes(it))
-    return any(type(name) is str and name == "tool_calls" for names in named for name in names)
+    return {name for names in named for name in names if type(name) is str}
 
 
-def refers_to_model(runnable: Any) -> bool:
+def _objects(runnable: Any, words: set[str]) -> Iterator[Any]:
+    """What its code refers to, the arguments of a partial, and those members of its `self` that it names."""
     for function in _functions(runnable, in_objects=True):
-        if any("bind_tools" in code.co_names for code in codes(function)):
-            return True
-        for value in referred_to(function):
-            if issubclass(type(value), RunnableSequence):  # a prompt and a model
-                value = value.last
-            if issubclass(type(value.bound if issubclass(type(value), RunnableBinding) else value), BaseChatModel):
-                return True
-    return False
+        yield from referred_to(function)
+    for found in reachable(runnable):
+        if type(found) is functools.partial:
+            yield from (*found.args, *found.keywords.values())
+        elif type(found) is not types.FunctionType:
+            owner = found.__self__ if type(found) is types.MethodType else found
+            yield from (inspect.getattr_static(owner, word, None) for word in words)
+
+
+def _is_model(value: Any) -> bool:
+    kind = value if issubclass(type(value), type) else type(value)
+    if kind is not value and issubclass(kind, RunnableSequence):  # a prompt and a model
+        return any(map(_is_model, value.steps))
+    if kind is not value and issubclass(kind, RunnableBindingBase | RunnableWithFallbacks):
+        return _is_model(vars(value).get("bound") or vars(value).get("runnable"))
+    return BaseChatModel in kind.__mro__
 
 
 def _functions(runnable: Any, *, in_objects: bool = False) -> list[types.FunctionType]:
