@@ -196,7 +196,7 @@ def _definitions(tool: Any) -> Iterator[dict[str, Any]]:
         standard = convert_to_openai_tool(tool)
     except Exception:  # a tool that the provider runs itself, in a form of its own
         standard = tool if isinstance(tool, dict) else {"type": type(tool).__name__}
-    get = (function if isinstance(function := standard.get("function"), dict) else standard).get
+    get = (standard["function"] if isinstance(standard.get("function"), dict) else standard).get
     # Gemini's own tools have a member for every kind, and all but one are None.
     kind = str(standard.get("type") or next((name for name, it in standard.items() if it is not None), ""))
     found = {"type": kind, "name": str(get("name") or kind)}

@@ -98,11 +98,17 @@ def _ways(builder: Any, nodes: set[str], tools: set[str]) -> dict[str, set[str]]
     # A node with no edge at all returns a `Command`, or else is the last.
     unsaid = routers | {name for name in nodes if not ways[name]}
     led_to = {target for name in nodes for target in ways[name]}
+    # These look for tool calls, though no tool's results go back to them.
+    seekers = {
+        name
+        for name in routers - {target for tool in tools for target in ways[tool]}
+        if any(reads_tool_calls(branch.path) for branch in builder.branches[name].values())
+    }
     for tool in tools:
-        guessed = (routers & ways[tool]) - tools
-        if tool not in led_to and not guessed:
-            guessed = (unsaid if tool in unsaid else routers | (unsaid & ways[tool])) - tools
-        for name in guessed:
+        guessed = routers & ways[tool]
+        if tool not in led_to:
+            guessed = (guessed | seekers) - tools or (unsaid if tool in unsaid else unsaid & ways[tool] or routers)
+        for name in guessed - tools:
             ways[name].add(tool)
     for tool in unsaid & tools:
         ways[tool] |= {name for name in nodes - tools if tool in ways[name]}
