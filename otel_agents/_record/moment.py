@@ -110,6 +110,8 @@ class RunAsOf:
 
     def notes(self, kind: type[NoteT]) -> list[NoteT]:
         found = [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
+        if kind is InferredDecision and not all(node.agent for step in self.steps for node in step.nodes):
+            raise UnknownValue("the run was begun by a release that did not look for inferred decisions")
         if kind is InferredDecision and self._open_step:
             # Those of a step's own nodes are worked out as it ends, so a live rule has not seen them.
             nodes = (node for node in self._open_step[0].attempts if node.task.kind != semconv.TASK_CALL)

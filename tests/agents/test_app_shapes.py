@@ -10,6 +10,7 @@ from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
@@ -21,6 +22,7 @@ from tests.agents import apps
 from tests.agents.apps import ASKED, LOOK_UP, Replies, calling, stock
 from tests.support.agents import Scripted, asks_for
 from tests.support.commands import cli
+from tests.support.otlp import as_document, save, spans_of
 
 
 def graph(nodes, *edges):
@@ -228,3 +230,17 @@ def test_show_does_not_repeat_a_tools_call_as_the_input_of_its_node():
     otel_agents.load_run()  # waits for the export
     shown = cli("show", "last").out
     assert 'tool stock {item: "nails"}' in shown and " got " not in shown
+
+
+def test_a_run_that_an_older_release_began_does_not_pass_its_later_decisions_off_as_all(traced, tmp_path):
+    app, config = apps.prebuilt(checkpointer=InMemorySaver(), interrupt_after=["tools"]), {"thread_id": "t"}
+    app.invoke(ASKED, {"configurable": config})
+    older = as_document(traced.spans)
+    for span in spans_of(older):
+        span["attributes"] = [pair for pair in span["attributes"] if pair["key"] != "gen_ai.agent.name"]
+    traced.spans.clear()
+    app.invoke(None, {"configurable": config})
+    run = otel_agents.load_run(source=save(tmp_path / "t.json", older, as_document(traced.spans)))
+    assert len(run.model_calls) == 2
+    with pytest.raises(otel_agents.UnknownValue):
+        _ = run.inferred_decisions
