@@ -32,7 +32,7 @@ class HazardSearch:
 
     def at_end(self, given: Iterable[Hazard]) -> list[Found]:
         found: list[Found] = [(None, hazard) for hazard in (*given, *self.waiting)]
-        if self._calls or self._record.error:
+        if self._record.steps and (self._calls or self._record.error):
             found += self._in_calls(CallWatch.at_end)
             if self._record.parent is None and self._record.outcome == semconv.OK:
                 found += ((None, hazard) for hazard in store_hazards_at_end(self._record))

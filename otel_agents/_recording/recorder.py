@@ -13,7 +13,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._export.instruments import Durations, no_instruments
 from otel_agents._guard import Guarded, guard
 from otel_agents._record.graph import GraphInfo, UnseenWork
-from otel_agents._record.inferred import infer_decisions
+from otel_agents._record.inferred import infer_decisions, infer_from_notes
 from otel_agents._record.labels import NO_LABELS, Labels
 from otel_agents._record.notes import Failure, Hazard, failure_of
 from otel_agents._record.run import RUNNING, NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
@@ -223,6 +223,8 @@ class Recorder:
                     node.output, attempt.returned = freeze(attempt.returned), MISSING
                 if outcome != semconv.CANCELLED:
                     node.cancel_running_calls()
+                    if node.notes and self.step:
+                        infer_from_notes(node, self.step.record, self.graph)
                     self.writer.end_early(node)
                 if node.completed and outcome != semconv.RESTORED:
                     self.processor.after_call(node)

@@ -55,7 +55,11 @@ class RunSource(ABC):
 
     def find(self, reference: str) -> RunRecord:
         """The run that `last`, a run id, a trace id or a unique prefix of one names."""
-        return self._threads.joined(self._record(*self._resolve(reference)))
+        record = top = self._record(*self._resolve(reference))
+        while top.parent:  # a sub-agent's `parent` and `root` need their histories too
+            top = top.parent
+        self._threads.joined(top)
+        return record
 
     def find_all(self, reference: str) -> list[RunRecord]:
         """Like `find`, but a trace stands for each of its runs."""

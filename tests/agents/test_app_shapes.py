@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import EmptyInputError
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
@@ -244,3 +245,30 @@ def test_a_run_that_an_older_release_began_does_not_pass_its_later_decisions_off
     assert len(run.model_calls) == 2
     with pytest.raises(otel_agents.UnknownValue):
         _ = run.inferred_decisions
+
+
+def test_a_tasks_decision_is_seen_by_the_next_task_and_is_stored(traced):
+    @otel_agents.invariant(before="act")
+    def was_chosen(run):
+        return choices(run) == [("think", "stock")]
+
+    traced.instrument(was_chosen)
+    apps.functional().invoke(ASKED)
+    assert choices(traced.stored()) == [("think", "stock"), ("think", "answer")]
+    assert traced.verdicts() == traced.judge_stored(was_chosen) == [("was_chosen", "held")]
+
+
+def test_a_resumed_sub_agent_that_is_loaded_by_its_id_knows_its_whole_request():
+    otel_agents.instrument()
+    app, config = apps.behind_a_tool(apps.prebuilt(interrupt_before=["tools"])), {"configurable": {"thread_id": "t"}}
+    app.checkpointer = InMemorySaver()
+    app.invoke(ASKED, config)
+    app.invoke(None, config)
+    clerk = otel_agents.load_run(otel_agents.load_run().subgraphs[-1].id)
+    assert [call.agent for call in clerk.root.model_calls] == ["lead", "clerk", "clerk", "lead"]
+
+
+def test_a_run_that_fails_before_its_first_step_raises_its_own_error(traced):
+    with pytest.raises(EmptyInputError):
+        apps.prebuilt(checkpointer=InMemorySaver()).invoke(None, {"configurable": {"thread_id": "t"}})
+    assert "otel_agents.incomplete" not in traced.top.attributes
