@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -49,6 +50,7 @@ _ITEM_SIZE = 8
 _MARKER_SIZE = 64
 _DIGEST_PIECE = 1 << 20
 _MAX_NAME = 1024
+_BASE64 = re.compile(r"(data:[\w/+.-]{1,80};base64,)?(?=.{0,200}[A-Z])(?=.{0,200}[a-z])[A-Za-z0-9+/]{256}", re.ASCII)
 _MAX_REMEMBERED = 512
 
 
@@ -189,7 +191,8 @@ class Encoder:
             return {TYPE: CUT, "of": "str", "length": length}
         limit = min(cap, max(_MARKER_SIZE, self._left // width))
         self._left -= limit * width + _MARKER_SIZE
-        start = privacy.scrubbed_start(text, limit)
+        # The start of a picture or a file is of no use to a reader, beyond saying what it is.
+        start = (data[1] or "") if (data := _BASE64.match(text)) else privacy.scrubbed_start(text, limit)
         cut: dict[str, Encoded] = {TYPE: CUT, "of": "str", "length": length, "start": start}
         return {**cut, "digest": _digest(text)} if self._digests else cut
 

@@ -1,12 +1,16 @@
 """The input and output that other tools display for runs and nodes."""
 
+import base64
 import gzip
 import json
 import operator
+import random
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import HumanMessage
 from langgraph.channels import UntrackedValue
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
@@ -14,6 +18,7 @@ from openinference.semconv.trace import SpanAttributes
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.agents import apps
+from tests.support.agents import Scripted
 from tests.support.loopback import LoopbackServer, QuietHandler
 from tests.support.processes import python
 from tests.support.versions import needs
@@ -122,3 +127,20 @@ def test_an_untracked_value_is_not_displayed_wherever_it_is_handed(with_text):
     builder.add_conditional_edges(START, lambda state: [Send("work", {"state": state, "pad": "x " * 5000})])
     builder.compile().invoke({"client": "first-handle"})
     assert shown(with_text.top)[1]["total"] == 1 and b"-handle" not in with_text.otlp()
+
+
+@pytest.mark.parametrize("prefix", ["", "data:image/png;base64,"])
+def test_a_picture_in_the_chat_or_from_a_tool_is_on_no_span(with_text, prefix):
+    picture = base64.b64encode(random.Random(0).randbytes(20_000)).decode()
+    block = (
+        {"type": "image_url", "image_url": {"url": prefix + picture}}
+        if prefix
+        else {"type": "image", "base64": picture}
+    )
+
+    def draw() -> list:
+        """Draw a chart."""
+        return [block]
+
+    create_agent(Scripted(turns=[["draw"]]), [draw]).invoke({"messages": [HumanMessage([block])]})
+    assert picture[:40].encode() not in with_text.otlp() and with_text.stored().complete

@@ -22,7 +22,7 @@ _REPEATED = re.compile(r"(.{3,}?)\1+")
 
 
 @dataclass(slots=True)
-class _Request:
+class _ModelRequest:
     #: The model's fields, and the call's options.
     fields: Mapping[str, Any]
     options: Mapping[str, Any]
@@ -38,7 +38,7 @@ class _Request:
 def begin_usage(opened: OpenCall, model: Any, options: dict[str, Any], messages: Sequence[BaseMessage]) -> None:
     """The call has begun, and has the provider that LangChain names."""
     meter, fields = _meter(opened), vars(model)
-    meter.request = _Request(fields, options, messages)
+    meter.request = _ModelRequest(fields, options, messages)
     is_google = opened.attributes.get(semconv.PROVIDER_NAME) == "google_genai"
     if is_google and getattr(fields.get("client"), "vertexai", False):
         opened.attributes[semconv.PROVIDER_NAME] = "google_vertexai"
@@ -134,7 +134,7 @@ def _record(opened: OpenCall, replies: Sequence[tuple[Mapping[str, Any], Mapping
         opened.attributes[semconv.RESPONSE_MODEL] = meter.bills[0].model
 
 
-def _terms(request: _Request, taken: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, str]:
+def _terms(request: _ModelRequest, taken: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, str]:
     """What the provider says that it gave, or else what was asked for."""
     usage = _part(metadata, "usage")
     given = {name: _once(metadata.get(name) or usage.get(name)) for name in _TERMS}
@@ -145,7 +145,7 @@ def _terms(request: _Request, taken: Mapping[str, Any], metadata: Mapping[str, A
     return special_terms({name: given[name] or asked[name] for name in _TERMS})
 
 
-def _cache_durations(request: _Request) -> Iterator[str]:
+def _cache_durations(request: _ModelRequest) -> Iterator[str]:
     """For each part of the request that is marked for Anthropic's cache."""
     blocks = (block for each in request.messages if isinstance(each.content, list) for block in each.content)
     whole = {"cache_control": request.setting("cache_control")}
