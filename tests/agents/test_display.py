@@ -132,11 +132,8 @@ def test_an_untracked_value_is_not_displayed_wherever_it_is_handed(with_text):
 @pytest.mark.parametrize("prefix", ["", "data:image/png;base64,"])
 def test_a_picture_in_the_chat_or_from_a_tool_is_on_no_span(with_text, prefix):
     picture = base64.b64encode(random.Random(0).randbytes(20_000)).decode()
-    block = (
-        {"type": "image_url", "image_url": {"url": prefix + picture}}
-        if prefix
-        else {"type": "image", "base64": picture}
-    )
+    by_url = {"type": "image_url", "image_url": {"url": prefix + picture}}
+    block = by_url if prefix else {"type": "image", "base64": picture, "mime_type": "image/png"}
 
     def draw() -> list:
         """Draw a chart."""
