@@ -12,8 +12,9 @@ from otel_agents._adapters.patches import Patch
 from otel_agents._guard import guard
 from otel_agents._recording.session import sessions
 
-# Every other way to call one, such as `invoke` or `batch`, goes through one of these.
-_SYNC = ("stream", "stream_events", "get_state", "get_state_history", "update_state", "get_graph")
+# Every other way to call one, such as `invoke` or `batch`, goes through one of these. The deprecated `stream_events`
+# does not, and is left alone: a wrapper would be named as the source of its warning, which hides that from the app.
+_SYNC = ("stream", "get_state", "get_state_history", "update_state", "get_graph")
 
 
 def _with_context(remote: Any, options: dict[str, Any]) -> dict[str, Any]:
