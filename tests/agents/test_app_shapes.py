@@ -24,6 +24,7 @@ from tests.agents.apps import ASKED, LOOK_UP, Replies, calling, stock
 from tests.support.agents import Scripted, asks_for
 from tests.support.commands import cli
 from tests.support.otlp import as_document, save, spans_of
+from tests.support.versions import needs_langgraph
 
 
 def graph(nodes, *edges):
@@ -176,6 +177,7 @@ def test_a_structured_output_with_no_choice_does_not_hide_the_route():
     assert choices(run) == [("clarify", "Finding"), ("clarify", "plan")]
 
 
+@needs_langgraph("1.1")
 def test_the_arguments_of_a_tool_that_middleware_adds_are_no_structured_output(traced):
     @tool
     def act(action: str) -> str:

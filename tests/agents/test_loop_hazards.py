@@ -20,7 +20,7 @@ from langgraph.types import Command, interrupt
 
 from tests.agents.call_hazards import HELLO, found, invoke, line, model, said, speaker, thread, tool_giving
 from tests.support.agents import asks_for
-from tests.support.versions import needs
+from tests.support.versions import needs, needs_langgraph
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*create_react_agent")
 modes = pytest.mark.parametrize("mode", ["sync", "async"])
@@ -62,6 +62,7 @@ def test_the_same_error_is_stuck_whatever_comes_between(traced):
     assert found(traced) == [("stuck_loop", "book", "clerk")]
 
 
+@needs_langgraph("1.1")
 def test_a_tool_that_changes_the_state_makes_progress(traced):
     class Counted(AgentState):
         count: int
