@@ -58,7 +58,8 @@ def lost_files(
     """The edits to files that were lost, beyond the `known` ones. Under another reducer they may pass for a choice."""
     if info.name not in _FILE_REDUCERS:
         return []
-    reported = {loss.path[:1] for loss in known}
+    # A known loss of only a file's time stamp depends on which edit came first, and does not say that text was lost.
+    reported = {loss.path[:1] for loss in known if loss.path[1:2] in ((), ("content",))}
     losses = lost_updates(old, writes, merged, blind=True)
     return [loss for loss in losses if loss.path[1:] == ("content",) and loss.path[:1] not in reported]
 
