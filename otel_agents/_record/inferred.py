@@ -29,7 +29,7 @@ def infer_decisions(step: StepRecord, graph: GraphInfo) -> None:
     for node in step.attempts:
         if node.notes:
             infer_from_notes(node, step, graph)
-        elif node.next != graph.plain_next.get(node.task.node, ()) or node.task.node in graph.branches:
+        elif node.next != graph.plain_next.get(node.task.node):
             node.notes += _routes(node, step, graph)
 
 

@@ -58,9 +58,9 @@ def _is_withheld(field: str, privacy: Privacy) -> bool:
     return is_secret_name(field) or field in privacy.untracked_keys or is_redacted(privacy.for_copy(field))
 
 
-def of_route(decision: Any) -> Attributes:
+def of_route(decision: InferredDecision) -> Attributes:
     """For a node whose one note is its route. Many nodes are like that, so their spans hold it without an event."""
-    found = {semconv.DECISION_ORIGIN: decision.origin, semconv.DECISION_CHOICE: decision.values["choice"]}
+    found: Attributes = {semconv.DECISION_ORIGIN: decision.origin, semconv.DECISION_CHOICE: decision.values["choice"]}
     if "rejected" in decision.values:
         found[semconv.DECISION_REJECTED] = decision.values["rejected"][:_MAX_REJECTED]
     return found

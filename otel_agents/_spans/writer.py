@@ -248,9 +248,9 @@ class RunWriter:
             if hazards or node.write_values or node.interrupts or node.output is not MISSING:
                 events += self.events.results(node, hazards)
             # A restored node's notes are on the span of the invocation that ran it.
-            only_routed = len(node.notes) == 1 and type(node.notes[0]) is InferredDecision
-            if only_routed and node.outcome != semconv.RESTORED:
-                found.update(decisions.of_route(node.notes[0]))
+            route = note if len(node.notes) == 1 and isinstance(note := node.notes[0], InferredDecision) else None
+            if route and node.outcome != semconv.RESTORED:
+                found.update(decisions.of_route(route))
             elif node.notes and node.outcome != semconv.RESTORED:
                 events += (*self.events.note_events(node), *self.events.tool_choices(node))
                 for last in [event.attributes for event in events if event.name in _DECISIONS][-1:]:
@@ -259,7 +259,7 @@ class RunWriter:
                 while calls:
                     events += self._end_call(*calls.pop(0))
                 self.open_calls.pop(node, None)
-            if (len(node.notes) > only_routed or node.subgraphs) and (made := node.model_calls_made()):
+            if ((node.notes and not route) or node.subgraphs) and (made := node.model_calls_made()):
                 self._usage.append(usage := usage_of(made))
                 found.update(attributes.of_usage(usage))
             if self._display and (self.events.withholds_no_node or self.events.may_send_text(node.task.node)):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.labels import UNNAMED
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.atoms import describe, is_comparable
@@ -129,7 +130,7 @@ def runner_of(record: RunRecord) -> str:
 
 
 def title_of(record: RunRecord) -> str:
-    return "the graph" if record.title == "LangGraph" else record.title
+    return "the graph" if record.title == UNNAMED else record.title
 
 
 def agent_of(made: AgentCall | NodeRunRecord) -> str:

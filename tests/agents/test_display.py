@@ -27,12 +27,6 @@ TEXT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 NAMES = (SpanAttributes.INPUT_VALUE, SpanAttributes.OUTPUT_VALUE)
 
 
-@pytest.fixture
-def with_text(traced, monkeypatch):
-    monkeypatch.setenv(TEXT, "SPAN_ONLY")
-    return traced.restart()
-
-
 class Order(TypedDict, total=False):
     customer: dict
     manual: str

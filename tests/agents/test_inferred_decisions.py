@@ -21,14 +21,6 @@ from tests.support.model_server import ModelServer
 from tests.support.tracing import attributes
 from tests.support.versions import needs
 
-TEXT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-
-
-@pytest.fixture
-def with_text(traced, monkeypatch):
-    monkeypatch.setenv(TEXT, "SPAN_ONLY")
-    return traced.restart()
-
 
 def choices(run):
     return [(each.agent, each.origin, each.choice, each.rejected) for each in run.inferred_decisions]

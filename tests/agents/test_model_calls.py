@@ -33,12 +33,6 @@ PICTURE = base64.b64encode(random.Random(0).randbytes(300)).decode()
 BROKEN = {"name": "stock", "args": '{"item": "nai', "id": "c2", "error": "not JSON"}
 
 
-@pytest.fixture
-def with_text(traced, monkeypatch):
-    monkeypatch.setenv(TEXT, "SPAN_ONLY")
-    return traced.restart()
-
-
 def running(node):
     return StateGraph(MessagesState).add_node("ask", node).add_edge(START, "ask").compile()
 

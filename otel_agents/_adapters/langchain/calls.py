@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, ToolMessage
-from langgraph.types import Command, Send
+from langgraph.types import Command
 from pydantic import ValidationError
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langchain.internals import arguments_of, model_settings, prompt_of
 from otel_agents._adapters.langchain.messages import Converter, reply_attributes, reply_docs
 from otel_agents._adapters.langchain.usage import begin_usage, record_usage, record_usage_of_failure
+from otel_agents._adapters.outcomes import goto_targets
 from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze
-from otel_agents.invariants._rule import as_tuple
 
 _converters: "weakref.WeakKeyDictionary[Recorder, Converter]" = weakref.WeakKeyDictionary()
 
@@ -99,7 +99,7 @@ def _finish_tool(opened: OpenCall, result: Any) -> None:
     call = opened.call
     assert isinstance(call, ToolCallRecord)
     if isinstance(result, Command):
-        call.goto = tuple(goto.node if isinstance(goto, Send) else str(goto) for goto in as_tuple(result.goto))
+        call.goto = goto_targets(result.goto)
         call.to_parent = result.graph == Command.PARENT
     if isinstance(result, Command) and isinstance(result.update, dict):
         messages = result.update.get("messages")

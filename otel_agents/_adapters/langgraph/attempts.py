@@ -5,14 +5,13 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from langgraph.errors import GraphInterrupt, ParentCommand
-from langgraph.types import Send
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.interrupt_hazards import check_swallowed
 from otel_agents._adapters.langgraph.loop import EngineTask
 from otel_agents._adapters.langgraph.route_hazards import check_path_map
-from otel_agents._adapters.outcomes import ending_of
+from otel_agents._adapters.outcomes import ending_of, goto_targets
 from otel_agents._record.run import TaskRecord
 from otel_agents._recording.context import Current, attempts_by_task_id
 from otel_agents._recording.recorder import Recorder
@@ -75,7 +74,7 @@ class _AttemptBlock(Current):
             elif isinstance(error, GraphInterrupt) and error.args:
                 node.interrupts = [freeze(getattr(each, "value", each)) for each in as_tuple(error.args[0])]
             elif isinstance(error, ParentCommand):
-                targets = (goto.node if isinstance(goto, Send) else str(goto) for goto in as_tuple(error.args[0].goto))
+                targets = goto_targets(error.args[0].goto)
                 node.next, attempt.handoff = tuple(dict.fromkeys(targets)), error.args[0]
             elif isinstance(error, asyncio.CancelledError) and not _is_being_cancelled():
                 outcome, failure = semconv.ERROR, error  # the node raised CancelledError, though nobody cancelled it

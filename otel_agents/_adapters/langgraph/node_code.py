@@ -25,7 +25,7 @@ _TOOL_RESULTS = ("ToolMessage", "tool_call_id")
 
 def called_tasks(runnable: Any) -> Iterator[str]:
     """The names of the @task functions that the runnable's code refers to."""
-    for found in reachable(runnable):
+    for found in _reachable(runnable):
         if type(found) is engine.TaskFunction:
             task: Any = found
             yield getattr(task.func, "__name__", None) or task.func.func.__name__
@@ -34,7 +34,7 @@ def called_tasks(runnable: Any) -> Iterator[str]:
 def unseen_work(proc: Any) -> UnseenWork:
     """What a task would have done had it run, judged from its code. `proc` is its body followed by its writers."""
     body = getattr(proc, "steps", [proc])[0]
-    functions = _functions(body)
+    functions = functions_of(body)
     referred = [value for function in functions for value in referred_to(function)]
     takes_notes = any(value is known for value in referred for known in (decision, observe, source))
     return UnseenWork(tuple(sorted(set(called_tasks(body)))), takes_notes or not functions)
@@ -51,7 +51,7 @@ def positional_names(proc: Any) -> tuple[str, ...]:
 
 def may_read(runnable: Any, key: str) -> bool:
     """Whether the runnable may read the key. False only if its code can be inspected and never names the key."""
-    functions = _functions(runnable)
+    functions = functions_of(runnable)
     constants = (value for function in functions for code in codes(function) for value in code.co_consts)
     names = (value for function in functions for value in referred_to(function))
     return not functions or any(type(value) is str and value == key for value in (*constants, *names))
@@ -74,7 +74,7 @@ def runs_tools(runnable: Any) -> bool:
 def may_call_model(runnable: Any) -> bool:
     """False only if its code can be inspected, and shows no sign of a model or of another runnable."""
     words = _words(runnable)
-    is_code = bool(_functions(runnable, in_objects=True))
+    is_code = bool(functions_of(runnable, in_objects=True))
     return not (is_code and words.isdisjoint(_CALLS)) or any(map(_is_model, _objects(runnable, words)))
 
 
@@ -84,15 +84,15 @@ def makes_replies(runnable: Any) -> bool:
 
 def _words(runnable: Any) -> set[str]:
     """The names and texts in its code."""
-    named = (code.co_names + code.co_consts for it in _functions(runnable, in_objects=True) for code in codes(it))
+    named = (code.co_names + code.co_consts for it in functions_of(runnable, in_objects=True) for code in codes(it))
     return {name for names in named for name in names if type(name) is str}
 
 
 def _objects(runnable: Any, words: set[str]) -> Iterator[Any]:
     """What its code refers to, the arguments of a partial, and those members of its `self` that it names."""
-    for function in _functions(runnable, in_objects=True):
+    for function in functions_of(runnable, in_objects=True):
         yield from referred_to(function)
-    for found in reachable(runnable):
+    for found in _reachable(runnable):
         if type(found) is functools.partial:
             yield from (*found.args, *found.keywords.values())
         elif type(found) is not types.FunctionType:
@@ -109,15 +109,15 @@ def _is_model(value: Any) -> bool:
     return BaseChatModel in kind.__mro__
 
 
-def _functions(runnable: Any, *, in_objects: bool = False) -> list[types.FunctionType]:
+def functions_of(runnable: Any, *, in_objects: bool = False) -> list[types.FunctionType]:
     """With `in_objects`, a node that is an object stands for its `__call__`."""
-    found = list(reachable(runnable))
+    found = list(_reachable(runnable))
     if in_objects and found and type(found[0]) is not types.FunctionType:
         found.append(inspect.getattr_static(type(found[0]), "__call__", None))
     return [each for each in found if type(each) is types.FunctionType]
 
 
-def reachable(runnable: Any) -> Iterator[Any]:
+def _reachable(runnable: Any) -> Iterator[Any]:
     queue: list[Any] = [getattr(runnable, "func", None) or getattr(runnable, "afunc", None)]
     seen: set[int] = set()
     while queue and len(seen) < _MAX_FUNCTIONS:

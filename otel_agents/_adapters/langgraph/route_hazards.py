@@ -12,6 +12,7 @@ from langgraph.types import Command, Send
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._adapters.outcomes import goto_targets
 from otel_agents._record.notes import Hazard, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
@@ -49,8 +50,7 @@ def check_entry_routes(loop: EngineLoop, recorder: Recorder) -> None:
 
 
 def check_callers_goto(recorder: Recorder, goto: Any) -> None:
-    names = (each.node if isinstance(each, Send) else f"{each}" for each in as_tuple(goto))
-    unknown = [name for name in names if name != END and name not in recorder.graph.nodes]
+    unknown = [name for name in goto_targets(goto) if name != END and name not in recorder.graph.nodes]
     _report_unknown(recorder, unknown, None, "The caller's Command")
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph.loop import EngineLoop, EngineTask
-from otel_agents._adapters.langgraph.node_code import codes, reachable
+from otel_agents._adapters.langgraph.node_code import codes, functions_of
 from otel_agents._record.notes import Hazard
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._recording.recorder import Recorder
@@ -167,8 +167,7 @@ def _hazard(key: str, nodes: Sequence[NodeRunRecord], message: str) -> Hazard:
 def _reads(record: RunRecord, node: str, key: str) -> bool:
     """Whether the node's code looks the key up. Naming it in what the node returns does not count."""
     runnable = getattr(record.live_graph.nodes.get(node), "bound", None)
-    functions = (found for found in reachable(runnable) if type(found) is types.FunctionType)
-    return any(key in _looked_up(code) for function in functions for code in codes(function))
+    return any(key in _looked_up(code) for function in functions_of(runnable) for code in codes(function))
 
 
 @functools.lru_cache(maxsize=256)
