@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from otel_agents._record.usage import Usage
     from otel_agents._values.unknown import UnknownValue
     from otel_agents.invariants._rule import InvariantViolation, Violation, invariant
+    from otel_agents.invariants._waivers import waive
 
 __all__ = [
     "Audit",
@@ -53,6 +54,7 @@ __all__ = [
     "source",
     "traceable",
     "uninstrument",
+    "waive",
     "why",
 ]
 
@@ -72,6 +74,7 @@ _HOMES = {
     "_record.usage": ("Usage",),
     "_values.unknown": ("UnknownValue",),
     "invariants._rule": ("InvariantViolation", "Violation", "invariant"),
+    "invariants._waivers": ("waive",),
 }
 
 if not TYPE_CHECKING:

@@ -6,6 +6,7 @@ The tracers are wrapped, since a span processor sees only its own provider, and 
 import json
 import types
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from opentelemetry import trace
@@ -16,12 +17,14 @@ from otel_agents import _semconv as semconv
 from otel_agents._adapters.patches import Patch
 from otel_agents._record.notes import Failure, ModelCallRecord
 from otel_agents._record.run import RUNNING
+from otel_agents._recording.call_gates import begin_judged, judging_after
 from otel_agents._recording.context import running_attempt
 from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
-from otel_agents.invariants._judge import is_evaluating
+from otel_agents.invariants._evaluate import is_evaluating
+from otel_agents.invariants._rule import InvariantViolation
 
 _OPERATIONS = ("chat", "text_completion", "generate_content")
 _WATCHER = "_otel_agents"
@@ -80,7 +83,10 @@ class _Watcher:
 
     def __init__(self, attempt: OpenNodeRun, tracer: object, span: Any) -> None:
         self.tracer, self._attempt, self._span, self._time = tracer, attempt, span, attempt.recorder.now()
-        self._opened = self._open()
+        if attempt.recorder.processor.call_log:
+            self._opened = begin_judged(attempt, lambda: self._begin(attempt.recorder.now()), None)
+        else:
+            self._opened = self._open()
         vars(span).update({_WATCHER: self, "end": self._end})
 
     def _open(self) -> OpenCall | None:
@@ -88,7 +94,11 @@ class _Watcher:
         found, node = self._span.attributes, self._attempt.node
         if found.get(semconv.OPERATION_NAME) not in _OPERATIONS or node.outcome != RUNNING:
             return None
-        call = ModelCallRecord(node.name, node.step, self._time, _model(found), RUNNING, 0)
+        return self._begin(self._time)
+
+    def _begin(self, time: int) -> OpenCall:
+        node = self._attempt.node
+        call = ModelCallRecord(node.name, node.step, time, _model(self._span.attributes), RUNNING, 0)
         return OpenCall(self._attempt, call, as_span=isinstance(self._span, _UnsentSpan))
 
     def _end(self, *args: Any, **options: Any) -> None:
@@ -98,7 +108,8 @@ class _Watcher:
             with self._attempt.recorder.guarded:
                 is_first = vars(span).pop(_WATCHER, None) is not None
                 if is_first and (opened := self._opened or self._open()) and opened.call.outcome == RUNNING:
-                    _finish(opened, span.attributes, span.status)
+                    with judging_after(opened) if self._attempt.recorder.processor.call_log else nullcontext():
+                        _finish(opened, span.attributes, span.status)
         finally:
             span.end(*args, **options)
 
@@ -193,8 +204,13 @@ def _start_span(original: Any) -> Any:
                 # Our own tracer goes round this wrapper from now on, so that a node's span costs no more.
                 tracer.start_span = types.MethodType(original, tracer)
         elif attempt := running_attempt():
-            with attempt.recorder.guarded:
+            try:
                 return _watched(attempt, tracer, span, name, args[0] if args else options.get("context"), found)
+            except InvariantViolation:  # a budget is used up, and the instrumentation has not made the call yet
+                span.end()
+                raise
+            except Exception as fault:
+                attempt.recorder.guarded.caught(fault)
         return span
 
     return start_span

@@ -10,6 +10,7 @@ from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.trace import NoOpTracerProvider
 
 from otel_agents import _semconv as semconv
+from otel_agents._adapters.langchain.backstops import can_stop_calls
 from otel_agents._adapters.langgraph.patches import can_stop_tasks, tracing_patches
 from otel_agents._adapters.plain.pipeline import pipelines
 from otel_agents._export.destination import Destination
@@ -17,6 +18,7 @@ from otel_agents._guard import guard, logger
 from otel_agents._recording.recorder import unfinished
 from otel_agents._recording.session import Session, sessions
 from otel_agents._settings import ConfigurationError, Settings, load_settings
+from otel_agents.invariants._call_judge import about_calls
 from otel_agents.invariants._loader import load_invariants
 from otel_agents.invariants._processor import RuleProcessor, with_gates
 from otel_agents.invariants._rule import Invariant, as_invariants
@@ -115,15 +117,18 @@ def _combine(given: tuple[Invariant, ...], loaded: tuple[Invariant, ...]) -> tup
 def _place(rule: Invariant) -> tuple[object, ...]:
     code = getattr(rule.check, "__code__", None)
     origin = (os.path.abspath(code.co_filename), code.co_firstlineno) if code else rule.check
-    return rule.name, origin, rule.before, rule.after, rule.every_step, rule.enforce
+    return rule.name, origin, rule.before, rule.after, rule.every_step, rule.enforce, rule.on_violation, rule.within
 
 
 def _require_enforceable(rules: Iterable[Invariant], settings: Settings) -> None:
-    gates = [rule.name for rule in rules if rule.enforce]
-    if gates and not (settings.report_only or can_stop_tasks()):
+    gates = [rule for rule in rules if rule.enforce]
+    unstoppable = [
+        gate.name for gate in gates if not can_stop_tasks() or (about_calls([gate]) and not can_stop_calls())
+    ]
+    if unstoppable and not settings.report_only:
         raise ConfigurationError(
-            f"cannot enforce {', '.join(gates)}: this version of LangGraph starts its tasks where otel-agents cannot "
-            "stop them. Upgrade otel-agents, or set OTEL_AGENTS_REPORT_ONLY=1 to run without gates."
+            f"cannot enforce {', '.join(unstoppable)}: this version of LangGraph starts its tasks or calls where "
+            "otel-agents cannot stop them. Upgrade otel-agents, or set OTEL_AGENTS_REPORT_ONLY=1 to run without gates."
         )
 
 

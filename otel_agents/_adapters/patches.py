@@ -14,6 +14,7 @@ from otel_agents._guard import guard
 class Patch(NamedTuple):
     owner: Any
     name: str
+    #: It can return None to leave the function as it is.
     wrap: Callable[[Any], Any]
     #: What it lets us record, as named in the warning if the function is missing. None if no warning is needed.
     gives: str | None
@@ -84,7 +85,9 @@ class PatchSet:
                 wrapped.add(patch[:2])
                 original = vars(patch.owner)[patch.name]
                 function = getattr(original, "__func__", original)
-                wrapper = functools.wraps(function)(patch.wrap(function))
+                if (made := patch.wrap(function)) is None:
+                    continue
+                wrapper = functools.wraps(function)(made)
                 placed = staticmethod(wrapper) if isinstance(original, staticmethod) else wrapper
                 setattr(patch.owner, patch.name, placed)
                 _applied.append(_Applied(self, patch, original, placed))

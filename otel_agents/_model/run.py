@@ -9,7 +9,8 @@ from otel_agents._model.notes import Decision, ModelCall, Observation, Source, T
 from otel_agents._model.state import State
 from otel_agents._model.steps import Merge, NodeRun, Step, Task, read_only, views
 from otel_agents._record import notes
-from otel_agents._record.moment import Moment, RunAsOf
+from otel_agents._record.call_scope import CallMoment, CallScope, Within
+from otel_agents._record.moment import Moment, RunAsOf, as_it_stood
 from otel_agents._record.notes import Hazard, Verdict
 from otel_agents._record.run import RunRecord
 from otel_agents._record.usage import Usage, usage_of
@@ -84,6 +85,7 @@ class Run:
     def __init__(self, record: RunRecord, moment: Moment | None = None) -> None:
         self._record = record
         self._as_of = RunAsOf(record, moment)
+        self._scope = CallScope(self._as_of)
 
     def __repr__(self) -> str:
         return f"<Run {self.graph} {self.outcome}: {[step.names for step in self._as_of.own_steps]}>"
@@ -169,16 +171,24 @@ class Run:
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The tool calls in order of starting. Those of failed attempts count too, since they had their effect."""
-        return copies(ToolCall, (call for _, call in self._as_of.calls(notes.ToolCallRecord)))
+        return copies(ToolCall, self._scope.calls(notes.ToolCallRecord))
+
+    @property
+    def call(self) -> Any:
+        """The `ToolCall` that a rule with `called(...)` in `before=` or `after=` is about. At other moments, None."""
+        if (about := self._scope.about) is None:
+            return None
+        made = as_it_stood(about.placed.call, about.clock)
+        return copies(ToolCall if isinstance(made, notes.ToolCallRecord) else ModelCall, [made])[0]
 
     @property
     def model_calls(self) -> list[ModelCall]:
-        return copies(ModelCall, (call for _, call in self._as_of.calls(notes.ModelCallRecord)))
+        return copies(ModelCall, self._scope.calls(notes.ModelCallRecord))
 
     @property
     def usage(self) -> Usage:
         """The tokens and cost of `model_calls`."""
-        return usage_of(call for _, call in self._as_of.calls(notes.ModelCallRecord))
+        return usage_of(self._scope.calls(notes.ModelCallRecord))
 
     @property
     def hazards(self) -> list[Hazard]:
@@ -221,3 +231,17 @@ def unwrap(run: Run) -> RunAsOf:
         hint = "; current_run() is None outside a node, and with tracing off" if run is None else ""
         raise TypeError(f"expected a Run, got {run!r}{hint}")
     return run._as_of  # noqa: SLF001
+
+
+def scope_of(run: Run) -> CallScope:
+    """The calls that the view covers."""
+    unwrap(run)
+    return run._scope  # noqa: SLF001
+
+
+def scoped(run: Run, within: Within, about: CallMoment | None = None) -> Run:
+    """The same moment, with the calls that a rule's `within=` takes in."""
+    view = Run(unwrap(run).record)
+    view._as_of = unwrap(run)  # noqa: SLF001
+    view._scope = CallScope(unwrap(run), within, about)  # noqa: SLF001
+    return view

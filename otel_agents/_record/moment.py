@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Hazard, InferredDecision, ModelCallRecord, NoteRecord, ToolCallRecord
+from otel_agents._record.notes import AgentCall, Hazard, InferredDecision, ModelCallRecord, NoteRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, NoteT, RunRecord, StepRecord, TaskRecord
 from otel_agents._values.unknown import UnknownValue
 
@@ -158,9 +158,9 @@ class RunAsOf:
         if self._is_whole and record.parent.end_time:
             return record.parent, None
         done = sum(step.number < caller.step for step in record.parent.steps)
-        return record.parent, Moment("after", done, self._time(), deep=True)
+        return record.parent, Moment("after", done, self.time(), deep=True)
 
-    def _time(self) -> int:
+    def time(self) -> int:
         """When the moment was, in a way that gives the same time live and on the stored run."""
         if self.moment.clock is not None:
             return self.moment.clock
@@ -239,7 +239,7 @@ def calls_of(
 
 def _is_no_call(call: object) -> bool:
     """A gate stopped it, or the model only passed it on to one whose call is listed."""
-    return call.refused if isinstance(call, ToolCallRecord) else isinstance(call, ModelCallRecord) and call.wrapper
+    return isinstance(call, AgentCall) and (call.refused or (isinstance(call, ModelCallRecord) and call.wrapper))
 
 
 def _calls_under(path: Callers, kind: type[NoteT]) -> Iterator[tuple[Callers, NoteT]]:
@@ -274,7 +274,7 @@ def _still_running(node: NodeRunRecord, clock: int, *, deep: bool) -> NodeRunRec
         span_id=node.span_id,
         agent=node.agent,
         caller=node.caller,
-        notes=[_as_it_stood(note, clock) for note in notes] if deep else notes,
+        notes=[as_it_stood(note, clock) for note in notes] if deep else notes,
         subgraphs=[
             record if 0 < record.end_time <= clock else _up_to(record, clock)
             for record in begun
@@ -283,11 +283,12 @@ def _still_running(node: NodeRunRecord, clock: int, *, deep: bool) -> NodeRunRec
     )
 
 
-def _as_it_stood(note: NoteRecord, clock: int) -> NoteRecord:
+def as_it_stood(note: NoteRecord, clock: int) -> NoteRecord:
     """A call that ended later, such as the one that holds the sub-agent, was still running."""
     if isinstance(note, ModelCallRecord) and note.end_time > clock:
         begun = ModelCallRecord(note.node, note.step, note.time, note.model, RUNNING, 0, agent=note.agent)
-        return dataclasses.replace(begun, wrapper=note.wrapper, prompt=note.prompt, tools=note.tools)
+        begun.wrapper, begun.refused, begun.prompt, begun.tools = note.wrapper, note.refused, note.prompt, note.tools
+        return begun
     if isinstance(note, ToolCallRecord) and note.end_time > clock:
         return dataclasses.replace(note, outcome=RUNNING, end_time=0, result=None, error=None)
     return note

@@ -90,6 +90,8 @@ class ToolCallRecord(_NamedCall):
     plural = "tool calls"
     #: A gate stopped it, so the tool did not run.
     refused: bool = False
+    #: The name and the verdict of each rule that judged it.
+    verdicts: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
     #: The id that the model gave the call, if a model asked for it.
     id: str | None = None
     #: Live only: where the `Command` that it returned goes, and whether that is in the parent graph.
@@ -137,10 +139,19 @@ class ModelCallRecord(NoteRecord):
     reply_ids: tuple[str, ...] = ()
     output_format: Recorded = None
     error: "Failure | None" = None
+    #: As for a tool call.
+    refused: bool = False
+    verdicts: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.model
 
 
 NamedCall = ToolCallRecord | RetrievalRecord | EmbeddingRecord | StoreCallRecord
 Call = ModelCallRecord | NamedCall
+#: The calls that rules can judge.
+AgentCall = ModelCallRecord | ToolCallRecord
 
 
 def sources_of(call: Call) -> list[SourceRecord]:
@@ -193,10 +204,21 @@ class Verdict:
     nodes: tuple[str, ...] = ()
     #: The state keys that the rule read, each with the step after which it read them.
     reads: tuple[tuple[str, int], ...] = ()
-    #: Whether this verdict shut a gate, which raised `InvariantViolation`.
+    #: Whether this verdict shut a gate. Unless `action` says otherwise, that raised `InvariantViolation`.
     enforced: bool = False
     #: Whether the app caught that exception, so that it did not end the run. Known once the run is over.
     caught: bool = False
+    #: What a gate on a call did: raised, denied, asked, approved or rejected. For any gate, waived. Otherwise empty.
+    action: str = ""
+    #: The name of the tool or model whose call was judged, and the id that a model gave that call.
+    call: str = ""
+    call_id: str = ""
+    #: The reason that was given to `waive`.
+    waiver: str = ""
+
+
+def has_raised(verdict: Verdict) -> bool:
+    return verdict.enforced and verdict.action in ("", semconv.ACTION_RAISED)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ import threading
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -220,6 +221,28 @@ class History:
     unrecorded_from: int | None = None
 
 
+@dataclass(frozen=True)
+class EarlierTurns:
+    """The tool calls that a thread made before its last fresh input."""
+
+    calls: tuple[ToolCallRecord, ...] = ()
+    #: Those that may not have run: no result shows it, or only messages that a caller gave as input do.
+    unsure: tuple[ToolCallRecord, ...] = ()
+    #: Whether some turn is known only by its messages, which lack the calls that no model asked for.
+    by_messages: bool = False
+    #: Whether those were only the top graph's, which lack the calls of sub-agents too.
+    top_only: bool = False
+    #: Why some turn is not known at all, if so.
+    gap: str | None = None
+
+    @cached_property
+    def by_name(self) -> dict[str, list[ToolCallRecord]]:
+        found: dict[str, list[ToolCallRecord]] = {}
+        for call in self.calls:
+            found.setdefault(call.name, []).append(call)
+        return found
+
+
 @dataclass(eq=False)
 class RunRecord:
     graph: str
@@ -264,6 +287,8 @@ class RunRecord:
     #: Whether an invocation that is not at hand lies between this one and the one before.
     missed_invocation: bool = False
     load_history: Callable[[], History] | None = None
+    load_turns: Callable[[], EarlierTurns] | None = None
+    known_turns: EarlierTurns | None = None
     opening_step: int = -1
     input: Recorded = MISSING
     command: Recorded = MISSING
@@ -328,6 +353,10 @@ class RunRecord:
             for node in step.attempts:
                 for subgraph in node.subgraphs:
                     yield from subgraph.family()
+
+    def lineage(self) -> list[RunRecord]:
+        """The runs from the top of the request down to this one, as far as they are at hand."""
+        return [*self.parent.lineage(), self] if self.parent else [self]
 
     def hazards(self) -> list[Hazard]:
         """The hazards of this invocation alone, its subgraphs included."""

@@ -74,6 +74,8 @@ class CallMeter:
         self.request = None
         if provider := self.attributes.get(semconv.PROVIDER_NAME):
             self.attributes[semconv.PROVIDER_NAME] = provider_name(provider)
+        if call.refused:
+            return
         if call.cached:
             call.input_tokens, call.output_tokens, call.cost = 0, 0, 0.0
             return

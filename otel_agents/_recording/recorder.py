@@ -50,6 +50,8 @@ class OpenNodeRun:
     handoff: Any = None
     #: What raised an interrupt inside it, in words. Empty if nothing did.
     paused_by: str = ""
+    #: The adapter's `TaskJournal`, if a gate can pause this task to ask a person.
+    journal: Any = None
 
 
 class Recorder:
@@ -77,8 +79,6 @@ class Recorder:
         #: Wall time in nanoseconds that cannot run backwards within a run.
         self.now: Callable[[], int] = parent.now if parent else lambda: offset + time.perf_counter_ns()
         self.lock = threading.RLock()
-        #: Held, in the top run, while gates judge a tool call.
-        self.tool_lock = threading.RLock()
         self.step: OpenStep[OpenNodeRun] | None = None
         self.memory = ThreadMemory()
         self.joins = JoinWatch(graph.joins, graph.nodes) if graph.joins else None

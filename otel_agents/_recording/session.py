@@ -17,7 +17,7 @@ from otel_agents._record.thread_memory import PausedThreads
 from otel_agents._semconv import WHOLE_STATE_KEYS
 from otel_agents._settings import Settings
 from otel_agents._values.privacy import CapturePolicy, parse_pattern
-from otel_agents.invariants._judge import is_evaluating
+from otel_agents.invariants._evaluate import is_evaluating
 from otel_agents.invariants._processor import RuleProcessor, rules_on
 from otel_agents.invariants._rule import Invariant
 

@@ -4,16 +4,14 @@ Before the node, only the calls that a model asked for can be foreseen. The node
 subgraph can make others.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
-from otel_agents._record.notes import ToolCallRecord
 from otel_agents._record.run import RUNNING, NodeRunRecord
-from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._recording.session import sessions
 from otel_agents.invariants._gates import unjudged
+from otel_agents.invariants._judge import limits_under_a_node
 from otel_agents.invariants._rule import Invariant, traits
 from otel_agents.invariants._scope import applies
 
@@ -42,39 +40,20 @@ def gated_callers(attempt: OpenNodeRun | None, nodes_in_config: list[str], tool:
 
 
 def _limiting(rules: Iterable[Invariant], tool: object) -> list[Invariant]:
-    return [rule for rule in rules if tool in traits(rule).limited_tools]
+    return [rule for rule in rules if limits_under_a_node(rule, tool)]
 
 
 def warn_of_misplaced_gates(attempt: OpenNodeRun, tool: object) -> None:
     """Warns if a gate on this tool names a node that the graph lacks, which would otherwise show only at exit."""
     for gate in _limiting(attempt.recorder.processor.gates, tool):
+        if traits(gate).before_tools:
+            continue
         if gate.graph is None and all(each.record.nodes.isdisjoint(gate.before) for each in attempt.recorder.lineage()):
             guard.warn_once(
                 f"misplaced {gate.name}",
                 f"gate {gate.name} did not see {tool} run in the node {attempt.node.name!r}, since that graph has no "
                 f"node {gate.before[0]!r}. Add the node to before=.",
             )
-
-
-def begin_gated(callers: list[Caller], begin: Callable[[], OpenCall]) -> OpenCall | None:
-    """Raises InvariantViolation if the call must not be made."""
-    *_, top = callers[0][0].lineage()
-    opened, stop = None, None
-    # One at a time, so that parallel calls count each other.
-    with top.tool_lock:
-        for recorder, node in callers:
-            try:
-                opened = opened or begin()
-                assert isinstance(opened.call, ToolCallRecord)
-                stop = recorder.processor.before_tool(node, opened.call)
-            except Exception as fault:
-                stop = recorder.after_fault(fault, [node.name], node.step)
-            if stop:
-                if opened and isinstance(opened.call, ToolCallRecord):
-                    opened.call.refused = True
-                    opened.end(semconv.ERROR, stop)
-                raise stop
-    return opened
 
 
 def _callers(attempt: OpenNodeRun) -> Iterator[Caller]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.labels import Labels
-from otel_agents._record.notes import Verdict
+from otel_agents._record.notes import Verdict, has_raised
 from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord
 from otel_agents._record.usage import Usage
 from otel_agents._values.document import Encoded
@@ -80,7 +80,7 @@ def trajectory(record: RunRecord) -> str:
 
 def _held_rules(record: RunRecord) -> str:
     """The last `held` of each rule. One JSON attribute, so that a search by invariant name does not match it."""
-    last = {v.invariant: v for v in record.verdicts if v.verdict == semconv.VERDICT_HELD}
+    last = {v.invariant: v for v in record.verdicts if v.verdict == semconv.VERDICT_HELD and not v.action}
     known = set(record.timeline.all_keys()) if last else set()
     held: list[Encoded] = [
         {
@@ -102,9 +102,9 @@ def caught(record: RunRecord) -> Attributes:
 
 
 def enforced_verdicts(record: RunRecord) -> Iterator[tuple[str, RunRecord, int]]:
-    """Each verdict that shut a gate: its name in a trace, its run, and its index among that run's verdicts."""
+    """Each verdict whose gate raised: its name in a trace, its run, and its index among that run's verdicts."""
     for member in record.family():
-        indexes = [index for index, verdict in enumerate(member.verdicts) if verdict.enforced]
+        indexes = [index for index, verdict in enumerate(member.verdicts) if has_raised(verdict)]
         yield from ((f"{member.id}:{place}", member, index) for place, index in enumerate(indexes))
 
 
@@ -152,7 +152,9 @@ def of_merge(graph: str, merge: MergeRecord) -> Attributes:
 
 
 def of_verdict(graph: str, verdict: Verdict) -> Attributes:
+    about = {semconv.INVARIANT_CALL: verdict.call, semconv.INVARIANT_CALL_ID: verdict.call_id}
     return {
+        **{name: text for name, text in {**about, semconv.INVARIANT_ACTION: verdict.action}.items() if text},
         semconv.KIND: semconv.KIND_INVARIANT,
         semconv.WORKFLOW_NAME: graph,
         semconv.INVARIANT_NAME: verdict.invariant,

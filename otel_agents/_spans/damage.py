@@ -46,6 +46,7 @@ _TEXTS = (
     *(semconv.CALLER, semconv.INVARIANT_NAME, semconv.HAZARD_KIND, semconv.OBSERVATION_NAME, semconv.TRAJECTORY),
     *(semconv.SOURCE_ID, semconv.SOURCE_REJECTED, semconv.DECISION_CHOICE, semconv.DECISION_REASON, semconv.TASK_KIND),
     *(semconv.AGENT_NAME, semconv.HAZARD_VARIANT, semconv.DECISION_ORIGIN),
+    *(semconv.INVARIANT_ACTION, semconv.INVARIANT_CALL, semconv.INVARIANT_CALL_ID, semconv.INVARIANT_WAIVER),
 )
 _INTEGERS = (
     *(semconv.STEP, semconv.TASK_INDEX, semconv.ATTEMPT, semconv.SPAN_COUNT, semconv.UNCOMMITTED_STEP, semconv.SCHEMA),

@@ -163,6 +163,8 @@ class EventBuilder:
             elif not self._shape_only:
                 reads.append({"key": key, "step": step})
         found = {semconv.INVARIANT_MESSAGE: message, semconv.INVARIANT_NODES: nodes}
+        if verdict.waiver:  # an operator's words, and not the app's data, so they are sent even with capture="shape"
+            found[semconv.INVARIANT_WAIVER] = self._privacy.free_text(verdict.waiver)
         return {**found, semconv.INVARIANT_READS: to_json(reads)}
 
     def _value(self, name: str, doc: Frozen, time: int) -> Event:

@@ -241,6 +241,10 @@ class RunReader:
                     read_strings(attributes.get(semconv.INVARIANT_NODES)),
                     read_reads(read_json_list(attributes.get(semconv.INVARIANT_READS))),
                     bool(attributes.get(semconv.INVARIANT_ENFORCED)),
+                    action=str(attributes.get(semconv.INVARIANT_ACTION, "")),
+                    call=str(attributes.get(semconv.INVARIANT_CALL, "")),
+                    call_id=str(attributes.get(semconv.INVARIANT_CALL_ID, "")),
+                    waiver=str(attributes.get(semconv.INVARIANT_WAIVER, "")),
                 )
             )
         self._record.verdicts = sorted(verdicts, key=lambda verdict: verdict.step)

@@ -1,4 +1,4 @@
-"""Joins a resumed run to the earlier runs of its thread, by their checkpoints' ids."""
+"""Joins a run to the earlier runs of its thread, by their checkpoints' ids."""
 
 import functools
 import itertools
@@ -7,10 +7,14 @@ from collections.abc import Callable
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.history import finished_in, invocation, join
-from otel_agents._record.run import History, RunRecord
+from otel_agents._record.moment import RunAsOf
+from otel_agents._record.notes import ToolCallRecord
+from otel_agents._record.run import EarlierTurns, History, RunRecord
+from otel_agents._record.turns import from_own_record, with_input, with_turn
 from otel_agents._spans.run_reader import TraceFormatError
 from otel_agents._storage import StorageError
 from otel_agents._storage.summary import RunFilter, RunSummary
+from otel_agents._values.unknown import UnknownValue
 
 # Limits of the searches for the previous run. It is nearly always the thread's latest, so a small search comes first.
 _SEARCHES = (2, 200)
@@ -28,12 +32,16 @@ class Threads:
         self._search = search
         self._load = load
         self._previous: weakref.WeakKeyDictionary[RunRecord, RunRecord] = weakref.WeakKeyDictionary()
+        #: By the thread, the last run whose earlier turns were worked out, so that its next turn need not go far back.
+        self._latest_turns: dict[str | None, tuple[str, EarlierTurns]] = {}
 
     def joined(self, record: RunRecord) -> RunRecord:
         """Gives a history to the run and to each of its subgraphs that was resumed."""
         for member in record.family():
             if member.resumed and member.load_history is None:
                 self._join(member)
+            if member.checkpoint_start and not member.checkpoint_ns:
+                member.load_turns = functools.partial(self._turns, member)
         return record
 
     def earlier(self, record: RunRecord) -> list[RunRecord]:
@@ -41,6 +49,34 @@ class Threads:
             return [self.joined(each) for each in self._chain(record)]
         except _Gap:
             return []
+
+    def _turns(self, record: RunRecord) -> EarlierTurns:
+        """From the stored turns that lead up to this one, and from the messages that the first of those began with."""
+        known_id, turns = self._latest_turns.get(record.thread_id, ("", EarlierTurns()))
+        requests = [record]
+        while requests[-1].id != known_id:
+            first = next(iter(self.earlier(requests[-1])), requests[-1])
+            if len(requests) == _MAX_CHAIN or (previous := self._previous_turn(first)) is None:
+                turns = from_own_record(first)
+                break
+            requests.append(previous)
+        for previous, each in itertools.pairwise(reversed(requests)):
+            made = (call for _, call in RunAsOf(previous).calls(ToolCallRecord))
+            turns = with_input(with_turn(turns, made), each)
+        self._latest_turns[record.thread_id] = record.id, turns
+        return turns
+
+    def _previous_turn(self, record: RunRecord) -> RunRecord | None:
+        if record.resumed or record.checkpoint_start is None:
+            return None
+        ends = record.checkpoint_start, record.checkpoint_parent or record.checkpoint_start
+        try:
+            found = self._find(record, lambda earlier: earlier.checkpoint_end in ends and not earlier.checkpoint_ns)
+        except _Gap as gap:
+            raise UnknownValue(str(gap)) from gap
+        if found and found.problems:
+            raise UnknownValue(f"the earlier run {found.id} of the thread is incomplete")
+        return found and self.joined(found)
 
     def _join(self, record: RunRecord) -> None:
         try:
@@ -78,15 +114,20 @@ class Threads:
     def _find_previous(self, record: RunRecord) -> RunRecord:
         if record.thread_id is None or record.checkpoint_start is None:
             raise _Gap("it does not say from which checkpoint")
+        if found := self._find(record, lambda earlier: _leads_to(earlier, record)):
+            return found
+        raise _Gap("the run that stopped at its checkpoint is not here, or more than one update_state lies between")
+
+    def _find(self, record: RunRecord, is_wanted: Callable[[RunRecord], bool]) -> RunRecord | None:
         where = RunFilter(graph=record.graph, thread_id=record.thread_id, until=record.start_time, nested=True)
         try:
             for limit in _SEARCHES:
                 for candidate in map(self._load, self._search(limit, where)):
-                    if candidate.start_time < record.start_time and _leads_to(candidate, record):
+                    if candidate.start_time < record.start_time and is_wanted(candidate):
                         return candidate
         except (StorageError, TraceFormatError) as error:
             raise _Gap(f"the earlier runs of its thread cannot be read: {error}") from error
-        raise _Gap("the run that stopped at its checkpoint is not here, or more than one update_state lies between")
+        return None
 
 
 def _leads_to(earlier: RunRecord, record: RunRecord) -> bool:

@@ -1,5 +1,6 @@
 """Stand-ins for what a trace does not hold. Reading one makes the verdict `unknown`, never a guess."""
 
+import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, NoReturn
@@ -11,6 +12,16 @@ doubts: ContextVar[list[str] | None] = ContextVar("otel_agents_doubts", default=
 def doubt(reason: str) -> None:
     if (found := doubts.get()) is not None:
         found.append(reason)
+
+
+@contextlib.contextmanager
+def doubts_set_aside() -> Iterator[None]:
+    """For code that deals with `UnknownValue` itself, so that the rule which it serves can still be decided."""
+    token = doubts.set([])
+    try:
+        yield
+    finally:
+        doubts.reset(token)
 
 
 class UnknownValue(Exception):

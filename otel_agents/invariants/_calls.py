@@ -7,12 +7,11 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.labels import UNNAMED
-from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
+from otel_agents._record.notes import AgentCall, ModelCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.atoms import describe, is_comparable
 from otel_agents._values.document import Frozen, is_object
 
-AgentCall = ModelCallRecord | ToolCallRecord
 #: A part of a message in the form of the GenAI conventions, or a message in the state.
 Doc = dict[str, Any]
 
@@ -24,7 +23,8 @@ def own_calls(node: NodeRunRecord) -> list[AgentCall]:
     """The model and tool calls that an attempt made in this invocation, in the order in which they began."""
     if node.outcome == semconv.RESTORED:
         return []
-    return [note for note in node.notes if isinstance(note, AgentCall)]
+    made = (note for note in node.notes if isinstance(note, AgentCall))
+    return [call for call in made if not (call.refused and isinstance(call, ModelCallRecord))]
 
 
 def calls_under(node: NodeRunRecord) -> list[AgentCall]:

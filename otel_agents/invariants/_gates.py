@@ -9,6 +9,8 @@ Why a gate cannot be skipped:
    with a gated name must carry the mark that it gets once its gates have held. So a run that was never followed, or a
    hook that is no longer called, shuts the gate.
 4. If that one function cannot be hooked, gates are refused when they are declared.
+5. A gate on a call is judged where LangChain starts a tool or a model, below any middleware. A call that arrives there
+   from no known attempt is refused, and so is one that reaches a second hook, further in, without having been judged.
 
 tests/core/test_gates_fail_closed.py breaks each SDK call and each hook in turn.
 """
@@ -17,9 +19,9 @@ import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Verdict
+from otel_agents._record.notes import Verdict, has_raised
 from otel_agents._record.run import NodeRunRecord, RunRecord
-from otel_agents.invariants._rule import Invariant, InvariantViolation
+from otel_agents.invariants._rule import Invariant, InvariantViolation, traits
 
 ENDINGS = {"violated": "was violated", "unknown": "could not be decided", "error": "ended in an error"}
 _WAY_OUT = (
@@ -28,24 +30,34 @@ _WAY_OUT = (
 )
 
 
-def refusal(verdicts: Sequence[Verdict]) -> InvariantViolation | None:
+def refusal(verdicts: Sequence[Verdict], remark: str = "") -> InvariantViolation | None:
     """The exception for the verdicts that shut a gate, if there are any."""
     if not verdicts:
         return None
     reasons = "; ".join(map(_reason, verdicts))
-    undecided = any(v.verdict == semconv.VERDICT_UNKNOWN for v in verdicts)
-    return InvariantViolation(f"{reasons}. {_WAY_OUT}." if undecided else reasons, verdicts)
+    undecided = any(v.verdict == semconv.VERDICT_UNKNOWN and not v.call for v in verdicts)
+    remark = _WAY_OUT if undecided else remark
+    return InvariantViolation(f"{reasons}. {remark}." if remark else reasons, verdicts)
 
 
 def _reason(verdict: Verdict) -> str:
     step = f"step {verdict.step}" if verdict.step >= 0 else "a step"
-    return f"invariant {verdict.invariant} {ENDINGS[verdict.verdict]} before {step}: {verdict.message}"
+    where = f"a call of {verdict.call}" if verdict.call else step
+    if verdict.verdict == semconv.VERDICT_HELD:
+        return f"invariant {verdict.invariant} asked about {where}, and it was not approved"
+    return f"invariant {verdict.invariant} {ENDINGS[verdict.verdict]} before {where}: {verdict.message}"
 
 
 def unjudged(gates: Iterable[Invariant], nodes: Collection[str], why: str, step: int = -1) -> InvariantViolation | None:
-    """The exception for the gates on these nodes, which could not be judged."""
-    due = [gate for gate in gates if any(name in nodes for name in gate.before)]
+    """The exception for the gates on these nodes, which could not be judged. A budget is a gate on any node."""
+    due = [gate for gate in gates if any(name in nodes for name in gate.before) or traits(gate).is_budget]
     return refusal([Verdict(gate.name, "unknown", step, gate.severity, why, enforced=True) for gate in due])
+
+
+def unjudged_call(gates: Iterable[Invariant], name: str, why: str, step: int = -1) -> InvariantViolation | None:
+    """The exception for these gates on a call of this tool or model, which could not be judged."""
+    raised = Verdict("", "unknown", step, message=why, enforced=True, action=semconv.ACTION_RAISED, call=name)
+    return refusal([dataclasses.replace(raised, invariant=gate.name, severity=gate.severity) for gate in gates])
 
 
 @dataclasses.dataclass
@@ -70,10 +82,12 @@ class RaisedViolations:
         # A cancelled node had no chance to catch anything, so the gates that shut in it count as uncaught.
         for node in (node for node in last if node.outcome == semconv.CANCELLED):
             inner = (v for subgraph in node.subgraphs for member in subgraph.family() for v in member.verdicts)
-            uncaught += tuple(v for v in (*inner, *(v for v in record.verdicts if v.step == node.step)) if v.enforced)
+            uncaught += tuple(
+                v for v in (*inner, *(v for v in record.verdicts if v.step == node.step)) if has_raised(v)
+            )
         for member in record.family():
             for index, verdict in enumerate(member.verdicts):
-                if verdict.enforced and not any(verdict is each for each in uncaught):
+                if has_raised(verdict) and not any(verdict is each for each in uncaught):
                     member.verdicts[index] = dataclasses.replace(verdict, caught=True)
         return uncaught
 

@@ -1,25 +1,25 @@
 """Evaluates rules at their moments: the same way for a live run and for a stored one."""
 
-import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from math import inf
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.run import Run, unwrap
-from otel_agents._model.state import reads
+from otel_agents._model.run import Run
 from otel_agents._record.moment import Moment
-from otel_agents._record.notes import ToolCallRecord, Verdict, VerdictKind, safe_str
-from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord, UnknownName
-from otel_agents._values.unknown import UnknownValue, doubts
-from otel_agents.invariants._rule import Invariant, Merged, NotYet, Violation, traits
+from otel_agents._record.notes import ToolCallRecord, Verdict
+from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
+from otel_agents.invariants._call_judge import judge_stored_calls
+from otel_agents.invariants._evaluate import evaluate, obstacle
+from otel_agents.invariants._rule import Invariant, Merged, matches_any, traits
 from otel_agents.invariants._scope import applies
 
 Finding = tuple[Invariant, Verdict]
 
 
-def is_evaluating() -> bool:
-    return doubts.get() is not None
+def limits_under_a_node(rule: Invariant, tool: object) -> bool:
+    """Whether the rule is checked again at this tool's calls inside the nodes of its `before=`."""
+    return matches_any(traits(rule).limited_tools, tool) and not matches_any(traits(rule).before_tools, tool)
 
 
 class Judge:
@@ -55,7 +55,7 @@ class Judge:
 
     def before_tool(self, node: NodeRunRecord, call: ToolCallRecord) -> list[Finding]:
         """A tool is about to be called under this node. `held` is left out, as it was recorded before the node ran."""
-        due = [rule for rule in self._before if call.name in traits(rule).limited_tools and node.name in rule.before]
+        due = [rule for rule in self._before if node.name in rule.before and limits_under_a_node(rule, call.name)]
         due = [rule for rule in due if (rule, node.task) not in self._reported]
         found = self._ask(due, Moment("before", len(self._record.steps), call.time, tool=call), node.step)
         return [finding for finding in found if finding[1].verdict != semconv.VERDICT_HELD]
@@ -67,7 +67,9 @@ class Judge:
     def at_end(self) -> list[Finding]:
         record = self._record
         moment = Moment("end", len(record.steps))
-        ending = [rule for rule in self._rules if not (rule.after or rule.before or rule.every_step)]
+        ending = [
+            rule for rule in self._rules if traits(rule).is_budget or not (rule.after or rule.before or rule.every_step)
+        ]
         if record.outcome == semconv.OK:
             found = self._ask(ending, moment, record.last_step)
         else:
@@ -76,7 +78,7 @@ class Judge:
         # A rule that was never due still gets a verdict if a misspelt name or missing spans may be the reason.
         judged = self._asked.difference(ending).union(rule for rule, _ in found)
         for rule in self._rules:
-            if rule not in judged and applies(rule, record) and (verdict := _obstacle(rule, record, record.last_step)):
+            if rule not in judged and applies(rule, record) and (verdict := obstacle(rule, record, record.last_step)):
                 found.append((rule, verdict))
         return found
 
@@ -97,66 +99,13 @@ class Judge:
         return found
 
 
-def _obstacle(rule: Invariant, record: RunRecord, step: int) -> Verdict | None:
-    """The verdict of a rule that cannot be asked, since the run is incomplete or lacks something that it names."""
-    if record.problems:
-        return Verdict(rule.name, "unknown", step, rule.severity, f"the run is incomplete: {record.problems[0]}")
-    try:
-        for name in traits(rule).nodes:
-            record.require_node(name)
-        for key in traits(rule).keys:
-            record.require_reducer(key)
-    except UnknownName as error:
-        return Verdict(rule.name, "error", step, rule.severity, str(error))
-    return None
-
-
-def evaluate(rule: Invariant, run: Run, step: int) -> Verdict | None:
-    if obstacle := _obstacle(rule, unwrap(run).record, step):
-        return obstacle
-    doubted: list[str] = []
-    read: dict[tuple[str, int], None] = {}
-    tokens = doubts.set(doubted), reads.set(read)
-    try:
-        kind, message, nodes = _interpret(rule, rule.check(run))
-    except NotYet as reason:
-        if not (doubted or (rule.enforce and unwrap(run).moment.phase == "before")):
-            return None
-        kind, message, nodes = "unknown", str(reason), ()
-    except AssertionError as error:
-        kind, message, nodes = "violated", safe_str(error) or _fallback_message(rule, "failed an assertion"), ()
-    except UnknownValue as error:
-        kind, message, nodes = "unknown", str(error), ()
-    except (Exception, SystemExit) as error:
-        kind, message, nodes = "error", f"{type(error).__name__}: {safe_str(error)}", ()
-    finally:
-        doubts.reset(tokens[0])
-        reads.reset(tokens[1])
-    if doubted:
-        kind, message, nodes = "unknown", doubted[0], ()
-    return Verdict(rule.name, kind, step, rule.severity, message, nodes, tuple(read))
-
-
-def _interpret(rule: Invariant, result: object) -> tuple[VerdictKind, str, tuple[str, ...]]:
-    if result is True:
-        return "held", "", ()
-    if result is False:
-        return "violated", _fallback_message(rule, "returned False"), ()
-    if isinstance(result, Violation):
-        return "violated", str(result.message), tuple(map(str, result.nodes))
-    if inspect.iscoroutine(result):
-        result.close()
-    what = "None" if result is None else f"a {type(result).__module__}.{type(result).__name__}".replace("builtins.", "")
-    return "error", f"the rule returned {what}; it must return True, False or a Violation", ()
-
-
-def _fallback_message(rule: Invariant, how: str) -> str:
-    summary = (rule.check.__doc__ or "").strip().partition("\n")[0] if inspect.isroutine(rule.check) else ""
-    return f"not true: {summary}" if summary else f"the rule {how}"
-
-
 def judge_finished(record: RunRecord, rules: Sequence[Invariant]) -> list[Verdict]:
     """What these rules would have said of a run that is over, and of its subgraphs."""
+    return [*(finding.verdict for finding in judge_stored_calls(record, rules)), *judge_stored_steps(record, rules)]
+
+
+def judge_stored_steps(record: RunRecord, rules: Sequence[Invariant]) -> list[Verdict]:
+    """The same, without their verdicts on single calls."""
     return [verdict for member in record.family() for _, verdict in _replay_moments(member, rules)]
 
 

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.graph import GraphInfo
-from otel_agents._record.notes import Hazard, ModelCallRecord, ToolCallRecord
+from otel_agents._record.notes import AgentCall, Hazard, ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.diff import differ
 from otel_agents._values.document import Frozen
 from otel_agents.invariants import _calls as calls
-from otel_agents.invariants._calls import AgentCall
 from otel_agents.invariants._chat_results import answered, failures_in_chat
 
 #: Twice is a second look or a retry.

@@ -6,8 +6,10 @@ from itertools import chain
 from typing import Any, Unpack
 
 from otel_agents import _semconv as semconv
-from otel_agents._model.run import Run, unwrap
+from otel_agents._model.run import Run, scope_of
+from otel_agents._record.call_scope import CallScope
 from otel_agents._record.moment import RunAsOf
+from otel_agents.invariants._next_call import has_completed, next_call
 from otel_agents.invariants._ordering import OrderedEvent, earliest, ends_before, events_of
 from otel_agents.invariants._requested_calls import requested_calls
 from otel_agents.invariants._rule import Called, Invariant, Options, Subject, Violation, as_tuple, build
@@ -18,11 +20,15 @@ _STEPS = ("steps",)
 def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Invariant:
     """Every visit of `second` has an earlier, completed one of `first`. Nodes of one step are unordered."""
 
-    def judge(run: RunAsOf, *, recorded: bool) -> bool | Violation:
-        later = earliest(events_of(run, second, recorded=recorded))
+    _require_calls(options, first)
+
+    def judge(scope: CallScope, *, recorded: bool) -> bool | Violation:
+        # Each turn of a thread answers for its own calls.
+        run, this_turn = scope.run, scope if scope.within == "run" else CallScope(scope.run, "request", scope.about)
+        later = earliest(events_of(this_turn, second, recorded=recorded))
         if not (later or _starting(run, second, options)):
             return True
-        done = [each for each in events_of(run, first, recorded=recorded) if each.completed]
+        done = [each for each in events_of(scope, first, recorded=recorded) if each.completed]
         early = next((each for each in later if not any(ends_before(before, each) for before in done)), None)
         if done and early is None:
             return True
@@ -32,14 +38,16 @@ def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Inv
         return Violation(f"{second} {when} with no earlier {first}", nodes)
 
     def check(view: Run) -> bool | Violation:
-        run = unwrap(view)
-        gap = run.record.history().unrecorded_from
+        scope = scope_of(view)
+        if about := next_call(scope, second):
+            return about.follows(first)
+        gap = scope.run.record.history().unrecorded_from
         # Calls may have gone unrecorded from step `gap` on. The rule still holds if `first` came before that step.
-        if gap is not None and judge(run, recorded=True):
-            done = [each for each in events_of(run, first, recorded=True) if each.completed]
-            if not isinstance(second, Called) or any(each.step < gap for each in done):
+        if (gap is not None or scope.within == "thread") and judge(scope, recorded=True):
+            done = [each for each in events_of(scope, first, recorded=True) if each.completed]
+            if gap is None or not isinstance(second, Called) or any(each.step < gap for each in done):
                 return True
-        return judge(run, recorded=False)
+        return judge(scope, recorded=False)
 
     name = _name(first, "precedes", second)
     return build(check, name, options, (first, second), irreversible=True, limits=[second], reads=_STEPS)
@@ -48,10 +56,10 @@ def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Inv
 def must_run(node: str | Called, *others: str | Called, **options: Unpack[Options]) -> Invariant:
     """Each of these nodes runs to completion."""
     nodes = (node, *others)
+    _require_calls(options, *nodes)
 
     def check(view: Run) -> bool | Violation:
-        run = unwrap(view)
-        missing = [name for name in nodes if not _completed(run, name)]
+        missing = [name for name in nodes if not _completed(scope_of(view), name)]
         return Violation(f"{', '.join(map(str, missing))} did not run", _to_blame(missing)) if missing else True
 
     return build(check, _name("must_run", *nodes), options, nodes, reads=_STEPS)
@@ -60,14 +68,17 @@ def must_run(node: str | Called, *others: str | Called, **options: Unpack[Option
 def never_runs(node: str | Called, *others: str | Called, **options: Unpack[Options]) -> Invariant:
     """None of these nodes ever starts."""
     nodes = (node, *others)
+    _require_calls(options, *nodes)
 
     def check(view: Run) -> bool | Violation:
-        run = unwrap(view)
+        run = (scope := scope_of(view)).run
+        if about := next_call(scope, *nodes):
+            return about.violation(f"{about.call.name} must never be called")
         # What this invocation saw comes first, since it decides even if the history has gaps.
         started = {visit.name for step in run.own_steps for visit in step.attempts}
         named = [name for name in nodes if isinstance(name, Called) or not run.moment.tool]
         found = [name for name in named if name in started or _starting(run, name, options)]
-        seen = {} if found else {name: each for name in named if (each := events_of(run, name))}
+        seen = {} if found else {name: each for name in named if (each := events_of(scope, name))}
         if not (found := found or list(seen)):
             return True
         return Violation(f"{', '.join(map(str, found))} must never run", _to_blame(found, chain(*seen.values())))
@@ -81,9 +92,11 @@ def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Inva
         raise ValueError(f"at_most needs a number of visits, got {visits!r}")
 
     def check(view: Run) -> bool | Violation:
-        run = unwrap(view)
+        run = (scope := scope_of(view)).run
+        if isinstance(node, Called) and (about := next_call(scope, node)):
+            return about.is_within(node, visits)
         # A tool that paused is called again on the resume, and the two are one call.
-        calls = [] if isinstance(node, str) else events_of(run, node)
+        calls = [] if isinstance(node, str) else events_of(scope, node)
         seen = [each for each in calls if not (each.call and each.call.outcome == semconv.INTERRUPTED)]
         count = len(run.visits(node) if isinstance(node, str) else seen) + _starting(run, node, options)
         if count <= visits:
@@ -103,7 +116,7 @@ def requires(node: str | Called, *, when: Callable[[Any], object], **options: Un
         needed = when(view if wants_run else view.state)
         if inspect.isawaitable(needed) or inspect.isgenerator(needed):
             raise TypeError(f"when= returned a {type(needed).__name__}, which is neither true nor false")
-        if not needed or _completed(unwrap(view), node):
+        if not needed or _completed(scope_of(view), node):
             return True
         condition = getattr(when, "__name__", "<lambda>").replace("<lambda>", "its condition")
         return Violation(f"{condition} is true, but {node} has not run", _to_blame([node]))
@@ -116,20 +129,28 @@ def _starting(run: RunAsOf, node: Subject, options: Options) -> int:
     if run.moment.phase != "before":
         return 0
     if isinstance(node, Called):
-        return requested_calls(run, as_tuple(options.get("before"))).count(node.tool)
+        return sum(map(node.matches, requested_calls(run, as_tuple(options.get("before")))))
     return sum(task.node == node for task in run.pending)
 
 
-def _completed(run: RunAsOf, node: str | Called) -> bool:
+def _require_calls(options: Options, *counted: Subject) -> None:
+    within = options.get("within", "run")
+    if within != "run" and (node := next((each for each in counted if not isinstance(each, Called)), None)):
+        raise ValueError(f"within={within!r} takes in the calls of other runs, but {node} is counted only in its own")
+
+
+def _completed(scope: CallScope, node: str | Called) -> bool:
     if isinstance(node, str):
-        return run.ran(node)
+        return scope.run.ran(node)
+    if scope.about:
+        return has_completed(scope, node)
     # Try the recorded calls first: one of them settles it, even if others went unrecorded.
-    return any(each.completed for recorded in (True, False) for each in events_of(run, node, recorded=recorded))
+    return any(each.completed for recorded in (True, False) for each in events_of(scope, node, recorded=recorded))
 
 
 def _to_blame(named: Iterable[Subject], seen: Iterable[OrderedEvent] = ()) -> list[str]:
     """This graph's nodes under which these calls were made, and those that the rule names."""
-    callers = (each.attempts[0].name for each in seen if each.call)
+    callers = (each.attempts[0].name for each in seen if each.call and each.attempts)
     return list(dict.fromkeys((*callers, *(name for name in named if isinstance(name, str)))))
 
 

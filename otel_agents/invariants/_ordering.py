@@ -1,9 +1,10 @@
 """Puts in order the events that rules can name: a node's visits, a key's merges and a tool's calls."""
 
+import math
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.moment import RunAsOf
+from otel_agents._record.call_scope import CallScope
 from otel_agents._record.notes import ToolCallRecord
 from otel_agents._record.run import NodeRunRecord
 from otel_agents.invariants._rule import Called, Merged, Subject
@@ -11,7 +12,8 @@ from otel_agents.invariants._rule import Called, Merged, Subject
 
 class OrderedEvent(NamedTuple):
     step: int
-    #: For a visit, its attempt. For a call, the attempts that it was made under, outermost first. Empty for a merge.
+    #: For a visit, its attempt. For a call, the attempts that it was made under, outermost first.
+    #: Empty for a merge, and for a call outside the run.
     attempts: tuple[NodeRunRecord, ...] = ()
     call: ToolCallRecord | None = None
 
@@ -22,13 +24,20 @@ class OrderedEvent(NamedTuple):
         return not self.attempts or self.attempts[0].completed
 
 
-def events_of(run: RunAsOf, subject: Subject, *, recorded: bool = False) -> list[OrderedEvent]:
+def events_of(scope: CallScope, subject: Subject, *, recorded: bool = False) -> list[OrderedEvent]:
+    run = scope.run
     if isinstance(subject, Merged):
         return [OrderedEvent(merge.step) for merge in run.merges(subject.key)]
     if isinstance(subject, Called):
-        placed = run.calls(ToolCallRecord, recorded=recorded)
-        return [OrderedEvent(path[0].step, path, call) for path, call in placed if call.name == subject.tool]
+        found = [OrderedEvent(call.step, (), call) for call in scope.other_calls(recorded=recorded)]
+        found += (OrderedEvent(path[0].step, path, call) for path, call in scope.own_calls(recorded=recorded))
+        return [each for each in found if each.call and _is_call_of(subject, each.call)]
     return [OrderedEvent(visit.step, (visit,)) for visit in run.visits(subject)]
+
+
+def _is_call_of(tool: Called, call: ToolCallRecord) -> bool:
+    # Comparing the name makes the rule `unknown` if that call may not have run.
+    return tool.matches(call.name) and call.name == str.__str__(call.name)
 
 
 def earliest(found: list[OrderedEvent]) -> list[OrderedEvent]:
@@ -44,6 +53,8 @@ def earliest(found: list[OrderedEvent]) -> list[OrderedEvent]:
 
 
 def ends_before(first: OrderedEvent, second: OrderedEvent) -> bool:
+    if any(each.call and not each.attempts for each in (first, second)):
+        return first.call is not second.call and _times(first)[1] <= _times(second)[0]
     # A merge follows all the nodes of its step.
     if not first.attempts:
         return first.step < second.step
@@ -60,6 +71,12 @@ def ends_before(first: OrderedEvent, second: OrderedEvent) -> bool:
     end = first.call.end_time if first.call else node.end_time
     start = second.call.time if second.call else other.start_time
     return end <= start and first.call is not second.call and not _under_parallel_nodes(first, second)
+
+
+def _times(event: OrderedEvent) -> tuple[float, float]:
+    if event.call:
+        return event.call.time, event.call.end_time
+    return (event.attempts[0].start_time, event.attempts[0].end_time) if event.attempts else (math.inf, math.inf)
 
 
 def _is_within(node: NodeRunRecord, visit: NodeRunRecord) -> bool:

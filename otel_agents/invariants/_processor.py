@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,12 +15,15 @@ from opentelemetry.sdk.trace import Span, SpanProcessor
 from otel_agents import _semconv as semconv
 from otel_agents._guard import Guarded, logger
 from otel_agents._model.run import Run
+from otel_agents._record.call_log import CallLog
 from otel_agents._record.notes import Hazard, ToolCallRecord, Verdict
 from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
 from otel_agents._spans.writer import RunWriter
+from otel_agents.invariants._call_judge import about_calls
 from otel_agents.invariants._gates import ENDINGS, RaisedViolations, refusal, unjudged
 from otel_agents.invariants._judge import Finding, Judge
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
+from otel_agents.invariants._waivers import waived
 
 #: The processors with gates that the app has made, and not shut down.
 with_gates: "weakref.WeakSet[RuleProcessor]" = weakref.WeakSet()
@@ -67,6 +71,14 @@ class RunProcessor:
         self.rules = rules
         self.gates = () if report_only else tuple(rule for rule in rules if rule.enforce)
         self.parent = parent
+        #: Held while rules judge a call of the request, so that parallel calls count each other.
+        self.call_lock: threading.RLock = parent.call_lock if parent else threading.RLock()
+        self.call_rules = about_calls(rules) if rules else []
+        #: The request's calls, if any rule is about single calls.
+        self.call_log: CallLog | None = parent.call_log if parent else None
+        if self.call_rules and self.call_log is None:
+            self.call_log = CallLog()
+            self.call_log.gap = "the request began before this rule was declared" if parent else None
         #: The names of the violated rules and the kinds of hazard, in order, those of subgraphs included.
         self.violations: dict[str, None] = {}
         self.hazard_kinds: dict[str, None] = {}
@@ -76,6 +88,10 @@ class RunProcessor:
         self._judge = Judge(rules, record)
         self._guarded = Guarded(record.problems)
         self._raised = RaisedViolations()
+
+    def for_record(self, record: RunRecord) -> "RunProcessor":
+        """This processor, or that of a run above."""
+        return self.parent.for_record(record) if self.parent and record is not self._record else self
 
     def before_step(self) -> InvariantViolation | None:
         index = len(self._record.steps) - 1
@@ -100,12 +116,15 @@ class RunProcessor:
     def refuse_unjudged(self, nodes: Collection[str], step: int) -> InvariantViolation | None:
         """Recording failed on the way to these nodes, so their gates may not have been evaluated."""
         in_scope = [gate for gate in self.gates if not isinstance(gate.graph, str) or gate.graph == self._record.graph]
-        stop = unjudged(in_scope, nodes, self._record.problems[0], step)
+        return self.refuse(unjudged(in_scope, nodes, self._record.problems[0], step))
+
+    def refuse(self, stop: InvariantViolation | None) -> InvariantViolation | None:
+        """Records the exception of gates that were not evaluated, as far as recording still works."""
         with self._guarded:
             if stop:
                 self.will_raise(stop, stop.verdicts)
                 for verdict in stop.verdicts:
-                    self._report(None, verdict, self._now())
+                    self.report(None, verdict, self._now())
         return stop
 
     def hazard_found(self, hazard: Hazard) -> None:
@@ -146,14 +165,14 @@ class RunProcessor:
         start, blocking = self._now(), []
         for rule, verdict in moment(*args):
             if gate and rule in self.gates and verdict.verdict != semconv.VERDICT_HELD:
-                verdict = dataclasses.replace(verdict, enforced=True)
-                blocking.append(verdict)
-            self._report(rule, verdict, start)
+                verdict = waived(rule, verdict) or dataclasses.replace(verdict, enforced=True)
+                blocking += [verdict] if verdict.enforced else []
+            self.report(rule, verdict, start)
         if stop := refusal(blocking):
             self.will_raise(stop, stop.verdicts)
         return stop
 
-    def _report(self, rule: Invariant | None, verdict: Verdict, start: int) -> None:
+    def report(self, rule: Invariant | None, verdict: Verdict, start: int) -> None:
         self._record.verdicts.append(verdict)
         if verdict.verdict == semconv.VERDICT_VIOLATED:
             for each in self._lineage():
@@ -162,16 +181,20 @@ class RunProcessor:
         if verdict.verdict != semconv.VERDICT_HELD:
             with self._writer.guarded:
                 self._log(verdict)
+        if verdict.verdict != semconv.VERDICT_HELD or verdict.action:
             self._writer.verdict(verdict, start, self._now())
 
     def _log(self, verdict: Verdict) -> None:
         # With no trace to show a violation, the log is the only place left.
-        unseen = verdict.verdict == semconv.VERDICT_VIOLATED and not (self._writer.exported or self._quiet)
+        unseen = (verdict.verdict == semconv.VERDICT_VIOLATED or verdict.waiver) and not (
+            self._writer.exported or self._quiet
+        )
         level = logging.WARNING if unseen else logging.INFO
         if logger.isEnabledFor(level):
             where = f"trace {self._record.trace_id}" if self._writer.exported else "not sampled"
             what = verdict.invariant, ENDINGS[verdict.verdict], self._record.graph, where
-            message = self._writer.events.text(verdict.message)
+            waiver = f" (waived: {verdict.waiver})" if verdict.waiver else ""
+            message = self._writer.events.text(verdict.message + waiver)
             logger.log(level, "otel-agents: invariant %s %s in %s (%s): %r", *what, message)
 
     def _lineage(self) -> Iterator["RunProcessor"]:

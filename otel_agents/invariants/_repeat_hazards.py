@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Hazard, ModelCallRecord, ToolCallRecord
+from otel_agents._record.notes import AgentCall, Hazard, ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.diff import differ
 from otel_agents.invariants import _calls as calls
-from otel_agents.invariants._calls import AgentCall, Doc
+from otel_agents.invariants._calls import Doc
 
 _MAX_TASKS = 1024
 _MAX_CALLS = 64

@@ -17,7 +17,7 @@ _USUAL_KEY = "messages"
 _EDITS_KEY = "hitl_edited_tool_calls"
 
 
-def requested_calls(run: RunAsOf, nodes: Collection[str]) -> list[str]:
+def requested_calls(run: RunAsOf, nodes: Collection[object]) -> list[str]:
     """The tool's name for each call. It reads only names and ids, which a trace keeps even without message text."""
     found = [(task, _handed_to(task, run.record.reducer_keys)) for task in run.pending if task.node in nodes]
     if run.record.resumed and any(calls for _, calls in found):
@@ -34,6 +34,11 @@ def requested_calls(run: RunAsOf, nodes: Collection[str]) -> list[str]:
     # Several nodes that see one reply divide its calls between them, so each call counts once.
     shared = functools.reduce(operator.or_, by_node.values(), Counter[tuple[str, str]]())
     return [name for _, name in shared.elements()]
+
+
+def requested_ids(task: TaskRecord) -> set[str]:
+    """The ids of the calls that a model has asked this task to make."""
+    return {str(_known(call.get("id"))) for call in _handed_to(task, ())}
 
 
 def _handed_to(task: TaskRecord, merged_keys: Collection[str]) -> list[Recorded]:

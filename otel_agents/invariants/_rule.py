@@ -1,11 +1,13 @@
 """Declaring a rule."""
 
+import fnmatch
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, get_args, overload
 
-from otel_agents._model.run import Run
+from otel_agents._model.run import Run, scope_of, scoped
+from otel_agents._record.call_scope import Within
 from otel_agents._record.notes import Verdict
 
 
@@ -51,9 +53,13 @@ class Called:
     def __str__(self) -> str:
         return f"called({self.tool})"
 
+    def matches(self, name: str) -> bool:
+        # Equal names come first, since a tool's own name may hold a bracket.
+        return name == self.tool or fnmatch.fnmatchcase(str.__str__(name), self.tool)
+
 
 def called(tool: Any) -> Called:
-    """Stands for the calls of a tool, given itself or its name, in the rules about order and counts."""
+    """Stands for the calls of a tool, given itself or its name. In a name, `*`, `?` and `[abc]` are wildcards."""
     name = tool if isinstance(tool, str) else getattr(tool, "name", None) or getattr(tool, "__name__", None)
     if not isinstance(name, str):
         raise TypeError(f"called() takes a tool or its name, got {tool!r}")
@@ -61,20 +67,27 @@ def called(tool: Any) -> Called:
 
 
 Subject = str | Merged | Called
+OnViolation = Literal["raise", "deny", "ask"]
 
 
 class NotYet(Exception):
     """Says why a built-in rule has nothing to judge yet. It then has no verdict, or as a gate `unknown`."""
 
 
+class NothingSpent(Exception):
+    """A budget has no verdict until it has seen a price, and lets the call through."""
+
+
 class Options(TypedDict, total=False):
     name: str | None
     graph: Any
-    after: str | Merged | Iterable[str | Merged] | None
-    before: str | Iterable[str] | None
+    after: Subject | Iterable[Subject] | None
+    before: str | Called | Iterable[str | Called] | None
     every_step: bool
     enforce: bool
     severity: str
+    on_violation: OnViolation
+    within: Within
 
 
 class Traits(NamedTuple):
@@ -86,7 +99,12 @@ class Traits(NamedTuple):
     #: Nothing later can mend a violation, so it counts even in a run that paused or failed.
     irreversible: bool = False
     #: The tools of which one more call can break it.
-    limited_tools: tuple[str, ...] = ()
+    limited_tools: tuple[Called, ...] = ()
+    #: The tools before and after each of whose calls it is checked.
+    before_tools: tuple[Called, ...] = ()
+    after_tools: tuple[Called, ...] = ()
+    #: A budget is also checked before each model call, and at the end.
+    is_budget: bool = False
     #: The attributes of a run that it reads: their names, or functions in whose code to find them. None means `check`.
     reads: tuple[str | Callable[..., Any], ...] | None = None
 
@@ -98,15 +116,17 @@ class Invariant:
     name: str
     check: Callable[[Run], Any] = field(repr=False)
     graph: Any = field(default=None, repr=False)
-    after: tuple[str | Merged, ...] = ()
-    before: tuple[str, ...] = ()
+    after: tuple[Subject, ...] = ()
+    before: tuple[str | Called, ...] = ()
     every_step: bool = False
     enforce: bool = False
     severity: str = "error"
     _traits: Traits = field(default=Traits(), repr=False)
+    on_violation: OnViolation = "raise"
+    within: Within = "run"
 
     def __call__(self, run: Run) -> Any:
-        return self.check(run)
+        return self.check(run if self.within == "run" else scoped(run, self.within, scope_of(run).about))
 
 
 def traits(rule: Invariant) -> Traits:
@@ -124,6 +144,7 @@ def invariant(
 
     It is checked at the end of the run, unless `after`, `before` or `every_step` says otherwise.
     With `enforce=True` and `before`, it is a gate: anything but `held` raises `InvariantViolation`.
+    A gate on a call, as with `before=called("refund")`, can instead "deny" it or "ask" a person, by `on_violation`.
     """
 
     def declare(check: Callable[[Run], Any]) -> Invariant:
@@ -143,25 +164,38 @@ def build(
     check: Callable[[Run], Any],
     default_name: str,
     options: Options,
-    names: Iterable[Subject] = (),
+    names: Sequence[Subject] = (),
     *,
     irreversible: bool = False,
-    limits: Iterable[Subject] = (),
+    limits: Sequence[Subject] = (),
     reads: Iterable[str | Callable[..., Any]] | None = None,
+    is_budget: bool = False,
 ) -> Invariant:
+    """`limits` are those of `names` of which one more visit or call can break the rule."""
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
     after, before = as_tuple(options.get("after")), as_tuple(options.get("before"))
+    limited = tuple(name for name in limits if isinstance(name, Called))
+    is_gate = options.get("enforce") or "on_violation" in options
+    if is_gate and not (after or before or options.get("every_step")) and len(limited) == len(limits):
+        before = limited
     named = (*names, *after, *before)
     for name in named:
         if not isinstance(name, Subject):
             raise TypeError(f"expected a node's name, got {name!r}")
-    if any(isinstance(name, Called) for name in (*after, *before)):
-        raise ValueError("rules run between steps, so after= and before= take the node that calls the tool")
     if any(isinstance(name, Merged) for name in before):
         raise ValueError("before= takes node names; use after=merged(key) to check a merge")
     if options.get("enforce") and not before:
         raise ValueError("enforce=True needs before=: a gate after a node would be passed by simply resuming")
+    before_tools, after_tools = (tuple(it for it in each if isinstance(it, Called)) for each in (before, after))
+    on_violation = _choice(options, "on_violation", OnViolation, "raise")
+    if on_violation != "raise" and not before_tools:
+        raise ValueError(f"on_violation={on_violation!r} is for a gate on a call: give before=called(tool)")
+    is_about_calls = (before_tools or after_tools) and len(before_tools) == len(before)
+    within = _choice(options, "within", Within, "request" if is_about_calls else "run")
+    counts_calls = reads is None or is_budget or any(isinstance(name, Called) for name in names)
+    if options.get("within", "run") != "run" and not counts_calls:
+        raise ValueError(f"within={within!r} is about calls, and {default_name} reads none")
     graph = options.get("graph")
     if not (graph is None or isinstance(graph, str) or graphs_in(graph)):
         raise TypeError(f"graph= takes a graph or its name, got {graph!r}")
@@ -174,14 +208,29 @@ def build(
         every_step=bool(options.get("every_step")),
         enforce=bool(options.get("enforce")),
         severity=str(options.get("severity", "error")),
+        on_violation=on_violation,
+        within=within,
         _traits=Traits(
             nodes=tuple(dict.fromkeys(name for name in named if isinstance(name, str))),
             keys=tuple(name.key for name in named if isinstance(name, Merged)),
             irreversible=irreversible,
-            limited_tools=tuple(name.tool for name in limits if isinstance(name, Called)),
-            reads=None if reads is None else (*reads, *("tool_calls" for name in named if isinstance(name, Called))),
+            limited_tools=limited,
+            before_tools=before_tools,
+            after_tools=after_tools,
+            is_budget=is_budget,
+            reads=None if reads is None else (*reads, *("tool_calls" for name in names if isinstance(name, Called))),
         ),
     )
+
+
+def _choice(options: Mapping[str, Any], name: str, choices: Any, default: str) -> Any:
+    if (given := options.get(name, default)) not in get_args(choices):
+        raise ValueError(f"{name}= takes {', '.join(map(repr, get_args(choices)))}, got {given!r}")
+    return given
+
+
+def matches_any(tools: Iterable[Called], name: object) -> bool:
+    return isinstance(name, str) and any(tool.matches(name) for tool in tools)
 
 
 def graphs_in(runnable: Any) -> list[Any]:

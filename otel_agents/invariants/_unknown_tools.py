@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.graph import GraphInfo
-from otel_agents._record.notes import Hazard, ModelCallRecord, ToolCallRecord
+from otel_agents._record.notes import AgentCall, Hazard, ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.document import is_object
 from otel_agents.invariants import _calls as calls
@@ -71,7 +71,7 @@ class ToolNameWatch:
         return Hazard(semconv.UNKNOWN_TARGET, name or node.name, nodes, node.step, "", (agent,), message)
 
 
-def unknown_subagents(made: Iterable[calls.AgentCall]) -> Iterator[Hazard]:
+def unknown_subagents(made: Iterable[AgentCall]) -> Iterator[Hazard]:
     for call in (call for call in made if isinstance(call, ToolCallRecord) and call.name == "task"):
         if type(call.result) is str and (refusal := _NO_SUBAGENT.fullmatch(call.result)):
             agent, name = calls.agent_of(call), calls.name_in(refusal[1])

@@ -170,7 +170,7 @@ OUR_CALLS = [
     (Pipeline, "begin_agent"),
     *((Recorder, name) for name in ("__init__", "open", "begin_step", "admit", "start", "commit")),
     (StateTracker, "observe"),
-    *((RunProcessor, name) for name in ("__init__", "before_step", "before_call", "_evaluate", "_report")),
+    *((RunProcessor, name) for name in ("__init__", "before_step", "before_call", "_evaluate", "report")),
     (Judge, "_ask"),
 ]
 

@@ -227,8 +227,3 @@ def test_a_subgraphs_call_is_blamed_on_the_node_that_ran_it(traced):
     traced.instrument(never_runs(called(refund)))
     chain(billing=chain(tools=uses(refund))).invoke({})
     assert [verdict.nodes for verdict in traced.stored().violations] == [("billing",)]
-
-
-def test_a_tool_is_no_moment_to_check_a_rule():
-    with pytest.raises(ValueError, match="the node that calls the tool"):
-        must_run("a", before=called(refund))

@@ -4,9 +4,12 @@ from typing import Any
 
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 
 from otel_agents import _semconv as semconv
+
+_NAMESPACE = "langgraph_checkpoint_ns"
 
 
 def model_settings(model: BaseChatModel, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -44,6 +47,8 @@ def calling_tasks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[s
     """
     config = args[1] if len(args) > 1 else kwargs.get("config")
     metadata = (config if isinstance(config, dict) else kwargs).get("metadata")
-    namespace = metadata.get("langgraph_checkpoint_ns") if isinstance(metadata, dict) else None
+    if not (isinstance(metadata, dict) and _NAMESPACE in metadata):
+        metadata = (var_child_runnable_config.get() or {}).get("metadata")
+    namespace = metadata.get(_NAMESPACE) if isinstance(metadata, dict) else None
     parts = namespace.split("|") if isinstance(namespace, str) else ()
     return [(part.partition(":")[0], part.rpartition(":")[2]) for part in parts]

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import inspect
 from collections.abc import AsyncIterator, Iterator
-from contextvars import ContextVar, Token
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
@@ -15,107 +14,26 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools import base as tools
 
 from otel_agents import _semconv as semconv
+from otel_agents._adapters.langchain.backstops import backstop_patches
+from otel_agents._adapters.langchain.call_block import CallBlock
 from otel_agents._adapters.langchain.calls import EVENTS, GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
 from otel_agents._adapters.langchain.embeddings import EMBEDDING
-from otel_agents._adapters.langchain.internals import calling_tasks
 from otel_agents._adapters.langchain.usage import counting_cache_hits
-from otel_agents._adapters.outcomes import ending_of
 from otel_agents._adapters.patches import Patch
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord, failure_of
-from otel_agents._record.run import RUNNING
-from otel_agents._recording.agent_names import running_tool
-from otel_agents._recording.context import Current, attempts_by_task_id, current_attempt, running_attempt
-from otel_agents._recording.open_call import OpenCall, current_call
-from otel_agents._recording.tool_gates import begin_gated, gated_callers, warn_of_misplaced_gates
+from otel_agents._recording.open_call import current_call
 from otel_agents._values.document import MISSING
-from otel_agents.invariants._judge import is_evaluating
+from otel_agents.invariants._evaluate import is_evaluating
 
-# The model whose `stream` is being recorded. One that cannot stream goes on to `generate`, which is the same call.
-_streaming: ContextVar[object] = ContextVar("otel_agents_streaming", default=None)
-# What the innermost call is a call of. A model that streams events, or embeds, inside its own call is making that call.
-_in_call_of: ContextVar[object] = ContextVar("otel_agents_called", default=None)
 _RUN_MANAGERS = (CallbackManagerForLLMRun, AsyncCallbackManagerForLLMRun)
 _CHUNK_CALLBACKS = ("on_llm_new_token", "on_stream_event")
 
 
-class _CallBlock(contextlib.AbstractContextManager["_CallBlock", None]):
-    """The `with` block around one call. Making it raises InvariantViolation if a gate stops the call."""
-
-    def __init__(self, kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._kind = kind
-        skipped = is_evaluating() or (kind is GENERATE and _streaming.get() is target)
-        skipped = skipped or (kind in (EVENTS, EMBEDDING) and _in_call_of.get() is target)
-        self._target = target
-        self._opened = None if skipped else _begin(kind, target, args, kwargs)
-        self.result: Any = [] if kind is STREAM else MISSING
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if opened := self._opened:
-            with opened.attempt.recorder.guarded:
-                if self.result is not MISSING:
-                    self._kind.finish(opened, self.result)
-                if error is not None and self._kind.fail:
-                    self._kind.fail(opened, error)
-                opened.end(*ending_of(error))
-
-    def current(self, streaming: object = None) -> contextlib.AbstractContextManager[None]:
-        return _InCall(self._opened, self._target, streaming) if self._opened else contextlib.nullcontext()
-
-    def end_with(self, stream: Any) -> None:
-        """Ends the call once its stream has the whole reply. LangChain may then never ask for another event."""
-        if self._opened and (reply := getattr(stream, "output_message", None)) is not None:
-            self.result = [reply]
-            self.__exit__(None, None, None)
-            self._opened = None
-
-    def keep(self, chunk: Any) -> Any:
-        if self._opened:
-            self.result.append(chunk)
-        return chunk
-
-
-class _InCall(Current):
-    def __init__(self, opened: OpenCall, target: object, streaming: object) -> None:
-        super().__init__(opened.context, opened.attempt)
-        self._set: list[Token[Any]] = [_streaming.set(streaming), _in_call_of.set(target), current_call.set(opened)]
-        if isinstance(opened.call, ToolCallRecord):
-            self._set.append(running_tool.set((opened.attempt.node, opened.call.name)))
-
-    def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
-        super().__exit__()
-        with contextlib.suppress(ValueError):  # an abandoned coroutine, collected in another context
-            for token in self._set:
-                token.var.reset(token)
-
-
-def _begin(kind: CallKind, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenCall | None:
-    attempt = current = running_attempt()
-    # A thread that a node starts may have the node's config but not our context.
-    tasks = [] if current else calling_tasks(args, kwargs)
-    if tasks and (found := attempts_by_task_id.get(tasks[-1][1])) and found.node.outcome == RUNNING:
-        attempt = found
-    tool = getattr(target, "name", None) if kind is TOOL else None
-    callers = gated_callers(attempt or current_attempt.get(), [node for node, _ in tasks], tool) if kind is TOOL else []
-    if attempt is None:
-        return None
-
-    def begin() -> OpenCall:
-        with contextlib.nullcontext() if current else Current(attempt.context, attempt):
-            return kind.begin(attempt, target, *args, **kwargs)
-
-    if callers:
-        return begin_gated(callers, begin)
-    with attempt.recorder.guarded:
-        if kind is TOOL:
-            warn_of_misplaced_gates(attempt, tool)
-        return begin()
-    return None
-
-
 def recorded(kind: CallKind, original: Any) -> Any:
     def call(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with _CallBlock(kind, target, args, kwargs) as block, block.current():
-            block.result = original(target, *args, **kwargs)
+        with CallBlock(kind, target, args, kwargs) as block, block.current():
+            if block.result is MISSING:
+                block.result = original(target, *args, **kwargs)
         return block.result
 
     return call
@@ -123,8 +41,9 @@ def recorded(kind: CallKind, original: Any) -> Any:
 
 def arecorded(kind: CallKind, original: Any) -> Any:
     async def acall(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with _CallBlock(kind, target, args, kwargs) as block, block.current():
-            block.result = await original(target, *args, **kwargs)
+        with CallBlock(kind, target, args, kwargs) as block, block.current():
+            if block.result is MISSING:
+                block.result = await original(target, *args, **kwargs)
         return block.result
 
     return acall
@@ -133,7 +52,7 @@ def arecorded(kind: CallKind, original: Any) -> Any:
 def _stream(original: Any) -> Any:
     def stream(model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         source = original(model, *args, **kwargs)
-        with contextlib.closing(source), _CallBlock(STREAM, model, args, kwargs) as block:
+        with contextlib.closing(source), CallBlock(STREAM, model, args, kwargs) as block:
             while True:
                 # Current only while a chunk is being made, so that it cannot leak to the consumer.
                 with block.current(model):
@@ -151,7 +70,7 @@ def _stream(original: Any) -> Any:
 def _astream(original: Any) -> Any:
     async def astream(model: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         async with contextlib.aclosing(original(model, *args, **kwargs)) as source:
-            with _CallBlock(STREAM, model, args, kwargs) as block:
+            with CallBlock(STREAM, model, args, kwargs) as block:
                 while True:
                     with block.current(model):
                         chunk = await anext(source, MISSING)
@@ -170,7 +89,7 @@ def _event_stream(original: Any) -> Any:
 
     def events(model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         source = original(model, *args, **kwargs)
-        with contextlib.closing(source), _CallBlock(EVENTS, model, args, kwargs) as block:
+        with contextlib.closing(source), CallBlock(EVENTS, model, args, kwargs) as block:
             while True:
                 with block.current(model):
                     event = next(source, MISSING)
@@ -185,7 +104,7 @@ def _event_stream(original: Any) -> Any:
 def _aevent_stream(original: Any) -> Any:
     async def events(model: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         async with contextlib.aclosing(original(model, *args, **kwargs)) as source:
-            with _CallBlock(EVENTS, model, args, kwargs) as block:
+            with CallBlock(EVENTS, model, args, kwargs) as block:
                 while True:
                     with block.current(model):
                         event = await anext(source, MISSING)
@@ -241,4 +160,5 @@ def call_patches() -> list[Patch]:
             for prefix, wrap in (("", recorded), ("a", arecorded))
             for name in ("embed_documents", "embed_query")
         ),
+        *backstop_patches(),
     ]

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
+from otel_agents._adapters.langgraph.approvals import Approvals, approvals_for
 from otel_agents._adapters.langgraph.attempts import TracedProc, unwrap_tasks
 from otel_agents._adapters.langgraph.describe import describe
 from otel_agents._adapters.langgraph.engine_hazards import dropped_writes, starved_joins
@@ -28,7 +29,7 @@ from otel_agents._recording.session import sessions
 from otel_agents._recording.step_effects import TaskWrites
 from otel_agents._values.document import MISSING, UNREADABLE, Unexplored
 from otel_agents._values.freeze import Freezer, freeze
-from otel_agents.invariants._judge import is_evaluating
+from otel_agents.invariants._evaluate import is_evaluating
 
 
 class Interceptor(Protocol):
@@ -86,6 +87,7 @@ class LoopAdapter:
         if self._answer:
             answer_watches[recorder.record] = self._answer
         self.thread = ThreadAdapter(recorder, loop) if loop.checkpointer is not None else None
+        self._approvals: Approvals | None = None
         self._dropped = weakref.finalize(loop.raw, self._close, semconv.CANCELLED)
         self._dropped.atexit = False
 
@@ -102,6 +104,7 @@ class LoopAdapter:
                     self._answer = answer_watches[record] = AnswerWatch(loop, command)
             if self.thread:
                 self.thread.entered(loop)
+                self._approvals = approvals_for(loop, recorder)
 
     def before_tick(self, loop: EngineLoop) -> None:
         """Call until the run is `opened`: `__start__` only copies the input into the state, and is no step of ours."""
@@ -317,6 +320,8 @@ class LoopAdapter:
                 failed = any(channel == engine.ERROR for channel, _ in engine_task.writes)
                 self._skip(engine_task, task, semconv.ERROR if failed else semconv.RESTORED)
             else:
+                if self._approvals:
+                    engine.replace_in_task(engine_task, "proc", self._approvals.wrap(engine_task.proc))
                 engine.replace_in_task(engine_task, "proc", TracedProc(engine_task, recorder, task))
         except Exception as fault:
             recorder.guarded.caught(fault)

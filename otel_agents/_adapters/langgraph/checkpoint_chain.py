@@ -36,7 +36,14 @@ class Search(NamedTuple):
         return parent_id(saved) == self.parent_id and self.matches(saved)
 
 
-#: Yields a checkpoint's config or a Search and is sent the answer, so one generator serves sync and async savers.
+class ThreadScan(NamedTuple):
+    """Asks the checkpointer to show `visit` the thread's newest checkpoints, those of subgraphs included."""
+
+    thread_id: Any
+    visit: Callable[[Any], None]
+
+
+#: Yields a config, a Search or a ThreadScan and is sent the answer, so it serves both sync and async savers.
 Reading = Generator[Any, Any, T]
 
 
@@ -45,7 +52,10 @@ def read(saver: Any, reading: Reading[T]) -> T:
     try:
         while True:
             asked = reading.send(answer)
-            if isinstance(asked, Search):
+            if isinstance(asked, ThreadScan):
+                for saved in saver.list({"configurable": {"thread_id": asked.thread_id}}, limit=MAX_CHECKPOINTS):
+                    asked.visit(saved)
+            elif isinstance(asked, Search):
                 answer = list(filter(asked.finds, saver.list(asked.config, filter=asked.metadata)))
             else:
                 answer = saver.get_tuple(asked)
@@ -58,7 +68,10 @@ async def aread(saver: Any, reading: Reading[T]) -> T:
     try:
         while True:
             asked = reading.send(answer)
-            if isinstance(asked, Search):
+            if isinstance(asked, ThreadScan):
+                async for saved in saver.alist({"configurable": {"thread_id": asked.thread_id}}, limit=MAX_CHECKPOINTS):
+                    asked.visit(saved)
+            elif isinstance(asked, Search):
                 listed = saver.alist(asked.config, filter=asked.metadata)
                 answer = [saved async for saved in listed if asked.finds(saved)]
             else:

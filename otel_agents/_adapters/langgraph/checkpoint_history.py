@@ -141,7 +141,7 @@ class HistoryReader:
 
     def _infer_step(self, before: Any, after: Any) -> StepRecord:
         number, states = step_of(after), self._states
-        writes = [write for write in before.pending_writes or () if write[1] != KEY]
+        writes = [write for write in before.pending_writes or () if write[1] not in (KEY, engine.JOURNAL)]
         step = StepRecord(number, states, committed=True, hazards=None)
         pulled = [name for name in checkpoint_chain.woken_between(before, after) if name in self._graph.nodes]
         sends = [send for send in checkpoint_chain.sends_at(before) if send.node in self._graph.nodes]

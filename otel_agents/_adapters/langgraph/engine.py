@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -18,6 +18,8 @@ ERROR_SOURCE_NODE = "__error_source_node__"
 NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
 INTERRUPT = "__interrupt__"
 RESUME = "__resume__"
+#: Ours: the channel of the pending writes that hold the journal of a task which a gate has paused.
+JOURNAL = "__otel_agents_journal__"
 #: A node runs when the channel of this prefix and its name is written.
 ROUTE_TO = "branch:to:"
 _TASK_ID = "__pregel_task_id"
@@ -85,7 +87,7 @@ def stop_marks(pending_writes: Any) -> set[tuple[object, ...]]:
             marks.update((task_id, channel, getattr(each, "id", None)) for each in items)
         elif channel == RESUME and task_id != NULL_TASK_ID:
             marks.update((task_id, channel, index) for index in range(len(items)))
-        elif channel == ERROR:
+        elif channel in (ERROR, JOURNAL):
             marks.add((task_id, channel))
     return marks
 
@@ -117,12 +119,19 @@ def path_map_read_by(frame: FrameType) -> Any:
 
 
 def answers_among(marks: set[tuple[object, ...]]) -> int:
-    return sum(mark[1] == RESUME for mark in marks)
+    """A gate takes its answer past the engine, but leaves a journal each time that it stops."""
+    return sum(mark[1] in (RESUME, JOURNAL) for mark in marks)
 
 
 def replace_in_task(task: Any, field: str, value: Any) -> None:
     # The task is a frozen dataclass, and the engine would not see a changed copy.
     object.__setattr__(task, field, value)
+
+
+def wrap_subgraph_counter(config: Any, wrap: Callable[[Callable[[], int]], Callable[[], int]]) -> None:
+    """The counter numbers the subgraphs that a task runs, in the order in which they start."""
+    scratchpad = config["configurable"]["__pregel_scratchpad"]
+    object.__setattr__(scratchpad, "subgraph_counter", wrap(scratchpad.subgraph_counter))
 
 
 def returned_value(config: Any, entries: Any, task_id: str) -> Any:

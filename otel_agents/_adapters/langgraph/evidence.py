@@ -10,7 +10,7 @@ import dataclasses
 import json
 import uuid
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from otel_agents import _semconv as semconv
@@ -23,6 +23,7 @@ from otel_agents._recording.recorder import Recorder
 from otel_agents._values.document import MISSING, Recorded
 from otel_agents._values.encode import Encoder
 from otel_agents._values.privacy import HIDE
+from otel_agents.invariants._call_judge import about_calls
 from otel_agents.invariants._rule import Invariant
 from otel_agents.invariants._scope import applies
 
@@ -44,6 +45,11 @@ def needs_of(recorder: Recorder) -> frozenset[str]:
         for gate in member.processor.gates:
             if applies(gate, member.record) or (member.record.dynamic and gate.graph is None):
                 wanted |= _reads(gate) & (_NOTES | _ABOUT_STEPS | DETAILS if member is recorder else _NOTES)
+    for rule in recorder.processor.rules:
+        # These look across the runs of a request, and the thread's next turn reads what this one has kept.
+        is_wide = rule in recorder.processor.gates and (rule.within != "run" or about_calls([rule]))
+        if is_wide or rule.within == "thread":
+            wanted |= _reads(rule) & (_NOTES | _ABOUT_STEPS | DETAILS)
     return frozenset(wanted if wanted - VALUES - DETAILS else ())
 
 
@@ -94,6 +100,8 @@ class EvidenceWriter:
         #: The sequence number of its last pending write, by which a checkpoint's entries are sorted.
         self.order = 0
         self._has_stopped = False
+        #: Gives the thread's tool calls so far, if a rule has `within="thread"`.
+        self.thread_calls: Callable[[StepWriter], Json | None] | None = None
 
     def checkpoint(self, metadata: dict[str, Any], step: StepRecord | None) -> None:
         """Adds an entry to the metadata of a checkpoint that is about to be saved. `step` made it, if any did."""
@@ -121,12 +129,14 @@ class EvidenceWriter:
         step = next((step for step in record.steps[-1:] if not step.committed and step.attempts), None)
         self._recorder.memory.invocations[self.id] = record.steps
         has_finished = step and any(node.completed for node in step.attempts)
-        is_needed = has_finished or (self.counts_calls and not (record.nested and record.outcome == semconv.OK))
+        is_needed = has_finished or (self.counts_calls and not (loop.is_nested and record.outcome == semconv.OK))
         # Without this entry the invocation reads as killed, so gates stay shut. That is right for a damaged record.
         if not (loop.checkpoint_is_saved and is_needed) or record.problems:
             return None
         marks = sorted(engine.stop_marks(loop.pending_writes), key=repr)
-        return self._write(loop, event="stopped", marks=marks, steps=[self._writer.write(step)] if step else [])
+        calls = self.thread_calls and self.thread_calls(self._writer)
+        more = {"thread": self._sealed(**calls)} if calls else {}
+        return self._write(loop, event="stopped", marks=marks, steps=[self._writer.write(step)] if step else [], **more)
 
     def _write(self, loop: EngineLoop, **fields: Any) -> PendingWrite:
         self.order += 1

@@ -145,6 +145,9 @@ class StepWriter:
             entry["left_out"] = [name for name in docs if name not in self._wanted]
         return entry
 
+    def tool_call(self, call: notes.ToolCallRecord) -> Json:
+        return self._note(call)
+
     def _error(self, error: Failure) -> list[str | None]:
         return [error.type, self._label(error.message) if "error" in self._wanted else None]
 
@@ -187,6 +190,11 @@ def _read_notes(kind: Any, entries: Iterable[Json]) -> Iterator[tuple[tuple[Node
             TaskRecord(node, step, id, 0, graphs[graph], how) for graph, node, step, id, how in each.get("under", ())
         )
         yield tuple(map(NodeRunRecord, under)), _read_hazard(each) if kind is Hazard else _read_note(kind, each)
+
+
+def read_tool_call(entry: Json) -> notes.ToolCallRecord:
+    call: notes.ToolCallRecord = _read_note(notes.ToolCallRecord, entry)
+    return call
 
 
 def _read_error(entry: Json) -> Failure | None:

@@ -92,18 +92,18 @@ class AnswerWatch:
         self._asked, self._waiting = engine.interrupt_ids(loop.pending_writes)
         # An update or a goto can be meant to lead the run past its question.
         self._may_skip = bool(self._waiting) and len(command) > 1
-        self._taken = False
+        self.taken = False
         answer = command["resume"]
         is_refusal = answer is False or (type(answer) is str and _REFUSAL.match(answer) is not None)
         self._is_go_ahead = type(answer) in (str, bool, int) and not is_refusal
 
     def look(self, loop: EngineLoop) -> None:
         """Call when a step's tasks are over. `interrupt()` writes down each answer that it returns."""
-        if not self._taken:
+        if not self.taken:
             writes = (write for task in list(loop.tasks.values()) for write in tuple(task.writes))
             taken = (answer for channel, value in writes if channel == engine.RESUME for answer in value)
             if not self._answers.isdisjoint(map(id, taken)):
-                self._taken = True
+                self.taken = True
 
     def ignored(self, loop: EngineLoop, record: RunRecord) -> Iterator[Hazard]:
         """Call at the end of a run that neither failed nor was stopped."""
@@ -113,13 +113,13 @@ class AnswerWatch:
         agent = runner_of(record)
         unanswered = self._waiting - (self._ids or set())
         asks_again = bool(unanswered) and unanswered <= engine.interrupt_ids(loop.pending_writes)[1]
-        if self._ids is not None and asks_again and (self._ids - self._asked or not self._taken):
+        if self._ids is not None and asks_again and (self._ids - self._asked or not self.taken):
             why = "names no interrupt that is waiting" if self._ids else "is an empty dict, which names no interrupt"
             message = (
                 f"An answer given to {agent} {why}, so it was dropped and {', '.join(nodes)} asked again. "
                 "Key each answer by the id of an interrupt that the thread's latest run returned."
             )
-        elif self._taken or self._may_skip:
+        elif self.taken or self._may_skip:
             return
         elif self._waiting:
             message = (

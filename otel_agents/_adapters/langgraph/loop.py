@@ -190,6 +190,14 @@ class EngineLoop:
     def keys_written_on_thread(self) -> Mapping[str, Any]:
         return self.raw.checkpoint["channel_versions"]  # type: ignore[no-any-return]
 
+    def put_write(self, task_id: str, channel: str, value: Any) -> None:
+        self.raw.put_writes(task_id, [(channel, value)])
+
+    def drop_plain_answer(self) -> None:
+        """Keeps an answer that names no interrupt from the tasks of this invocation. Call before they are prepared."""
+        writes = self.pending_writes
+        writes[:] = [write for write in writes if write[:2] != (engine.NULL_TASK_ID, engine.RESUME)]
+
     def checkpoint_config(self, **changes: str) -> dict[str, Any]:
         config = self.raw.checkpoint_config
         return {**config, "configurable": {**config["configurable"], **changes}}

@@ -12,6 +12,7 @@ from otel_agents._adapters.langgraph.checkpoint_history import HistoryReader
 from otel_agents._adapters.langgraph.describe import may_hold_private_outputs
 from otel_agents._adapters.langgraph.evidence import EvidenceWriter, PendingWrite, entries_among, needs_of
 from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._adapters.langgraph.thread_calls import ThreadCalls
 from otel_agents._adapters.langgraph.thread_race import RaceWatch
 from otel_agents._guard import guard
 from otel_agents._record.run import RUNNING
@@ -29,6 +30,7 @@ class ThreadAdapter:
     def __init__(self, recorder: Recorder, loop: EngineLoop) -> None:
         self._recorder = recorder
         self._reader: HistoryReader | None = None
+        self._thread_calls: ThreadCalls | None = None
         needs = needs_of(recorder)
         #: None unless a gate reads more than the state.
         self.evidence = EvidenceWriter(recorder, needs, loop.checkpointer.serde) if needs else None
@@ -52,6 +54,10 @@ class ThreadAdapter:
         memory.saves_each_step = loop.saves_each_step
         if self.evidence:
             _under_way[loop.raw] = self
+        if not loop.is_nested and any(rule.within == "thread" for rule in recorder.processor.rules):
+            self._thread_calls = ThreadCalls(loop, record)
+            if self.evidence and self.evidence.counts_calls:
+                self.evidence.thread_calls = self._thread_calls.listed
         if not record.resumed:
             return
         marks = engine.stop_marks(loop.pending_writes)
@@ -69,6 +75,8 @@ class ThreadAdapter:
 
     def read_history(self, loop: EngineLoop) -> None:
         """A run that keeps evidence reads its history at once, before its own entries are mixed in."""
+        if self._thread_calls:
+            self._thread_calls.read()
         if self.evidence and self._recorder.record.resumed:
             _save(loop, self._stop_of_suspended)
             if self._reader:
@@ -78,8 +86,11 @@ class ThreadAdapter:
     async def aread_history(self, loop: EngineLoop) -> None:
         """A rule cannot await, so an async run reads its history ahead if any rule may need it."""
         recorder, record = self._recorder, self._recorder.record
+        if self._thread_calls:
+            await self._thread_calls.aread()
         rules = recorder.processor.rules if self._reader else ()
-        wanted = self.evidence or any(record.nested or record.dynamic or applies(rule, record) for rule in rules)
+        is_shared = record.nested or record.dynamic or recorder.processor.call_rules or self._thread_calls
+        wanted = self.evidence or any(is_shared or rule.within != "run" or applies(rule, record) for rule in rules)
         if self.evidence and record.resumed:
             await _asave(loop, self._stop_of_suspended)
         if self._reader and (wanted or recorder.session is not sessions.process):

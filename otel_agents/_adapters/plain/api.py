@@ -11,8 +11,8 @@ from otel_agents._model.run import Run
 from otel_agents._recording.context import current_pipeline
 from otel_agents._recording.session import sessions
 from otel_agents._values.document import MISSING
+from otel_agents.invariants._evaluate import is_evaluating
 from otel_agents.invariants._gates import unjudged
-from otel_agents.invariants._judge import is_evaluating
 from otel_agents.invariants._rule import as_tuple
 
 if TYPE_CHECKING:
