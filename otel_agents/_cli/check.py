@@ -16,7 +16,8 @@ from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN
 from otel_agents._views.account import RunAccount
 from otel_agents._views.check import check_json, check_lines
-from otel_agents.invariants._judge import judge_finished
+from otel_agents.invariants._call_judge import judge_stored_calls
+from otel_agents.invariants._judge import judge_stored_steps
 from otel_agents.invariants._loader import load_invariants
 from otel_agents.invariants._rule import Invariant
 
@@ -57,7 +58,7 @@ def check(
             records = (record for reference in named for record in source.find_all(reference))
         else:
             records = map(source.load, source.runs(limit or _DEFAULT_RUNS, where)[::-1])
-        judged = ((RunAccount(record), judge_finished(record, rules)) for record in records)
+        judged = ((RunAccount(it), judge_stored_calls(it, rules), judge_stored_steps(it, rules)) for it in records)
         result = check_json(judged, (rule.name for rule in rules))
     if as_json:
         print_json({**result, "service": service})

@@ -70,11 +70,11 @@ class RunAccount:
     def verdicts(self) -> list[VerdictAccount]:
         """The verdicts of this run and of its subgraphs."""
         found = [(run, verdict) for run in self.family() for verdict in run.record.verdicts]
-        totals = Counter((verdict.invariant, verdict.verdict) for _, verdict in found)
-        seen: Counter[tuple[str, str]] = Counter()
+        totals = Counter((verdict.invariant, verdict.verdict, verdict.action) for _, verdict in found)
+        seen: Counter[tuple[str, str, str]] = Counter()
         accounts = []
         for run, verdict in found:
-            seen[kind := (verdict.invariant, verdict.verdict)] += 1
+            seen[kind := (verdict.invariant, verdict.verdict, verdict.action)] += 1
             accounts.append(VerdictAccount(run, verdict, seen[kind], totals[kind]))
         return accounts
 
@@ -209,6 +209,11 @@ class VerdictAccount(NamedTuple):
     #: A rule can give the same verdict at every step, or in every subgraph. This is the `nth` of `total`, from 1.
     nth: int
     total: int
+
+    @property
+    def is_finding(self) -> bool:
+        """A rule can have come to hold by the time that a person rejects the call which it asked about."""
+        return self.record.verdict != semconv.VERDICT_HELD or bool(self.record.action)
 
     def reads(self) -> Iterator[tuple[str, int, Recorded]]:
         """Each key that the rule read, the step after which it read it, and the value."""

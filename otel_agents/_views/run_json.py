@@ -16,6 +16,7 @@ from otel_agents._record.notes import (
     SourceRecord,
     StoreCallRecord,
     ToolCallRecord,
+    Verdict,
     true_at,
 )
 from otel_agents._storage.summary import RunSummary
@@ -27,6 +28,7 @@ from otel_agents._views.wording import iso_time
 _BUDGET = 4_000_000
 _SMALL = 256
 _ITEM_SIZE = 8
+_ONLY_IF_SET = ("action", "call", "call_id", "waiver")
 
 
 class SizeBudget:
@@ -101,9 +103,13 @@ def decision_log(run: RunAccount) -> list[dict[str, Any]]:
     return entries
 
 
+def verdict_fields(verdict: Verdict) -> dict[str, Any]:
+    return {name: value for name, value in dataclasses.asdict(verdict).items() if value or name not in _ONLY_IF_SET}
+
+
 def _verdict(verdict: VerdictAccount, budget: SizeBudget) -> dict[str, Any]:
     reads = [_present(key=key, step=step, value=budget.fit(doc, key, step)) for key, step, doc in verdict.reads()]
-    return {**dataclasses.asdict(verdict.record), "graph": verdict.run.record.graph, "reads": reads}
+    return {**verdict_fields(verdict.record), "graph": verdict.run.record.graph, "reads": reads}
 
 
 def _step(step: StepAccount, budget: SizeBudget) -> dict[str, Any]:
@@ -122,6 +128,7 @@ def _step(step: StepAccount, budget: SizeBudget) -> dict[str, Any]:
 
 def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
     node, notes = account.record, account.record.notes
+    models = [note for note in notes if isinstance(note, ModelCallRecord) and not note.wrapper]
     return _present(
         step=node.step,
         node=node.name,
@@ -146,9 +153,10 @@ def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
             if isinstance(note, ObservationRecord)
         ],
         sources=[{"id": n.id, "text": n.value, "rejected": n.rejected} for n in notes if isinstance(n, SourceRecord)],
-        model_calls=[_model_call(n, budget) for n in notes if isinstance(n, ModelCallRecord) and not n.wrapper],
+        model_calls=[_model_call(call, budget) for call in models if not call.refused],
+        refused_model_calls=[_call(call, model=call.model) for call in models if call.refused] or MISSING,
         tool_calls=[
-            _call(note, name=note.name, arguments=note.arguments, result=note.result)
+            _call(note, name=note.name, arguments=note.arguments, result=note.result, refused=note.refused or MISSING)
             for note in notes
             if isinstance(note, ToolCallRecord)
         ],

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import DecisionRecord, Hazard, InferredDecision, ToolCallRecord
+from otel_agents._record.notes import DecisionRecord, Hazard, InferredDecision, ToolCallRecord, has_raised
 from otel_agents._record.run import MergeRecord
 from otel_agents._values.document import MISSING, NOT_KNOWN, type_of
 from otel_agents._values.render import brief, first_few
@@ -21,6 +21,7 @@ from otel_agents._views.wording import (
     error_text,
     gate_effect,
     hazard_meaning,
+    judged_call,
     note_facts,
     result_facts,
     usage_facts,
@@ -49,7 +50,8 @@ def run_parts(run: RunAccount, width: int) -> Iterator[Part]:
         yield plain("invariants", "bold")
     # The violations come last, where the eye lands.
     for verdict in sorted(verdicts, key=lambda each: each.record.verdict == semconv.VERDICT_VIOLATED):
-        if verdict.nth <= _MAX_REPEATS or verdict.record.enforced:
+        is_swallowed_call = verdict.record.call and verdict.record.caught
+        if verdict.nth <= _MAX_REPEATS or (has_raised(verdict.record) and not is_swallowed_call):
             yield from _verdict(verdict)
         if verdict.nth == _MAX_REPEATS < verdict.total:
             yield plain(f"    … {verdict.total} times in all; --json lists them", "dim")
@@ -191,8 +193,8 @@ def _hazard(hazard: Hazard) -> Text:
 
 def _verdict(account: VerdictAccount) -> Iterator[Part]:
     run, verdict = account.run.record, account.record
-    style, held = style_of(verdict.verdict), verdict.verdict == semconv.VERDICT_HELD
-    where = f" at step {verdict.step}" + (f" of {run.title}" if run.nested else "")
+    style, held = style_of(verdict.verdict), not account.is_finding
+    where = f"{judged_call(verdict)} at step {verdict.step}" + (f" of {run.title}" if run.nested else "")
     headline = plain(f"  {VERDICT_MARKS[verdict.verdict]} {verdict.invariant} {verdict.verdict}", style)
     yield Text.assemble(headline, plain(where), plain(gate_effect(verdict)))
     details = [plain(verdict.message, style)] if verdict.message else []

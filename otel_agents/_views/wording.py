@@ -8,6 +8,7 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import (
+    AgentCall,
     Call,
     DecisionRecord,
     Failure,
@@ -19,6 +20,7 @@ from otel_agents._record.notes import (
     NoteRecord,
     ObservationRecord,
     SourceRecord,
+    ToolCallRecord,
     Verdict,
 )
 from otel_agents._record.run import NodeRunRecord
@@ -49,6 +51,12 @@ HAZARD_MEANINGS = {
     semconv.HIDDEN_FAILURE: "the run ended well, though a model or a tool had failed",
     semconv.THREAD_RACE: "two runs of the thread began from one checkpoint at once",
     semconv.SHARED_MUTATION: "an object was edited while others held it",
+}
+_ACTIONS = {
+    semconv.ACTION_DENIED: "; the call was denied, and the model was told why",
+    semconv.ACTION_ASKED: "; the run paused, to ask a person",
+    semconv.ACTION_APPROVED: "; a person approved the call",
+    semconv.ACTION_REJECTED: "; a person rejected the call, so it was not made",
 }
 
 # Characters that could drive a terminal, or reverse the text around them. JSON escapes the first range by itself.
@@ -89,8 +97,17 @@ def error_text(error: Failure, limit: int = 400) -> str:
     return f"{error.type}: {words(error.message, limit)}"
 
 
+def judged_call(verdict: Verdict) -> str:
+    """What follows the verdict in a sentence, if it is about one call."""
+    return f" on a call of {verdict.call}" + (verdict.call_id and f" (id {verdict.call_id})") if verdict.call else ""
+
+
 def gate_effect(verdict: Verdict) -> str:
-    """What follows the verdict in a sentence, if it shut a gate."""
+    """What ends that sentence, if a gate acted on the verdict."""
+    if verdict.action == semconv.ACTION_WAIVED:
+        return "; the gate was waived" + (verdict.waiver and f": {words(verdict.waiver, 400)}")
+    if verdict.action in _ACTIONS:
+        return _ACTIONS[verdict.action]
     if verdict.caught:
         return "; the gate shut, but the app caught its exception and went on"
     return ", and stopped the run" if verdict.enforced else ""
@@ -125,6 +142,10 @@ def note_facts(note: NoteRecord, limit: int = 400) -> Iterator[tuple[str, str]]:
         yield "saw", f"{note.name} = {brief(note.value, limit // 5)}" + (f" ({age:.0f} s old)" if age >= 1 else "")
     elif isinstance(note, SourceRecord):
         yield ("source", note.id) if note.rejected is None else ("rejected", f"{note.id}: {note.rejected}")
+    elif isinstance(note, AgentCall) and note.refused:
+        what = f"{note.name} {brief(note.arguments, limit // 4)}" if isinstance(note, ToolCallRecord) else note.name
+        why = words(note.error.message, limit // 2) if note.error else "a gate asked for a person's approval"
+        yield "not made", what + (why and f": {why}")
     elif isinstance(note, ModelCallRecord):
         counts = ((note.input_tokens, "in"), (note.output_tokens, "out"))
         tokens = " and ".join(f"{count} {way}" for count, way in counts if count is not None)

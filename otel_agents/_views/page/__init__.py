@@ -14,7 +14,6 @@ from typing import Any
 
 import jinja2
 
-from otel_agents import _semconv as semconv
 from otel_agents._provenance.wording import listed
 from otel_agents._record.notes import DecisionRecord, InferredDecision, Verdict
 from otel_agents._values.document import MISSING, NOT_KNOWN, REDACTED, Recorded, type_of
@@ -38,7 +37,7 @@ def run_page(run: RunAccount) -> str:
     script, verdicts = _asset("page.js"), run.verdicts()
     flags: dict[tuple[RunAccount, int], list[Verdict]] = defaultdict(list)
     for verdict in verdicts:
-        if verdict.record.verdict != semconv.VERDICT_HELD:
+        if verdict.is_finding:
             flags[verdict.run, verdict.record.step].append(verdict.record)
     page = environment.from_string(_asset("page.html")).render(
         top=run,
