@@ -52,11 +52,18 @@ def writes_behind(run: Run, verdict: Verdict, redactor: RunRedactor) -> list[str
     return lines if len(ordered) <= _MAX_WRITES else [f"({len(ordered) - _MAX_WRITES} earlier writes)", *lines]
 
 
+def call_behind(verdict: Verdict, redactor: RunRedactor) -> list[str]:
+    """The call that was judged and what its gate did, if there is either."""
+    parts = [f"call of {verdict.call}" + (verdict.call_id and f" (id {verdict.call_id})")] if verdict.call else []
+    parts += filter(None, (verdict.action, verdict.waiver))
+    return [redactor.text(": ".join(parts))] if parts else []
+
+
 def explain(run: Run, verdicts: Iterable[Verdict] = ()) -> Iterator[str]:
     redactor = RunRedactor(run)
     for verdict in verdicts:
         yield f"{verdict.invariant} {verdict.verdict} in step {verdict.step}: {redactor.text(verdict.message)}"
-        yield from (f"  {line}" for line in writes_behind(run, verdict, redactor))
+        yield from (f"  {line}" for line in (*call_behind(verdict, redactor), *writes_behind(run, verdict, redactor)))
     yield f"trajectory: {path_text(trajectory_of(run))}"
     if faults := getattr(run, "faults", ()):
         yield f"faults: {', '.join(dict.fromkeys(map(str, faults)))}"

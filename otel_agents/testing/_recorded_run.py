@@ -31,9 +31,9 @@ class RecordedRun(Run):
 
     @property
     def verdicts(self) -> list[Verdict]:
-        # A step that is resumed is judged a second time, and its verdicts must not count twice.
+        # A step that is resumed is judged a second time, and its verdicts must not count twice. A call is not.
         earlier = [verdict for record in invocations(self)[:-1] for verdict in Run(record).verdicts]
-        return [*earlier, *(verdict for verdict in super().verdicts if verdict not in earlier)]
+        return [*earlier, *(verdict for verdict in super().verdicts if verdict.call or verdict not in earlier)]
 
     @property
     def subgraphs(self) -> list[Run]:

@@ -25,6 +25,7 @@ from otel_agents.testing._graphs import has_breakpoints, needs_async
 from otel_agents.testing._injector import Crash, FaultInjector, as_exception, fresh_copy
 from otel_agents.testing._recorded_run import RecordedRun
 from otel_agents.testing._scope import scope
+from otel_agents.testing._waiting import in_answer_order
 
 
 @dataclass
@@ -148,7 +149,8 @@ class GraphRunner:
             unfinished = set(snapshot.next)
             tasks = [task for task in engine.in_merge_order(snapshot.tasks) if task.interrupts]
             tasks = [task for task in tasks if task.name in unfinished and not task.result] or tasks
-            payload = _answer(answers, [each.id for task in tasks for each in task.interrupts])
+            asked = (in_answer_order(task.interrupts, records[-1], len(records)) for task in tasks)
+            payload = _answer(answers, [each.id for interrupts in asked for each in interrupts])
             if payload is MISSING:
                 return None
 

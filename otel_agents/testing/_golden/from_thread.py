@@ -1,9 +1,11 @@
 """Drafts a case from a thread's checkpoints: one of its inputs, and what followed."""
 
 import functools
+import json
 from itertools import pairwise
 from typing import Any
 
+from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.checkpoint_chain import (
     AnswerReader,
     called_tasks,
@@ -69,11 +71,25 @@ def _nodes_between(before: Any, after: Any) -> list[str]:
     return sorted([*woken, *(send.node for send in sends_at(before))])
 
 
+def _gate_was_answered(saved: Any, *, step_finished: bool) -> bool:
+    """A task saves its journal each time that a gate pauses it, so one that has gone on has ended or saved another."""
+    writes = saved.pending_writes or ()
+    paused = [json.loads(text)["task"] for _, channel, text in writes if channel == engine.JOURNAL]
+    ended = {task for task, channel, _ in writes if channel not in (engine.INTERRUPT, engine.RESUME)}
+    return bool(paused) and (step_finished or len(set(paused)) < len(paused) or not ended.isdisjoint(paused))
+
+
 def _answers(thread: SavedThread, chain: list[Any], notes: list[str]) -> list[Any]:
     """The answers to interrupts, as a replay asks for them: by step, then by round, then in merge order."""
     answers: list[Any] = []
     reader = AnswerReader(thread.checkpoints, thread.task_paths)
     for saved, following in zip(chain, [*chain[1:], None], strict=True):
+        if _gate_was_answered(saved, step_finished=following is not None):
+            notes.append(
+                f"A gate asked about a call, and checkpoints do not keep what it was told. Add answer "
+                f"{len(answers) + 1}, and any later ones, to `resume`, or make the case from the run's trace."
+            )
+            break
         by_task, some_lost = reader.answers_at(saved, step_finished=following is not None)
         ranked = [
             (turn, thread.task_paths.get(task_id, ""), value)

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
@@ -11,16 +11,16 @@ from langgraph.constants import END
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph.checkpoint_chain import interrupt_id
-from otel_agents._record.run import NodeRunRecord, RunRecord
+from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
 from otel_agents._values.document import CLASS, MISSING, RECORDS, TYPE, Recorded, members, type_of
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.draft import CaseDraft
+from otel_agents.testing._golden.gate_answers import askers_of, for_gates
+from otel_agents.testing._waiting import Asker, waiting_in
 
 _MAX_LATER = 1000
-# A task's checkpoint namespace, node and id.
-_Asker = tuple[str, str, str]
 
 
 def invocations_around(source: RunSource, reference: str) -> list[RunRecord]:
@@ -45,12 +45,14 @@ def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
     if first.input is MISSING and first.command is MISSING:
         raise CaseError(f"the input of run {last.id} was not recorded; try {hint}")
     day = datetime.fromtimestamp(first.start_time / 1e9, UTC)
+    notes: list[str] = []
     draft = CaseDraft(
         f"Run {last.id} of {last.graph}, {day:%Y-%m-%d %H:%M} UTC",
         _command(first.command) if first.input is MISSING else first.input,
         context=first.context,
-        resume=_answers(records),
+        resume=_answers(records, notes),
         baseline=_path_of(records),
+        notes=notes,
         thread_hint=hint,
     )
     if first.checkpoint_start:
@@ -64,9 +66,13 @@ def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
             "An answer in `resume` is under an interrupt's id, which a replay lacks. Keep only its value."
         )
     draft.paused = last.outcome == semconv.INTERRUPTED
-    verdicts = (verdict.verdict for record in records for verdict in record.verdicts)
-    if last.error or semconv.VERDICT_VIOLATED in verdicts:
+    verdicts = [verdict for record in records for member in record.family() for verdict in member.verdicts]
+    if last.error or any(verdict.verdict == semconv.VERDICT_VIOLATED for verdict in verdicts):
         draft.notes.append("The baseline is the incident's own path. Once it is fixed, replay with --accept-drift.")
+    if any(verdict.action not in ("", semconv.ACTION_RAISED) for verdict in verdicts):
+        draft.notes.append("A gate acted on a rule that did not hold. If the case should pass so, set expect.may_stop.")
+    if waived := next((verdict.invariant for verdict in verdicts if verdict.action == semconv.ACTION_WAIVED), None):
+        draft.notes.append(f"{waived} was waived. A replay repeats that only if the graph's own code calls `waive`.")
     return draft
 
 
@@ -96,44 +102,43 @@ def _add_earlier_state(draft: CaseDraft, record: RunRecord) -> None:
         draft.notes.append(f"The thread had earlier turns, so the input's {', '.join(whole)} includes theirs.")
 
 
-def _answers(records: Sequence[RunRecord]) -> list[Recorded]:
+def _answers(records: Sequence[RunRecord], notes: list[str]) -> list[Recorded]:
     """The answers to interrupts, as a replay asks for them: by step, then by round, then in merge order."""
     found: list[tuple[tuple[Any, ...], Recorded]] = []
-    rounds: collections.Counter[_Asker] = collections.Counter()
+    rounds: collections.Counter[Asker] = collections.Counter()
+    # The round of a replay in which each waiting task asks, and the next round under each task of the top graph.
+    turns: dict[Asker, int] = {}
+    next_turns: collections.Counter[tuple[Any, ...]] = collections.Counter()
     for before, record in pairwise(records):
         parts = {} if record.command is MISSING else dict(record.command)
-        waiting = dict(_waiting(before))
+        waiting = dict(waiting_in(before))
         if parts.keys() != {"resume"} or not waiting:
             if parts or (before.outcome == semconv.INTERRUPTED and not waiting):
                 found.append(((record.opening_step + 1, len(found), ()), _command(parts) if parts else None))
             continue
         answer = parts["resume"]
         ids = {interrupt_id(*asker, count): asker for asker in waiting for count in {0, rounds[asker]}}
+        step = record.opening_step + 1
+        for asker, (place, _) in waiting.items():
+            turns.setdefault(asker, next_turns[step, *place[:2]])
+        if _is_keyed_by_interrupt_ids(answer) and (to_gates := for_gates(answer)):
+            paused = {asker: node for asker, (_, node) in waiting.items()}
+            if (placed := askers_of(to_gates, paused, record)) is None:
+                notes.append(
+                    f"The trace does not say which call each answer in step {step} was for. "
+                    "Add those, and any later ones, to `resume`."
+                )
+                found = [pair for pair in found if pair[0][0] < step]
+                break
+            ids.update(placed)
+            answer = {key: item for key, item in answer.items() if key in ids}
+            if not answer:
+                continue
         by_id = isinstance(answer, dict) and answer and answer.keys() <= ids.keys()
         given = [(ids[key], item) for key, item in answer.items()] if by_id else [(next(iter(waiting)), answer)]
         for asker, value in given:
-            turn = rounds[asker] if by_id else len(found)
-            found.append(((record.opening_step + 1, turn, waiting[asker]), value))
+            turn, place = turns[asker] if by_id else len(found), waiting[asker].place
+            found.append(((step, turn, place), value))
+            turns[asker], next_turns[step, *place[:2]] = turn + 1, max(turn + 1, next_turns[step, *place[:2]])
             rounds[asker] += 1
     return [answer for _, answer in sorted(found, key=lambda pair: pair[0])]
-
-
-def _waiting(record: RunRecord, rank: tuple[Any, ...] = ()) -> Iterator[tuple[_Asker, tuple[Any, ...]]]:
-    """Each task that waits at an interrupt, with its place in the merge order."""
-    for node in record.steps[-1].nodes if record.steps else ():
-        if node.outcome == semconv.INTERRUPTED and node.interrupts:
-            place = (*rank, *_rank(node))
-            inner = [pair for subgraph in node.subgraphs for pair in _waiting(subgraph, place)]
-            if not any(other.caller is node and other.interrupts for other in record.steps[-1].nodes):
-                yield from inner or [((_namespace(record, node), node.name, node.task.id), place)]
-
-
-def _namespace(record: RunRecord, node: NodeRunRecord) -> str:
-    """The checkpoint namespace of a node. That of a @task lies inside its caller's."""
-    if (caller := node.caller) is None:
-        return record.checkpoint_ns
-    return "|".join(filter(None, (_namespace(record, caller), f"{caller.name}:{caller.task.id}")))
-
-
-def _rank(node: NodeRunRecord) -> tuple[int, str]:
-    return (-1, node.name) if node.task.kind is None else (node.task.index, "")

@@ -10,11 +10,11 @@ from typing import Literal
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.run import unwrap
-from otel_agents._record.notes import Verdict, safe_str
+from otel_agents._record.notes import Verdict, has_raised, safe_str
 from otel_agents._record.run import RunRecord
 from otel_agents._values.secrets import scrub
 from otel_agents.invariants._rule import InvariantViolation
-from otel_agents.testing._explain import trajectory_of, writes_behind
+from otel_agents.testing._explain import call_behind, trajectory_of, writes_behind
 from otel_agents.testing._golden.case import Case
 from otel_agents.testing._graphs import nearest
 from otel_agents.testing._injector import FaultInjector
@@ -96,7 +96,10 @@ def timeout_problem(late: OutOfTime, limit: float | None, *, started: bool) -> P
 def judge_case(case: Case, runner: GraphRunner, run: RecordedRun) -> CaseRun:
     injector, stopped = runner.injector, run.outcome != semconv.OK
     excused = case.expect.may_stop and stopped
-    problems = [*verdict_problems(run, past_gates=excused), *_path_problems(case, run)]
+    problems = [
+        *verdict_problems(run, past_gates=case.expect.may_stop, past_raises=excused),
+        *_path_problems(case, run),
+    ]
     if run.error and not (excused or (isinstance(run.error, InvariantViolation) and problems)):
         problems.insert(0, crash_problem(run.error, _failed_node(unwrap(run).record), RunRedactor(run).text))
     names = (*case.expect.must_not_run, *injector.stubs)
@@ -106,17 +109,19 @@ def judge_case(case: Case, runner: GraphRunner, run: RecordedRun) -> CaseRun:
     return CaseRun(injector, list(dict.fromkeys(problems)), run, notes)
 
 
-def verdict_problems(run: RecordedRun, *, past_gates: bool = False) -> Iterator[Problem]:
-    """With `past_gates`, a gate that stopped the run has done its job, and is no problem."""
+def verdict_problems(run: RecordedRun, *, past_gates: bool = False, past_raises: bool = True) -> Iterator[Problem]:
+    """With `past_gates`, a gate that acted has done its job, and is no problem. One that raised needs `past_raises`."""
     first: dict[tuple[str, bool], Verdict] = {}
     for verdict in run.verdicts:
-        if verdict.verdict != semconv.VERDICT_HELD and not (past_gates and verdict.enforced):
+        is_excused = past_gates and (past_raises if has_raised(verdict) else bool(verdict.action))
+        if verdict.verdict != semconv.VERDICT_HELD and not is_excused:
             first.setdefault((verdict.invariant, verdict.verdict == semconv.VERDICT_VIOLATED), verdict)
     for (name, violated), verdict in first.items():
         redactor = RunRedactor(run)
         message = redactor.text(verdict.message)
         if violated:
-            yield Problem("invariant", name, message, writes_behind(run, verdict, redactor))
+            details = [*call_behind(verdict, redactor), *writes_behind(run, verdict, redactor)]
+            yield Problem("invariant", name, message, details)
         else:
             yield Problem("undecided", name, f"{verdict.verdict}: {message}")
 
