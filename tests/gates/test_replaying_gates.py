@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -11,7 +12,7 @@ from langgraph.types import Command, interrupt
 
 import otel_agents
 from otel_agents.invariants import budget
-from otel_agents.testing import arecord, assert_holds, assert_violates, record
+from otel_agents.testing import arecord, assert_holds, assert_violates, faults, record
 from tests.gates.support import (
     HELLO,
     THREAD,
@@ -29,7 +30,9 @@ from tests.gates.support import (
 )
 from tests.regression.apps import case_data
 from tests.regression.conftest import Project
+from tests.regression.test_pytest_plugin import CONFIGURATION, run_pytest
 from tests.support.graphs import builder, chain
+from tests.support.processes import write_script
 
 ASK, DENY = small(on_violation="ask"), small(on_violation="deny")
 FROM_THREAD = ("--checkpoints", "app.db", "--thread", "1")
@@ -164,6 +167,31 @@ def test_a_denied_call_fails_a_case_unless_it_may_stop(desk, project):
     assert project.replay(app, rules=[DENY]).code == 0
     # A rule that only watches has stopped nothing.
     assert project.replay(app, rules=[small(enforce=False)]).code == 1
+
+
+def test_explore_keeps_each_answer_with_its_call(desk, project):
+    project.case("input: {messages: [[user, Hello]]}\nresume: ['no', approve]\nexpect: {may_stop: true}")
+    result = project.explore(prebuilt(desk.tools, [refunds(500, 600)]), rules=[ASK])
+    assert set(desk.paid) == {600} and "small was violated" not in result.out, result
+
+
+def test_a_crash_after_an_approval_does_not_move_it_to_another_call(desk):
+    app = prebuilt(desk.tools, [refunds(500), refunds(600)])
+    run = record(app, HELLO, invariants=[ASK], resume=["approve", "no"], faults=[faults.crash("tools")])
+    assert (run.outcome, set(desk.paid)) == ("ok", {500})
+
+
+def test_pytest_collects_a_case_with_a_gate(project):
+    app = """
+        from tests.gates.support import Desk, prebuilt, refunds, small
+        graph, rule = prebuilt(Desk().tools, [refunds(500)]), small(on_violation="ask")
+    """
+    write_script(project.folder, app)
+    write_script(project.folder, CONFIGURATION + f"    pythonpath = {Path(__file__).parents[2]}\n", name="pytest.ini")
+    project.case("input: {messages: [[user, Hello]]}\nresume: [approve]\nexpect: {may_stop: true}", "expected")
+    project.case("input: {messages: [[user, Hello]]}\nresume: [approve]", "unexpected")
+    out = run_pytest(project.folder).stdout
+    assert "1 failed, 1 passed" in out and "): asked" in out, out
 
 
 def test_a_case_says_that_it_lacks_a_waiver(desk, project):
