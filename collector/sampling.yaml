@@ -1,4 +1,5 @@
-# Overlay, added to a route: keep every trace with a violation, a hazard or an error, and a share of the rest.
+# Overlay, added to a route: keep every trace with a violation, a gate that acted, a hazard or an error,
+# and a share of the rest.
 processors:
   tail_sampling:
     # Releases a trace at its first match, so it is in the back end by the time its alert arrives.
@@ -19,6 +20,13 @@ processors:
       - name: verdict
         type: string_attribute
         string_attribute: {key: otel_agents.invariant.verdict, values: [violated, error]}
+      # A gate also shuts, or is waived, on a verdict of `unknown`.
+      - name: shut_gate
+        type: boolean_attribute
+        boolean_attribute: {key: otel_agents.invariant.enforced, value: true}
+      - name: passed_gate
+        type: string_attribute
+        string_attribute: {key: otel_agents.invariant.action, values: [approved, waived]}
       - name: hazard
         type: boolean_attribute
         boolean_attribute: {key: otel_agents.has_hazards, value: true}

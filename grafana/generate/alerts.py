@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from otel_agents import _semconv as semconv
 
 from .backend import Backend
-from .promql import PROCESS, SERVICE, Counter, block, library_counter, name, relabelled
+from .promql import ACTION, NOT_AN_ANSWER, PROCESS, SERVICE, Counter, block, library_counter, name, relabelled
 
 # An alert about a count stays on for this long after the count last grew.
 WINDOW = "5m"
@@ -28,7 +28,8 @@ class Alert:
 
 
 def alerts(backend: Backend) -> list[Alert]:
-    return [_violated(backend), _rule_error(backend), _target_down(), _stalled(), _lost(), _tracer_failing()]
+    of_rules = [_violated(backend), _rule_error(backend), _undecided(backend), _waived(backend)]
+    return [*of_rules, _target_down(), _stalled(), _lost(), _tracer_failing()]
 
 
 _RULE_LABELS = {
@@ -36,11 +37,14 @@ _RULE_LABELS = {
     "graph": name(semconv.GRAPH),
     "invariant": name(semconv.INVARIANT_NAME),
     "process": PROCESS,
+    "action": ACTION,
 }
+_VERDICT = name(semconv.INVARIANT_VERDICT)
+_NOT_WAIVED = f'{ACTION}!="{semconv.ACTION_WAIVED}"'
 
 
 def _violated(backend: Backend) -> Alert:
-    grew = library_counter(semconv.METRIC_VIOLATIONS).grew(WINDOW)
+    grew = library_counter(semconv.METRIC_VIOLATIONS).where(NOT_AN_ANSWER, _NOT_WAIVED).grew(WINDOW)
     return Alert(
         "InvariantViolated",
         relabelled(grew, **_RULE_LABELS, severity=name(semconv.INVARIANT_SEVERITY)),
@@ -52,18 +56,46 @@ def _violated(backend: Backend) -> Alert:
 
 
 def _rule_error(backend: Backend) -> Alert:
-    errors = library_counter(semconv.METRIC_EVALUATIONS).where(
-        f'{name(semconv.INVARIANT_VERDICT)}="{semconv.VERDICT_ERROR}"'
-    )
+    errors = library_counter(semconv.METRIC_EVALUATIONS).where(f'{_VERDICT}="{semconv.VERDICT_ERROR}"', NOT_AN_ANSWER)
     return Alert(
         "InvariantRuleError",
         relabelled(errors.grew(WINDOW), **_RULE_LABELS),
         {
             "summary": "{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, "
-            "so a run of {{ $labels.graph }} went unchecked",
+            "so a run of {{ $labels.graph }} went unchecked, or was stopped at its gate",
             "search_url": backend.search_link(semconv.VERDICT_ERROR),
         },
         {"severity": "warning"},
+    )
+
+
+def _undecided(backend: Backend) -> Alert:
+    shut = "|".join((semconv.ACTION_RAISED, semconv.ACTION_DENIED, semconv.ACTION_ASKED))
+    unknown = library_counter(semconv.METRIC_EVALUATIONS).where(
+        f'{_VERDICT}="{semconv.VERDICT_UNKNOWN}"', f'{ACTION}=~"{shut}"'
+    )
+    return Alert(
+        "GateUndecided",
+        relabelled(unknown.grew(WINDOW), **_RULE_LABELS),
+        {
+            "summary": "{{ $labels.service }}: the rule {{ $labels.invariant }} could not be decided, "
+            "so its gate shut in a run of {{ $labels.graph }}",
+            "search_url": backend.search_link(semconv.VERDICT_UNKNOWN),
+        },
+        {"severity": "error"},
+    )
+
+
+def _waived(backend: Backend) -> Alert:
+    waived = library_counter(semconv.METRIC_EVALUATIONS).where(f'{ACTION}="{semconv.ACTION_WAIVED}"')
+    return Alert(
+        "GateWaived",
+        relabelled(waived.grew(WINDOW), **_RULE_LABELS),
+        {
+            "summary": "{{ $labels.service }}: a waiver let a run of {{ $labels.graph }} past {{ $labels.invariant }}",
+            "search_url": backend.search_link(semconv.ACTION_WAIVED, semconv.INVARIANT_ACTION),
+        },
+        {"severity": "info"},
     )
 
 

@@ -20,16 +20,16 @@ class Backend:
     jaeger_url: str
     grafana_url: str
 
-    def search_link(self, verdict: str) -> str:
+    def search_link(self, value: str, attribute: str = semconv.INVARIANT_VERDICT) -> str:
         if self.name == "jaeger":
-            tags = f'{{"{semconv.INVARIANT_NAME}":%q,"{semconv.INVARIANT_VERDICT}":"{verdict}"}}'
+            tags = f'{{"{semconv.INVARIANT_NAME}":%q,"{attribute}":"{value}"}}'
             return (
                 f"{self.jaeger_url}/search?lookback={LOOKBACK}&service={_escaped('$labels.service')}"
                 f"&tags={_escaped(f'printf `{tags}` $labels.invariant')}"
             )
         traceql = (
             f"{{ resource.service.name = %q && span.{semconv.INVARIANT_NAME} = %q"
-            f' && span.{semconv.INVARIANT_VERDICT} = "{verdict}" }} with (most_recent=true)'
+            f' && span.{attribute} = "{value}" }} with (most_recent=true)'
         )
         query = {"refId": "A", "datasource": {"type": "tempo", "uid": "tempo"}, "queryType": "traceql", "query": "%q"}
         pane = {"datasource": "tempo", "queries": [query], "range": {"from": f"now-{LOOKBACK}", "to": "now"}}

@@ -14,7 +14,7 @@ from otel_agents import _semconv as semconv
 
 from .backend import Backend
 from .datasources import PROMETHEUS, traces
-from .promql import SERVICE, Counter, block, library_counter, name, total
+from .promql import ACTION, NOT_AN_ANSWER, SERVICE, Counter, block, library_counter, name, total
 
 GRAPH = name(semconv.GRAPH)
 NODE = name(semconv.NODE)
@@ -33,7 +33,9 @@ def provisioning() -> object:
 
 def overview(backend: Backend) -> Dashboard:
     runs = _selected(semconv.METRIC_RUNS)
-    violations = _selected(semconv.METRIC_VIOLATIONS)
+    violations = _selected(semconv.METRIC_VIOLATIONS).where(NOT_AN_ANSWER)
+    evaluations = _selected(semconv.METRIC_EVALUATIONS)
+    waived = evaluations.where(f'{ACTION}="{semconv.ACTION_WAIVED}"')
     hazards = _selected(semconv.METRIC_HAZARDS)
     panels: list[stat.Panel | table.Panel | timeseries.Panel] = [
         _total("Runs", runs),
@@ -45,7 +47,7 @@ def overview(backend: Backend) -> Dashboard:
         ),
         _violation_rate(),
         _bars("Runs by outcome", _count(runs, name(semconv.OUTCOME))),
-        _bars("Verdicts", _count(_selected(semconv.METRIC_EVALUATIONS), VERDICT)),
+        _bars("Verdicts", _count(evaluations.where(NOT_AN_ANSWER), VERDICT)),
         _bars("Hazards by kind", _count(hazards, name(semconv.HAZARD_KIND))),
         _latency("Node latency, 95th percentile", semconv.METRIC_NODE_DURATION, GRAPH, NODE),
         _confidence(),
@@ -56,6 +58,10 @@ def overview(backend: Backend) -> Dashboard:
             "The cost leaves these out. Give their models a price with OTEL_AGENTS_PRICES."
         ),
         _latency("Model latency, 95th percentile", semconv.METRIC_MODEL_DURATION, MODEL),
+        _bars("What gates did", _count(evaluations.where(f'{ACTION}!=""'), ACTION)).description(
+            "A call that was asked about counts again as approved or rejected."
+        ),
+        _bars("Waivers by invariant", _count(waived, INVARIANT)).description("Each trace has the waiver's reason."),
     ]
     known_runs = library_counter(semconv.METRIC_RUNS)
     board = (
@@ -144,7 +150,7 @@ def _bars(title: str, query: prometheus.Dataquery) -> timeseries.Panel:
 
 
 def _violation_rate() -> timeseries.Panel:
-    evaluations = _selected(semconv.METRIC_EVALUATIONS)
+    evaluations = _selected(semconv.METRIC_EVALUATIONS).where(NOT_AN_ANSWER)
     violated = total(evaluations.where(f'{VERDICT}="{semconv.VERDICT_VIOLATED}"').growth(STEP), INVARIANT)
     checked = block(f"{total(evaluations.growth(STEP), INVARIANT)} > 0")
     return (

@@ -19,6 +19,11 @@ def name(dotted: str) -> str:
     return dotted.replace(".", "_")
 
 
+ACTION = name(semconv.INVARIANT_ACTION)
+# A call is judged again once a person has answered, and `asked` has counted it already.
+NOT_AN_ANSWER = f'{ACTION}!~"{semconv.ACTION_APPROVED}|{semconv.ACTION_REJECTED}"'
+
+
 @dataclass(frozen=True)
 class Counter:
     name: str
@@ -50,7 +55,8 @@ class Counter:
 
 
 def library_counter(metric: str, suffix: str = "_total", *extra_labels: str) -> Counter:
-    labels = (name(label) for label in semconv.METRIC_LABELS[metric])
+    of_verdicts = [semconv.INVARIANT_ACTION] * (metric in (semconv.METRIC_EVALUATIONS, semconv.METRIC_VIOLATIONS))
+    labels = map(name, dict.fromkeys([*semconv.METRIC_LABELS[metric], *of_verdicts]))
     return Counter(name(metric) + suffix, (SERVICE, PROCESS, *labels, *extra_labels))
 
 

@@ -4,18 +4,19 @@ groups:
   rules:
   - alert: InvariantViolated
     expr: |-
-      sum by (service, graph, invariant, process, severity) (
-        label_replace(label_replace(label_replace(label_replace(label_replace(
+      sum by (service, graph, invariant, process, action, severity) (
+        label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
           (
-            max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (last_over_time(otel_agents_invariant_violations_total[5m]))
-              - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (last_over_time(otel_agents_invariant_violations_total[1h] offset 5m)) >= 0
-            or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (last_over_time(otel_agents_invariant_violations_total[5m]))
+            max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_violations_total{otel_agents_invariant_action!~"approved|rejected", otel_agents_invariant_action!="waived"}[5m]))
+              - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_violations_total{otel_agents_invariant_action!~"approved|rejected", otel_agents_invariant_action!="waived"}[1h] offset 5m)) >= 0
+            or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_violations_total{otel_agents_invariant_action!~"approved|rejected", otel_agents_invariant_action!="waived"}[5m]))
           ) > 0
-          or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity) (increase(otel_agents_invariant_violations_total[5m]) and resets(otel_agents_invariant_violations_total[5m]) > 0) > 0
+          or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_severity, otel_agents_invariant_action) (increase(otel_agents_invariant_violations_total{otel_agents_invariant_action!~"approved|rejected", otel_agents_invariant_action!="waived"}[5m]) and resets(otel_agents_invariant_violations_total{otel_agents_invariant_action!~"approved|rejected", otel_agents_invariant_action!="waived"}[5m]) > 0) > 0
         , "service", "$1", "service_name", "(?s)(.*)")
         , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
         , "invariant", "$1", "otel_agents_invariant_name", "(?s)(.*)")
         , "process", "$1", "service_instance_id", "(?s)(.*)")
+        , "action", "$1", "otel_agents_invariant_action", "(?s)(.*)")
         , "severity", "$1", "otel_agents_invariant_severity", "(?s)(.*)")
       )
     for: 0s
@@ -25,25 +26,70 @@ groups:
       search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "violated" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
   - alert: InvariantRuleError
     expr: |-
-      sum by (service, graph, invariant, process) (
-        label_replace(label_replace(label_replace(label_replace(
+      sum by (service, graph, invariant, process, action) (
+        label_replace(label_replace(label_replace(label_replace(label_replace(
           (
-            max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]))
-              - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[1h] offset 5m)) >= 0
-            or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]))
+            max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error", otel_agents_invariant_action!~"approved|rejected"}[5m]))
+              - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error", otel_agents_invariant_action!~"approved|rejected"}[1h] offset 5m)) >= 0
+            or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error", otel_agents_invariant_action!~"approved|rejected"}[5m]))
           ) > 0
-          or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict) (increase(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]) and resets(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error"}[5m]) > 0) > 0
+          or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (increase(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error", otel_agents_invariant_action!~"approved|rejected"}[5m]) and resets(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="error", otel_agents_invariant_action!~"approved|rejected"}[5m]) > 0) > 0
         , "service", "$1", "service_name", "(?s)(.*)")
         , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
         , "invariant", "$1", "otel_agents_invariant_name", "(?s)(.*)")
         , "process", "$1", "service_instance_id", "(?s)(.*)")
+        , "action", "$1", "otel_agents_invariant_action", "(?s)(.*)")
       )
     for: 0s
     labels:
       severity: warning
     annotations:
-      summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, so a run of {{ $labels.graph }} went unchecked'
+      summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, so a run of {{ $labels.graph }} went unchecked, or was stopped at its gate'
       search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "error" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
+  - alert: GateUndecided
+    expr: |-
+      sum by (service, graph, invariant, process, action) (
+        label_replace(label_replace(label_replace(label_replace(label_replace(
+          (
+            max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="unknown", otel_agents_invariant_action=~"raised|denied|asked"}[5m]))
+              - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="unknown", otel_agents_invariant_action=~"raised|denied|asked"}[1h] offset 5m)) >= 0
+            or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="unknown", otel_agents_invariant_action=~"raised|denied|asked"}[5m]))
+          ) > 0
+          or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (increase(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="unknown", otel_agents_invariant_action=~"raised|denied|asked"}[5m]) and resets(otel_agents_invariant_evaluations_total{otel_agents_invariant_verdict="unknown", otel_agents_invariant_action=~"raised|denied|asked"}[5m]) > 0) > 0
+        , "service", "$1", "service_name", "(?s)(.*)")
+        , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
+        , "invariant", "$1", "otel_agents_invariant_name", "(?s)(.*)")
+        , "process", "$1", "service_instance_id", "(?s)(.*)")
+        , "action", "$1", "otel_agents_invariant_action", "(?s)(.*)")
+      )
+    for: 0s
+    labels:
+      severity: error
+    annotations:
+      summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} could not be decided, so its gate shut in a run of {{ $labels.graph }}'
+      search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "unknown" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
+  - alert: GateWaived
+    expr: |-
+      sum by (service, graph, invariant, process, action) (
+        label_replace(label_replace(label_replace(label_replace(label_replace(
+          (
+            max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_action="waived"}[5m]))
+              - max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_action="waived"}[1h] offset 5m)) >= 0
+            or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (last_over_time(otel_agents_invariant_evaluations_total{otel_agents_invariant_action="waived"}[5m]))
+          ) > 0
+          or max by (service_name, service_instance_id, otel_agents_graph, otel_agents_invariant_name, otel_agents_invariant_verdict, otel_agents_invariant_action) (increase(otel_agents_invariant_evaluations_total{otel_agents_invariant_action="waived"}[5m]) and resets(otel_agents_invariant_evaluations_total{otel_agents_invariant_action="waived"}[5m]) > 0) > 0
+        , "service", "$1", "service_name", "(?s)(.*)")
+        , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
+        , "invariant", "$1", "otel_agents_invariant_name", "(?s)(.*)")
+        , "process", "$1", "service_instance_id", "(?s)(.*)")
+        , "action", "$1", "otel_agents_invariant_action", "(?s)(.*)")
+      )
+    for: 0s
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ $labels.service }}: a waiver let a run of {{ $labels.graph }} past {{ $labels.invariant }}'
+      search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.action = "waived" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
   - alert: PipelineDown
     expr: |-
       1 - up{job="otel-agents-apps"} > 0 or absent(up{job="otel-agents-apps"})

@@ -126,6 +126,12 @@ def run_orders(collector, service, *kinds, **variables):
     return [json.loads(line) for line in output.splitlines()]
 
 
+def run_gates(collector, service, *kinds, **variables):
+    """As `run_orders`, for gates_app.py. Returns the trace ids of each kind."""
+    arguments = "-m", "tests.stack.gates_app", *kinds
+    return json.loads(run_python(collector, service, *arguments, PYTHONPATH=str(HERE.parents[1]), **variables))
+
+
 def run_demo(collector, service, *arguments):
     return run_python(collector, service, Path(sys.executable).with_name("otel-agents"), "demo", *arguments)
 

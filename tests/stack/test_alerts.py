@@ -3,7 +3,7 @@
 import time
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.stack.support import eventually, http, promql, run_orders
+from tests.stack.support import eventually, http, promql, run_gates, run_orders
 
 DEADLINE_SECONDS = 60
 
@@ -61,3 +61,24 @@ def test_a_rule_that_ends_in_error_alerts_and_odd_names_survive_the_link(jaeger,
     for name, run in (("InvariantViolated", refund), ("InvariantRuleError", broken)):
         [alert] = eventually(lambda name=name: firing(webhook, name, service), DEADLINE_SECONDS).values()
         assert follow_link(jaeger, alert) == {run["trace_id"]}
+
+
+def test_each_thing_that_a_gate_does_alerts_once(jaeger, collector, prometheus, webhook):
+    traces = run_gates(collector, "desk", "denied", "approved", "rejected", "undecided", "waived")
+
+    def seen():
+        alerts = (alert for alert in webhook.alerts if alert["labels"].get("service") == "desk")
+        return {tuple(it["labels"][name] for name in ("alertname", "invariant", "action")): it for it in alerts}
+
+    expected = {
+        ("InvariantViolated", "denied", "denied"),
+        ("InvariantViolated", "approved", "asked"),
+        ("InvariantViolated", "rejected", "asked"),
+        ("GateUndecided", "undecided", "denied"),
+        ("GateWaived", "waived", "waived"),
+    }
+    eventually(lambda: seen().keys() >= expected, DEADLINE_SECONDS)
+    assert seen().keys() == expected
+    assert len(promql(prometheus, 'ALERTS{service="desk"}')) == len(expected)
+    for (_, kind, _), alert in seen().items():
+        assert follow_link(jaeger, alert) == set(traces[kind])

@@ -8,10 +8,23 @@ from string import Template
 import pytest
 
 from deploy.stack.programs import ROOT
-from tests.stack.support import eventually, has_root, http, load_yaml, promql, received, run_demo, run_orders, search
+from tests.stack.support import (
+    eventually,
+    has_root,
+    http,
+    load_yaml,
+    promql,
+    received,
+    run_demo,
+    run_gates,
+    run_orders,
+    search,
+)
 
 SERVICE = "example"
 STEP_SECONDS = 30
+# The model calls of gates_app.py: two for each kind.
+CLERK_CALLS = 6
 VARIABLES = {"service": SERVICE, "graph": ".*", "__range": "3600s", "__interval": f"{STEP_SECONDS}s"}
 DASHBOARD = json.loads((ROOT / "grafana/jaeger/dashboards/overview.json").read_text())
 TARGETS = {panel["title"]: panel["targets"] for panel in DASHBOARD["panels"]}
@@ -39,9 +52,10 @@ def summed(prometheus, title):
 
 @pytest.fixture(scope="module")
 def run_spans(collector, prometheus):
-    """Three short processes run. Returns the attributes of each run's span, by trace id."""
+    """Four short processes run. Returns the attributes of each run's span, by trace id."""
     run_demo(collector, SERVICE)
     run_demo(collector, SERVICE, "fiber-cut", "--scenario", "all", "--quiet")
+    run_gates(collector, SERVICE, "denied", "approved", "waived")
     # The example's simulated agents call no model.
     *_, last = run_orders(collector, SERVICE, "chat", "overspent")
     # The last run of the last process, since a slow one exports before its end too.
@@ -73,7 +87,7 @@ def test_the_run_counts_are_exact_although_each_process_was_seen_only_at_its_end
 @pytest.mark.parametrize("title", ["Tokens by model", "Tokens by agent"])
 def test_the_token_counts_are_those_that_the_models_reported(prometheus, run_spans, title):
     tokens = {target["refId"]: sum(map(sum, values(prometheus, target))) for target in TARGETS[title]}
-    assert tokens == {"input": 24, "output": 10}
+    assert tokens == {"input": 24 + 900 * CLERK_CALLS, "output": 10 + 100 * CLERK_CALLS}
 
 
 def test_the_cost_is_that_of_the_agent_whose_model_has_a_price(prometheus, run_spans):
@@ -81,7 +95,17 @@ def test_the_cost_is_that_of_the_agent_whose_model_has_a_price(prometheus, run_s
     found = promql(prometheus, filled(target["expr"].replace("$__interval", "$__range")))
     assert {each["metric"]["gen_ai_agent_name"]: float(each["value"][1]) for each in found} == {"buy": 0.022}
     assert summed(prometheus, "Cost by agent") == pytest.approx(0.022)
-    assert summed(prometheus, "Calls of unknown cost") == 1
+    assert summed(prometheus, "Calls of unknown cost") == 1 + CLERK_CALLS
+
+
+def test_an_answered_call_is_one_violation_and_two_actions(prometheus, run_spans):
+    def by_label(title):
+        found = promql(prometheus, filled(TARGETS[title][0]["expr"].replace("$__interval", "$__range")))
+        return {label: float(each["value"][1]) for each in found for label in each["metric"].values()}
+
+    assert by_label("What gates did") == {"denied": 1, "asked": 1, "approved": 1, "waived": 1}
+    assert by_label("Violations by invariant")["approved"] == 1
+    assert by_label("Waivers by invariant") == {"waived": 1}
 
 
 def test_the_table_lists_exactly_the_violating_traces(jaeger, violating):
@@ -112,10 +136,11 @@ def test_the_variables_offer_the_service_and_its_graph(prometheus, run_spans):
     assert "fiber-cut" in offered["graph"]
 
 
-def test_grafanas_rules_run_and_only_the_violation_rule_fires(prometheus, run_spans):
+def test_grafanas_rules_run_and_only_those_for_violations_and_waivers_fire(prometheus, run_spans):
     [group] = load_yaml(ROOT / "grafana/jaeger/provisioning/alerting/otel-agents.yaml")["groups"]
     expressions = {rule["title"]: rule["data"][0]["model"]["expr"] for rule in group["rules"]}
-    eventually(lambda: [name for name in expressions if promql(prometheus, expressions[name])] == ["InvariantViolated"])
+    firing = ["InvariantViolated", "GateWaived"]
+    eventually(lambda: [name for name in expressions if promql(prometheus, expressions[name])] == firing)
     results = promql(prometheus, expressions["InvariantViolated"])
     assert "no_overcommit" in {series["metric"]["invariant"] for series in results}
     assert all(float(series["value"][1]) > 0 for series in results)

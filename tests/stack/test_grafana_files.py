@@ -109,7 +109,7 @@ def test_every_traceql_query_parses():
         for line in block.splitlines()
         if line and not line.startswith("//")
     ]
-    assert (len(in_links), len(in_docs) >= 8) == (2, True)
+    assert (len(in_links), len(in_docs) >= 8) == (4, True)
     for query in [table["targets"][0]["query"], *in_links, *in_docs]:
         assert traceql_errors(re.sub(r"%q|\$\{service:doublequote\}", '"shop"', query)) == [], query
     assert traceql_errors("{ span.otel_agents.violated = }")

@@ -16,6 +16,7 @@ from tests.stack.support import (
     new_collector,
     received,
     run_demo,
+    run_gates,
     run_orders,
     run_python,
     search,
@@ -121,6 +122,7 @@ def test_each_search_of_the_cookbook_finds_a_run_of_the_example(jaeger, collecto
     run_demo(collector, "cookbook", "fiber-cut", "--scenario", "all", "--quiet")
     run_orders(collector, "cookbook", "crash", "broken-rule")
     run_teams(collector, "cookbook")
+    run_gates(collector, "cookbook", "denied", "waived")
     searches = [
         dict(pair.split("=", 1) for pair in pairs)
         for block in code_blocks(ROOT / "docs/searches.md", "logfmt")

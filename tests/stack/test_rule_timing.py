@@ -10,6 +10,7 @@ from deploy.stack.programs import ROOT, installed
 from tests.stack.support import load_yaml
 
 VIOLATIONS = "otel_agents_invariant_violations_total"
+EVALUATIONS = "otel_agents_invariant_evaluations_total"
 APPS = 'job="otel-agents-apps"'
 PIPELINE = 'job="otel-agents-pipeline",instance="collector"'
 HOURS = 4
@@ -105,6 +106,38 @@ def test_only_the_error_verdict_is_a_rule_error(tmp_path):
     inputs = {evaluations(verdict): "1+1x240" for verdict in ("held", "violated", "unknown")}
     inputs[evaluations("error")] = samples((None, 100), (1, 140))
     check_timing(tmp_path, "InvariantRuleError", inputs, five_minutes_from(100), {105})
+
+
+def of_gates(metric, *stories):
+    """Counts that each start at their minute, from (minute, verdict, action)."""
+    inputs = {}
+    for minute, verdict, action in stories:
+        labels = f'otel_agents_invariant_action="{action}"'
+        labels += f',otel_agents_invariant_verdict="{verdict}"' if metric == EVALUATIONS else ""
+        inputs[series(metric, labels)] = samples((None, minute), (1, 240 - minute))
+    return inputs
+
+
+ACTIONS = dict(
+    zip(range(10, 150, 20), ["", "raised", "denied", "asked", "approved", "rejected", "waived"], strict=True)
+)
+
+
+@pytest.mark.parametrize(
+    ("alert", "metric", "verdict", "actions"),
+    [
+        ("InvariantViolated", VIOLATIONS, "violated", ["", "raised", "denied", "asked"]),
+        ("InvariantRuleError", EVALUATIONS, "error", ["", "raised", "denied", "asked", "waived"]),
+        ("GateUndecided", EVALUATIONS, "unknown", ["raised", "denied", "asked"]),
+        ("GateUndecided", EVALUATIONS, "violated", []),
+        ("GateWaived", EVALUATIONS, "violated", ["waived"]),
+        ("GateWaived", EVALUATIONS, "unknown", ["waived"]),
+    ],
+)
+def test_what_a_gate_did_decides_the_alert_and_an_answer_is_quiet(tmp_path, alert, metric, verdict, actions):
+    inputs = of_gates(metric, *((minute, verdict, action) for minute, action in ACTIONS.items()))
+    starts = [minute for minute, action in ACTIONS.items() if action in actions]
+    check_timing(tmp_path, alert, inputs, five_minutes_from(*starts), {start + 5 for start in starts})
 
 
 def test_a_target_is_down_after_a_minute_and_not_for_one_failed_scrape(tmp_path):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.stack.support import new_collector, run_orders, wait_until_stored
+from tests.stack.support import new_collector, run_gates, run_orders, wait_until_stored
 
 KEPT = ["overspent", "refund", "hazard", "crash", "broken-rule"]
 MIXED = [*KEPT, *["healthy"] * 15] * 100
@@ -35,6 +35,11 @@ def test_2000_mixed_runs_keep_every_bad_trace_whole_and_a_tenth_of_the_rest(jaeg
     # 150 are expected. The bounds are six standard deviations out.
     assert 80 <= len(share) <= 220
     wait_until_stored(jaeger, collector, "mixed", share)
+
+
+def test_a_trace_in_which_a_gate_acted_is_kept_though_nothing_was_violated(jaeger, collector):
+    traces = run_gates(collector, "gates", *["undecided", "undecided-waived", "undecided-approved"] * 3)
+    wait_until_stored(jaeger, collector, "gates", [trace_id for ids in traces.values() for trace_id in ids])
 
 
 def test_a_violation_two_minutes_into_a_run_keeps_its_first_spans(jaeger, collector, slow_runs):
