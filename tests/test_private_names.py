@@ -22,6 +22,7 @@ MAY_USE_PRIVATE_NAMES = {
     # Tests that inject faults into private code.
     "core/test_gates_fail_closed.py",
     "core/test_never_breaks_the_app.py",
+    "gates/test_fail_closed.py",
     "pipelines/test_own_faults.py",
 }
 # The text is searched, because a name can also be in a script or in the target of a patch.

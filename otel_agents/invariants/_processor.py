@@ -5,7 +5,7 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,10 +19,12 @@ from otel_agents._record.call_log import CallLog
 from otel_agents._record.notes import Hazard, ToolCallRecord, Verdict
 from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
 from otel_agents._spans.writer import RunWriter
+from otel_agents._values.unknown import UnknownValue
 from otel_agents.invariants._call_judge import about_calls
 from otel_agents.invariants._gates import ENDINGS, RaisedViolations, refusal, unjudged
 from otel_agents.invariants._judge import Finding, Judge
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
+from otel_agents.invariants._unseen_calls import warn_of_unseen_calls
 from otel_agents.invariants._waivers import waived
 
 #: The processors with gates that the app has made, and not shut down.
@@ -156,6 +158,10 @@ class RunProcessor:
         if index >= 0 and self._record.steps[index].committed:
             with self._guarded:
                 self._evaluate(self._judge.after_step, index)
+                # In the step that a run resumes, a call may be answered from before the pause.
+                if self.call_rules and (index or not self._record.resumed):
+                    with suppress(UnknownValue):
+                        warn_of_unseen_calls(self._record.steps[index], self.call_rules)
 
     def _evaluate(
         self, moment: Callable[..., list[Finding]], *args: Any, gate: bool = False

@@ -41,6 +41,11 @@ def requested_ids(task: TaskRecord) -> set[str]:
     return {str(_known(call.get("id"))) for call in _handed_to(task, ())}
 
 
+def requested_tools(task: TaskRecord) -> dict[str, str]:
+    """The tool's name for each of those ids."""
+    return {str(_known(call.get("id"))): _name(call) for call in _handed_to(task, ())}
+
+
 def _handed_to(task: TaskRecord, merged_keys: Collection[str]) -> list[Recorded]:
     given = task.input
     if given is MISSING:

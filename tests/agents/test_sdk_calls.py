@@ -60,6 +60,17 @@ def asks_async(url, **options):
     return ask
 
 
+@pytest.mark.parametrize("limit", [{"model_calls": 2}, {"tokens": 1}], ids=str)
+def test_a_budget_stops_the_next_call(traced, url, instrument_openai, limit):
+    instrument_openai(tracer_provider=traced.provider)
+    traced.instrument(rule := otel_agents.invariants.budget(**limit, enforce=True))
+    with pytest.raises(otel_agents.InvariantViolation):
+        chain(a=asks(url), b=asks(url), c=asks(url)).invoke({})
+    made = limit.get("model_calls", 1)
+    assert len(traced.stored().model_calls) == made
+    assert [verdict for _, verdict in traced.judge_stored(rule)] == ["held"] * made + ["violated"]
+
+
 def calls(run):
     return [(call.node, call.model, call.input_tokens, call.output_tokens) for call in run.model_calls]
 

@@ -107,7 +107,7 @@ def react(tools, turns, saver=None):
         return create_react_agent(Clerk(turns=turns), tools, name="clerk", checkpointer=saver)
 
 
-def _loop(act, turns, saver):
+def loop_with(act, turns, saver):
     model = Clerk(turns=turns)
     builder = StateGraph(MessagesState).add_node("think", lambda state: {"messages": [model.invoke(state["messages"])]})
     builder.add_node("tools", act).add_edge(START, "think").add_edge("tools", "think")
@@ -115,7 +115,7 @@ def _loop(act, turns, saver):
 
 
 def tool_node(tools, turns, saver=None, **options):
-    return _loop(ToolNode(tools, **options), turns, saver)
+    return loop_with(ToolNode(tools, **options), turns, saver)
 
 
 def by_hand(tools, turns, saver=None):
@@ -124,7 +124,7 @@ def by_hand(tools, turns, saver=None):
     def act(state):
         return {"messages": [named[call["name"]].invoke(call) for call in state["messages"][-1].tool_calls]}
 
-    return _loop(act, turns, saver)
+    return loop_with(act, turns, saver)
 
 
 def functional(tools, turns, saver=None):
@@ -188,8 +188,6 @@ def invoke(app, given=HELLO, config=THREAD, **options):
 
 
 def ainvoke(app, given=HELLO, config=THREAD, **options):
-    if app.name == "LangGraph" and "clerk" in app.nodes and len(app.nodes) == 1:  # a sync @entrypoint
-        return app.invoke(given, config, **options)
     return asyncio.run(app.ainvoke(given, config, **options))
 
 

@@ -19,6 +19,7 @@ from tests.gates.support import (
     both_ways,
     delegating,
     every_shape,
+    loop_with,
     prebuilt,
     refunds,
     small,
@@ -381,3 +382,15 @@ def test_run_call_is_none_at_other_moments(traced):
 def test_a_bad_declaration_fails_where_it_is_written(declare, problem):
     with pytest.raises(ValueError, match=problem):
         declare()
+
+
+def test_a_loop_of_plain_functions_is_warned_of(traced, desk, caplog):
+    def act(state):
+        return {"messages": [ToolMessage("paid", tool_call_id=call["id"]) for call in state["messages"][-1].tool_calls]}
+
+    traced.instrument(small(on_violation="deny"))
+    for app in (tool_node(desk.tools, [refunds(5, 950)]), loop_with(act, [["verify"]], None)):
+        app.invoke(HELLO)
+    assert "did not see" not in caplog.text
+    loop_with(act, [refunds(950)], None).invoke(HELLO)
+    assert "small did not see the call of refund that the node 'tools' answered" in caplog.text
