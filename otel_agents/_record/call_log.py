@@ -43,7 +43,8 @@ class _CallTally(Generic[_C]):
         self._running: list[tuple[Callers, _C]] = []
         with doubts_set_aside():
             try:
-                for path, call in RunAsOf(record, Moment("before", 0)).calls(kind, recorded=True):
+                # At time 0 nothing of this invocation is visible. Its calls come from the log.
+                for path, call in RunAsOf(record, Moment("before", 0, clock=0)).calls(kind, recorded=True):
                     self._begun(path, call)
                     self._ended(path, call)
                 if record.resumed:  # what a restored node or a resumed subgraph has lost shows only in their step
@@ -172,5 +173,5 @@ class CallLog:
 def calls_made_in(record: RunRecord) -> Iterator[PlacedCall]:
     """The model and tool calls of one invocation and its subgraphs, the refused ones included."""
     for run in record.family():
-        for node in (node for step in run.steps for node in step.attempts if node.outcome != semconv.RESTORED):
+        for node in (node for node in run.all_attempts() if node.outcome != semconv.RESTORED):
             yield from (place(run, node, note) for note in node.notes if isinstance(note, AgentCall))

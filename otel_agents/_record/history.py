@@ -20,6 +20,7 @@ def join(parts: Sequence[History], *, calls_known: bool = True) -> History:
         calls_lost=any(part.calls_lost for part in parts),
         cut_short=tuple(n for each in cut_short for n in each or ()) if calls_known and None not in cut_short else None,
         unrecorded_from=next((part.unrecorded_from for part in parts if part.unrecorded_from is not None), None),
+        entries=tuple(node for part in parts for node in part.entries),
     )
 
 
@@ -28,8 +29,14 @@ def invocation(record: RunRecord, *, given_up: bool = False) -> History:
     done = tuple(step for step in record.steps if step.committed and step.attempts)
     stopped = [step for step in record.steps[-1:] if not step.committed]
     last = stopped_in(stopped, given_up=given_up)
-    opening = StepRecord(record.opening_step, record.timeline)
-    return History((*done, *last.steps), record.input, opening, cut_short=last.cut_short)
+    opening = None if stopped_in_router(record) else StepRecord(record.opening_step, record.timeline)
+    entries = (record.entry,) if record.entry else ()
+    return History((*done, *last.steps), record.input, opening, cut_short=last.cut_short, entries=entries)
+
+
+def stopped_in_router(record: RunRecord) -> bool:
+    """Then its input has not become state. That takes a step number in the invocation that resumes it."""
+    return record.entry is not None and record.entry.step > record.opening_step
 
 
 def stopped_in(tries: Sequence[StepRecord], *, given_up: bool) -> History:

@@ -51,6 +51,8 @@ class RunAsOf:
     def state_step(self) -> int:
         """The step after which the state is read."""
         done = self.moment.done
+        if not done and any(node.outcome == RUNNING for node in self._own_entry):
+            raise UnknownValue("the state is not known while the entry router runs; read run.input")
         return self.record.steps[done - 1].number if done else self.record.opening_step
 
     @cached_property
@@ -62,6 +64,11 @@ class RunAsOf:
         """The steps of this invocation in which something started."""
         self._require_no_overlap()
         return [step for step in (*self.record.steps[: self.moment.done], *self._open_step) if step.attempts]
+
+    @property
+    def entries(self) -> tuple[NodeRunRecord, ...]:
+        """The entry router's attempts. It has several if an invocation stopped in it."""
+        return (*self.record.history().entries, *self._own_entry)
 
     def visible_steps(self) -> list[StepRecord]:
         """Like `own_steps`, but also those in which only a pipeline's own code ran."""
@@ -109,7 +116,8 @@ class RunAsOf:
         return [merge for step in self.steps for merge in step.merges if merge.key == key and merge.writer_nodes != ()]
 
     def notes(self, kind: type[NoteT]) -> list[NoteT]:
-        found = [note for step in self.steps for node in step.nodes for note in notes_under(node, kind)]
+        found = [note for node in self.entries[-1:] for note in notes_under(node, kind)]
+        found += (note for step in self.steps for node in step.nodes for note in notes_under(node, kind))
         if kind is InferredDecision and not all(node.agent for step in self.steps for node in step.nodes):
             raise UnknownValue("the run was begun by a release that did not look for inferred decisions")
         if kind is InferredDecision and self._open_step:
@@ -129,13 +137,13 @@ class RunAsOf:
                 f"the calls made in step {history.unrecorded_from} are not known, since a process that ran it was "
                 "killed, is still running, or did not have this gate"
             )
-        attempts = (*history.cut_short, *(node for step in self.steps for node in step.attempts))
+        attempts = (*self.entries, *history.cut_short, *(node for step in self.steps for node in step.attempts))
         # Keyed by id, since a node that finished in a given-up step is in both `cut_short` and `steps`.
         placed = {id(found[1]): found for node in attempts for found in calls_of(node, kind, about)}
         return sorted(placed.values(), key=lambda found: found[1].time)
 
     def hazards(self) -> list[Hazard]:
-        found: list[Hazard] = []
+        found = [hazard for node in self.entries[-1:] for hazard in hazards_under(node)]
         for step in self.steps:
             nested = False
             for node in step.attempts:
@@ -164,8 +172,9 @@ class RunAsOf:
         """When the moment was, in a way that gives the same time live and on the stored run."""
         if self.moment.clock is not None:
             return self.moment.clock
-        last = self.record.steps[: self.moment.done][-1:]
-        return max((node.end_time for step in last for node in step.attempts), default=self.record.start_time)
+        last, entry = self.record.steps[: self.moment.done][-1:], self.record.entry
+        opened = entry.end_time if entry else self.record.start_time
+        return max((node.end_time for step in last for node in step.attempts), default=opened)
 
     def require_agents(self, what: str) -> None:
         """Raises UnknownValue for a trace from before agents were named, which lacks more than their names."""
@@ -179,6 +188,14 @@ class RunAsOf:
         lost.update(name for step in history.steps for attempt in step.attempts for name in attempt.calls_lost)
         if history.calls_lost or (lost if node is None else node in lost):
             raise UnknownValue(f"it is not known whether a node that was not run again had called {node or 'a task'}")
+
+    @property
+    def _own_entry(self) -> list[NodeRunRecord]:
+        """The entry router's attempt in this invocation, if any, as it stood then."""
+        entry, clock = self.record.entry, self.moment.clock
+        if entry is None or clock is None or 0 < entry.end_time <= clock:
+            return [entry] if entry else []
+        return [_still_running(entry, clock, deep=self.moment.deep)] if entry.start_time <= clock else []
 
     @cached_property
     def _open_step(self) -> list[StepRecord]:
@@ -249,7 +266,7 @@ def _calls_under(path: Callers, kind: type[NoteT]) -> Iterator[tuple[Callers, No
     yield from ((path, call) for call in path[-1].notes_of(kind))
     if any(record.missed_invocation for record in path[-1].all_subgraphs):
         raise UnknownValue(_CALLS_LOST)
-    for node in (node for record in path[-1].all_subgraphs for step in record.steps for node in step.attempts):
+    for node in (node for record in path[-1].all_subgraphs for node in record.all_attempts()):
         # Each invocation of a subgraph hangs under the attempt that made it, so a restored node would count twice.
         if node.outcome != semconv.RESTORED:
             yield from _calls_under((*path, node), kind)
@@ -304,4 +321,6 @@ def _up_to(record: RunRecord, clock: int) -> RunRecord:
         else:
             seen = [node if 0 < node.end_time <= clock else _still_running(node, clock, deep=True) for node in begun]
             steps.append(StepRecord(step.number, step.states, step.tasks, seen))
-    return dataclasses.replace(record, steps=steps, outcome=RUNNING, end_time=0, _visits={}, _indexed=0)
+    if (entry := record.entry) and not 0 < entry.end_time <= clock:
+        entry = _still_running(entry, clock, deep=True)
+    return dataclasses.replace(record, steps=steps, entry=entry, outcome=RUNNING, end_time=0, _visits={}, _indexed=0)

@@ -19,6 +19,7 @@ from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Recorded
 from otel_agents._values.unknown import UnknownValue
 
 RUNNING = "running"
+ENTRY = "entry"  # the kind of an entry router's task, which is in no step
 COMPLETED = frozenset({semconv.OK, semconv.CACHED, semconv.RESTORED})
 
 NoteT = TypeVar("NoteT", bound=NoteRecord)
@@ -113,7 +114,7 @@ class NodeRunRecord(Viewable):
         """This attempt, and those in the subgraphs that it ran, at any depth."""
         yield self
         for subgraph in self.subgraphs:
-            yield from (node for record in subgraph.family() for step in record.steps for node in step.attempts)
+            yield from (node for record in subgraph.family() for node in record.all_attempts())
 
     def notes_of(self, kind: type[NoteT]) -> list[NoteT]:
         """Its own notes of that kind. Raises UnknownValue if they were lost."""
@@ -219,6 +220,8 @@ class History:
     cut_short: tuple[NodeRunRecord, ...] | None = ()
     #: The first step in which an invocation stopped without leaving a record, so that `cut_short` may lack calls.
     unrecorded_from: int | None = None
+    #: The `RunRecord.entry` of each invocation that had one.
+    entries: tuple[NodeRunRecord, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -295,6 +298,8 @@ class RunRecord:
     context: Recorded = MISSING
     timeline: Timeline = field(default_factory=Timeline)
     steps: list[StepRecord] = field(default_factory=list)
+    #: The attempt of the router that picks the first nodes, if that made a call or ran a graph.
+    entry: NodeRunRecord | None = None
     #: The hazards of a run in which no step began, as when an answer is given to a thread that has finished.
     stepless_hazards: list[Hazard] = field(default_factory=list)
     #: The tasks due after the last step, or None if they were never worked out.
@@ -346,13 +351,15 @@ class RunRecord:
     def last_step(self) -> int:
         return self.steps[-1].number if self.steps else self.opening_step
 
+    def all_attempts(self) -> list[NodeRunRecord]:
+        return [*filter(None, [self.entry]), *(node for step in self.steps for node in step.attempts)]
+
     def family(self) -> Iterator[RunRecord]:
         """This run and its subgraphs' runs, at any depth."""
         yield self
-        for step in self.steps:
-            for node in step.attempts:
-                for subgraph in node.subgraphs:
-                    yield from subgraph.family()
+        for node in self.all_attempts():
+            for subgraph in node.subgraphs:
+                yield from subgraph.family()
 
     def lineage(self) -> list[RunRecord]:
         """The runs from the top of the request down to this one, as far as they are at hand."""

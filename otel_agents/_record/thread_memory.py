@@ -23,6 +23,8 @@ class ThreadMemory:
     finished: dict[str, NodeRunRecord] = field(default_factory=dict)
     #: Like `History.cut_short`. None unless this process has seen every invocation since the thread's last fresh input.
     cut_short: tuple[NodeRunRecord, ...] | None = None
+    #: Like `History.entries`, as far as this process knows them.
+    entries: tuple[NodeRunRecord, ...] = ()
     #: The checkpoints at which invocations in this process stopped, and the interrupts, answers and errors left there.
     stops: set[str] = field(default_factory=set)
     marks: set[tuple[object, ...]] = field(default_factory=set)
@@ -80,6 +82,7 @@ class PausedThreads:
                 memory.stopped[record.checkpoint_end] = step
         if memory.cut_short is not None:
             memory.cut_short += own.cut_short or ()
+        memory.entries += own.entries
         memory.reached = None
         before = record.known_history if record.resumed else record.history()
         if before and not before.gap and not record.problems and memory.saves_each_step:

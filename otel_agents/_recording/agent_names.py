@@ -5,7 +5,7 @@ from contextvars import ContextVar
 
 from otel_agents._record.graph import AgentLoop
 from otel_agents._record.labels import UNNAMED, shown_name
-from otel_agents._record.run import NodeRunRecord, RunRecord
+from otel_agents._record.run import ENTRY, NodeRunRecord, RunRecord
 
 #: The tool that is running, and the attempt that called it. An unnamed agent inside it takes its name.
 running_tool: ContextVar[tuple[NodeRunRecord, str] | None] = ContextVar("otel_agents_tool", default=None)
@@ -39,9 +39,8 @@ class AgentNames:
 
 
 def _name_of_loop(record: RunRecord, loop: AgentLoop) -> str:
-    if (caller := record.calling_node) is None:
+    caller, tool = record.calling_node, running_tool.get()
+    tool_name = tool[1] if tool and tool[0] is caller else ""
+    if caller is None or (caller.task.kind == ENTRY and not tool_name):
         return shown_name(record.graph, record.labels.run_name, record.labels.server_id, loop.fallback_name)
-    if record.graph != UNNAMED:
-        return record.graph
-    tool = running_tool.get()
-    return tool[1] if tool and tool[0] is caller else caller.name
+    return record.graph if record.graph != UNNAMED else tool_name or caller.name

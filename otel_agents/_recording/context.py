@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from opentelemetry import context as otel_context
 
-from otel_agents._record.run import RUNNING
+from otel_agents._record.run import ENTRY, RUNNING
 
 if TYPE_CHECKING:
     from otel_agents._recording.recorder import OpenNodeRun
@@ -21,10 +21,17 @@ current_pipeline: ContextVar[OpenPipeline | None] = ContextVar("otel_agents_pipe
 attempts_by_task_id: dict[str, "OpenNodeRun"] = {}
 
 
-def running_attempt() -> "OpenNodeRun | None":
+def calling_attempt() -> "OpenNodeRun | None":
     """The current attempt, unless this code has outlived it."""
     attempt = current_attempt.get()
     return attempt if attempt is not None and attempt.node.outcome == RUNNING else None
+
+
+def running_attempt() -> "OpenNodeRun | None":
+    """The same, but never an entry router's. That holds only calls and subgraphs, as it has no step and no span."""
+    attempt = current_attempt.get()
+    is_running = attempt is not None and attempt.node.outcome == RUNNING and attempt.node.task.kind != ENTRY
+    return attempt if is_running else None
 
 
 class Current:

@@ -7,6 +7,7 @@ from opentelemetry import context as otel_context
 from otel_agents._record.notes import Call, ModelCallRecord, ToolCallRecord, failure_of, sources_of
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.call_meter import CallMeter
+from otel_agents._recording.entry import OpenEntry
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._spans.calls import CallDetails
 
@@ -22,6 +23,8 @@ class OpenCall(CallDetails):
         self.attempt, call.agent = attempt, node.agent
         #: The call that this one is made inside, if the same attempt made that.
         self.outer: OpenCall | None = outer if outer and outer.attempt is attempt else None
+        if isinstance(attempt, OpenEntry):
+            attempt.use()
         with recorder.lock:
             as_span = as_span and recorder.session.settings.model_spans
             self.context = recorder.writer.start_call(node, self, otel_context.get_current(), as_span=as_span)

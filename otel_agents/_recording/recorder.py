@@ -80,6 +80,8 @@ class Recorder:
         self.now: Callable[[], int] = parent.now if parent else lambda: offset + time.perf_counter_ns()
         self.lock = threading.RLock()
         self.step: OpenStep[OpenNodeRun] | None = None
+        #: Set while an entry router's attempt is open.
+        self.close_entry: Callable[[], None] | None = None
         self.memory = ThreadMemory()
         self.joins = JoinWatch(graph.joins, graph.nodes) if graph.joins else None
 
@@ -319,6 +321,8 @@ class Recorder:
             try:
                 if self.step:
                     self._close_step(self.step)
+                if self.close_entry:
+                    self.close_entry()
                 with self.guarded:
                     record.outcome = outcome
                     record.error = failure_of(error, with_stack=False) if isinstance(error, BaseException) else error

@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import RunRecord
+from otel_agents._spans import entry
 from otel_agents._spans.attributes import trajectory
 from otel_agents._spans.calls import CALL_KINDS
 from otel_agents._spans.event import Event, tally
@@ -90,6 +91,7 @@ _REQUIRED: dict[str, tuple[str, ...]] = {
     semconv.KIND_STORE: (semconv.CALLER, semconv.OUTCOME),
     semconv.EVENT_DIFF: (semconv.STEP, semconv.PATCH),
     semconv.EVENT_CALL: (semconv.KIND, semconv.OUTCOME, semconv.END_TIME),
+    entry.EVENT_ENTRY: entry.FIELDS,
     semconv.EVENT_WRITE: (semconv.KEY,),
     semconv.EVENT_PENDING: (semconv.NODE, semconv.STEP, semconv.TASK_INDEX),
     semconv.EVENT_HAZARD: (semconv.HAZARD_KIND, semconv.KEY, semconv.STEP),
@@ -146,7 +148,7 @@ def gaps(span: StoredSpan, members: list[StoredSpan], record: RunRecord, found: 
     # Only a prefix is compared, since a long trajectory is cut, by us or by a back end.
     if not trajectory(record).startswith(get(semconv.TRAJECTORY, "").removesuffix("…")):
         yield "its nodes' spans disagree with its trajectory"
-    nodes = {node.span_id for step in record.steps for node in step.attempts}
+    nodes = {node.span_id for node in record.all_attempts()}
     callers = {each.attributes[semconv.CALLER] for each in members if each.attributes[semconv.KIND] in CALL_KINDS}
     if not callers <= nodes:
         yield "one of its calls belongs to none of its nodes"

@@ -61,6 +61,13 @@ class EventBuilder:
             for doc in (self._record.input, self._record.command, self._record.context):
                 self._privacy.learn(doc, self._privacy.for_copy())
 
+    def learn_given(self, state: Frozen) -> None:
+        """Like `learn_opening`, while the input is not yet in the state."""
+        for doc in (state, self._record.input, self._record.command, self._record.context):
+            if doc is not MISSING:
+                self._privacy.learn(doc, self._privacy.for_copy())
+                self.argument(doc, {})  # secrets are found by encoding
+
     def diff(self, changes: Sequence[KeyChange], step: int, time: int) -> Event:
         return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: self._patches.patch(changes)}, time)
 

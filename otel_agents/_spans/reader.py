@@ -104,7 +104,7 @@ class _Trace:
         # A damaged diff spoils the state only from its own step on. Any other loss may spoil all of it.
         certain = len(record.problems) == (record.timeline.lost_from is not None)
         found = 1 + len(arrived)
-        for node in (node for step in record.steps for node in step.attempts):
+        for node in record.all_attempts():
             for child in self._called.get(node.span_id, ()):
                 subgraph, count = self._read_run(child, depth + 1)
                 node.subgraphs.append(subgraph)

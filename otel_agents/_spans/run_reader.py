@@ -12,6 +12,7 @@ from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunReco
 from otel_agents._spans.attributes import RUN_FIELDS
 from otel_agents._spans.calls import CALL_KINDS, read_call
 from otel_agents._spans.damage import has_opening
+from otel_agents._spans.entry import EVENT_ENTRY, read_entry
 from otel_agents._spans.event import Event
 from otel_agents._spans.event_reader import (
     read_failure,
@@ -147,6 +148,8 @@ class RunReader:
                 self._read_node_event(node, Event(semconv.EVENT_INFERRED_DECISION, span.attributes, span.end_time))
         for span in self._by_kind[semconv.KIND_NODE]:
             nodes[span.span_id].caller = nodes.get(span.parent_id)
+        if entry := self._read_entry():
+            nodes[entry.span_id] = entry
         for span in (span for kind in CALL_KINDS for span in self._by_kind[kind]):
             if caller := nodes.get(span.attributes[semconv.CALLER]):
                 failures = (event.attributes for event in span.events if event.name == semconv.EVENT_EXCEPTION)
@@ -154,6 +157,14 @@ class RunReader:
         self._prompts.resolve()
         for node in nodes.values():
             node.notes.sort(key=lambda note: note.time)
+
+    def _read_entry(self) -> NodeRunRecord | None:
+        if found := next((event for event in self._events(self._span) if event.name == EVENT_ENTRY), None):
+            entry = self._record.entry = read_entry(self._record, found)
+            for event in self._events(self._span):
+                if event.name == semconv.EVENT_CALL:
+                    self._read_node_event(entry, event)
+        return self._record.entry
 
     def _read_call(
         self, node: NodeRunRecord, found: Mapping[str, Any], start: int, end: int, failure: Mapping[str, Any] | None

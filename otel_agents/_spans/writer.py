@@ -19,6 +19,7 @@ from otel_agents._spans import attributes, decisions
 from otel_agents._spans.attributes import Attributes
 from otel_agents._spans.calls import CallDetails, ending, identify
 from otel_agents._spans.display import Display
+from otel_agents._spans.entry import entry_event
 from otel_agents._spans.event import Event, paginate, tally
 from otel_agents._spans.events import EventBuilder
 from otel_agents._spans.prompts import PromptWriter
@@ -106,6 +107,22 @@ class RunWriter:
         if self._display:
             self._display.opened()
 
+    def start_entry(self, state: Frozen) -> None:
+        """The entry router's verdicts and subgraphs are written before the opening state, so look for secrets now."""
+        with self.guarded:
+            self.events.learn_given(state)
+        if self.recording and self._record.entry:
+            self.open_calls[self._record.entry] = []
+
+    @_if_recording
+    def end_entry(self, node: NodeRunRecord) -> None:
+        self._run_events += (entry_event(node), *self.events.tool_choices(node))
+        calls = self.open_calls.get(node, [])
+        while calls:
+            self._run_events += self._end_call(*calls.pop(0))
+        if made := node.model_calls_made():
+            self._usage.append(usage_of(made))
+
     @_if_recording
     def tasks_due(self, tasks: Iterable[TaskRecord], state: Mapping[str, Frozen]) -> None:
         """Call before the state moves on, since an input refers to the keys that it shares with it."""
@@ -132,7 +149,7 @@ class RunWriter:
 
     def start_call(self, node: NodeRunRecord, details: CallDetails, context: Context, *, as_span: bool) -> Context:
         """Without a span of its own, a call becomes an event of its node."""
-        if node in self.open_nodes:
+        if node in self.open_nodes or (node is self._record.entry and node in self.open_calls):
             span, call = None, details.call
             if as_span:
                 with self.guarded:

@@ -18,7 +18,7 @@ from otel_agents._record.run import RUNNING
 from otel_agents._record.turns import DENIAL_ID
 from otel_agents._recording.agent_names import running_tool
 from otel_agents._recording.call_gates import Denied, begin_judged, judging_after
-from otel_agents._recording.context import Current, attempts_by_task_id, current_attempt, running_attempt
+from otel_agents._recording.context import Current, attempts_by_task_id, calling_attempt, current_attempt
 from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._recording.tool_gates import gated_callers, warn_of_misplaced_gates
@@ -48,7 +48,7 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         kind, target = self._kind, self._target
-        attempt = current = running_attempt()
+        attempt = current = calling_attempt()
         # A thread that a node starts may have the node's config but not our context.
         tasks = [] if current else calling_tasks(args, kwargs)
         if tasks and (found := attempts_by_task_id.get(tasks[-1][1])) and found.node.outcome == RUNNING:

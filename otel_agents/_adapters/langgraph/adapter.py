@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.approvals import Approvals, approvals_for
-from otel_agents._adapters.langgraph.attempts import TracedProc, unwrap_tasks
+from otel_agents._adapters.langgraph.attempts import TracedProc, has_entry_router, unwrap_tasks
 from otel_agents._adapters.langgraph.describe import describe
 from otel_agents._adapters.langgraph.engine_hazards import dropped_writes, starved_joins
 from otel_agents._adapters.langgraph.interrupt_hazards import AnswerWatch, answer_watches, note_nested_ending
@@ -24,6 +24,7 @@ from otel_agents._record.graph import UnseenWork
 from otel_agents._record.notes import Failure, failure_of
 from otel_agents._record.run import RUNNING, TaskRecord
 from otel_agents._recording.context import attempts_by_task_id, current_attempt
+from otel_agents._recording.entry import OpenEntry
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import sessions
 from otel_agents._recording.step_effects import TaskWrites
@@ -58,6 +59,9 @@ def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
             return None
         graph = loop.graph
         caller = caller if caller and caller.recorder.session is session else None
+        if isinstance(caller, OpenEntry):
+            with caller.recorder.guarded:
+                caller.use()
         labels = labels_of(loop.config, session.settings.metadata_keys, session.policy(False))
         recorder = Recorder(session, describe(graph), loop.thread_id, caller, labels=labels)
         recorder.record.live_graph, recorder.outlived = graph, outlived
@@ -119,7 +123,8 @@ class LoopAdapter:
             if not self.opened:
                 if all(task.name == engine.START for task in loop.tasks.values()):
                     for start in loop.tasks.values():
-                        engine.replace_in_task(start, "proc", TracedProc(start, recorder, None))
+                        entry = self._entry(loop, start) if has_entry_router(loop) else None
+                        engine.replace_in_task(start, "proc", TracedProc(start, recorder, entry))
                     return
                 self._open(loop)
             self._step, self._tasks = loop.step, self._make_tasks(loop)
@@ -263,8 +268,16 @@ class LoopAdapter:
 
     def _open(self, loop: EngineLoop) -> None:
         self.opened = True
-        fresh = not self._recorder.record.resumed and loop.command is None
-        self._recorder.open(self._values(), loop.step - 1, loop.input if fresh else MISSING)
+        self._recorder.open(self._values(), loop.step - 1, self._fresh_input(loop))
+        if self._recorder.close_entry:
+            self._recorder.close_entry()
+
+    def _fresh_input(self, loop: EngineLoop) -> Any:
+        return loop.input if not self._recorder.record.resumed and loop.command is None else MISSING
+
+    def _entry(self, loop: EngineLoop, start: EngineTask) -> OpenEntry:
+        given = self._fresh_input(loop)
+        return OpenEntry(self._recorder, start.name, loop.step, start.id, lambda: (self._values(), given))
 
     def _values(self) -> dict[str, Any]:
         values = {}

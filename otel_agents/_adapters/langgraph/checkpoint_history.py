@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import checkpoint_chain, engine
+from otel_agents._adapters.langgraph.attempts import has_entry_router
 from otel_agents._adapters.langgraph.checkpoint_chain import ChainEntry, Gap, Reading, aread, read, source_of, step_of
 from otel_agents._adapters.langgraph.evidence import KEY, EvidenceWriter, body_of, entries_among, entry_in
 from otel_agents._adapters.langgraph.evidence_format import Json, read_step
@@ -31,11 +32,12 @@ class HistoryReader:
         self._saver = loop.checkpointer
         self._specs = loop.specs
         self._has_start_node = loop.has_start_node
+        self._has_router = has_entry_router(loop)
         self._config = {"configurable": loop.checkpoint_config(checkpoint_id=loop.loaded_id)["configurable"]}
         self._graph = graph
         self._memory = memory
         self._evidence = evidence
-        self._cut_short = memory.cut_short
+        self._cut_short, self._entries = memory.cut_short, memory.entries
         self._known = {*memory.stops, *memory.steps}
         #: Whether an invocation that kept no evidence had stopped at the last checkpoint.
         self.missed = False
@@ -61,11 +63,14 @@ class HistoryReader:
         opening = step_of(first) + (fresh and self._has_start_node)
         if "opening" in start and not fresh:
             given, opening = body_of(start, self._saver.serde).get("input", MISSING), start["opening"]
-        if opening > step_of(last):
+        has_opened = opening <= step_of(last)
+        if not (has_opened or self._has_router):
             self._memory.cut_short = ()
-            return History(input=given)  # it stopped before its input became state
+            return History(input=given)  # it stopped before its input became state, and nothing has run
         stopped = [self._stopped_at(link.saved) for link in chain]
-        parts = [History(tuple(self._kept_steps(start)), given, StepRecord(opening, self._states))]
+        parts = [
+            History(tuple(self._kept_steps(start)), given, StepRecord(opening, self._states) if has_opened else None)
+        ]
         for link, following, tries in zip(chain, [*chain[1:], None], stopped, strict=True):
             given_up = following is not None and (source_of(following.saved) == "update" or following.is_copy)
             parts.append(stopped_in(tries, given_up=given_up))
@@ -73,16 +78,29 @@ class HistoryReader:
                 parts.append(History(stopped_in([remembered], given_up=True).steps))
             elif following and not given_up and source_of(following.saved) == "loop":
                 parts.append(self._between(link.saved, following.saved))
-        history = join(parts)
+        history = dataclasses.replace(join(parts), entries=self._kept_entries(chain))
         if stopped[-1]:
             self._memory.finished = finished_in(stopped[-1][-1])
         if self._evidence and self._evidence.counts_calls:
-            self._memory.cut_short = history.cut_short
+            self._memory.cut_short, self._memory.entries = history.cut_short, history.entries
             return dataclasses.replace(history, unrecorded_from=(yield from self._first_unaccounted(chain)))
         # No evidence holds the calls, so they come from memory, which is stale if another process ran part of this.
         by_others = any(step.states is self._states for steps in (history.steps, *stopped) for step in steps)
         is_stale = by_others or self._known.isdisjoint(link.saved.checkpoint["id"] for link in chain)
-        return dataclasses.replace(history, cut_short=None if is_stale else self._cut_short)
+        if is_stale or self._cut_short is None:
+            return dataclasses.replace(history, cut_short=None)
+        return dataclasses.replace(history, cut_short=self._cut_short, entries=self._entries)
+
+    def _kept_entries(self, chain: list[ChainEntry]) -> tuple[NodeRunRecord, ...]:
+        """The entry router's attempts in the evidence. One can be there twice, and memory may have more of it."""
+        found: dict[int, NodeRunRecord] = {}
+        for saved in (link.saved for link in chain) if self._has_router else ():
+            for kept in (entry_in(saved.metadata) or {}, *entries_among(saved.pending_writes)):
+                if "router" in kept:
+                    step = read_step(body_of(kept["router"], self._saver.serde), self._states, str, committed=False)
+                    found.update((node.start_time, node) for node in step.attempts)
+        found.update((node.start_time, node) for node in self._entries if node.start_time in found)
+        return tuple(found.values())
 
     def _kept_steps(self, entry: Json, *, committed: bool = True) -> list[StepRecord]:
         """The steps in an entry of the evidence. If this process ran them, its memory has them in more detail."""

@@ -2,6 +2,7 @@
 
 A committed step goes into the metadata of the checkpoint that it makes. A step that stops midway makes no checkpoint,
 so it goes where LangGraph keeps that step's own results: into a pending write, here for a task that does not exist.
+The entry router's attempt is kept in the same two places, under a key of its own, since it is no step.
 An invocation also notes that it has resumed a checkpoint, so that one which was killed there is noticed.
 """
 
@@ -20,7 +21,7 @@ from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._adapters.langgraph.rule_code import ANYTHING, names_used
 from otel_agents._record.run import StepRecord
 from otel_agents._recording.recorder import Recorder
-from otel_agents._values.document import MISSING, Recorded
+from otel_agents._values.document import MISSING, Recorded, is_object
 from otel_agents._values.encode import Encoder
 from otel_agents._values.privacy import HIDE
 from otel_agents.invariants._call_judge import about_calls
@@ -107,7 +108,7 @@ class EvidenceWriter:
         """Adds an entry to the metadata of a checkpoint that is about to be saved. `step` made it, if any did."""
         # A checkpoint tells which nodes ran, but not which tasks they called.
         if self._keeps_each_step or (step and any(node.task.kind == semconv.TASK_CALL for node in step.attempts)):
-            metadata[KEY] = self._text(**self._sealed(steps=[self._writer.write(step)]) if step else {})
+            metadata[KEY] = self._text(**self._sealed(steps=[self._writer.write(step)]) if step else self._router())
 
     def only_checkpoint(self, metadata: dict[str, Any]) -> None:
         """Under durability="exit", the one checkpoint stands for all the steps of the invocation."""
@@ -115,7 +116,7 @@ class EvidenceWriter:
         start: Json = {"since": record.checkpoint_start} if record.resumed else {"opening": record.opening_step}
         given = {"input": self._encode(record.input)} if "input" in self._needs and record.input is not MISSING else {}
         steps = [self._writer.write(step) for step in record.steps if step.committed]
-        metadata[KEY] = self._text(**start, **self._sealed(steps=steps, **given))
+        metadata[KEY] = self._text(**start, **self._sealed(steps=steps, **given), **self._router())
 
     def resuming(self, loop: EngineLoop, *, missed: bool) -> PendingWrite:
         """Notes the resume. `missed` says that an invocation which kept no evidence had stopped at this checkpoint."""
@@ -136,7 +137,13 @@ class EvidenceWriter:
         marks = sorted(engine.stop_marks(loop.pending_writes), key=repr)
         calls = self.thread_calls and self.thread_calls(self._writer)
         more = {"thread": self._sealed(**calls)} if calls else {}
+        more.update({} if record.steps else self._router())
         return self._write(loop, event="stopped", marks=marks, steps=[self._writer.write(step)] if step else [], **more)
+
+    def _router(self) -> Json:
+        if (node := self._recorder.record.entry) is None:
+            return {}
+        return {"router": self._sealed(**self._writer.write(StepRecord(node.step, node.task.states, attempts=[node])))}
 
     def _write(self, loop: EngineLoop, **fields: Any) -> PendingWrite:
         self.order += 1
@@ -157,6 +164,9 @@ class EvidenceWriter:
         shared = self._recorder.writer.privacy
         policy = dataclasses.replace(shared.policy, shape_only=False, message_text=True, max_string_length=_MAX_VALUE)
         privacy = dataclasses.replace(shared, policy=policy, hidden=shared.hidden.copy())
+        # What the entry router did is kept before the input is recorded as state.
+        given = self._recorder.record.input
+        state = self._recorder.tracker.docs if self._recorder.record.steps or not is_object(given) else given
         for key in shared.untracked_keys:
-            privacy.learn(self._recorder.tracker.docs.get(key), HIDE)
+            privacy.learn(state.get(key), HIDE)
         return Encoder(privacy, 3 * _MAX_VALUE).encode(doc, privacy.for_copy() + privacy.untracked_in(doc))
