@@ -22,6 +22,7 @@ from otel_agents.invariants import at_most, budget, called, precedes
 from tests.gates.support import HELLO, THREAD, Clerk, ainvoke, both_ways, invoke, prebuilt, refunds, small
 from tests.support.graphs import chain
 from tests.support.internals import judge
+from tests.support.otlp import as_document
 
 PRICES = {"house-1": {"input": 100, "output": 100}}
 
@@ -44,7 +45,7 @@ def pause(state):
 
 def loaded(traced, folder):
     """The last run, joined to the earlier ones of its thread."""
-    (path := folder / "spans.pb").write_bytes(traced.otlp())
+    (path := folder / "spans.json").write_text(json.dumps(as_document(traced.spans)))
     return otel_agents.load_run(source=str(path))
 
 
@@ -65,7 +66,7 @@ def test_they_are_calls_of_the_run(traced, desk, run, model_spans):
     assert live[0] == summary(traced.stored()) == expected
     assert [span.name for span in traced.of_kind("node")] == ["node answer"]
     assert traced.top.attributes["otel_agents.usage.cost"] == pytest.approx(0.2)
-    assert traced.count("cost") == pytest.approx(0.2)
+    assert traced.count("usage.cost") == pytest.approx(0.2)
     if model_spans:
         assert traced.of_kind("model")[0].parent.span_id == traced.top.context.span_id
 
@@ -163,33 +164,31 @@ def test_they_count_after_a_pause(traced, desk, run, tmp_path, durability, where
         assert counts(loaded(traced, tmp_path)) == (1, ["verify", "refund"])
 
 
-@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("in_router", [False, True])
 @pytest.mark.parametrize("restarts", [False, True])
-def test_with_no_gate_only_the_same_process_knows_them(traced, restarts, fails):
+def test_with_no_gate_only_the_same_process_knows_them(traced, restarts, in_router):
     def route(state):
         think()
-        if failures:
-            raise failures.pop()
+        if in_router:
+            pause(state)
 
-    failures, rule = [TimeoutError()] * fails, seeing(seen := [])
-    traced.instrument(rule)
+    traced.instrument(rule := seeing(seen := []))
     app = routed(route, InMemorySaver())
-    with contextlib.suppress(TimeoutError):
-        invoke(app, interrupt_before=["answer"])
+    invoke(app, interrupt_before=["answer"])
     if restarts:
         traced.restart(rule)
-    invoke(app, None)
+    invoke(app, Command(resume="yes") if in_router else None)
     assert traced.verdicts() == [("seeing", "unknown" if restarts else "held")]
-    assert restarts or seen == [["__start__"] * (1 + fails) + ["answer"]]
+    assert restarts or seen == [["__start__"] * (1 + in_router) + ["answer"]]
 
 
-def test_a_later_turn_of_the_thread_counts_them(traced, desk):
+def test_a_later_turn_of_the_thread_counts_them(traced, desk, tmp_path):
     app = routed(lambda state: desk.refund.invoke({"amount": 1}), InMemorySaver())
     for turn in range(3):
         traced.restart(rule := at_most(called("refund"), 2, within="thread", enforce=True))
         with pytest.raises(InvariantViolation, match="3 calls") if turn == 2 else contextlib.nullcontext():
             invoke(app)
-    assert (desk.ran, traced.judge_stored(rule)) == ([1, 1], [(rule.name, "violated")])
+    assert (desk.ran, [each.verdict for each in judge(loaded(traced, tmp_path), [rule])]) == ([1, 1], ["violated"])
 
 
 @both_ways
@@ -210,14 +209,14 @@ def test_an_agent_that_the_router_invokes_is_part_of_the_request(traced, desk, r
     assert seen == [(2, [])] * 2
 
 
-def test_the_decisions_of_such_a_graph_last_through_a_pause(traced):
+def test_the_decisions_of_such_a_graph_last_through_a_pause(traced, tmp_path):
     inner = chain(pick=lambda state: otel_agents.decision("It is a refund.", choice="refund"))
     rule = seeing(seen := [], lambda run: [each.choice for each in run.decisions], before="answer", enforce=True)
     app = routed(lambda state: inner.invoke({}), InMemorySaver(), wait=pause, answer=think)
     for given in (HELLO, Command(resume="yes")):
         traced.restart(rule)
         invoke(app, given)
-    traced.judge_stored(rule)
+    judge(loaded(traced, tmp_path), [rule])
     assert seen == [["refund"]] * 2
 
 
