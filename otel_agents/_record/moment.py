@@ -51,7 +51,7 @@ class RunAsOf:
     def state_step(self) -> int:
         """The step after which the state is read."""
         done = self.moment.done
-        if not done and any(node.outcome == RUNNING for node in self._own_entry):
+        if not done and any(node.outcome == RUNNING for node in self.own_entry):
             raise UnknownValue("the state is not known while the entry router runs; read run.input")
         return self.record.steps[done - 1].number if done else self.record.opening_step
 
@@ -68,7 +68,7 @@ class RunAsOf:
     @property
     def entries(self) -> tuple[NodeRunRecord, ...]:
         """The entry router's attempts. It has several if an invocation stopped in it."""
-        return (*self.record.history().entries, *self._own_entry)
+        return (*self.record.history().entries, *self.own_entry)
 
     def visible_steps(self) -> list[StepRecord]:
         """Like `own_steps`, but also those in which only a pipeline's own code ran."""
@@ -190,7 +190,7 @@ class RunAsOf:
             raise UnknownValue(f"it is not known whether a node that was not run again had called {node or 'a task'}")
 
     @property
-    def _own_entry(self) -> list[NodeRunRecord]:
+    def own_entry(self) -> list[NodeRunRecord]:
         """The entry router's attempt in this invocation, if any, as it stood then."""
         entry, clock = self.record.entry, self.moment.clock
         if entry is None or clock is None or 0 < entry.end_time <= clock:
