@@ -55,8 +55,7 @@ class Counter:
 
 
 def library_counter(metric: str, suffix: str = "_total", *extra_labels: str) -> Counter:
-    of_verdicts = [semconv.INVARIANT_ACTION] * (metric in (semconv.METRIC_EVALUATIONS, semconv.METRIC_VIOLATIONS))
-    labels = map(name, dict.fromkeys([*semconv.METRIC_LABELS[metric], *of_verdicts]))
+    labels = map(name, semconv.METRIC_LABELS[metric])
     return Counter(name(metric) + suffix, (SERVICE, PROCESS, *labels, *extra_labels))
 
 

@@ -150,7 +150,7 @@ def _report_idle_rules(session: Session) -> None:
     if idle and multiprocessing.parent_process() is None:
         logger.warning(
             "otel-agents: these invariants never applied to a run, so they checked nothing: %s. "
-            "Check their node names and graph=.",
+            "Check the nodes and tools that they name, and graph=.",
             ", ".join(idle),
         )
 

@@ -10,9 +10,11 @@ and a call that had finished is answered from here.
 import base64
 import concurrent.futures
 import contextlib
+import functools
 import json
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
@@ -37,6 +39,7 @@ VERSION = 1
 APPROVE = "approve"
 #: How the id of a gate's interrupt begins. LangGraph needs 32 hexadecimal digits.
 QUESTION_PREFIX = "07e1a9e275"
+SUBGRAPHS = "subgraph_counter"
 Json = dict[str, Any]
 
 #: The innermost journalled call under way.
@@ -58,10 +61,18 @@ class TaskJournal:
         self.saved: Json = saved or {"version": VERSION, "task": task.id, "order": 0, "calls": {}, "subgraphs": []}
         #: By call, how many of its endings this attempt has been given, or has added.
         self.used: dict[str, int] = {}
+        #: The endings that this attempt has added without an approval.
+        self.added: list[Json] = []
+        #: The approvals that this attempt's model calls have used, each with the list that it came from.
+        #: A model call is not kept, so it is made again after a pause.
+        self.lent: list[tuple[list[list[str]], list[str]]] = []
+        #: LangGraph's counters of the task's `interrupt()` and @task calls, by name.
+        self.counters: dict[str, Callable[[], int]] = {}
         self.took_an_answer = False
         for call in self.saved["calls"].values():
-            for question in call["questions"].keys() & answers.keys():
-                rules, answer, self.took_an_answer = call["questions"].pop(question), answers[question], True
+            for question in (asked := call["questions"]).keys() & answers.keys():
+                rules, answer, self.took_an_answer = asked[question], answers[question], True
+                call["questions"] = {}
                 call["answers"] += 1
                 if isinstance(answer, str) and answer == APPROVE:
                     call["approvals"].append(rules)
@@ -69,20 +80,31 @@ class TaskJournal:
                     call["rejection"] = [rules, answer if type(answer) is str else ""]
 
     @cached_property
-    def requested(self) -> set[str]:
-        return requested_ids(self.task)
+    def requested(self) -> Counter[str]:
+        return Counter(requested_ids(self.task))
 
-    def begin_attempt(self) -> None:
-        self.used = {}
-        if not self.is_needed:  # a retry of a task that never paused makes its calls again, as it would without us
-            self.saved["calls"] = {}
-
-    def forget_failures(self) -> None:
-        """The task has failed, so whoever tries it again means to try its failed and rejected calls again."""
+    def call(self, key: str) -> Json:
+        blank: Json = {"endings": [], "subgraphs": [], "questions": {}, "answers": 0, "approvals": []}
         with self.lock:
-            for call in self.saved["calls"].values():
-                call["endings"] = [ending for ending in call["endings"] if "error" not in ending]
-                call["rejection"] = None
+            found: Json = self.saved["calls"].setdefault(key, {**blank, "rejection": None})
+        return found
+
+    def without_approvals(self) -> Json:
+        """What to keep while approved calls run, so that their answers do not count again if the process is killed."""
+        return {**self.saved, "calls": {key: {**call, "approvals": []} for key, call in self.saved["calls"].items()}}
+
+    def stopped(self, *, is_paused: bool) -> None:
+        """The attempt has paused, or else failed."""
+        with self.lock:
+            if is_paused:
+                for approvals, approval in self.lent:
+                    approvals.append(approval)
+            else:  # a retry makes its calls again, as it would without a gate, but for those that a person approved
+                stale = {id(ending) for ending in self.added}
+                for call in self.saved["calls"].values():
+                    call["endings"] = [it for it in call["endings"] if id(it) not in stale and "error" not in it]
+                    call["rejection"] = None
+            self.used, self.added, self.lent = {}, [], []
 
     def unfinished_calls(self) -> "set[concurrent.futures.Future[None]]":
         """The calls to wait for as the task pauses. Once there are none, no other may begin."""
@@ -90,14 +112,29 @@ class TaskJournal:
             self.is_closed = not self.running
             return self.running.copy()
 
-    def next_subgraph(self, count: Callable[[], int]) -> int:
-        """LangGraph finds a subgraph's checkpoints by this number, so a resumed call must get the one that it had."""
+    def counting(self, name: str, count: Callable[[], int]) -> Callable[[], int]:
+        """LangGraph finds answers, @task results and subgraphs by counting, and a skipped call had its share."""
+        if name == SUBGRAPHS:
+            return functools.partial(self._next_subgraph, count)
+        self.counters[name] = count
+
+        def counted() -> int:
+            entry = running_entry.get()
+            while entry and entry.journal is self:
+                entry.counts[name] += 1
+                entry = entry.outer
+            return count()
+
+        return counted
+
+    def _next_subgraph(self, count: Callable[[], int]) -> int:
+        """A resumed call gets the number that it had, in whatever order parallel calls now start."""
         entry = running_entry.get()
         with self.lock:
             if entry is None or entry.journal is not self:
                 entry = None
-            if entry and entry.call["subgraphs"]:
-                number: int = entry.call["subgraphs"].pop(0)
+            if entry and entry.made["subgraphs"]:
+                number: int = entry.made["subgraphs"].pop(0)
             else:
                 number = next(each for each in iter(count, None) if each not in self.saved["subgraphs"])
             if entry:
@@ -121,23 +158,19 @@ class JournalEntry:
     ) -> None:
         self.journal, self._attempt, self._name, self._id = journal, attempt, name, id
         self._is_data = True
-        outer = running_entry.get()
+        self.outer = outer if (outer := running_entry.get()) and outer.journal is journal else None
         # An id that the task was not handed comes from its own code or model, and will differ when it runs again.
-        identity = [outer.key if outer and outer.journal is journal else "", name, id in journal.requested and id]
-        self.key: str = _digest(json.dumps([*identity, arguments], sort_keys=True, default=self._describe))
+        times_handed = journal.requested[id] if id else 0
+        identity = [self.outer.made_key if self.outer else "", name, bool(times_handed) and id]
+        #: What an answer is tied to.
+        self.key = _digest(json.dumps([*identity, arguments], sort_keys=True, default=self._describe))
+        #: What an ending is tied to. Middleware may add a new argument each time, so the id is enough if it is unique.
+        self.made_key: str = _digest(json.dumps(identity)) if times_handed == 1 else self.key
+        self.call, self.made = journal.call(self.key), journal.call(self.made_key)
         self.subgraphs: list[int] = []
+        self.counts: Counter[str] = Counter()
         self._approval: list[str] | None = None
         self._done: concurrent.futures.Future[None] = concurrent.futures.Future()
-        blank: Json = {
-            "endings": [],
-            "questions": {},
-            "answers": 0,
-            "approvals": [],
-            "rejection": None,
-            "subgraphs": [],
-        }
-        with journal.lock:
-            self.call: Json = journal.saved["calls"].setdefault(self.key, blank)
 
     def _describe(self, value: object) -> object:
         described = describe(value)
@@ -150,10 +183,12 @@ class JournalEntry:
         with journal.lock:
             if journal.is_closed:
                 raise GraphInterrupt(())
-            if (used := journal.used.get(self.key, 0)) == len(self.call["endings"]):
+            if (used := journal.used.get(self.made_key, 0)) == len(self.made["endings"]):
                 journal.running.add(self._done)
                 return MISSING
-            ending, journal.used[self.key] = self.call["endings"][used], used + 1
+            ending, journal.used[self.made_key] = self.made["endings"][used], used + 1
+        for name in Counter(ending.get("counts")).elements():
+            journal.counting(name, journal.counters[name])()
         if "error" in ending:
             raise _rebuilt(*ending["error"])
         if "result" not in ending:
@@ -168,8 +203,9 @@ class JournalEntry:
         return result
 
     def end(self, result: Any = MISSING, error: BaseException | None = None) -> None:
-        """With neither, nothing is kept, as for a model call."""
-        journal, ending = self.journal, None
+        """For a call of a tool."""
+        journal = self.journal
+        ending: Json | None = None
         try:
             if result is not MISSING:
                 ending = {}
@@ -180,10 +216,12 @@ class JournalEntry:
                 ending = {"error": parts}
             with journal.lock:
                 if ending is not None:
-                    self.call["endings"].append(ending)
-                    journal.used[self.key] = journal.used.get(self.key, 0) + 1
+                    ending.update({"counts": dict(self.counts)} if self.counts else {})
+                    self.made["endings"].append(ending)
+                    journal.added += [] if self._approval else [ending]
+                    journal.used[self.made_key] = journal.used.get(self.made_key, 0) + 1
                 elif isinstance(error, GraphInterrupt):  # the call goes on after the resume
-                    self.call["subgraphs"][:0] = self.subgraphs
+                    self.made["subgraphs"][:0] = self.subgraphs
                     self.call["approvals"] += [self._approval] if self._approval else []
         finally:
             with journal.lock:
@@ -194,11 +232,15 @@ class JournalEntry:
     def rejection(self) -> Rejection | None:
         return Rejection(*self.call["rejection"]) if self.call["rejection"] else None
 
+    def waiting(self) -> Collection[str]:
+        return {rule for rules in self.call["questions"].values() for rule in rules}
+
     def use_approval(self, rules: Collection[str]) -> bool:
         with self.journal.lock:
             self._approval = next((shown for shown in self.call["approvals"] if set(rules) <= set(shown)), None)
             if self._approval:
                 self.call["approvals"].remove(self._approval)
+                self.journal.lent += [] if self._name else [(self.call["approvals"], self._approval)]
         return self._approval is not None
 
     def question(self, call: AgentCall, verdicts: Sequence[Verdict]) -> Exception | None:

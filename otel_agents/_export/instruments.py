@@ -82,8 +82,9 @@ class Instruments:
     @_never_raises
     def verdict(self, graph: str, verdict: Verdict, context: Context) -> None:
         labels = {semconv.GRAPH: graph, semconv.INVARIANT_NAME: verdict.invariant}
-        if verdict.action:
-            labels[semconv.INVARIANT_ACTION] = verdict.action
+        is_undecided_gate = verdict.enforced and verdict.verdict != semconv.VERDICT_VIOLATED
+        if verdict.action or is_undecided_gate:
+            labels[semconv.INVARIANT_ACTION] = verdict.action or semconv.ACTION_RAISED
         self._evaluations.add(1, {**labels, semconv.INVARIANT_VERDICT: verdict.verdict}, context)
         labels[semconv.INVARIANT_SEVERITY] = verdict.severity
         if verdict.verdict == semconv.VERDICT_VIOLATED:

@@ -10,6 +10,7 @@ from otel_agents._record.moment import Callers, Moment, RunAsOf
 from otel_agents._record.notes import AgentCall, ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._record.usage import usage_of
+from otel_agents._values.document import MISSING, is_object
 from otel_agents._values.unknown import UnknownValue, doubts_set_aside
 
 _C = TypeVar("_C", ToolCallRecord, ModelCallRecord)
@@ -105,6 +106,8 @@ class Spent(NamedTuple):
     #: A model whose tokens, or whose cost, the sum lacks. Empty if there is none.
     uncounted: str
     unpriced: str
+    #: A model whose call was cancelled before any reply, as by a timeout. It is like one that is still under way.
+    cut_off: str
     #: Whether any call has ended.
     has_bill: bool
 
@@ -114,7 +117,9 @@ class ModelTally(_CallTally[ModelCallRecord]):
         self._count, self._tokens, self._cost = 0, 0, 0.0
         #: They are looked at again, since a model that wraps another can report the tokens later.
         self._without_tokens: list[ModelCallRecord] = []
-        self._unpriced = ""
+        self._unpriced = self._cut_off = ""
+        #: The last call that the run itself made, if its reply may have asked for tools.
+        self.last_asking: ModelCallRecord | None = None
         super().__init__(ModelCallRecord, record, clock)
 
     def spent(self) -> Spent:
@@ -122,13 +127,19 @@ class ModelTally(_CallTally[ModelCallRecord]):
             self._add(self._without_tokens.pop())
         uncounted = self._without_tokens[-1].model if self._without_tokens else ""
         count = self._count + sum(not call.wrapper for _, call in self._running)
-        return Spent(count, self._tokens, self._cost, uncounted, self._unpriced or uncounted, self._count > 0)
+        return Spent(
+            count, self._tokens, self._cost, uncounted, self._unpriced or uncounted, self._cut_off, self._count > 0
+        )
 
     def _ended(self, path: Callers, call: ModelCallRecord) -> None:
+        if len(path) == 1 and call.outcome == semconv.OK and asked_in(call) != []:
+            self.last_asking = call
         if not call.wrapper:
             self._count += 1
             if _has_tokens(call):
                 self._add(call)
+            elif call.outcome == semconv.CANCELLED and call.replies is MISSING:
+                self._cut_off = call.model
             else:
                 self._without_tokens.append(call)
 
@@ -136,6 +147,14 @@ class ModelTally(_CallTally[ModelCallRecord]):
         taken, given, cost = usage_of([call])
         self._tokens, self._cost = self._tokens + taken + given, self._cost + (cost or 0)
         self._unpriced = self._unpriced or ("" if cost is not None else call.model)
+
+
+def asked_in(call: ModelCallRecord) -> list[tuple[object, object]] | None:
+    """The name and id of each tool call in its reply. None if the reply is not known."""
+    parts = call.replies[0].get("parts") if type(call.replies) is list and call.replies else None
+    if type(parts) is not list:
+        return None
+    return [(part.get("name"), part.get("id")) for part in parts if is_object(part) and part.get("type") == "tool_call"]
 
 
 def _has_tokens(call: ModelCallRecord) -> bool:

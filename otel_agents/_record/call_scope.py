@@ -80,8 +80,6 @@ class CallScope:
             return turns.gap
         if about and isinstance(about.placed.call, ToolCallRecord) and about.placed.call.id is None:
             return "earlier turns are known only by their messages, which lack the calls that a node makes itself"
-        if turns.top_only and any(run is not self.top for run in self.top.family()):
-            return "earlier turns are known only by their messages, which may lack the calls of sub-agents"
         return None
 
     def tools(self) -> ToolTally:

@@ -233,9 +233,7 @@ class EarlierTurns:
     unsure: tuple[ToolCallRecord, ...] = ()
     #: Whether some turn is known only by its messages, which lack the calls that no model asked for.
     by_messages: bool = False
-    #: Whether those were only the top graph's, which lack the calls of sub-agents too.
-    top_only: bool = False
-    #: Why some turn is not known at all, if so.
+    #: Why some turn may have had more calls, if so.
     gap: str | None = None
 
     @cached_property

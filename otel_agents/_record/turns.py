@@ -15,6 +15,7 @@ from otel_agents._values.walk import is_marker, items_of
 DENIAL_ID = "otel-agents-denied-"
 #: The step of a call that is known only from messages.
 _NO_STEP = -1
+_NOT_STORED = "earlier turns of the thread are not here, and its messages need not show all their calls"
 NO_CHAT = "earlier turns of the thread were not recorded, and left no messages"
 
 
@@ -36,11 +37,10 @@ def from_own_record(record: RunRecord) -> EarlierTurns:
         return with_input(EarlierTurns(gap="no checkpointer keeps the thread's turns" if is_unkept else None), record)
     opening = record.history().opening or StepRecord(record.opening_step, record.timeline)
     state = {key: opening.states.doc(key, opening.number) for key in opening.states.keys(opening.number)}
-    chat, given = list(_messages_in(state)), list(_messages_in(record.history().input))
+    chat, given = _messages_in(state), _messages_in(record.history().input)
     claimed = {message.get("tool_call_id") for message in given if type(message.get("tool_call_id")) is str}
     calls = [call for call in calls_in(chat) if call.id not in claimed]
-    turns = EarlierTurns(by_messages=True, top_only=True, gap=None if len(chat) > len(given) else NO_CHAT)
-    return with_input(with_calls(turns, calls), record)
+    return with_input(with_calls(EarlierTurns(gap=_NOT_STORED), calls), record)
 
 
 def with_input(turns: EarlierTurns, record: RunRecord) -> EarlierTurns:
@@ -112,8 +112,6 @@ def _messages_in(state: Recorded) -> Iterator[Recorded]:
         for item in filter(is_object, items or ()):
             if type_of(item) == "message" or not item.keys().isdisjoint(("role", "tool_calls", "tool_call_id")):
                 yield item
-            elif key == "messages":  # such as a pair of role and text
-                yield {}
 
 
 def _known(doc: Recorded) -> Recorded:

@@ -39,6 +39,9 @@ class Asker(Protocol):
 
     def rejection(self) -> Rejection | None: ...
 
+    def waiting(self) -> Collection[str]:
+        """The rules of a question about it that has no answer yet."""
+
     def use_approval(self, rules: Collection[str]) -> bool:
         """Whether it was approved in spite of all these rules. An approval serves once."""
 
@@ -106,11 +109,12 @@ def _act(
 ) -> Exception | None:
     """Records the verdicts, and gives what is to be raised in place of the call."""
     processor, rejection = attempt.recorder.processor, asker.rejection() if asker else None
-    shut: list[int] = []
+    waiting, shut = asker.waiting() if asker else (), list[int]()
     for at, (rule, verdict, *_) in enumerate(findings):
         is_broken = rule in processor.gates and verdict.verdict != semconv.VERDICT_HELD
-        # A person's refusal stands, even if the rule has come to hold since.
+        # Once a person has been asked, only they can let the call through, even if the rule has come to hold since.
         is_rejected = rejection and rule.name in rejection.rules
+        is_broken |= rule in processor.gates and rule.name in waiting
         if is_broken and not is_rejected and (passed := waived(rule, verdict)):
             findings[at] = findings[at]._replace(verdict=passed)
         elif is_broken or is_rejected:
@@ -160,7 +164,10 @@ def _explain(verdicts: Sequence[Verdict], rejection: Rejection | None) -> Iterat
 
 
 def _report(attempt: OpenNodeRun, findings: list[CallFinding], start: int) -> None:
+    writer = attempt.recorder.writer
     for rule, verdict, record, call in findings:
+        if verdict.message and isinstance(call, ToolCallRecord):  # it may quote a value that is to be redacted
+            writer.privacy.learn([call.arguments, call.result], writer.privacy.for_copy())
         call.verdicts += ((rule.name, verdict.verdict),)
         attempt.recorder.processor.for_record(record).report(rule, verdict, start)
 

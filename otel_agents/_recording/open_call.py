@@ -23,6 +23,8 @@ class OpenCall(CallDetails):
         self.attempt, call.agent = attempt, node.agent
         #: The call that this one is made inside, if the same attempt made that.
         self.outer: OpenCall | None = outer if outer and outer.attempt is attempt else None
+        #: Whether this tool has passed the call on to another of its name.
+        self.handed_on = False
         if isinstance(attempt, OpenEntry):
             attempt.use()
         with recorder.lock:

@@ -69,9 +69,8 @@ class Threads:
     def _previous_turn(self, record: RunRecord) -> RunRecord | None:
         if record.resumed or record.checkpoint_start is None:
             return None
-        ends = record.checkpoint_start, record.checkpoint_parent or record.checkpoint_start
         try:
-            found = self._find(record, lambda earlier: earlier.checkpoint_end in ends and not earlier.checkpoint_ns)
+            found = self._find(record, lambda earlier: _is_turn_before(earlier, record))
         except _Gap as gap:
             raise UnknownValue(str(gap)) from gap
         if found and found.problems:
@@ -130,6 +129,18 @@ class Threads:
         return None
 
 
+def _is_turn_before(earlier: RunRecord, record: RunRecord) -> bool:
+    if earlier.checkpoint_ns or earlier.checkpoint_end is None:
+        return False
+    # Saving the input and spreading it take a step number each. Only an update_state can take just one more.
+    is_updated = not record.entrypoint and record.opening_step == _step_reached(earlier) + 3
+    return earlier.checkpoint_end == record.checkpoint_start or is_updated
+
+
+def _step_reached(record: RunRecord) -> int:
+    return max((step.number for step in record.steps if step.committed), default=record.opening_step)
+
+
 def _leads_to(earlier: RunRecord, record: RunRecord) -> bool:
     end = earlier.checkpoint_end
     if end is None or earlier.checkpoint_ns != record.checkpoint_ns:
@@ -138,9 +149,8 @@ def _leads_to(earlier: RunRecord, record: RunRecord) -> bool:
         return False
     if earlier.problems:
         raise _Gap(f"the earlier run {earlier.id} is incomplete")
-    reached = max((step.number for step in earlier.steps if step.committed), default=earlier.opening_step)
     # An update_state takes a step number of its own.
-    if record.opening_step != reached + (end != record.checkpoint_start):
+    if record.opening_step != _step_reached(earlier) + (end != record.checkpoint_start):
         raise _Gap(f"its steps do not follow on from those of run {earlier.id}")
     return True
 

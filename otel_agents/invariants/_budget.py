@@ -10,7 +10,7 @@ from otel_agents._record.call_scope import CallScope
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RunRecord
 from otel_agents._values.unknown import UnknownValue
-from otel_agents.invariants._rule import Called, Invariant, NothingSpent, Options, Violation, build
+from otel_agents.invariants._rule import Invariant, NoBillYet, Options, Violation, build, called
 
 # Sums of prices differ in their last bits from the figure that a person writes.
 _ROUNDING = 1e-9
@@ -47,14 +47,18 @@ def budget(
             return Violation(excess, [scope.about.placed.path_in(scope.run.record)[0].name] if scope.about else [])
         if gaps:
             raise UnknownValue(gaps[0])
-        if scope.about and cost is not None and not scope.models().spent().has_bill:
-            raise NothingSpent
+        if tokens is not None or cost is not None:
+            spent = scope.models().spent()
+            if scope.about and (spent.cut_off or (cost is not None and not spent.has_bill)):
+                raise NoBillYet
+            if spent.cut_off:
+                raise UnknownValue(f"a call of {spent.cut_off} was cut off, and may have been billed")
         return True
 
     reads = ["model_calls"] if limits.keys() & {"tokens", "cost", "model_calls"} else []
     reads += ["tool_calls"] if tool_calls is not None else []
     reads += ["steps", "start_time", "model_calls"] if seconds is not None else []
-    return build(check, "budget", {**options, "before": Called("*")}, reads=reads, is_budget=True)
+    return build(check, "budget", {**options, "before": called("*")}, reads=reads, is_budget=True)
 
 
 def _excesses(scope: CallScope, limits: dict[str, float], gaps: list[str]) -> Iterator[str]:
@@ -76,13 +80,13 @@ def _excesses(scope: CallScope, limits: dict[str, float], gaps: list[str]) -> It
             why = "did not report its tokens" if spent.unpriced == spent.uncounted else "has no known price"
             gaps += [f"the cost is not known, since {spent.unpriced} {why}"] if spent.unpriced else []
         if (count := spent.model_calls + is_model) > limits.get("model_calls", math.inf):
-            yield f"{count} model calls, where the budget is {limits['model_calls']}"
+            yield f"{count} model call{'s' * (count > 1)}, where the budget is {limits['model_calls']}"
     if "tool_calls" in limits:
         tools = scope.tools()
         gaps += filter(None, [tools.gap])
         is_new = about and isinstance(call, ToolCallRecord) and not tools.resumes(about.placed.path_in(scope.top), call)
         if (count := tools.counts.total() + bool(is_new)) > limits["tool_calls"]:
-            yield f"{count} tool calls, where the budget is {limits['tool_calls']}"
+            yield f"{count} tool call{'s' * (count > 1)}, where the budget is {limits['tool_calls']}"
     if "seconds" in limits:
         top = scope.top
         taken = ((call.time if call else _last_end(top)) - top.start_time) / 1e9
@@ -99,7 +103,7 @@ def _last_end(record: RunRecord) -> int:
 def _earlier_seconds(record: RunRecord) -> float:
     """For how long any of its nodes was running before it was resumed."""
     history = record.history()
-    nodes = [*(history.cut_short or ()), *(node for step in history.steps for node in step.attempts)]
+    nodes = [*history.entries, *(history.cut_short or ()), *(node for step in history.steps for node in step.attempts)]
     if history.cut_short is None or history.unrecorded_from is not None or any(node.inferred for node in nodes):
         raise UnknownValue("it is not known how long the run took before it was resumed")
     total = reached = 0

@@ -7,7 +7,7 @@ from otel_agents._model.state import reads
 from otel_agents._record.notes import Verdict, VerdictKind, safe_str
 from otel_agents._record.run import RunRecord, UnknownName
 from otel_agents._values.unknown import UnknownValue, doubts
-from otel_agents.invariants._rule import Invariant, NothingSpent, NotYet, Violation, traits
+from otel_agents.invariants._rule import Invariant, NoBillYet, NotYet, Violation, traits
 
 
 def is_evaluating() -> bool:
@@ -36,7 +36,7 @@ def evaluate(rule: Invariant, run: Run, step: int) -> Verdict | None:
     tokens = doubts.set(doubted), reads.set(read)
     try:
         kind, message, nodes = _interpret(rule, rule(run))
-    except NothingSpent:
+    except NoBillYet:
         return None
     except NotYet as reason:
         if not (doubted or (rule.enforce and unwrap(run).moment.phase == "before")):

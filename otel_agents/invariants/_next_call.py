@@ -1,12 +1,14 @@
 """The built-in rules, as they judge one call that is about to be made. They read totals, and not each earlier call."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.call_log import asked_in
 from otel_agents._record.call_scope import CallScope, unsure_reason
 from otel_agents._record.moment import Callers
 from otel_agents._record.notes import ToolCallRecord
+from otel_agents._record.run import RunRecord
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.invariants._ordering import OrderedEvent, ends_before, events_of
 from otel_agents.invariants._requested_calls import requested_ids
@@ -51,10 +53,59 @@ class NextCall(NamedTuple):
 
     def _is_earlier(self, made: tuple[Callers, ToolCallRecord]) -> bool:
         (path, call), own = made, self._path_from_top()
-        # The model asked for the calls of one reply before it saw any result, whichever of them was quicker.
-        if call.id and path[-1].task.id == own[-1].task.id and {call.id, self.call.id} <= requested_ids(own[-1].task):
+        if not ends_before(OrderedEvent(path[0].step, path, call), OrderedEvent(own[0].step, own, self.call)):
             return False
-        return ends_before(OrderedEvent(path[0].step, path, call), OrderedEvent(own[0].step, own, self.call))
+        assert self.scope.about
+        for level, run in enumerate(self.scope.about.placed.runs[-len(own) :][: len(path)]):
+            if self._in_one_reply(run, (path[level:], call), (own[level:], self.call)):
+                return False
+            if path[level].task.id != own[level].task.id:
+                # After a resume, only the step's own list shows that two nodes of a subgraph began together.
+                tasks = run.steps[0].tasks if run.resumed and run.steps else []
+                return not {path[level].task.id, own[level].task.id} <= {task.id for task in tasks}
+        return True
+
+    def _in_one_reply(self, run: RunRecord, *both: tuple[Callers, ToolCallRecord]) -> bool:
+        """Whether the run's model asked for both at once, or for the tools that they are made in.
+
+        It then saw neither result, whichever of the calls was quicker.
+        """
+        (first_path, first), (path, second) = both
+        made = [_with_outer_calls(*each) for each in both]
+        handed = set(requested_ids(path[0].task))
+        if any(call.id in handed for call in made[1]):
+            is_same_task = first_path[0].task.id == path[0].task.id
+            if is_same_task and _are_apart([call for call in calls if call.id in handed] for calls in made):
+                return True
+            # A @task is handed one call at a time, so only the reply shows what came with it.
+            if path[0].task.kind != semconv.TASK_CALL and all(call.id for calls in made for call in calls):
+                return False
+        assert self.scope.about
+        asking = self.scope.about.log.models(run, self.scope.about.clock).last_asking
+        if asking is None or asking.end_time > first.time:
+            return False
+        if (asked := asked_in(asking)) is None:
+            if run.lacks_message_text or run.shape_only:
+                raise UnknownValue(f"it is not known whether one reply asked for both {first.name} and {second.name}")
+            return False
+        return _are_apart(
+            [call for call in calls if any(name == call.name and call.id in (id, None) for name, id in asked)]
+            for calls in made
+        )
+
+
+def _with_outer_calls(path: Callers, call: ToolCallRecord) -> list[ToolCallRecord]:
+    """The call itself, or if a subgraph made it, the calls of tools that it may lie in."""
+    if len(path) == 1:
+        return [call]
+    begun = (note for note in path[0].notes[:] if isinstance(note, ToolCallRecord) and not note.refused)
+    return [note for note in begun if note.time <= call.time and not 0 < note.end_time < call.time]
+
+
+def _are_apart(found: Iterable[list[ToolCallRecord]]) -> bool:
+    """Whether each of two lists has a call, and they share none."""
+    first, second = ({(call.name, call.id) for call in calls} for calls in found)
+    return bool(first and second) and first.isdisjoint(second)
 
 
 def next_call(scope: CallScope, *subjects: Subject) -> NextCall | None:

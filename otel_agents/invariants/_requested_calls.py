@@ -36,9 +36,9 @@ def requested_calls(run: RunAsOf, nodes: Collection[object]) -> list[str]:
     return [name for _, name in shared.elements()]
 
 
-def requested_ids(task: TaskRecord) -> set[str]:
+def requested_ids(task: TaskRecord) -> list[str]:
     """The ids of the calls that a model has asked this task to make."""
-    return {str(_known(call.get("id"))) for call in _handed_to(task, ())}
+    return [str(_known(call.get("id"))) for call in _handed_to(task, ())]
 
 
 def requested_tools(task: TaskRecord) -> dict[str, str]:

@@ -49,13 +49,13 @@ def merged(key: str) -> Merged:
 @dataclass(frozen=True)
 class Called:
     tool: str
+    is_pattern: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"called({self.tool})"
 
     def matches(self, name: str) -> bool:
-        # Equal names come first, since a tool's own name may hold a bracket.
-        return name == self.tool or fnmatch.fnmatchcase(str.__str__(name), self.tool)
+        return name == self.tool or (self.is_pattern and fnmatch.fnmatchcase(str.__str__(name), self.tool))
 
 
 def called(tool: Any) -> Called:
@@ -63,7 +63,7 @@ def called(tool: Any) -> Called:
     name = tool if isinstance(tool, str) else getattr(tool, "name", None) or getattr(tool, "__name__", None)
     if not isinstance(name, str):
         raise TypeError(f"called() takes a tool or its name, got {tool!r}")
-    return Called(name)
+    return Called(name, is_pattern=isinstance(tool, str) and not set(name).isdisjoint("*?["))
 
 
 Subject = str | Merged | Called
@@ -74,8 +74,8 @@ class NotYet(Exception):
     """Says why a built-in rule has nothing to judge yet. It then has no verdict, or as a gate `unknown`."""
 
 
-class NothingSpent(Exception):
-    """A budget has no verdict until it has seen a price, and lets the call through."""
+class NoBillYet(Exception):
+    """A budget has no verdict while no bill has come in, or one never will. It lets the call through."""
 
 
 class Options(TypedDict, total=False):

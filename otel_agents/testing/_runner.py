@@ -16,6 +16,7 @@ from langgraph.types import Command
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
+from otel_agents._adapters.task_journal import QUESTION_PREFIX
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents._values.document import MISSING
 from otel_agents.invariants._rule import Invariant
@@ -129,6 +130,9 @@ class GraphRunner:
         """Returns what the last invocation raised."""
         answers, payload = self.unasked, fresh_copy(self.input)
         options = {} if self.context is None else {"context": self.context}
+        last: list[Any] = []
+        # A gate does not take one approval twice, so after a crash it asks again. Each is a question with its answer.
+        lost: list[tuple[Any, Any]] = []
         while True:
             count = len(records)
             _, error = await _call(graph, "invoke", payload, config, sync=sync, **options)
@@ -139,9 +143,11 @@ class GraphRunner:
             if isinstance(error, Crash):
                 # An answer to the crashed node's interrupt was lost with its writes, so it is given again.
                 answered = isinstance(payload, Command) and isinstance(payload.resume, dict)
-                payload = Command(resume=payload.resume) if answered else None
+                given = payload.resume if answered else {}
+                lost = [(it.value, given[it.id]) for it in last if it.id.startswith(QUESTION_PREFIX) and it.id in given]
+                payload = Command(resume=given) if answered else None
                 continue
-            if error or records[-1].outcome != semconv.INTERRUPTED or not (answers and graph.checkpointer):
+            if error or records[-1].outcome != semconv.INTERRUPTED or not ((answers or lost) and graph.checkpointer):
                 return error
             snapshot, error = await _call(graph, "get_state", config, sync=sync)
             if error:
@@ -150,7 +156,9 @@ class GraphRunner:
             tasks = [task for task in engine.in_merge_order(snapshot.tasks) if task.interrupts]
             tasks = [task for task in tasks if task.name in unfinished and not task.result] or tasks
             asked = (in_answer_order(task.interrupts, records[-1], len(records)) for task in tasks)
-            payload = _answer(answers, [each.id for interrupts in asked for each in interrupts])
+            last = [each for interrupts in asked for each in interrupts]
+            again, lost = {it.id: answer for it in last for question, answer in lost if it.value == question}, []
+            payload = Command(resume=again) if again else _answer(answers, [each.id for each in last])
             if payload is MISSING:
                 return None
 

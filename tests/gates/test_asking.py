@@ -1,4 +1,5 @@
 import json
+import uuid
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,10 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.types import Command, interrupt
+from langgraph.func import task
+from langgraph.types import Command, RetryPolicy, interrupt
 
-from otel_agents import InvariantViolation
+from otel_agents import InvariantViolation, Violation, invariant
 from otel_agents.invariants import at_most, called, precedes
 from tests.gates.support import (
     HELLO,
@@ -28,7 +30,7 @@ from tests.gates.support import (
     small,
     tool_node,
 )
-from tests.support.graphs import chain
+from tests.support.graphs import chain, parallel
 from tests.support.processes import python, write_script
 
 ASK = small(on_violation="ask")
@@ -216,6 +218,94 @@ def test_sub_agents_of_one_node_each_resume_their_own_run(traced, desk, shape, r
     app = shape(team, [list(jobs)], InMemorySaver())
     _, asked = answer_all(run, app, run(app), lambda call: "approve", lambda: traced.restart(ASK))
     assert (sorted(desk.ran, key=str), len(asked)) == ([200, 300, 5, "look"], 2)
+
+
+def test_a_skipped_call_leaves_the_apps_answers_and_tasks_in_their_places(traced, desk):
+    echo = task(lambda text: text, name="echo")
+
+    @tool
+    def delete(what: str) -> str:
+        """Delete it."""
+        return f"{echo(what).result()}: {interrupt(what)}"
+
+    def work(state):
+        calls = (delete, {"what": "tmp"}), (desk.refund, {"amount": 200}), (delete, {"what": "prod"})
+        return {"log": [each.invoke(arguments) for each, arguments in calls]}
+
+    traced.instrument(ASK)
+    app = chain(checkpointer=InMemorySaver(), work=work)
+    invoke(app, {})
+    results = [invoke(app, Command(resume=answer)) for answer in ("yes", "approve", "no")]
+    assert results[-1]["log"] == ["tmp: yes", "paid 200", "prod: no"]
+
+
+@every_shape
+def test_a_call_that_waits_does_not_run_until_it_is_answered(traced, desk, shape):
+    traced.instrument(rule := precedes(called("verify"), called("refund"), enforce=True, on_violation="ask"))
+    app = shape(desk.tools, [["verify", *refunds(1, 2)]], InMemorySaver())
+    first = next(iter(questions(invoke(app))))
+    for given in (Command(resume={first: "no"}), None):
+        traced.restart(rule)
+        assert questions(invoke(app, given)) and not desk.paid
+
+
+def test_a_subgraphs_parallel_nodes_stay_unordered_across_a_pause(traced, desk):
+    def pay(state):
+        interrupt("Go on?")
+        desk.refund.invoke({"amount": 1})
+
+    traced.instrument(precedes(called("verify"), called("refund"), enforce=True))
+    app = chain(
+        checkpointer=InMemorySaver(), team=parallel(check=lambda state: desk.verify.invoke({}) and None, pay=pay)
+    )
+    invoke(app, {"n": 1})
+    with pytest.raises(InvariantViolation, match="violated"):
+        invoke(app, Command(resume="yes"))
+
+
+def test_a_sibling_does_not_run_again_though_middleware_varies_its_arguments(traced, desk):
+    def stamped(request, handler):
+        request.tool_call["args"] = {**request.tool_call["args"], "key": str(uuid.uuid4())}
+        return handler(request)
+
+    traced.instrument(ASK)
+    app = tool_node(desk.tools, [refunds(5, 200)], InMemorySaver(), wrap_tool_call=stamped)
+    invoke(app)
+    assert questions(invoke(app, APPROVE)) and desk.paid == [5]
+
+
+def test_an_answer_that_is_sent_again_to_its_checkpoint_pays_once(traced, desk):
+    traced.instrument(ASK)
+    app = tool_node(desk.tools, [refunds(200)], InMemorySaver())
+    answer, paused = dict.fromkeys(questions(invoke(app)), "approve"), app.get_state(THREAD).config
+    for _ in range(2):
+        invoke(app, Command(resume=answer), paused)
+    assert desk.paid == [200]
+
+
+def test_a_retry_repeats_the_calls_after_an_approved_one_but_not_that_one(traced, desk):
+    states = iter(["pending", "settled"])
+    status = tool("status", description="Poll.")(lambda: next(states))
+
+    def pay(state):
+        desk.refund.invoke({"amount": 200})
+        if status.invoke({}) == "pending":
+            raise ConnectionError
+
+    traced.instrument(ASK)
+    app = chain(checkpointer=InMemorySaver(), pay=(pay, {"retry_policy": RetryPolicy(0, jitter=False)}))
+    invoke(app, {"n": 1})
+    assert not questions(invoke(app, APPROVE)) and desk.paid == [200]
+
+
+def test_a_redacted_argument_that_a_rule_quotes_stays_hidden_after_the_resume(traced, desk, monkeypatch):
+    monkeypatch.delenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+    options = {"before": called("refund"), "enforce": True, "on_violation": "ask"}
+    traced.restart(invariant(lambda run: Violation(f"{run.call.arguments} is new"), **options), redact=["amount"])
+    app = prebuilt(desk.tools, [refunds(987654321)], InMemorySaver())
+    invoke(app)
+    invoke(app, Command(resume="no"))
+    assert b"is new" in traced.otlp() and b"987654321" not in traced.otlp()
 
 
 def test_a_sub_agent_that_keeps_no_checkpoints_cannot_ask(traced, desk):

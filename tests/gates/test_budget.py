@@ -1,7 +1,10 @@
+import asyncio
+import contextlib
 import time
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.language_models.fake import FakeListLLM
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
@@ -92,6 +95,37 @@ def test_a_model_that_reports_no_tokens_shuts_a_gate_on_tokens(traced, desk):
     traced.instrument(budget(tokens=10**6, enforce=True))
     with pytest.raises(InvariantViolation, match="did not report its tokens"):
         create_agent(Scripted(turns=ENDLESS), desk.tools).invoke(HELLO)
+
+
+def test_a_node_with_several_model_calls_gets_through_them_one_approval_at_a_time(traced):
+    traced.instrument(budget(model_calls=0, enforce=True, on_violation="ask"))
+    app = chain(checkpointer=InMemorySaver(), a=lambda state: {"log": [Clerk().invoke("Hello").text for _ in range(3)]})
+    result, asked = answer_all(invoke, app, invoke(app, {}), lambda call: "approve")
+    assert (len(asked), result["log"]) == (3, ["Done."] * 3)
+
+
+def test_a_call_that_timed_out_leaves_the_total_unknown_but_stops_nothing(traced):
+    class Slow(Clerk):
+        async def _agenerate(self, *given, **options):
+            await asyncio.Event().wait()
+
+    async def think(state):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(Slow().ainvoke("Hello"), 0.02)
+        return {"value": (await Clerk().ainvoke("Hello")).text}
+
+    traced.instrument(budget(tokens=5000, enforce=True))
+    assert asyncio.run(chain(think=think).ainvoke({}))["value"] == "Done."
+    assert [each.verdict for each in traced.stored().verdicts if not each.call] == ["held", "unknown"]
+
+
+@pytest.mark.parametrize("method", ["invoke", "stream"])
+def test_a_model_that_does_not_chat_counts_too(traced, method):
+    model, said = FakeListLLM(responses=["a"]), []
+    traced.instrument(budget(model_calls=2, enforce=True))
+    with pytest.raises(InvariantViolation):
+        chain(think=lambda state: said.extend("".join(getattr(model, method)("Hello")) for _ in range(6))).invoke({})
+    assert (said, len(traced.stored().model_calls)) == (["a", "a"], 2)
 
 
 def test_a_last_call_that_goes_over_is_reported(traced):

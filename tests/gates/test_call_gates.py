@@ -1,11 +1,12 @@
 import asyncio
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_tool_call
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, tool
 
 import otel_agents
@@ -14,6 +15,8 @@ from otel_agents.invariants import at_most, budget, called, conserved, must_run,
 from tests.gates.support import (
     FLAT,
     HELLO,
+    NESTED,
+    Clerk,
     Lead,
     actions,
     both_ways,
@@ -148,11 +151,67 @@ def test_a_rule_of_ones_own_sees_the_calls_under_way(traced, desk):
     assert desk.paid == [10, 30, 30, 30]
 
 
-@pytest.mark.parametrize("shape", FLAT[:4])
+def in_one_node(tools, turns):
+    def work(state):
+        messages = [HumanMessage("Hello")]
+        while (reply := Clerk(turns=turns).invoke(messages)).tool_calls:
+            messages += [
+                reply,
+                *(it.invoke(call) for call in reply.tool_calls for it in tools if it.name == call["name"]),
+            ]
+
+    return chain(work=work)
+
+
+@pytest.mark.parametrize("shape", [*FLAT, *NESTED, in_one_node])
 def test_a_check_in_the_same_reply_does_not_count(traced, desk, shape):
-    traced.instrument(precedes(called("verify"), called("refund"), **DENY))
+    traced.instrument(rule := precedes(called("verify"), called("refund"), **DENY))
     shape(desk.tools, [["verify", *refunds(1)], refunds(2)]).invoke(HELLO)
     assert desk.ran == ["verify", 2]
+    assert [verdict for _, verdict in traced.judge_stored(rule)] == ["violated", "held"]
+
+
+@pytest.mark.parametrize("shape", FLAT)
+def test_nor_does_it_for_a_sub_agent_that_was_called_in_that_reply(traced, desk, shape):
+    traced.instrument(precedes(called("verify"), called("refund"), **DENY))
+    team = [desk.verify, delegating(prebuilt(desk.tools, [refunds(1), ["verify"], refunds(2)]))]
+    shape(team, [["verify", "delegate"]]).invoke(HELLO)
+    assert desk.paid == [2]
+
+
+@pytest.mark.parametrize("turns", [[["verify"], refunds(1)], [["verify", *refunds(1)]]])
+def test_a_loop_that_passes_only_arguments_is_judged_by_its_replies_too(traced, desk, turns):
+    def act(state):
+        named, calls = {each.name: each for each in desk.tools}, state["messages"][-1].tool_calls
+        return {"messages": [ToolMessage(named[it["name"]].invoke(it["args"]), tool_call_id=it["id"]) for it in calls]}
+
+    traced.instrument(precedes(called("verify"), called("refund"), on_violation="deny"))
+    loop_with(act, turns, None).invoke(HELLO)
+    assert [verdict for _, verdict in traced.verdicts()] == ["held" if len(turns) == 2 else "violated"]
+
+
+def test_a_check_that_the_apps_own_code_makes_first_counts(traced, desk):
+    @wrap_tool_call
+    def checking(request, handler):
+        desk.verify.invoke({})
+        return handler(request)
+
+    traced.instrument(precedes(called("verify"), called("refund"), **DENY))
+    prebuilt(desk.tools, [refunds(1)], middleware=[checking]).invoke(HELLO)
+    assert desk.ran == ["verify", 1]
+
+
+@pytest.mark.parametrize(("factor", "paid"), [(1, [20]), (10, [])])
+def test_a_wrapper_of_the_same_name_makes_one_call_unless_it_changes_it(traced, desk, factor, paid):
+    @tool
+    def refund(amount: int) -> str:
+        """Pay money back."""
+        return desk.refund.invoke({"amount": amount * factor})
+
+    traced.instrument(small(), at_most(called("refund"), 1, **DENY))
+    with contextlib.suppress(InvariantViolation):
+        prebuilt([refund], [refunds(20), refunds(30)]).invoke(HELLO)
+    assert desk.paid == paid
 
 
 @pytest.mark.parametrize(("options", "paid"), [({}, [5]), ({"within": "run"}, [])])
@@ -199,6 +258,12 @@ def test_wildcards(traced, desk):
     traced.instrument(never_runs(called("[rv]e*"), **DENY), never_runs(called("loo"), **DENY))
     prebuilt(desk.tools, [["verify", "look", *refunds(1)]]).invoke(HELLO)
     assert desk.ran == ["look"]
+
+
+def test_a_tools_own_name_is_no_pattern(traced, desk):
+    traced.instrument(never_runs(called(tool("verif[y]", description="Odd.")(lambda: "")), **DENY))
+    prebuilt(desk.tools, [["verify"]]).invoke(HELLO)
+    assert desk.ran == ["verify"]
 
 
 def test_a_rule_is_given_the_run_of_its_graph(traced, desk):

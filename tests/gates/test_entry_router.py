@@ -85,7 +85,7 @@ def test_a_router_that_calls_nothing_leaves_no_mark(traced):
 @pytest.mark.parametrize("limit", [0, 1, 2])
 def test_a_budget_counts_them_once(traced, run, limit):
     traced.instrument(rule := budget(model_calls=limit, enforce=True))
-    with pytest.raises(InvariantViolation, match=f"{limit + 1} model calls, where the budget is {limit}"):
+    with pytest.raises(InvariantViolation, match=f"{limit + 1} model calls?, where the budget is {limit}"):
         run(routed(lambda state: (think(), think())))
     assert (len(traced.stored().model_calls), traced.stored().complete) == (limit, True)
     assert [verdict for _, verdict in traced.judge_stored(rule)] == ["held"] * limit + ["violated"]

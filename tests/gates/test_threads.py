@@ -165,10 +165,23 @@ def test_stored_runs_are_judged_with_their_thread(desk, shape):
         assert found == [["violated", "held"], [], ["held", "held"], ["held", "violated"]]
 
 
-@pytest.mark.parametrize(("shape", "verdict"), [(prebuilt, "held"), (NESTED[0], "unknown")])
-def test_a_stored_run_falls_back_on_the_messages_that_it_began_with(desk, shape, verdict):
+def test_a_stored_thread_is_followed_across_an_update_that_trims_it(desk):
+    otel_agents.instrument()
     saver = InMemorySaver()
-    invoke(shape(desk.tools, [["verify"]], saver))
+    messages = invoke(app := prebuilt(desk.tools, [["verify"], refunds(1, 2)], saver))["messages"]
+    app.update_state(THREAD, {"messages": [RemoveMessage(message.id) for message in messages[:-1]]})
+    invoke(prebuilt(desk.tools, [refunds(3)], saver))
+    otel_agents.flush()
+    assert [each.verdict for each in judge(otel_agents.load_run(), [VERIFIED, TWICE])] == ["held", "violated"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "first", "verdict"),
+    [(prebuilt, "verify", "held"), (prebuilt, "look", "unknown"), (NESTED[0], "verify", "unknown")],
+)
+def test_a_stored_run_falls_back_on_the_messages_that_it_began_with(desk, shape, first, verdict):
+    saver = InMemorySaver()
+    invoke(shape(desk.tools, [[first]], saver))
     otel_agents.instrument()
     invoke(shape(desk.tools, [refunds(1)], saver))
     otel_agents.flush()

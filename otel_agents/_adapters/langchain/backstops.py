@@ -19,18 +19,20 @@ _WAYS_IN = ("run", "arun", "invoke", "ainvoke")
 
 def _checked(original: Any, why: str) -> Any:
     def check(target: Any) -> None:
+        if not isinstance(target, BaseTool | BaseChatModel):  # a mixin's method may serve other classes too
+            return
         tool, judged = target.name if isinstance(target, BaseTool) else None, in_call_of.get()
         # A test's fault runs in a copy of the tool that was judged.
         if not (judged is target or is_evaluating() or (isinstance(judged, BaseTool) and judged.name == tool)):
             refuse_unjudged(tool, calling_tasks((), {}), why if running_attempt() else "")
 
-    def call(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        check(target)
-        return original(target, *args, **kwargs)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        check(args[0] if args else kwargs.get("self"))
+        return original(*args, **kwargs)
 
-    async def acall(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        check(target)
-        return await original(target, *args, **kwargs)
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        check(args[0] if args else kwargs.get("self"))
+        return await original(*args, **kwargs)
 
     return acall if inspect.iscoroutinefunction(original) else call
 
@@ -41,7 +43,8 @@ def _inner_hook(original: Any) -> Any:
 
 def _own_way_in(name: str, original: Any) -> Any:
     """Leaves alone a method that hands the call on, since that leads to the gates."""
-    if not {"super", *_WAYS_IN}.isdisjoint(inspect.unwrap(original).__code__.co_names):
+    code = getattr(inspect.unwrap(original), "__code__", None)
+    if code is None or not {"super", *_WAYS_IN}.isdisjoint(code.co_names):
         return None
     return _checked(original, f"its class replaces {name}, where it would be checked. Define _run")
 

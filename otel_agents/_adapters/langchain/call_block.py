@@ -8,7 +8,15 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphInterrupt
 
-from otel_agents._adapters.langchain.calls import EVENTS, GENERATE, STREAM, TOOL, CallKind
+from otel_agents._adapters.langchain.calls import (
+    COMPLETION,
+    COMPLETION_STREAM,
+    EVENTS,
+    GENERATE,
+    STREAM,
+    TOOL,
+    CallKind,
+)
 from otel_agents._adapters.langchain.embeddings import EMBEDDING
 from otel_agents._adapters.langchain.internals import arguments_of, calling_tasks
 from otel_agents._adapters.outcomes import ending_of
@@ -23,6 +31,7 @@ from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._recording.tool_gates import gated_callers, warn_of_misplaced_gates
 from otel_agents._recording.unjudged_calls import refuse_unjudged
+from otel_agents._values.diff import same
 from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._evaluate import is_evaluating
@@ -31,7 +40,7 @@ from otel_agents.invariants._evaluate import is_evaluating
 _streaming: ContextVar[object] = ContextVar("otel_agents_streaming", default=None)
 #: What the innermost call is a call of. A model that streams events, or embeds, inside its own call makes no other.
 in_call_of: ContextVar[object] = ContextVar("otel_agents_called", default=None)
-_GATED = (TOOL, GENERATE, STREAM, EVENTS)
+_GATED = (TOOL, GENERATE, STREAM, EVENTS, COMPLETION, COMPLETION_STREAM)
 
 
 class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
@@ -41,8 +50,8 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
         self._kind, self._target = kind, target
         self._opened: OpenCall | None = None
         self._entry: JournalEntry | None = None
-        self.result: Any = [] if kind is STREAM else MISSING
-        skipped = is_evaluating() or (kind is GENERATE and _streaming.get() is target)
+        self.result: Any = [] if kind in (STREAM, COMPLETION_STREAM) else MISSING
+        skipped = is_evaluating() or (kind in (GENERATE, COMPLETION) and _streaming.get() is target)
         if not (skipped or (kind in (EVENTS, EMBEDDING) and in_call_of.get() is target)):
             self._begin(args, kwargs)
 
@@ -56,6 +65,8 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
         tool = str(getattr(target, "name", "")) if kind is TOOL else None
         if attempt is None and kind is TOOL and (journal := journal_of(current_attempt.get())) and journal.is_closed:
             raise GraphInterrupt(())  # it is made when the task resumes
+        if attempt and tool and _is_handed_on(attempt, target, args[0] if args else kwargs.get("tool_input")):
+            return
         nodes = [node for node, _ in tasks]
         callers = gated_callers(attempt or current_attempt.get(), nodes, tool) if kind is TOOL else []
         if attempt is None:
@@ -109,7 +120,7 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
                         self._kind.fail(opened, error)
                     opened.end(*ending_of(error))
         finally:
-            if self._entry and (self._kind is TOOL or isinstance(error, GraphInterrupt)):
+            if self._entry and self._kind is TOOL:
                 self._entry.end(self.result if error is None else MISSING, error)
 
     def current(self, streaming: object = None) -> contextlib.AbstractContextManager[None]:
@@ -127,6 +138,21 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
         if self._opened:
             self.result.append(chunk)
         return chunk
+
+
+def _is_handed_on(attempt: OpenNodeRun, tool: Any, given: Any) -> bool:
+    """Whether a wrapper of the same name is passing its own call on, unchanged. That call has been judged already."""
+    outer = current_call.get()
+    if not (
+        outer and outer.attempt is attempt and isinstance(outer.call, ToolCallRecord) and outer.call.name == tool.name
+    ):
+        return False
+    with attempt.recorder.guarded, attempt.recorder.lock:
+        is_first = outer.call.outcome == RUNNING and not outer.handed_on and in_call_of.get() is not tool
+        if is_first and same(outer.call.arguments, freeze(arguments_of(tool, given))):
+            outer.handed_on = True
+            return True
+    return False
 
 
 _NO_BLOCK = contextlib.nullcontext()

@@ -11,7 +11,12 @@ from pydantic import ValidationError
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langchain.internals import arguments_of, model_settings, prompt_of
 from otel_agents._adapters.langchain.messages import Converter, reply_attributes, reply_docs
-from otel_agents._adapters.langchain.usage import begin_usage, record_usage, record_usage_of_failure
+from otel_agents._adapters.langchain.usage import (
+    begin_usage,
+    record_completion_usage,
+    record_usage,
+    record_usage_of_failure,
+)
 from otel_agents._adapters.outcomes import goto_targets
 from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING
@@ -87,6 +92,14 @@ def _finish_stream(opened: OpenCall, chunks: list[Any]) -> None:
     _record_replies(opened, [replies])
 
 
+def _begin_completion(attempt: OpenNodeRun, model: Any, /, *args: Any, **options: Any) -> OpenCall:
+    return _begin_model(attempt, model, None, options)
+
+
+def _finish_completion(opened: OpenCall, result: Any) -> None:
+    record_completion_usage(opened, getattr(result, "llm_output", None) or {})
+
+
 def _begin_tool(attempt: OpenNodeRun, tool: Any, /, tool_input: Any = None, *args: Any, **options: Any) -> OpenCall:
     arguments = freeze(arguments_of(tool, tool_input))
     call = ToolCallRecord(*_where(attempt), str(tool.name), RUNNING, 0, arguments, None)
@@ -142,5 +155,8 @@ def _finish_retrieval(opened: OpenCall, documents: Any) -> None:
 GENERATE = CallKind(_begin_generate, _finish_generate, record_usage_of_failure)
 STREAM = CallKind(_begin_stream, _finish_stream, record_usage_of_failure)
 EVENTS = CallKind(_begin_events, _finish_stream, record_usage_of_failure)
+#: For a model that completes a text, and does not chat. Its text is not recorded.
+COMPLETION = CallKind(_begin_completion, _finish_completion, record_usage_of_failure)
+COMPLETION_STREAM = CallKind(_begin_completion, lambda opened, chunks: None, record_usage_of_failure)
 TOOL = CallKind(_begin_tool, _finish_tool, _fail_tool)
 RETRIEVAL = CallKind(_begin_retrieval, _finish_retrieval)

@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models.chat_models import BaseChatModel
+from langchain_core.language_models.llms import BaseLLM
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 from langchain_core.tools import base as tools
@@ -16,7 +17,16 @@ from langchain_core.tools import base as tools
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langchain.backstops import backstop_patches
 from otel_agents._adapters.langchain.call_block import CallBlock
-from otel_agents._adapters.langchain.calls import EVENTS, GENERATE, RETRIEVAL, STREAM, TOOL, CallKind
+from otel_agents._adapters.langchain.calls import (
+    COMPLETION,
+    COMPLETION_STREAM,
+    EVENTS,
+    GENERATE,
+    RETRIEVAL,
+    STREAM,
+    TOOL,
+    CallKind,
+)
 from otel_agents._adapters.langchain.embeddings import EMBEDDING
 from otel_agents._adapters.langchain.usage import counting_cache_hits
 from otel_agents._adapters.patches import Patch
@@ -49,10 +59,10 @@ def arecorded(kind: CallKind, original: Any) -> Any:
     return acall
 
 
-def _stream(original: Any) -> Any:
+def _stream(kind: CallKind, original: Any) -> Any:
     def stream(model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         source = original(model, *args, **kwargs)
-        with contextlib.closing(source), CallBlock(STREAM, model, args, kwargs) as block:
+        with contextlib.closing(source), CallBlock(kind, model, args, kwargs) as block:
             while True:
                 # Current only while a chunk is being made, so that it cannot leak to the consumer.
                 with block.current(model):
@@ -67,10 +77,10 @@ def _stream(original: Any) -> Any:
     return stream
 
 
-def _astream(original: Any) -> Any:
+def _astream(kind: CallKind, original: Any) -> Any:
     async def astream(model: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         async with contextlib.aclosing(original(model, *args, **kwargs)) as source:
-            with CallBlock(STREAM, model, args, kwargs) as block:
+            with CallBlock(kind, model, args, kwargs) as block:
                 while True:
                     with block.current(model):
                         chunk = await anext(source, MISSING)
@@ -144,8 +154,12 @@ def call_patches() -> list[Patch]:
     return [
         Patch(BaseChatModel, "generate", functools.partial(recorded, GENERATE), "model calls"),
         Patch(BaseChatModel, "agenerate", functools.partial(arecorded, GENERATE), "model calls"),
-        Patch(BaseChatModel, "stream", _stream, "model calls"),
-        Patch(BaseChatModel, "astream", _astream, "model calls"),
+        Patch(BaseChatModel, "stream", functools.partial(_stream, STREAM), "model calls"),
+        Patch(BaseChatModel, "astream", functools.partial(_astream, STREAM), "model calls"),
+        Patch(BaseLLM, "generate", functools.partial(recorded, COMPLETION), None),
+        Patch(BaseLLM, "agenerate", functools.partial(arecorded, COMPLETION), None),
+        Patch(BaseLLM, "stream", functools.partial(_stream, COMPLETION_STREAM), None),
+        Patch(BaseLLM, "astream", functools.partial(_astream, COMPLETION_STREAM), None),
         Patch(BaseChatModel, "_iter_v2_events", _event_stream, None),
         Patch(BaseChatModel, "_aiter_v2_events", _aevent_stream, None),
         *(Patch(owner, name, _on_chunk, None) for owner in _RUN_MANAGERS for name in _CHUNK_CALLBACKS),

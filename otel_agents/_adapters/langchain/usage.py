@@ -76,6 +76,12 @@ def record_usage(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> 
     _record(opened, replies)
 
 
+def record_completion_usage(opened: OpenCall, output: Mapping[str, Any]) -> None:
+    """`output` is the `llm_output` of a model that does not chat."""
+    if _meter(opened).request is not None and (usage := _part(output, "token_usage")):
+        _record(opened, [(_as_langchain_usage(usage), output)])
+
+
 def record_usage_of_failure(opened: OpenCall, error: BaseException) -> None:
     """The call raised, perhaps after the provider had answered."""
     meter, attributes = _meter(opened), opened.attributes

@@ -65,6 +65,9 @@ def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
         labels = labels_of(loop.config, session.settings.metadata_keys, session.policy(False))
         recorder = Recorder(session, describe(graph), loop.thread_id, caller, labels=labels)
         recorder.record.live_graph, recorder.outlived = graph, outlived
+        is_after_its_request = outlived and all(each not in unfinished for each in outlived.recorder.lineage())
+        if (log := recorder.processor.call_log) and loop.is_nested and not (caller or is_after_its_request):
+            log.gap = "the node that called this run has ended, or is not being recorded"
         if lost:
             recorder.record.problems.append(f"this version of LangGraph hides {', '.join(lost)}")
         return LoopAdapter(loop, recorder)

@@ -3,11 +3,10 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import functools
 import json
 import uuid
 import weakref
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
@@ -74,17 +73,19 @@ class Approvals:
         node, recorder = attempt.node, self._recorder
         outer = journal_of(recorder.last_attempt(node.caller.task)) if node.caller else self._outer
         journal = TaskJournal(node.task, self._saved.pop(node.task.id, None), self._answers, self._serde, outer)
-        engine.wrap_subgraph_counter(config, lambda count: functools.partial(journal.next_subgraph, count))
-        if journal.took_an_answer and (watch := answer_watches.get(recorder.record)):
-            watch.taken = True
+        engine.wrap_counters(config, journal.counting)
+        if journal.took_an_answer:
+            self.save(journal, journal.without_approvals)
+            if watch := answer_watches.get(recorder.record):
+                watch.taken = True
         return journal
 
-    def save(self, journal: TaskJournal) -> None:
+    def save(self, journal: TaskJournal, content: Callable[[], Json]) -> None:
         """Goes through the engine, ahead of the task's own interrupt, so it is kept whenever that is."""
         with self._recorder.guarded, journal.lock:
             journal.saved["order"] += 1
             if (loop := self._loop()) is not None:
-                EngineLoop(loop).put_write(str(uuid.uuid4()), engine.JOURNAL, json.dumps(journal.saved))
+                EngineLoop(loop).put_write(str(uuid.uuid4()), engine.JOURNAL, json.dumps(content()))
 
     def wrap(self, proc: Any) -> "JournalledProc":
         return JournalledProc(proc, self, self._recorder)
@@ -136,13 +137,12 @@ class JournalledProc:
         with self._recorder.guarded:
             self._journal = self._journal or self._approvals.journal(config)
             if self._journal and (attempt := current_attempt.get()):
-                self._journal.begin_attempt()
                 attempt.journal = self._journal
         try:
             yield
         except BaseException as error:
-            if self._journal and self._journal.is_needed:
-                if not isinstance(error, GraphInterrupt):
-                    self._journal.forget_failures()
-                self._approvals.save(self._journal)
+            if journal := self._journal:
+                journal.stopped(is_paused=isinstance(error, GraphInterrupt))
+                if journal.is_needed:
+                    self._approvals.save(journal, lambda: journal.saved)
             raise

@@ -128,10 +128,11 @@ def replace_in_task(task: Any, field: str, value: Any) -> None:
     object.__setattr__(task, field, value)
 
 
-def wrap_subgraph_counter(config: Any, wrap: Callable[[Callable[[], int]], Callable[[], int]]) -> None:
-    """The counter numbers the subgraphs that a task runs, in the order in which they start."""
+def wrap_counters(config: Any, wrap: Callable[[str, Callable[[], int]], Callable[[], int]]) -> None:
+    """They number a task's interrupts, @task calls and subgraphs, in the order in which those start."""
     scratchpad = config["configurable"]["__pregel_scratchpad"]
-    object.__setattr__(scratchpad, "subgraph_counter", wrap(scratchpad.subgraph_counter))
+    for name in ("interrupt_counter", "call_counter", "subgraph_counter"):
+        object.__setattr__(scratchpad, name, wrap(name, getattr(scratchpad, name)))
 
 
 def returned_value(config: Any, entries: Any, task_id: str) -> Any:

@@ -38,7 +38,7 @@ VALUES = frozenset(
 DETAILS = frozenset(
     {"attempt", "attempts", "next", "error", "start_time", "end_time", "writes", "writers", "overwritten"}
 )
-_NOT_KEPT = {TYPE: CUT}
+_NOT_KEPT = {TYPE: CUT, "of": "unkept"}
 
 Json = dict[str, Any]
 

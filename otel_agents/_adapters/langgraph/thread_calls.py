@@ -79,7 +79,7 @@ class ThreadCalls:
 
     def _reading(self) -> Reading[EarlierTurns]:
         if self._resumed_with:
-            return self._turns_in(self._resumed_with, with_own=False)
+            return self._turns_in(self._opened(self._resumed_with), with_own=False)
         if self._record.checkpoint_start is None:
             return EarlierTurns()
         config = self._config
@@ -89,8 +89,8 @@ class ThreadCalls:
         while config and (
             saved := (yield {"configurable": {**self._config["configurable"], **config["configurable"]}})
         ):
-            if (kept := _last_list(saved.pending_writes)) and body_of(kept, self._saver.serde)["own"] is not None:
-                return self._turns_in(kept, with_own=True)
+            if (kept := _last_list(saved.pending_writes)) and (body := self._opened(kept))["own"] is not None:
+                return self._turns_in(body, with_own=True)
             if source_of(saved) != "update" or not saved.parent_config:
                 break
             config = saved.parent_config
@@ -109,13 +109,14 @@ class ThreadCalls:
                     lists[saved.checkpoint["id"]] = kept
 
         yield ThreadScan(self._config["configurable"]["thread_id"], visit)
-        turns = next((self._turns_in(kept, with_own=True) for kept in lists.values()), EarlierTurns())
+        turns = next((self._turns_in(self._opened(kept), with_own=True) for kept in lists.values()), EarlierTurns())
         turns = dataclasses.replace(turns, by_messages=True, gap=turns.gap if messages else NO_CHAT)
         return with_calls(turns, calls_in(freeze([message for key, message in messages.items() if key])))
 
-    def _turns_in(self, kept: Json, *, with_own: bool) -> EarlierTurns:
-        body = body_of(kept, self._saver.serde)
+    def _opened(self, kept: Json) -> Json:
+        return body_of(kept, self._saver.serde)
 
+    def _turns_in(self, body: Json, *, with_own: bool) -> EarlierTurns:
         def calls(name: str) -> Iterator[ToolCallRecord]:
             for entry in body[name] or ():
                 call = read_tool_call(entry)
