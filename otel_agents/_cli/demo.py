@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 from rich.console import Group, RenderableType
+from rich.table import Table
 
 import otel_agents
 from otel_agents._cli.options import chat_model
@@ -21,9 +22,11 @@ from otel_agents._views.run_text import run_parts
 from otel_agents._views.terminal import console, draw, plain
 
 # Each module has SCENARIOS and DEFAULT_SCENARIOS. A scenario may name a `figure` to follow and a `key` to audit.
+# One with `turns` is a conversation, which is shown as it went.
 _EXAMPLES = {
     "fiber-cut": "otel_agents._examples.fiber_cut.scenarios",
     "writer": "otel_agents._examples.writer.scenarios",
+    "support": "otel_agents._examples.support.scenarios",
 }
 
 
@@ -58,11 +61,13 @@ def demo(
         out.print(
             plain(f"{example}, {name}", "bold reverse") + plain(f" {chosen.summary} ({model or 'simulated agents'})")
         )
-        chosen.play(seed + number, chosen_model)
+        played = chosen.play(seed + number, chosen_model)
         records = read_back()
         if not quiet:
+            if hasattr(chosen, "turns"):
+                out.print(_conversation(played.lines), "")
             for record in records:
-                if len(names) == 1 or not hasattr(chosen, "figure"):
+                if len(names) == 1 or not (hasattr(chosen, "figure") or hasattr(chosen, "turns")):
                     draw(out, [*run_parts(RunAccount(record), out.width), plain("")])
                 if hasattr(chosen, "figure"):
                     out.print(_why_and_audit(record, chosen.figure, chosen.key, briefly=len(names) > 1), "")
@@ -71,6 +76,13 @@ def demo(
     if otel_agents.flush():
         hint = " Try `otel-agents runs` and `otel-agents show last`." if "local store" in destination else ""
         say(f"The traces went to {destination}.{hint}")
+
+
+def _conversation(lines: list[tuple[str, str]]) -> RenderableType:
+    grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    for speaker, said in lines:
+        grid.add_row(plain(speaker, "dim"), plain(said))
+    return grid
 
 
 def _why_and_audit(record: RunRecord, figure: str, key: str, *, briefly: bool) -> RenderableType:
