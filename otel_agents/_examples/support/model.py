@@ -43,8 +43,7 @@ def _serve(asked: str, last: BaseMessage) -> AIMessage:
     elif last.status == "error":
         # It learns the limit only from the denial.
         allowed = _DOLLARS.search(last.text)
-        can_pay = allowed and float(allowed[1])
-        return _calls("refund", {"amount": can_pay}) if can_pay else AIMessage("I am sorry, I cannot refund that.")
+        return _calls("refund", {"amount": float(allowed[1])}) if allowed else AIMessage("Sorry, I cannot refund that.")
     elif last.name != "verify_customer":
         return AIMessage(f"Done. {last.text}")
     if amounts := _DOLLARS.findall(asked):
