@@ -50,6 +50,9 @@ UNMADE: Final = "unmade"
 NOT_KNOWN: Final = "unknown"
 MARKERS: Final = frozenset({CUT, REDACTED, SCRUBBED, SHAPE, OPAQUE, UNMADE})
 
+#: Stands for a value that a gate's evidence left out.
+NOT_KEPT: Final = {TYPE: CUT, "of": "unkept"}
+
 #: The `reason` of an `Unexplored` value that raised when it was read.
 UNREADABLE: Final = "unreadable"
 

@@ -14,6 +14,7 @@ from otel_agents._values.document import (
     ITEMS,
     MAPPINGS,
     MARKERS,
+    NOT_KEPT,
     RECORDS,
     SEQUENCES,
     TYPE,
@@ -129,6 +130,8 @@ def _decode(doc: dict[str, Any], fields: dict[str, Any]) -> Any:
     try:
         if kind in RECORDS:
             return _decode_record(doc, fields)
+        if doc == NOT_KEPT:
+            return Unreadable("a value from before was not kept with the checkpoint, since no gate was seen to read it")
         if kind in MARKERS or (CLASS in doc and kind != "enum"):
             return Unreadable(_REASONS.get(kind) or f"a {doc[CLASS]} cannot be restored from a trace")
         if kind in SEQUENCES:

@@ -16,7 +16,7 @@ from otel_agents._record.moment import calls_of, hazards_under, notes_under
 from otel_agents._record.notes import Failure, Hazard
 from otel_agents._record.run import MergeRecord, NodeRunRecord, StepRecord, TaskRecord
 from otel_agents._record.timeline import States, Timeline
-from otel_agents._values.document import CUT, MISSING, TYPE, Recorded
+from otel_agents._values.document import MISSING, NOT_KEPT, Recorded
 from otel_agents._values.unknown import UnknownValue, WithheldText
 
 VERSION = 1
@@ -38,7 +38,6 @@ VALUES = frozenset(
 DETAILS = frozenset(
     {"attempt", "attempts", "next", "error", "start_time", "end_time", "writes", "writers", "overwritten"}
 )
-_NOT_KEPT = {TYPE: CUT, "of": "unkept"}
 
 Json = dict[str, Any]
 
@@ -88,7 +87,7 @@ class StepWriter:
             entry["error"] = self._error(node.error)
         if self._keeps_writes:
             entry["wrote"] = node.written_keys
-            entry["handed"] = [[key, self._encode({key: doc}).get(key, _NOT_KEPT)] for key, doc in node.write_values]
+            entry["handed"] = [[key, self._encode({key: doc}).get(key, NOT_KEPT)] for key, doc in node.write_values]
         for kind in self._kinds:
             # Left out if it is not known, which a reader must not take for "none".
             with contextlib.suppress(UnknownValue):
@@ -173,7 +172,7 @@ def read_step(entry: Json, states: States, reducer_of: Callable[[str], str], *, 
         node.agent, node.error = each.get("agent", ""), _read_error(each)
         node.kept_notes = {cls: list(_read_notes(cls, each[kind])) for kind, cls in KINDS.items() if kind in each}
         if task.kind == semconv.TASK_CALL:
-            node.output = _NOT_KEPT
+            node.output = NOT_KEPT
         step.attempts.append(node)
     step.tasks = [task for task in tasks.values() if task.kind in (None, semconv.TASK_SEND)]
     for key, indexes, overwritten in entry["merges"]:
@@ -212,7 +211,7 @@ def _read_note(kind: Any, entry: Json) -> Any:
 
 def _read_fields(kind: Any, entry: Json) -> Any:
     where = str(entry["node"]), int(entry["step"]), int(entry["time"])
-    docs = {**entry.get("values", {}), **dict.fromkeys(entry.get("left_out", ()), _NOT_KEPT)}
+    docs = {**entry.get("values", {}), **dict.fromkeys(entry.get("left_out", ()), NOT_KEPT)}
     if kind is notes.ToolCallRecord:
         return notes.ToolCallRecord(
             *where, entry["name"], entry["outcome"], entry["end"], docs["arguments"], docs["result"], id=entry.get("id")
@@ -221,7 +220,7 @@ def _read_fields(kind: Any, entry: Json) -> Any:
         call = notes.ModelCallRecord(*where, entry["name"], entry["outcome"], entry["end"], *entry["tokens"])
         call.cost, call.cached = entry.get("cost"), entry.get("cached", False)
         call.finish_reason = entry.get("finish_reason", WithheldText())
-        call.prompt, call.tools, call.replies = (docs.get(name, _NOT_KEPT) for name in ("prompt", "tools", "reply"))
+        call.prompt, call.tools, call.replies = (docs.get(name, NOT_KEPT) for name in ("prompt", "tools", "reply"))
         return call
     if kind is notes.InferredDecision:
         return notes.InferredDecision(*where, entry["confidence"], docs, entry["origin"])
