@@ -18,7 +18,7 @@ from otel_agents._adapters.patches import Patch
 from otel_agents._record.notes import Failure, ModelCallRecord
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.call_gates import begin_judged, judging_after
-from otel_agents._recording.context import running_attempt
+from otel_agents._recording.context import calling_attempt
 from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.document import MISSING, Frozen
@@ -203,7 +203,7 @@ def _start_span(original: Any) -> Any:
             if vars(type(tracer)).get("start_span") is start_span:
                 # Our own tracer goes round this wrapper from now on, so that a node's span costs no more.
                 tracer.start_span = types.MethodType(original, tracer)
-        elif attempt := running_attempt():
+        elif attempt := calling_attempt():
             try:
                 return _watched(attempt, tracer, span, name, args[0] if args else options.get("context"), found)
             except InvariantViolation:  # a budget is used up, and the instrumentation has not made the call yet

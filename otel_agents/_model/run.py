@@ -197,7 +197,7 @@ class Run:
     @property
     def subgraphs(self) -> list["Run"]:
         """The runs that this invocation's nodes started."""
-        nodes = (node for step in self._as_of.own_steps for node in step.ordered_attempts())
+        nodes = [*self._as_of.own_entry, *(node for step in self._as_of.own_steps for node in step.ordered_attempts())]
         return [Run(record) for node in nodes for record in node.all_subgraphs]
 
     @cached_property

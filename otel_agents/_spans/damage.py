@@ -91,7 +91,7 @@ _REQUIRED: dict[str, tuple[str, ...]] = {
     semconv.KIND_STORE: (semconv.CALLER, semconv.OUTCOME),
     semconv.EVENT_DIFF: (semconv.STEP, semconv.PATCH),
     semconv.EVENT_CALL: (semconv.KIND, semconv.OUTCOME, semconv.END_TIME),
-    entry.EVENT_ENTRY: entry.FIELDS,
+    semconv.EVENT_ENTRY: entry.FIELDS,
     semconv.EVENT_WRITE: (semconv.KEY,),
     semconv.EVENT_PENDING: (semconv.NODE, semconv.STEP, semconv.TASK_INDEX),
     semconv.EVENT_HAZARD: (semconv.HAZARD_KIND, semconv.KEY, semconv.STEP),

@@ -4,13 +4,12 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.run import ENTRY, NodeRunRecord, RunRecord, TaskRecord
 from otel_agents._spans.event import Event
 
-EVENT_ENTRY = "otel_agents.entry"
 FIELDS = (semconv.NODE, semconv.STEP, semconv.TASK_ID, semconv.AGENT_NAME, semconv.OUTCOME, semconv.END_TIME)
 
 
 def entry_event(node: NodeRunRecord) -> Event:
     values = node.name, node.step, node.task.id, node.agent, node.outcome, node.end_time
-    return Event(EVENT_ENTRY, dict(zip(FIELDS, values, strict=True)), node.start_time)
+    return Event(semconv.EVENT_ENTRY, dict(zip(FIELDS, values, strict=True)), node.start_time)
 
 
 def read_entry(record: RunRecord, event: Event) -> NodeRunRecord:

@@ -12,7 +12,7 @@ from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunReco
 from otel_agents._spans.attributes import RUN_FIELDS
 from otel_agents._spans.calls import CALL_KINDS, read_call
 from otel_agents._spans.damage import has_opening
-from otel_agents._spans.entry import EVENT_ENTRY, read_entry
+from otel_agents._spans.entry import read_entry
 from otel_agents._spans.event import Event
 from otel_agents._spans.event_reader import (
     read_failure,
@@ -159,7 +159,7 @@ class RunReader:
             node.notes.sort(key=lambda note: note.time)
 
     def _read_entry(self) -> NodeRunRecord | None:
-        if found := next((event for event in self._events(self._span) if event.name == EVENT_ENTRY), None):
+        if found := next((event for event in self._events(self._span) if event.name == semconv.EVENT_ENTRY), None):
             entry = self._record.entry = read_entry(self._record, found)
             for event in self._events(self._span):
                 if event.name == semconv.EVENT_CALL:

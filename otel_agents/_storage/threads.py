@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.history import finished_in, invocation, join
+from otel_agents._record.history import finished_in, invocation, join, stopped_in_router
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import ToolCallRecord
 from otel_agents._record.run import EarlierTurns, History, RunRecord
@@ -150,7 +150,8 @@ def _leads_to(earlier: RunRecord, record: RunRecord) -> bool:
     if earlier.problems:
         raise _Gap(f"the earlier run {earlier.id} is incomplete")
     # An update_state takes a step number of its own.
-    if record.opening_step != _step_reached(earlier) + (end != record.checkpoint_start):
+    extra = record.opening_step - _step_reached(earlier) - (end != record.checkpoint_start)
+    if not 0 <= extra <= stopped_in_router(earlier):
         raise _Gap(f"its steps do not follow on from those of run {earlier.id}")
     return True
 

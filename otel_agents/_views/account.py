@@ -25,7 +25,7 @@ WORST_FIRST = (semconv.VERDICT_VIOLATED, semconv.VERDICT_ERROR, semconv.VERDICT_
 class RunAccount:
     def __init__(self, record: RunRecord) -> None:
         self.record = record
-        called = (subgraph for step in record.steps for node in step.attempts for subgraph in node.subgraphs)
+        called = (subgraph for node in record.all_attempts() for subgraph in node.subgraphs)
         self.subgraphs = {subgraph: RunAccount(subgraph) for subgraph in called}
         self._changes: dict[str, dict[int, list[Op]]] = {}
         self._last_state: tuple[int, Recorded] | None = None
@@ -43,19 +43,24 @@ class RunAccount:
 
     @cached_property
     def usage(self) -> Usage:
-        return usage_of(
-            call for step in self.record.steps for node in step.attempts for call in node.model_calls_made()
-        )
+        return usage_of(call for node in self.record.all_attempts() for call in node.model_calls_made())
 
     def given(self, *names: str) -> list[tuple[str, Recorded]]:
         """The named values that the run was started with, if any: "input", "command" or "context"."""
         return [(name, doc) for name in names if (doc := getattr(self.record, name)) is not MISSING]
+
+    @property
+    def entry(self) -> NodeAccount | None:
+        """The entry router's attempt, if it made a call or ran a graph."""
+        return NodeAccount(self, self.record.entry) if self.record.entry else None
 
     def steps(self) -> Iterator[StepAccount]:
         return (StepAccount(self, step) for step in self.record.steps)
 
     def attempts(self) -> Iterator[NodeAccount]:
         """Every attempt at a node. A subgraph's follow that of the node which ran it."""
+        for subgraph in self.entry.subgraphs() if self.entry else ():
+            yield from subgraph.attempts()
         for node in (node for step in self.steps() for node in step.attempts()):
             yield node
             for subgraph in node.subgraphs():
@@ -174,7 +179,7 @@ class NodeAccount(NamedTuple):
 
     @property
     def got_state(self) -> bool:
-        return self.argument is MISSING and not self.run.record.entrypoint
+        return self.argument is MISSING and not (self.run.record.entrypoint or self.record is self.run.record.entry)
 
     def received(self) -> Recorded:
         """The argument of a Send or a call, an entrypoint's input, or else the state. MISSING if it is not known."""

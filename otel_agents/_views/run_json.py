@@ -88,6 +88,7 @@ def run_json(run: RunAccount, budget: SizeBudget | None = None) -> dict[str, Any
         input=record.input,
         command=record.command,
         trajectory=[step.names for step in record.steps if step.attempts],
+        entry=_with_subgraphs(run.entry, budget) if run.entry else MISSING,
         steps=[_step(step, budget) for step in run.steps()],
         hazards=[dataclasses.asdict(hazard) for _, hazard in run.hazards()],
         verdicts=[_verdict(verdict, budget) for verdict in verdicts],
@@ -118,12 +119,13 @@ def _step(step: StepAccount, budget: SizeBudget) -> dict[str, Any]:
         {"key": merge.key, "reducer": merge.reducer, "writers": merge.writers, "overwritten": merge.overwritten}
         for merge in record.merges
     ]
-    nodes = [
-        {**_node(node, budget), "subgraphs": [run_json(subgraph, budget) for subgraph in node.subgraphs()]}
-        for node in step.attempts()
-    ]
+    nodes = [_with_subgraphs(node, budget) for node in step.attempts()]
     patch = run.patch(run.record.timeline.all_keys(), record.number)
     return {"step": record.number, "committed": record.committed, "nodes": nodes, "merges": merges, "patch": patch}
+
+
+def _with_subgraphs(node: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
+    return {**_node(node, budget), "subgraphs": [run_json(subgraph, budget) for subgraph in node.subgraphs()]}
 
 
 def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:

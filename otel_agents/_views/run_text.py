@@ -84,6 +84,10 @@ def _header(run: RunAccount) -> Iterator[Part]:
 
 
 def _steps(run: RunAccount, width: int) -> Iterator[Part]:
+    if entry := run.entry:
+        yield plain("entry router", "bold")
+        yield from _side_by_side([entry], width)
+        yield from (Indented(_subgraph(entry, subgraph, width - 4), 4) for subgraph in entry.subgraphs())
     for step in run.steps():
         shown = step.most_notable(_MAX_NODES)
         yield _step_title(step)

@@ -97,7 +97,8 @@ def _excesses(scope: CallScope, limits: dict[str, float], gaps: list[str]) -> It
 
 
 def _last_end(record: RunRecord) -> int:
-    return max((node.end_time for step in record.steps[-2:] for node in step.attempts), default=record.start_time)
+    opened = record.entry.end_time if record.entry else record.start_time
+    return max((node.end_time for step in record.steps[-2:] for node in step.attempts), default=opened)
 
 
 def _earlier_seconds(record: RunRecord) -> float:

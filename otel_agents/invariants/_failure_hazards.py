@@ -75,7 +75,8 @@ def hidden_failures(record: RunRecord) -> Iterator[Hazard]:
 
 
 def _of_run(record: RunRecord, top: str) -> _Tally:
-    tally, ran = _Tally(), _tools_that_ran(record)
+    ran = _tools_that_ran(record)
+    tally = _in_order(filter(None, [record.entry]), top, ran)
     for step in record.steps:
         tasks: dict[object, list[NodeRunRecord]] = defaultdict(list)
         for node in step.attempts:
@@ -92,7 +93,7 @@ def _of_run(record: RunRecord, top: str) -> _Tally:
 
 
 def _tools_that_ran(record: RunRecord) -> set[tuple[object, object]]:
-    made = (call for step in record.steps for node in step.attempts for call in calls.own_calls(node))
+    made = (call for node in record.all_attempts() for call in calls.own_calls(node))
     return {(call.name, call.id) for call in made if isinstance(call, ToolCallRecord) and call.outcome == semconv.OK}
 
 
@@ -160,7 +161,7 @@ def _flaw_of(call: ModelCallRecord) -> tuple[str, str] | None:
 def _tools_that_never_worked(record: RunRecord) -> Iterator[Hazard]:
     failed: dict[str, list[tuple[str, ToolCallRecord]]] = defaultdict(list)
     worked = set()
-    for node in (node for step in record.steps for node in step.attempts):
+    for node in record.all_attempts():
         # This takes in the calls of a task that finished before a pause.
         for call in (note for each in node.family() for note in each.notes if isinstance(note, ToolCallRecord)):
             if call.outcome == semconv.OK:

@@ -51,7 +51,7 @@ def records_of(run: Run) -> Iterator[tuple[str, RunRecord]]:
     while stack:
         prefix, record = stack.pop()
         yield prefix, record
-        nodes = (node for step in record.steps for node in step.attempts)
+        nodes = record.all_attempts()
         stack += ((f"{prefix}{node.name}/", inner) for node in nodes for inner in node.all_subgraphs)
 
 

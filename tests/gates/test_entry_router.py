@@ -20,6 +20,7 @@ import otel_agents
 from otel_agents import InvariantViolation, invariant
 from otel_agents.invariants import at_most, budget, called, precedes
 from tests.gates.support import HELLO, THREAD, Clerk, ainvoke, both_ways, invoke, prebuilt, refunds, small
+from tests.support.commands import cli
 from tests.support.graphs import chain
 from tests.support.internals import judge
 from tests.support.otlp import as_document
@@ -160,8 +161,7 @@ def test_they_count_after_a_pause(traced, desk, run, tmp_path, durability, where
             traced.restart(*rules)
         run(app, Command(resume="yes"), durability=durability)
     assert (desk.ran, seen) == (["verify", 1], [(1, ["verify"])])
-    if where != "router":
-        assert counts(loaded(traced, tmp_path)) == (1, ["verify", "refund"])
+    assert counts(loaded(traced, tmp_path)) == (1, ["verify", "refund"])
 
 
 @pytest.mark.parametrize("in_router", [False, True])
@@ -318,3 +318,25 @@ def test_live_and_stored_verdicts_agree(traced, desk, seed):
         [each for each in found if each.verdict != "held"] for found in (stored.verdicts, judge(stored, rules))
     )
     assert said(live) == said(again)
+
+
+def test_the_commands_show_them_and_the_agents_that_the_router_ran(desk):
+    clerk, helper = prebuilt(desk.tools, [refunds(500)]), otel_agents.traceable(think)
+    otel_agents.instrument(invariants=[small(on_violation="deny")])
+    invoke(routed(lambda state: (desk.verify.invoke({}), clerk.invoke(HELLO), helper({}))))
+    otel_agents.uninstrument()
+    shown, text = cli("show", "last", "--json").json, cli("show", "last").out
+    assert (shown["usage"]["input_tokens"], shown["violations"], shown["complete"]) == (3600, ["small"], True)
+    assert [each["graph"] for each in shown["entry"]["subgraphs"]] == ["clerk", "think"]
+    assert [each.graph for each in otel_agents.load_run().subgraphs] == ["clerk", "think"]
+    assert all(words in text for words in ("entry router", "verify", "ran clerk"))
+    assert "The entry router ran <b>clerk" in cli("report", "last", "-o", "-").out
+
+
+def test_a_call_that_another_instrumentation_traces_counts(traced):
+    def route(state):
+        found = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "small", "gen_ai.usage.input_tokens": 7}
+        traced.provider.get_tracer("sdk").start_span("chat small", attributes=found).end()
+
+    invoke(routed(route))
+    assert [call.input_tokens for call in traced.stored().model_calls] == [7, 900]

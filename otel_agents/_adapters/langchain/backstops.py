@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool
 from otel_agents._adapters.langchain.call_block import in_call_of
 from otel_agents._adapters.langchain.internals import calling_tasks
 from otel_agents._adapters.patches import Patch
-from otel_agents._recording.context import running_attempt
+from otel_agents._recording.context import calling_attempt
 from otel_agents._recording.unjudged_calls import refuse_unjudged
 from otel_agents.invariants._evaluate import is_evaluating
 
@@ -24,7 +24,7 @@ def _checked(original: Any, why: str) -> Any:
         tool, judged = target.name if isinstance(target, BaseTool) else None, in_call_of.get()
         # A test's fault runs in a copy of the tool that was judged.
         if not (judged is target or is_evaluating() or (isinstance(judged, BaseTool) and judged.name == tool)):
-            refuse_unjudged(tool, calling_tasks((), {}), why if running_attempt() else "")
+            refuse_unjudged(tool, calling_tasks((), {}), why if calling_attempt() else "")
 
     def call(*args: Any, **kwargs: Any) -> Any:
         check(args[0] if args else kwargs.get("self"))

@@ -22,7 +22,8 @@ from otel_agents._adapters.plain.snapshots import Docs, Snapshotter, SnapshotTra
 from otel_agents._record.graph import CONCURRENT_EDIT, LAST_TO_END, OTHER_STATE, PIPELINE_CODE, GraphInfo, KeyInfo
 from otel_agents._record.notes import SourceRecord
 from otel_agents._record.run import RUNNING, NodeRunRecord, TaskRecord
-from otel_agents._recording.context import Current, current_attempt, current_pipeline, running_attempt
+from otel_agents._recording.context import Current, calling_attempt, current_attempt, current_pipeline
+from otel_agents._recording.entry import OpenEntry
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import Session
 from otel_agents._recording.step_effects import TaskWrites
@@ -60,8 +61,13 @@ class Pipeline:
         #: The objects that may hold the state now, the likeliest first.
         self.states: tuple[Any, ...] = ()
         #: The node that was current when it began. An agent called under another node is that node's call.
-        self.outer, caller = current_attempt.get(), running_attempt()
-        caller = caller if caller and caller.recorder.session is session and not alone else None
+        self.outer, caller = current_attempt.get(), calling_attempt()
+        caller = caller if caller and caller.recorder.session is session else None
+        if isinstance(caller, OpenEntry):  # it has no step, so even a single agent is a run under it
+            with caller.recorder.guarded:
+                caller.use()
+        elif alone:
+            caller = None
         nodes = agents or _known_agents.get(session, {}).get(name, frozenset())
         graph = GraphInfo(name, nodes, self._keys, dynamic=not agents)
         self.recorder = Recorder(session, graph, thread_id, caller, SnapshotTracker)
