@@ -166,6 +166,7 @@ TOOL_RESULT: Final = "gen_ai.tool.call.result"
 CALL_REFUSED: Final = "otel_agents.call.refused"
 #: "rule=verdict" for each rule that judged the call.
 CALL_VERDICTS: Final = "otel_agents.call.verdicts"
+CALL_HANDED_ON: Final = "otel_agents.call.handed_on"
 CALL_CACHED: Final = "otel_agents.call.cached"
 CALL_WRAPPER: Final = "otel_agents.call.wrapper"
 CALL_ARGUMENTS: Final = "otel_agents.call.arguments"

@@ -32,7 +32,7 @@ from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.atoms import describe
 from otel_agents._values.document import MISSING, OPAQUE, REDACTED, SCALARS, TYPE, Frozen
 from otel_agents._values.restore import restore
-from otel_agents.invariants._requested_calls import requested_ids
+from otel_agents.invariants._requested_calls import requested_of
 from otel_agents.invariants._rule import InvariantViolation
 
 VERSION = 1
@@ -65,23 +65,23 @@ class TaskJournal:
         self.added: list[Json] = []
         #: The approvals that this attempt's model calls have used, each with the list that it came from.
         #: A model call is not kept, so it is made again after a pause.
-        self.lent: list[tuple[list[list[str]], list[str]]] = []
+        self.lent: list[tuple[list[Json], Json]] = []
         #: LangGraph's counters of the task's `interrupt()` and @task calls, by name.
         self.counters: dict[str, Callable[[], int]] = {}
         self.took_an_answer = False
         for call in self.saved["calls"].values():
             for question in (asked := call["questions"]).keys() & answers.keys():
-                rules, answer, self.took_an_answer = asked[question], answers[question], True
+                shown, answer, self.took_an_answer = asked[question], answers[question], True
                 call["questions"] = {}
                 call["answers"] += 1
                 if isinstance(answer, str) and answer == APPROVE:
-                    call["approvals"].append(rules)
+                    call["approvals"].append(shown)
                 else:
-                    call["rejection"] = [rules, answer if type(answer) is str else ""]
+                    call["rejection"] = [shown["rules"], answer if type(answer) is str else ""]
 
     @cached_property
-    def requested(self) -> Counter[str]:
-        return Counter(requested_ids(self.task))
+    def requested(self) -> Counter[tuple[str, str | None]]:
+        return Counter(requested_of(self.task))
 
     def call(self, key: str) -> Json:
         blank: Json = {"endings": [], "subgraphs": [], "questions": {}, "answers": 0, "approvals": []}
@@ -133,8 +133,8 @@ class TaskJournal:
         with self.lock:
             if entry is None or entry.journal is not self:
                 entry = None
-            if entry and entry.made["subgraphs"]:
-                number: int = entry.made["subgraphs"].pop(0)
+            if entry and entry.call["subgraphs"]:
+                number: int = entry.call["subgraphs"].pop(0)
             else:
                 number = next(each for each in iter(count, None) if each not in self.saved["subgraphs"])
             if entry:
@@ -160,16 +160,16 @@ class JournalEntry:
         self._is_data = True
         self.outer = outer if (outer := running_entry.get()) and outer.journal is journal else None
         # An id that the task was not handed comes from its own code or model, and will differ when it runs again.
-        times_handed = journal.requested[id] if id else 0
-        identity = [self.outer.made_key if self.outer else "", name, bool(times_handed) and id]
-        #: What an answer is tied to.
-        self.key = _digest(json.dumps([*identity, arguments], sort_keys=True, default=self._describe))
-        #: What an ending is tied to. Middleware may add a new argument each time, so the id is enough if it is unique.
-        self.made_key: str = _digest(json.dumps(identity)) if times_handed == 1 else self.key
-        self.call, self.made = journal.call(self.key), journal.call(self.made_key)
+        times_handed = journal.requested[name, id] if id and not self.outer else 0
+        identity = [self.outer.key if self.outer else "", name, bool(times_handed) and id]
+        #: What an approval is tied to.
+        self._exact = _digest(json.dumps([*identity, arguments], sort_keys=True, default=self._describe))
+        #: What all else is tied to. Middleware may add a new argument each time, so the id is enough if it is unique.
+        self.key: str = _digest(json.dumps(identity)) if times_handed == 1 else self._exact
+        self.call = journal.call(self.key)
         self.subgraphs: list[int] = []
         self.counts: Counter[str] = Counter()
-        self._approval: list[str] | None = None
+        self._approval: Json | None = None
         self._done: concurrent.futures.Future[None] = concurrent.futures.Future()
 
     def _describe(self, value: object) -> object:
@@ -183,10 +183,10 @@ class JournalEntry:
         with journal.lock:
             if journal.is_closed:
                 raise GraphInterrupt(())
-            if (used := journal.used.get(self.made_key, 0)) == len(self.made["endings"]):
+            if (used := journal.used.get(self.key, 0)) == len(self.call["endings"]):
                 journal.running.add(self._done)
                 return MISSING
-            ending, journal.used[self.made_key] = self.made["endings"][used], used + 1
+            ending, journal.used[self.key] = self.call["endings"][used], used + 1
         for name in Counter(ending.get("counts")).elements():
             journal.counting(name, journal.counters[name])()
         if "error" in ending:
@@ -217,11 +217,11 @@ class JournalEntry:
             with journal.lock:
                 if ending is not None:
                     ending.update({"counts": dict(self.counts)} if self.counts else {})
-                    self.made["endings"].append(ending)
+                    self.call["endings"].append(ending)
                     journal.added += [] if self._approval else [ending]
-                    journal.used[self.made_key] = journal.used.get(self.made_key, 0) + 1
+                    journal.used[self.key] = journal.used.get(self.key, 0) + 1
                 elif isinstance(error, GraphInterrupt):  # the call goes on after the resume
-                    self.made["subgraphs"][:0] = self.subgraphs
+                    self.call["subgraphs"][:0] = self.subgraphs
                     self.call["approvals"] += [self._approval] if self._approval else []
         finally:
             with journal.lock:
@@ -233,11 +233,12 @@ class JournalEntry:
         return Rejection(*self.call["rejection"]) if self.call["rejection"] else None
 
     def waiting(self) -> Collection[str]:
-        return {rule for rules in self.call["questions"].values() for rule in rules}
+        return {rule for shown in self.call["questions"].values() for rule in shown["rules"]}
 
     def use_approval(self, rules: Collection[str]) -> bool:
         with self.journal.lock:
-            self._approval = next((shown for shown in self.call["approvals"] if set(rules) <= set(shown)), None)
+            given = (shown for shown in self.call["approvals"] if shown["call"] == self._exact)
+            self._approval = next((shown for shown in given if set(rules) <= set(shown["rules"])), None)
             if self._approval:
                 self.call["approvals"].remove(self._approval)
                 self.journal.lent += [] if self._name else [(self.call["approvals"], self._approval)]
@@ -248,10 +249,10 @@ class JournalEntry:
             return None
         rules = sorted(verdict.invariant for verdict in verdicts)
         # The count makes an answer that is delivered twice miss the next question about the same call.
-        digest = _digest(json.dumps([self.journal.task.id, self.key, self.call["answers"], rules]))
+        digest = _digest(json.dumps([self.journal.task.id, self._exact, self.call["answers"], rules]))
         question = QUESTION_PREFIX + digest[len(QUESTION_PREFIX) :]
         with self.journal.lock:
-            self.call["questions"][question] = rules
+            self.call["questions"][question] = {"call": self._exact, "rules": rules}
         journal: TaskJournal | None = self.journal
         while journal:
             journal.is_needed, journal = True, journal.outer
@@ -276,14 +277,18 @@ def _parts_of(error: BaseException) -> list[Any] | None:
     """What rebuilds the exception, if its class and its arguments are all there is to it."""
     cls = type(error)
     is_plain = not vars(error).keys() - {"__notes__"} and all(type(each) in SCALARS for each in error.args)
-    is_named = getattr(sys.modules.get(cls.__module__), cls.__qualname__, None) is cls
-    is_failure = isinstance(error, Exception) and error.args and not cls.__module__.startswith("langgraph.")
+    is_named = _loaded(cls.__module__, cls.__qualname__) is cls
+    is_failure = isinstance(error, Exception) and not cls.__module__.startswith("langgraph.")
     return [cls.__module__, cls.__qualname__, list(error.args)] if is_plain and is_named and is_failure else None
+
+
+def _loaded(module: str, name: str) -> object:
+    return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
 
 
 def _rebuilt(module: str, name: str, args: list[Any]) -> Exception:
     """No module is imported and no `__init__` is run, so a checkpoint cannot choose code to run."""
-    cls = getattr(sys.modules.get(module), name, None)
+    cls = _loaded(module, name)
     if not (isinstance(cls, type) and issubclass(cls, Exception)):
         return RuntimeError(*args)
     error = cls.__new__(cls)

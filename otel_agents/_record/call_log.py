@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.moment import Callers, Moment, RunAsOf
-from otel_agents._record.notes import AgentCall, ModelCallRecord, ToolCallRecord
+from otel_agents._record.notes import AgentCall, ModelCallRecord, ToolCallRecord, is_handed_on
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._record.usage import usage_of
 from otel_agents._values.document import MISSING, is_object
@@ -46,8 +46,9 @@ class _CallTally(Generic[_C]):
             try:
                 # At time 0 nothing of this invocation is visible. Its calls come from the log.
                 for path, call in RunAsOf(record, Moment("before", 0, clock=0)).calls(kind, recorded=True):
-                    self._begun(path, call)
-                    self._ended(path, call)
+                    if not is_handed_on(call):
+                        self._begun(path, call)
+                        self._ended(path, call)
                 if record.resumed:  # what a restored node or a resumed subgraph has lost shows only in their step
                     RunAsOf(record, Moment("after", 0, clock, deep=True)).calls(kind)
             except UnknownValue as error:
@@ -118,8 +119,9 @@ class ModelTally(_CallTally[ModelCallRecord]):
         #: They are looked at again, since a model that wraps another can report the tokens later.
         self._without_tokens: list[ModelCallRecord] = []
         self._unpriced = self._cut_off = ""
-        #: The last call that the run itself made, if its reply may have asked for tools.
-        self.last_asking: ModelCallRecord | None = None
+        #: Of the calls that the run itself made: the last to be answered, and by tool the last that asked for it.
+        self.last: ModelCallRecord | None = None
+        self.last_asking: dict[object, ModelCallRecord] = {}
         super().__init__(ModelCallRecord, record, clock)
 
     def spent(self) -> Spent:
@@ -132,8 +134,9 @@ class ModelTally(_CallTally[ModelCallRecord]):
         )
 
     def _ended(self, path: Callers, call: ModelCallRecord) -> None:
-        if len(path) == 1 and call.outcome == semconv.OK and asked_in(call) != []:
-            self.last_asking = call
+        if len(path) == 1 and call.outcome == semconv.OK:
+            self.last = call
+            self.last_asking.update((name, call) for name, _ in asked_in(call) or ())
         if not call.wrapper:
             self._count += 1
             if _has_tokens(call):
@@ -193,4 +196,6 @@ def calls_made_in(record: RunRecord) -> Iterator[PlacedCall]:
     """The model and tool calls of one invocation and its subgraphs, the refused ones included."""
     for run in record.family():
         for node in (node for node in run.all_attempts() if node.outcome != semconv.RESTORED):
-            yield from (place(run, node, note) for note in node.notes if isinstance(note, AgentCall))
+            yield from (
+                place(run, node, note) for note in node.notes if isinstance(note, AgentCall) and not is_handed_on(note)
+            )

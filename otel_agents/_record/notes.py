@@ -94,6 +94,8 @@ class ToolCallRecord(_NamedCall):
     verdicts: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
     #: The id that the model gave the call, if a model asked for it.
     id: str | None = None
+    #: A wrapper of the same name passed its own call on, unchanged. Rules about single calls see only the wrapper's.
+    handed_on: bool = field(default=False, kw_only=True)
     #: Live only: where the `Command` that it returned goes, and whether that is in the parent graph.
     goto: tuple[str, ...] = ()
     to_parent: bool = False
@@ -152,6 +154,10 @@ NamedCall = ToolCallRecord | RetrievalRecord | EmbeddingRecord | StoreCallRecord
 Call = ModelCallRecord | NamedCall
 #: The calls that rules can judge.
 AgentCall = ModelCallRecord | ToolCallRecord
+
+
+def is_handed_on(call: object) -> bool:
+    return isinstance(call, ToolCallRecord) and call.handed_on
 
 
 def sources_of(call: Call) -> list[SourceRecord]:

@@ -53,7 +53,7 @@ def with_turn(turns: EarlierTurns, recorded: Iterable[ToolCallRecord]) -> Earlie
     """Adds the calls of one more turn. A call that paused and was made again on the resume counts once."""
     calls: list[ToolCallRecord] = []
     paused: dict[tuple[object, ...], list[int]] = defaultdict(list)
-    for call in recorded:
+    for call in (call for call in recorded if not call.handed_on):
         same = paused[call.name, call.id, call.node, call.step]
         at = same.pop() if same and calls[same[-1]].end_time <= call.time else len(calls)
         calls[at : at + 1] = [call]
@@ -79,27 +79,30 @@ def _beyond(turns: EarlierTurns, calls: Iterable[ToolCallRecord]) -> Iterator[To
 
 
 def calls_in(messages: Iterable[Recorded]) -> Iterator[ToolCallRecord]:
-    """The calls that these messages ask for, less the denied ones. One with no result is `cancelled`."""
-    asked: list[Recorded] = []
-    results: dict[str, list[Recorded]] = defaultdict(list)
+    """The calls that these messages, in order, ask for, less the denied ones. One with no result is `cancelled`."""
+    made: list[ToolCallRecord] = []
+    # Some providers use one id again and again, so a result is for the last reply that had its id.
+    waiting: dict[str, list[ToolCallRecord]] = {}
     for message in messages:
-        asked += filter(is_object, items_of(_known(message.get("tool_calls"))) or ())
-        if "tool_call_id" in message:
-            results[str(_known(message["tool_call_id"]))].append(message)
-    for call in map(_known, asked):
-        named = call["function"] if is_object(call.get("function")) else call
-        name, call_id = str(_known(named.get("name"))), str(_known(call.get("id")))
-        made = ToolCallRecord("", _NO_STEP, 0, name, semconv.CANCELLED, 0, call.get("args", {TYPE: CUT}), None)
-        made.id, answers = call_id, results[call_id]
-        # Some providers use one id again and again.
-        at = next((at for at, answer in enumerate(answers) if answer.get("name") in (None, name)), None)
-        if at is not None:
-            result = answers.pop(at)
-            if str(result.get("id")).startswith(DENIAL_ID):
-                continue
-            has_failed = _known(result.get("status")) == "error"
-            made.outcome, made.result = (semconv.ERROR, None) if has_failed else (semconv.OK, result.get("content"))
-        yield made
+        asked = [
+            _asked_for(_known(call)) for call in items_of(_known(message.get("tool_calls"))) or () if is_object(call)
+        ]
+        made += asked
+        waiting.update({call.id: [other for other in asked if other.id == call.id] for call in asked if call.id})
+        calls = waiting.get(str(_known(message.get("tool_call_id"))), []) if "tool_call_id" in message else []
+        for call in [it for it in calls if it.outcome == semconv.CANCELLED and message.get("name") in (None, it.name)][
+            :1
+        ]:
+            has_failed = _known(message.get("status")) == "error"
+            call.outcome, call.result = (semconv.ERROR, None) if has_failed else (semconv.OK, message.get("content"))
+            call.refused = str(message.get("id")).startswith(DENIAL_ID)
+    return (call for call in made if not call.refused)
+
+
+def _asked_for(call: Recorded) -> ToolCallRecord:
+    named = call["function"] if is_object(call.get("function")) else call
+    name, call_id = str(_known(named.get("name"))), str(_known(call.get("id")))
+    return ToolCallRecord("", _NO_STEP, 0, name, semconv.CANCELLED, 0, call.get("args", {TYPE: CUT}), None, id=call_id)
 
 
 def _messages_in(state: Recorded) -> Iterator[Recorded]:

@@ -9,7 +9,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
 from otel_agents._record.call_log import place
 from otel_agents._record.call_scope import CallMoment
-from otel_agents._record.notes import AgentCall, ToolCallRecord, Verdict
+from otel_agents._record.notes import AgentCall, ToolCallRecord, Verdict, is_handed_on
 from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._recording.tool_gates import Caller
@@ -21,7 +21,7 @@ from otel_agents.invariants._waivers import waived
 
 _FAULT = "otel-agents failed while recording a call of the request"
 _CANNOT_DENY = "It raises, since only a tool that is given a model's whole call, with its id, can answer with an error"
-_CANNOT_ASK = "It raises, since asking needs a checkpointer in each graph of the request, and arguments that are data"
+_CANNOT_ASK = "It raises, since asking needs a checkpointer in each graph, a node to pause, and plain arguments"
 
 
 class Denied(Exception):
@@ -92,7 +92,7 @@ def _judge(opened: OpenCall, callers: Sequence[Caller], asker: Asker | None) -> 
     for recorder, node in callers:
         assert isinstance(call, ToolCallRecord)
         stop = stop or recorder.processor.before_tool(node, call)
-    if log is None:
+    if log is None or is_handed_on(call):
         return stop
     with log.ending:
         placed = place(attempt.recorder.record, attempt.node, call)

@@ -1,6 +1,7 @@
 """A call of a model, a tool, a retriever or the store while it is under way."""
 
 from contextvars import ContextVar
+from typing import Any
 
 from opentelemetry import context as otel_context
 
@@ -23,8 +24,8 @@ class OpenCall(CallDetails):
         self.attempt, call.agent = attempt, node.agent
         #: The call that this one is made inside, if the same attempt made that.
         self.outer: OpenCall | None = outer if outer and outer.attempt is attempt else None
-        #: Whether this tool has passed the call on to another of its name.
-        self.handed_on = False
+        #: The tool that is called, until it hands the call on to another of its name.
+        self.tool: Any = None
         if isinstance(attempt, OpenEntry):
             attempt.use()
         with recorder.lock:

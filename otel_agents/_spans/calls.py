@@ -65,7 +65,7 @@ def ending(call: Call) -> dict[str, Any]:
         found.update({semconv.CALL_CACHED: call.cached or None, semconv.CALL_WRAPPER: call.wrapper or None})
         found[semconv.COST] = call.cost
     elif isinstance(call, notes.ToolCallRecord):
-        found[semconv.TOOL_CALL_ID] = call.id
+        found.update({semconv.TOOL_CALL_ID: call.id, semconv.CALL_HANDED_ON: call.handed_on or None})
     if isinstance(call, notes.AgentCall):
         found[semconv.CALL_REFUSED] = call.refused or None
         found[semconv.CALL_VERDICTS] = list(map("=".join, call.verdicts)) or None
@@ -90,7 +90,7 @@ def read_call(node: NodeRunRecord, attributes: Mapping[str, Any], start: int, en
         arguments = get(form.arguments) if cls is notes.RetrievalRecord else _content(get(form.arguments))
         call = cls(*head, arguments, _content(get(form.result)) if outcome == semconv.OK else None)
     if isinstance(call, notes.ToolCallRecord):
-        call.id = get(semconv.TOOL_CALL_ID)
+        call.id, call.handed_on = get(semconv.TOOL_CALL_ID), bool(get(semconv.CALL_HANDED_ON))
     if isinstance(call, notes.AgentCall):
         call.refused = bool(get(semconv.CALL_REFUSED))
         call.verdicts = tuple(text.rpartition("=")[::2] for text in read_strings(get(semconv.CALL_VERDICTS)))

@@ -57,6 +57,7 @@ _INTEGERS = (
 _FLAGS = (
     *(semconv.NOTES_LOST, semconv.RESUMED, semconv.DETACHED, semconv.GRAPH_DYNAMIC, semconv.INVARIANT_ENFORCED),
     *(semconv.CALL_REFUSED, semconv.GRAPH_ENTRYPOINT, semconv.CALL_CACHED, semconv.CALL_WRAPPER),
+    semconv.CALL_HANDED_ON,
 )
 _CHECKS: dict[str, _Check] = {
     **dict.fromkeys(NAME_LISTS, _tuple_of(str)),

@@ -36,7 +36,7 @@ def due_before(rules: Iterable[Invariant], tool: object) -> list[Invariant]:
 
 
 def due_after(rules: Iterable[Invariant], call: AgentCall) -> list[Invariant]:
-    has_result = isinstance(call, ToolCallRecord) and call.outcome == semconv.OK
+    has_result = isinstance(call, ToolCallRecord) and call.outcome == semconv.OK and not call.handed_on
     return [rule for rule in rules if has_result and matches_any(traits(rule).after_tools, call.name)]
 
 

@@ -7,11 +7,11 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.call_log import asked_in
 from otel_agents._record.call_scope import CallScope, unsure_reason
 from otel_agents._record.moment import Callers
-from otel_agents._record.notes import ToolCallRecord
+from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RunRecord
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.invariants._ordering import OrderedEvent, ends_before, events_of
-from otel_agents.invariants._requested_calls import requested_ids
+from otel_agents.invariants._requested_calls import requested_of
 from otel_agents.invariants._rule import Called, Subject, Violation
 
 
@@ -72,26 +72,29 @@ class NextCall(NamedTuple):
         """
         (first_path, first), (path, second) = both
         made = [_with_outer_calls(*each) for each in both]
-        handed = set(requested_ids(path[0].task))
-        if any(call.id in handed for call in made[1]):
+        handed = set(requested_of(path[0].task))
+        if any((call.name, call.id) in handed for call in made[1]):
             is_same_task = first_path[0].task.id == path[0].task.id
-            if is_same_task and _are_apart([call for call in calls if call.id in handed] for calls in made):
+            if is_same_task and _are_apart([it for it in calls if (it.name, it.id) in handed] for calls in made):
                 return True
             # A @task is handed one call at a time, so only the reply shows what came with it.
             if path[0].task.kind != semconv.TASK_CALL and all(call.id for calls in made for call in calls):
                 return False
         assert self.scope.about
-        asking = self.scope.about.log.models(run, self.scope.about.clock).last_asking
-        if asking is None or asking.end_time > first.time:
-            return False
-        if (asked := asked_in(asking)) is None:
-            if run.lacks_message_text or run.shape_only:
-                raise UnknownValue(f"it is not known whether one reply asked for both {first.name} and {second.name}")
-            return False
-        return _are_apart(
-            [call for call in calls if any(name == call.name and call.id in (id, None) for name, id in asked)]
-            for calls in made
+        models = self.scope.about.log.models(run, self.scope.about.clock)
+        if (run.lacks_message_text or run.shape_only) and models.last and models.last.time < first.end_time:
+            raise UnknownValue(f"it is not known whether one reply asked for both {first.name} and {second.name}")
+        replies = (models.last_asking.get(call.name) for call in made[1])
+        return first_path[0].step == path[0].step and any(
+            _are_apart([call for call in calls if _is_asked_in(reply, call)] for calls in made)
+            for reply in replies
+            if reply and reply.end_time <= first.time
         )
+
+
+def _is_asked_in(reply: ModelCallRecord, call: ToolCallRecord) -> bool:
+    """A loop may hand a tool only the arguments, and the call then has no id."""
+    return any(name == call.name and call.id in (id, None) for name, id in asked_in(reply) or ())
 
 
 def _with_outer_calls(path: Callers, call: ToolCallRecord) -> list[ToolCallRecord]:

@@ -36,14 +36,9 @@ def requested_calls(run: RunAsOf, nodes: Collection[object]) -> list[str]:
     return [name for _, name in shared.elements()]
 
 
-def requested_ids(task: TaskRecord) -> list[str]:
-    """The ids of the calls that a model has asked this task to make."""
-    return [str(_known(call.get("id"))) for call in _handed_to(task, ())]
-
-
-def requested_tools(task: TaskRecord) -> dict[str, str]:
-    """The tool's name for each of those ids."""
-    return {str(_known(call.get("id"))): _name(call) for call in _handed_to(task, ())}
+def requested_of(task: TaskRecord) -> list[tuple[str, str | None]]:
+    """The tool's name and the id of each call that a model has asked this task to make."""
+    return [(_name(call), str(_known(call.get("id")))) for call in _handed_to(task, ())]
 
 
 def _handed_to(task: TaskRecord, merged_keys: Collection[str]) -> list[Recorded]:

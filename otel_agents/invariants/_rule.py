@@ -186,7 +186,7 @@ def build(
     if any(isinstance(name, Merged) for name in before):
         raise ValueError("before= takes node names; use after=merged(key) to check a merge")
     if options.get("enforce") and not before:
-        raise ValueError("enforce=True needs before=: a gate after a node would be passed by simply resuming")
+        raise ValueError("enforce=True needs before=: what has already run cannot be stopped")
     before_tools, after_tools = (tuple(it for it in each if isinstance(it, Called)) for each in (before, after))
     on_violation = _choice(options, "on_violation", OnViolation, "raise")
     if on_violation != "raise" and not before_tools:

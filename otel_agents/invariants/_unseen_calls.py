@@ -7,7 +7,7 @@ from otel_agents._guard import guard
 from otel_agents._record.notes import ToolCallRecord
 from otel_agents._record.run import StepRecord
 from otel_agents.invariants._calls import result_id, written_messages
-from otel_agents.invariants._requested_calls import requested_tools
+from otel_agents.invariants._requested_calls import requested_of
 from otel_agents.invariants._rule import Invariant, matches_any, traits
 
 
@@ -16,8 +16,8 @@ def warn_of_unseen_calls(step: StepRecord, rules: Sequence[Invariant]) -> None:
         if node.outcome != semconv.OK or node.subgraphs or any(type(note) is ToolCallRecord for note in node.notes):
             continue
         answered = {result_id(message) for message in written_messages(node) if message.get("status") != "error"}
-        asked = requested_tools(node.task) if answered - {None} else {}
-        for tool in {name for call_id, name in asked.items() if call_id in answered}:
+        asked = requested_of(node.task) if answered - {None} else []
+        for tool in {name for name, call_id in asked if call_id in answered}:
             for rule in rules:
                 if not traits(rule).is_budget and matches_any(traits(rule).before_tools, tool):
                     guard.warn_once(

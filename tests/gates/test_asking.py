@@ -1,11 +1,12 @@
 import json
 import uuid
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
-from langchain_core.tools import tool
+from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.func import task
@@ -32,6 +33,7 @@ from tests.gates.support import (
 )
 from tests.support.graphs import chain, parallel
 from tests.support.processes import python, write_script
+from tests.support.versions import needs_langgraph
 
 ASK = small(on_violation="ask")
 APPROVE = Command(resume="approve")
@@ -173,19 +175,20 @@ def test_a_result_that_cannot_be_kept_is_not_made_again(traced, desk):
     assert (opened, desk.ran) == ([1], [])
 
 
-def test_a_sibling_that_failed_does_not_run_again(traced, desk):
+@pytest.mark.parametrize("error", [ValueError("no stock"), TimeoutError()], ids=repr)
+def test_a_sibling_that_failed_does_not_run_again(traced, desk, error):
     tries = []
 
     @tool
     def ship() -> str:
         """Ship it."""
         tries.append(1)
-        raise ValueError("no stock")
+        raise error
 
     traced.instrument(ASK)
     app = tool_node([ship, desk.refund], [["ship", *refunds(200)]], InMemorySaver(), handle_tool_errors=True)
     invoke(app)
-    assert "ValueError('no stock')" in invoke(app, APPROVE)["messages"][2].text
+    assert repr(error) in invoke(app, APPROVE)["messages"][2].text
     assert (tries, desk.paid) == ([1], [200])
 
 
@@ -263,6 +266,34 @@ def test_a_subgraphs_parallel_nodes_stay_unordered_across_a_pause(traced, desk):
         invoke(app, Command(resume="yes"))
 
 
+def test_a_call_that_a_wrapper_handed_on_does_not_run_again(traced, desk):
+    @tool
+    def refund(amount: int) -> str:
+        """Pay money back."""
+        return desk.refund.invoke({"amount": amount}) + desk.look.invoke({})
+
+    traced.instrument(at_most(called("look"), 0, enforce=True, on_violation="ask"))
+    app = prebuilt([refund], [refunds(5)], InMemorySaver())
+    invoke(app)
+    assert not questions(invoke(app, APPROVE)) and desk.ran == [5, "look"]
+
+
+def test_calls_inside_a_tool_are_not_mistaken_for_each_other_by_an_id(traced, desk):
+    orders = iter([(5, 500), (500, 5)])
+
+    @tool
+    def settle(id: Annotated[str, InjectedToolCallId]) -> str:
+        """Settle the claim."""
+        calls = ({"type": "tool_call", "name": "refund", "args": {"amount": n}, "id": id} for n in next(orders))
+        return ", ".join(desk.refund.invoke(call).text for call in calls)
+
+    traced.instrument(ASK)
+    app = prebuilt([settle], [["settle"]], InMemorySaver())
+    invoke(app)
+    assert (invoke(app, APPROVE)["messages"][2].text, desk.ran) == ("paid 500, paid 5", [5, 500])
+
+
+@needs_langgraph("1.1")
 def test_a_sibling_does_not_run_again_though_middleware_varies_its_arguments(traced, desk):
     def stamped(request, handler):
         request.tool_call["args"] = {**request.tool_call["args"], "key": str(uuid.uuid4())}
@@ -271,7 +302,8 @@ def test_a_sibling_does_not_run_again_though_middleware_varies_its_arguments(tra
     traced.instrument(ASK)
     app = tool_node(desk.tools, [refunds(5, 200)], InMemorySaver(), wrap_tool_call=stamped)
     invoke(app)
-    assert questions(invoke(app, APPROVE)) and desk.paid == [5]
+    assert questions(invoke(app, APPROVE))
+    assert not questions(invoke(app, Command(resume="no"))) and desk.paid == [5]
 
 
 def test_an_answer_that_is_sent_again_to_its_checkpoint_pays_once(traced, desk):

@@ -1,13 +1,16 @@
 import asyncio
 import contextlib
+import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import HumanMessage, ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool, tool
+from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, tool
+from langgraph.prebuilt import ToolNode
 
 import otel_agents
 from otel_agents import InvariantViolation, invariant, pipeline, traceable, waive
@@ -24,6 +27,7 @@ from tests.gates.support import (
     every_shape,
     loop_with,
     prebuilt,
+    react,
     refunds,
     small,
     tool_node,
@@ -61,10 +65,15 @@ def test_the_model_is_told_why(traced, desk, shape):
 @both_ways
 def test_by_default_the_gate_raises(traced, desk, shape, run):
     traced.instrument(small())
-    with pytest.raises(InvariantViolation, match="small was violated before a call of refund"):
+    # The oldest ToolNode turns every exception into a message for the model.
+    is_caught = (
+        shape in (react, tool_node) and inspect.signature(ToolNode).parameters["handle_tool_errors"].default is True
+    )
+    raises = pytest.raises(InvariantViolation, match="small was violated before a call of refund")
+    with contextlib.nullcontext() if is_caught else raises:
         run(shape(desk.tools, [refunds(950)]))
     assert not desk.ran
-    assert [(each.action, each.caught) for each in traced.stored().violations] == [("raised", False)]
+    assert [(each.action, each.caught) for each in traced.stored().violations] == [("raised", is_caught)]
 
 
 @pytest.mark.parametrize("on_violation", ["deny", "ask"])
@@ -188,6 +197,45 @@ def test_a_loop_that_passes_only_arguments_is_judged_by_its_replies_too(traced, 
     traced.instrument(precedes(called("verify"), called("refund"), on_violation="deny"))
     loop_with(act, turns, None).invoke(HELLO)
     assert [verdict for _, verdict in traced.verdicts()] == ["held" if len(turns) == 2 else "violated"]
+
+
+def test_a_check_that_asks_a_model_of_its_own_is_still_in_the_same_reply(traced, desk):
+    verify = tool("verify", description="Check.")(lambda: Clerk(turns=[["Verdict"]]).invoke("Hello") and "no")
+
+    def act(state):
+        verify.invoke({})
+        desk.refund.invoke({"amount": 1})
+
+    traced.instrument(precedes(called("verify"), called("refund"), enforce=True))
+    with pytest.raises(InvariantViolation, match="violated"):
+        loop_with(act, [["verify", *refunds(1)]], None).invoke(HELLO)
+
+
+@pytest.mark.parametrize("shape", [prebuilt, tool_node])
+def test_an_id_that_a_tools_own_loop_uses_again_puts_nothing_in_one_reply(traced, desk, shape):
+    @tool
+    def settle(id: Annotated[str, InjectedToolCallId]) -> str:
+        """Settle the claim."""
+        for each, arguments in ((desk.verify, {}), (desk.refund, {"amount": 1})):
+            each.invoke({"type": "tool_call", "name": each.name, "args": arguments, "id": id})
+        return "settled"
+
+    traced.instrument(precedes(called("verify"), called("refund"), enforce=True))
+    shape([settle], [["settle"]]).invoke(HELLO)
+    assert desk.paid == [1]
+
+
+def test_wrappers_that_fill_in_defaults_are_all_recorded_and_count_once(traced):
+    def pay(amount: float, note: str = "none") -> str:
+        return "paid"
+
+    def wrapped(inner):
+        return tool("refund", description="Pay.", args_schema=inner.args_schema)(lambda **given: inner.invoke(given))
+
+    traced.instrument(rule := at_most(called("refund"), 1, **DENY))
+    prebuilt([wrapped(wrapped(tool("refund", description="Pay.")(pay)))], [refunds(5), refunds(6)]).invoke(HELLO)
+    assert [call.outcome for call in traced.stored().tool_calls] == ["ok"] * 3
+    assert [verdict for _, verdict in traced.judge_stored(rule)] == ["held", "violated"]
 
 
 def test_a_check_that_the_apps_own_code_makes_first_counts(traced, desk):

@@ -117,6 +117,15 @@ def test_a_thread_can_be_begun_with_update_state(traced, desk, status, paid):
     assert desk.paid == paid
 
 
+def test_a_result_is_for_the_last_call_that_had_its_id(traced, desk):
+    traced.instrument(VERIFIED)
+    app = prebuilt(desk.tools, [refunds(1)], InMemorySaver())
+    chat = [told_of("verify")["messages"][0], *told_of("look")["messages"], AIMessage("Hi")]
+    app.update_state(THREAD, {"messages": chat}, "model")
+    invoke(app)
+    assert (desk.paid, verdicts(traced)) == ([], ["unknown"])
+
+
 def test_a_pause_keeps_the_earlier_turns(traced, desk):
     rule = at_most(called("refund"), 2, within="thread", enforce=True, on_violation="ask")
     app = prebuilt(desk.tools, [refunds(1), refunds(2)], InMemorySaver())

@@ -31,7 +31,6 @@ from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._recording.tool_gates import gated_callers, warn_of_misplaced_gates
 from otel_agents._recording.unjudged_calls import refuse_unjudged
-from otel_agents._values.diff import same
 from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._evaluate import is_evaluating
@@ -65,8 +64,6 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
         tool = str(getattr(target, "name", "")) if kind is TOOL else None
         if attempt is None and kind is TOOL and (journal := journal_of(current_attempt.get())) and journal.is_closed:
             raise GraphInterrupt(())  # it is made when the task resumes
-        if attempt and tool and _is_handed_on(attempt, target, args[0] if args else kwargs.get("tool_input")):
-            return
         nodes = [node for node, _ in tasks]
         callers = gated_callers(attempt or current_attempt.get(), nodes, tool) if kind is TOOL else []
         if attempt is None:
@@ -138,21 +135,6 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
         if self._opened:
             self.result.append(chunk)
         return chunk
-
-
-def _is_handed_on(attempt: OpenNodeRun, tool: Any, given: Any) -> bool:
-    """Whether a wrapper of the same name is passing its own call on, unchanged. That call has been judged already."""
-    outer = current_call.get()
-    if not (
-        outer and outer.attempt is attempt and isinstance(outer.call, ToolCallRecord) and outer.call.name == tool.name
-    ):
-        return False
-    with attempt.recorder.guarded, attempt.recorder.lock:
-        is_first = outer.call.outcome == RUNNING and not outer.handed_on and in_call_of.get() is not tool
-        if is_first and same(outer.call.arguments, freeze(arguments_of(tool, given))):
-            outer.handed_on = True
-            return True
-    return False
 
 
 _NO_BLOCK = contextlib.nullcontext()

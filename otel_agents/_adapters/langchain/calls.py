@@ -9,7 +9,7 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from otel_agents import _semconv as semconv
-from otel_agents._adapters.langchain.internals import arguments_of, model_settings, prompt_of
+from otel_agents._adapters.langchain.internals import arguments_of, defaults_of, model_settings, prompt_of
 from otel_agents._adapters.langchain.messages import Converter, reply_attributes, reply_docs
 from otel_agents._adapters.langchain.usage import (
     begin_usage,
@@ -22,6 +22,7 @@ from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord,
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
+from otel_agents._values.diff import same
 from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze
 
@@ -105,7 +106,27 @@ def _begin_tool(attempt: OpenNodeRun, tool: Any, /, tool_input: Any = None, *arg
     call = ToolCallRecord(*_where(attempt), str(tool.name), RUNNING, 0, arguments, None)
     if isinstance(options.get("tool_call_id"), str):
         call.id = options["tool_call_id"]
-    return OpenCall(attempt, call)
+    opened = OpenCall(attempt, call)
+    opened.tool = tool
+    # A wrapper hands its call on once. Any further call, as when it retries, is a new one.
+    if (outer := opened.outer) and outer.tool is not tool and _is_same_call(outer, call):
+        call.handed_on, outer.tool = True, None
+    return opened
+
+
+def _is_same_call(outer: OpenCall, inner: ToolCallRecord) -> bool:
+    """Whether the outer call is of a tool of the same name, and has these arguments once its defaults are filled in."""
+    call = outer.call
+    if not (outer.tool and isinstance(call, ToolCallRecord) and call.name == inner.name and call.outcome == RUNNING):
+        return False
+    if not (type(call.arguments) is dict and type(inner.arguments) is dict):
+        return same(call.arguments, inner.arguments)
+    given = {**defaults_of(outer.tool), **call.arguments}
+    return call.arguments.keys() <= inner.arguments.keys() and all(
+        name in given
+        and (same(given[name], doc) or ({type(given[name]), type(doc)} == {int, float} and given[name] == doc))
+        for name, doc in inner.arguments.items()
+    )
 
 
 def _finish_tool(opened: OpenCall, result: Any) -> None:

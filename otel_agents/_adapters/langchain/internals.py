@@ -40,6 +40,13 @@ def arguments_of(tool: BaseTool, input: Any) -> Any:
     return tool._filter_injected_args(input) if can_filter else input
 
 
+def defaults_of(tool: BaseTool) -> dict[str, Any]:
+    try:
+        return {name: schema["default"] for name, schema in tool.args.items() if "default" in schema}
+    except Exception:  # not every tool's arguments have a JSON schema
+        return {}
+
+
 def calling_tasks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, str]]:
     """The (node, task id) pairs that a call runs under, outermost first, read from its config.
 

@@ -55,6 +55,8 @@ class Approvals:
         readable = sorted((each for each in found if each["version"] == VERSION), key=lambda each: each["order"])
         self._saved: dict[str, Json] = {each["task"]: each for each in readable}
         self._answers = {**(outer.answers if outer else {}), **self._take_answers(loop, writes)}
+        if outer and self._saved:
+            loop.keep_finished_tasks()
 
     def _take_answers(self, loop: EngineLoop, writes: Sequence[Any]) -> dict[str, Any]:
         """The answers in this invocation's input, by interrupt id."""

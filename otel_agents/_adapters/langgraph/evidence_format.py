@@ -122,6 +122,7 @@ class StepWriter:
         docs: dict[str, Recorded] = {}
         if isinstance(note, notes.ToolCallRecord):
             entry.update(name=note.name, outcome=note.outcome, end=note.end_time, id=note.id)
+            entry.update({"handed_on": True} if note.handed_on else {})
             docs = {"arguments": note.arguments, "result": note.result}
         elif isinstance(note, notes.ModelCallRecord):
             entry.update(name=note.model, outcome=note.outcome, end=note.end_time)
@@ -206,6 +207,8 @@ def _read_note(kind: Any, entry: Json) -> Any:
     note.agent = entry.get("agent", "")
     if isinstance(note, notes.Call):
         note.error = _read_error(entry)
+    if isinstance(note, notes.ToolCallRecord):
+        note.handed_on = entry.get("handed_on", False)
     return note
 
 

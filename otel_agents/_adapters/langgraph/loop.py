@@ -193,6 +193,11 @@ class EngineLoop:
     def put_write(self, task_id: str, channel: str, value: Any) -> None:
         self.raw.put_writes(task_id, [(channel, value)])
 
+    def keep_finished_tasks(self) -> None:
+        """LangGraph 1.0 would run a resumed subgraph's finished tasks again. Call before they are prepared."""
+        if hasattr(self.raw, "skip_done_tasks"):
+            self.raw.skip_done_tasks = True
+
     def drop_plain_answer(self) -> None:
         """Keeps an answer that names no interrupt from the tasks of this invocation. Call before they are prepared."""
         writes = self.pending_writes

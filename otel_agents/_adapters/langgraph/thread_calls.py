@@ -97,12 +97,16 @@ class ThreadCalls:
         return (yield from self._from_messages()) if config else EarlierTurns()
 
     def _from_messages(self) -> Reading[EarlierTurns]:
-        messages: dict[object, Any] = {}
+        # Each with where it first stood, since a checkpointer may list checkpoints in any order.
+        messages: dict[object, tuple[tuple[str, int], Any]] = {}
         lists: dict[str, Json] = {}
 
         def visit(saved: Any) -> None:
             if saved.checkpoint["id"] < self._input_id:
-                messages.update((_identity(message), message) for message in _messages_at(saved))
+                for index, message in enumerate(_messages_at(saved)):
+                    key, place = _identity(message), (saved.checkpoint["id"], index)
+                    if key not in messages or place < messages[key][0]:
+                        messages[key] = place, message
                 kept = None if namespace_of(saved) else _last_list(saved.pending_writes)
                 if kept and saved.checkpoint["id"] > max(lists, default=""):
                     lists.clear()
@@ -111,7 +115,8 @@ class ThreadCalls:
         yield ThreadScan(self._config["configurable"]["thread_id"], visit)
         turns = next((self._turns_in(self._opened(kept), with_own=True) for kept in lists.values()), EarlierTurns())
         turns = dataclasses.replace(turns, by_messages=True, gap=turns.gap if messages else NO_CHAT)
-        return with_calls(turns, calls_in(freeze([message for key, message in messages.items() if key])))
+        in_order = sorted((found for key, found in messages.items() if key), key=lambda found: found[0])
+        return with_calls(turns, calls_in(freeze([message for _, message in in_order])))
 
     def _opened(self, kept: Json) -> Json:
         return body_of(kept, self._saver.serde)
