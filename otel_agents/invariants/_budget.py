@@ -43,6 +43,8 @@ def budget(
 
     def check(view: Run) -> bool | Violation:
         scope, gaps = scope_of(view), list[str]()
+        if _is_resumed_call(scope):
+            raise NoBillYet
         if excess := next(_excesses(scope, limits, gaps), None):
             return Violation(excess, [scope.about.placed.path_in(scope.run.record)[0].name] if scope.about else [])
         if gaps:
@@ -56,15 +58,26 @@ def budget(
         return True
 
     reads = ["model_calls"] if limits.keys() & {"tokens", "cost", "model_calls"} else []
-    reads += ["tool_calls"] if tool_calls is not None else []
+    reads += ["tool_calls"] if tool_calls is not None or options.get("on_violation") == "ask" else []
     reads += ["steps", "start_time", "model_calls"] if seconds is not None else []
     return build(check, "budget", {**options, "before": called("*")}, reads=reads, is_budget=True)
+
+
+def _is_resumed_call(scope: CallScope) -> bool:
+    """A tool that paused, such as one that holds a sub-agent, was let through when it began."""
+    about = scope.about
+    if not (about and scope.top.resumed and isinstance(call := about.placed.call, ToolCallRecord)):
+        return False
+    return scope.tools().resumes(about.placed.path_in(scope.top), call)
 
 
 def _excesses(scope: CallScope, limits: dict[str, float], gaps: list[str]) -> Iterator[str]:
     """How the budget is broken, going by what is known. `gaps` is given the reasons why more may have been spent."""
     about = scope.about
     call = about.placed.call if about else None
+    # A count says nothing of a call of the other kind, even once a person has let it be exceeded.
+    other = "" if call is None else "tool_calls" if isinstance(call, ModelCallRecord) else "model_calls"
+    limits = {name: limit for name, limit in limits.items() if name != other}
     if limits.keys() & {"tokens", "cost", "model_calls"}:
         models = scope.models()
         spent, is_model = models.spent(), isinstance(call, ModelCallRecord)
@@ -84,8 +97,7 @@ def _excesses(scope: CallScope, limits: dict[str, float], gaps: list[str]) -> It
     if "tool_calls" in limits:
         tools = scope.tools()
         gaps += filter(None, [tools.gap])
-        is_new = about and isinstance(call, ToolCallRecord) and not tools.resumes(about.placed.path_in(scope.top), call)
-        if (count := tools.counts.total() + bool(is_new)) > limits["tool_calls"]:
+        if (count := tools.counts.total() + (call is not None)) > limits["tool_calls"]:
             yield f"{count} tool call{'s' * (count > 1)}, where the budget is {limits['tool_calls']}"
     if "seconds" in limits:
         top = scope.top

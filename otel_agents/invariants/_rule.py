@@ -75,7 +75,7 @@ class NotYet(Exception):
 
 
 class NoBillYet(Exception):
-    """A budget has no verdict while no bill has come in, or one never will. It lets the call through."""
+    """A budget has nothing to say of this call, as when no bill has come in yet. It lets the call through."""
 
 
 class Options(TypedDict, total=False):

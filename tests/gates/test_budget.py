@@ -66,6 +66,20 @@ def test_with_deny_the_model_can_still_answer(traced, desk):
     assert len(desk.paid) == 3
 
 
+def test_one_more_tool_call_takes_one_approval(traced, desk):
+    traced.instrument(budget(tool_calls=1, enforce=True, on_violation="ask"))
+    app = prebuilt(desk.tools, [refunds(1), refunds(2)], InMemorySaver())
+    _, asked = answer_all(invoke, app, invoke(app), lambda call: "approve")
+    assert (asked, desk.paid) == ([{"amount": 2}], [1, 2])
+
+
+def test_the_tool_that_holds_a_paused_sub_agent_is_not_asked_about(traced, desk):
+    traced.instrument(rule := budget(tool_calls=1, enforce=True, on_violation="ask"))
+    app = prebuilt([delegating(prebuilt(desk.tools, [refunds(1), refunds(2)]))], [["delegate"]], InMemorySaver())
+    _, asked = answer_all(invoke, app, invoke(app), lambda call: "approve", lambda: traced.restart(rule))
+    assert (asked, desk.paid) == ([{"amount": 1}, {"amount": 2}], [1, 2])
+
+
 def test_a_model_call_cannot_be_denied_so_it_raises(traced, desk):
     traced.instrument(budget(model_calls=1, enforce=True, on_violation="deny"))
     with pytest.raises(InvariantViolation, match="It raises, since"):

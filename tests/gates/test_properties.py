@@ -14,7 +14,6 @@ from tests.gates.support import (
     Desk,
     ainvoke,
     answer_all,
-    behind_a_tool,
     by_hand,
     delegating,
     invoke,
@@ -31,6 +30,10 @@ from tests.support.tracing import Traced
 def team(tools, turns, saver=None):
     """A lead that makes the first reply's calls itself, beside two clerks that each make the rest."""
     return tool_node([*tools, delegating(prebuilt(tools, turns[1:]))], [[*turns[0], "delegate", "delegate"]], saver)
+
+
+def behind_a_tool(tools, turns, saver=None):
+    return prebuilt([delegating(prebuilt(tools, turns))], [["delegate"]], saver)
 
 
 def capped(**options):
@@ -57,9 +60,11 @@ turns = st.lists(st.lists(calls, min_size=1, max_size=3), min_size=1, max_size=3
 scopes = st.sampled_from(["run", "request", "thread"])
 
 
-def of_calls(verdicts):
+def not_held(verdicts):
     return sorted(
-        (each.invariant, each.call, each.call_id, each.verdict, each.message) for each in verdicts if each.call
+        (each.invariant, each.call, each.call_id, each.verdict, each.message)
+        for each in verdicts
+        if each.call and each.verdict != "held"
     )
 
 
@@ -77,7 +82,7 @@ def play(rules, shape, conversation, run, desk):
             yield stored, sorted((call_id, verdict) for call_id, verdicts in found for verdict in verdicts)
 
 
-@settings(max_examples=60)
+@settings(max_examples=100)
 @given(
     shape=st.sampled_from([prebuilt, tool_node, by_hand, behind_a_tool, team]),
     conversation=st.lists(turns, min_size=1, max_size=2),
@@ -91,7 +96,7 @@ def test_a_stored_run_gets_its_live_verdicts(shape, conversation, kinds, within,
     for stored, spans in play(rules, shape, conversation, run, Desk()):
         again = [each for each in judge(stored, rules) if each.call]
         assert sorted((each.call_id, f"{each.invariant}={each.verdict}") for each in again) == spans
-        assert of_calls(each for each in again if each.verdict != "held") == of_calls(stored.violations)
+        assert not_held(again) == not_held(stored.verdicts)
 
 
 @settings(max_examples=25)
