@@ -66,6 +66,8 @@ class TaskJournal:
         #: The approvals that this attempt's model calls have used, each with the list that it came from.
         #: A model call is not kept, so it is made again after a pause.
         self.lent: list[tuple[list[Json], Json]] = []
+        #: The interrupts that requested calls have raised in this attempt, by their places in the reply.
+        self.pauses: dict[int, tuple[Any, ...]] = {}
         #: LangGraph's counters of the task's `interrupt()` and @task calls, by name.
         self.counters: dict[str, Callable[[], int]] = {}
         self.took_an_answer = False
@@ -104,13 +106,18 @@ class TaskJournal:
                 for call in self.saved["calls"].values():
                     call["endings"] = [it for it in call["endings"] if id(it) not in stale and "error" not in it]
                     call["rejection"] = None
-            self.used, self.added, self.lent = {}, [], []
+            self.used, self.added, self.lent, self.pauses = {}, [], [], {}
 
     def unfinished_calls(self) -> "set[concurrent.futures.Future[None]]":
         """The calls to wait for as the task pauses. Once there are none, no other may begin."""
         with self.lock:
             self.is_closed = not self.running
             return self.running.copy()
+
+    def ask_in_order(self, error: GraphInterrupt) -> None:
+        """Of parallel calls that paused, only one is heard. Makes that the reply's first, whichever was quickest."""
+        if self.is_needed and any(args is error.args for args in self.pauses.values()):
+            error.args = self.pauses[min(self.pauses)]
 
     def counting(self, name: str, count: Callable[[], int]) -> Callable[[], int]:
         """LangGraph finds answers, @task results and subgraphs by counting, and a skipped call had its share."""
@@ -167,6 +174,7 @@ class JournalEntry:
         #: What all else is tied to. Middleware may add a new argument each time, so the id is enough if it is unique.
         self.key: str = _digest(json.dumps(identity)) if times_handed == 1 else self._exact
         self.call = journal.call(self.key)
+        self._place = list(journal.requested).index((name, id)) if times_handed else None
         self.subgraphs: list[int] = []
         self.counts: Counter[str] = Counter()
         self._approval: Json | None = None
@@ -221,6 +229,8 @@ class JournalEntry:
                     journal.added += [] if self._approval else [ending]
                     journal.used[self.key] = journal.used.get(self.key, 0) + 1
                 elif isinstance(error, GraphInterrupt):  # the call goes on after the resume
+                    if self._place is not None:
+                        journal.pauses[self._place] = error.args
                     self.call["subgraphs"][:0] = self.subgraphs
                     self.call["approvals"] += [self._approval] if self._approval else []
         finally:

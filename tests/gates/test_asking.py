@@ -1,3 +1,4 @@
+import asyncio
 import json
 import uuid
 from pathlib import Path
@@ -19,6 +20,7 @@ from tests.gates.support import (
     THREAD,
     Clerk,
     actions,
+    ainvoke,
     answer_all,
     both_ways,
     by_hand,
@@ -64,17 +66,31 @@ def test_a_plain_answer_is_for_the_one_call_that_was_shown(traced, desk, run, du
     traced.instrument(ASK)
     app = tool_node(desk.tools, [[*refunds(200, 300), "look"]], InMemorySaver())
     ((first_id, first),) = questions(run(app, durability=durability)).items()
-    assert first["call"]["args"] == {"amount": 200}
+    # A call whose thread has not begun when the node pauses cannot ask first.
+    shown = first["call"]["args"]["amount"]
     assert first["rules"] == [{"name": "small", "verdict": "violated", "message": "not true: A refund is at most 100."}]
     ((second_id, second),) = questions(run(app, APPROVE, durability=durability)).items()
-    assert (second["call"]["args"], desk.paid) == ({"amount": 300}, [200])
+    assert (second["call"]["args"], desk.paid) == ({"amount": 500 - shown}, [shown])
     # Neither the answer that the checkpoint still holds, nor a second delivery of it, reaches the other call.
     for again in (None, Command(resume={first_id: "approve"})):
         assert list(questions(run(app, again, durability=durability))) == [second_id]
     told = run(app, Command(resume="Offer a voucher."), durability=durability)["messages"][2:5]
-    assert [message.text[:8] for message in told] == ["paid 200", "This cal", "one orde"]
-    assert told[1].text.endswith("A person was asked, and did not approve it. They said: Offer a voucher.")
-    assert sorted(desk.ran, key=str) == [200, "look"]
+    refused, look, paid = sorted(message.text for message in told)
+    assert (look, paid) == ("one order", f"paid {shown}")
+    assert refused.endswith("A person was asked, and did not approve it. They said: Offer a voucher.")
+    assert sorted(desk.ran, key=str) == [shown, "look"]
+
+
+def test_the_first_call_of_a_reply_asks_first_though_another_was_quicker(traced, desk):
+    @tool
+    async def settle() -> str:
+        """Settle the claim."""
+        await asyncio.sleep(0.05)
+        return await desk.refund.ainvoke({"amount": 200})
+
+    traced.instrument(ASK)
+    app = tool_node([settle, desk.refund], [["settle", *refunds(300)]], InMemorySaver())
+    assert [each["call"]["args"] for each in questions(ainvoke(app)).values()] == [{"amount": 200}]
 
 
 @pytest.mark.parametrize("answer", ["Approve", "yes", True, {"type": "approve"}, ["approve"]])

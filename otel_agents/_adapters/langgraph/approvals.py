@@ -144,6 +144,8 @@ class JournalledProc:
             yield
         except BaseException as error:
             if journal := self._journal:
+                if isinstance(error, GraphInterrupt):
+                    journal.ask_in_order(error)
                 journal.stopped(is_paused=isinstance(error, GraphInterrupt))
                 if journal.is_needed:
                     self._approvals.save(journal, lambda: journal.saved)
