@@ -136,7 +136,7 @@ class ModelTally(_CallTally[ModelCallRecord]):
     def _ended(self, path: Callers, call: ModelCallRecord) -> None:
         if len(path) == 1 and call.outcome == semconv.OK:
             self.last = call
-            self.last_asking.update((name, call) for name, _ in asked_in(call) or ())
+            self.last_asking.update((name, call) for name, _ in asked_in(call))
         if not call.wrapper:
             self._count += 1
             if _has_tokens(call):
@@ -152,11 +152,11 @@ class ModelTally(_CallTally[ModelCallRecord]):
         self._unpriced = self._unpriced or ("" if cost is not None else call.model)
 
 
-def asked_in(call: ModelCallRecord) -> list[tuple[object, object]] | None:
-    """The name and id of each tool call in its reply. None if the reply is not known."""
+def asked_in(call: ModelCallRecord) -> list[tuple[object, object]]:
+    """The name and id of each tool call in its reply. Empty if the reply is not known."""
     parts = call.replies[0].get("parts") if type(call.replies) is list and call.replies else None
     if type(parts) is not list:
-        return None
+        return []
     return [(part.get("name"), part.get("id")) for part in parts if is_object(part) and part.get("type") == "tool_call"]
 
 

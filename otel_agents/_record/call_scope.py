@@ -1,6 +1,7 @@
 """Which calls a rule sees: those of its run, of the whole request, or of the thread."""
 
 import dataclasses
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from otel_agents._record.call_log import CallLog, ModelTally, PlacedCall, ToolTally, calls_made_in
@@ -143,6 +144,11 @@ class CallScope:
             if self.about.log.gap:
                 raise UnknownValue(self.about.log.gap)
             return self.about.log, self.about.clock
+        return self._rebuilt_log
+
+    @cached_property
+    def _rebuilt_log(self) -> tuple[CallLog, int]:
+        """For a moment that is about no call, such as a budget's at the end."""
         log, is_over = CallLog(), self.run.outcome != RUNNING and self.top is self.run.record
         clock = 2**63 if is_over else self.run.time()
         for placed in sorted(calls_made_in(self.top), key=lambda placed: placed.call.time):

@@ -9,7 +9,7 @@ from otel_agents._record.notes import ToolCallRecord
 from otel_agents._record.run import EarlierTurns, RunRecord, StepRecord
 from otel_agents._values.document import CUT, TYPE, Recorded, is_object, members, type_of
 from otel_agents._values.unknown import UnknownValue, doubts_set_aside
-from otel_agents._values.walk import is_marker, items_of
+from otel_agents._values.walk import items_of, may_hide_parts
 
 #: How the id of a message begins that tells a model of a denied call. Unlike its text, an id is always recorded.
 DENIAL_ID = "otel-agents-denied-"
@@ -90,9 +90,8 @@ def calls_in(messages: Iterable[Recorded]) -> Iterator[ToolCallRecord]:
         made += asked
         waiting.update({call.id: [other for other in asked if other.id == call.id] for call in asked if call.id})
         calls = waiting.get(str(_known(message.get("tool_call_id"))), []) if "tool_call_id" in message else []
-        for call in [it for it in calls if it.outcome == semconv.CANCELLED and message.get("name") in (None, it.name)][
-            :1
-        ]:
+        unanswered = (it for it in calls if it.outcome == semconv.CANCELLED and message.get("name") in (None, it.name))
+        if call := next(unanswered, None):
             has_failed = _known(message.get("status")) == "error"
             call.outcome, call.result = (semconv.ERROR, None) if has_failed else (semconv.OK, message.get("content"))
             call.refused = str(message.get("id")).startswith(DENIAL_ID)
@@ -118,6 +117,6 @@ def _messages_in(state: Recorded) -> Iterator[Recorded]:
 
 
 def _known(doc: Recorded) -> Recorded:
-    if is_marker(doc) and doc.get("of") != "str" and type_of(doc) not in ("scrubbed", "opaque"):
+    if may_hide_parts(doc):
         raise UnknownValue("the messages of the thread's earlier turns were not recorded")
     return doc

@@ -19,6 +19,8 @@ from otel_agents.invariants._gates import refusal, unjudged_call
 from otel_agents.invariants._rule import InvariantViolation, matches_any, traits
 from otel_agents.invariants._waivers import waived
 
+#: What comes before a person's own words, at the end of a denial.
+THEY_SAID = "They said: "
 _FAULT = "otel-agents failed while recording a call of the request"
 _CANNOT_DENY = "It raises, since only a tool that is given a model's whole call, with its id, can answer with an error"
 _CANNOT_ASK = "It raises, since asking needs a checkpointer in each graph, a node to pause, and plain arguments"
@@ -160,7 +162,7 @@ def _explain(verdicts: Sequence[Verdict], rejection: Rejection | None) -> Iterat
             guard.warn_once(f"undecided {verdict.invariant}", warning)
             yield f"The rule {verdict.invariant} could not be checked."
     if rejection:
-        yield "A person was asked, and did not approve it." + (rejection.answer and f" They said: {rejection.answer}")
+        yield "A person was asked, and did not approve it." + (rejection.answer and f" {THEY_SAID}{rejection.answer}")
 
 
 def _report(attempt: OpenNodeRun, findings: list[CallFinding], start: int) -> None:

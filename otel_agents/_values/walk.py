@@ -124,6 +124,11 @@ def is_marker(doc: Recorded) -> bool:
     return type_of(doc) in MARKERS
 
 
+def may_hide_parts(doc: Recorded) -> bool:
+    """Whether it is a marker for what may have been a container. A withheld text or an opaque object was none."""
+    return is_marker(doc) and doc.get("of") != "str" and type_of(doc) not in ("scrubbed", "opaque")
+
+
 def unboxed(doc: Recorded) -> Recorded:
     """A tuple, set or deque as a list, or as the marker that took the list's place. Any other value as it is."""
     return doc.get(ITEMS) if type_of(doc) in SEQUENCES else doc

@@ -94,7 +94,7 @@ class NextCall(NamedTuple):
 
 def _is_asked_in(reply: ModelCallRecord, call: ToolCallRecord) -> bool:
     """A loop may hand a tool only the arguments, and the call then has no id."""
-    return any(name == call.name and call.id in (id, None) for name, id in asked_in(reply) or ())
+    return any(name == call.name and call.id in (id, None) for name, id in asked_in(reply))
 
 
 def _with_outer_calls(path: Callers, call: ToolCallRecord) -> list[ToolCallRecord]:

@@ -10,7 +10,7 @@ from otel_agents._record.moment import RunAsOf
 from otel_agents._record.run import TaskRecord
 from otel_agents._values.document import MISSING, Recorded, is_object, members, type_of
 from otel_agents._values.unknown import UnknownValue
-from otel_agents._values.walk import Form, form_of, is_marker, items_of, unboxed
+from otel_agents._values.walk import Form, form_of, is_marker, items_of, may_hide_parts, unboxed
 
 _USUAL_KEY = "messages"
 # Where LangChain's approval middleware keeps a reviewer's replacements for calls, by their ids.
@@ -102,7 +102,6 @@ def _name(call: Recorded) -> str:
 
 
 def _known(doc: Recorded) -> Recorded:
-    # A withheld text or an opaque object cannot have held calls. Any other marker may have.
-    if is_marker(doc) and doc.get("of") != "str" and type_of(doc) not in ("scrubbed", "opaque"):
+    if may_hide_parts(doc):
         raise UnknownValue("the tool calls that were about to run were not recorded")
     return doc

@@ -126,7 +126,9 @@ class Invariant:
     within: Within = "run"
 
     def __call__(self, run: Run) -> Any:
-        return self.check(run if self.within == "run" else scoped(run, self.within, scope_of(run).about))
+        if self.within != "run" and (scope := scope_of(run)).within != self.within:
+            run = scoped(run, self.within, scope.about)
+        return self.check(run)
 
 
 def traits(rule: Invariant) -> Traits:

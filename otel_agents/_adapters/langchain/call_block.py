@@ -88,7 +88,7 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
         if entry and kind is TOOL and (earlier := entry.begin()) is not MISSING:
             self.result = earlier
             return
-        self._entry = entry
+        self._entry = entry if kind is TOOL else None
         try:
             self._opened = begin_judged(attempt, begin, tool, callers, entry)
         except Denied as denied:
@@ -117,12 +117,11 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
                         self._kind.fail(opened, error)
                     opened.end(*ending_of(error))
         finally:
-            if self._entry and self._kind is TOOL:
+            if self._entry:
                 self._entry.end(self.result if error is None else MISSING, error)
 
     def current(self, streaming: object = None) -> contextlib.AbstractContextManager[None]:
-        entry = self._entry if self._kind is TOOL else None
-        return _InCall(self._opened, self._target, streaming, entry) if self._opened else _NO_BLOCK
+        return _InCall(self._opened, self._target, streaming, self._entry) if self._opened else _NO_BLOCK
 
     def end_with(self, stream: Any) -> None:
         """Ends the call once its stream has the whole reply. LangChain may then never ask for another event."""

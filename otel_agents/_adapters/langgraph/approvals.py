@@ -13,7 +13,7 @@ from langgraph.errors import GraphInterrupt
 
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.interrupt_hazards import answer_watches
-from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._adapters.langgraph.loop import EngineLoop, loops_in
 from otel_agents._adapters.task_journal import QUESTION_PREFIX, VERSION, Json, TaskJournal, journal_of
 from otel_agents._recording.context import current_attempt
 from otel_agents._recording.recorder import Recorder, unfinished
@@ -39,8 +39,7 @@ def _journals_in(writes: Sequence[Any]) -> list[str]:
 
 def _latest_writes(loop: EngineLoop) -> Sequence[Any]:
     """An app can answer while it is still reading the paused run's stream, whose writes may not be saved yet."""
-    # `keyrefs` makes a copy, so other threads can start and end runs meanwhile.
-    others = map(EngineLoop, filter(None, (reference() for reference in _asking.keyrefs())))
+    others = loops_in(_asking)
     paused = [it for it in others if it.checkpoint_id == loop.loaded_id and _asking.get(it.raw) in unfinished]
     return max((tuple(each.pending_writes) for each in (*paused, loop)), key=lambda it: len(_journals_in(it)))
 

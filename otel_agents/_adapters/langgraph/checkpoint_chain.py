@@ -24,6 +24,12 @@ class Gap(Exception):
     """The thread's earlier steps cannot be worked out. The message says why."""
 
 
+def why_unreadable(error: Exception) -> str:
+    """For what reading a thread has raised."""
+    unreadable = f"the thread's checkpoints could not be read ({type(error).__name__})"
+    return str(error) if isinstance(error, Gap) else unreadable
+
+
 class Search(NamedTuple):
     """Asks the checkpointer for the children of the checkpoint `parent_id` that pass `matches`."""
 

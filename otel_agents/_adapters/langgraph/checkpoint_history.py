@@ -7,7 +7,7 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import checkpoint_chain, engine
 from otel_agents._adapters.langgraph.attempts import has_entry_router
-from otel_agents._adapters.langgraph.checkpoint_chain import ChainEntry, Gap, Reading, aread, read, source_of, step_of
+from otel_agents._adapters.langgraph.checkpoint_chain import ChainEntry, Reading, aread, read, source_of, step_of
 from otel_agents._adapters.langgraph.evidence import KEY, EvidenceWriter, body_of, entries_among, entry_in
 from otel_agents._adapters.langgraph.evidence_format import Json, read_step
 from otel_agents._adapters.langgraph.loop import EngineLoop
@@ -33,7 +33,7 @@ class HistoryReader:
         self._specs = loop.specs
         self._has_start_node = loop.has_start_node
         self._has_router = has_entry_router(loop)
-        self._config = {"configurable": loop.checkpoint_config(checkpoint_id=loop.loaded_id)["configurable"]}
+        self._config = loop.loaded_config
         self._graph = graph
         self._memory = memory
         self._evidence = evidence
@@ -46,13 +46,13 @@ class HistoryReader:
         try:
             return read(self._saver, self._reading())
         except Exception as error:
-            return _unreadable(error)
+            return History(gap=checkpoint_chain.why_unreadable(error))
 
     async def aread(self) -> History:
         try:
             return await aread(self._saver, self._reading())
         except Exception as error:
-            return _unreadable(error)
+            return History(gap=checkpoint_chain.why_unreadable(error))
 
     def _reading(self) -> Reading[History]:
         chain = yield from checkpoint_chain.chain_to(self._config, whole=self._evidence is not None)
@@ -206,8 +206,3 @@ class _CheckpointStates:
             raise UnknownValue(f'the state after step {step} is too far back, or was not saved under durability="exit"')
         channel = spec.from_checkpoint(self._values[step].get(key, engine.EMPTY))
         return freeze(channel.get()) if channel.is_available() else MISSING
-
-
-def _unreadable(error: Exception) -> History:
-    unreadable = f"the thread's checkpoints could not be read ({type(error).__name__})"
-    return History(gap=str(error) if isinstance(error, Gap) else unreadable)

@@ -1,5 +1,6 @@
 """A typed view of LangGraph's private loop, which runs one invocation. No other module of ours reads the loop."""
 
+import weakref
 from collections.abc import Container, Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import Any
@@ -190,6 +191,11 @@ class EngineLoop:
     def keys_written_on_thread(self) -> Mapping[str, Any]:
         return self.raw.checkpoint["channel_versions"]  # type: ignore[no-any-return]
 
+    @property
+    def loaded_config(self) -> dict[str, Any]:
+        """Names the checkpoint that the loop started from, to the checkpointer."""
+        return {"configurable": self.checkpoint_config(checkpoint_id=self.loaded_id)["configurable"]}
+
     def put_write(self, task_id: str, channel: str, value: Any) -> None:
         self.raw.put_writes(task_id, [(channel, value)])
 
@@ -206,3 +212,8 @@ class EngineLoop:
     def checkpoint_config(self, **changes: str) -> dict[str, Any]:
         config = self.raw.checkpoint_config
         return {**config, "configurable": {**config["configurable"], **changes}}
+
+
+def loops_in(registry: "weakref.WeakKeyDictionary[Any, Any]") -> Iterator[EngineLoop]:
+    # `keyrefs` makes a copy, so other threads can start and end runs meanwhile.
+    return map(EngineLoop, filter(None, (reference() for reference in registry.keyrefs())))

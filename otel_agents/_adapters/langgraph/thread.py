@@ -11,7 +11,7 @@ from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.checkpoint_history import HistoryReader
 from otel_agents._adapters.langgraph.describe import may_hold_private_outputs
 from otel_agents._adapters.langgraph.evidence import EvidenceWriter, PendingWrite, entries_among, needs_of
-from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._adapters.langgraph.loop import EngineLoop, loops_in
 from otel_agents._adapters.langgraph.thread_calls import ThreadCalls
 from otel_agents._adapters.langgraph.thread_race import RaceWatch
 from otel_agents._guard import guard
@@ -104,8 +104,7 @@ class ThreadAdapter:
 
     def _stop_of_suspended(self, loop: EngineLoop) -> PendingWrite:
         """An app can resume while it is still reading the paused run's stream. That run's stop is then saved here."""
-        # `keyrefs` makes a copy, so other threads can start and end runs meanwhile.
-        for other in map(EngineLoop, filter(None, (reference() for reference in _under_way.keyrefs()))):
+        for other in loops_in(_under_way):
             is_same_step = other.raw is not loop.raw and other.checkpoint_id == loop.loaded_id
             if is_same_step and (adapter := _under_way.get(other.raw)) and adapter.is_paused(other):
                 assert adapter.evidence is not None and self.evidence is not None

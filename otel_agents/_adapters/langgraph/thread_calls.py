@@ -12,7 +12,6 @@ from langchain_core.messages import BaseMessage
 
 from otel_agents._adapters.langgraph import checkpoint_chain
 from otel_agents._adapters.langgraph.checkpoint_chain import (
-    Gap,
     Reading,
     ThreadScan,
     aread,
@@ -35,7 +34,7 @@ class ThreadCalls:
     def __init__(self, loop: EngineLoop, record: RunRecord) -> None:
         """Call once the loop is entered."""
         self._record, self._saver = record, loop.checkpointer
-        self._config = {"configurable": loop.checkpoint_config(checkpoint_id=loop.loaded_id)["configurable"]}
+        self._config = loop.loaded_config
         self._resumed_with = _last_list(loop.pending_writes) if record.resumed else None
         self._input_id = loop.checkpoint_id
         #: The entry that each kept call was read from, by the call's identity. Its values are encoded already.
@@ -45,13 +44,13 @@ class ThreadCalls:
         try:
             self._found(read(self._saver, self._reading()))
         except Exception as error:
-            self._unreadable(error)
+            self._record.known_turns = EarlierTurns(gap=checkpoint_chain.why_unreadable(error))
 
     async def aread(self) -> None:
         try:
             self._found(await aread(self._saver, self._reading()))
         except Exception as error:
-            self._unreadable(error)
+            self._record.known_turns = EarlierTurns(gap=checkpoint_chain.why_unreadable(error))
 
     def listed(self, writer: StepWriter) -> Json | None:
         """What to keep as the invocation stops. `own` is None if this turn's calls are not all known."""
@@ -72,10 +71,6 @@ class ThreadCalls:
     def _found(self, turns: EarlierTurns) -> None:
         record = self._record
         record.load_turns = (lambda: turns) if self._resumed_with else lambda: with_input(turns, record)
-
-    def _unreadable(self, error: Exception) -> None:
-        unreadable = f"the thread's checkpoints could not be read ({type(error).__name__})"
-        self._record.known_turns = EarlierTurns(gap=str(error) if isinstance(error, Gap) else unreadable)
 
     def _reading(self) -> Reading[EarlierTurns]:
         if self._resumed_with:
@@ -99,21 +94,21 @@ class ThreadCalls:
     def _from_messages(self) -> Reading[EarlierTurns]:
         # Each with where it first stood, since a checkpointer may list checkpoints in any order.
         messages: dict[object, tuple[tuple[str, int], Any]] = {}
-        lists: dict[str, Json] = {}
+        newest_id, newest_list = "", Json()
 
         def visit(saved: Any) -> None:
+            nonlocal newest_id, newest_list
             if saved.checkpoint["id"] < self._input_id:
                 for index, message in enumerate(_messages_at(saved)):
                     key, place = _identity(message), (saved.checkpoint["id"], index)
                     if key not in messages or place < messages[key][0]:
                         messages[key] = place, message
                 kept = None if namespace_of(saved) else _last_list(saved.pending_writes)
-                if kept and saved.checkpoint["id"] > max(lists, default=""):
-                    lists.clear()
-                    lists[saved.checkpoint["id"]] = kept
+                if kept and saved.checkpoint["id"] > newest_id:
+                    newest_id, newest_list = saved.checkpoint["id"], kept
 
         yield ThreadScan(self._config["configurable"]["thread_id"], visit)
-        turns = next((self._turns_in(self._opened(kept), with_own=True) for kept in lists.values()), EarlierTurns())
+        turns = self._turns_in(self._opened(newest_list), with_own=True) if newest_list else EarlierTurns()
         turns = dataclasses.replace(turns, by_messages=True, gap=turns.gap if messages else NO_CHAT)
         in_order = sorted((found for key, found in messages.items() if key), key=lambda found: found[0])
         return with_calls(turns, calls_in(freeze([message for _, message in in_order])))
@@ -134,8 +129,8 @@ class ThreadCalls:
 
 
 def _last_list(pending_writes: Any) -> Json | None:
-    stops = [entry for entry in entries_among(pending_writes) if entry["event"] in ("resumed", "stopped")]
-    found: Json | None = stops[-1].get("thread") if stops else None
+    entries = entries_among(pending_writes)
+    found: Json | None = entries[-1].get("thread") if entries else None
     return found
 
 

@@ -8,6 +8,7 @@ from otel_agents._adapters.task_journal import APPROVE, QUESTION_PREFIX
 from otel_agents._record.call_log import calls_made_in
 from otel_agents._record.notes import AgentCall, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord
+from otel_agents._recording.call_gates import THEY_SAID
 from otel_agents._values.document import Recorded
 
 _T = TypeVar("_T")
@@ -71,4 +72,4 @@ def _was_told(call: AgentCall, answer: Recorded, resumed: RunRecord) -> bool:
     written = (doc for node in nodes for _, doc in node.write_values)
     messages = (each for doc in written for each in (doc if type(doc) is list else [doc]) if type(each) is dict)
     results = (each.get("content") for each in messages if each.get("tool_call_id") == call.id)
-    return any(type(text) is str and text.endswith(f"They said: {answer}") for text in results)
+    return any(type(text) is str and text.endswith(THEY_SAID + answer) for text in results)
