@@ -14,6 +14,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("otel_agents_invariants", "files or modules of invariants for golden cases", type="args")
     parser.addini("otel_agents_stubs", "nodes that golden cases do not run: node, or node=file.py:name", type="args")
     parser.addini("otel_agents_timeout", "seconds that a golden case may take; 0 for no limit", default="300")
+    parser.addini("otel_agents_offline", "answer the calls of golden cases from their recordings", type="bool")
+    parser.addini("otel_agents_allow_hosts", "HOST or HOST:PORT that an offline case may connect to", type="args")
 
 
 def pytest_configure(config: pytest.Config) -> None:

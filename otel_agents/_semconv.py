@@ -171,6 +171,11 @@ CALL_CACHED: Final = "otel_agents.call.cached"
 CALL_WRAPPER: Final = "otel_agents.call.wrapper"
 CALL_ARGUMENTS: Final = "otel_agents.call.arguments"
 CALL_RESULT: Final = "otel_agents.call.result"
+#: JSON: what a playback needs of the request and the answer, beyond what the other attributes hold.
+CALL_DETAILS: Final = "otel_agents.call.details"
+#: On a call that holds other calls or runs, its number in its node. On those, that number.
+CALL_NUMBER: Final = "otel_agents.call.number"
+CALL_INSIDE: Final = "otel_agents.call.inside"
 STORE_OPERATION: Final = "otel_agents.store.operation"
 EMBEDDING_DIMENSIONS: Final = "gen_ai.embeddings.dimension.count"
 DATA_SOURCE_ID: Final = "gen_ai.data_source.id"

@@ -22,6 +22,8 @@ class Patch(NamedTuple):
     alone: bool = False
     #: Whether to also wrap the method wherever a subclass overrides it, even one that is defined later.
     overrides: bool = False
+    #: Whether the owner may only inherit it, as a socket does from a class that cannot be changed.
+    inherited: bool = False
 
 
 class _Applied(NamedTuple):
@@ -65,7 +67,7 @@ class PatchSet:
                 _remove_unheld()
 
     def _apply(self) -> None:
-        present = {patch: vars(patch.owner).get(patch.name) if patch.owner else None for patch in self.patches()}
+        present = {patch: _function_of(patch) if patch.owner else None for patch in self.patches()}
         gone = [patch for patch, original in present.items() if original is None and patch.gives]
         self.lost = tuple(dict.fromkeys(patch.gives for patch in gone if patch.gives))
         if gone:
@@ -83,8 +85,8 @@ class PatchSet:
         for patch in patches:
             if patch[:2] not in wrapped:
                 wrapped.add(patch[:2])
-                original = vars(patch.owner)[patch.name]
-                function = getattr(original, "__func__", original)
+                original, found = vars(patch.owner).get(patch.name), _function_of(patch)
+                function = getattr(found, "__func__", found)
                 if (made := patch.wrap(function)) is None:
                     continue
                 wrapper = functools.wraps(function)(made)
@@ -104,6 +106,10 @@ class PatchSet:
         self._place(_as_defined_for(_with_subclasses(base), patches))
         base.__init_subclass__ = hook = classmethod(init_subclass)
         _applied.append(_Applied(self, Patch(base, "__init_subclass__", classmethod, None), original, hook))
+
+
+def _function_of(patch: Patch) -> Any:
+    return getattr(patch.owner, patch.name, None) if patch.inherited else vars(patch.owner).get(patch.name)
 
 
 def _with_subclasses(cls: type) -> list[type]:

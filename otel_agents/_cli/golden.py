@@ -33,18 +33,27 @@ def add(
     save_writes: Annotated[
         bool, typer.Option("--save-writes", help="Keep this good run's writes beside the case, for blame.")
     ] = False,
+    record: Annotated[
+        bool, typer.Option("--record", help="Keep the run's calls and their answers beside the case, for --offline.")
+    ] = False,
+    run_tools: Annotated[
+        list[str] | None, typer.Option("--run-tool", help="A tool that is to run offline too. Can be repeated.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
 ) -> None:
     """Make a golden case from a stored run, or from a thread in a checkpointer."""
     if (run is None) == (checkpoints is None) or (checkpoints is None) != (thread is None):
         raise UsageError("give either RUN, or both --checkpoints and --thread")
-    if (checkpoints and (save_writes or origin.location)) or (run and turn):
-        raise UsageError("--from and --save-writes go with RUN, and --turn goes with --checkpoints")
+    if (checkpoints and (save_writes or record or origin.location)) or (run and turn):
+        raise UsageError("--from, --record and --save-writes go with RUN, and --turn goes with --checkpoints")
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise UsageError(f"{output} must end in .yaml, or `replay` would not find it")
+    from otel_agents.testing._golden.case import Case
     from otel_agents.testing._golden.files import load_case, save_case
     from otel_agents.testing._golden.from_thread import draft_from_thread
     from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
+    from otel_agents.testing._playback.draft import draft_recording
+    from otel_agents.testing._playback.recording import recording_path, save_recording
     from otel_agents.testing._replay.writes import writes_path
 
     saved = None
@@ -54,21 +63,30 @@ def add(
         saved = good_writes(records) if save_writes else None
     else:
         draft = draft_from_thread(str(checkpoints), str(thread), turn)
-    save_case({"name": name, **draft.fields(omit or ())}, output, overwrite=force)
+    offline = {"tools": dict.fromkeys(run_tools, "run")} if run_tools else None
+    fields = {"name": name, **draft.fields(omit or ()), "offline": offline}
+    # Made before any file is written, since it may be refused.
+    calls = draft_recording(records, Case.model_validate(fields)) if record else None
+    save_case(fields, output, overwrite=force)
+    if calls:
+        save_recording(calls.data, output)
+    elif recording_path(output).exists():
+        note(f"{recording_path(output)} is from another run. Delete it, or renew it with `replay --record`.")
     if saved:
         saved.save(load_case(output))
     elif writes_path(output).exists():
         note(f"{writes_path(output)} is from another run. Delete it, or renew it with `replay --save-writes`.")
-    say(f"Wrote {output}" + (f" and {writes_path(output)}" if saved else ""))
+    beside = [recording_path(output)] * bool(calls) + [writes_path(output)] * bool(saved)
+    say(f"Wrote {' and '.join(map(str, (output, *beside)))}")
     if draft.paused:
         note("The run ended in a pause. To replay past it, add the answer under `resume`, and remove `may_pause`.")
-    for remark in draft.notes:
+    for remark in (*draft.notes, *(calls.notes if calls else ())):
         note(remark)
 
 
 def good_writes(records: list[RunRecord]) -> "SavedWrites":
     from otel_agents._model.run import Run
-    from otel_agents.testing._replay.writes import writes_of
+    from otel_agents.testing._replay.good_run import writes_of
 
     last = records[-1]
     if violated := [verdict.invariant for record in records for verdict in Run(record).violations]:

@@ -1,71 +1,67 @@
 """`replay`, `blame` and `explore`. They import `testing` only when they run, since it loads LangGraph."""
 
-import contextlib
 import json
-import os
-import sys
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import otel_agents
+from otel_agents._cli.case_running import (
+    DEFAULT_TIMEOUT,
+    AllowHostOption,
+    AsyncOption,
+    CasesArgument,
+    GraphOption,
+    JobsOption,
+    OfflineOption,
+    StubsOption,
+    TimeoutOption,
+    TraceOption,
+    exit_with_verdict,
+    flag,
+    jobs_for,
+    load_suite,
+    offline_mode,
+    print_case,
+    progress,
+    running_nodes,
+    warn_of_side_effects,
+)
 from otel_agents._cli.golden import good_writes
 from otel_agents._cli.options import LOCAL_STORE, InvariantsOption, JsonOption, Origin
-from otel_agents._cli.output import UsageError, note, print_json, say
+from otel_agents._cli.output import UsageError, note, print_json
 from otel_agents._record.run import RunRecord
 from otel_agents._views.terminal import console, plain
 
 if TYPE_CHECKING:
     from otel_agents.testing._golden.files import CaseFile
+    from otel_agents.testing._playback.recording import Recording
     from otel_agents.testing._replay.results import CaseResult
-    from otel_agents.testing._replay.suite import Suite
     from otel_agents.testing._replay.writes import SavedWrites
-
-_CasesArgument = Annotated[list[Path], typer.Argument(metavar="DIR", help="Folders of golden cases, or single files.")]
-_GraphOption = Annotated[
-    str,
-    typer.Option("--graph", help="file.py:name, module:name or langgraph.json: a graph, a builder or a factory."),
-]
-_StubsOption = Annotated[
-    list[str] | None,
-    typer.Option("--stub", help="A node that must not run: NODE returns nothing, NODE=file.py:name runs that instead."),
-]
-_JobsOption = Annotated[int, typer.Option("--jobs", "-j", min=1, max=256, help="How many run at once.")]
-_TimeoutOption = Annotated[float, typer.Option(min=0, max=10**6, help="Seconds that one run may take; 0 for no limit.")]
-_TraceOption = Annotated[
-    bool, typer.Option("--trace", help="Export the runs' spans, as the app would. By default, none is.")
-]
-_AsyncOption = Annotated[bool, typer.Option("--async", help="Use ainvoke, even if no node looks async.")]
-
-_DEFAULT_TIMEOUT = 300.0
-_STYLES = {"passed": "green", "failed": "bold red", "undecided": "yellow", "drifted": "yellow"}
-
-
-def _flag(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
 
 
 def replay(
-    places: _CasesArgument,
-    graph: _GraphOption,
+    places: CasesArgument,
+    graph: GraphOption,
     invariants: InvariantsOption = None,
-    stubs: _StubsOption = None,
+    stubs: StubsOption = None,
     repeat: Annotated[int, typer.Option(min=1, max=10_000, help="Run each case this often, for a pass rate.")] = 1,
     min_pass_rate: Annotated[float, typer.Option(max=1, help="The share of a case's runs that must pass.")] = 1,
     drift_threshold: Annotated[
         float, typer.Option(min=0, max=1, help="Flag drift above this share of the path. By default, any.")
     ] = 0,
     watch: Annotated[list[str] | None, typer.Option(help="A node near which any drift is flagged.")] = None,
-    fail_on_drift: Annotated[bool, _flag("--fail-on-drift", "Make flagged drift a failure.")] = False,
-    accept_drift: Annotated[bool, _flag("--accept-drift", "Make each passing case's path its baseline.")] = False,
-    save_writes: Annotated[bool, _flag("--save-writes", "Keep each passing case's writes, for blame.")] = False,
-    no_blame: Annotated[bool, _flag("--no-blame", "Do not rerun a failed case to find the node at fault.")] = False,
-    jobs: _JobsOption = 4,
-    timeout: _TimeoutOption = _DEFAULT_TIMEOUT,
-    trace: _TraceOption = False,
-    force_async: _AsyncOption = False,
+    fail_on_drift: Annotated[bool, flag("--fail-on-drift", "Make flagged drift a failure.")] = False,
+    accept_drift: Annotated[bool, flag("--accept-drift", "Make each passing case's path its baseline.")] = False,
+    save_writes: Annotated[bool, flag("--save-writes", "Keep each passing case's writes, for blame.")] = False,
+    record: Annotated[bool, flag("--record", "Keep each case's calls and their answers, for --offline.")] = False,
+    no_blame: Annotated[bool, flag("--no-blame", "Do not rerun a failed case to find the node at fault.")] = False,
+    jobs: JobsOption = 4,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    trace: TraceOption = False,
+    force_async: AsyncOption = False,
+    offline: OfflineOption = False,
+    allowed_hosts: AllowHostOption = None,
     as_json: JsonOption = False,
     junit: Annotated[Path | None, typer.Option(help="Write a JUnit XML report to this file.")] = None,
     markdown: Annotated[Path | None, typer.Option(help="Write a Markdown summary to this file.")] = None,
@@ -73,6 +69,8 @@ def replay(
     """Run golden cases on today's graph. The real nodes run, side effects included, unless you --stub them."""
     if accept_drift and fail_on_drift:
         raise UsageError("--accept-drift and --fail-on-drift contradict each other")
+    if record and offline:
+        raise UsageError("--record needs a live run, so it cannot go with --offline")
     if not min_pass_rate > 0:
         raise UsageError("--min-pass-rate must be above 0, or no case could fail")
     from otel_agents._adapters.langgraph.describe import describe
@@ -82,39 +80,64 @@ def replay(
     from otel_agents.testing._replay.suite import BoundCase
 
     files = [load_case(path) for path in find_cases(places)]
-    with _running_nodes():
-        suite = _load_suite(graph, invariants, stubs, timeout, trace, force_async)
+    with running_nodes():
+        suite = load_suite(graph, invariants, stubs, timeout, trace, force_async, offline_mode(offline, allowed_hosts))
         cases = [BoundCase(suite, file) for file in files]
         for node in watch or ():
             if not any(node in step for file in files for step in file.case.baseline or ()):
                 suite.require_node(node, "watch")
                 if node not in describe(suite.graph).nodes:
                     raise UsageError(f"cannot watch {node}: drift sees a subgraph as one node, so watch that")
-        note("replay runs the real nodes, side effects included. --stub NODE keeps one from running.")
+        warn_of_side_effects(suite, "replay")
         if not suite.rules:
             note("no invariants were loaded, so only crashes, `expect` and drift are checked. See --invariants.")
         policy = ReplayPolicy(repeat, min_pass_rate, drift_threshold, watch or (), fail_on_drift, not no_blame)
-        with _progress("Replaying", len(cases) * repeat) as advance:
-            results = replay_cases(cases, policy, jobs, advance)
+        with progress("Replaying", len(cases) * repeat) as advance:
+            results = replay_cases(cases, policy, jobs_for(suite, jobs), advance)
     for result in results:
         if result.verdict == "passed":
             _keep(result, baseline=accept_drift, writes=save_writes)
+    refusals = [why for result in results if record and (why := _record_calls(result))]
     if as_json:
         print_json(reports.as_json(results))
     else:
         for result in results:
-            _print_case(reports.label(result), result.case.file.name, reports.remark(result), result.lines())
+            print_case(reports.label(result), result.case.file.name, reports.remark(result), result.lines())
         console().print("", plain(reports.summary(results), "bold"), sep="\n")
     for path, render in ((junit, reports.as_junit), (markdown, reports.as_markdown)):
         if path:
             write_file(path, render(results).encode(errors="backslashreplace"))
-    _exit_with_verdict(suite, (result.status for result in results))
+    if refusals:
+        raise UsageError("\n".join(refusals))
+    exit_with_verdict(suite, (result.status for result in results))
+
+
+def _record_calls(result: "CaseResult") -> str | None:
+    """Saves the calls of a run that has the case's verdict. Gives the reason, if the run's record lacks something."""
+    from otel_agents.testing._golden.case import CaseError
+    from otel_agents.testing._playback.draft import draft_recording
+    from otel_agents.testing._playback.recording import recording_path, save_recording
+
+    file = result.case.file
+    whole = [each for each in result.case_runs if each.run and each.run.complete and not each.is_void]
+    run = next((each.run for each in sorted(whole, key=lambda each: each.status != result.verdict)), None)
+    if run is None:
+        note(f"{file.path}: nothing was recorded, since no run came to an end with its model.")
+        return None
+    try:
+        draft = draft_recording(run, file.case)
+    except CaseError as error:
+        return f"{file.path}: {error}"
+    save_recording(draft.data, file.path)
+    for remark in (f"Wrote {recording_path(file.path)}", *draft.notes):
+        note(remark)
+    return None
 
 
 def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:
     from otel_agents.testing._golden.files import set_baseline
     from otel_agents.testing._replay.drift import measure
-    from otel_agents.testing._replay.writes import writes_of
+    from otel_agents.testing._replay.good_run import writes_of
 
     file = result.case.file
     good = [case_run for case_run in result.case_runs if case_run.status == "passed"]
@@ -131,29 +154,33 @@ def _keep(result: "CaseResult", *, baseline: bool, writes: bool) -> None:
 
 def blame(
     target: Annotated[str, typer.Argument(metavar="RUN_OR_CASE", help="A good stored run, or a golden case's file.")],
-    graph: _GraphOption,
+    graph: GraphOption,
     invariants: InvariantsOption = None,
     good: Annotated[
         str | None, typer.Option(help="For a case: a good run of it. By default, its saved writes are used.")
     ] = None,
     origin: Origin = LOCAL_STORE,
-    stubs: _StubsOption = None,
+    stubs: StubsOption = None,
     budget: Annotated[int, typer.Option(min=1, max=100_000, help="The most reruns that try sets in turn.")] = 100,
-    timeout: _TimeoutOption = _DEFAULT_TIMEOUT,
-    force_async: _AsyncOption = False,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    force_async: AsyncOption = False,
+    offline: OfflineOption = False,
+    allowed_hosts: AllowHostOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Name the nodes whose change makes a once-good run fail. Their real code runs, unless you --stub them."""
     from otel_agents._views import replay as reports
     from otel_agents.testing._output_cache import OutputCache
-    from otel_agents.testing._replay.blame import find_blame, start_difference
+    from otel_agents.testing._replay.blame import find_blame
     from otel_agents.testing._replay.results import CaseResult, ReplayPolicy
     from otel_agents.testing._replay.suite import BoundCase
+    from otel_agents.testing._replay.visit_changes import start_difference
 
-    file, saved, start = _case_and_writes(target, good, origin)
-    with _running_nodes():
-        case = BoundCase(_load_suite(graph, invariants, stubs, timeout, False, force_async), file)
-        note("blame runs the real nodes, side effects included, several times. --stub NODE keeps one from running.")
+    mode = offline_mode(offline, allowed_hosts)
+    file, saved, start, recording = _case_and_writes(target, good, origin, offline=offline)
+    with running_nodes():
+        case = BoundCase(load_suite(graph, invariants, stubs, timeout, False, force_async, mode), file, recording)
+        warn_of_side_effects(case.suite, "blame", ", several times")
         case_run = case.run(cache=OutputCache())
         if start and case_run.run and (other := start_difference(start, case_run.run)):
             raise UsageError(f"run {start.id} began with other values than the case, so it cannot stand in: {other}")
@@ -164,14 +191,18 @@ def blame(
         print_json(reports.as_json([result]))
     else:
         remark = f"{result.blame.runs} reruns" if result.blame else "no reruns"
-        _print_case(result.status, file.name, remark, result.lines())
-    _exit_with_verdict(case.suite, [result.status])
+        print_case(result.status, file.name, remark, result.lines())
+    exit_with_verdict(case.suite, [result.status])
 
 
-def _case_and_writes(target: str, good: str | None, origin: Origin) -> "tuple[CaseFile, SavedWrites, RunRecord | None]":
-    """The case, the writes of a good run of it, and with --good that run's first invocation."""
+def _case_and_writes(
+    target: str, good: str | None, origin: Origin, *, offline: bool
+) -> "tuple[CaseFile, SavedWrites, RunRecord | None, Recording | None]":
+    """The case, the writes of a good run of it, with --good that run's first invocation, and a stored run's calls."""
     from otel_agents.testing._golden.files import SUFFIXES, load_case, parse_case
     from otel_agents.testing._golden.from_trace import draft_from_trace, invocations_around
+    from otel_agents.testing._playback.draft import draft_recording
+    from otel_agents.testing._playback.recording import parse_recording
     from otel_agents.testing._replay.writes import load_writes, writes_path
 
     path = Path(target)
@@ -180,25 +211,27 @@ def _case_and_writes(target: str, good: str | None, origin: Origin) -> "tuple[Ca
             raise UsageError(f"--good goes with a case's file, and {target} is none")
         records = invocations_around(origin.open(), target)
         fields = {"name": f"run {records[-1].id}", **draft_from_trace(records).fields()}
-        return parse_case(json.dumps(fields), Path(records[-1].id)), good_writes(records), None
+        file = parse_case(json.dumps(fields), Path(records[-1].id))
+        recording = parse_recording(draft_recording(records, file.case).data, file.path) if offline else None
+        return file, good_writes(records), None, recording
     file = load_case(path)
     if good:
         records = invocations_around(origin.open(), good)
-        return file, good_writes(records), records[0]
+        return file, good_writes(records), records[0], None
     saved = load_writes(path)
     if saved is None:
         raise UsageError(f"there is no {writes_path(path)}; name a good run with --good, or use `replay --save-writes`")
     if not saved.fits(file):
         raise UsageError(f"the input of {path} has changed since its writes were saved; name a good run with --good")
-    return file, saved, None
+    return file, saved, None, None
 
 
 def explore(
-    places: _CasesArgument,
-    graph: _GraphOption,
+    places: CasesArgument,
+    graph: GraphOption,
     invariants: InvariantsOption = None,
-    stubs: _StubsOption = None,
-    faults: Annotated[bool, _flag("--faults", "Also fail nodes and tools, lose writes, and so on.")] = False,
+    stubs: StubsOption = None,
+    faults: Annotated[bool, flag("--faults", "Also fail nodes and tools, lose writes, and so on.")] = False,
     max_faults: Annotated[int, typer.Option(min=1, max=10, help="With --faults, the most in one run.")] = 2,
     budget: Annotated[int, typer.Option(min=1, max=100_000, help="The most runs for each case.")] = 200,
     seed: Annotated[int, typer.Option(help="Decides which runs are sampled, where not all fit the budget.")] = 0,
@@ -206,10 +239,12 @@ def explore(
     no_reuse: Annotated[
         bool, typer.Option("--no-reuse", help="Run every node every time, even on an input that it has had.")
     ] = False,
-    jobs: _JobsOption = 4,
-    timeout: _TimeoutOption = _DEFAULT_TIMEOUT,
-    trace: _TraceOption = False,
-    force_async: _AsyncOption = False,
+    jobs: JobsOption = 4,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    trace: TraceOption = False,
+    force_async: AsyncOption = False,
+    offline: OfflineOption = False,
+    allowed_hosts: AllowHostOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Search for a merge order, or a fault, that breaks an invariant. The real nodes run, unless you --stub them."""
@@ -221,12 +256,12 @@ def explore(
 
     files = [load_case(path) for path in find_cases(places)]
     limits = ExploreLimits(budget, seed, max_faults if faults else 0, not no_reuse)
-    with _running_nodes():
-        suite = _load_suite(graph, invariants, stubs, timeout, trace, force_async)
+    with running_nodes():
+        suite = load_suite(graph, invariants, stubs, timeout, trace, force_async, offline_mode(offline, allowed_hosts))
         cases = [BoundCase(suite, file) for file in files]
-        note("explore runs the real nodes, side effects included, many times. --stub NODE keeps one from running.")
-        with _progress("Exploring", len(cases)) as advance:
-            found = in_parallel(lambda case: explore_case(case, limits), cases, jobs, advance)
+        warn_of_side_effects(suite, "explore", ", many times")
+        with progress("Exploring", len(cases)) as advance:
+            found = in_parallel(lambda case: explore_case(case, limits), cases, jobs_for(suite, jobs), advance)
         for each in found:
             if save and each.status == "failed" and each.changes:
                 each.save(save)
@@ -234,71 +269,10 @@ def explore(
         print_json(reports.explorations_json(found))
     else:
         for each in found:
-            _print_case(each.status, each.case.file.name, each.coverage, each.lines())
+            print_case(each.status, each.case.file.name, each.coverage, each.lines())
         broken = dict.fromkeys(each.problems[0].name for each in found if each.status == "failed")
         runs, reused = sum(each.runs for each in found), sum(each.reused for each in found)
         result = f"Broke {', '.join(broken)}" if broken else "Nothing broke"
         totals = f"Runs: {runs}. Outputs of nodes reused: {reused}."
         console().print("", plain(f"{result}. {totals}", "bold"), sep="\n")
-    _exit_with_verdict(suite, (each.status for each in found))
-
-
-def _load_suite(
-    graph: str, invariants: list[str] | None, stubs: list[str] | None, timeout: float, trace: bool, force_async: bool
-) -> "Suite":
-    from otel_agents.testing._replay.suite import Suite
-
-    suite = Suite.load(
-        graph, invariants or (), stubs or (), time_limit=timeout or None, export=trace, force_async=force_async
-    )
-    if trace:
-        otel_agents.instrument()
-    return suite
-
-
-@contextlib.contextmanager
-def _progress(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar on standard error, if that is a terminal."""
-    from rich.progress import MofNCompleteColumn, Progress
-
-    out = console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=out, transient=True, disable=not out.is_terminal, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda: bar.advance(task)
-
-
-@contextlib.contextmanager
-def _running_nodes() -> Iterator[None]:
-    """What the app or its child processes print goes to standard error, so standard output holds only the result."""
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    except KeyboardInterrupt:
-        _exit_now(130)  # the runs under way would otherwise go on, side effects included
-    finally:
-        sys.stdout.flush()
-        os.dup2(stdout, 1)
-        os.close(stdout)
-
-
-def _print_case(status: str, name: str, remark: str, lines: Iterable[str]) -> None:
-    say(plain(f"{status:<9} ", _STYLES[status]) + plain(name) + plain(f"  {remark}", "dim"))
-    say(*(f"    {part}" for line in lines for part in line.splitlines()))
-
-
-def _exit_with_verdict(suite: "Suite", statuses: Iterable[str]) -> NoReturn:
-    found = set(statuses)
-    code = 1 if "failed" in found else 3 if "undecided" in found else 0
-    if suite.has_hung:
-        _exit_now(code)  # what the app does at exit may wait for the node that hangs
-    raise typer.Exit(code)
-
-
-def _exit_now(code: int) -> NoReturn:
-    otel_agents.flush()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(code)
+    exit_with_verdict(suite, (each.status for each in found))

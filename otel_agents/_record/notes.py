@@ -76,7 +76,17 @@ class FetchedSource(SourceRecord):
 
 
 @dataclass(slots=True)
-class _NamedCall(NoteRecord):
+class _CallRecord(NoteRecord):
+    #: Tells it from its attempt's other calls. 0 unless a call or a run is inside it.
+    number: int = field(default=0, kw_only=True)
+    #: The `number` of the call that it was made inside, or 0.
+    inside: int = field(default=0, kw_only=True)
+    #: By name, what else a playback needs. MISSING where it would not be sent.
+    details: Recorded = field(default=MISSING, kw_only=True)
+
+
+@dataclass(slots=True)
+class _NamedCall(_CallRecord):
     name: str
     outcome: str
     end_time: int
@@ -116,7 +126,7 @@ class StoreCallRecord(_NamedCall):
 
 
 @dataclass(slots=True)
-class ModelCallRecord(NoteRecord):
+class ModelCallRecord(_CallRecord):
     plural = "model calls"
     model: str
     outcome: str

@@ -267,6 +267,8 @@ class RunRecord:
     #: The run whose node started this one, and that node's attempt, if they are at hand.
     parent: RunRecord | None = field(default=None, repr=False)
     calling_node: NodeRunRecord | None = field(default=None, repr=False)
+    #: The `number` of that attempt's call, such as of a tool, inside which it ran. 0 if the node itself ran it.
+    inside: int = 0
     #: Its name as an agent, if the graph is a loop of a model and its tools.
     agent: str = ""
     labels: Labels = NO_LABELS

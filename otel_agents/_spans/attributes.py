@@ -26,6 +26,7 @@ RUN_FIELDS = {
     "end_answers": semconv.CHECKPOINT_END_ANSWERS,
     "checkpoint_ns": semconv.CHECKPOINT_NS,
     "resumed": semconv.RESUMED,
+    "inside": semconv.CALL_INSIDE,
 }
 
 

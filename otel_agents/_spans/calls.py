@@ -60,6 +60,7 @@ def identify(call: Call) -> tuple[str, dict[str, Any]]:
 def ending(call: Call) -> dict[str, Any]:
     """The attributes that are known once it has ended, less its text."""
     found: dict[str, Any] = {semconv.OUTCOME: call.outcome}
+    found[semconv.CALL_NUMBER], found[semconv.CALL_INSIDE] = call.number or None, call.inside or None
     if isinstance(call, notes.ModelCallRecord):
         found.update({semconv.INPUT_TOKENS: call.input_tokens, semconv.OUTPUT_TOKENS: call.output_tokens})
         found.update({semconv.CALL_CACHED: call.cached or None, semconv.CALL_WRAPPER: call.wrapper or None})
@@ -89,6 +90,9 @@ def read_call(node: NodeRunRecord, attributes: Mapping[str, Any], start: int, en
     else:
         arguments = get(form.arguments) if cls is notes.RetrievalRecord else _content(get(form.arguments))
         call = cls(*head, arguments, _content(get(form.result)) if outcome == semconv.OK else None)
+    call.number, call.inside = get(semconv.CALL_NUMBER, 0), get(semconv.CALL_INSIDE, 0)
+    if semconv.CALL_DETAILS in attributes:
+        call.details = read_json(attributes[semconv.CALL_DETAILS])
     if isinstance(call, notes.ToolCallRecord):
         call.id, call.handed_on = get(semconv.TOOL_CALL_ID), bool(get(semconv.CALL_HANDED_ON))
     if isinstance(call, notes.AgentCall):

@@ -52,7 +52,7 @@ _TEXTS = (
 _INTEGERS = (
     *(semconv.STEP, semconv.TASK_INDEX, semconv.ATTEMPT, semconv.SPAN_COUNT, semconv.UNCOMMITTED_STEP, semconv.SCHEMA),
     *(semconv.INPUT_TOKENS, semconv.OUTPUT_TOKENS, semconv.TEXT_LENGTH),
-    *(semconv.CHECKPOINT_START_ANSWERS, semconv.CHECKPOINT_END_ANSWERS),
+    *(semconv.CHECKPOINT_START_ANSWERS, semconv.CHECKPOINT_END_ANSWERS, semconv.CALL_NUMBER, semconv.CALL_INSIDE),
 )
 _FLAGS = (
     *(semconv.NOTES_LOST, semconv.RESUMED, semconv.DETACHED, semconv.GRAPH_DYNAMIC, semconv.INVARIANT_ENFORCED),

@@ -293,6 +293,8 @@ class RunWriter:
                 text = self._prompts.attributes(call, with_text=self.events.may_send_text(call.node))
             else:
                 text = self.events.call_text(call)
+            if call.details and call.details is not MISSING and self.events.may_send_text(call.node):
+                text[semconv.CALL_DETAILS] = self.events.argument(call.details, {})
             found, failure = {**details.attributes, **ending(call), **text}, self.events.call_failure(call)
             if span is None:
                 found = {**identify(call)[1], **found, semconv.END_TIME: call.end_time}

@@ -52,6 +52,7 @@ def _case_json(result: CaseResult) -> dict[str, Any]:
         "trajectory": next(iter(result.paths), None),
         "drift": drift and {"flagged": result.drifted, "distance": round(drift.distance, 4), "changes": changes},
         "blame": result.blame and asdict(result.blame),
+        "offline": result.played and result.played._asdict(),
         "notes": result.notes,
         "trace_ids": [each.run.trace_id for each in result.case_runs if each.run and result.case.suite.export],
     }

@@ -7,7 +7,7 @@ import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool
@@ -15,7 +15,8 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from otel_agents._adapters.patches import Patch, PatchSet
 from otel_agents._model.state import State
-from otel_agents._record.run import TaskRecord
+from otel_agents._record.run import RunRecord, TaskRecord
+from otel_agents._recording.context import current_call
 from otel_agents._recording.recorder import Recorder
 from otel_agents._values.diff import differ
 from otel_agents._values.freeze import freeze
@@ -26,6 +27,9 @@ from otel_agents.testing._graphs import is_named, wrap_node_code
 from otel_agents.testing._output_cache import CacheSlot, OutputCache
 from otel_agents.testing._task import ControlledTask, FaultPlan, current_task
 from otel_agents.testing.faults import Fault
+
+if TYPE_CHECKING:
+    from otel_agents.testing._playback.playback import Playback
 
 #: Gives a function to run in place of the task's node, or None if the node is to run.
 StandInFor: TypeAlias = Callable[[ControlledTask], Callable[[Any], Any] | None]
@@ -49,6 +53,7 @@ class FaultInjector:
     cache: OutputCache | None = None
     stand_in_for: StandInFor | None = None
     amend: Amend | None = None
+    playback: "Playback | None" = None
 
     def __post_init__(self) -> None:
         #: By task id.
@@ -66,12 +71,19 @@ class FaultInjector:
         """How many outputs came from the cache."""
         return self.cache.hits if self.cache else 0
 
+    @property
+    def records(self) -> list[RunRecord]:
+        """Those of every invocation and subgraph so far, also of a run that never ended."""
+        return [recorder.record for recorder in list(self._parents)]
+
     def before_task(self, recorder: Recorder, record: TaskRecord, engine_task: Any) -> None:
         if self.stopped:
             raise TimeoutError("the time limit has passed")
         with self.plan.lock:
             if recorder not in self._parents:
                 self._parents[recorder] = self._caller_of(recorder)
+                if self.playback:
+                    self.playback.recorders.add(recorder)
             parent = self._parents[recorder]
             if task := self.tasks.get(record.id):
                 task.recorder, task.record = recorder, record
@@ -142,6 +154,8 @@ class _NodeBody(Runnable[Any, Any]):
     def _choose(self, input: Any) -> tuple[Runnable[Any, Any], Any, CacheSlot | None]:
         """What runs, on which input, and where its output is kept for reuse."""
         task, injector = self._task, self._injector
+        if injector.playback:
+            injector.playback.stop_if_missed()
         for fault in task.strike(*_INSTEAD_OF_RUNNING):
             return self._as_runnable(_result_of(fault)), input, None
         input = self._made_stale(input)
@@ -152,8 +166,9 @@ class _NodeBody(Runnable[Any, Any]):
             task.mark("recorded")
             return RunnableLambda(stand_in), input, None
         slot = CacheSlot(injector.cache, task, input) if injector.cache else None
-        if slot and slot.can_reuse():
+        if slot and slot.can_reuse(with_calls=injector.playback is None):
             return RunnableLambda(lambda _: slot.reuse()), input, None
+        task.ran_its_code = True
         return self._code, input, slot
 
     def _finish(self, output: Any, slot: CacheSlot | None) -> Any:
@@ -235,6 +250,8 @@ def _under_faults(tool: BaseTool) -> BaseTool:
         return tool
 
     def run(*args: Any, **kwargs: Any) -> Any:
+        if opened := current_call.get():
+            opened.call.details = {"fault": True}  # a recording leaves it out, since the fault strikes again
         result = fresh_copy(_result_of(fault))
         return (result, None) if tool.response_format == "content_and_artifact" else result
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from otel_agents._record.notes import InferredDecision, InjectedFault, NoteRecord
+from otel_agents import _semconv as semconv
+from otel_agents._record.notes import AgentCall, Call, InferredDecision, InjectedFault, NoteRecord
 from otel_agents._values.atoms import describe
 from otel_agents._values.document import CLASS, OPAQUE, SCALARS, TYPE, Frozen, is_message, is_object
 from otel_agents._values.freeze import freeze
@@ -46,9 +47,14 @@ class CacheSlot:
             cache.asked[task.path, self._digest] += 1
             self._key = (task.path, self._digest, cache.asked[task.path, self._digest])
 
-    def can_reuse(self) -> bool:
-        """Not if a fault is aimed at something that only happens when the node really runs."""
+    def can_reuse(self, *, with_calls: bool) -> bool:
+        """Not if a fault is aimed at something that only happens when the node really runs.
+
+        A playback counts calls, so under one a node that made any must make them again.
+        """
         kept = self._cache.kept.get(self._key)
+        if kept and not with_calls and any(isinstance(note, Call) for note in kept.notes):
+            return False
         return kept is not None and not any(
             fault.tool in kept.tools or fault.kind in ("stale_observation", "crash") for _, fault in self._task.faults()
         )
@@ -64,11 +70,15 @@ class CacheSlot:
         return restore(_with_ids(kept.output, renamed) if renamed else kept.output)
 
     def keep(self, output: Any) -> None:
-        """Keeps nothing if the node met a fault, ran a subgraph or a @task, or edited its input."""
+        """Keeps nothing if the node met a fault, ran a subgraph or a @task, broke a rule or edited its input."""
         task, node = self._task, self._task.attempt
         if node is None or task.disturbed or node.subgraphs or _fingerprint(self._input)[0] != self._digest:
             return
         if any(attempt.caller is node for attempt in task.recorder.record.steps[-1].attempts):
+            return
+        # A reused call is not judged again, so its violation would be lost.
+        judged = (verdict for note in node.notes if isinstance(note, AgentCall) for _, verdict in note.verdicts)
+        if any(verdict != semconv.VERDICT_HELD for verdict in judged):
             return
         doc = freeze(output)
         try:

@@ -16,6 +16,7 @@ from otel_agents.testing._golden.files import load_case
 from otel_agents.testing._graphs import no_such_node
 from otel_agents.testing._record import RecordOptions, record
 from otel_agents.testing._recorded_run import RecordedRun, invocations
+from otel_agents.testing._replay.offline import OfflineMode
 from otel_agents.testing._replay.results import ReplayPolicy, never_applied, replay_cases
 from otel_agents.testing._replay.suite import BoundCase, Suite
 
@@ -59,6 +60,8 @@ class GoldenItem(pytest.Item):
             (result,) = replay_cases([case], ReplayPolicy())
         except LoadError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if result.played:
+            self.user_properties.append(("tools_run", ", ".join(result.played.tools_run)))
         if result.status != "passed":
             pytest.fail("\n".join(result.lines()), pytrace=False)
         if result.drifted:
@@ -89,4 +92,5 @@ def _suite(config: pytest.Config) -> Suite:
         [anchored(source) for source in config.getini("otel_agents_invariants")],
         [node + equals + anchored(source) for node, equals, source in pairs],
         time_limit=float(config.getini("otel_agents_timeout")) or None,
+        offline=OfflineMode(config.getini("otel_agents_allow_hosts")) if config.getini("otel_agents_offline") else None,
     )

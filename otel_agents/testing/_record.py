@@ -9,9 +9,9 @@ from otel_agents._model.run import Run
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
 from otel_agents.testing._graphs import compiled, no_such_node, nodes_named_by
 from otel_agents.testing._injector import FaultInjector
+from otel_agents.testing._process import instrumented_rules
 from otel_agents.testing._recorded_run import RecordedRun, misspelt
 from otel_agents.testing._runner import GraphRunner, unasked_text
-from otel_agents.testing._scope import instrumented_rules
 from otel_agents.testing._task import FaultPlan
 from otel_agents.testing.faults import Fault
 

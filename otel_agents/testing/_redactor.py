@@ -4,12 +4,14 @@ import dataclasses
 
 from otel_agents._adapters.langgraph.describe import describe, is_untracked
 from otel_agents._model.run import Run
+from otel_agents._record.run import RunRecord
 from otel_agents._semconv import WHOLE_STATE_KEYS
+from otel_agents._spans.events import EventBuilder
 from otel_agents._values.document import MISSING, Frozen, Recorded
 from otel_agents._values.encode import Encoder
 from otel_agents._values.privacy import CapturePolicy, Cursor, Privacy, parse_pattern
+from otel_agents.testing._process import current_settings
 from otel_agents.testing._recorded_run import records_of
-from otel_agents.testing._scope import current_settings
 
 _UNCUT = CapturePolicy(
     message_text=True, max_string_length=10**9, max_event_size=10**10, whole_state_keys=WHOLE_STATE_KEYS
@@ -52,6 +54,11 @@ class RunRedactor:
         return encoder.encode(
             doc, cursor if name in self._privacy.state_keys else cursor + self._privacy.untracked_in(doc)
         )
+
+    def may_show_calls(self, record: RunRecord, node: str) -> bool:
+        """Not for a private node, or where the chat is redacted. A trace withholds the text of those calls too."""
+        graph = record.live_graph
+        return graph is None or EventBuilder(record, describe(graph), self._privacy).may_send_text(node)
 
     def text(self, text: str) -> str:
         return self._privacy.scrub(text)

@@ -13,20 +13,13 @@ from otel_agents._adapters.langgraph.patches import tracing_patches
 from otel_agents._export.destination import Destination
 from otel_agents._record.run import RunRecord
 from otel_agents._recording.session import Session, sessions
-from otel_agents._settings import Settings, load_settings
+from otel_agents._settings import load_settings
 from otel_agents.invariants._processor import RuleProcessor
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._injector import FaultInjector, injector_patches
+from otel_agents.testing._process import current_settings
 
 _OnRun = Callable[[RunRecord], None]
-
-
-def instrumented_rules() -> tuple[Invariant, ...]:
-    return sessions.process.processor.invariants if sessions.process else ()
-
-
-def current_settings() -> Settings:
-    return sessions.process.settings if sessions.process else load_settings()
 
 
 @contextlib.contextmanager
@@ -40,7 +33,12 @@ def scope(rules: Sequence[Invariant], on_run: _OnRun, injector: FaultInjector, *
     tracing_patches.acquire()
     injector_patches.acquire()
     try:
-        yield
+        with contextlib.ExitStack() as stack:
+            if injector.playback:
+                from otel_agents.testing._playback.stand_ins import playing_back
+
+                stack.enter_context(playing_back(injector.playback))
+            yield
     finally:
         injector_patches.release()
         tracing_patches.release()

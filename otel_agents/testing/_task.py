@@ -9,7 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Call, InjectedFault, NoteRecord, ObservationRecord
+from otel_agents._record.call_log import place
+from otel_agents._record.notes import AgentCall, Call, InjectedFault, NoteRecord, ObservationRecord, is_handed_on
 from otel_agents._record.run import NodeRunRecord, TaskRecord
 from otel_agents._recording.recorder import Recorder
 from otel_agents.testing._graphs import is_named
@@ -56,6 +57,8 @@ class ControlledTask:
     written: dict[str, bool] = field(default_factory=dict)
     #: Whether it met a fault or an interrupt, so that its input alone does not explain its output.
     disturbed: bool = False
+    #: Whether its own code ran, and nothing stood in for it.
+    ran_its_code: bool = False
     # How often each fault could have struck, and how often it did, by its index in the plan.
     _chances: collections.Counter[int] = field(default_factory=collections.Counter)
     _strikes: collections.Counter[int] = field(default_factory=collections.Counter)
@@ -121,6 +124,11 @@ class ControlledTask:
             elif isinstance(copy, ObservationRecord) and copy.as_of is not None:
                 copy.as_of += (copy.time - note.time) / 1e9  # keeps the reading's age
             node.notes.append(copy)
+            # Gates on later calls read the request's log of calls, and not the notes.
+            log = self.recorder.processor.call_log
+            if log and isinstance(copy, AgentCall) and not (copy.refused or is_handed_on(copy)):
+                with self.recorder.processor.call_lock:
+                    log.add(place(self.recorder.record, node, copy))
 
     def _draw(self, index: int, fault: Fault) -> bool:
         limit = fault.times or (1 if fault.kind == "crash" else None)

@@ -14,7 +14,7 @@ from otel_agents._recording.context import calling_attempt
 from otel_agents._recording.unjudged_calls import refuse_unjudged
 from otel_agents.invariants._evaluate import is_evaluating
 
-_WAYS_IN = ("run", "arun", "invoke", "ainvoke")
+WAYS_IN = ("run", "arun", "invoke", "ainvoke")
 
 
 def _checked(original: Any, why: str) -> Any:
@@ -41,10 +41,14 @@ def _inner_hook(original: Any) -> Any:
     return _checked(original, "it did not come through the method of LangChain's at which otel-agents checks it")
 
 
+def hands_call_on(method: Any) -> bool:
+    """Whether a tool class's own `run` or `invoke` leads to LangChain's, where the call is seen."""
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    return code is None or not {"super", *WAYS_IN}.isdisjoint(code.co_names)
+
+
 def _own_way_in(name: str, original: Any) -> Any:
-    """Leaves alone a method that hands the call on, since that leads to the gates."""
-    code = getattr(inspect.unwrap(original), "__code__", None)
-    if code is None or not {"super", *_WAYS_IN}.isdisjoint(code.co_names):
+    if hands_call_on(original):
         return None
     return _checked(original, f"its class replaces {name}, where it would be checked. Define _run")
 
@@ -54,7 +58,7 @@ def backstop_patches() -> list[Patch]:
         Patch(BaseTool, "_to_args_and_kwargs", _inner_hook, None, alone=True),
         Patch(BaseChatModel, "_generate_with_cache", _inner_hook, None, alone=True),
         Patch(BaseChatModel, "_agenerate_with_cache", _inner_hook, None, alone=True),
-        *(Patch(BaseTool, name, functools.partial(_own_way_in, name), None, overrides=True) for name in _WAYS_IN),
+        *(Patch(BaseTool, name, functools.partial(_own_way_in, name), None, overrides=True) for name in WAYS_IN),
     ]
 
 

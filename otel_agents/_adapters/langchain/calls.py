@@ -9,7 +9,14 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from otel_agents import _semconv as semconv
-from otel_agents._adapters.langchain.internals import arguments_of, defaults_of, model_settings, prompt_of
+from otel_agents._adapters.langchain import details
+from otel_agents._adapters.langchain.internals import (
+    arguments_of,
+    defaults_of,
+    model_settings,
+    prompt_of,
+    text_prompt_of,
+)
 from otel_agents._adapters.langchain.messages import Converter, reply_attributes, reply_docs
 from otel_agents._adapters.langchain.usage import (
     begin_usage,
@@ -53,6 +60,7 @@ def _begin_model(attempt: OpenNodeRun, model: Any, prompt: Any, options: dict[st
     call.output_format = wanted and freeze(wanted)
     opened = OpenCall(attempt, call)
     opened.attributes.update((name, value) for name, value in settings.items() if type(value) in (str, int, float))
+    details.of_request(opened, options)
     begin_usage(opened, model, options, () if call.prompt is MISSING else prompt)
     return opened
 
@@ -77,6 +85,7 @@ def _record_replies(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) 
         opened.attributes.update(reply_attributes(replies))
         call.replies, call.reply_ids = reply_docs(replies), tuple(reply.id for reply in replies if reply.id)
         call.finish_reason = opened.attributes.get(semconv.FINISH_REASONS, [""])[0]
+    details.of_replies(opened, prompts)
     record_usage(opened, prompts)
 
 
@@ -90,14 +99,29 @@ def _finish_stream(opened: OpenCall, chunks: list[Any]) -> None:
         replies = [chunks[0] + chunks[1:]] if len(chunks) > 1 else chunks
     except Exception:  # chunks that cannot be joined are the app's to find out about
         replies = chunks[-1:]
+    details.of_chunks(opened, chunks)
     _record_replies(opened, [replies])
 
 
-def _begin_completion(attempt: OpenNodeRun, model: Any, /, *args: Any, **options: Any) -> OpenCall:
-    return _begin_model(attempt, model, None, options)
+def _begin_completion(attempt: OpenNodeRun, model: Any, /, prompts: Any = (), *args: Any, **options: Any) -> OpenCall:
+    opened = _begin_model(attempt, model, None, options)
+    details.of_prompts(opened, lambda: prompts)
+    return opened
+
+
+def _begin_text_stream(attempt: OpenNodeRun, model: Any, /, input: Any = None, *args: Any, **options: Any) -> OpenCall:
+    opened = _begin_model(attempt, model, None, options)
+    details.of_prompts(opened, lambda: [text_prompt_of(model, input)])
+    return opened
+
+
+def _finish_text_stream(opened: OpenCall, chunks: list[Any]) -> None:
+    details.of_completions(opened, chunks)
+    details.of_chunks(opened, chunks)
 
 
 def _finish_completion(opened: OpenCall, result: Any) -> None:
+    details.of_completions(opened, result)
     record_completion_usage(opened, getattr(result, "llm_output", None) or {})
 
 
@@ -108,6 +132,7 @@ def _begin_tool(attempt: OpenNodeRun, tool: Any, /, tool_input: Any = None, *arg
         call.id = options["tool_call_id"]
     opened = OpenCall(attempt, call)
     opened.tool = tool
+    details.of_tool_start(opened, options.get("config"))
     # A wrapper hands its call on once. Any further call, as when it retries, is a new one.
     if (outer := opened.outer) and outer.tool is not tool and _is_same_call(outer, call):
         call.handed_on, outer.tool = True, None
@@ -132,6 +157,7 @@ def _is_same_call(outer: OpenCall, inner: ToolCallRecord) -> bool:
 def _finish_tool(opened: OpenCall, result: Any) -> None:
     call = opened.call
     assert isinstance(call, ToolCallRecord)
+    details.of_tool_result(opened, result)
     if isinstance(result, Command):
         call.goto = goto_targets(result.goto)
         call.to_parent = result.graph == Command.PARENT
@@ -157,12 +183,15 @@ def _begin_retrieval(
     attempt: OpenNodeRun, retriever: Any, /, input: Any = None, *args: Any, **options: Any
 ) -> OpenCall:
     query = input if isinstance(input, str) else ""
-    return OpenCall(attempt, RetrievalRecord(*_where(attempt), str(retriever.get_name()), RUNNING, 0, query, None))
+    opened = OpenCall(attempt, RetrievalRecord(*_where(attempt), str(retriever.get_name()), RUNNING, 0, query, None))
+    details.of_query(opened, input, options)
+    return opened
 
 
 def _finish_retrieval(opened: OpenCall, documents: Any) -> None:
     call = opened.call
     assert isinstance(call, RetrievalRecord)
+    details.of_documents(opened, documents)
     call.result = [
         {
             "id": str(document.metadata.get("source") or document.id or call.name),
@@ -176,8 +205,8 @@ def _finish_retrieval(opened: OpenCall, documents: Any) -> None:
 GENERATE = CallKind(_begin_generate, _finish_generate, record_usage_of_failure)
 STREAM = CallKind(_begin_stream, _finish_stream, record_usage_of_failure)
 EVENTS = CallKind(_begin_events, _finish_stream, record_usage_of_failure)
-#: For a model that completes a text, and does not chat. Its text is not recorded.
+#: For a model that completes a text, and does not chat. Its text is only in the call's details.
 COMPLETION = CallKind(_begin_completion, _finish_completion, record_usage_of_failure)
-COMPLETION_STREAM = CallKind(_begin_completion, lambda opened, chunks: None, record_usage_of_failure)
+COMPLETION_STREAM = CallKind(_begin_text_stream, _finish_text_stream, record_usage_of_failure)
 TOOL = CallKind(_begin_tool, _finish_tool, _fail_tool)
 RETRIEVAL = CallKind(_begin_retrieval, _finish_retrieval)

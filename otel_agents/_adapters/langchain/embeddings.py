@@ -4,6 +4,7 @@ from collections.abc import Sized
 from typing import Any
 
 from otel_agents import _semconv as semconv
+from otel_agents._adapters.langchain import details
 from otel_agents._adapters.langchain.calls import CallKind
 from otel_agents._record.notes import EmbeddingRecord
 from otel_agents._record.run import RUNNING
@@ -33,6 +34,7 @@ def _begin(attempt: OpenNodeRun, model: Any, /, *args: Any, **options: Any) -> O
 def _finish(opened: OpenCall, result: Any) -> None:
     """`result` is one vector or several, as lists or arrays."""
     assert isinstance(opened.call, EmbeddingRecord)
+    details.of_vectors(opened, result)
     if (isinstance(result, list | tuple) or hasattr(result, "ndim")) and len(result):
         count, dimensions = (len(result), len(result[0])) if isinstance(result[0], Sized) else (1, len(result))
         opened.call.result = {"count": count, "dimensions": dimensions}

@@ -1,5 +1,6 @@
 """What we read of LangChain that is not its public API. No other module of ours does."""
 
+from collections.abc import Collection
 from typing import Any
 
 from langchain_core.language_models.chat_models import BaseChatModel
@@ -10,6 +11,7 @@ from langchain_core.tools import BaseTool
 from otel_agents import _semconv as semconv
 
 _NAMESPACE = "langgraph_checkpoint_ns"
+_SEND = "__pregel_send"
 
 
 def model_settings(model: BaseChatModel, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -45,6 +47,21 @@ def defaults_of(tool: BaseTool) -> dict[str, Any]:
         return {name: schema["default"] for name, schema in tool.args.items() if "default" in schema}
     except Exception:  # not every tool's arguments have a JSON schema
         return {}
+
+
+def text_prompt_of(model: Any, input: Any) -> str:
+    return str(model._convert_input(input).to_string())
+
+
+def write_function(config: Any = None) -> Any:
+    """The function that takes the running task's writes, as a list of (key, value). None outside a task."""
+    found = (each.get("configurable", {}).get(_SEND) for each in (config, var_child_runnable_config.get()) if each)
+    return next(filter(None, found), None)
+
+
+def task_writes(config: Any) -> Collection[Any]:
+    """The writes that the running task has made so far. The collection grows as it makes more."""
+    return getattr(write_function(config), "__self__", ())
 
 
 def calling_tasks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, str]]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import xxhash
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
@@ -185,7 +186,10 @@ def _part(block: Any) -> dict[str, Any]:
         return {"type": "uri", **media, "uri": url}
     if isinstance(get("file_id"), str):
         return {"type": "file", **media, "file_id": get("file_id")}
-    return {"type": "blob", **media, "content": "", "omitted": True}
+    # The digest lets a playback tell two requests apart that differ only in a picture.
+    data = get("base64") or get("data") or get("url") or get(kind)
+    digest = xxhash.xxh3_64_hexdigest((data if isinstance(data, str) else repr(data)).encode(errors="replace"))
+    return {"type": "blob", **media, "content": "", "omitted": True, "digest": digest}
 
 
 def _definitions(tool: Any) -> Iterator[dict[str, Any]]:

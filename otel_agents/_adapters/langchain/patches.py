@@ -15,6 +15,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools import base as tools
 
 from otel_agents import _semconv as semconv
+from otel_agents._adapters.langchain import details
 from otel_agents._adapters.langchain.backstops import backstop_patches
 from otel_agents._adapters.langchain.call_block import CallBlock
 from otel_agents._adapters.langchain.calls import (
@@ -31,7 +32,7 @@ from otel_agents._adapters.langchain.embeddings import EMBEDDING
 from otel_agents._adapters.langchain.usage import counting_cache_hits
 from otel_agents._adapters.patches import Patch
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord, failure_of
-from otel_agents._recording.open_call import current_call
+from otel_agents._recording.context import current_call
 from otel_agents._values.document import MISSING
 from otel_agents.invariants._evaluate import is_evaluating
 
@@ -145,6 +146,7 @@ def _on_handled_error(original: Any) -> Any:
     def handle(error: BaseException, /, *args: Any, **kwargs: Any) -> Any:
         if (opened := current_call.get()) and isinstance(call := opened.call, ToolCallRecord) and not is_evaluating():
             call.error, call.error_is_message = failure_of(error, with_stack=False), True
+            details.of_ending(opened, error)
         return original(error, *args, **kwargs)
 
     return handle

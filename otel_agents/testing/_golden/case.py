@@ -1,7 +1,8 @@
 """The format of a golden case. `python -m otel_agents.testing._golden.case` prints its JSON Schema."""
 
 import json
-from typing import Annotated, Any
+import re
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -41,6 +42,7 @@ class Expect(_Section):
     must_not_run: _Names = Field(default=[], description="Nodes that must not start.")
     may_pause: bool = Field(default=False, description="Whether the run may end in a pause that has no answer.")
     may_stop: bool = Field(default=False, description="Whether a crash, a pause or a shut gate is a good enough end.")
+    may_fall_back: bool = Field(default=False, description="Whether the run counts although no model answered.")
 
     @model_validator(mode="after")
     def _can_be_met(self) -> "Expect":
@@ -61,6 +63,24 @@ class Config(_Section):
         return values
 
 
+class Offline(_Section):
+    ignore: _Names = Field(default=[], description="Regular expressions for text that may differ in a request.")
+    ignore_arguments: _Names = Field(default=[], description="Arguments of tools that may differ.")
+    tools: dict[_Name, Literal["run", "recorded"]] = Field(
+        default={}, description="For a tool, whether it runs or is answered from the recording."
+    )
+
+    @field_validator("ignore")
+    @classmethod
+    def _are_patterns(cls, patterns: list[str]) -> list[str]:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except (re.error, OverflowError, RecursionError) as error:
+                raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+        return patterns
+
+
 class Case(_Section):
     """An input for a graph, and what must be true of the run. It pins no output."""
 
@@ -78,6 +98,7 @@ class Case(_Section):
     faults: list[Fault] = Field(default=[], description="What goes wrong on purpose.")
     seed: int = Field(default=0, description="Decides the faults that are left to chance.")
     expect: Expect = Expect()
+    offline: Offline = Offline()
     baseline: list[_Names] | None = Field(default=None, description="The nodes of each step, for drift only.")
 
 

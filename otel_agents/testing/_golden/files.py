@@ -14,13 +14,13 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from otel_agents._values.diff import differ
 from otel_agents._values.document import Path as Place
-from otel_agents.testing._golden.case import VERSION, Case, CaseError, Config, Expect
+from otel_agents.testing._golden.case import VERSION, Case, CaseError, Config, Expect, Offline
 from otel_agents.testing._golden.yaml_text import MAX_BYTES, YamlDocument, dump, encoding_of, on_one_line, read_text
 from otel_agents.testing._graphs import nearest
 from otel_agents.testing.faults import Fault
 
 SUFFIXES = (".yaml", ".yml")
-_SECTIONS: dict[object, type[BaseModel]] = {"expect": Expect, "config": Config, "faults": Fault}
+_SECTIONS: dict[object, type[BaseModel]] = {"expect": Expect, "config": Config, "faults": Fault, "offline": Offline}
 
 
 @dataclass(frozen=True, eq=False)

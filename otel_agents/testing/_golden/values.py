@@ -6,22 +6,34 @@ import json
 import sys
 import types
 import typing
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel, TypeAdapter
 
 from otel_agents._adapters.langgraph import engine
 from otel_agents._values.atoms import revive
-from otel_agents._values.document import CLASS, CUSTOM_TRUTH, ITEMS, NOT_KNOWN, OPAQUE, TYPE, Recorded, type_of
+from otel_agents._values.document import (
+    CLASS,
+    CUSTOM_TRUTH,
+    ITEMS,
+    NOT_KNOWN,
+    OPAQUE,
+    TYPE,
+    Recorded,
+    class_name,
+    type_of,
+)
 from otel_agents._values.document import Path as Place
 from otel_agents._values.restore import build_collection, build_dataclass, build_model, message_classes
 from otel_agents._values.walk import Form, form_of, member_name, rebuild
 from otel_agents.testing._graphs import nearest, node_functions, state_schemas, with_subgraphs
 
 _LIBRARY = message_classes() | {name: engine.find("types", name) for name in ("Command", "Overwrite", "Send")}
+_LIBRARY[class_name(Document)] = Document
 
 
 class BadValue(Exception):
@@ -37,8 +49,18 @@ class ValueBuilder:
     graph's schemas, or in the modules of its nodes.
     """
 
-    def __init__(self, graph: Any) -> None:
-        self._graph = graph
+    def __init__(self, graph: Any, functions: Sequence[Any] = ()) -> None:
+        """The modules of these `functions`, such as a tool's, are searched like those of the nodes."""
+        self._graph, self._more_functions = graph, functions
+        self._of_graphs: dict[int, ValueBuilder] = {}
+
+    def of_graph(self, graph: Any) -> "ValueBuilder":
+        """For a subgraph, which may be one that the top graph does not show."""
+        nodes = id(graph.nodes)  # a copy of a graph shares them
+        return self._of_graphs.get(nodes) or self._of_graphs.setdefault(nodes, ValueBuilder(graph, self._functions))
+
+    def including(self, functions: Sequence[Any]) -> "ValueBuilder":
+        return ValueBuilder(self._graph, functions) if functions else self
 
     def build(self, doc: Any, place: Place = ()) -> Any:
         return rebuild(doc, self._build, place)
@@ -112,7 +134,7 @@ class ValueBuilder:
 
     @cached_property
     def _functions(self) -> list[Any]:
-        return node_functions(self._graph)
+        return [*node_functions(self._graph), *self._more_functions]
 
     @cached_property
     def _schema_classes(self) -> list[type]:

@@ -70,6 +70,8 @@ class CaseRun:
     #: None if the run never began or never ended.
     run: RecordedRun | None = None
     notes: Sequence[str] = ()
+    #: Whether it met a miss or had no model, so that its verdicts from then on say nothing about the app.
+    is_void: bool = False
 
     @property
     def failures(self) -> list[Problem]:

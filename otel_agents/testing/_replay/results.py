@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from otel_agents.testing._explain import path_text
 from otel_agents.testing._output_cache import OutputCache
-from otel_agents.testing._replay.blame import Blame, find_blame
+from otel_agents.testing._replay.blame import find_blame
 from otel_agents.testing._replay.case_run import CaseRun, Problem, Status
 from otel_agents.testing._replay.drift import Drift, measure
+from otel_agents.testing._replay.finding import Blame
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._replay.writes import load_writes
 
@@ -27,6 +28,13 @@ class ReplayPolicy:
     watch: Collection[str] = ()
     fail_on_drift: bool = False
     blame: bool = True
+
+
+class Played(NamedTuple):
+    #: How many calls were answered from the recording, and how many it has answers for.
+    answered: int
+    recorded: int
+    tools_run: list[str]
 
 
 @dataclass
@@ -66,7 +74,8 @@ class CaseResult:
     @property
     def paths(self) -> list[Sequence[tuple[str, ...]]]:
         """The paths that its runs took, the most frequent first."""
-        taken = (tuple(path) for case_run in self.case_runs if (path := case_run.trajectory) is not None)
+        whole = (case_run for case_run in self.case_runs if not case_run.is_void)
+        taken = (tuple(path) for case_run in whole if (path := case_run.trajectory) is not None)
         return [path for path, _ in collections.Counter(taken).most_common()]
 
     @property
@@ -81,6 +90,17 @@ class CaseResult:
     @property
     def drifted(self) -> bool:
         return self.accepted is None and (drift := self.drift) is not None and drift.flagged
+
+    @property
+    def played(self) -> Played | None:
+        """None unless it ran offline."""
+        if (source := self.case.source) is None:
+            return None
+        playbacks = [playback for case_run in self.case_runs if (playback := case_run.injector.playback)]
+        ran = {name for playback in playbacks for name in playback.tools_run}
+        answerable = {at for at, call in enumerate(source.index.calls) if not source.lets_run(call)}
+        answered = answerable.intersection(at for playback in playbacks for at in playback.used)
+        return Played(len(answered), len(answerable), sorted(ran))
 
     @property
     def notes(self) -> list[str]:
@@ -100,6 +120,9 @@ class CaseResult:
         troubled = next((case_run for case_run in self.case_runs if case_run.problems), None)
         if troubled and troubled.trajectory is not None:
             yield f"trajectory: {path_text(troubled.trajectory)}"
+        if played := self.played:
+            ran = f"tools that ran: {', '.join(played.tools_run)}" if played.tools_run else "no tool ran"
+            yield f"offline: {played.answered} of {played.recorded} recorded calls were played back; {ran}"
         if self.accepted is not None:
             yield f"new baseline: {path_text(self.accepted)}"
         elif self.drifted:

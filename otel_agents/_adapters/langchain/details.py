@@ -1,0 +1,177 @@
+"""What a playback needs of a call, beyond its prompt, reply, arguments and result. It is sent with message text."""
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec
+
+from langchain_core.messages import BaseMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from otel_agents._adapters.langchain.internals import task_writes
+from otel_agents._record.held_messages import by_position
+from otel_agents._record.notes import EmbeddingRecord, RetrievalRecord, safe_str
+from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.recorder import OpenNodeRun
+from otel_agents._values.document import MISSING, SCALARS, class_name
+from otel_agents._values.freeze import freeze
+
+_P = ParamSpec("_P")
+_Details = dict[str, Any]
+# The span's own attribute may cut a longer query.
+_LONG_QUERY = 2048
+# The positions of a task's writes that its tool calls have claimed, so that parallel calls claim each one once.
+_claimed: "weakref.WeakKeyDictionary[OpenNodeRun, set[int]]" = weakref.WeakKeyDictionary()
+
+
+def _adds(read: Callable[Concatenate[OpenCall, _P], _Details]) -> Callable[Concatenate[OpenCall, _P], None]:
+    """Adds what `read` gives to the call's details. A fault here concerns only a playback, and not the rules."""
+
+    def add(opened: OpenCall, /, *args: _P.args, **kwargs: _P.kwargs) -> None:
+        if opened.call.details is not MISSING:
+            try:
+                found = {name: freeze(it) for name, it in read(opened, *args, **kwargs).items() if it is not None}
+            except Exception as error:
+                found = {"lost": f"reading it raised {type(error).__name__}"}
+            opened.call.details.update(found)
+
+    return add
+
+
+@_adds
+def of_request(opened: OpenCall, options: Mapping[str, Any]) -> _Details:
+    structure = options.get("response_format") or (options.get("ls_structured_output_format") or {}).get("schema")
+    is_model = isinstance(structure, type) and issubclass(structure, BaseModel)
+    found = {name: options.get(name) for name in ("tool_choice", "stop")}
+    found["format"] = _schema_of(structure) if is_model else structure if type(structure) is dict else None
+    return {"options": {name: it for name, it in found.items() if it} or None}
+
+
+@functools.lru_cache(maxsize=64)
+def _schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()
+
+
+@_adds
+def of_replies(opened: OpenCall, prompts: Sequence[Sequence[BaseMessage]]) -> _Details:
+    if len(prompts) > 1:
+        return {"lost": "it had several prompts, and a trace keeps only the first"}
+    return {"replies": [_rest_of(reply) for replies in prompts for reply in replies]}
+
+
+def _rest_of(reply: BaseMessage) -> _Details:
+    extra = reply.additional_kwargs
+    # OpenAI's client adds an object of the class that was asked for. A playback parses the text again.
+    is_parsed = isinstance(extra.get("parsed"), BaseModel)
+    found = {
+        # LangChain's own ids say nothing. A provider's may be repeated, which is a cause of bugs.
+        "id": None if str(reply.id).startswith(("lc_", "run-")) else reply.id,
+        "content": None if isinstance(reply.content, str) else reply.content,
+        "additional_kwargs": {name: it for name, it in extra.items() if not (is_parsed and name == "parsed")},
+        "parsed": is_parsed,
+        "response_metadata": {name: {} if name == "headers" else it for name, it in reply.response_metadata.items()},
+        "usage_metadata": getattr(reply, "usage_metadata", None),
+    }
+    return {name: it for name, it in found.items() if it}
+
+
+@_adds
+def of_chunks(opened: OpenCall, chunks: Sequence[Any]) -> _Details:
+    texts = [getattr(chunk, "content", chunk) for chunk in chunks]
+    return {"chunks": list(map(len, texts)) if all(isinstance(text, str) for text in texts) else None}
+
+
+@_adds
+def of_prompts(opened: OpenCall, prompts: Callable[[], Sequence[str]]) -> _Details:
+    return {"prompts": list(prompts())}
+
+
+@_adds
+def of_completions(opened: OpenCall, result: Any) -> _Details:
+    """`result` is an `LLMResult`, or the chunks of a stream."""
+    if isinstance(result, list):
+        return {"texts": [["".join(result)]]}
+    texts = [[each.text for each in choices] for choices in result.generations]
+    return {"texts": texts, "token_usage": (result.llm_output or {}).get("token_usage")}
+
+
+@_adds
+def of_tool_start(opened: OpenCall, config: Any) -> _Details:
+    writes = task_writes(config)
+    opened.writes = writes, len(writes)
+    return {}
+
+
+@_adds
+def of_tool_result(opened: OpenCall, result: Any) -> _Details:
+    found: _Details = {}
+    if isinstance(result, Command):
+        found["handoff"] = bool(result.goto or result.graph) or None
+        # A handoff repeats the whole chat, which is referred to instead.
+        opened.call.details.update(command=by_position(opened.attempt.node.task, whole=True)(freeze(result)))
+    elif isinstance(result, ToolMessage):
+        names = ("artifact", "additional_kwargs", "response_metadata")
+        rest = {name: it for name in names if (it := getattr(result, name)) is not None and not _is_empty_dict(it)}
+        rest.update({"name": result.name} if result.name != opened.call.name else {})
+        rest.update({"status": "error", "content": result.content} if result.status == "error" else {})
+        found["message"] = rest or None
+    elif isinstance(result, list) and any(isinstance(each, Command) and (each.goto or each.graph) for each in result):
+        found["handoff"] = True
+    # A tool can also write to the state directly, as the file tools of deepagents do.
+    writes, start = opened.writes
+    if len(writes) > start:
+        with opened.attempt.recorder.lock:
+            claimed = _claimed.setdefault(opened.attempt, set())
+            own = {at: write for at, write in enumerate(list(writes)[start:], start) if at not in claimed}
+            claimed.update(own)
+        found["writes"] = [[key, value] for key, value in own.values() if not key.startswith("__")] or None
+    return found
+
+
+def _is_empty_dict(value: object) -> bool:
+    return type(value) is dict and not value
+
+
+@_adds
+def of_query(opened: OpenCall, query: Any, options: Mapping[str, Any]) -> _Details:
+    others = {name: it for name, it in options.items() if name not in ("config", "run_id", "verbose")}
+    return {"query": None if isinstance(query, str) and len(query) < _LONG_QUERY else query, "options": others or None}
+
+
+@_adds
+def of_documents(opened: OpenCall, documents: Any) -> _Details:
+    return {"documents": [{"id": each.id, "metadata": each.metadata} for each in documents]}
+
+
+@_adds
+def of_vectors(opened: OpenCall, vectors: Any) -> _Details:
+    """Inside a retriever or another embedding model they are left out, since a playback answers the outer call."""
+    if opened.outer and isinstance(opened.outer.call, RetrievalRecord | EmbeddingRecord):
+        return {}
+    return {"vectors": [list(map(float, each)) if hasattr(each, "__len__") else float(each) for each in vectors]}
+
+
+@_adds
+def of_ending(opened: OpenCall, error: BaseException) -> _Details:
+    if isinstance(error, GraphInterrupt):
+        return {"asks": [each.value for each in error.args[0]]}
+    if isinstance(error, ParentCommand):
+        return {"handoff": True, "lost": "it handed over by raising ParentCommand"}
+    if isinstance(error, GraphBubbleUp) or not isinstance(error, Exception):
+        return {}
+    message, given = safe_str(error), {name: it for name, it in vars(error).items() if not name.startswith("_")}
+    # The others may be whole requests, with their headers. Retry policies read only a response's status.
+    kept = {name: it for name, it in given.items() if type(it) in SCALARS or (name == "body" and type(it) is dict)}
+    status = getattr(given.get("response"), "status_code", None)
+    found = {
+        "classes": [class_name(cls) for cls in type(error).__mro__[:-3]] or ["Exception"],
+        "message": message,
+        "repr": repr(error),
+        "args": list(error.args) if all(type(each) in SCALARS for each in error.args) else [message],
+        "attributes": kept,
+        "not_kept": sorted(given.keys() - kept.keys()),
+        "response_status": status if type(status) is int else None,
+    }
+    return {"error": {name: it for name, it in found.items() if it or name == "message"}}

@@ -1,0 +1,79 @@
+"""Makes an exception like a recorded one. No module is imported, and no `__init__` is run."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from otel_agents._values.document import class_name
+from otel_agents.testing._playback.recording import RecordedError
+
+#: Is called with the name of what the app reads of the error, if the recording does not hold that.
+_OnLack = Callable[[str], NoReturn]
+
+
+def rebuilt_error(recorded: RecordedError, build: Callable[[Any], Any], on_lack: _OnLack) -> Exception:
+    """Raises TypeError for a class that cannot be made so, such as pydantic's ValidationError."""
+    loaded = list(_with_subclasses(Exception))
+    found = [_named(name, loaded) for name in recorded.classes]
+    # A class that only the tool's own code imports is not loaded, so the app can catch it only by a base.
+    base = next(filter(None, found), Exception)
+    error = _instance(base, recorded, build)
+    if found[0] and not recorded.not_kept and _reads_as(error, recorded):
+        return error
+
+    def lacking(self: Any, name: str) -> Any:
+        if name in recorded.not_kept:
+            on_lack(name)
+        raise AttributeError(name)
+
+    module, _, name = recorded.classes[0].rpartition(".")
+    members = {"__module__": module or "builtins", "__getattr__": lacking, "__str__": lambda self: recorded.message}
+    members["__repr__"] = lambda self: recorded.repr or recorded.message
+    error = _instance(type(name, (base,), members), recorded, build)
+    if recorded.response_status is not None:
+        vars(error)["response"] = _RecordedResponse(recorded.response_status, on_lack)
+    return error
+
+
+def _instance(cls: type[Exception], recorded: RecordedError, build: Callable[[Any], Any]) -> Exception:
+    args = tuple(build(recorded.args))
+    error = cls.__new__(cls, *args)
+    error.args = args
+    vars(error).update(build(recorded.attributes))
+    return error
+
+
+def _reads_as(error: Exception, recorded: RecordedError) -> bool:
+    """Its text matters, since an agent hands it to the model."""
+    try:
+        return str(error) == recorded.message and recorded.repr in ("", repr(error))
+    except Exception:
+        return False
+
+
+def _with_subclasses(cls: type[Exception]) -> Iterator[type[Exception]]:
+    yield cls
+    for child in type.__subclasses__(cls):
+        # Those made here have the recorded class's name, and must not be taken for it.
+        if getattr(vars(child).get("__getattr__"), "__module__", "") != __name__:
+            yield from _with_subclasses(child)
+
+
+def _named(name: str, loaded: list[type[Exception]]) -> type[Exception] | None:
+    exact = [cls for cls in loaded if class_name(cls) == name]
+    # The app's file was a script when it was recorded, or is loaded under another name now.
+    if not exact and name.startswith(("__main__.", "_otel_agents_")):
+        exact = [cls for cls in loaded if cls.__qualname__ == name.partition(".")[2]]
+    elif not exact:
+        own = (cls for cls in loaded if cls.__module__.startswith("_otel_agents_"))
+        exact = [cls for cls in own if name.endswith(f".{cls.__qualname__}")]
+    return exact[-1] if exact else None
+
+
+class _RecordedResponse:
+    def __init__(self, status: int, on_lack: _OnLack) -> None:
+        self.status_code, self.headers, self._on_lack = status, dict[str, str](), on_lack
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._on_lack(f"response.{name}")

@@ -1,0 +1,153 @@
+"""Turns a recorded answer into what LangChain expects of a model, a tool, a retriever or an embedding model."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
+from langchain_core.outputs import (
+    ChatGeneration,
+    ChatGenerationChunk,
+    ChatResult,
+    Generation,
+    GenerationChunk,
+    LLMResult,
+)
+from langgraph.errors import GraphBubbleUp
+from pydantic import BaseModel
+
+from otel_agents._adapters.langchain.internals import write_function
+from otel_agents.testing._playback.errors import rebuilt_error
+from otel_agents.testing._playback.playback import ChosenCall
+
+# How much longer than when it was recorded a call waits for the app to cancel it.
+_GRACE_SECONDS = 1
+_ON_LAST_CHUNK = ("id", "name", "additional_kwargs", "response_metadata", "usage_metadata")
+
+
+@contextlib.contextmanager
+def _building(reply: ChosenCall) -> Iterator[None]:
+    """An answer that cannot be built is the recording's fault, and must not reach the app as an error of its own."""
+    try:
+        yield
+    except GraphBubbleUp:
+        raise
+    except Exception as error:
+        reply.miss(f"its answer cannot be built ({type(error).__name__}: {str(error)[:200]})")
+
+
+def raise_recorded_error(reply: ChosenCall) -> None:
+    if recorded := reply.answer.error:
+        with _building(reply):
+            error = rebuilt_error(recorded, reply.build, lambda name: reply.miss(f"its error's {name} was not kept"))
+        raise error
+
+
+def wait_if_cancelled(reply: ChosenCall) -> None:
+    if (seconds := reply.answer.cancelled_after) is not None:
+        time.sleep(seconds + _GRACE_SECONDS)
+        _never_answered(reply)
+
+
+async def await_if_cancelled(reply: ChosenCall) -> None:
+    if (seconds := reply.answer.cancelled_after) is not None:
+        await asyncio.sleep(seconds + _GRACE_SECONDS)
+        _never_answered(reply)
+
+
+def _never_answered(reply: ChosenCall) -> None:
+    if reply.opened.call.end_time == 0:  # otherwise the app has gone on without it, as it did then
+        reply.miss("the recorded run gave up on it before it answered, and this run waits")
+    raise TimeoutError("the recorded call never answered")
+
+
+def _messages(reply: ChosenCall, options: Mapping[str, Any]) -> list[AIMessage]:
+    with _building(reply):
+        docs = reply.build(reply.answer.replies)
+        messages = [AIMessage(**{name: it for name, it in doc.items() if name != "parsed"}) for doc in docs]
+    wanted = options.get("response_format")
+    for doc, message in zip(docs, messages, strict=True):
+        if doc.get("parsed") and isinstance(wanted, type) and issubclass(wanted, BaseModel):
+            message.additional_kwargs["parsed"] = wanted.model_validate_json(message.text)
+    return messages
+
+
+def chat_result(reply: ChosenCall, options: Mapping[str, Any]) -> ChatResult:
+    raise_recorded_error(reply)
+    if not (messages := _messages(reply, options)):
+        reply.miss("the recording has no reply for it")
+    return ChatResult(generations=[ChatGeneration(message=message) for message in messages])
+
+
+def chat_chunks(reply: ChosenCall, options: Mapping[str, Any]) -> Iterator[ChatGenerationChunk]:
+    for message in _messages(reply, options)[:1]:
+        *first, last = _pieces(message.content, reply.answer.chunks)
+        for piece in first:
+            yield ChatGenerationChunk(message=AIMessageChunk(content=piece, id=message.id, name=message.name))
+        calls = [{**call, "args": json.dumps(call["args"])} for call in message.tool_calls]
+        rest = {name: getattr(message, name) for name in _ON_LAST_CHUNK}
+        rest["tool_call_chunks"] = [
+            {"name": call["name"], "args": call["args"], "id": call["id"], "index": at}
+            for at, call in enumerate([*calls, *message.invalid_tool_calls])
+        ]
+        rest["chunk_position"] = None if reply.answer.error else "last"
+        yield ChatGenerationChunk(message=AIMessageChunk(content=last, **rest))
+    raise_recorded_error(reply)
+
+
+def _pieces(content: Any, lengths: list[int]) -> list[Any]:
+    """The text, split as it was when it was streamed."""
+    if not (isinstance(content, str) and lengths):
+        return [content]
+    starts = [0, *itertools.accumulate(lengths[:-1])]
+    return [content[start:stop] for start, stop in itertools.zip_longest(starts, starts[1:])]
+
+
+def completion_result(reply: ChosenCall, options: Mapping[str, Any]) -> LLMResult:
+    raise_recorded_error(reply)
+    choices = [[Generation(text=text) for text in texts] for texts in reply.build(reply.answer.texts)]
+    usage = reply.answer.token_usage
+    return LLMResult(generations=choices, llm_output={"token_usage": dict(usage)} if usage else None)
+
+
+def completion_chunks(reply: ChosenCall, options: Mapping[str, Any]) -> Iterator[GenerationChunk]:
+    for texts in reply.build(reply.answer.texts)[:1]:
+        yield from (
+            GenerationChunk(text=piece) for piece in _pieces("".join(texts[:1]), reply.answer.chunks) if texts[0]
+        )
+    raise_recorded_error(reply)
+
+
+def tool_result(reply: ChosenCall, tool: Any) -> Any:
+    answer, call_id = reply.answer, getattr(reply.opened.call, "id", None)
+    code = [getattr(tool, "func", None) or getattr(tool, "coroutine", None) or type(tool)]
+    raise_recorded_error(reply)
+    with _building(reply):
+        result, rest = reply.build(answer.result, code), reply.build(answer.message, code)
+        if answer.writes:
+            write_function()([(key, reply.build(value, code)) for key, value in answer.writes])
+        # LangChain would turn a list that is not made of content blocks into text.
+        if call_id is not None and (rest or type(result) is list) and not _are_outputs(result):
+            result = ToolMessage(result, **{"name": tool.name, **rest}, tool_call_id=call_id)
+    return (result, None) if tool.response_format == "content_and_artifact" else result
+
+
+def _are_outputs(result: Any) -> bool:
+    """Whether it is a list of messages or commands, which LangChain passes on as it is."""
+    return type(result) is list and bool(result) and not any(isinstance(each, str | dict) for each in result)
+
+
+def documents(reply: ChosenCall, options: Mapping[str, Any]) -> list[Document]:
+    raise_recorded_error(reply)
+    with _building(reply):
+        return [Document(**fields) for fields in reply.build(reply.answer.documents)]
+
+
+def vectors(reply: ChosenCall, options: Mapping[str, Any]) -> list[Any]:
+    raise_recorded_error(reply)
+    return [list(each) if type(each) is list else each for each in reply.answer.vectors]
