@@ -75,6 +75,7 @@ def _exploration_json(found: Exploration) -> dict[str, Any]:
         "trajectory": found.trajectory,
         "saved": found.saved and str(found.saved),
         "reproduced": found.reproduced,
+        "reruns": found.reruns and {**vars(found.reruns), "changes": list(map(fault_data, found.reruns.changes))},
     }
 
 

@@ -6,7 +6,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,9 @@ from otel_agents.testing._golden.values import CaseConverter
 from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import encoded
-from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, status_of, verdict_problems
+from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, status_of
+from otel_agents.testing._replay.cause import Cause, CauseFinder, Reruns
+from otel_agents.testing._replay.chance import failures_under, only_orders, problems_under
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing.faults import Fault
 
@@ -90,12 +92,11 @@ def _stale_readings(case_run: CaseRun) -> Iterator[_Choice]:
 # The changes of one run, each under the subject of its choice.
 _Changes = dict[tuple[object, ...], Fault]
 _MAX_WAITING = 20_000
-_MAX_PAIRS = 90
 
 
 @dataclass(frozen=True)
 class ExploreLimits:
-    #: The most runs for a case, not counting those that shrink a failure.
+    #: The most runs for a case, not counting those that shrink a failure or test it against chance.
     budget: int = 200
     seed: int = 0
     #: The most faults in one run. With 0, only merge orders change.
@@ -114,12 +115,17 @@ class Exploration:
     singles_done: bool = False
     reused: int = 0
     problems: list[Problem] = field(default_factory=list)
-    #: The fewest changes that were found to give the first problem.
+    #: The fewest changes that were shown to make the first problem more likely.
     changes: list[Fault] = field(default_factory=list)
     trajectory: list[tuple[str, ...]] | None = None
     saved: Path | None = None
     #: Whether a rerun with every node live failed in the same way. None if there was no such rerun.
     reproduced: bool | None = None
+    reruns: Reruns | None = None
+    #: Whether the search ended at a failure, even one that reruns left undecided.
+    stopped: bool = False
+    #: Whether smaller sets of changes were left untried.
+    may_shrink: bool = False
 
     @property
     def status(self) -> Status:
@@ -128,9 +134,11 @@ class Exploration:
     @property
     def coverage(self) -> str:
         limits, runs = self.limits, f"{self.runs} run{'s' * (self.runs != 1)}"
+        if self.status == "failed" and self.reruns and not self.changes:
+            return f"failed in {self.reruns.without_changes} of {self.reruns.runs_each} reruns with nothing changed"
         if self.status == "failed":
             return f"found in run {self.runs}" + ("" if self.changes else ", with nothing changed")
-        if self.reproduced is False:
+        if self.stopped:
             return f"stopped after {runs}"
         if self.exhaustive:
             with_faults = f" with up to {limits.max_faults} faults" if limits.max_faults else ""
@@ -143,44 +151,40 @@ class Exploration:
             yield str(problem)
             yield from (f"  {line}" for line in problem.details)
         if self.changes:
-            yield f"with: {', '.join(map(str, self.changes))}"
+            yield f"with: {_names(self.changes)}" + (" (fewer changes may be enough)" if self.may_shrink else "")
+        if self.changes and self.reruns:
+            yield f"reruns: it came in {_rates(self.reruns, 'these changes')}"
         if self.trajectory is not None:
             yield f"trajectory: {path_text(self.trajectory)}"
         if self.saved:
-            doubt = "" if self.reproduced else " (with every node live, it did not fail this time)"
-            yield f"saved: {self.saved}{doubt}"
+            yield f"saved: {self.saved}"
 
     def save(self, folder: Path) -> None:
         """Writes a copy of the case that has the changes as its faults."""
         file, failure = self.case.file, self.problems[0]
-        name = f"{file.name}, with {', '.join(map(str, self.changes))}"
+        name = f"{file.name}, with {_names(self.changes)}"
         injected = [*(file.parsed.data.get("faults") or ()), *map(fault_data, self.changes)]
         expect = file.case.expect.model_dump(exclude_defaults=True)
-        if not _only_orders(self.changes):
+        if not only_orders(self.changes):
             expect = {"invariants": [failure.name], "may_stop": True}
         fields = {**file.parsed.data, "name": name, "faults": injected, "expect": expect, "baseline": None}
         stem = f"{file.path.stem}-{''.join(c if c.isalnum() or c == '_' else '-' for c in failure.name)}"
         paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}.yaml" for n in itertools.count(1))
         self.saved = next(path for path in paths if not path.exists())
         save_case(fields, self.saved)
-        self.reproduced = self.reproduced or failure in self.case.run(self.changes).failures
 
 
-def _only_orders(changes: list[Fault]) -> bool:
-    return all(change.kind == "merge_order" for change in changes)
+def _names(changes: list[Fault]) -> str:
+    return ", ".join(map(str, changes)) or "no change"
 
 
-def _problems(case_run: CaseRun, changes: list[Fault]) -> list[Problem]:
-    """Under a fault, a crash or another path may be the right behaviour, so only invariants count."""
-    if _only_orders(changes):
-        return case_run.problems
-    if case_run.run is None:
-        return [Problem("undecided", "the case", str(problem)) for problem in case_run.problems]
-    return list(verdict_problems(case_run.run, past_gates=True))
+def _rates(reruns: Reruns, changes: str) -> str:
+    size = reruns.runs_each
+    return f"{reruns.with_changes} of {size} with {changes}, and {reruns.without_changes} of {size} without"
 
 
-def _failures(case_run: CaseRun, changes: list[Fault]) -> list[Problem]:
-    return [problem for problem in _problems(case_run, changes) if problem.fails]
+def _not_shown(reruns: Reruns) -> str:
+    return f"that may be chance, since in live reruns it came in {_rates(reruns, _names(reruns.changes))}"
 
 
 def fault_data(fault: Fault) -> dict[str, Any]:
@@ -210,6 +214,9 @@ class _Explorer:
         self._order_choice = functools.cache(lambda contention: _merge_orders(contention, limits.budget, limits.seed))
         #: The sizes at which some sets of changes were dropped, so that the search is not exhaustive.
         self._left_out: set[int] = set()
+        self._finder = CauseFinder(case.run, self._run_with, limits.seed)
+        #: The first undecided run, if it had changes.
+        self._undecided: tuple[list[Fault], CaseRun] | None = None
 
     def run(self) -> Exploration:
         result = self._result
@@ -218,27 +225,45 @@ class _Explorer:
             result.runs += 1
             injected = list(changes.values())
             case_run = self._run_with(injected)
-            if failures := _failures(case_run, injected):
-                result.changes, case_run = self._shrink(injected, failures[0], case_run)
-                result.problems = sorted(_failures(case_run, result.changes), key=lambda p: p != failures[0])
-                result.trajectory = case_run.trajectory
-                if case_run.injector.reused:
-                    self._confirm(failures[0])
+            if failures := failures_under(injected, case_run):
+                self._report_failure(injected, failures, case_run)
                 return result
             self._note_undecided(case_run, injected)
             self._queue_further_changes(changes, case_run)
             changes = self._next()
         result.exhaustive = changes is None and not self._left_out
         result.singles_done = not (self._waiting[1] or 1 in self._left_out or len(changes or ()) == 1)
+        if self._undecided:
+            self._report_undecided(*self._undecided)
         return result
 
-    def _confirm(self, failure: Problem) -> None:
-        """Reruns with no cache, since reuse can cause a failure: a skipped node writes to no store or context."""
+    def _report_failure(self, changes: list[Fault], failures: list[Problem], case_run: CaseRun) -> None:
+        result, failure = self._result, failures[0]
+        result.stopped, result.problems, result.trajectory = True, failures, case_run.trajectory
+        if not (changes or case_run.injector.reused):
+            return
+        cause = self._finder.find(changes, case_run)
+        self._report(cause)
+        result.reproduced = bool(cause.changes or (failure in cause.problems) or cause.reruns.with_changes)
+        if cause.problems:
+            return
+        why = f"{failure}; {_not_shown(cause.reruns)}"
+        if case_run.injector.reused and not result.reproduced:
+            # Reuse can cause a failure, since a skipped node writes to no store or context.
+            why += ". That run reused outputs. If nodes share more than the state, pass --no-reuse"
+        result.problems = [Problem("undecided", failure.name, f"in run {result.runs}, {why}", failure.details)]
+
+    def _report_undecided(self, changes: list[Fault], case_run: CaseRun) -> None:
+        cause = self._finder.find(changes, case_run)
+        self._report(cause)
+        if not cause.problems:
+            first, *rest = self._result.problems
+            self._result.problems = [replace(first, message=f"{first.message}; {_not_shown(cause.reruns)}"), *rest]
+
+    def _report(self, cause: Cause) -> None:
         result = self._result
-        result.reproduced = failure in _failures(self._case.run(result.changes), result.changes)
-        if not result.reproduced:
-            why = "but not with every node live. If nodes share more than the state, pass --no-reuse"
-            result.problems = [Problem("undecided", failure.name, f"with reused outputs, {failure}; {why}")]
+        result.changes, result.reruns, result.may_shrink = cause.changes, cause.reruns, cause.may_shrink
+        result.problems, result.trajectory = cause.problems or result.problems, cause.case_run.trajectory
 
     def _run_with(self, changes: list[Fault]) -> CaseRun:
         case_run = self._case.run(changes, cache=self._cache)
@@ -251,8 +276,9 @@ class _Explorer:
         if result.problems:
             return
         path_is_enough = not self._limits.max_faults and (expect.must_run or expect.must_not_run)
-        if doubts := _problems(case_run, changes):
-            result.problems, result.changes, result.trajectory = doubts, changes, case_run.trajectory
+        if doubts := problems_under(changes, case_run):
+            result.problems, result.trajectory = doubts, case_run.trajectory
+            self._undecided = (changes, case_run) if changes else None
         elif not (changes or path_is_enough or (case_run.run and case_run.run.verdicts)):
             result.problems = [Problem("undecided", "the case", "no invariant applied, so none could break")]
 
@@ -288,25 +314,3 @@ class _Explorer:
             return None
         waiting = self._waiting[self._rng.choice(sorted(deeper))]
         return waiting.pop(self._rng.randrange(len(waiting)))
-
-    def _shrink(self, changes: list[Fault], failure: Problem, case_run: CaseRun) -> tuple[list[Fault], CaseRun]:
-        while True:
-            for smaller in _smaller(changes):
-                if smaller and failure in _failures(tried := self._run_with(smaller), smaller):
-                    changes, case_run = smaller, tried
-                    break
-            else:
-                return changes, case_run
-
-
-def _smaller(changes: list[Fault]) -> Iterator[list[Fault]]:
-    """One change fewer, or an order that moves fewer writers."""
-    for at in range(len(changes)):
-        yield changes[:at] + changes[at + 1 :]
-    for at, change in enumerate(changes):
-        if (count := len(order := change.order)) > 2:
-            halves = (order[: count // 2], order[count // 2 :], order[:: count - 1])
-            pairs = itertools.islice(itertools.permutations(order, 2), _MAX_PAIRS)
-            one_fewer = (order[:gone] + order[gone + 1 :] for gone in range(count))
-            for fewer in dict.fromkeys(each for each in (*halves, *one_fewer, *pairs) if len(each) > 1):
-                yield [*changes[:at], faults.merge_order(*fewer, step=change.step), *changes[at + 1 :]]
