@@ -18,8 +18,8 @@ from otel_agents._adapters.patches import Patch
 from otel_agents._record.notes import Failure, ModelCallRecord
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.call_gates import begin_judged, judging_after
-from otel_agents._recording.context import calling_attempt, current_call
-from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.context import calling_attempt
+from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze

@@ -273,6 +273,10 @@ def explore(
         broken = dict.fromkeys(each.problems[0].name for each in found if each.status == "failed")
         runs, reused = sum(each.runs for each in found), sum(each.reused for each in found)
         result = f"Broke {', '.join(broken)}" if broken else "Nothing broke"
-        totals = f"Runs: {runs}. Outputs of nodes reused: {reused}."
+        result += f"; {undecided} undecided" if (undecided := sum(each.status == "undecided" for each in found)) else ""
+        reruns = sum(each.reruns.total for each in found if each.reruns)
+        totals = (
+            f"Runs: {runs}{f', and {reruns} to rule out chance' if reruns else ''}. Outputs of nodes reused: {reused}."
+        )
         console().print("", plain(f"{result}. {totals}", "bold"), sep="\n")
     exit_with_verdict(suite, (each.status for each in found))

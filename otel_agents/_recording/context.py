@@ -8,7 +8,6 @@ from opentelemetry import context as otel_context
 from otel_agents._record.run import ENTRY, RUNNING
 
 if TYPE_CHECKING:
-    from otel_agents._recording.open_call import OpenCall
     from otel_agents._recording.recorder import OpenNodeRun
 
 
@@ -17,8 +16,6 @@ class OpenPipeline(Protocol):
 
 
 current_attempt: ContextVar["OpenNodeRun | None"] = ContextVar("otel_agents_attempt", default=None)
-#: The innermost call under way. It may be that of a node in an outer run.
-current_call: ContextVar["OpenCall | None"] = ContextVar("otel_agents_call", default=None)
 current_pipeline: ContextVar[OpenPipeline | None] = ContextVar("otel_agents_pipeline", default=None)
 #: Finds the attempt for a thread that a node started: it has the task id in its config, but not our context.
 attempts_by_task_id: dict[str, "OpenNodeRun"] = {}

@@ -1,6 +1,7 @@
 """A call of a model, a tool, a retriever or the store while it is under way."""
 
 from collections.abc import Collection
+from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -8,10 +9,18 @@ from opentelemetry import context as otel_context
 from otel_agents._record.notes import Call, ModelCallRecord, ToolCallRecord, failure_of, sources_of
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.call_meter import CallMeter
-from otel_agents._recording.context import current_call
 from otel_agents._recording.entry import OpenEntry
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._spans.calls import CallDetails
+
+#: The innermost call under way. It may be that of a node in an outer run.
+current_call: ContextVar["OpenCall | None"] = ContextVar("otel_agents_call", default=None)
+
+
+def enclosing_number(attempt: OpenNodeRun | None) -> int:
+    """The number of the attempt's call inside which this code runs, or 0."""
+    opened = current_call.get()
+    return opened.numbered() if opened and opened.attempt is attempt else 0
 
 
 class OpenCall(CallDetails):

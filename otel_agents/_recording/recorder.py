@@ -21,7 +21,7 @@ from otel_agents._record.thread_memory import ThreadMemory
 from otel_agents._recording.agent_names import AgentNames
 from otel_agents._recording.hazard_search import HazardSearch
 from otel_agents._recording.open_step import OpenStep
-from otel_agents._recording.run_start import place_under, start_writer
+from otel_agents._recording.run_start import start_writer
 from otel_agents._recording.session import Session, sessions
 from otel_agents._recording.step_effects import EditWatch, StepEffects, TaskWrites
 from otel_agents._recording.tracker import StateTracker
@@ -89,7 +89,7 @@ class Recorder:
         record.thread_id, record.nested, record.start_time = thread_id, caller is not None, self.now()
         record.labels = labels
         if caller:
-            place_under(record, caller.recorder.record, caller.node)
+            record.parent, record.calling_node = caller.recorder.record, caller.node
         self._agents = AgentNames(record, graph.loop)
         self._hazards = HazardSearch(record, graph, self._agents)
         self._reported: frozenset[tuple[str, str, tuple[str, ...]]] = frozenset()

@@ -1,21 +1,14 @@
-"""Starts a run under the node that called it: its record, and its span in that node's trace."""
+"""Starts a run's span, in the trace of the node that called it."""
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 
 from otel_agents._guard import Guarded
 from otel_agents._record.graph import GraphInfo
-from otel_agents._record.run import NodeRunRecord, RunRecord
-from otel_agents._recording.context import current_call
+from otel_agents._record.run import RunRecord
 from otel_agents._recording.session import Session
 from otel_agents._spans.writer import RunWriter
 from otel_agents._values.privacy import Privacy
-
-
-def place_under(record: RunRecord, parent: RunRecord, node: NodeRunRecord) -> None:
-    record.parent, record.calling_node = parent, node
-    if (opened := current_call.get()) and opened.attempt.node is node:
-        record.inside = opened.numbered()
 
 
 def start_writer(

@@ -16,7 +16,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from otel_agents._adapters.patches import Patch, PatchSet
 from otel_agents._model.state import State
 from otel_agents._record.run import RunRecord, TaskRecord
-from otel_agents._recording.context import current_call
+from otel_agents._recording.open_call import current_call
 from otel_agents._recording.recorder import Recorder
 from otel_agents._values.diff import differ
 from otel_agents._values.freeze import freeze

@@ -27,8 +27,8 @@ from otel_agents._record.run import RUNNING
 from otel_agents._record.turns import DENIAL_ID
 from otel_agents._recording.agent_names import running_tool
 from otel_agents._recording.call_gates import Denied, begin_judged, judging_after
-from otel_agents._recording.context import Current, attempts_by_task_id, calling_attempt, current_attempt, current_call
-from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.context import Current, attempts_by_task_id, calling_attempt, current_attempt
+from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._recording.tool_gates import gated_callers, warn_of_misplaced_gates
 from otel_agents._recording.unjudged_calls import refuse_unjudged

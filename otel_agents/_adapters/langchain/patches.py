@@ -32,7 +32,7 @@ from otel_agents._adapters.langchain.embeddings import EMBEDDING
 from otel_agents._adapters.langchain.usage import counting_cache_hits
 from otel_agents._adapters.patches import Patch
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord, failure_of
-from otel_agents._recording.context import current_call
+from otel_agents._recording.open_call import current_call
 from otel_agents._values.document import MISSING
 from otel_agents.invariants._evaluate import is_evaluating
 

@@ -10,8 +10,7 @@ from langchain_core.messages import BaseMessage
 
 from otel_agents import _semconv as semconv
 from otel_agents._recording.call_meter import CallMeter, special_terms
-from otel_agents._recording.context import current_call
-from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.prices import Bill
 from otel_agents._values.document import MISSING
 

@@ -25,6 +25,7 @@ from otel_agents._record.notes import Failure, failure_of
 from otel_agents._record.run import RUNNING, TaskRecord
 from otel_agents._recording.context import attempts_by_task_id, current_attempt
 from otel_agents._recording.entry import OpenEntry
+from otel_agents._recording.open_call import enclosing_number
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import sessions
 from otel_agents._recording.step_effects import TaskWrites
@@ -65,6 +66,7 @@ def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
         labels = labels_of(loop.config, session.settings.metadata_keys, session.policy(False))
         recorder = Recorder(session, describe(graph), loop.thread_id, caller, labels=labels)
         recorder.record.live_graph, recorder.outlived = graph, outlived
+        recorder.record.inside = enclosing_number(caller)
         is_after_its_request = outlived and all(each not in unfinished for each in outlived.recorder.lineage())
         if (log := recorder.processor.call_log) and loop.is_nested and not (caller or is_after_its_request):
             log.gap = "the node that called this run has ended, or is not being recorded"

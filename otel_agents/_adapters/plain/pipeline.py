@@ -24,6 +24,7 @@ from otel_agents._record.notes import SourceRecord
 from otel_agents._record.run import RUNNING, NodeRunRecord, TaskRecord
 from otel_agents._recording.context import Current, calling_attempt, current_attempt, current_pipeline
 from otel_agents._recording.entry import OpenEntry
+from otel_agents._recording.open_call import enclosing_number
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import Session
 from otel_agents._recording.step_effects import TaskWrites
@@ -72,6 +73,7 @@ class Pipeline:
         graph = GraphInfo(name, nodes, self._keys, dynamic=not agents)
         self.recorder = Recorder(session, graph, thread_id, caller, SnapshotTracker)
         self.record = self.recorder.record
+        self.record.inside = enclosing_number(caller)
         self.record.callable_names = agent_names
         pipelines[self.recorder] = self
 

@@ -26,7 +26,7 @@ from otel_agents._adapters.langchain.embeddings import EMBEDDING
 from otel_agents._adapters.langchain.patches import arecorded, recorded
 from otel_agents._adapters.patches import Patch, PatchSet
 from otel_agents._record.turns import DENIAL_ID
-from otel_agents._recording.context import current_call
+from otel_agents._recording.open_call import current_call
 from otel_agents.invariants._evaluate import is_evaluating
 from otel_agents.invariants._rule import InvariantViolation
 from otel_agents.testing._playback import results

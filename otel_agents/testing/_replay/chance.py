@@ -27,7 +27,8 @@ def problems_under(changes: list[Fault], case_run: CaseRun) -> list[Problem]:
         return case_run.problems
     if case_run.run is None:
         return [Problem("undecided", "the case", str(problem)) for problem in case_run.problems]
-    return list(verdict_problems(case_run.run, past_gates=True))
+    found = list(verdict_problems(case_run.run, past_gates=True))
+    return [each for each in case_run.problems if each in found or not each.fails] if case_run.is_void else found
 
 
 def failures_under(changes: list[Fault], case_run: CaseRun) -> list[Problem]:

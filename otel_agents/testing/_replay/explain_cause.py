@@ -87,10 +87,12 @@ class CauseExplainer:
             yield f"{event.owner} no longer makes its {name}" if (name := self._name(at)) else f"{event.by} did not run"
         elif event.kind == "input":
             assert isinstance(own, list)
-            found = list(described(event.input[0], own[0], "input")) if event.input and own else []
-            yield from (f"{event.owner} starts {event.by} otherwise: {line}" for line in found[:MAX_CHANGES])
+            lines = list(described(event.input[0], own[0], "input")) if event.input and own else []
+            yield from (f"{event.owner} gives {event.by} another input: {line}" for line in lines[:MAX_CHANGES])
         elif pair := self._pair(at):
             was, now = pair
+            if event.by == event.owner and event.within is not None:  # a node of the top graph, with no agent's name
+                yield from self._changes_of_visit(event.within) or ()
             start = f"{event.owner}: its {self._name(at)}"
             if _gist(was.answer) != _gist(now.answer):
                 old, new = told_apart(_gist(was.answer), _gist(now.answer), _MAX_LENGTH)
@@ -98,14 +100,15 @@ class CauseExplainer:
             if self.has_other_request(at):
                 yield f"{start} has another request, although all before it is as in the good run"
                 yield from (f"  {line}" for line in self._comparer.difference(was.request, now.request))
-        elif isinstance(own, ControlledTask):
-            records, encode = invocations(self._run), encoder_for(self._run)
-            visits = {node.task.id: visit for node, visit in saved_visits(records, encode)}
-            was_visit = self._good.writes.visit_of(event)
-            if was_visit and (visit := {**visits, **nested_visits(records, encode)}.get(own.record.id)):
-                yield from (f"{event.by}: {line}" for line in changes(was_visit, visit)[:MAX_CHANGES])
-            else:
-                yield f"{event.by} did not finish"
+        elif event.kind == "visit":
+            yield from [f"{event.by} did not finish"] if (found := self._changes_of_visit(at)) is None else found
+
+    def _changes_of_visit(self, at: int) -> list[str] | None:
+        event, task = self._good.events[at], self._playback.reached.get(at)
+        records, encode = invocations(self._run), encoder_for(self._run)
+        visits = {node.task.id: visit for node, visit in saved_visits(records, encode)} | nested_visits(records, encode)
+        was, now = self._good.writes.visit_of(event), isinstance(task, ControlledTask) and visits.get(task.record.id)
+        return [f"{event.by}: {line}" for line in changes(was, now)[:MAX_CHANGES]] if was and now else None
 
     def _unpinned_before(self, owner: str, own: object, has_other_request: bool) -> str:
         """A node that could not be pinned may have changed what the event was given."""

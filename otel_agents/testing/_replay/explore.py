@@ -17,9 +17,10 @@ from otel_agents._values.restore import restore
 from otel_agents.testing import faults
 from otel_agents.testing._barrier import Contention
 from otel_agents.testing._explain import path_text
-from otel_agents.testing._golden.files import save_case
+from otel_agents.testing._golden.files import save_case, write_file
 from otel_agents.testing._golden.values import CaseConverter
 from otel_agents.testing._output_cache import OutputCache
+from otel_agents.testing._playback.recording import recording_path
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import encoded
 from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, status_of
@@ -114,6 +115,9 @@ class Exploration:
     #: Whether every change was tried on its own.
     singles_done: bool = False
     reused: int = 0
+    #: How many runs met a miss or had no model, and the tools that ran although the runs were offline.
+    void_runs: int = 0
+    tools_run: set[str] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
     #: The fewest changes that were shown to make the first problem more likely.
     changes: list[Fault] = field(default_factory=list)
@@ -140,6 +144,7 @@ class Exploration:
             return f"found in run {self.runs}" + ("" if self.changes else ", with nothing changed")
         if self.stopped:
             return f"stopped after {runs}"
+        runs += f", of which {self.void_runs} gave no verdict" if self.void_runs else ""
         if self.exhaustive:
             with_faults = f" with up to {limits.max_faults} faults" if limits.max_faults else ""
             return f"exhaustive: every merge order{with_faults}, {runs}"
@@ -156,6 +161,8 @@ class Exploration:
             yield f"reruns: it came in {_rates(self.reruns, 'these changes')}"
         if self.trajectory is not None:
             yield f"trajectory: {path_text(self.trajectory)}"
+        if self.tools_run:
+            yield f"offline: tools that ran: {', '.join(sorted(self.tools_run))}"
         if self.saved:
             yield f"saved: {self.saved}"
 
@@ -166,12 +173,15 @@ class Exploration:
         injected = [*(file.parsed.data.get("faults") or ()), *map(fault_data, self.changes)]
         expect = file.case.expect.model_dump(exclude_defaults=True)
         if not only_orders(self.changes):
-            expect = {"invariants": [failure.name], "may_stop": True}
+            expect = {"invariants": [failure.name], "may_stop": True, "may_fall_back": file.case.expect.may_fall_back}
+            expect = {name: value for name, value in expect.items() if value}
         fields = {**file.parsed.data, "name": name, "faults": injected, "expect": expect, "baseline": None}
         stem = f"{file.path.stem}-{''.join(c if c.isalnum() or c == '_' else '-' for c in failure.name)}"
         paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}.yaml" for n in itertools.count(1))
         self.saved = next(path for path in paths if not path.exists())
         save_case(fields, self.saved)
+        if self.case.source and (recording := recording_path(file.path)).exists():
+            write_file(recording_path(self.saved), recording.read_bytes())
 
 
 def _names(changes: list[Fault]) -> str:
@@ -225,6 +235,8 @@ class _Explorer:
             result.runs += 1
             injected = list(changes.values())
             case_run = self._run_with(injected)
+            result.void_runs += case_run.is_void
+            result.tools_run |= case_run.injector.playback.tools_run if case_run.injector.playback else set()
             if failures := failures_under(injected, case_run):
                 self._report_failure(injected, failures, case_run)
                 return result

@@ -14,8 +14,8 @@ from otel_agents._record.held_messages import with_held
 from otel_agents._record.labels import UNNAMED
 from otel_agents._record.notes import Call
 from otel_agents._record.run import ENTRY, NodeRunRecord
-from otel_agents._recording.context import calling_attempt, current_call
-from otel_agents._recording.open_call import OpenCall
+from otel_agents._recording.context import calling_attempt
+from otel_agents._recording.open_call import OpenCall, enclosing_number
 from otel_agents._values.compare import differences
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._evaluate import is_evaluating
@@ -150,8 +150,7 @@ class PinnedPlayback(Playback):
         """What a subgraph that is about to start gets as its input."""
         if (attempt := calling_attempt()) is None or given is None or isinstance(given, Command):
             return given
-        node, opened = attempt.node, current_call.get()
-        inside = opened.numbered() if opened and opened.attempt is attempt else 0
+        node, inside = attempt.node, enclosing_number(attempt)
         place = places.inside_call(places.of_live_node(attempt.recorder, node), node, inside)
         place = places.with_graph(place, graph.name or UNNAMED)
         own = input_of(node, freeze(given), lambda doc, name: encoded(doc))
