@@ -22,6 +22,9 @@ _P = ParamSpec("_P")
 _Details = dict[str, Any]
 # The span's own attribute may cut a longer query.
 _LONG_QUERY = 2048
+#: The only headers of an error's response that are kept, and the name that they have among its attributes.
+RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
+HEADERS = "response.headers"
 # The positions of a task's writes that its tool calls have claimed, so that parallel calls claim each one once.
 _claimed: "weakref.WeakKeyDictionary[OpenNodeRun, set[int]]" = weakref.WeakKeyDictionary()
 
@@ -79,7 +82,7 @@ def _rest_of(reply: BaseMessage) -> _Details:
 
 @_adds
 def of_chunks(opened: OpenCall, chunks: Sequence[Any]) -> _Details:
-    texts = [getattr(chunk, "content", chunk) for chunk in chunks]
+    texts = [getattr(chunk, "text", chunk) for chunk in chunks]
     return {"chunks": list(map(len, texts)) if all(isinstance(text, str) for text in texts) else None}
 
 
@@ -94,7 +97,17 @@ def of_completions(opened: OpenCall, result: Any) -> _Details:
     if isinstance(result, list):
         return {"texts": [["".join(result)]]}
     texts = [[each.text for each in choices] for choices in result.generations]
-    return {"texts": texts, "token_usage": (result.llm_output or {}).get("token_usage")}
+    infos = [[_scalars(each.generation_info) for each in choices] for choices in result.generations]
+    rest = {"generation_info": infos if any(map(any, infos)) else None, "llm_output": _scalars(result.llm_output)}
+    return {
+        "texts": texts,
+        "token_usage": (result.llm_output or {}).get("token_usage"),
+        "message": {name: it for name, it in rest.items() if it} or None,
+    }
+
+
+def _scalars(given: Mapping[str, Any] | None) -> _Details | None:
+    return {name: it for name, it in (given or {}).items() if type(it) in SCALARS} or None
 
 
 @_adds
@@ -162,9 +175,12 @@ def of_ending(opened: OpenCall, error: BaseException) -> _Details:
     if isinstance(error, GraphBubbleUp) or not isinstance(error, Exception):
         return {}
     message, given = safe_str(error), {name: it for name, it in vars(error).items() if not name.startswith("_")}
-    # The others may be whole requests, with their headers. Retry policies read only a response's status.
+    # The others may be whole requests, with their headers. Retry policies read a response's status, and few headers.
     kept = {name: it for name, it in given.items() if type(it) in SCALARS or (name == "body" and type(it) is dict)}
     status = getattr(given.get("response"), "status_code", None)
+    headers = getattr(given.get("response"), "headers", None) if type(status) is int else None
+    if isinstance(headers, Mapping) and (retry := {name: headers[name] for name in RETRY_HEADERS if name in headers}):
+        kept[HEADERS] = retry
     found = {
         "classes": [class_name(cls) for cls in type(error).__mro__[:-3]] or ["Exception"],
         "message": message,

@@ -20,7 +20,7 @@ from otel_agents.testing._playback.texts import GENERATED_ID, numbered_id, with_
 _MAX_LISTED = 5
 # A shorter id may be a word that means something else in a text.
 _LONG_ID = re.compile(r"[\w-]{20,}")
-_ID_NAMES = ("id", "call_id", "item_id")
+_ID_NAMES = ("id", "call_id", "item_id", "request_id")
 _DIFFERS_EACH_TIME = re.compile(r"id|system_fingerprint|created(_at)?|.*_(duration|time|ms)|latencyMs|RequestId|date")
 
 
@@ -94,6 +94,12 @@ def _with_stable_ids(packed: list[dict[str, Any]], given: Collection[str]) -> li
             rename(part)
         if "response_metadata" in reply:
             reply["response_metadata"] = _without_times(reply["response_metadata"])
+    for answer in (call["answer"] for call in packed if call["kind"] in ("model", "embeddings") and "answer" in call):
+        attributes = answer.get("error", {}).get("attributes", {})
+        for part in (attributes, attributes.get("body")):
+            rename(part)
+        if "message" in answer:
+            answer["message"] = _without_times(answer["message"])
     ids, generated = {id: id for id in given}, 0
 
     def in_request(found: re.Match[str]) -> str:
@@ -119,6 +125,8 @@ def _without_times(doc: Any, name: str = "") -> Any:
     """The members stay, since an app may read them."""
     if type(doc) is dict:
         return {key: _without_times(item, key) for key, item in doc.items()}
+    if type(doc) is list:
+        return [_without_times(item) for item in doc]
     if not _DIFFERS_EACH_TIME.fullmatch(name):
         return doc
-    return "recorded" if type(doc) is str else 0 if type(doc) in (int, float) else doc
+    return "recorded" if type(doc) is str else type(doc)() if type(doc) in (int, float) else doc

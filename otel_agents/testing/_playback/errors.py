@@ -1,8 +1,10 @@
 """Makes an exception like a recorded one. No module is imported, and no `__init__` is run."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
+from otel_agents._adapters.langchain.details import HEADERS, RETRY_HEADERS
 from otel_agents._values.document import class_name
 from otel_agents.testing._playback.recording import RecordedError
 
@@ -21,7 +23,7 @@ def rebuilt_error(recorded: RecordedError, build: Callable[[Any], Any], on_lack:
         return error
 
     def lacking(self: Any, name: str) -> Any:
-        if name in recorded.not_kept:
+        if name in recorded.not_kept and not _is_read_by_langchain():
             on_lack(name)
         raise AttributeError(name)
 
@@ -30,7 +32,7 @@ def rebuilt_error(recorded: RecordedError, build: Callable[[Any], Any], on_lack:
     members["__repr__"] = lambda self: recorded.repr or recorded.message
     error = _instance(type(name, (base,), members), recorded, build)
     if recorded.response_status is not None:
-        vars(error)["response"] = _RecordedResponse(recorded.response_status, on_lack)
+        vars(error)["response"] = _RecordedResponse(recorded, on_lack)
     return error
 
 
@@ -38,7 +40,7 @@ def _instance(cls: type[Exception], recorded: RecordedError, build: Callable[[An
     args = tuple(build(recorded.args))
     error = cls.__new__(cls, *args)
     error.args = args
-    vars(error).update(build(recorded.attributes))
+    vars(error).update(build({name: it for name, it in recorded.attributes.items() if name != HEADERS}))
     return error
 
 
@@ -69,11 +71,43 @@ def _named(name: str, loaded: list[type[Exception]]) -> type[Exception] | None:
     return exact[-1] if exact else None
 
 
+def _is_read_by_langchain() -> bool:
+    """For a `__getattr__`. LangChain looks into a model's error for its callbacks, and does without what is missing."""
+    reader = sys._getframe(2).f_globals.get("__name__", "")  # noqa: SLF001
+    return bool(reader == "langchain_core.language_models.chat_models")
+
+
 class _RecordedResponse:
-    def __init__(self, status: int, on_lack: _OnLack) -> None:
-        self.status_code, self.headers, self._on_lack = status, dict[str, str](), on_lack
+    def __init__(self, recorded: RecordedError, on_lack: _OnLack) -> None:
+        self.status_code, self._recorded, self._on_lack = recorded.response_status, recorded, on_lack
+
+    def __bool__(self) -> bool:
+        """A failed response of `requests` is false, and LangGraph's default retry policy depends on that."""
+        is_requests = any(name.startswith("requests.") for name in self._recorded.classes)
+        return not (is_requests and (self.status_code or 0) >= 400)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") or _is_read_by_langchain():
             raise AttributeError(name)
+        if name == "headers":
+            return _RecordedHeaders(self._recorded.attributes.get(HEADERS, {}), self._on_lack)
         self._on_lack(f"response.{name}")
+
+
+class _RecordedHeaders(Mapping[str, str]):
+    def __init__(self, kept: Mapping[str, str], on_lack: _OnLack) -> None:
+        self._kept, self._on_lack = kept, on_lack
+
+    def __getitem__(self, name: str) -> str:
+        if name.lower() not in RETRY_HEADERS:
+            self._on_lack(f"header {name}")
+        return self._kept[name.lower()]
+
+    def __iter__(self) -> Iterator[str]:
+        self._on_lack("list of headers")
+
+    def __len__(self) -> int:
+        self._on_lack("list of headers")
+
+    def __bool__(self) -> bool:
+        return True

@@ -28,6 +28,7 @@ from otel_agents.testing._playback.playback import ChosenCall
 # How much longer than when it was recorded a call waits for the app to cancel it.
 _GRACE_SECONDS = 1
 _ON_LAST_CHUNK = ("id", "name", "additional_kwargs", "response_metadata", "usage_metadata")
+_SAYS_HOW_TO_READ_BLOCKS = ("model_provider", "output_version")
 
 
 @contextlib.contextmanager
@@ -87,12 +88,17 @@ def chat_result(reply: ChosenCall, options: Mapping[str, Any]) -> ChatResult:
 def chat_chunks(reply: ChosenCall, options: Mapping[str, Any]) -> Iterator[ChatGenerationChunk]:
     for message in _messages(reply, options)[:1]:
         *first, last = _pieces(message.content, reply.answer.chunks)
+        known = {name: it for name, it in message.response_metadata.items() if name in _SAYS_HOW_TO_READ_BLOCKS}
         for piece in first:
-            yield ChatGenerationChunk(message=AIMessageChunk(content=piece, id=message.id, name=message.name))
+            chunk = AIMessageChunk(content=piece, id=message.id, name=message.name, response_metadata=dict(known))
+            yield ChatGenerationChunk(message=chunk)
+        # Where the content has a block for a call, the call's chunk has that block's index.
+        blocks = [it for it in message.content if isinstance(it, dict) and type(it.get("index")) is int]
+        indexes = {block.get("call_id") or block.get("id"): block["index"] for block in blocks}
         calls = [{**call, "args": json.dumps(call["args"])} for call in message.tool_calls]
         rest = {name: getattr(message, name) for name in _ON_LAST_CHUNK}
         rest["tool_call_chunks"] = [
-            {"name": call["name"], "args": call["args"], "id": call["id"], "index": at}
+            {"name": call["name"], "args": call["args"], "id": call["id"], "index": indexes.get(call["id"], at)}
             for at, call in enumerate([*calls, *message.invalid_tool_calls])
         ]
         rest["chunk_position"] = None if reply.answer.error else "last"
@@ -102,17 +108,44 @@ def chat_chunks(reply: ChosenCall, options: Mapping[str, Any]) -> Iterator[ChatG
 
 def _pieces(content: Any, lengths: list[int]) -> list[Any]:
     """The text, split as it was when it was streamed."""
-    if not (isinstance(content, str) and lengths):
+    if not lengths:
         return [content]
+    if not isinstance(content, str):
+        return _block_pieces(content, lengths)
     starts = [0, *itertools.accumulate(lengths[:-1])]
     return [content[start:stop] for start, stop in itertools.zip_longest(starts, starts[1:])]
 
 
+def _block_pieces(blocks: list[Any], lengths: list[int]) -> list[list[Any]]:
+    """A piece for each block, and several for a text. LangChain joins the parts of a block by its index."""
+    if not all(isinstance(block, dict) and "index" in block for block in blocks):
+        return [blocks]
+    cuts, start = sorted(set(itertools.accumulate(lengths))), 0
+    pieces: list[list[Any]] = []
+    rest: list[Any] = []
+    for block in blocks:
+        if block.get("type") != "text" or not (text := block.get("text")):
+            rest.append(block)
+            continue
+        starts = [0, *(cut - start for cut in cuts if start < cut < start + len(text))]
+        first, *others = (text[at:stop] for at, stop in itertools.zip_longest(starts, starts[1:]))
+        pieces += [[each] for each in (*rest, {**block, "text": first})]
+        pieces += [[{"type": "text", "text": each, "index": block["index"]}] for each in others]
+        start, rest = start + len(text), []
+    return [*pieces, rest]  # the blocks of tool calls go with the calls, in the last chunk
+
+
 def completion_result(reply: ChosenCall, options: Mapping[str, Any]) -> LLMResult:
     raise_recorded_error(reply)
-    choices = [[Generation(text=text) for text in texts] for texts in reply.build(reply.answer.texts)]
-    usage = reply.answer.token_usage
-    return LLMResult(generations=choices, llm_output={"token_usage": dict(usage)} if usage else None)
+    with _building(reply):
+        choices = [[Generation(text=text) for text in texts] for texts in reply.build(reply.answer.texts)]
+        rest, usage = reply.build(reply.answer.message), reply.answer.token_usage
+        for choice, info in zip(
+            itertools.chain(*choices), itertools.chain(*rest.get("generation_info", ())), strict=False
+        ):
+            choice.generation_info = info
+        output = {**rest.get("llm_output", {}), **({"token_usage": dict(usage)} if usage else {})}
+    return LLMResult(generations=choices, llm_output=output or None)
 
 
 def completion_chunks(reply: ChosenCall, options: Mapping[str, Any]) -> Iterator[GenerationChunk]:
