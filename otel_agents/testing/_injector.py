@@ -168,7 +168,7 @@ class _NodeBody(Runnable[Any, Any]):
         slot = CacheSlot(injector.cache, task, input) if injector.cache else None
         if slot and slot.can_reuse(with_calls=injector.playback is None):
             return RunnableLambda(lambda _: slot.reuse()), input, None
-        task.ran_its_code = True
+        task.ran_its_code = task.attempt is not None
         return self._code, input, slot
 
     def _finish(self, output: Any, slot: CacheSlot | None) -> Any:

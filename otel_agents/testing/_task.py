@@ -59,6 +59,7 @@ class ControlledTask:
     disturbed: bool = False
     #: Whether its own code ran, and nothing stood in for it.
     ran_its_code: bool = False
+    _attempt: NodeRunRecord | None = None
     # How often each fault could have struck, and how often it did, by its index in the plan.
     _chances: collections.Counter[int] = field(default_factory=collections.Counter)
     _strikes: collections.Counter[int] = field(default_factory=collections.Counter)
@@ -80,9 +81,10 @@ class ControlledTask:
 
     @property
     def attempt(self) -> NodeRunRecord | None:
-        """The latest attempt at this task, if one has started."""
-        attempt = self.recorder.last_attempt(self.record)
-        return attempt.node if attempt else None
+        """The latest attempt at this task, if one has started. The recorder knows it only until its step is over."""
+        if attempt := self.recorder.last_attempt(self.record):
+            self._attempt = attempt.node
+        return self._attempt
 
     def faults(self) -> Iterator[tuple[int, Fault]]:
         """The faults that are aimed at this task or its tools, each with its index in the plan."""

@@ -1,13 +1,19 @@
 """Each way of building an agent is recorded from its trace, and played back with no model and no tool."""
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware, TodoListMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import Command
 
+from tests.agents.apps import swarm
 from tests.gates.support import (
     Clerk,
     Lead,
     ainvoke,
     answer_all,
+    behind_a_tool,
     both_ways,
     every_shape,
     invoke,
@@ -15,7 +21,8 @@ from tests.gates.support import (
     refunds,
     small,
 )
-from tests.playback.support import down, said
+from tests.playback.support import HELLO, Model, Out, down, said
+from tests.support.versions import needs, needs_langgraph
 
 TURNS = [["verify", "look"], refunds(40, 150)]
 HOLDERS = {"behind_a_tool": ["delegate"], "supervisor": ["transfer_to_clerk"], "deep": ["task"]}
@@ -84,3 +91,50 @@ def test_calls_that_are_events_of_their_nodes_are_recorded_too(desk, offline, mo
     models_down()
     offline.replay(app)
     assert said(offline.states[-1]) == said(live)
+
+
+def test_a_later_turn_of_a_thread(desk, offline, models_down):
+    app = behind_a_tool(desk.tools, TURNS, InMemorySaver())
+    live = offline.record(lambda: [invoke(app) for _ in range(3)][-1])
+    models_down()
+    offline.replay(app)
+    assert said(offline.states[-1]) == said(live)
+
+
+@needs_langgraph("1.1")
+def test_middleware_that_asks_a_person_and_sums_the_chat_up(desk, offline, models_down):
+    summary = Model(reply=lambda messages: "So far, so good.")
+    middleware = [
+        HumanInTheLoopMiddleware({"refund": True}),
+        TodoListMiddleware(),
+        SummarizationMiddleware(summary, trigger=("messages", 6), keep=("messages", 2)),
+    ]
+    plan = [("write_todos", {"todos": [{"content": "Pay", "status": "pending"}]})]
+    replies = iter([plan, refunds(40, 150), [("verify", {})], "Done."])
+    model = Model(reply=lambda messages: next(replies))
+    app = create_agent(model, desk.tools, middleware=middleware, checkpointer=InMemorySaver())
+    decisions = {"decisions": [{"type": "reject"}, {"type": "approve"}]}
+    live = offline.record(lambda: [invoke(app, given) for given in (HELLO, Command(resume=decisions))][-1])
+    summary.reply = down
+    offline.replay(app)
+    assert "So far, so good." in live["messages"][0].text
+    assert (said(offline.states[-1]), offline.states[-1]["todos"], desk.paid) == (said(live), live["todos"], [150])
+
+
+@needs("langgraph-swarm")
+def test_a_swarm(offline):
+    app = swarm()
+    live = offline.record(lambda: invoke(app))
+    assert "tools that ran: transfer_to_clerk" in offline.replay(app).out
+    assert said(offline.states[-1]) == said(live)
+
+
+def test_routers_and_batches_that_ask_a_model(offline):
+    model = Model(reply=lambda messages: messages[0].text.lower())
+    builder = StateGraph(Out).add_node("work", lambda state: {"out": [it.text for it in model.batch(list("ABCDE"))]})
+    builder.add_conditional_edges(START, lambda state: model.invoke("WORK").text)
+    app = builder.add_conditional_edges("work", lambda state: model.invoke(END).text).compile()
+    offline.record(lambda: app.invoke({"given": 1}))
+    model.reply = down
+    offline.replay(app)
+    assert offline.out == list("abcde")

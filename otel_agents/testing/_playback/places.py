@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from otel_agents._record.call_log import asked_in
 from otel_agents._record.labels import UNNAMED
 from otel_agents._record.notes import Call, ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
@@ -99,10 +100,9 @@ def position_in_reply(node: NodeRunRecord, call: Call) -> int | None:
     if not isinstance(call, ToolCallRecord) or call.id is None:
         return None
     for note in reversed(node.notes[:]):
-        if isinstance(note, ModelCallRecord) and note.time <= call.time and type(note.replies) is list:
-            parts = (part for reply in note.replies[:1] for part in reply.get("parts", ()))
-            if call.id in (ids := [part.get("id") for part in parts if part.get("type") == "tool_call"]):
-                return ids.index(call.id)
+        asked = asked_in(note) if isinstance(note, ModelCallRecord) and note.time <= call.time else []
+        if call.id in (ids := [id for _, id in asked]):
+            return ids.index(call.id)
     with contextlib.suppress(UnknownValue, ValueError):
         return [id for _, id in requested_of(node.task)].index(call.id)
     return None

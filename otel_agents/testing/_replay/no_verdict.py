@@ -38,6 +38,9 @@ def reviewed(case: Case, case_run: CaseRun) -> CaseRun:
     playback, text = case_run.injector.playback, RunRedactor(case_run.run).text if case_run.run else scrub
     notes = [*case_run.notes, *(_notes(playback) if playback and playback.source.offline else ())]
     if (doubt := next(_doubts(case, case_run), None)) is None:
+        calls = [] if playback or case.expect.may_fall_back else _model_calls(case_run)
+        if errors := [call.error for call in calls if call.error]:
+            notes.append(f"{len(errors)} of {len(calls)} model calls failed, the first with {errors[0].type}")
         return replace(case_run, notes=notes)
     doubt = replace(doubt, message=text(doubt.message), details=list(map(text, doubt.details)))
     before = playback.violated_before if playback else ()
@@ -65,9 +68,13 @@ def _doubt(message: str, *details: str) -> Problem:
     return Problem("undecided", "the case", message, details)
 
 
-def _model_down(case_run: CaseRun) -> Iterator[Problem]:
+def _model_calls(case_run: CaseRun) -> list[ModelCallRecord]:
     notes = (note for record in case_run.injector.records for node in record.all_attempts() for note in node.notes[:])
-    calls = [note for note in notes if isinstance(note, ModelCallRecord) and not (note.refused or note.wrapped)]
+    return [note for note in notes if isinstance(note, ModelCallRecord) and not (note.refused or note.wrapped)]
+
+
+def _model_down(case_run: CaseRun) -> Iterator[Problem]:
+    calls = _model_calls(case_run)
     # A stream that the app stopped reading has given a reply. One that a sibling's failure cut off says nothing.
     if any(call.outcome == semconv.OK or (call.error is None and type(call.replies) is list) for call in calls):
         return
