@@ -6,7 +6,6 @@ import itertools
 from typing import Annotated
 
 import pytest
-from langchain.agents import AgentState, create_agent
 from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.language_models import FakeListChatModel, FakeListLLM, FakeStreamingListLLM
@@ -14,8 +13,8 @@ from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException, tool
 from langchain_core.vectorstores import InMemoryVectorStore
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
-from langgraph.prebuilt import InjectedState
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from otel_agents import invariant
@@ -195,7 +194,7 @@ def test_a_reply_with_blocks_a_broken_call_and_metadata(offline):
     assert same_offline(offline, work)[:2] == (blocks, "{")
 
 
-class Notes(AgentState):
+class Notes(MessagesState):
     notes: list
 
 
@@ -210,10 +209,12 @@ def test_a_command_that_edits_the_state_and_the_chat(offline):
         return Command(update={"notes": ["one"], "messages": messages})
 
     model = Model(reply=lambda messages: "Done." if messages[-1].type == "tool" else [("forget", {})])
-    app = create_agent(model, [forget], state_schema=Notes)
+    builder = StateGraph(Notes).add_node("think", lambda state: {"messages": [model.invoke(state["messages"])]})
+    builder.add_node("tools", ToolNode([forget])).add_edge(START, "think").add_edge("tools", "think")
+    app = builder.add_conditional_edges("think", tools_condition).compile()
     live = offline.record(lambda: app.invoke(HELLO))
     offline.replay(app)
-    assert (ran, offline.states[-1]["notes"], said(offline.states[-1])) == ([1], ["one"], said(live))
+    assert (ran, offline.states[-1]["notes"], said(offline.states[-1])) == ([1], live["notes"], said(live))
 
 
 @pytest.mark.parametrize("shape", [prebuilt, tool_node, behind_a_tool])

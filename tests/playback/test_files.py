@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from langchain_core.tools import tool
 
-from tests.gates.support import behind_a_tool, prebuilt, refunds
+from tests.gates.support import delegating, prebuilt, refunds, tool_node
 from tests.playback.support import HELLO, Model, down, one_node, said
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -19,7 +19,8 @@ def test_a_long_history_is_not_repeated(offline):
     def size(turns):
         read = tool("read", description="Read a page.")(lambda page: f"Page {page}. " + "Words. " * 50)
         app = prebuilt([read], [[("read", {"page": page})] for page in range(turns)], system_prompt="Read. " * 100)
-        offline.record(lambda: app.invoke(HELLO))
+        offline.record(lambda: app.invoke(HELLO, {"recursion_limit": 100}))
+        offline.add_to_case("config: {recursion_limit: 100}")
         offline.replay(app)
         return offline.file.stat().st_size
 
@@ -110,7 +111,7 @@ def test_flags_that_do_not_go_together(flags, project):
 def test_a_recording_of_version_1_is_played_back(encoding, desk, offline, project):
     shutil.copy(SAMPLES / "case.yaml", project.case(""))
     offline.file.write_text((SAMPLES / "calls-v1.json").read_text() + "\n", encoding, newline="\r\n")
-    out = offline.replay(behind_a_tool(desk.tools, [["verify", *refunds(5)]])).out
+    out = offline.replay(tool_node([delegating(tool_node(desk.tools, [["verify", *refunds(5)]]))], [["delegate"]])).out
     assert "6 of 6 recorded calls were played back; tools that ran: delegate" in out
     assert (desk.ran, said(offline.states[-1])[-2][1]) == ([], "Done.")
 

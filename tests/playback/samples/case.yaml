@@ -1,9 +1,9 @@
 version: 1
-description: Run 23eb1fdddf06a90b of lead, 2026-12-30 10:51 UTC
+description: Run b2713bcfc7f7231b of clerk, 2026-12-30 10:56 UTC
 input:
   messages:
     - $type: tuple
       items:
         - user
         - Hello
-baseline: [[model], [tools], [model]]
+baseline: [[think], [tools], [think]]
