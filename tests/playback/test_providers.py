@@ -17,11 +17,12 @@ from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_openai import ChatOpenAI, OpenAI, OpenAIEmbeddings
 from langgraph.graph import START, StateGraph
 from langgraph.types import RetryPolicy
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError, create_model
 
 from tests.playback.provider import KEY, Provider, turns
 from tests.playback.support import HELLO, Out, one_node, said
-from tests.support.processes import python, write_script
+from tests.regression.test_pytest_plugin import run_pytest
+from tests.support.processes import write_script
 from tests.support.versions import needs, needs_langgraph
 
 REFUNDS = turns(("I will pay both.", [("refund", {"amount": 40}), ("refund", {"amount": 15})]), "Both are paid.")
@@ -35,6 +36,7 @@ class Verdict(BaseModel):
     reason: str
 
 
+WiderVerdict = create_model("Verdict", __base__=Verdict, __doc__=Verdict.__doc__, urgent=(bool, False))
 VERDICT = Verdict(amount=40, reason="It came broken.")
 
 
@@ -87,7 +89,9 @@ def readable(value):
         if isinstance(part, BaseMessage):
             fields = {name: it for name, it in part if name != "id"}
             varies = ("id", "created_at", "system_fingerprint")
-            metadata = {name: type(it).__name__ if name in varies else it for name, it in part.response_metadata.items()}
+            metadata = {
+                name: type(it).__name__ if name in varies else it for name, it in part.response_metadata.items()
+            }
             return fields | {"response_metadata": metadata, "text": part.text}
         return {"class": type(part).__name__, **dict(part)} if isinstance(part, BaseModel) else repr(part)
 
@@ -110,9 +114,10 @@ def anthropic(provider):
     return ChatAnthropic(model="claude-sonnet-4-5", base_url=provider.url, api_key=KEY, max_retries=0, max_tokens=99)
 
 
-every_client = pytest.mark.parametrize(
-    "client", [completions, responses, pytest.param(anthropic, marks=needs("langchain-anthropic"))]
-)
+ANTHROPIC = pytest.param(anthropic, marks=needs("langchain-anthropic"))
+every_client = pytest.mark.parametrize("client", [completions, responses, ANTHROPIC])
+# OpenAI's two APIs raise the same errors.
+both_providers = pytest.mark.parametrize("client", [completions, ANTHROPIC])
 
 
 def invoked(app, given):
@@ -212,9 +217,9 @@ def test_a_supervisor_hands_over(client, provider, refund, paid, round_trip):
 
 @every_client
 @pytest.mark.parametrize("is_async", [False, True])
-def test_a_node_reads_a_stream(client, is_async, provider, round_trip):
+def test_a_node_reads_a_stream(client, is_async, provider, refund, round_trip):
     provider.script = REFUNDS
-    model = client(provider)
+    model = client(provider).bind_tools([refund])
 
     def joined(chunks):
         return [chunk.text for chunk in chunks if chunk.text], sum(chunks[1:], chunks[0])
@@ -247,17 +252,41 @@ def structured(request):
 
 
 @every_client
-@pytest.mark.parametrize("method", ["function_calling", "json_schema", "json_mode"])
 @pytest.mark.parametrize("run", [invoked, with_tokens])
 @pytest.mark.filterwarnings("ignore:.*json_mode")
-def test_structured_output(client, method, run, provider, round_trip):
+def test_structured_output_by_each_method(client, run, provider, round_trip):
     provider.script = structured
     model = client(provider)
     kinds = [(Verdict, False), (Verdict, True), (Verdict.model_json_schema(), False)]
-    askers = [model.with_structured_output(schema, method=method, include_raw=raw) for schema, raw in kinds]
+    askers = [
+        model.with_structured_output(schema, method=method, include_raw=raw)
+        for method in ("function_calling", "json_schema", "json_mode")
+        for schema, raw in kinds
+    ]
     app = one_node(lambda: [each.invoke("Judge.") for each in askers])
-    as_object, with_raw, as_dict = round_trip(app, {}, run=run)["out"]
-    assert (as_object, with_raw["parsed"], as_dict) == (VERDICT, VERDICT, VERDICT.model_dump())
+    out = round_trip(app, {}, run=run)["out"]
+    assert [*out[::3], *(each["parsed"] for each in out[1::3])] == [VERDICT] * 6
+    assert out[2::3] == [VERDICT.model_dump()] * 3
+
+
+@both_providers
+@pytest.mark.parametrize("method", ["function_calling", "json_schema"])
+def test_a_reply_that_does_not_fit_the_schema_raises_as_it_did(client, method, provider, round_trip):
+    def work():
+        asker = client(provider).with_structured_output(Verdict, method=method)
+        try:
+            return asker.invoke("Judge.")
+        except ValueError as error:
+            details = error.errors() if isinstance(error, ValidationError) else None
+            return type(error).__name__, str(error), details, asker.invoke("Judge again.")
+
+    def script(request):
+        if "again" in str(request):
+            return structured(request)
+        return [("Verdict", {"amount": "lots"})] if request.get("tools") else '{"amount": "lots"}'
+
+    provider.script = script
+    assert round_trip(one_node(work), {})["out"][-1] == VERDICT
 
 
 @every_client
@@ -266,16 +295,8 @@ def test_an_agents_response_format_and_a_change_to_it(client, strategy, provider
     provider.script = structured
     app = create_agent(client(provider), response_format=strategy(Verdict))
     assert round_trip(app, HELLO)["structured_response"] == VERDICT
-    changed = create_agent(client(provider), response_format=strategy(wider_verdict()))
+    changed = create_agent(client(provider), response_format=strategy(WiderVerdict))
     assert re.search(r"\+ .*urgent", offline.replay(changed, expect=3).out)
-
-
-def wider_verdict():
-    class Wider(Verdict):
-        __doc__ = Verdict.__doc__
-        urgent: bool = False
-
-    return type("Verdict", (Wider,), {"__doc__": Verdict.__doc__})
 
 
 @every_client
@@ -286,7 +307,7 @@ def test_a_changed_schema_is_a_miss(client, method, provider, round_trip, offlin
 
     provider.script = structured
     round_trip(app(Verdict), {})
-    assert re.search(r"\+ .*urgent", offline.replay(app(wider_verdict()), expect=3).out)
+    assert re.search(r"\+ .*urgent", offline.replay(app(WiderVerdict), expect=3).out)
 
 
 def in_turn(*replies):
@@ -294,8 +315,8 @@ def in_turn(*replies):
     return lambda request: next(left)
 
 
-@every_client
-def test_errors_are_retried_as_they_were(client, provider, round_trip, offline):
+@both_providers
+def test_errors_are_retried_as_they_were(client, provider, round_trip):
     provider.script, model, tries = in_turn(429, 500, "At last."), client(provider), []
 
     def work(state):
@@ -307,7 +328,7 @@ def test_errors_are_retried_as_they_were(client, provider, round_trip, offline):
     assert (round_trip(app, {})["out"], len(tries)) == ("At last.", 6)
 
 
-@every_client
+@both_providers
 def test_a_fallback_answers_as_it_did(client, provider, round_trip):
     provider.script = in_turn(500, 429, "From the third.")
     second = completions(provider).with_fallbacks([completions(provider)], exceptions_to_handle=[openai.RateLimitError])
@@ -325,7 +346,7 @@ def handling(model, read):
     return one_node(work)
 
 
-@every_client
+@both_providers
 @pytest.mark.parametrize(("status", "name"), [(429, "RateLimitError"), (500, "InternalServerError")])
 def test_a_handler_reads_the_error(client, status, name, provider, round_trip):
     def read(error):
@@ -337,7 +358,7 @@ def test_a_handler_reads_the_error(client, status, name, provider, round_trip):
     assert round_trip(handling(client(provider), read), {})["out"][0][:4] == (True, status, status, "7")
 
 
-@every_client
+@both_providers
 def test_an_error_is_recorded_the_same_each_time(client, provider, offline):
     provider.script, app, files = in_turn(*[429, "Sorry."] * 2), handling(client(provider), type), set()
     for _ in range(2):
@@ -397,6 +418,13 @@ def test_a_model_that_completes_texts(provider, round_trip):
     assert (text, pieces) == ("Hello to you too.", ["Hello ", "to ", "you ", "too."])
 
 
+RULE = """
+    import otel_agents
+
+    @otel_agents.invariant
+    def answers(run):
+        return bool(run.state["out"])
+"""
 KEYLESS = """
     from langchain_openai import ChatOpenAI
     from tests.playback.support import one_node
@@ -442,19 +470,10 @@ def test_a_client_with_no_key_gets_a_hint(graph, code, hint, provider, offline, 
     assert replay("hinted.py", "--offline").code == 0
 
 
-RULE = """
-    import otel_agents
-
-    @otel_agents.invariant
-    def answers(run):
-        return bool(run.state["out"])
-"""
-
-
 @pytest.mark.parametrize("kept_alive", [False, True])
 def test_a_raw_sdk_call_is_refused_unless_its_host_is_allowed(kept_alive, provider, offline):
     def connect():
-        return openai.OpenAI(base_url=f"{provider.url}/v1", api_key=KEY, max_retries=0, timeout=5)
+        return openai.OpenAI(base_url=f"{provider.url}/v1", api_key=KEY, max_retries=0, timeout=2)
 
     shared, errors = connect(), []
 
@@ -515,8 +534,8 @@ def test_the_pytest_plugin_plays_cases_back(provider, project, monkeypatch, requ
     assert project.cli("replay", "golden", "--graph", "app.py:graph", "--invariants", "app.py", "--record").code == 0
     provider.stop()
     project.case("input: {given: reworded}", "changed")
-    flags = ("-q", "-p", "no:hypothesispytest", "-p", "no:langsmith_plugin")
-    done = python("-m", "pytest", *flags, cwd=project.folder, env={"OPENAI_API_KEY": "unused"})
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    done = run_pytest(project.folder)
     for text in ("1 failed, 2 passed", "FAILED golden/changed.yaml", "- user: changed", "+ user: reworded"):
         assert text in done.stdout, done.stdout + done.stderr
     assert len(other.requests) == 2

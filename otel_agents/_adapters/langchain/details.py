@@ -1,6 +1,7 @@
 """What a playback needs of a call, beyond its prompt, reply, arguments and result. It is sent with message text."""
 
 import functools
+import json
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec
@@ -8,11 +9,11 @@ from typing import Any, Concatenate, ParamSpec
 from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from otel_agents._adapters.langchain.internals import task_writes
 from otel_agents._record.held_messages import by_position
-from otel_agents._record.notes import EmbeddingRecord, RetrievalRecord, safe_str
+from otel_agents._record.notes import EmbeddingRecord, ModelCallRecord, RetrievalRecord, safe_str
 from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.document import MISSING, SCALARS, class_name
@@ -25,6 +26,8 @@ _LONG_QUERY = 2048
 #: The only headers of an error's response that are kept, and the name that they have among its attributes.
 RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 HEADERS = "response.headers"
+#: Among the attributes of pydantic's ValidationError: what it takes to make one.
+INVALID = "errors()"
 # The positions of a task's writes that its tool calls have claimed, so that parallel calls claim each one once.
 _claimed: "weakref.WeakKeyDictionary[OpenNodeRun, set[int]]" = weakref.WeakKeyDictionary()
 
@@ -181,6 +184,9 @@ def of_ending(opened: OpenCall, error: BaseException) -> _Details:
     headers = getattr(given.get("response"), "headers", None) if type(status) is int else None
     if isinstance(headers, Mapping) and (retry := {name: headers[name] for name in RETRY_HEADERS if name in headers}):
         kept[HEADERS] = retry
+    # OpenAI's client raises this for a reply that does not fit the schema. A tool's may quote all of the state.
+    if isinstance(error, ValidationError) and isinstance(opened.call, ModelCallRecord):
+        kept[INVALID] = {"title": error.title, "errors": json.loads(error.json(include_url=False))}
     found = {
         "classes": [class_name(cls) for cls in type(error).__mro__[:-3]] or ["Exception"],
         "message": message,

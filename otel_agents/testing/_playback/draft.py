@@ -52,7 +52,7 @@ def draft_recording(run: Run | Sequence[RunRecord], case: Case) -> RecordingDraf
     data = {"version": VERSION, **asked, "calls": packed}
     as_bytes(data)  # refuses one that is too large, before anything is written
     notes = []
-    if masks := [call for _, call, needed in found if needed and MASK in call.answer.model_dump_json(fallback=str)]:
+    if masks := [call for _, call, needed in found if needed and MASK in repr(call.answer)]:
         notes.append(f"A secret or redacted value in the answer to {described(masks[0])} is played back as {MASK}.")
     if direct := dict.fromkeys(item.place.by for item in source.through_sdk):
         notes.append(

@@ -4,7 +4,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from otel_agents._adapters.langchain.details import HEADERS, RETRY_HEADERS
+from pydantic import ValidationError
+
+from otel_agents._adapters.langchain.details import HEADERS, INVALID, RETRY_HEADERS
 from otel_agents._values.document import class_name
 from otel_agents.testing._playback.recording import RecordedError
 
@@ -13,7 +15,9 @@ _OnLack = Callable[[str], NoReturn]
 
 
 def rebuilt_error(recorded: RecordedError, build: Callable[[Any], Any], on_lack: _OnLack) -> Exception:
-    """Raises TypeError for a class that cannot be made so, such as pydantic's ValidationError."""
+    """Raises TypeError for a class that cannot be made so, such as a tool's ValidationError."""
+    if INVALID in recorded.attributes:
+        return _validation_error(recorded, **build(recorded.attributes[INVALID]))
     loaded = list(_with_subclasses(Exception))
     found = [_named(name, loaded) for name in recorded.classes]
     # A class that only the tool's own code imports is not loaded, so the app can catch it only by a base.
@@ -34,6 +38,17 @@ def rebuilt_error(recorded: RecordedError, build: Callable[[Any], Any], on_lack:
     if recorded.response_status is not None:
         vars(error)["response"] = _RecordedResponse(recorded, on_lack)
     return error
+
+
+def _validation_error(recorded: RecordedError, title: str, errors: list[Any]) -> ValidationError:
+    for each in errors:
+        each["loc"] = tuple(each["loc"])
+        if each["type"] == "value_error":  # from a validator, whose own error was stored as its text
+            each["ctx"] = {"error": ValueError(each["ctx"]["error"])}
+    made = (ValidationError.from_exception_data(title, errors, input_type) for input_type in ("json", "python"))
+    if error := next((each for each in made if str(each) == recorded.message), None):
+        return error
+    raise TypeError("its ValidationError would not read as it did")
 
 
 def _instance(cls: type[Exception], recorded: RecordedError, build: Callable[[Any], Any]) -> Exception:
@@ -89,9 +104,9 @@ class _RecordedResponse:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or _is_read_by_langchain():
             raise AttributeError(name)
-        if name == "headers":
-            return _RecordedHeaders(self._recorded.attributes.get(HEADERS, {}), self._on_lack)
-        self._on_lack(f"response.{name}")
+        if name != "headers":
+            self._on_lack(f"response.{name}")
+        return _RecordedHeaders(self._recorded.attributes.get(HEADERS, {}), self._on_lack)
 
 
 class _RecordedHeaders(Mapping[str, str]):
