@@ -37,24 +37,30 @@ class SimulatedModel(BaseChatModel):
 def _serve(asked: str, last: BaseMessage) -> AIMessage:
     if not isinstance(last, ToolMessage):
         if email := _EMAIL.search(asked):
-            return _calls("verify_customer", {"email": email[0]})
+            return calls_of("verify_customer", {"email": email[0]})
         if parcels := _PARCEL.findall(asked):
-            return _calls("find_parcel", *({"parcel": parcel} for parcel in parcels))
+            return calls_of("find_parcel", *({"parcel": parcel} for parcel in parcels))
     elif last.status == "error":
         # It learns the limit only from the denial.
         allowed = _DOLLARS.search(last.text)
-        return _calls("refund", {"amount": float(allowed[1])}) if allowed else AIMessage("Sorry, I cannot refund that.")
+        return (
+            calls_of("refund", {"amount": float(allowed[1])}) if allowed else AIMessage("Sorry, I cannot refund that.")
+        )
     elif last.name != "verify_customer":
         return AIMessage(f"Done. {last.text}")
-    if amounts := _DOLLARS.findall(asked):
-        return _calls("refund", {"amount": sum(map(float, amounts))})
+    if amounts := amounts_in(asked):
+        return calls_of("refund", {"amount": sum(amounts)})
     return AIMessage("Thank you. How can I help?")
 
 
 def _track(asked: str, last: BaseMessage) -> AIMessage:
     page = _NEXT_PAGE.search(last.text)
-    return _calls("read_carrier_log", {"parcel": _PARCEL.findall(asked)[0], "page": int(page[1]) if page else 1})
+    return calls_of("read_carrier_log", {"parcel": _PARCEL.findall(asked)[0], "page": int(page[1]) if page else 1})
 
 
-def _calls(name: str, *arguments: dict[str, Any]) -> AIMessage:
+def amounts_in(text: str) -> list[float]:
+    return list(map(float, _DOLLARS.findall(text)))
+
+
+def calls_of(name: str, *arguments: dict[str, Any]) -> AIMessage:
     return AIMessage("", tool_calls=[{"name": name, "args": each, "id": uuid.uuid4().hex[:8]} for each in arguments])
