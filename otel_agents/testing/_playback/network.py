@@ -114,7 +114,13 @@ def _checked_send(original: Any) -> Any:
 
     def send(sock: socket.socket, /, *args: Any, **kwargs: Any) -> Any:
         if _own.get() and sock.family in (socket.AF_INET, socket.AF_INET6) and (guard := _guard()):
-            _check_address(guard, sock.getpeername())
+            try:
+                _check_address(guard, sock.getpeername())
+            except ConnectionRefusedError:
+                # httpx ignores a failed write, and would wait for a reply until its timeout.
+                with contextlib.suppress(OSError):
+                    socket.socket.shutdown(sock, socket.SHUT_RDWR)
+                raise
         return original(sock, *args, **kwargs)
 
     return send

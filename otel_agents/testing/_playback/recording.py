@@ -34,6 +34,7 @@ class RecordedError(_Part):
     message: str
     repr: str = ""
     args: list[Any] = []
+    #: Its plain attributes, and perhaps "response.headers" and pydantic's "errors()".
     attributes: dict[str, Any] = {}
     #: The names of the attributes that were no plain data.
     not_kept: list[str] = []
@@ -52,6 +53,7 @@ class RecordedAnswer(_Part):
     chunks: list[int] = []
     #: What a tool returned: a value, with the other fields of its `ToolMessage` if it had any, or a `Command`.
     result: Any = None
+    #: For a model that completes texts, `generation_info` and `llm_output`.
     message: dict[str, Any] = {}
     #: What a tool wrote to the state without returning it.
     writes: list[tuple[str, Any]] = []

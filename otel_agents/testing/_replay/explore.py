@@ -24,8 +24,8 @@ from otel_agents.testing._playback.recording import recording_path
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import encoded
 from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, status_of
-from otel_agents.testing._replay.cause import Cause, CauseFinder, Reruns
 from otel_agents.testing._replay.chance import failures_under, only_orders, problems_under
+from otel_agents.testing._replay.explore_cause import CauseFinder, ExploreCause, Reruns
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing.faults import Fault
 
@@ -272,7 +272,7 @@ class _Explorer:
             first, *rest = self._result.problems
             self._result.problems = [replace(first, message=f"{first.message}; {_not_shown(cause.reruns)}"), *rest]
 
-    def _report(self, cause: Cause) -> None:
+    def _report(self, cause: ExploreCause) -> None:
         result = self._result
         result.changes, result.reruns, result.may_shrink = cause.changes, cause.reruns, cause.may_shrink
         result.problems, result.trajectory = cause.problems or result.problems, cause.case_run.trajectory

@@ -30,7 +30,7 @@ class Reruns:
 
 
 @dataclass(frozen=True)
-class Cause:
+class ExploreCause:
     #: Empty unless they were shown to make the problems more likely.
     changes: list[Fault]
     #: Empty if the changes were not shown to matter, and no run without them failed.
@@ -49,7 +49,7 @@ class CauseFinder:
         self._count = 0
         self._saw_chance = False
 
-    def find(self, changes: list[Fault], case_run: CaseRun) -> Cause:
+    def find(self, changes: list[Fault], case_run: CaseRun) -> ExploreCause:
         """Only live reruns count as proof: the run that was found may be luck, and reuse repeats a node's bad luck."""
         failures = failures_under(changes, case_run)
         suspects = [(changes, failures or problems_under(changes, case_run))]
@@ -67,7 +67,7 @@ class CauseFinder:
         for comparison in reversed(tried):
             if failed := [each for each in comparison.unchanged if each.failures]:
                 return self._fails_unchanged(comparison, failed, problems[0])
-        return Cause([], [], case_run, self._reruns(tried[-1], tried[-1].counts(problems[0])))
+        return ExploreCause([], [], case_run, self._reruns(tried[-1], tried[-1].counts(problems[0])))
 
     def _rerun(self, changes: list[Fault]) -> CaseRun:
         self._count += 1
@@ -76,14 +76,14 @@ class CauseFinder:
     def _reruns(self, comparison: Comparison, counts: tuple[int, int]) -> Reruns:
         return Reruns(comparison.changes, len(comparison.changed), *counts, self._count)
 
-    def _fails_unchanged(self, comparison: Comparison, failed: list[CaseRun], suspected: Problem) -> Cause:
+    def _fails_unchanged(self, comparison: Comparison, failed: list[CaseRun], suspected: Problem) -> ExploreCause:
         example = next((each for each in failed if suspected in each.failures), failed[0])
         problems = sorted(example.failures, key=lambda problem: problem != suspected)
         changed = sum(problems[0] in each.failures for each in comparison.changed)
         unchanged = sum(problems[0] in each.failures for each in failed)
-        return Cause([], problems, example, self._reruns(comparison, (changed, unchanged)))
+        return ExploreCause([], problems, example, self._reruns(comparison, (changed, unchanged)))
 
-    def _caused_by(self, comparison: Comparison, problem: Problem) -> Cause:
+    def _caused_by(self, comparison: Comparison, problem: Problem) -> ExploreCause:
         may_shrink = False
         if problem.fails:
             comparison, may_shrink = self._shrink_with_proof(comparison, problem)
@@ -92,7 +92,9 @@ class CauseFinder:
         # Another problem of that run may have come by chance.
         alike = (each for each in problems_under(changes, example) if each.fails == problem.fails)
         problems = sorted(filter(comparison.shows, alike), key=lambda each: each != problem)
-        return Cause(changes, problems, example, self._reruns(comparison, comparison.counts(problem)), may_shrink)
+        return ExploreCause(
+            changes, problems, example, self._reruns(comparison, comparison.counts(problem)), may_shrink
+        )
 
     def _shrink_quickly(self, changes: list[Fault], failure: Problem) -> list[Fault]:
         """Trusts one run of each smaller set, which is right unless chance plays a part."""
