@@ -1,19 +1,23 @@
 """What a playback needs of a call, beyond its prompt, reply, arguments and result. It is sent with message text."""
 
+import contextlib
 import functools
 import json
+import traceback
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
+from types import MemberDescriptorType
 from typing import Any, Concatenate, ParamSpec
 
 from langchain_core.messages import BaseMessage, ToolMessage
+from langgraph.constants import END
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
 
 from otel_agents._adapters.langchain.internals import task_writes
 from otel_agents._record.held_messages import by_position
-from otel_agents._record.notes import EmbeddingRecord, ModelCallRecord, RetrievalRecord, safe_str
+from otel_agents._record.notes import EmbeddingRecord, RetrievalRecord, safe_str
 from otel_agents._recording.open_call import OpenCall
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.document import MISSING, SCALARS, class_name
@@ -23,6 +27,9 @@ _P = ParamSpec("_P")
 _Details = dict[str, Any]
 # The span's own attribute may cut a longer query.
 _LONG_QUERY = 2048
+# What a number counts for against the size of an event.
+_NUMBER_SIZE = 8
+_LAZY = "it gave an iterator, which only the app may read"
 #: The only headers of an error's response that are kept, and the name that they have among its attributes.
 RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 HEADERS = "response.headers"
@@ -124,7 +131,7 @@ def of_tool_start(opened: OpenCall, config: Any) -> _Details:
 def of_tool_result(opened: OpenCall, result: Any) -> _Details:
     found: _Details = {}
     if isinstance(result, Command):
-        found["handoff"] = bool(result.goto or result.graph) or None
+        found["handoff"] = _hands_over(result) or None
         # A handoff repeats the whole chat, which is referred to instead.
         opened.call.details.update(command=by_position(opened.attempt.node.task, whole=True)(freeze(result)))
     elif isinstance(result, ToolMessage):
@@ -133,7 +140,7 @@ def of_tool_result(opened: OpenCall, result: Any) -> _Details:
         rest.update({"name": result.name} if result.name != opened.call.name else {})
         rest.update({"status": "error", "content": result.content} if result.status == "error" else {})
         found["message"] = rest or None
-    elif isinstance(result, list) and any(isinstance(each, Command) and (each.goto or each.graph) for each in result):
+    elif isinstance(result, list) and any(isinstance(each, Command) and _hands_over(each) for each in result):
         found["handoff"] = True
     # A tool can also write to the state directly, as the file tools of deepagents do.
     writes, start = opened.writes
@@ -144,6 +151,11 @@ def of_tool_result(opened: OpenCall, result: Any) -> _Details:
             claimed.update(own)
         found["writes"] = [[key, value] for key, value in own.values() if not key.startswith("__")] or None
     return found
+
+
+def _hands_over(command: Command[Any]) -> bool:
+    """A tool that only ends the run has no agent behind it, and may well have a side effect."""
+    return bool(command.goto or command.graph) and command.goto not in (END, [END], (END,))
 
 
 def _is_empty_dict(value: object) -> bool:
@@ -158,6 +170,8 @@ def of_query(opened: OpenCall, query: Any, options: Mapping[str, Any]) -> _Detai
 
 @_adds
 def of_documents(opened: OpenCall, documents: Any) -> _Details:
+    if not isinstance(documents, list | tuple):
+        return {"lost": _LAZY}
     return {"documents": [{"id": each.id, "metadata": each.metadata} for each in documents]}
 
 
@@ -166,6 +180,12 @@ def of_vectors(opened: OpenCall, vectors: Any) -> _Details:
     """Inside a retriever or another embedding model they are left out, since a playback answers the outer call."""
     if opened.outer and isinstance(opened.outer.call, RetrievalRecord | EmbeddingRecord):
         return {}
+    if not (isinstance(vectors, list | tuple) or hasattr(vectors, "ndim")):
+        return {"lost": _LAZY}
+    recorder, numbers = opened.attempt.recorder, sum(len(it) if isinstance(it, Sized) else 1 for it in vectors)
+    # Copying the vectors of a large batch is slow, and a trace would cut them.
+    if numbers * _NUMBER_SIZE > recorder.writer.privacy.policy.max_event_size and not recorder.session.interceptor:
+        return {"lost": "its vectors were cut; trace the run again with a higher OTEL_AGENTS_MAX_EVENT_SIZE"}
     return {"vectors": [list(map(float, each)) if hasattr(each, "__len__") else float(each) for each in vectors]}
 
 
@@ -177,23 +197,57 @@ def of_ending(opened: OpenCall, error: BaseException) -> _Details:
         return {"handoff": True, "lost": "it handed over by raising ParentCommand"}
     if isinstance(error, GraphBubbleUp) or not isinstance(error, Exception):
         return {}
-    message, given = safe_str(error), {name: it for name, it in vars(error).items() if not name.startswith("_")}
+    given = _attributes_of(error)
     # The others may be whole requests, with their headers. Retry policies read a response's status, and few headers.
-    kept = {name: it for name, it in given.items() if type(it) in SCALARS or (name == "body" and type(it) is dict)}
+    public = {name: it for name, it in given.items() if not name.startswith("_")}
+    kept = {name: it for name, it in public.items() if type(it) in SCALARS or (name == "body" and type(it) is dict)}
     status = getattr(given.get("response"), "status_code", None)
     headers = getattr(given.get("response"), "headers", None) if type(status) is int else None
     if isinstance(headers, Mapping) and (retry := {name: headers[name] for name in RETRY_HEADERS if name in headers}):
         kept[HEADERS] = retry
-    # OpenAI's client raises this for a reply that does not fit the schema. A tool's may quote all of the state.
-    if isinstance(error, ValidationError) and isinstance(opened.call, ModelCallRecord):
+    # One for a tool's arguments may quote all of the state, and a playback checks those again by itself.
+    if isinstance(error, ValidationError) and not _is_about_arguments(error):
         kept[INVALID] = {"title": error.title, "errors": json.loads(error.json(include_url=False))}
+    # Its repr may repeat an attribute that is redacted.
+    privacy = opened.attempt.recorder.writer.privacy
+    privacy.learn(freeze(kept), privacy.for_copy())
     found = {
-        "classes": [class_name(cls) for cls in type(error).__mro__[:-3]] or ["Exception"],
-        "message": message,
+        **_outline_of(error, kept),
         "repr": repr(error),
-        "args": list(error.args) if all(type(each) in SCALARS for each in error.args) else [message],
         "attributes": kept,
-        "not_kept": sorted(given.keys() - kept.keys()),
         "response_status": status if type(status) is int else None,
+        "cause": None if error.__cause__ is None else _outline_of(error.__cause__, {}),
     }
     return {"error": {name: it for name, it in found.items() if it or name == "message"}}
+
+
+def _is_about_arguments(error: ValidationError) -> bool:
+    frames = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return "_parse_input" in frames
+
+
+def _attributes_of(error: BaseException) -> _Details:
+    """With those that are not in its `__dict__`, such as an OSError's `filename`."""
+    classes = () if isinstance(error, AttributeError | NameError) else type(error).__mro__  # only tracebacks read those
+    given = dict(vars(error))
+    for name, slot in (each for cls in classes for each in vars(cls).items()):
+        with contextlib.suppress(AttributeError):
+            if isinstance(slot, MemberDescriptorType) and (value := slot.__get__(error)) is not None:
+                given[name] = value
+    return {name: it for name, it in given.items() if not name.startswith("__")}
+
+
+def _outline_of(error: BaseException, kept: Mapping[str, Any]) -> _Details:
+    args = vars(BaseException)["args"].__get__(error)  # of an error that is played back, `error.args` may be a miss
+    message, is_plain = safe_str(error), all(map(_is_plain, args))
+    return {
+        "classes": [class_name(cls) for cls in type(error).__mro__[:-3]] or ["Exception"],
+        "message": message,
+        "args": list(args) if is_plain else [message],
+        "not_kept": sorted((_attributes_of(error).keys() - kept.keys()).union(() if is_plain else ["args"])),
+    }
+
+
+def _is_plain(value: Any) -> bool:
+    parts = value.values() if type(value) is dict else value if type(value) is list else [value]
+    return all(type(part) in SCALARS for part in parts)

@@ -3,6 +3,7 @@
 import collections
 import json
 import math
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from pydantic import ValidationError
 from otel_agents import _semconv as semconv
 from otel_agents._export.environment import MESSAGE_CONTENT
 from otel_agents._model.run import Run
-from otel_agents._record.notes import Call, ModelCallRecord
-from otel_agents._record.run import RunRecord
+from otel_agents._record.notes import Call, ModelCallRecord, StoreCallRecord, ToolCallRecord
+from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.compare import withheld
 from otel_agents._values.document import CLASS, CUT, MISSING, OPAQUE, REDACTED, SHAPE, is_message, type_of
+from otel_agents._values.secrets import MASK
 from otel_agents.testing._golden.values import CaseConverter
 from otel_agents.testing._playback.outline import OutlineItem, outline_of
 from otel_agents.testing._playback.recording import OWN_ID, RecordedAnswer, RecordedCall
@@ -30,6 +32,7 @@ _WHY = {
 }
 PAUSED = "the recorded run paused inside it, and was not resumed"
 _IN_ANSWER = ("texts", "token_usage", "chunks", "message", "writes", "vectors", "error")
+_STORE_WRITES = ("put", "delete")
 
 
 class Incomplete(Exception):
@@ -45,6 +48,15 @@ class RunCalls:
         self._redactor = RunRedactor(run) if isinstance(run, Run) else None
         self._requests = RequestReader(self.encode)
         self._checked: set[int] = set()
+        #: The attempts of all its nodes, with those of its subgraphs.
+        self.attempts = [each for item in self.outline for each in item.family() if each.what is each.node]
+        notes = [note for item in self.attempts for note in item.node.notes]
+        store_calls = (note for note in notes if isinstance(note, StoreCallRecord))
+        self._store_reads = [call for call in store_calls if call.name not in _STORE_WRITES and not call.inside]
+        self._tool_names: dict[str | None, set[str]] = collections.defaultdict(set)
+        for note in notes:
+            if isinstance(note, ToolCallRecord) and note.id:
+                self._tool_names[note.id].add(note.name)
         #: The calls that went straight through a provider's SDK, where a playback cannot answer them.
         self.through_sdk: list[OutlineItem] = []
 
@@ -100,8 +112,11 @@ class RunCalls:
             isinstance(it.what, RunRecord) or (isinstance(it.what, Call) and "handoff" in details_of(it.what))
             for it in item.family()
         )
+        found.stores = kind == "tool" and not found.runs and self._is_read_from_store(item.node, call)
         try:
             self._require_text(item, call)
+            if self._redactor and type(error := details_of(call).get("error")) is dict:
+                self._redactor._learn("", error.get("attributes", {}))  # noqa: SLF001
             found.request = self._requests.read(call)
             self._require_whole(found.request)
             details = self._value(dict(details_of(call)), "answer")
@@ -114,6 +129,15 @@ class RunCalls:
         except (ValidationError, LookupError, TypeError, AttributeError):
             found.missing = "part of it was redacted or is damaged; see the setting `redact`"
         return found
+
+    def _is_read_from_store(self, node: NodeRunRecord, tool: Call) -> bool:
+        inside = [it for it in node.notes if isinstance(it, StoreCallRecord) and it.inside == tool.number]
+        writes = [it for it in inside if tool.number and it.name in (*_STORE_WRITES, "batch")]
+        return any(
+            read.time >= write.time and all(map(operator.eq, _namespace(write), _namespace(read)))
+            for write in writes
+            for read in self._store_reads
+        )
 
     def _require_text(self, item: OutlineItem, call: Call) -> None:
         if not call.agent:
@@ -144,11 +168,21 @@ class RunCalls:
             raise Incomplete(f"its {what} {_WHY.get(kind, 'is not known')}")
         return value
 
+    def _restore_name(self, part: dict[str, Any]) -> None:
+        """A `redact` path such as customer.name also hides the names of tools in a reply, but not in their spans."""
+        if part["type"] == "tool_call" and part["name"] == MASK and len(names := self._tool_names[part["id"]]) == 1:
+            (part["name"],) = names
+        if MASK in (part["type"], part.get("name")):
+            hidden = "type" if part["type"] == MASK else "name"
+            raise Incomplete(f"the setting `redact` hides every `{hidden}`, and so what its reply asks for")
+
     def _answer(self, call: Call, details: dict[str, Any]) -> dict[str, Any]:
         answer = {name: details[name] for name in _IN_ANSWER if name in details}
         if isinstance(call, ModelCallRecord):
             if rests := details.get("replies"):
                 docs = self._value(call.replies, "reply")
+                for part in (part for doc in docs for part in doc["parts"]):
+                    self._restore_name(part)
                 answer["replies"] = [_reply(doc, rest) for doc, rest in zip(docs, rests, strict=False)]
         elif "command" in details:
             answer["result"] = details["command"]
@@ -170,6 +204,13 @@ class RunCalls:
         elif call.outcome not in (semconv.OK, semconv.ERROR) and not (answer.get("replies") or answer.get("chunks")):
             answer = {"cancelled_after": min(3600, math.ceil(max(0, call.end_time - call.time) / 1e9))}
         return dict(_without_ids(answer, getattr(call, "id", None)))
+
+
+def _namespace(call: StoreCallRecord) -> list[Any]:
+    """Empty if it is not known."""
+    given = call.arguments if type(call.arguments) is dict else {}
+    found = given.get("namespace", given.get("namespace_prefix"))
+    return found if type(found) is list else []
 
 
 def _is_unanswered(call: RecordedCall) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import xxhash
 
+from otel_agents import _semconv as semconv
 from otel_agents._model.run import Run
 from otel_agents._record.run import RunRecord
 from otel_agents._values.secrets import MASK
@@ -35,6 +36,13 @@ def described(call: RecordedCall) -> str:
     return f"the call of the {'embedding model' if call.kind == 'embeddings' else call.kind} {call.name} by {call.by}"
 
 
+def unrepeated_write(call: RecordedCall) -> str:
+    return (
+        f"{call.name} wrote to the store, where a node reads later, and it does not run offline. "
+        f"If it is safe to run, set offline.tools.{call.name} to `run`"
+    )
+
+
 def resume_digest(case: Case) -> str:
     return xxhash.xxh3_64_hexdigest(ascii(case.resume).encode())
 
@@ -58,6 +66,13 @@ def draft_recording(run: Run | Sequence[RunRecord], case: Case) -> RecordingDraf
         notes.append(
             f"{', '.join(direct)} called a provider's SDK directly. That is not recorded, and is refused offline."
         )
+    if stores := [call for _, call, needed in found if needed and call.stores]:
+        notes.append(f"{unrepeated_write(stores[0])}.")
+    if cached := dict.fromkeys(each.place.by for each in source.attempts if each.node.outcome == semconv.CACHED):
+        notes.append(
+            f"{', '.join(cached)} came from LangGraph's node cache, and runs in a replay. "
+            "If it makes calls, record the case with `replay --record`."
+        )
     return RecordingDraft(data, notes)
 
 
@@ -80,9 +95,18 @@ def _with_stable_ids(packed: list[dict[str, Any]], given: Collection[str]) -> li
     counts = collections.Counter(str(reply.get("id")) for reply in replies)
     names: dict[str, str] = {}
 
+    asked = json.dumps([call["request"] for call in packed], ensure_ascii=False)
+    words = collections.Counter(_LONG_ID.findall(asked))
+
+    def can_rename(id: str) -> bool:
+        """Not if the app has put it in a text where it cannot be replaced, as deepagents does in a file's name."""
+        return asked.count(id) == words[id] and (id in words or re.sub(r"[./]", "_", id) not in asked)
+
     def rename(part: Any) -> None:
         for name in _ID_NAMES if type(part) is dict else ():
-            if type(part.get(name)) is str:
+            if part.get(name) == MASK:  # two calls must not come to share an id
+                part[name] = names[f"{MASK}{len(names)}"] = f"recorded-{len(names) + 1}"
+            elif type(part.get(name)) is str and can_rename(part[name]):
                 part[name] = names.setdefault(part[name], f"recorded-{len(names) + 1}")
 
     for reply in replies:

@@ -1,7 +1,9 @@
 """Makes an exception like a recorded one. No module is imported, and no `__init__` is run."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from types import MemberDescriptorType
 from typing import Any, NoReturn
 
 from pydantic import ValidationError
@@ -15,7 +17,15 @@ _OnLack = Callable[[str], NoReturn]
 
 
 def rebuilt_error(recorded: RecordedError, build: Callable[[Any], Any], on_lack: _OnLack) -> Exception:
-    """Raises TypeError for a class that cannot be made so, such as a tool's ValidationError."""
+    """Raises TypeError for a class that cannot be made so, such as an ExceptionGroup."""
+    error = _error(recorded, build, on_lack)
+    if recorded.cause:
+        with contextlib.suppress(TypeError):  # few apps read it, so it is no reason for a miss
+            error.__cause__ = _error(recorded.cause, build, lambda name: on_lack(f"__cause__.{name}"))
+    return error
+
+
+def _error(recorded: RecordedError, build: Callable[[Any], Any], on_lack: _OnLack) -> Exception:
     if INVALID in recorded.attributes:
         return _validation_error(recorded, **build(recorded.attributes[INVALID]))
     loaded = list(_with_subclasses(Exception))
@@ -34,10 +44,20 @@ def rebuilt_error(recorded: RecordedError, build: Callable[[Any], Any], on_lack:
     module, _, name = recorded.classes[0].rpartition(".")
     members = {"__module__": module or "builtins", "__getattr__": lacking, "__str__": lambda self: recorded.message}
     members["__repr__"] = lambda self: recorded.repr or recorded.message
+    # `__getattr__` is not asked for a name that the class has a default for.
+    members.update({each: _Lacking(each) for each in recorded.not_kept if hasattr(base, each)})
     error = _instance(type(name, (base,), members), recorded, build)
     if recorded.response_status is not None:
         vars(error)["response"] = _RecordedResponse(recorded, on_lack)
     return error
+
+
+class _Lacking:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, error: Any, cls: Any = None) -> NoReturn:
+        raise AttributeError(self._name)
 
 
 def _validation_error(recorded: RecordedError, title: str, errors: list[Any]) -> ValidationError:
@@ -54,8 +74,12 @@ def _validation_error(recorded: RecordedError, title: str, errors: list[Any]) ->
 def _instance(cls: type[Exception], recorded: RecordedError, build: Callable[[Any], Any]) -> Exception:
     args = tuple(build(recorded.args))
     error = cls.__new__(cls, *args)
-    error.args = args
-    vars(error).update(build({name: it for name, it in recorded.attributes.items() if name != HEADERS}))
+    vars(BaseException)["args"].__set__(error, args)
+    for name, value in build({name: it for name, it in recorded.attributes.items() if name != HEADERS}).items():
+        if isinstance(slot := getattr(cls, name, None), MemberDescriptorType):
+            slot.__set__(error, value)
+        else:
+            vars(error)[name] = value
     return error
 
 

@@ -93,10 +93,44 @@ class RequestComparer:
 
 def fits(recorded: Key, live: Key) -> bool:
     """What the recording has masked stands for any text."""
-    return len(recorded) == len(live) and all(
-        old == new or (MASK in old and _has_in_turn(new, _MASKED.split(old)))
-        for old, new in zip(recorded, live, strict=True)
-    )
+    if len(recorded) != len(live):
+        return False
+    # Tools are sorted by name, so those with a masked name may be in any order.
+    tools = [new for old, new in zip(recorded, live, strict=True) if _is_masked_tool(old)]
+    for old, new in zip(recorded, live, strict=True):
+        if not _is_masked_tool(old):
+            if not _part_fits(old, new):
+                return False
+        elif (found := next((tool for tool in tools if _part_fits(old, tool)), None)) is None:
+            return False
+        else:
+            tools.remove(found)
+    return True
+
+
+def _is_masked_tool(part: str) -> bool:
+    return part.startswith("tools ") and MASK in part
+
+
+def _part_fits(old: str, new: str) -> bool:
+    return old == new or (MASK in old and _stands_for(_parsed(old), _parsed(new)))
+
+
+def _parsed(part: str) -> list[Any]:
+    name, _, text = part.partition(" ")
+    return [name, json.loads(text)]
+
+
+def _stands_for(old: Any, new: Any) -> bool:
+    """A mask stays within its own value, so that an argument which was added beside it is a difference."""
+    if type(old) is str and MASK in old:
+        return old == MASK or (type(new) is str and _has_in_turn(new, _MASKED.split(old)))
+    if type(old) is not type(new) or type(old) not in (dict, list):
+        return type(old) is type(new) and bool(old == new)
+    if type(old) is dict:  # a name may be masked too, and then sorts otherwise
+        shared = old.keys() & new.keys()
+        old, new = ([[*it] for it in sorted(doc.items(), key=lambda it: it[0] not in shared)] for doc in (old, new))
+    return len(old) == len(new) and all(map(_stands_for, old, new))
 
 
 def _has_in_turn(text: str, pieces: list[str]) -> bool:

@@ -39,6 +39,8 @@ class RecordedError(_Part):
     #: The names of the attributes that were no plain data.
     not_kept: list[str] = []
     response_status: int | None = None
+    #: Its `__cause__`, with no attributes.
+    cause: "RecordedError | None" = None
 
 
 class RecordedAnswer(_Part):
@@ -72,6 +74,8 @@ class RecordedCall(_Part):
     request: Request
     #: The tool held an agent or a handoff, so it runs in a playback.
     runs: bool = False
+    #: The tool wrote to the store, and a node read there later.
+    stores: bool = False
     #: The values of the interrupts that a tool raised before it answered.
     asks: list[Any] = []
     answer: RecordedAnswer = RecordedAnswer()

@@ -70,12 +70,19 @@ def _never_answered(reply: ChosenCall) -> None:
 def _messages(reply: ChosenCall, options: Mapping[str, Any]) -> list[AIMessage]:
     with _building(reply):
         docs = reply.build(reply.answer.replies)
-        messages = [AIMessage(**{name: it for name, it in doc.items() if name != "parsed"}) for doc in docs]
+        messages = [_message(**{name: it for name, it in doc.items() if name != "parsed"}) for doc in docs]
     wanted = options.get("response_format")
     for doc, message in zip(docs, messages, strict=True):
         if doc.get("parsed") and isinstance(wanted, type) and issubclass(wanted, BaseModel):
             message.additional_kwargs["parsed"] = wanted.model_validate_json(message.text)
     return messages
+
+
+def _message(usage_metadata: Any = None, **fields: Any) -> AIMessage:
+    """LangChain's cache gives a reply a usage that has only a cost, which AIMessage would refuse."""
+    message = AIMessage(**fields)
+    message.usage_metadata = usage_metadata and dict(usage_metadata)
+    return message
 
 
 def chat_result(reply: ChosenCall, options: Mapping[str, Any]) -> ChatResult:
@@ -97,6 +104,8 @@ def chat_chunks(reply: ChosenCall, options: Mapping[str, Any]) -> Iterator[ChatG
         indexes = {block.get("call_id") or block.get("id"): block["index"] for block in blocks}
         calls = [{**call, "args": json.dumps(call["args"])} for call in message.tool_calls]
         rest = {name: getattr(message, name) for name in _ON_LAST_CHUNK}
+        if "total_tokens" not in (message.usage_metadata or {}):
+            del rest["usage_metadata"]
         rest["tool_call_chunks"] = [
             {"name": call["name"], "args": call["args"], "id": call["id"], "index": indexes.get(call["id"], at)}
             for at, call in enumerate([*calls, *message.invalid_tool_calls])

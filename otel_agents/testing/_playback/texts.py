@@ -11,6 +11,8 @@ from otel_agents._values.secrets import MASK
 GENERATED_ID = re.compile(
     r"(?:test-)?(?<![0-9a-f])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32})(?![0-9a-f])", re.IGNORECASE
 )
+# Subclasses of str and float that a plain value can stand in for: a message's `text`, and NumPy's.
+_ACTS_AS_ITS_VALUE = re.compile(r"langchain_core\..*\bTextAccessor|numpy\b.*")
 _NUMBERED = "00000000-0000-4000-8000-"
 
 
@@ -42,6 +44,8 @@ def masked(doc: Any, *, is_request: bool = False) -> Any:
     kind = type_of(doc)
     if kind in (SCRUBBED, REDACTED):
         return doc.get("text", MASK)
+    if kind == OPAQUE and "value" in doc and (is_request or _ACTS_AS_ITS_VALUE.fullmatch(str(doc.get(CLASS)))):
+        return masked(doc["value"])
     if kind == OPAQUE and is_request:
         return f"<{str(doc.get(CLASS)).rpartition('.')[2]}>"
     return {name: masked(item, is_request=is_request) for name, item in doc.items()}

@@ -9,8 +9,9 @@ from otel_agents._record.notes import ModelCallRecord
 from otel_agents._values.secrets import MASK, scrub
 from otel_agents.testing._golden.case import Case
 from otel_agents.testing._playback import places
-from otel_agents.testing._playback.draft import described
+from otel_agents.testing._playback.draft import described, unrepeated_write
 from otel_agents.testing._playback.playback import Playback
+from otel_agents.testing._playback.recording import RecordedCall
 from otel_agents.testing._redactor import RunRedactor
 from otel_agents.testing._replay.case_run import CaseRun, Problem
 
@@ -60,8 +61,15 @@ def _doubts(case: Case, case_run: CaseRun) -> Iterator[Problem]:
             yield _doubt(hint, crash.message, *crash.details)
         if playback and playback.masked and (MASK in crash.message or crash.message.startswith("TypeError")):
             yield _doubt(f"the app may have failed only on the {MASK} in a recorded answer", str(crash))
+    if playback and case_run.failures and (skipped := _skipped_writes(playback)):
+        yield _doubt(unrepeated_write(skipped[0]), *map(str, case_run.failures))
     if not case.expect.may_fall_back:
         yield from _model_never_asked(case_run, playback) if playback and offline else _model_down(case_run)
+
+
+def _skipped_writes(playback: Playback) -> list[RecordedCall]:
+    calls = (playback.source.index.calls[at] for at in sorted(playback.used))
+    return [call for call in calls if call.stores and not playback.source.lets_run(call)]
 
 
 def _doubt(message: str, *details: str) -> Problem:
@@ -102,5 +110,6 @@ def _model_never_asked(case_run: CaseRun, playback: Playback) -> Iterator[Proble
 def _notes(playback: Playback) -> Iterator[str]:
     for now, then in sorted(playback.other_models.items()):
         yield f"the answers are those of {then}, so they say nothing about {now}, which the app now calls"
+    yield from map(unrepeated_write, _skipped_writes(playback)[:1])
     for call in playback.masked[:1]:
         yield f"the answer to {described(call)} has {MASK} in place of a secret or redacted value"
