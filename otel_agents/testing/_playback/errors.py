@@ -47,6 +47,8 @@ def _error(recorded: RecordedError, build: Callable[[Any], Any], on_lack: _OnLac
     # `__getattr__` is not asked for a name that the class has a default for.
     members.update({each: _Lacking(each) for each in recorded.not_kept if hasattr(base, each)})
     error = _instance(type(name, (base,), members), recorded, build)
+    if "args" in recorded.not_kept:  # the journal of a task reads the `args` of an error that has no attributes
+        vars(error)["__lacks_args__"] = True
     if recorded.response_status is not None:
         vars(error)["response"] = _RecordedResponse(recorded, on_lack)
     return error

@@ -81,7 +81,7 @@ def _messages(reply: ChosenCall, options: Mapping[str, Any]) -> list[AIMessage]:
 def _message(usage_metadata: Any = None, **fields: Any) -> AIMessage:
     """LangChain's cache gives a reply a usage that has only a cost, which AIMessage would refuse."""
     message = AIMessage(**fields)
-    message.usage_metadata = usage_metadata and dict(usage_metadata)
+    message.usage_metadata = usage_metadata and usage_metadata.copy()
     return message
 
 
