@@ -39,13 +39,13 @@ class RunRedactor:
             privacy.untracked_keys.update(key for key, channel in graph.channels.items() if is_untracked(channel))
         # Learn every hidden value first, so that a copy of one under another key is hidden too.
         for record in records:
-            self._learn("", record.input)
-            self._learn("", record.context)
+            self.learn("", record.input)
+            self.learn("", record.context)
             for key in record.timeline.all_keys():
                 for step, ops in record.timeline.changes(key):
                     privacy.learn(record.recorded(key, step) if privacy.for_key(key) else None, privacy.for_key(key))
                     for op in ops:
-                        self._learn(str(op.path[-1]) if op.path else key, op.value)
+                        self.learn(str(op.path[-1]) if op.path else key, op.value)
 
     def encode(self, doc: Recorded, name: str = "") -> Recorded:
         """Hides what must be hidden, and cuts nothing. `name` is the value's state key or observation."""
@@ -63,7 +63,7 @@ class RunRedactor:
     def text(self, text: str) -> str:
         return self._privacy.scrub(text)
 
-    def _learn(self, name: str, doc: Recorded) -> None:
+    def learn(self, name: str, doc: Recorded) -> None:
         if doc is not MISSING:
             self._privacy.learn(doc, self._privacy.for_copy())
             self.encode(doc, name)

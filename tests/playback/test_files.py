@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from langchain_core.tools import tool
 
+from otel_agents import invariant
 from tests.gates.support import delegating, prebuilt, refunds, tool_node
 from tests.playback.support import HELLO, Model, down, one_node, said
 
@@ -39,6 +40,16 @@ def test_secrets_are_scrubbed_and_stand_for_any_text(live, offline, project):
     assert KEY[8:] not in offline.file.read_text()
     key[0], model.reply = "a-key-for-ci", down
     assert "has [redacted] in place of a secret" in offline.replay(app).out
+
+
+def test_a_rule_that_fails_on_a_mask_is_undecided_until_a_value_is_put_in(offline):
+    log_in = tool("log_in", description="Log in.")(lambda: KEY)
+    app = one_node(lambda: log_in.invoke({}))
+    rules = [invariant(lambda run: run.state["out"].startswith("sk-"), name="is_a_key")]
+    offline.record(lambda: app.invoke({"given": 1}))
+    assert "may have failed only on the [redacted]" in offline.replay(app, rules=rules, expect=3).out
+    offline.file.write_text(offline.file.read_text().replace("[redacted]", "sk-made-up"))
+    offline.replay(app, rules=rules)
 
 
 def test_a_miss_shows_no_secret(offline):

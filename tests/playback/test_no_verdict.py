@@ -115,8 +115,7 @@ def test_nothing_is_sent_on_a_connection_from_before(server, offline, project):
     project.case("input: {given: 1}")
     with socket.create_connection(server.getsockname()) as early, server.accept()[0] as accepted:
         assert "work tried to connect" in offline.replay(one_node(lambda: early.sendall(b"pay")), expect=3).out
-        early.sendall(b"end")
-        assert accepted.recv(10) == b"end"
+        assert accepted.recv(10) == b""
 
 
 def test_a_connection_as_the_app_is_loaded_is_refused_too(server, project):

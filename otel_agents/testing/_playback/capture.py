@@ -116,7 +116,7 @@ class RunCalls:
         try:
             self._require_text(item, call)
             if self._redactor and type(error := details_of(call).get("error")) is dict:
-                self._redactor._learn("", error.get("attributes", {}))  # noqa: SLF001
+                self._redactor.learn("", error.get("attributes", {}))
             found.request = self._requests.read(call)
             self._require_whole(found.request)
             details = self._value(dict(details_of(call)), "answer")

@@ -59,8 +59,10 @@ def _doubts(case: Case, case_run: CaseRun) -> Iterator[Problem]:
         was_recorded = playback and any(playback.source.index.calls[at].answer.error for at in playback.used)
         if not was_recorded and (hint := key_hint(crash.message, offline=offline)):
             yield _doubt(hint, crash.message, *crash.details)
-        if playback and playback.masked and (MASK in crash.message or crash.message.startswith("TypeError")):
-            yield _doubt(f"the app may have failed only on the {MASK} in a recorded answer", str(crash))
+    for failure in case_run.failures if playback and offline and playback.masked else ():
+        if MASK in str([failure.message, failure.details]) or failure.message.startswith("TypeError"):
+            cure = f"Put a made-up value in the place of {MASK} in that answer."
+            yield _doubt(f"it may have failed only on the {MASK} in a recorded answer", str(failure), cure)
     if playback and case_run.failures and (skipped := _skipped_writes(playback)):
         yield _doubt(unrepeated_write(skipped[0]), *map(str, case_run.failures))
     if not case.expect.may_fall_back:
