@@ -1,6 +1,7 @@
-"""Which planted bugs the fiber-cut golden set catches, and how often it cries wolf.
+"""Which planted bugs the fiber-cut golden set catches, how often it cries wolf, and whom blame names for agents' bugs.
 
 python benchmarks/planted.py [bugs] [sound] [--seeds 200]
+python benchmarks/planted.py blame [--seed 0]
 """
 
 import argparse
@@ -9,6 +10,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
+from planted_blame import blame
 from planted_bugs import BUGS
 
 from otel_agents._examples.fiber_cut.graph import build_graph
@@ -81,9 +83,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["bugs", "sound"])
     parser.add_argument("--seeds", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.disable()
     if "bugs" in arguments.parts:
         bugs()
     if "sound" in arguments.parts:
         sound(arguments.seeds)
+    if "blame" in arguments.parts:
+        blame(arguments.seed)
