@@ -15,7 +15,7 @@ from refund_agents import RefundDesk, refund_is_right
 from tests.support.commands import cli
 
 COLUMNS = list(itertools.product(("steady", "varied"), ("live", "offline")))
-OUTCOMES = ("right", "wrong", "cannot tell")
+OUTCOMES = ("right", "wrong", "cannot tell", "right suspect")
 
 
 def command(name, case, graph, *arguments):
@@ -46,6 +46,8 @@ def blames(bug, models, seed):
         once_it_fails("replay", case, bad, "--record", "--no-blame")
         found = {"live": once_it_fails("blame", case, bad, "--json")}
         found["offline"] = command("blame", case, bad, "--json", "--offline")
+    for result in found.values():
+        assert result.out, result.err
     return {mode: result.json["cases"][0]["blame"] for mode, result in found.items()}
 
 
@@ -70,10 +72,11 @@ def blame(seed):
         found = {models: blames(bug, models, seed) for models in ("steady", "varied")}
         for models, mode in COLUMNS:
             totals[models, mode][outcome(bug, each := found[models][mode])] += 1
+            totals[models, mode]["right suspect"] += bool(each) and each["suspect"] == bug.at_fault
             reruns[models, mode].append(each["runs"] if each else 0)
         cells = (cell(bug, found[models][mode]) for models, mode in COLUMNS)
         print(f"| {bug.summary} | {bug.app} | {bug.at_fault} | {' | '.join(cells)} |", flush=True)
-    print(f"\n| Models | Right | Wrong | Cannot tell | Median reruns | Most reruns |\n{'|---' * 6}|")
+    print(f"\n| Models | {' | '.join(OUTCOMES)} | median reruns | most reruns |\n{'|---' * 7}|")
     for column in COLUMNS:
         figures = [*(totals[column][each] for each in OUTCOMES), statistics.median(reruns[column]), max(reruns[column])]
         print(f"| {', '.join(column)} | {' | '.join(f'{each:g}' for each in figures)} |")

@@ -1,5 +1,6 @@
 """Refers to the messages that a task's state holds by their positions, since their ids differ in each run."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -58,6 +59,17 @@ def by_position(task: TaskRecord, *, whole: bool = False) -> Callable[[Recorded]
         return items
 
     return replace if places else lambda doc: doc
+
+
+def check_references(doc: Any) -> None:
+    """Raises ValueError if data from a file has a reference that `by_position` cannot have made."""
+    if type(doc) is dict:
+        span, id = doc.get(HELD, ["", 0, 0]), str(doc.get("id")) if is_message(doc) else ""
+        is_span = type(span) is list and list(map(type, span)) == [str, int, int]
+        if not is_span or (id.startswith(f"{HELD}:") and not re.match(r":[0-9]+:", id.removeprefix(HELD))):
+            raise ValueError(f"one of its {HELD} references to a message is damaged")
+    for part in doc.values() if type(doc) is dict else doc if type(doc) is list else ():
+        check_references(part)
 
 
 def with_held(task: TaskRecord, doc: Any) -> Any:

@@ -6,41 +6,38 @@ nodes, and in a graph whose agents take turns, the good run's events are then se
 
 import collections
 import dataclasses
+from collections.abc import Collection
 
 from otel_agents.testing._replay.case_run import CaseRun
 from otel_agents.testing._replay.explain_cause import CauseExplainer, Explanation
 from otel_agents.testing._replay.finding import Blame
-from otel_agents.testing._replay.first_cause import Cause, CauseSearch
+from otel_agents.testing._replay.first_cause import CauseSearch
 from otel_agents.testing._replay.good_run import owner_of
 from otel_agents.testing._replay.node_sets import NodeSetSearch
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._replay.writes import SavedWrites
 
 DEFAULT_BUDGET = 100
+_NO_VERDICT = "some reruns gave no verdict, as when a recording has no answer for them"
 
 
 def find_blame(case: BoundCase, good: SavedWrites, failing: CaseRun, budget: int = DEFAULT_BUDGET) -> Blame:
     """`failing` must have run with a cache: reruns reuse its outputs, so that a flaky failure is repeated."""
     failure = min(failing.failures, key=lambda problem: problem.kind != "invariant")
     blame = Blame(failure, [], has_store=case.graph.store is not None)
-    search = CauseSearch(case, good, failing, failure) if good.events else None
-    if not (search and _agents_take_turns(good)):
-        sets = NodeSetSearch(case, good, failing, found := dataclasses.replace(blame), budget)
+    if not good.events:
+        sets = NodeSetSearch(case, good, failing, blame, budget)
         sets.run()
-        blame.runs = found.runs
-        if not sets.met_a_void_run:
-            return _gone_down(found, sets, search) if search else _with_advice(found, good, failing)
-        if search is None:
-            blame.doubt = "some reruns gave no verdict, as when a recording has no answer for them"
-            return blame
-    assert search
-    cause = search.find(range(len(good.events)))
-    _from_cause(blame, cause, search)
-    # The other nodes of a graph with no name are worth naming. Other agents pass results on as a matter of course.
-    if blame.culprits and cause.at is not None and good.events[cause.at].by == good.events[cause.at].owner:
-        blame.carriers = search.carriers(cause.at)
-    blame.runs += search.runs
-    return blame
+        if sets.met_a_void_run:
+            return Blame(failure, [], has_store=blame.has_store, runs=blame.runs, doubt=_NO_VERDICT)
+        return _with_advice(blame, good, failing)
+    search = CauseSearch(case, good, failing, failure)
+    if _agents_take_turns(good):
+        found = _by_events(blame, search)
+    else:
+        found = _by_nodes(blame, NodeSetSearch(case, good, failing, dataclasses.replace(blame), budget), search)
+    found.runs += search.runs
+    return found
 
 
 def _agents_take_turns(good: SavedWrites) -> bool:
@@ -62,65 +59,93 @@ def _with_advice(blame: Blame, good: SavedWrites, failing: CaseRun) -> Blame:
     return blame
 
 
-def _from_cause(blame: Blame, cause: Cause, search: CauseSearch) -> Blame:
-    explainer = CauseExplainer(search.good, cause.failing) if cause.failing.case_run.run else None
-    if explainer and cause.at is None and cause.doubt and cause.failing.fails:
-        cause = dataclasses.replace(cause, at=explainer.first_difference())
-    if explainer is None or cause.at is None:
-        tasks = (task for task in cause.failing.playback.unpinnable if task.attempt)
-        owners = (owner_of(task.attempt, task.recorder.record, task.path) for task in tasks if task.attempt)
-        blame.doubt, blame.unrecorded = cause.doubt, tuple(dict.fromkeys(owners))
-        return blame
-    found = explainer.explain(cause)
-    blame.changes, blame.doubt = found.lines, found.doubt
-    if found.doubt:
-        blame.suspect = found.owner
-    else:
-        blame.culprits, blame.calls = [(found.owner,)], {found.owner: found.call} if found.call else {}
-    return blame
-
-
-def _gone_down(blame: Blame, sets: NodeSetSearch, search: CauseSearch) -> Blame:
-    """Replaces each node that made calls or ran a graph with the agent or node in it that changed."""
+def _by_events(blame: Blame, search: CauseSearch) -> Blame:
+    """Searches all events of the good run."""
     events = search.good.events
-    deep = {event.top for event in events if event.kind != "visit" or event.within is not None}
-    culprits, lines, carriers = [], list[str](), list(blame.carriers)
-    for nodes in blame.culprits:
-        if deep.isdisjoint(nodes):
-            culprits.append(nodes)
-            lines += (line for node in nodes for line in sets.changed[node])
-            continue
-        live = {*nodes, *sets.unchanged, *blame.carriers}
-        pinned = {at for at, event in enumerate(events) if event.top not in live and event.kind == "visit"}
-        cause = search.find([at for at, event in enumerate(events) if event.top in nodes], pinned)
-        explainer = CauseExplainer(search.good, cause.failing) if cause.at is not None else None
-        if explainer is None or cause.at is None:  # the nodes are still known
-            culprits.append(nodes)
-            lines += (line for node in nodes for line in sets.changed[node])
-            continue
-        first = events[cause.at].top
-        found: dict[str, Explanation | None] = {first: (root := explainer.explain(cause))}
-        if root.doubt and len(nodes) > 1:
-            return _from_cause(dataclasses.replace(blame, culprits=[], runs=blame.runs + search.runs), cause, search)
-        for node in (node for node in nodes if node != first):
-            own = [at for at, event in enumerate(events) if event.top == node]
-            # A model that words its answer anew looks changed, though it may only pass on what its prompt now says.
-            if any(explainer.has_other_request(at) for at in own if at > cause.at):
-                carriers.append(node)
-            elif node in deep and (inner := search.find(own, pinned)).at is not None:
-                found[node] = CauseExplainer(search.good, inner.failing).explain(inner)
-            else:
-                found[node] = None
-        names = []
-        for node in (node for node in nodes if node in found):
-            if (each := found[node]) is None or each.doubt:
-                names.append(node)
-                lines += sets.changed[node]
-            else:
-                names.append(each.owner)
-                lines += each.lines
-                blame.calls.update({each.owner: each.call} if each.call else {})
-        culprits.append(tuple(dict.fromkeys(names)))
-    blame.culprits, blame.changes = list(dict.fromkeys(culprits)), list(dict.fromkeys(lines))
-    blame.carriers, blame.runs = tuple(dict.fromkeys(carriers)), blame.runs + search.runs
+    cause = search.find(range(len(events)))
+    found = None if cause.at is None else CauseExplainer(search.good, cause.failing).explain(cause)
+    if found and not found.doubt and cause.at is not None:
+        _name(blame, [found])
+        # The other nodes of a graph with no name are worth naming. Other agents pass results on as a matter of course.
+        blame.carriers = search.carriers(cause.at) if events[cause.at].by == found.owner else ()
+    elif doubt := found.doubt if found else cause.doubt:
+        # Offline, a failing run that has pinned events is made up in part. The recorded one shows what really changed.
+        if search.is_offline and (recorded := search.rerun(())).fails:
+            found = CauseExplainer(search.good, recorded).likeliest(doubt) or found
+        blame.doubt, blame.suspect, blame.changes = doubt, found.owner if found else "", found.lines if found else []
+    else:
+        tasks = cause.failing.playback.unpinnable
+        owners = (owner_of(task.attempt, task.recorder.record, task.path) for task in tasks if task.attempt)
+        blame.unrecorded = tuple(dict.fromkeys(owners))
     return blame
+
+
+def _by_nodes(blame: Blame, sets: NodeSetSearch, search: CauseSearch) -> Blame:
+    """Finds the nodes of the top graph first, and then the agent or node that changed in each."""
+    sets.run()
+    blame.runs = sets.blame.runs
+    if sets.met_a_void_run:
+        return _by_events(blame, search)
+    inside = _InsideNodes(sets, search)
+    found = [inside.explain(nodes) for nodes in sets.blame.culprits]
+    # A node that runs a subgraph is not cached, so its models may have chosen the sets by chance. Events rule that out.
+    has_subgraphs = any(event.kind == "input" for event in search.good.events)
+    if has_subgraphs and not (inside.is_confirmed or search.is_offline):
+        by_events = _by_events(blame, search)
+        if by_events.culprits or by_events.doubt:
+            return by_events
+    blame = dataclasses.replace(sets.blame, culprits=[], changes=[], carriers=tuple(dict.fromkeys(inside.carriers)))
+    for each in found:
+        _name(blame, each)
+    return blame
+
+
+def _name(blame: Blame, together: list[Explanation]) -> None:
+    """Adds a set of culprits."""
+    blame.culprits = list(dict.fromkeys([*blame.culprits, tuple(dict.fromkeys(each.owner for each in together))]))
+    blame.changes = list(dict.fromkeys([*blame.changes, *(line for each in together for line in each.lines)]))
+    blame.calls = blame.calls | {each.owner: each.call for each in together if each.call}
+
+
+class _InsideNodes:
+    """Looks inside those nodes of a failing set that made calls or ran a graph."""
+
+    def __init__(self, sets: NodeSetSearch, search: CauseSearch) -> None:
+        self._sets, self._search, self._events = sets, search, search.good.events
+        self._with_events = {event.top for event in self._events if event.kind != "visit" or event.within is not None}
+        self.carriers = list(sets.blame.carriers)
+        #: Whether a cause was found, beyond doubt, in each set that could be looked into.
+        self.is_confirmed = True
+
+    def explain(self, nodes: tuple[str, ...]) -> list[Explanation]:
+        if self._with_events.isdisjoint(nodes):
+            return list(map(self._as_a_whole, nodes))
+        live = {*nodes, *self._sets.unchanged, *self._sets.blame.carriers}
+        pinned = {at for at, event in enumerate(self._events) if event.top not in live and event.kind == "visit"}
+        if (first := self._cause_in(nodes, pinned)) is None:
+            self.is_confirmed = False
+            return list(map(self._as_a_whole, nodes))
+        start, explainer, explanation = first
+        found = []
+        for node in nodes:
+            if node == self._events[start].top:
+                found.append(explanation)
+            # A model that words its answer anew looks changed, though it may only pass on what its prompt now says.
+            elif any(explainer.has_other_request(at) for at in self._events_in([node]) if at > start):
+                self.carriers.append(node)
+            else:
+                inner = self._cause_in([node], pinned) if node in self._with_events else None
+                found.append(inner[2] if inner else self._as_a_whole(node))
+        return found
+
+    def _cause_in(self, nodes: Collection[str], pinned: set[int]) -> tuple[int, CauseExplainer, Explanation] | None:
+        if (cause := self._search.find(self._events_in(nodes), pinned)).at is None:
+            return None
+        explainer = CauseExplainer(self._search.good, cause.failing)
+        return None if (found := explainer.explain(cause)).doubt else (cause.at, explainer, found)
+
+    def _events_in(self, nodes: Collection[str]) -> list[int]:
+        return [at for at, event in enumerate(self._events) if event.top in nodes]
+
+    def _as_a_whole(self, node: str) -> Explanation:
+        return Explanation(node, "", self._sets.changed[node], "")

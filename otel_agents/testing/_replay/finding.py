@@ -22,7 +22,7 @@ class Blame:
     changes: list[str] = field(default_factory=list)
     #: For each culprit in which one call changed, that call.
     calls: dict[str, str] = field(default_factory=dict)
-    #: Why no culprit is named, if the search could not tell, and in whom the run first parts from the good one.
+    #: Why no culprit is named, if the search could not tell, and where to look first.
     doubt: str = ""
     suspect: str = ""
 
@@ -30,10 +30,8 @@ class Blame:
         return self._finding() + ("; what passes through the store is not followed" if self.has_store else "")
 
     def _finding(self) -> str:
-        if self.doubt and self.suspect:
-            return f"{self.suspect} is where the runs part, but it may not be the cause: {self.doubt}"
         if self.doubt:
-            return f"cannot tell, because {self.doubt}"
+            return f"cannot tell, because {self.doubt}" + (f"; look at {self.suspect} first" if self.suspect else "")
         if self.culprits:
             text = " or ".join(" with ".join(nodes) for nodes in self.culprits)
             text += f" (carried on by {', '.join(self.carriers)})" if self.carriers else ""

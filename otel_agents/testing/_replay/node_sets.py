@@ -26,7 +26,7 @@ class NodeSetSearch:
 
     def __init__(self, case: BoundCase, good: SavedWrites, failing: CaseRun, blame: Blame, budget: int) -> None:
         self._case, self._budget = case, budget
-        self._blame, self._failure = blame, blame.failure
+        self.blame, self._failure = blame, blame.failure
         self._cache = failing.injector.cache or OutputCache()
         usable = (each for each in good.visits if can_repeat(each, case.suite.builder))
         self._saved = {(each.node, each.visit): each for each in usable}
@@ -43,7 +43,7 @@ class NodeSetSearch:
 
     def run(self) -> None:
         """Fills the `Blame` in."""
-        blame = self._blame
+        blame = self.blame
         if self._fails(()):
             tasks = self._with_live(()).injector.tasks.values()
             blame.unrecorded = tuple(dict.fromkeys(v.path for v in tasks if not (v.parent or self._saved_for(v))))
@@ -105,7 +105,7 @@ class NodeSetSearch:
             pair = to_revert.get(task.path, {}).get(task.visit)
             return reverted(output, *pair, lambda doc: builder.build(with_held(task.record, doc))) if pair else output
 
-        self._blame.runs += 1
+        self.blame.runs += 1
         return self._case.run(cache=self._cache, stand_in_for=stand_in, amend=amend)
 
     def _saved_for(self, task: ControlledTask) -> SavedVisit | None:

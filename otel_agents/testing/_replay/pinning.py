@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
+from otel_agents import _semconv as semconv
 from otel_agents._adapters.patches import Patch, PatchSet
 from otel_agents._record.held_messages import with_held
 from otel_agents._record.labels import UNNAMED
@@ -23,6 +25,8 @@ from otel_agents.testing._golden.values import BadValue
 from otel_agents.testing._playback import places
 from otel_agents.testing._playback.matching import CallIndex, Key, LiveCall, caller_of
 from otel_agents.testing._playback.playback import ChosenCall, Playback, PlaybackSource, current_playback
+from otel_agents.testing._playback.recording import RecordedCall
+from otel_agents.testing._playback.requests import Request
 from otel_agents.testing._redactor import encoded
 from otel_agents.testing._replay.good_run import input_of
 from otel_agents.testing._replay.visits import can_repeat, repeat_visit, takes_writes
@@ -39,10 +43,12 @@ class GoodRun:
         self.builder = source.builder
         self.within: dict[tuple[int | None, str, object], list[int]] = collections.defaultdict(list)
         for at, event in enumerate(self.events):
-            call = self.calls[event.at] if event.kind == "call" and event.at is not None else None
-            self.within[
-                event.within, event.kind, caller_of(call.by, call.kind, call.name) if call else event.by
-            ].append(at)
+            by = caller_of(call.by, call.kind, call.name) if (call := self.call_of(at)) else event.by
+            self.within[event.within, event.kind, by].append(at)
+
+    def call_of(self, at: int) -> RecordedCall | None:
+        event = self.events[at]
+        return self.calls[event.at] if event.kind == "call" and event.at is not None else None
 
 
 class PinnedPlayback(Playback):
@@ -55,8 +61,10 @@ class PinnedPlayback(Playback):
         self.reached: dict[int, ControlledTask | Call | list[Any]] = {}
         #: The tasks whose own code ran although the good run has no event for them, or one that cannot be repeated.
         self.unpinnable: list[ControlledTask] = []
-        #: Whether a model was really called, and whether the good run answered a call that a recording lacks.
-        self.asked_live = self.assumed = False
+        #: Whether a model was really called.
+        self.asked_live = False
+        #: The events whose requests an offline run's recording lacks, so that their answers had to be assumed.
+        self.assumed: set[int] = set()
         self._events_of_tasks: dict[str, int | None] = {}
         self._good_comparer = good.index.comparer()
 
@@ -106,7 +114,12 @@ class PinnedPlayback(Playback):
             is_same = key is not None and event.at is not None and self.good.index.keys[event.at] == key
             return is_same, len(event.branch.items() & branch.items())
 
-        left = (at for at in self.good.within.get((within, kind, by), ()) if at not in self.reached)
+        def is_free(at: int) -> bool:
+            """A call that paused is made again."""
+            taken = self.reached.get(at)
+            return taken is None or (isinstance(taken, Call) and taken.outcome == semconv.INTERRUPTED)
+
+        left = filter(is_free, self.good.within.get((within, kind, by), ()))
         if (at := max(left, key=likeness, default=None)) is not None:
             self.reached[at] = own
         return at
@@ -134,17 +147,25 @@ class PinnedPlayback(Playback):
 
     def _unanswered(self, opened: OpenCall, live: LiveCall, key: Key, equal: list[int]) -> ChosenCall | None:
         at = next((at for at, own in self.reached.copy().items() if own is opened.call), None)
-        position = None if at is None else self.good.events[at].at
-        if self.source.offline and position is not None:
-            good = self.good.calls[position]
+        if self.source.offline and at is not None and (good := self.good.call_of(at)):
             if good.runs:
                 return None
-            if self._good_comparer.same(good.request, live.request) and (
-                reply := self._as_in_good_run(opened, live, at)
-            ):
-                self.assumed = True
+            is_as_before = self._good_comparer.same(good.request, live.request)
+            if reply := self._as_in_good_run(opened, live, at) if is_as_before else self._to_latest(opened, live):
+                self.assumed.add(at)
                 return reply
         return super()._unanswered(opened, live, key, equal)
+
+    def _to_latest(self, opened: OpenCall, live: LiveCall) -> ChosenCall | None:
+        """Pinning makes a chat part old and part new. It gets the recorded reply to its latest messages."""
+        index, latest = self.source.index, _latest_messages(live.request)
+        with self._lock:
+            found = [
+                at
+                for at in index.of_caller(live)
+                if latest["messages"] and self._comparer.same(_latest_messages(index.calls[at].request), latest)
+            ]
+        return self.replying(opened, live, index.calls, found[0]) if len(found) == 1 else None
 
     def input_for(self, graph: Any, given: Any) -> Any:
         """What a subgraph that is about to start gets as its input."""
@@ -161,6 +182,12 @@ class PinnedPlayback(Playback):
             with contextlib.suppress(BadValue):
                 return self.good.builder.of_graph(graph).build(with_held(node.task, good[0]))
         return given
+
+
+def _latest_messages(request: Request) -> Request:
+    """Those that came after the model last spoke."""
+    messages = reversed(request.get("messages", ()))
+    return {"messages": list(itertools.takewhile(lambda it: it.get("role") != "assistant", messages))}
 
 
 def _with_pinned_input(original: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import xxhash
 from pydantic import BaseModel, ValidationError, model_validator
 
+from otel_agents._record.held_messages import check_references
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.files import CaseFile, dotted, write_file
 from otel_agents.testing._playback.recording import RecordedCall, as_bytes, pack, unpack
@@ -98,7 +99,7 @@ class SavedWrites(BaseModel):
         return self
 
     def visit_of(self, event: SavedEvent) -> SavedVisit | None:
-        return event.visit if event.at is None else self.visits[event.at]
+        return event.visit if event.at is None or event.kind != "visit" else self.visits[event.at]
 
     def save(self, file: CaseFile) -> None:
         self.given = _given(file)
@@ -128,6 +129,7 @@ def load_writes(case_path: Path) -> SavedWrites | None:
             raise ValueError(f"it has format version {data.get('version')}, and this release reads up to {VERSION}")
         saved = SavedWrites.model_validate(data)
         unpack(saved.calls)
+        check_references(data)
         return saved
     except FileNotFoundError:
         return None
