@@ -262,7 +262,8 @@ def desk(greeting, *steps):
 
     def clerk(names, name):
         def reply(messages):
-            done = sum(each.type == "ai" and each.name == name for each in messages)
+            since_start = itertools.takewhile(lambda each: each.type == "tool" or not each.text, reversed(messages))
+            done = sum(each.type == "tool" for each in since_start)
             return [(names[done], {})] if done < len(names) else "Done."
 
         return create_agent(Model(reply=reply), tools, name=name)
