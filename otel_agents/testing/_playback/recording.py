@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from otel_agents._record.held_messages import check_references
 from otel_agents._values.privacy import utf8_safe
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.files import dotted, write_file
@@ -165,6 +166,7 @@ def parse_recording(data: Any, path: Path) -> Recording:
             found = data.get("version") if isinstance(data, dict) else None
             raise ValueError(f"it has format version {found}, and this release reads {VERSION}")
         _require_shallow(data)
+        check_references(data)
         recording = Recording.model_validate(data)
         unpack(recording.calls)
     except ValidationError as error:
@@ -199,7 +201,7 @@ def load_recording(case_path: Path) -> Recording | None:
 def as_bytes(data: dict[str, Any]) -> bytes:
     text = f"{utf8_safe(_formatted(data, ''))}\n".encode()
     if len(text) > MAX_BYTES:
-        raise CaseError(f"the recording would be over {MAX_BYTES // 10**6} MB")
+        raise CaseError(f"the file of the run's calls would be over {MAX_BYTES // 10**6} MB")
     return text
 
 
