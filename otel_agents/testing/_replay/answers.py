@@ -30,8 +30,9 @@ def gist(answer: RecordedAnswer) -> Any:
 
 
 def acts_otherwise(was: RecordedCall, now: RecordedCall) -> bool:
-    """Whether the answers differ in their tools or their figures, which mere rewording seldom changes."""
-    return _action(was.answer) != _action(now.answer) or figures(gist(was.answer)) != figures(gist(now.answer))
+    """Whether the answers differ in tools, one-word arguments or figures, which mere rewording seldom changes."""
+    old, new = ((_action(it), _short_arguments(it), figures(gist(it))) for it in (was.answer, now.answer))
+    return old != new
 
 
 def follows_its_request(was: RecordedCall, now: RecordedCall) -> bool:
@@ -56,6 +57,10 @@ def figures(doc: Any) -> set[str]:
 
 def _action(answer: RecordedAnswer) -> tuple[bool, list[str]]:
     return answer.error is None, sorted(str(call.get("name")) for call in _tool_calls(answer))
+
+
+def _short_arguments(answer: RecordedAnswer) -> set[str]:
+    return _words([text for text in _texts([call.get("args") for call in _tool_calls(answer)]) if " " not in text])
 
 
 def _tool_calls(answer: RecordedAnswer) -> list[dict[str, Any]]:

@@ -32,7 +32,7 @@ def find_blame(case: BoundCase, good: SavedWrites, failing: CaseRun, budget: int
             return Blame(failure, [], has_store=blame.has_store, runs=blame.runs, doubt=_NO_VERDICT)
         return _with_advice(blame, good, failing)
     search = CauseSearch(case, good, failing, failure)
-    if _agents_take_turns(good):
+    if _agents_take_turns(good) or _lacks_writes_among_agents(good, failing):
         found = _by_events(blame, search)
     else:
         found = _by_nodes(blame, NodeSetSearch(case, good, failing, dataclasses.replace(blame), budget), search)
@@ -47,6 +47,14 @@ def _agents_take_turns(good: SavedWrites) -> bool:
     ]
     returns = max(collections.Counter(event.top for event in at_top).values(), default=0) > 1
     return any(event.in_agent for event in (good.events if returns else at_top))
+
+
+def _lacks_writes_among_agents(good: SavedWrites, failing: CaseRun) -> bool:
+    """A node with no saved writes is live in every set of nodes, so that its change would look like the next one's."""
+    saved = {visit.node for visit in good.visits}
+    wrote = (task for task in failing.injector.tasks.values() if not task.parent and task.written)
+    is_lacking = bool(good.withheld) or any(task.record.node not in saved for task in wrote)
+    return is_lacking and any(event.in_agent for event in good.events)
 
 
 def _with_advice(blame: Blame, good: SavedWrites, failing: CaseRun) -> Blame:
@@ -70,9 +78,11 @@ def _by_events(blame: Blame, search: CauseSearch) -> Blame:
         blame.carriers = search.carriers(cause.at) if events[cause.at].by == found.owner else ()
     elif doubt := found.doubt if found else cause.doubt:
         # Offline, a failing run that has pinned events is made up in part. The recorded one shows what really changed.
-        if search.is_offline and (recorded := search.rerun(())).fails:
+        if search.is_offline and not (found and found.suspect) and (recorded := search.rerun(())).fails:
             found = CauseExplainer(search.good, recorded).likeliest(doubt) or found
-        blame.doubt, blame.suspect, blame.changes = doubt, found.owner if found else "", found.lines if found else []
+        blame.doubt = doubt
+        if found:
+            blame.suspect, blame.changes = found.suspect or found.owner, found.lines
     else:
         tasks = cause.failing.playback.unpinnable
         owners = (owner_of(task.attempt, task.recorder.record, task.path) for task in tasks if task.attempt)

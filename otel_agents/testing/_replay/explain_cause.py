@@ -1,6 +1,7 @@
 """Says how the event that a search has found differs from the good run's, and what may still be doubted."""
 
 import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ from otel_agents.testing._replay.writes import SavedVisit
 from otel_agents.testing._task import ControlledTask
 
 _MAX_LENGTH = 100
+_END_OF_HELD = re.compile(r"\.0\.\$held\.2\b")
+_UNPINNED = "{} ran before that, and the good run has no writes that could stand in for it"
 
 
 @dataclass
@@ -32,6 +35,8 @@ class Explanation:
     call: str
     lines: list[str]
     doubt: str
+    #: Whom to look at before the owner: one that ran earlier, and that the good run did not have.
+    suspect: str = ""
 
 
 class CauseExplainer:
@@ -44,12 +49,15 @@ class CauseExplainer:
     def explain(self, cause: Cause) -> Explanation:
         assert cause.at is not None
         owner = self._good.events[cause.at].owner
-        doubt = cause.doubt or self._unpinned_before(cause.at) or self._doubt_of_assumed(cause, owner)
+        unpinned = self._unpinned_before(cause.at)
+        doubt = cause.doubt or (_UNPINNED.format(", ".join(sorted(unpinned))) if unpinned else "")
+        doubt = doubt or self._doubt_of_assumed(cause, owner)
         at = self._in_place_of(cause.at)
         # Offline, the search stops at the first answer that is worded otherwise. A later one may say more.
         if cause.assumed and (later := self._first_to_act_otherwise(at)) is not None:
             at = later if self._good.events[later].owner == owner else at
         found = self._explanation(at, doubt)
+        found.suspect = next((name for name, is_new in unpinned.items() if is_new), "")
         if not (found.lines or doubt):
             found.doubt = "nothing that was saved has changed at the point where the failure begins"
         return found
@@ -117,6 +125,7 @@ class CauseExplainer:
         elif event.kind == "input":
             assert isinstance(own, list)
             lines = list(described(event.input[0], own[0], "input")) if event.input and own else []
+            lines = [_END_OF_HELD.sub(": the number of messages", line) for line in lines]
             yield from (f"{event.owner} gives {event.by} another input: {line}" for line in lines[:MAX_CHANGES])
         elif pair := self._pair(at):
             was, now = pair
@@ -147,22 +156,23 @@ class CauseExplainer:
         who = event.by if event.by == event.owner else f"{event.owner}, in its node {event.by.rpartition('/')[2]}"
         return [f"{who}: {line}" for line in changes(was, now)[:MAX_CHANGES]] if was and now else None
 
-    def _unpinned_before(self, at: int) -> str:
-        """A node or an input that could not be pinned may have changed what the event was given."""
+    def _unpinned_before(self, at: int) -> dict[str, bool]:
+        """Who could not be pinned, and so may have changed what the event was given. True for one that is new."""
         owner, own = self._good.events[at].owner, self._playback.reached.get(at)
         if (pair := self._pair(at)) and is_known_whole(pair[0].request) and not self.has_other_request(at):
-            return ""
+            return {}
         node = own.attempt if isinstance(own, ControlledTask) else None
         start = own.time if isinstance(own, Call) else node.start_time if node else float("inf")
-        owners = set()
+        owners: dict[str, bool] = {}
+        paired = set(map(id, self._playback.reached.values()))
         for task in self._playback.unpinnable:
             if (earlier := task.attempt) and _has_written(earlier) and 0 < earlier.end_time <= start:
-                owners.add(owner_of(earlier, task.recorder.record, places.of_live_node(task.recorder, earlier).by))
+                name = owner_of(earlier, task.recorder.record, places.of_live_node(task.recorder, earlier).by)
+                owners[name] = owners.get(name, False) or id(task) not in paired
         if isinstance(own, Call):
             inputs = (event for event in self._good.events[:at] if event.kind == "input" and not event.input)
-            owners.update(it.owner for it in inputs if self._good.events[at].by.startswith(f"{it.by}/"))
-        others = ", ".join(sorted(owners - {owner}))
-        return others and f"{others} ran before that, and the good run has no writes that could stand in for it"
+            owners = {it.owner: False for it in inputs if self._good.events[at].by.startswith(f"{it.by}/")} | owners
+        return {name: is_new for name, is_new in owners.items() if name != owner}
 
     def _doubt_of_assumed(self, cause: Cause, owner: str) -> str:
         """An assumed answer hides a change in its model or tool. That shows only in the run that failed."""

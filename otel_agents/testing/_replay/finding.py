@@ -35,6 +35,8 @@ class Blame:
         if self.culprits:
             text = " or ".join(" with ".join(nodes) for nodes in self.culprits)
             text += f" (carried on by {', '.join(self.carriers)})" if self.carriers else ""
+            if self.unrecorded:
+                text += f"; or the change is in {', '.join(self.unrecorded)}, which the good run has no writes for"
             return text + ("" if self.smallest else "; the budget ran out, so a smaller set may exist")
         others = (
             f", or in {', '.join(self.unrecorded)}, which the good run has no writes for" if self.unrecorded else ""

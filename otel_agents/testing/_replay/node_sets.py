@@ -1,7 +1,7 @@
 """Finds the fewest nodes that, run live among the recorded writes of a good run, bring a failure back."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from otel_agents._record.held_messages import with_held
@@ -12,7 +12,7 @@ from otel_agents.testing._replay.finding import Blame
 from otel_agents.testing._replay.good_run import writes_of
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._replay.visit_changes import MAX_CHANGES, CannotRevert, can_revert, changes, reverted
-from otel_agents.testing._replay.visits import can_repeat, repeat_visit, takes_writes
+from otel_agents.testing._replay.visits import can_repeat, new_nodes_after, repeat_visit, takes_writes
 from otel_agents.testing._replay.writes import SavedVisit, SavedWrites
 from otel_agents.testing._task import ControlledTask
 
@@ -21,15 +21,28 @@ _Nodes = tuple[str, ...]
 _Pairs = dict[int, tuple[SavedVisit, SavedVisit]]
 
 
+def _visits_of_added_nodes(case: BoundCase, good: SavedWrites, failing: CaseRun, among: _Nodes) -> list[SavedVisit]:
+    """In the good run, a node that has since been put on its path wrote nothing. One that was renamed is not new."""
+    graph, ran = case.graph, {visit.node for visit in good.visits}
+    # A node that edits in place has no saved visit either, but the nodes before it lead to it.
+    known = good.node_names().union(*(visit.next for visit in good.visits))
+    if not (hasattr(graph, "builder") and ran <= graph.builder.nodes.keys()):
+        return []
+    added = {name for node in ran for name in new_nodes_after(graph, node, known) if name in among}
+    tasks = (task for task in failing.injector.tasks.values() if not task.parent and task.record.node in added)
+    return [SavedVisit(node=task.record.node, visit=task.visit) for task in tasks]
+
+
 class NodeSetSearch:
     """Reruns a case with some nodes *live*, which run today's code. The rest repeat the good run's writes."""
 
     def __init__(self, case: BoundCase, good: SavedWrites, failing: CaseRun, blame: Blame, budget: int) -> None:
-        self._case, self._budget = case, budget
+        self._case, self._budget, self._known = case, budget, good.node_names()
         self.blame, self._failure = blame, blame.failure
         self._cache = failing.injector.cache or OutputCache()
         usable = (each for each in good.visits if can_repeat(each, case.suite.builder))
         self._saved = {(each.node, each.visit): each for each in usable}
+        self._good, self._failing = good, failing
         self._nodes = tuple(dict.fromkeys(node for node, _ in self._saved))
         self._tried: dict[frozenset[str], CaseRun] = {frozenset(self._nodes): failing}
         #: The nodes that have not changed, and what has changed in each of the others.
@@ -63,7 +76,33 @@ class NodeSetSearch:
         blame.carriers = tuple(node for node in self._nodes if node in carriers)
         guilty = dict.fromkeys(node for nodes in blame.culprits for node in nodes)
         blame.changes = [line for node in guilty for line in changed[node]]
+        blame.unrecorded = self._always_live_before(guilty)
         self.unchanged = unchanged
+        self._try_added_nodes()
+
+    def _try_added_nodes(self) -> None:
+        """Blames a new node instead, if the case passes without its writes and the culprits then do as they did."""
+        blame, good = self.blame, self._good
+        if not (added := _visits_of_added_nodes(self._case, good, self._failing, blame.unrecorded)):
+            return
+        good = good.model_copy(update={"visits": [*good.visits, *added]})
+        other = NodeSetSearch(self._case, good, self._failing, Blame(self._failure, []), self._budget)
+        other._known = self._known  # the added nodes are still new
+        if other._with_live(self._nodes).status == "passed":
+            other.run()
+        blame.runs += other.blame.runs
+        guilty = {node for nodes in other.blame.culprits for node in nodes}
+        if guilty and guilty.isdisjoint(self._nodes):
+            for name in ("culprits", "carriers", "changes", "unrecorded", "smallest"):
+                setattr(blame, name, getattr(other.blame, name))
+            self.changed, self.unchanged = other.changed, other.unchanged
+
+    def _always_live_before(self, guilty: Collection[str]) -> _Nodes:
+        """A change in a node that has no saved writes looks like one in the node that reads them."""
+        tasks = [task for task in self._with_live(self._nodes).injector.tasks.values() if not task.parent]
+        last = max((task.record.step for task in tasks if task.record.node in guilty), default=-1)
+        earlier = (task for task in tasks if task.record.step < last and task.written)
+        return tuple(dict.fromkeys(task.path for task in earlier if task.record.node not in self._nodes))
 
     def _smallest_sets(self, suspects: _Nodes, unchanged: _Nodes) -> tuple[list[_Nodes], bool]:
         """The smallest sets that fail when live, and whether the budget was enough to be sure of that."""
@@ -99,7 +138,7 @@ class NodeSetSearch:
 
         def stand_in(task: ControlledTask) -> Callable[[Any], Any] | None:
             saved = None if task.record.node in live else self._saved_for(task)
-            return (lambda _: repeat_visit(saved, task, builder)) if saved else None
+            return (lambda _: repeat_visit(saved, task, builder, self._known)) if saved else None
 
         def amend(task: ControlledTask, output: Any) -> Any:
             pair = to_revert.get(task.path, {}).get(task.visit)

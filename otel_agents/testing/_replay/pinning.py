@@ -40,7 +40,7 @@ class GoodRun:
     def __init__(self, writes: SavedWrites, source: PlaybackSource) -> None:
         self.writes, self.events, self.calls = writes, writes.events, writes.calls
         self.index = CallIndex(writes.calls, source.options, numbered=False)
-        self.builder = source.builder
+        self.builder, self.nodes = source.builder, writes.node_names()
         self.within: dict[tuple[int | None, str, object], list[int]] = collections.defaultdict(list)
         for at, event in enumerate(self.events):
             by = caller_of(call.by, call.kind, call.name) if (call := self.call_of(at)) else event.by
@@ -91,7 +91,7 @@ class PinnedPlayback(Playback):
         saved, builder = None if at is None else self.good.writes.visit_of(self.good.events[at]), self.good.builder
         builder = builder.of_graph(task.recorder.record.live_graph)
         if saved and takes_writes(task) and can_repeat(saved, builder):
-            return lambda _: repeat_visit(saved, task, builder)
+            return lambda _: repeat_visit(saved, task, builder, self.good.nodes)
         self.unpinnable.append(task)
         return None
 

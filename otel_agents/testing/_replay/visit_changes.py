@@ -1,11 +1,13 @@
 """Says how a node's visit differs from the good run's, and takes those differences back."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from langgraph.types import Command
 
+from otel_agents._record.held_messages import HELD
 from otel_agents._record.run import RunRecord
 from otel_agents._values.compare import differences
 from otel_agents._values.diff import differ
@@ -15,10 +17,12 @@ from otel_agents.testing._golden.files import dotted
 from otel_agents.testing._golden.values import CaseConverter
 from otel_agents.testing._recorded_run import RecordedRun, invocations
 from otel_agents.testing._redactor import RunRedactor
+from otel_agents.testing._replay.visits import removed_ids
 from otel_agents.testing._replay.writes import SavedVisit
 
 MAX_CHANGES = 6
 _MAX_LENGTH = 80
+_METADATA = re.compile(r"\S*\.(?:response|usage)_metadata\b")
 
 
 class CannotRevert(TypeError):
@@ -26,10 +30,19 @@ class CannotRevert(TypeError):
 
 
 def changes(was: SavedVisit, now: SavedVisit) -> list[str]:
-    found = [*described(_wrote(was), _wrote(now)), *described(_noted(was), _noted(now))]
+    found = [*described(_wrote(was), _wrote(now)), *described(_noted(was), _noted(now)), *_removals(was, now)]
+    # A provider's ids and token counts differ in every reply, and would crowd out what matters.
+    found = [line for line in found if not _METADATA.match(line)] or found
     if not found and set(was.next) != set(now.next):
         return [f"went to {', '.join(now.next) or 'the end'}, not {', '.join(was.next) or 'the end'}"]
     return found
+
+
+def _removals(was: SavedVisit, now: SavedVisit) -> list[str]:
+    """Other comparisons leave ids out, and a RemoveMessage has nothing else. Version 1 does not give positions."""
+    held = ([id for id in removed_ids(visit) if id.startswith(f"{HELD}:")] for visit in (was, now))
+    old, new = (sorted(int(id.split(":")[1]) for id in ids) for ids in held)
+    return [f"removed the messages at {old}, and now removes those at {new}"] if old and old != new else []
 
 
 def described(old: Any, new: Any, *path: str) -> Iterator[str]:
@@ -59,7 +72,7 @@ def start_difference(stored: RunRecord, run: RecordedRun) -> str | None:
 
 def can_revert(was: SavedVisit, now: SavedVisit) -> bool:
     """Whether the two differ only in the values that they returned."""
-    return set(was.next) == set(now.next) and not any(described(_noted(was), _noted(now)))
+    return set(was.next) == set(now.next) and not any([*described(_noted(was), _noted(now)), *_removals(was, now)])
 
 
 def reverted(output: Any, was: SavedVisit, now: SavedVisit, build: Callable[[Any], Any]) -> Any:

@@ -1,7 +1,7 @@
 """Saves what one visit of a node did, and repeats that in the node's place."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from langgraph.types import Command, Send, interrupt
@@ -108,8 +108,7 @@ def _saved_notes(node: NodeRunRecord, encode: Encode) -> Iterator[SavedNote]:
 def can_repeat(saved: SavedVisit, builder: ValueBuilder) -> bool:
     values = [value for _, value in (*saved.update, *saved.sends)]
     # A file of version 1 names the messages to remove by ids, which no other run has.
-    removed = (doc for value in values for doc in (value if type(value) is list else [value]) if _is_removal(doc))
-    if any(GENERATED_ID.search(str(doc.get("id"))) for doc in removed):
+    if any(map(GENERATED_ID.search, removed_ids(saved))):
         return False
     try:
         builder.build([saved.output, values, [each.value for each in saved.said]])
@@ -118,8 +117,9 @@ def can_repeat(saved: SavedVisit, builder: ValueBuilder) -> bool:
     return True
 
 
-def _is_removal(doc: Any) -> bool:
-    return is_message(doc) and doc.get(CLASS) == "RemoveMessage"
+def removed_ids(saved: SavedVisit) -> list[str]:
+    docs = (doc for _, value in (*saved.update, *saved.sends) for doc in (value if type(value) is list else [value]))
+    return [str(doc.get("id")) for doc in docs if is_message(doc) and doc.get(CLASS) == "RemoveMessage"]
 
 
 def takes_writes(task: ControlledTask) -> bool:
@@ -127,8 +127,8 @@ def takes_writes(task: ControlledTask) -> bool:
     return task.is_call or state_schemas(task.recorder.record.live_graph) is not None
 
 
-def repeat_visit(saved: SavedVisit, task: ControlledTask, builder: ValueBuilder) -> Any:
-    """Stands in for the node: repeats its interrupts and notes, and returns what it returned."""
+def repeat_visit(saved: SavedVisit, task: ControlledTask, builder: ValueBuilder, known: Collection[str]) -> Any:
+    """Stands in for the node: repeats its interrupts, notes and output. `known` are the nodes of the good run."""
     for _ in range(saved.asked):
         interrupt(f"the recorded question of {saved.node}")  # consumes one answer of `resume`
     task.repeat_notes([_note(said, time, builder) for time, said in enumerate(saved.said)])
@@ -139,9 +139,20 @@ def repeat_visit(saved: SavedVisit, task: ControlledTask, builder: ValueBuilder)
     if task.is_call:
         return build(saved.output)
     graph, update = task.recorder.record.live_graph, [(key, build(value)) for key, value in saved.update]
-    goto: list[Any] = [name for name in saved.next if needs_goto(graph, saved.node, name)]
+    # If a node has been put in between, a `goto` would pass it by, and its edge would then run the next node again.
+    ways = [saved.node, *new_nodes_after(graph, saved.node, known)]
+    goto: list[Any] = [name for name in saved.next if all(needs_goto(graph, way, name) for way in ways)]
     sends = [(name, argument) for name, argument in saved.sends if needs_goto(graph, saved.node, name)]
     return Command(update=update, goto=goto + [Send(name, build(arg)) for name, arg in sends])
+
+
+def new_nodes_after(graph: Any, node: str, known: Collection[str]) -> list[str]:
+    """Those that the good run did not have, and to which plain edges lead from `node`."""
+    found = [node]
+    for source in found:
+        ends = {end for start, end in graph.builder.edges if start == source and end in graph.builder.nodes}
+        found.extend(ends.difference(known, found))
+    return found[1:]
 
 
 def _note(said: SavedNote, time: int, builder: ValueBuilder) -> NoteRecord:

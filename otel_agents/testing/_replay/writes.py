@@ -98,6 +98,11 @@ class SavedWrites(BaseModel):
                 raise ValueError(f"an event of {event.by} refers to what the file does not hold")
         return self
 
+    def node_names(self) -> set[str]:
+        """Those of the nodes that ran, at any depth."""
+        inner = (event.by.rpartition("/")[2] for event in self.events if event.kind == "visit")
+        return {*(visit.node for visit in self.visits), *self.withheld, *inner}
+
     def visit_of(self, event: SavedEvent) -> SavedVisit | None:
         return event.visit if event.at is None or event.kind != "visit" else self.visits[event.at]
 
