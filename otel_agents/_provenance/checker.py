@@ -10,12 +10,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 from otel_agents._provenance.evidence import Evidence
 from otel_agents._provenance.leaves import PARTLY_REDACTED
+from otel_agents._provenance.prose.arithmetic import hints_in
 from otel_agents._provenance.prose.citations import Citation
-from otel_agents._provenance.prose.figures import Figure, find_figures, other_readings
+from otel_agents._provenance.prose.figures import Figure, find_figures
+from otel_agents._provenance.prose.from_prose import from_prose
+from otel_agents._provenance.prose.from_series import counted, from_series
 from otel_agents._provenance.prose.passages import Claim, Passage, kind_of, matches
-from otel_agents._provenance.prose.restated import hints_in, in_other_notation, in_other_terms, is_computed
+from otel_agents._provenance.prose.restated import in_other_notation, in_other_terms, reworded_in
 from otel_agents._provenance.prose.sentences import ProseSentence, Quotation, find_quotations
-from otel_agents._provenance.prose.text import has_han, spaced, topics
+from otel_agents._provenance.prose.text import has_han, spaced, terms, topics
 from otel_agents._provenance.results import PROBLEMS, Sentence, SentenceVerdict
 from otel_agents._provenance.wording import listed
 
@@ -78,7 +81,6 @@ class SentenceChecker:
         self._cited: list[Passage] = []
         self._cited_gap = ""
         self._hints = hints_in(sentence.prose)
-        self._readings = list(other_readings(sentence.prose))
         figures = find_figures(sentence.prose)
         found: list[Claim] = [*figures, *find_quotations(sentence.prose)]
         self._claims = [claim for claim in found if not claim.doubtful]
@@ -158,24 +160,56 @@ class SentenceChecker:
             is_cited = marks and (leads or claim.start < marks[-1].start)
             result = self._check_cited(claim) if is_cited else self._check_uncited(claim)
             results.append(result._replace(claim=claim))
+        results = self._check_days(results)
         given = [each.claim for each in results if each.verdict == "supported" and isinstance(each.claim, Figure)]
         if not any(result.verdict in _NOT_FOUND for result in results):
             return results
         near = self._near(result.passage for result in results if result.passage)
         return [self._unless_restated(result, given, near) for result in results]
 
+    def _check_days(self, results: list[CheckResult]) -> list[CheckResult]:
+        times = [each for each in self._claims if isinstance(each, Figure) and each.minutes]
+        if not times or self._evidence.gaps:
+            return results
+        for time, day, given, passage in self._evidence.schedule.clashes(self._sentence.prose, times):
+            reason = f"for {day}, {passage} gives {listed(each.text for each in given)}, not {time.text}"
+            clash = CheckResult("contradicted", reason, passage, time)
+            results = [clash if each.claim is time and each.verdict in _NO_OBJECTION else each for each in results]
+        return results
+
     def _unless_restated(self, result: CheckResult, given: list[Figure], near: list[Passage]) -> CheckResult:
         claim = result.claim
-        if result.verdict not in _NOT_FOUND or not isinstance(claim, Figure):
+        if result.verdict not in _NOT_FOUND or not claim or (result.passage and not self._cited):
             return result
-        passage = in_other_notation(claim, self._readings, self._cited or self._evidence.passages)
-        if passage := passage or in_other_terms(claim, near):
-            reason = f"{claim.text} may restate a figure of {passage}, or may not"
-        elif is_computed(claim, self._hints, given, near):
-            reason = f"{claim.text} is in no source, but can be computed from figures that are"
-        else:
+        if isinstance(claim, Quotation):
+            if passage := reworded_in(claim, self._cited or self._closest_first):
+                return CheckResult(
+                    "unchecked", f"{claim.text} is close to {passage}, but not word for word", passage, claim
+                )
             return result
-        return CheckResult("unchecked", reason, passage, claim)
+        prose, hints, evidence = self._sentence.prose, self._hints, self._evidence
+        passage = in_other_notation(claim, prose, self._cited or evidence.passages)
+        is_amount = kind_of(claim) in ("number", "percentage") and not claim.is_score
+        if is_amount and not passage:
+            words, cited = terms(prose), set(self._cited)
+            series = [each for each in evidence.series if not cited or each.cells[0].passage in cited]
+            derived = from_series(claim, hints, words, series)
+            if derived and derived.is_sure:
+                found = derived.result
+                return CheckResult("supported", f"{claim.text} is {found}, from {found.passage}", found.passage, claim)
+            passage = in_other_terms(claim, hints, near)
+            worked = derived.result if derived else counted(claim, words, evidence.listings)
+            if worked := worked or (
+                None if passage else from_prose(claim, hints, given, [p for p in near if not p.rows])
+            ):
+                where = f", from {worked.passage}" if worked.passage else ""
+                reason = f"{claim.text} is in no source, but can be computed: {worked}{where}"
+                return CheckResult("unchecked", reason, worked.passage, claim)
+        if passage:
+            return CheckResult(
+                "unchecked", f"{claim.text} may restate a figure of {passage}, or may not", passage, claim
+            )
+        return result
 
     def _check_cited(self, claim: Claim) -> CheckResult:
         if found := self._find(claim, sorted(self._cited, key=self._overlap, reverse=True), cited=True):

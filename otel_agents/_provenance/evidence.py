@@ -10,6 +10,8 @@ from otel_agents._provenance.leaves import PARTLY_REDACTED, Leaf, is_credential,
 from otel_agents._provenance.prose.citations import paragraphs
 from otel_agents._provenance.prose.figures import find_figures
 from otel_agents._provenance.prose.passages import EvidenceItem, Passage
+from otel_agents._provenance.prose.schedules import Schedule
+from otel_agents._provenance.prose.series import Listing, Series, find_listings, find_series
 from otel_agents._record.graph import PIPELINE_CODE
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import (
@@ -67,6 +69,18 @@ class Evidence:
     def passages(self) -> list[Passage]:
         """Those that a text may rest on."""
         return [p for each in self.items if each.counts for p in each.passages]
+
+    @cached_property
+    def series(self) -> list[Series]:
+        return find_series(self.passages)
+
+    @cached_property
+    def listings(self) -> list[Listing]:
+        return find_listings(self.passages)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.passages)
 
     @cached_property
     def gaps(self) -> list[str]:
@@ -139,7 +153,7 @@ class Evidence:
                 item.gap = item.gap or gap
                 if path or is_data:
                     name = " ".join(map(str, (label or item.id, *path)))
-                    item.passages.append(Passage(item, None, text, name, is_data, bool(gap)))
+                    item.passages.append(Passage(item, None, text, name, is_data, bool(gap), (item, *path)))
                 else:
                     item.passages += _numbered(item, text, gap, label)
 
@@ -154,7 +168,11 @@ class Evidence:
         for path, text, gap, is_data in unpacked(leaf for leaf in found if leaf.text.strip() != self._audited):
             item = EvidenceItem(name + to_pointer(path), gap=gap, may_be_generated=may_be_generated)
             label = " ".join(map(str, path))
-            item.passages += [Passage(item, None, text, label, True)] if is_data else _numbered(item, text, gap, label)
+            item.passages += (
+                [Passage(item, None, text, label, True, path=(name, *path))]
+                if is_data
+                else _numbered(item, text, gap, label)
+            )
             self.items.append(item)
 
 

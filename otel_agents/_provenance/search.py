@@ -77,6 +77,8 @@ def _is_distinctive(figure: Figure) -> bool:
 def _is_same(wanted: Figure, seen: Figure, is_data: bool) -> bool:
     if wanted.days:
         return any(day.covers(reading) for day in wanted.days for reading in seen.days)
+    if wanted.minutes or seen.minutes:
+        return not set(wanted.minutes).isdisjoint(seen.minutes)
     if seen.days:
         return wanted.is_year and seen.days[0].year == wanted.values[0]
     values = tuple(map(_FLOAT.plus, seen.values)) if seen.precision < _TINY else seen.values

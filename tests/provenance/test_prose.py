@@ -142,7 +142,7 @@ SENTENCES = [
         """
         One of the three reasons is that a million things can go wrong.
         It is a Fortune 500 firm with a 5G network, a "digital first" plan and a B2B arm.
-        In the 1990s, and into the 21st century, COVID-19 was unheard of at 10:30 a.m.
+        In the 1990s, and into the 21st century, COVID-19 was unheard of.
         It is doing well (source: report.md, paragraph 2).
         Revenue went from $3.75 million to $4,213,000, a gain of $463,000.
         Here are 3 takeaways, or call 555-0100.

@@ -7,6 +7,7 @@ from tests.provenance.support import reader, run_of
 
 CASES = {
     "supported": """
+        Revenue ($m): 410, then 455 => Revenue was $455 million.
         The pipeline is 12.5 km long. => The pipeline is 12,500 metres long.
         The pipeline is 100 miles long. => The pipeline is about 160 km long.
         The track is 1500m. => The track is 1.5 km.
@@ -46,7 +47,6 @@ CASES = {
         {"latency_ms": 1500} => It took 1.5 seconds.
         {"created": 1714694400} => It opened on May 3, 2024.
         Eröffnet am 3. Mai 2024. => It opened on May 3, 2024.
-        Revenue ($m): 410, then 455 => Revenue was $455 million.
         The deal is worth €40 million. => The deal is worth $43 million.
         We had 48,213 riders. => We had 48,000 riders.
         Latency was 42 ms. => Latency stayed under 100 ms.
@@ -65,11 +65,11 @@ CASES = {
         Errors peaked at 37%. => Exports grew 37%.
         The plant opened in 2000. => We hired 2,000 engineers.
         The road is 5m wide. => 5 million people came.
-        The meeting is at 10:45. => We sold 45 boats at the meeting.
         He said "we will not raise prices this year". => He said "we will … raise prices this year".
         We have 15 lines. => You could ask "what is the best way to do this" next.
     """,
     "unsupported": """
+        The meeting is at 10:45. => We sold 45 boats at the meeting.
         The pipeline is 12 km long. => The pipeline is 12 miles long.
         Latency was 250 ms. => Latency was 250 seconds.
         The dump is 40 MB. => The dump is 40 GB.

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from otel_agents._provenance.prose import numerals
-from otel_agents._provenance.prose.dates import MONTH_NAME, Day, find_dates
+from otel_agents._provenance.prose.clocks import find_clocks
+from otel_agents._provenance.prose.dates import Day, find_dates
+from otel_agents._provenance.prose.labels import is_label
 from otel_agents._provenance.prose.text import blank, narrow
 from otel_agents._provenance.prose.units import Measure, currency_at, currency_before, measure_at
 
@@ -16,9 +18,11 @@ class Figure:
     text: str
     start: int
     end: int
-    #: What a number may mean, the likeliest first: "5m" is five metres or five million. A date has none.
+    #: What a number may mean, the likeliest first: "5m" is five metres or five million. A date or time has none.
     values: tuple[Decimal, ...] = ()
     days: tuple[Day, ...] = ()
+    #: What a time of day may mean, in minutes after midnight.
+    minutes: tuple[int, ...] = ()
     #: The worth of its last written digit, and what its digits were multiplied by.
     precision: Decimal = Decimal(1)
     scale: Decimal = Decimal(1)
@@ -33,11 +37,20 @@ class Figure:
     trend: int = 0
     #: It may be no figure at all, like the numbers in "one of them", "GPT-4" and "Table 2".
     doubtful: bool = False
+    #: The other number of a range or a score.
+    partner: Decimal | None = None
+    #: Like the 3 of "won 3-2", which means nothing without its partner.
+    is_score: bool = False
 
     @property
     def is_article(self) -> bool:
         """Like "one of" and 一个, which count nothing."""
         return self.doubtful and self.text.lower() in ("one", "一")
+
+    @property
+    def is_ordinal(self) -> bool:
+        """Like "the 12th" and 12日, which may be a day of the month."""
+        return self.noun in ("st", "nd", "rd", "th", "日", "号")
 
     def __str__(self) -> str:
         name = self.measure.name if self.measure else ""
@@ -45,7 +58,7 @@ class Figure:
 
     def is_same_as(self, other: "Figure") -> bool:
         units_agree = not (self.measure and other.measure) or self.measure.agrees_with(other.measure)
-        return units_agree and (self.values, self.days) == (other.values, other.days)
+        return units_agree and (self.values, self.days, self.minutes) == (other.values, other.days, other.minutes)
 
     @property
     def is_money(self) -> bool:
@@ -90,11 +103,14 @@ _LETTER_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12, "mm": 10**6, 
 _SCALE = re.compile(
     rf"[\s-]?({'|'.join(_SCALES)})(?![a-z])|([kmbt]|(?-i:MM|w))(?![a-z\d/²³])", re.IGNORECASE | re.ASCII
 )
-_PERCENT = re.compile(r"\s?(?:%|per\s?cent(?:age\spoints?)?\b|pct\b|pp\b|个百分点)", re.IGNORECASE)
+_PERCENT = re.compile(r"\s?(?:%|per\s?cent(?:age(?:\spoints?)?)?\b|pct\b|pp\b|个百分点)", re.IGNORECASE)
 _HUNDREDTHS = re.compile(r"\s?(?:basis points?\b|cents?\b|个基点)")
-_GLUED = re.compile(r"(?!x\b)[A-Za-z]", re.ASCII)
+_GLUED = re.compile(r"(?!(?:x|st|nd|rd|th)\b)[A-Za-z]", re.ASCII)
 _SUFFIX = re.compile(r"[A-Za-z]{1,4}(?![A-Za-z\d])")
-_ZH_MEASURE = re.compile("[多余]?(?:[人名个家元台辆吨件次户位倍年天岁项份所座条款种笔米]|[美欧]元|公[里斤]|小时|分钟)")
+_ZH_MEASURE = re.compile(
+    "[多余]?(?:[人名个家元台辆吨件次户位倍年天岁项份所座条款种笔米场部艘架例起枚只支张套间栋层票届篇本头株棵亩斤克秒]"
+    "|[美欧日港]元|公[里斤顷]|小时|分钟|英镑|平方|立方|千[米克瓦])"
+)
 _HEDGES = {
     hedge: re.compile(rf"(?:{words})\s?(?:US)?[$€£¥]?(?:百分之)?$", re.IGNORECASE)
     for hedge, words in (
@@ -104,6 +120,7 @@ _HEDGES = {
         ("about", r"\b(?:about|around|roughly|approx(?:imately|\.)|some|circa|estimated)|约[为有]?|大概|[~≈]"),
     )
 }
+_NEAR_A_TIME = re.compile(r"(?:\b(?:about|around|roughly|approximately|after|before|nearly|by)|[约~])\s?$", re.I)
 _HEDGE_AFTER = re.compile(r"(?P<over>[多余+]|\D?以上)|(?P<about>\D{0,2}(?:左右|上下))")
 _TREND = re.compile(
     r"(?:(?P<rise>\b(?:up|r[io]se[sn]?|gr[eo]w(?:n|s|th)?|(?:increas|gain|jump|climb)(?:e[ds]?|s)?)|增[长加]|上[升涨]|提[高升])"
@@ -112,24 +129,8 @@ _TREND = re.compile(
     re.IGNORECASE,
 )
 _NOUN = re.compile(r"\s?([A-Za-z]{1,4}|[\u3400-\u9fff])")
-_LABELS = (
-    "table|fig(?:ure|\\.)|section|chapter|step|page|pp?\\.|para(?:graph|\\.)?|part|appendix|item|no\\.|version|phase"
-)
-_LABELLED = re.compile(rf"(?:\b(?i:{_LABELS})s?\s?|[第#§¶]\s?|(?<![代发试意企])[图表]\s?|步骤\s?|[A-Za-z][-_]|\d[:/])$")
-_NAMED = re.compile(
-    rf"(?:[a-z,]\s(?!{MONTH_NAME})[A-Z][A-Za-z]+|\b[A-Za-z]+[A-Z][A-Za-z]*|[^\x00-\x7f]\s?[A-Z][a-z]+)\s$"
-)
-_NOT_A_COUNT = re.compile(
-    r"(?:st|nd|rd|th|'s)\b|(?<=0)s\b|[:/]\d|\s?(?:[ap]\.?m\b|年代|世纪|季度|[号时])|(?<!\d{3})点(?!\d)", re.I
-)
-# A text that counts its own parts, as in "3 takeaways", takes that number from no source.
-_OWN_PARTS = re.compile(
-    r"\s(?:(?:key|main|simple)\s)?"
-    r"(?:takeaways|reasons|steps|ways|things|tips|lessons|findings|factors|questions|sources|results|options)\b"
-    r"|[个大](?:原因|方面|要点|步骤|建议|因素)",
-    re.IGNORECASE,
-)
 _RANGE = re.compile(r"\s?(?:[-–—~至到]|to|and)\s?[$€£¥]?")
+_SCORE = re.compile(r"\s?[:比∶]\s?|(?P<dash>[-–])")
 _ENUMERATOR = re.compile(r"(?<![\w)])\(\d\d?\)|(?<=[\s:;])\d\d?[)、]", re.ASCII)
 _CONTEXT = 24
 _LONGEST = 64
@@ -139,20 +140,37 @@ def find_figures(text: str) -> list[Figure]:
     """In the order of the text."""
     text = narrow(text)
     dates = [
-        Figure(found[0].rstrip("."), *found.span(), days=days, doubtful=days[0].year is days[0].day is None)
+        Figure(found[0].rstrip("."), *found.span(), days=days, doubtful=_is_vague(found[0], days[0]))
         for found, days in find_dates(text)
     ]
+    times = [
+        Figure(text[start:end].rstrip("."), start, end, minutes=minutes, hedge=_roughly(text, start), doubtful=doubtful)
+        for start, end, minutes, doubtful in find_clocks(text)
+    ]
     rest = list(text)
-    for date in dates:
-        rest[date.start : date.end] = " " * (date.end - date.start)
+    for each in (*dates, *times):
+        rest[each.start : each.end] = " " * (each.end - each.start)
     numbers = list(_numbers(_ENUMERATOR.sub(blank, _NO_FIGURES.sub(blank, "".join(rest)))))
     for index in range(len(numbers) - 1):
         first, second = numbers[index : index + 2]
-        if _RANGE.fullmatch(text, first.end, second.start):
+        if _is_score(text, first, second):
+            numbers[index : index + 2] = _paired(first, second, is_score=True)
+        elif _RANGE.fullmatch(text, first.end, second.start):
             numbers[index : index + 2] = _range(first, second)
     for share, value in numerals.find_shares(text):
         numbers.append(Figure(share[0], *share.span(), (value,), unit="%", doubtful=True))
-    return sorted([*dates, *numbers], key=lambda figure: figure.start)
+    for word, value in numerals.find_ordinals(text):
+        numbers.append(Figure(word[0], *word.span(), (value,), doubtful=True))
+    return sorted([*dates, *times, *numbers], key=lambda figure: figure.start)
+
+
+def _is_vague(written: str, day: Day) -> bool:
+    """A month alone, in words: 一月 is also "one month"."""
+    return day.year is day.day is None and not written[0].isdigit()
+
+
+def _roughly(text: str, start: int) -> str:
+    return "about" if _NEAR_A_TIME.search(text, max(0, start - _CONTEXT), start) else ""
 
 
 def _range(first: Figure, second: Figure) -> tuple[Figure, Figure]:
@@ -162,7 +180,25 @@ def _range(first: Figure, second: Figure) -> tuple[Figure, Figure]:
     if first.scale == 1 and not first.is_year and first.unit in ("", second.unit or first.unit):
         values = dict.fromkeys((first.values[0] * second.scale, *first.values))
         first = replace(first, values=tuple(values), unit=first.unit or second.unit, measure=second.measure)
-    return first, second
+    return _paired(first, second)
+
+
+def _paired(first: Figure, second: Figure, *, is_score: bool = False) -> tuple[Figure, Figure]:
+    return (
+        replace(first, partner=second.values[0], is_score=is_score),
+        replace(second, partner=first.values[0], is_score=is_score),
+    )
+
+
+def _is_score(text: str, first: Figure, second: Figure) -> bool:
+    """Or a ratio, such as 16:9. With a dash, a range rises and a score falls."""
+    mark = _SCORE.fullmatch(text, first.end, second.start)
+    if not mark or not all(each.text.isdigit() and len(each.text) < 4 for each in (first, second)):
+        return False
+    # "Step 1: 2 eggs" and "Week 1: 20" are no scores.
+    if first.doubtful or second.measure or (mark[0].endswith(" ") and text.isascii()):
+        return False
+    return not mark["dash"] or first.values[0] >= second.values[0]
 
 
 def _numbers(text: str) -> Iterator[Figure]:
@@ -188,15 +224,11 @@ def _written(text: str, match: re.Match[str]) -> Figure | None:
     elif word := _SCALE.match(text, end):
         end, scale = word.end(), Decimal(_SCALES[word[1].lower()] if word[1] else _LETTER_SCALES[word[2].lower()])
         values = (number * scale,) if word[1] or priced else (number * scale, number)
-    counts_own_parts = number <= 10 and _OWN_PARTS.match(text, end)
-    doubtful = bool(_LABELLED.search(before) or _NOT_A_COUNT.match(text, end) or counts_own_parts)
+    doubtful = is_label(text, start, end, is_plain=scale == 1 and not (priced or _unit(text, end)))
     if _GLUED.match(text, end) and not (doubtful or measure_at(text, end) or _unit(text, end)):
         if not _SUFFIX.match(text, end):
             return None
         doubtful = True
-    if scale == 1 and "," not in match[0] and _NAMED.search(before) and not (priced or _unit(text, end)):
-        doubtful = True
-    doubtful |= bool(re.match(r"0\d\d|\d{3}-\d{4}\b", text[start : start + 9]))  # a code, or a phone number
     if re.search(r"(?:^|[\s(:=\[，$€£¥为]|[^\x00-\x7f年月日万亿元])-$", before):
         start, values = start - 1, tuple(-value for value in values)
     precision = Decimal(1).scaleb(int(number.as_tuple().exponent)) * scale

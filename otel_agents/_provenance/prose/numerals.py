@@ -17,7 +17,10 @@ _FIRST = rf"{_GROUP}(?:\sand\sa\shalf\b|\spoint\s(?:{'|'.join(list(_SMALL)[:10])
 ENGLISH = rf"\b(?:(?:{_FIRST}|(?:half\s)?an?){_SCALES}(?:\s(?:and\s)?{_GROUP}(?:{_SCALES})?){{0,6}}|{_FIRST})"
 
 CHINESE_DIGITS = {**{digit: value for value, digit in enumerate("零一二三四五六七八九")}, "〇": 0, "两": 2, "兩": 2}
+# The forms that are used on invoices and in contracts.
+CHINESE_DIGITS |= {digit: value for value, digit in enumerate("壹贰叁肆伍陆柒捌玖", 1)}
 CHINESE_PLACES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
+CHINESE_PLACES |= {"拾": 10, "佰": 100, "仟": 1000}
 _DIGIT, _PLACE = "".join(CHINESE_DIGITS), "".join(CHINESE_PLACES)
 CHINESE = rf"[{_DIGIT}十][{_DIGIT}{_PLACE}]{{0,24}}(?:点[{_DIGIT}]{{1,6}}[{_PLACE}]{{0,2}})?"
 _CHINESE_PART = re.compile(rf"([\d.]+|[{_DIGIT}点]+)|([{_PLACE}])")
@@ -88,3 +91,16 @@ def find_shares(text: str) -> Iterator[tuple[re.Match[str], Decimal]]:
         else:
             rest = (found["more"] or found["off"] or "").lstrip(".")
             yield found, chinese_value(found["tenths"]) * 10 + chinese_value(rest)
+
+
+_ORDINALS = "fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth fourteenth fifteenth sixteenth"
+_ORDINAL_VALUES = {
+    word: Decimal(value)
+    for value, word in enumerate(f"{_ORDINALS} seventeenth eighteenth nineteenth twentieth".split(), 4)
+}
+_ORDINAL = re.compile(rf"\b(?:{'|'.join(_ORDINAL_VALUES)})\b(?! of)", re.IGNORECASE | re.ASCII)
+
+
+def find_ordinals(text: str) -> Iterator[tuple[re.Match[str], Decimal]]:
+    """From "fourth" on. The first three mostly order a text's own points."""
+    return ((found, _ORDINAL_VALUES[found[0].lower()]) for found in _ORDINAL.finditer(text))

@@ -11,8 +11,8 @@ from typing import Literal, TypeAlias
 
 from otel_agents._provenance.prose.citations import CitationMarks
 from otel_agents._provenance.prose.figures import Figure, find_figures, last_place, other_readings
-from otel_agents._provenance.prose.numerals import CHINESE_PLACES, ENGLISH_SCALES
 from otel_agents._provenance.prose.sentences import Quotation, split_sentences
+from otel_agents._provenance.prose.tables import rows_in, scales_in
 from otel_agents._provenance.prose.text import spaced, topics
 from otel_agents._provenance.prose.units import same_unit
 
@@ -21,12 +21,27 @@ Claim: TypeAlias = Figure | Quotation
 Match: TypeAlias = Literal["exact", "loose", "partial"]
 
 _BEST_FIRST: tuple[Match, ...] = ("exact", "loose", "partial")
-_NEGATION = re.compile(r" (?:not|never|no|t|不|没|未) ")
+NEGATION = re.compile(r" (?:not|never|no|t|不|没|未) ")
 _SHORT_CUT = 24
 _ABOUT = Decimal("0.1")
 # With this many digits, a rounded figure is unlikely to agree by chance.
 _DISTINCTIVE_DIGITS = 3
-_TABLE_SCALE = re.compile(r"\bin (thousand|million|billion)s\b|[:：(（]\s?([万亿])", re.IGNORECASE)
+_MINUTES_OFF = 30
+# Measure words that can stand for one another.
+_MEASURE_WORDS = (
+    "人名位",
+    "天日号",
+    "年载",
+    "岁",
+    "家所间",
+    "次场起例届轮局",
+    "元块",
+    "台辆架艘部",
+    "分",
+    "米",
+    "吨",
+    "倍",
+)
 
 
 @dataclass(eq=False)
@@ -40,6 +55,8 @@ class Passage:
     is_data: bool = False
     #: Whether some of it was withheld.
     is_partial: bool = False
+    #: Where it is in a structured value, after a first part that tells such values apart.
+    path: tuple[object, ...] = ()
 
     @cached_property
     def figures(self) -> list[Figure]:
@@ -50,18 +67,32 @@ class Passage:
         return frozenset(value for _, value in other_readings(self.text))
 
     @cached_property
-    def table_scale(self) -> int:
-        found = _TABLE_SCALE.search(self.text)
-        return {**ENGLISH_SCALES, **CHINESE_PLACES}.get((found[1] or found[2]).lower(), 1) if found else 1
+    def rows(self) -> list[list[str]]:
+        """Its cells, if it is a table."""
+        return rows_in(self.text)
+
+    @cached_property
+    def own_scales(self) -> frozenset[int]:
+        return scales_in(self.text)
+
+    @cached_property
+    def scales(self) -> frozenset[int]:
+        """What its bare numbers are in. A table's caption may be a paragraph of its own."""
+        if self.own_scales or not (self.rows and self.paragraph):
+            return self.own_scales
+        before = reversed(self.item.passages[max(0, self.paragraph - 4) : self.paragraph - 1])
+        nearby = (*itertools.takewhile(lambda p: not p.rows, before), *self.item.passages[self.paragraph :][:1])
+        return next((each.own_scales for each in nearby if each.own_scales and not each.rows), frozenset())
 
     @cached_property
     def has_bare_percentages(self) -> bool:
         """Whether a number without "%" may be one, as in data or under a column's heading "(%)"."""
-        return self.is_data or re.search(r"[(（]%[)）]", self.text) is not None
+        words = r"(?<![\d ])\s?%|(?i:percent)" if self.rows else r"[(（]%[)）]"
+        return self.is_data or re.search(words, self.text) is not None
 
     @cached_property
     def _values(self) -> list[Decimal]:
-        factors = {1, self.table_scale, 100 if self.has_bare_percentages else 1}
+        factors = {1, *self.scales, 100 if self.has_bare_percentages else 1}
         values = [abs(value) * factor for each in self.figures for value in each.values for factor in factors]
         return sorted([*values, *(Decimal(each.days[0].year or 0) for each in self.figures if each.days)])
 
@@ -107,6 +138,10 @@ class EvidenceItem:
         return self.rejected is None and not self.may_be_generated
 
     @cached_property
+    def months(self) -> frozenset[int]:
+        return frozenset(day.month for passage in self.passages for each in passage.figures for day in each.days)
+
+    @cached_property
     def years(self) -> frozenset[int | None]:
         """A text often names its year once, in its heading."""
         dated = (each for passage in self.passages for each in passage.figures if each.is_year or each.days)
@@ -117,7 +152,7 @@ class EvidenceItem:
 def matches(claim: Claim, passages: Iterable[Passage]) -> Iterator[tuple[Passage, Match]]:
     if isinstance(claim, Quotation):
         return ((passage, kind) for passage in passages if (kind := _match_quotation(claim, passage)))
-    if not (claim.days or claim.measure):
+    if not (claim.days or claim.minutes or claim.measure or claim.is_ordinal):
         # For speed: most passages have no figure near this one.
         windows = [(abs(value), abs(value) if claim.hedge else claim.precision) for value in claim.values]
         passages = (p for p in passages if any(p.has_value(at - reach, at + reach) for at, reach in windows))
@@ -129,14 +164,15 @@ def _match_quotation(claim: Quotation, passage: Passage) -> Match | None:
     for part in claim.parts:
         if (start := passage.words.find(part, at)) < 0:
             return None
-        if at and start - at < _SHORT_CUT and _NEGATION.search(passage.words, at, start + 1):
+        if at and start - at < _SHORT_CUT and NEGATION.search(passage.words, at, start + 1):
             drops_a_not = True
         at = start + len(part) - 1
     return "partial" if drops_a_not else "exact"
 
 
 def _match_figure(claim: Figure, passage: Passage) -> Match | None:
-    found = {(_match_date if claim.days else _match_number)(claim, seen, passage) for seen in passage.figures}
+    match = _match_date if claim.days else _match_time if claim.minutes else _match_number
+    found = {match(claim, seen, passage) for seen in passage.figures}
     if any(found) and any(each.is_same_as(claim) for each in passage.item.asked):
         return "partial"
     return next((kind for kind in _BEST_FIRST if kind in found), None)
@@ -151,17 +187,38 @@ def _match_date(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
     return None
 
 
+def _match_time(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
+    apart = min((abs(a - b) for a in claim.minutes for b in seen.minutes), default=None)
+    if apart == 0:
+        return "exact"
+    is_rough = claim.minutes[0] % 15 == 0 and apart is not None and apart <= _MINUTES_OFF and claim.hedge
+    return "loose" if is_rough else None
+
+
 def _match_number(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
+    if seen.minutes or (claim.is_score and claim.partner != seen.partner):
+        return None
     if seen.days:
-        return "exact" if claim.is_year and seen.days[0].year == claim.values[0] else None
+        part = seen.days[0].year if claim.is_year else seen.days[0].day if claim.is_ordinal else None
+        return "exact" if part == claim.values[0] else None
     kind = _match_value(claim, seen, passage)
-    if kind is None:
+    if kind is None or _counts_something_else(claim, seen):
         return None
     # The digits agree, but the words around them may not.
     is_reversed = claim.trend * seen.trend < 0 or {claim.hedge, seen.hedge} == {"over", "under"}
     is_label = seen.doubtful and seen.text[0].isdigit() and seen.noun != claim.noun and not claim.measure
     in_points = {bool(re.search("percentage|百分点|pp", each.text)) for each in (claim, seen)}
     return "partial" if is_reversed or is_label or (len(in_points) > 1 and seen.unit) else kind
+
+
+def _counts_something_else(claim: Figure, seen: Figure) -> bool:
+    """In Chinese, the word after a number says what kind of thing it counts: 3天 are not 3名."""
+    if claim.measure and seen.measure:
+        return False
+    kinds = [
+        next((group for group in _MEASURE_WORDS if each.noun and each.noun in group), "") for each in (claim, seen)
+    ]
+    return all(kinds) and kinds[0] != kinds[1]
 
 
 def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
@@ -179,13 +236,19 @@ def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
         values.append(values[0] * 100)
     elif not same_unit(claim.unit, seen.unit) and (seen.unit == "%" or (claim.unit and seen.unit)):
         return None
-    if seen.scale == 1 and claim.scale != 1:
-        values.append(values[0] * passage.table_scale)
+    if seen.scale == 1 and not (seen.is_year and not passage.rows):
+        values += (values[0] * scale for scale in passage.scales)
     if not set(values).isdisjoint(wanted):
         return "loose" if _may_be_chance(claim, seen, passage) else "exact"
     # Years are not rounded, but "1987 users" is no year.
     is_count = claim.hedge and (passage.is_data or claim.noun == seen.noun != "")
     if ((claim.is_year or seen.is_year) and not is_count) or not any(rounds_to(value, claim) for value in values):
+        return None
+    # Too many other things round to a bare 3.
+    is_bare = (
+        not (claim.hedge or claim.unit or claim.measure) and claim.scale == claim.precision == 1 and wanted[0] < 100
+    )
+    if is_bare and not (passage.is_data or passage.rows or claim.noun == seen.noun):
         return None
     return "exact" if claim.significant_digits >= _DISTINCTIVE_DIGITS and claim.scale > 1 else "loose"
 
@@ -219,4 +282,6 @@ def rounds_to(value: Decimal, claim: Figure) -> bool:
 
 
 def kind_of(figure: Figure) -> str:
+    if figure.minutes:
+        return "time"
     return "date" if figure.days or figure.is_year else "percentage" if figure.unit == "%" else "number"

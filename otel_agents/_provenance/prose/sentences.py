@@ -22,7 +22,8 @@ _QUOTATION = re.compile(
     r'(?<![A-Za-z\d])"([^"]{1,1000})"|“([^“”]{1,1000})”|「([^「」]{1,1000})」|‘([^‘’]{1,1000})’(?![a-z])'
 )
 _SPEECH = re.compile(r"\b(?:said|says|wrote|writes|told|stated|called|calls|described|added)\b|说|表示|写道|指出|强调")
-
+# A text that repeats the question, or gives its answer, quotes nobody.
+_OWN_WORDS = re.compile(r"\b(?:question|answer (?:is|would be))[\s,:]{0,2}$", re.IGNORECASE)
 _EXAMPLE = re.compile(r"(?:\b(?:ask|try|type|search for|such as|like|e\.g\.)|例如|比如|试试)[\s,:，：]{0,2}$", re.I)
 
 
@@ -103,4 +104,5 @@ def find_quotations(prose: str) -> Iterator[Quotation]:
         length = len(spaced(words).split()) / (2.5 if has_han(words) else 1)
         if parts:
             is_example = _EXAMPLE.search(prose, max(0, match.start() - 16), match.start()) is not None
-            yield Quotation(match[0], match.start(), parts, length < shortest or is_example)
+            is_own = _OWN_WORDS.search(prose, max(0, match.start() - 24), match.start()) is not None
+            yield Quotation(match[0], match.start(), parts, length < shortest or is_example or is_own)

@@ -33,6 +33,11 @@ def topics(text: str) -> frozenset[str]:
     return frozenset((match[0] or match[1])[:5].removesuffix("s") for match in _WORD.finditer(text.casefold())) - _STOP
 
 
+def terms(text: str) -> frozenset[str]:
+    """Its topics, and the short tokens that name a row or a column, such as 2019, Q1 and EU."""
+    return topics(text).union(re.findall(r"\b[A-Z]{2}\b|(?:\b[A-Z])?\d+", text))
+
+
 def has_han(text: str) -> bool:
     return re.search(f"[{HAN}]", text) is not None
 

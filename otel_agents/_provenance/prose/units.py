@@ -29,7 +29,8 @@ _TABLE = {
     "1609.344 mi mph mile 英里",
     "area": "1 m² m2 sqm square_meter square_metre 平方米; 1e6 km² km2 square_kilometer square_kilometre 平方公里;"
     "1e4 ha hectare 公顷; 4046.86 acre 英亩; 666.6667 亩; .092903 sq_ft square_foot square_feet; 2589988 square_mile",
-    "volume": "1e-3 ml milliliter millilitre 毫升; 1 l liter litre 升; 3.78541/4.54609 gallon; 1e3 m³ 立方米",
+    "volume": "1e-3 ml milliliter millilitre 毫升; 1 l liter litre 升; 3.78541/4.54609 gallon; 1e3 m³ 立方米;"
+    ".00492892 tsp teaspoon; .0147868 tbsp tablespoon; .946353/1.13652 quart; .473176/.568261 pint",
     "mass": "1e-3 mg milligram 毫克; 1 g gram 克; 1e3 kg kilo kilogram 公斤 千克; 500 斤; 1e6 tonne metric_ton 吨;"
     "1e6/907185 ton; 453.592 lb pound 磅; 28.3495 oz ounce",
     "time": "1e-9 ns nanosecond; 1e-6 µs μs microsecond 微秒; 1e-3 ms msec millisecond 毫秒; 1 s sec second 秒;"
