@@ -87,6 +87,7 @@ def _conversation(lines: list[tuple[str, str]]) -> RenderableType:
 
 def _why_and_audit(record: RunRecord, figure: str, key: str, *, briefly: bool) -> RenderableType:
     from otel_agents._provenance.audit import audit_recorded, text_at
+    from otel_agents._provenance.declared import Declared
     from otel_agents._provenance.prose.citations import CitationMarks
     from otel_agents._views.provenance import draw_audit, draw_provenance
 
@@ -96,7 +97,9 @@ def _why_and_audit(record: RunRecord, figure: str, key: str, *, briefly: bool) -
         plain(f"$ otel-agents why {record.id} {shlex.quote(figure)}", "dim"),
         draw_provenance(otel_agents.why(run, figure)),
         plain(f"$ otel-agents audit {record.id} --key {key}", "dim"),
-        draw_audit(audit_recorded(run, subject.text, subject.gap, None, CitationMarks()), problems_only=briefly),
+        draw_audit(
+            audit_recorded(run, subject.text, subject.gap, None, CitationMarks(), Declared()), problems_only=briefly
+        ),
     )
 
 

@@ -1,5 +1,7 @@
 """`why` and `audit`."""
 
+import fnmatch
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +10,7 @@ from otel_agents._cli.options import LOCAL_STORE, JsonOption, Origin, RunArgumen
 from otel_agents._cli.output import UsageError, print_json
 from otel_agents._model.run import Run
 from otel_agents._record.moment import Moment
+from otel_agents._record.run import RunRecord
 from otel_agents._views.provenance import audit_json, draw_audit, draw_provenance, provenance_json
 from otel_agents._views.terminal import console
 
@@ -49,11 +52,18 @@ def audit(
         list[str] | None,
         typer.Option(help="A further form of citation mark: a regular expression with groups source and paragraph."),
     ] = None,
+    evidence_key: Annotated[list[str] | None, typer.Option(help="A state key or path that holds evidence.")] = None,
+    evidence_node: Annotated[list[str] | None, typer.Option(help="A node whose writes are evidence.")] = None,
+    evidence_tool: Annotated[list[str] | None, typer.Option(help="A tool whose answers are evidence.")] = None,
+    judgement: Annotated[
+        list[str] | None, typer.Option(help="Words, such as 'price target', whose figure needs no source.")
+    ] = None,
     origin: Origin = LOCAL_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Check each sentence of a text against the run's sources."""
+    """Check each sentence of a text against the run's evidence."""
     from otel_agents._provenance.audit import NoText, audit_recorded, text_at
+    from otel_agents._provenance.declared import Declared
     from otel_agents._provenance.prose.citations import CitationMarks
 
     record = origin.open().find(run)
@@ -62,7 +72,10 @@ def audit(
     view = Run(record, None if step is None else Moment("after", sum(each.number <= step for each in record.steps)))
     try:
         subject = text_at(view, key)
-        result = audit_recorded(view, subject.text, subject.gap, judge and _load_judge(judge), CitationMarks(citation))
+        declared = Declared.of(evidence_key or (), evidence_node or (), evidence_tool or (), judgement or ())
+        _require_known(record, declared.nodes, declared.keys)
+        marks = CitationMarks(citation)
+        result = audit_recorded(view, subject.text, subject.gap, judge and _load_judge(judge), marks, declared)
     except (NoText, ValueError) as error:
         raise UsageError(str(error)) from error
     if as_json:
@@ -70,6 +83,18 @@ def audit(
     else:
         console().print(draw_audit(result))
     raise typer.Exit(_EXIT_CODES[result.verdict])
+
+
+def _require_known(record: RunRecord, nodes: Iterable[str], keys: Iterable[str]) -> None:
+    """A misspelt name would only give less evidence, and so pass for a finding."""
+    family = list(record.family())
+    names = {
+        "node": ({name for each in family for name in each.nodes}, [name.rpartition("/")[2] for name in nodes]),
+        "key": ({key for each in family for key in each.timeline.all_keys()}, [key.partition(".")[0] for key in keys]),
+    }
+    for kind, (known, wanted) in names.items():
+        for name in (name for name in wanted if not (record.problems or fnmatch.filter(known, name))):
+            raise UsageError(f"the run has no {kind} {name}; it has {', '.join(sorted(known))}")
 
 
 def _load_judge(name: str) -> Any:

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 from otel_agents._model.run import Run, unwrap
 from otel_agents._model.state import reads
-from otel_agents._provenance.checker import SentenceChecker, as_judge
+from otel_agents._provenance.checker import SentenceChecker
+from otel_agents._provenance.declared import Declared, Names
 from otel_agents._provenance.evidence import Evidence
+from otel_agents._provenance.judge import as_judge
 from otel_agents._provenance.leaves import PARTLY_REDACTED, leaves, role_of
 from otel_agents._provenance.prose.citations import CitationForms, CitationMarks
 from otel_agents._provenance.prose.sentences import split_sentences
@@ -19,27 +21,40 @@ from otel_agents._values.walk import is_marker, unboxed
 _MAX_LENGTH = 1_000_000
 
 
-def audit(run: Run | None, text: str, *, judge: Any = None, citations: CitationForms = None) -> Audit:
-    """Check each sentence of a text against the run's sources, observations and input.
+def audit(
+    run: Run | None,
+    text: str,
+    *,
+    judge: Any = None,
+    citations: CitationForms = None,
+    evidence_keys: Names = (),
+    evidence_nodes: Names = (),
+    evidence_tools: Names = (),
+    judgements: Names = (),
+) -> Audit:
+    """Check each sentence of a text against the run's evidence.
 
     Figures, dates, quotations and citations are checked without a model. `judge` adds a check of meaning: a LangChain
     chat model, or a function of (sentence, evidence) that returns True, False, or None for no opinion.
     `citations` adds forms of citation mark: regular expressions with the groups `source` and `paragraph`.
+    The `evidence_` arguments name state keys, nodes and tools whose values count, even if a model wrote them.
+    `judgements` are words, such as "price target", whose figure needs no source.
     With no run, as from `current_run()` with tracing off, every sentence is `unknown`.
     """
     if not isinstance(text, str):
         raise TypeError(f"audit takes a text, got a {type(text).__name__}")
-    return audit_recorded(run, text, "", judge, CitationMarks(citations))
+    declared = Declared.of(evidence_keys, evidence_nodes, evidence_tools, judgements)
+    return audit_recorded(run, text, "", judge, CitationMarks(citations), declared)
 
 
-def audit_recorded(run: Run | None, text: str, gap: str, judge: Any, marks: CitationMarks) -> Audit:
+def audit_recorded(run: Run | None, text: str, gap: str, judge: Any, marks: CitationMarks, declared: Declared) -> Audit:
     """`gap` says how some of the text itself was withheld, if it was."""
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"the text has {len(text):,} characters, and audit takes up to {_MAX_LENGTH:,}")
     judge, spans = as_judge(judge), list(split_sentences(text, marks))
     if run is None:
         return Audit(tuple(Sentence(span.text, "unknown", "no run is being traced") for span in spans))
-    evidence = Evidence(unwrap(run), text)
+    evidence = Evidence(unwrap(run), text, declared)
     sentences = []
     for span in spans:
         is_cut = span is spans[-1] and gap != PARTLY_REDACTED

@@ -1,19 +1,23 @@
 """Follows a value through a run's steps, and adds a link for each thing that happens to it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._provenance.leaves import is_credential, leaves
+from otel_agents._provenance.links import Chain, Invention
+from otel_agents._provenance.model_texts import numbered
 from otel_agents._provenance.prose.citations import paragraphs
-from otel_agents._provenance.results import Action, Link
-from otel_agents._provenance.search import SearchResult, StateSearch, ValueSearch
+from otel_agents._provenance.results import IN_A_PROMPT, IN_A_REPLY, Action, Link
+from otel_agents._provenance.search import SearchResult, StateSearch
+from otel_agents._provenance.shared_writes import shared_in
 from otel_agents._record.graph import OTHER_STATE, PIPELINE_CODE
 from otel_agents._record.notes import (
     DecisionRecord,
+    FetchedSource,
+    ModelCallRecord,
     NoteRecord,
     ObservationRecord,
     RetrievalRecord,
@@ -34,21 +38,6 @@ _Activity = NoteRecord | RunRecord | NodeRunRecord
 _Caller = tuple[NodeRunRecord, bool] | None
 
 
-@dataclass
-class Chain:
-    """The links found so far, and what could not be read. Shared by a run and its subgraphs."""
-
-    search: ValueSearch
-    links: list[Link] = field(default_factory=list)
-    gaps: dict[str, None] = field(default_factory=dict)
-    #: For each link: which top-level step it is in, and how many gaps had been met by then.
-    places: list[tuple[int, int]] = field(default_factory=list)
-    #: For each top-level step, how many gaps had been met at its start.
-    gaps_at_start: list[int] = field(default_factory=lambda: [0])
-    #: Whether any gap is where a message's text, or a call's arguments or result, would be.
-    met_withheld_text: bool = False
-
-
 class ChainBuilder:
     """Adds the links of one run. Each subgraph gets a builder of its own."""
 
@@ -64,11 +53,16 @@ class ChainBuilder:
         self._previous: dict[NodeRunRecord, bool] = {}
         #: Whether any node may be handed the value: from the context, a resume's answer, or what an agent returned.
         self._available_to_all = False
+        self._numbers: dict[int, int] = {}
+        #: The nodes of this step that may have got the value from one another, through an object that they share.
+        self._sharers: Collection[NodeRunRecord] = ()
         self.state = StateSearch(chain.search)
 
     def follow(self, steps: list[StepRecord], earlier: Sequence[RunRecord] = ()) -> None:
         """`earlier` are the invocations that it resumes."""
         record = self._record
+        attempts = (node for each in (*earlier, record) for node in each.all_attempts())
+        self._numbers = {id(call.record): call.number for call in numbered(attempts)}
         for problem in record.problems:
             self._gap(f"the run is incomplete: {problem}")
         for each in earlier:
@@ -120,6 +114,9 @@ class ChainBuilder:
                 self._add("given", "input", step, None, found, detail=f"in the {name}")
         self._available_to_all |= bool(given["command"].hits or given["context"].hits)
         self._note_state_gaps(self.state.keys)
+        if record.entry:
+            self._agents[record.entry.name] = record.entry.agent
+            self._work(record.entry, self._available_to_all or self.state.has_value)
 
     def _step(self, step: StepRecord) -> None:
         if not self._via:
@@ -129,6 +126,7 @@ class ChainBuilder:
             self._callees[node.caller if node.caller and node.caller.step == step.number else None].append(node)
         # A Send is put down to its sender in the step before, so earlier names stay.
         self._agents.update((node.name, node.agent) for node in attempts)
+        self._sharers = () if self.state.has_value else shared_in(step, self._callees[None], self._search)
         has = {node: self._work(node, self._received(node)) for node in self._callees[None]}
         handed = {
             node: [(key, self._scan(doc, f"what {node.name} wrote", key)) for key, doc in node.write_values]
@@ -191,16 +189,22 @@ class ChainBuilder:
         """Whether the node has the value by its end, and whether it read it from a source."""
         if node.notes_lost or node.writes_lost or node.outcome == semconv.CACHED:
             self._gap(f"what {node.name} read in step {node.step} belongs to another invocation")
-        # `echoes`: the node made the value up and passed it to a tool, so an answer that holds it is no source for it.
+        # `echoes`: the value was made up, and then passed to a tool or made inside it. The tool's answer is no source.
         read = echoes = False
         for item in self._activities(node):
+            inventions = len(self._chain.inventions)
             if isinstance(item, SourceRecord | ObservationRecord):
-                kept = self._source(node, item, echo=echoes)
+                kept = self._source(
+                    node, item, echo=echoes or (isinstance(item, FetchedSource) and self._chain.tools_were_told)
+                )
                 had, read = had or kept, read or kept
             elif isinstance(item, ToolCallRecord | RetrievalRecord):
                 found = self._scan(item.arguments, f"the arguments of {item.name}")
                 if self._add_handling(node, had, found, f"in the arguments of {item.name}"):
                     had, echoes = True, echoes or not had
+                self._chain.tools_were_told |= bool(found.hits and self._chain.inventions)
+            elif isinstance(item, ModelCallRecord) and not (item.wrapper or item.refused):
+                had = self._model_call(node, item, had)
             elif isinstance(item, DecisionRecord):
                 if (found := self._search.scan(leaves(list(item.values.values())))).hits:
                     self._add("mentioned", "node", node.step, node.name, found, detail="in a decision")
@@ -212,11 +216,35 @@ class ChainBuilder:
                 found = self._scan(item.task.input, f"the input of {item.name}")
                 had |= self._add_handling(node, had, found, f"in the input of {item.name}")
                 had |= self._call(item, bool(found.hits))
+            echoes |= len(self._chain.inventions) > inventions
         if (found := self._search.scan(leaves(node.interrupts))).hits:
             self._add("mentioned", "node", node.step, node.name, found, detail="in an interrupt")
         if node.task.kind != semconv.TASK_CALL:
             self._add_handling(node, had, self._scan(node.output, f"what {node.name} returned"), "in what it returned")
         return had, read
+
+    def _model_call(self, node: NodeRunRecord, call: ModelCallRecord, had: bool) -> bool:
+        """Whether the node has the value after this call."""
+        chain, reader, number = self._chain, self._chain.reader, self._numbers.get(id(call))
+        shown, said = (self._search.scan_texts(parts) for parts in (reader.prompt(call), reader.reply(call)))
+        if shown.hits and not had:
+            # What a tool shows its own model, such as a page to summarise, is something that the tool fetched.
+            tools = (each for each in node.notes if isinstance(each, ToolCallRecord) and each.number)
+            if tool := next((each.name for each in tools if each.number == call.inside), None):
+                self._add("read", "source", node.step, node.name, shown, path=tool, call=number)
+            else:
+                self._add(
+                    self._handled_by(node, had), "node", node.step, node.name, shown, detail=IN_A_PROMPT, call=number
+                )
+        if said.hits and shown.hits:
+            chain.repeated_at.append(call.time)
+        elif said.hits and not (unseen := reader.unseen(call) or self._search.doubt_about(reader.prompt(call))):
+            self._add("introduced", "node", node.step, node.name, said, detail=IN_A_REPLY, call=number)
+            chain.inventions.append(Invention(chain.links[-1], call))
+        elif said.hits and not had:
+            self._gap(f"a model gave it to {node.name}, and {unseen}")
+            self._add("wrote", "node", node.step, node.name, said, detail=IN_A_REPLY, call=number)
+        return had or bool(said.hits and not shown.hits) or (bool(shown.hits) and node not in self._sharers)
 
     def _activities(self, node: NodeRunRecord) -> list[_Activity]:
         found: list[_Activity] = [*node.notes, *node.all_subgraphs, *self._callees.get(node, ())]
@@ -306,10 +334,16 @@ class ChainBuilder:
         """The action of a node that put out the value. After a gap it may have been given it, so it only "wrote" it."""
         return "carried" if had else "wrote" if self._chain.gaps else "introduced"
 
+    def _handled_by(self, node: NodeRunRecord, had: bool) -> Action:
+        if not had and node in self._sharers:
+            names = ", ".join(dict.fromkeys(each.name for each in self._sharers))
+            self._gap(f"any of {names} may have put it into an object that they shared in step {node.step}")
+        return self._handling(had)
+
     def _add_handling(self, node: NodeRunRecord, had: bool, found: SearchResult, where: str) -> bool:
         """Adds a link if the value was found, and says whether it was."""
         if found.hits:
-            self._add(self._handling(had), "node", node.step, node.name, found, detail=where)
+            self._add(self._handled_by(node, had), "node", node.step, node.name, found, detail=where)
         return bool(found.hits)
 
     def _add(

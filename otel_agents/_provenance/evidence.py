@@ -1,18 +1,20 @@
-"""What a run's text may rest on: its sources, its observations and its input."""
+"""What a run's text may rest on: its sources, its observations, its input, and what is declared or implied."""
 
-import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 
 from otel_agents import _semconv as semconv
-from otel_agents._provenance.leaves import PARTLY_REDACTED, Leaf, is_credential, leaves, replies, role_of, unpacked
-from otel_agents._provenance.prose.citations import paragraphs
+from otel_agents._provenance import implicit
+from otel_agents._provenance.attempts import PlacedAttempt, RunAttempts, whole_request
+from otel_agents._provenance.declared import Declared
+from otel_agents._provenance.items import filled, one_for_each
+from otel_agents._provenance.leaves import Leaf, leaves, replies, role_of, unpacked
+from otel_agents._provenance.model_words import ModelWords
+from otel_agents._provenance.prose.corpus import Corpus
 from otel_agents._provenance.prose.figures import find_figures
 from otel_agents._provenance.prose.passages import EvidenceItem, Passage
-from otel_agents._provenance.prose.schedules import Schedule
-from otel_agents._provenance.prose.series import Listing, Series, find_listings, find_series
-from otel_agents._record.graph import PIPELINE_CODE
+from otel_agents._provenance.state_edits import added_between_agents, added_between_invocations
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import (
     FetchedSource,
@@ -23,64 +25,56 @@ from otel_agents._record.notes import (
     ToolCallRecord,
 )
 from otel_agents._record.run import History, NodeRunRecord, RunRecord, StepRecord
-from otel_agents._record.timeline import States
 from otel_agents._values.document import Recorded, is_object
-from otel_agents._values.patch import to_pointer
 from otel_agents._values.secrets import MASK
 from otel_agents._values.unknown import UnknownValue
 
 
 class Evidence:
-    def __init__(self, run: RunAsOf, text: str) -> None:
-        record = run.record
+    def __init__(self, run: RunAsOf, text: str, declared: Declared) -> None:
+        self.declared = declared
         self.items: list[EvidenceItem] = []
         #: Why whole sources may be absent.
         self.losses: list[str] = []
-        self.is_nested = record.nested
         self._seen: set[tuple[object, ...]] = set()
+        self._read: set[NodeRunRecord] = set()
         self._saw_calls = False
-        self._audited = text.strip()
-        history = self._read_record(record, run.visible_steps())
+        self._audited, self._words = text.strip(), implicit.AuditedWords(text)
+        request = whole_request(run)
+        attempts = RunAttempts(request or run)
+        self.model_words = ModelWords(attempts.model_calls)
+        #: Whether whatever no model said counts. Without a recorded model call, a node's code may be a model too.
+        self.is_open = bool(request and attempts.is_whole and attempts.model_calls and not attempts.registers_sources)
+        run = request if request and self.is_open else run
+        self.is_nested = run.record.nested
+        history = self._read_record(run.record, run.visible_steps())
+        for each in attempts.all if self.is_open else ():
+            self._read_node(each.node)
         self._add_tool_messages(run)
         self.has_sources = bool(self.items)
-        self._add_given("input", history.input, may_be_generated=record.nested)
-        self._add_given("command", record.command)
-        self._add_given("context", record.context)
-        edits = _added_between_agents(run, self._audited)
-        self._add_leaves("the state, as the pipeline's code left it, at ", edits, may_be_generated=True)
-        try:
-            for found, is_sure in _added_between_invocations(record, history):
-                self._add_leaves("the edit of the state at ", found, may_be_generated=not is_sure)
-        except UnknownValue as error:
-            self.losses.append(str(error))
-        opening = history.opening or (None if record.resumed else StepRecord(record.opening_step, record.timeline))
-        if opening and (opening.number > 0 if record.resumed else record.checkpoint_start):
-            try:
-                earlier = _leaves_after(opening.states, opening.number)
-                self._add_leaves("the thread's earlier state at ", earlier, may_be_generated=True)
-            except UnknownValue as error:
-                self.losses.append(str(error))
-        if len({id(step.states) for step in history.steps}) > 1:
-            self.losses.append("the answers that the thread was resumed with earlier are not at hand")
-        if not (self.has_sources or any(each.figures or len(each.words.split()) > 8 for each in self.passages)):
+        self._add_from_outside(run, history)
+        self._add_declared_writes(attempts.all)
+        if not (self.is_open or self.has_sources or any(_says_something(each) for each in self.items)):
             self.losses.append("the run registered no source")
+        if self.is_open or not (self.has_sources or attempts.registers_sources):
+            self._add_writes(attempts.all)
+        if self.is_open:
+            self.items += implicit.from_prompts(attempts.model_calls, self.model_words, self._words)
+        self.model_words.take_out_of(self.items, doubtful_too=self.is_open)
 
     @cached_property
+    def sure(self) -> Corpus:
+        """What a text may rest on."""
+        return Corpus([p for each in self.items if each.counts for p in each.passages])
+
+    @property
     def passages(self) -> list[Passage]:
-        """Those that a text may rest on."""
-        return [p for each in self.items if each.counts for p in each.passages]
+        return self.sure.passages
 
     @cached_property
-    def series(self) -> list[Series]:
-        return find_series(self.passages)
-
-    @cached_property
-    def listings(self) -> list[Listing]:
-        return find_listings(self.passages)
-
-    @cached_property
-    def schedule(self) -> Schedule:
-        return Schedule(self.passages)
+    def doubtful(self) -> Corpus:
+        """What an agent may have written."""
+        return Corpus([p for each in self.items if each.may_be_generated for p in each.passages])
 
     @cached_property
     def gaps(self) -> list[str]:
@@ -95,6 +89,47 @@ class Evidence:
                 return found
         return []
 
+    def _add_from_outside(self, run: RunAsOf, history: History) -> None:
+        record = run.record
+        self._add_given("input", history.input, may_be_generated=record.nested)
+        self._add_given("command", record.command)
+        self._add_given("context", record.context)
+        edits = added_between_agents(run, self._audited)
+        self._add_leaves("the state, as the pipeline's code left it, at ", edits, may_be_generated=True)
+        opening = history.opening or (None if record.resumed else StepRecord(record.opening_step, record.timeline))
+        try:
+            for found, is_sure in added_between_invocations(record, history):
+                self._add_leaves("the edit of the state at ", found, may_be_generated=not is_sure)
+            if opening and (opening.number > 0 if record.resumed else record.checkpoint_start):
+                earlier = implicit.from_earlier_turns(record, opening, self.declared, is_open=self.is_open)
+                self.items += (
+                    item for item in earlier if self.is_open or [p.text for p in item.passages] != [self._audited]
+                )
+        except UnknownValue as error:
+            self.losses.append(str(error))
+        if len({id(step.states) for step in history.steps}) > 1:
+            self.losses.append("the answers that the thread was resumed with earlier are not at hand")
+
+    def _is_declared(self, attempt: PlacedAttempt, leaf: Leaf) -> bool:
+        return self.declared.has_node(attempt.path) or self.declared.has_key(leaf.path)
+
+    def _add_declared_writes(self, attempts: list[PlacedAttempt]) -> None:
+        if self.declared.keys or self.declared.nodes:
+            for attempt, item in implicit.from_writes(attempts, self._words, self._is_declared, with_replies=True):
+                # A node that puts the text together adds only what no model said.
+                holds_the_text = self._words.is_in(Leaf((), each.text) for each in item.passages)
+                item.repeats = "anything" if holds_the_text else "nothing"
+                item.may_be_generated = holds_the_text and not (self.is_open and self.declared.has_node(attempt.path))
+                self.items.append(item)
+
+    def _add_writes(self, attempts: list[PlacedAttempt]) -> None:
+        for attempt, item in implicit.from_writes(attempts, self._words, lambda *place: not self._is_declared(*place)):
+            item.may_be_generated, item.gap = item.is_audited or not self.is_open, ""
+            item.repeats = "anything" if self.is_open else "nothing"
+            item.cure = f"if {attempt.node.name} calls no model, declare it as evidence"
+            if self.is_open or not item.is_audited:
+                self.items.append(item)
+
     def _read_record(self, record: RunRecord, steps: Iterable[StepRecord]) -> History:
         self.losses += (f"the run is incomplete: {problem}" for problem in record.problems)
         try:
@@ -108,13 +143,16 @@ class Evidence:
         return history
 
     def _read_node(self, node: NodeRunRecord) -> None:
+        if node in self._read:
+            return
+        self._read.add(node)
         if node.notes_lost or node.outcome == semconv.CACHED:
             self.losses.append(f"what {node.name} read belongs to another invocation")
         calls = {note.end_time: note for note in node.notes if isinstance(note, ToolCallRecord | RetrievalRecord)}
         self._saw_calls |= any(isinstance(call, ToolCallRecord) for call in calls.values())
         kept = (note for kind in (SourceRecord, ObservationRecord) for _, note in (node.kept_notes or {}).get(kind, ()))
         # Tool answers kept with a checkpoint are skipped: it does not say whether an agent wrote them.
-        for note in (*node.notes, *(note for note in kept if not getattr(note, "by_tool", False))):
+        for note in (*node.notes, *(note for note in kept if self._is_kept_source(note))):
             if isinstance(note, ObservationRecord):
                 self._add(EvidenceItem(note.name, is_numbered=False), note.value, note.name)
             elif isinstance(note, SourceRecord):
@@ -122,17 +160,25 @@ class Evidence:
                     self.losses.append("the name of a source was withheld")
                 rejected = None if note.rejected is None else f"{note.node} rejected: {note.rejected}"
                 item = EvidenceItem(note.id, rejected=rejected, is_numbered=not isinstance(note, FetchedSource))
+                item.time = note.time
+                if isinstance(note, FetchedSource) and not self.declared.has_tool(note.id):
+                    item.repeats = "arguments"
                 if isinstance(note, FetchedSource) and isinstance(call := calls.get(note.time), ToolCallRecord):
                     item.asked = [each for leaf in leaves(call.arguments) for each in find_figures(leaf.text)]
-                    item.may_be_generated = _ran_an_agent(node, call)
+                    if _ran_an_agent(node, call) and not self.declared.has_tool(call.name):
+                        item.may_be_generated, item.repeats = (False, "anything") if self.is_open else (True, "nothing")
                 self._add(item, note.value)
         for record in node.all_subgraphs:
             self._read_record(record, record.steps)
 
+    def _is_kept_source(self, note: SourceRecord | ObservationRecord) -> bool:
+        return not (isinstance(note, FetchedSource) and note.by_tool) or self.declared.has_tool(note.id)
+
     def _add_tool_messages(self, run: RunAsOf) -> None:
         """The errors of tools, and the answers of those whose calls were not traced, are only in the conversation."""
         record = run.record
-        for key in () if record.problems else record.timeline.all_keys():
+        # Where whatever no model said counts, they are among the nodes' writes.
+        for key in () if record.problems or self.is_open else record.timeline.all_keys():
             doc = record.recorded(key, run.state_step)
             for message in doc if type(doc) is list else ():
                 if is_object(message) and role_of(message) == "tool":
@@ -145,17 +191,10 @@ class Evidence:
 
     def _add(self, item: EvidenceItem, doc: Recorded, label: str = "") -> None:
         found = list(unpacked(leaves(doc)))
-        identity = (item.id, item.rejected, item.may_be_generated, *found)
+        identity = (item.id, item.rejected, item.may_be_generated, item.repeats, *found)
         if identity not in self._seen:
             self._seen.add(identity)
-            self.items.append(item)
-            for path, text, gap, is_data in found:
-                item.gap = item.gap or gap
-                if path or is_data:
-                    name = " ".join(map(str, (label or item.id, *path)))
-                    item.passages.append(Passage(item, None, text, name, is_data, bool(gap), (item, *path)))
-                else:
-                    item.passages += _numbered(item, text, gap, label)
+            self.items.append(filled(item, found, label))
 
     def _add_given(self, name: str, doc: Recorded, *, may_be_generated: bool = False) -> None:
         said = set(replies(doc))
@@ -165,15 +204,13 @@ class Evidence:
 
     def _add_leaves(self, name: str, found: Iterable[Leaf], *, may_be_generated: bool) -> None:
         # A text that came with the input is no evidence for itself.
-        for path, text, gap, is_data in unpacked(leaf for leaf in found if leaf.text.strip() != self._audited):
-            item = EvidenceItem(name + to_pointer(path), gap=gap, may_be_generated=may_be_generated)
-            label = " ".join(map(str, path))
-            item.passages += (
-                [Passage(item, None, text, label, True, path=(name, *path))]
-                if is_data
-                else _numbered(item, text, gap, label)
-            )
-            self.items.append(item)
+        for leaf in (leaf for leaf in found if leaf.text.strip() != self._audited):
+            is_doubtful = may_be_generated and not self.declared.has_key(leaf.path)
+            self.items += one_for_each(name, [leaf], may_be_generated=is_doubtful)
+
+
+def _says_something(item: EvidenceItem) -> bool:
+    return item.counts and any(each.figures or len(each.words.split()) > 8 for each in item.passages)
 
 
 def _ran_an_agent(node: NodeRunRecord, call: ToolCallRecord) -> bool:
@@ -181,53 +218,3 @@ def _ran_an_agent(node: NodeRunRecord, call: ToolCallRecord) -> bool:
     times = [(record.start_time, record.end_time) for record in node.all_subgraphs]
     times += [(note.time, note.end_time) for note in node.notes if isinstance(note, ModelCallRecord)]
     return any(call.time <= start <= end <= call.end_time for start, end in times)
-
-
-def _numbered(item: EvidenceItem, text: str, gap: str, label: str) -> Iterator[Passage]:
-    parts = paragraphs(text)
-    for number, part in enumerate(parts, 1):
-        is_partial = bool(gap) and (MASK in part or (number == len(parts) and gap != PARTLY_REDACTED))
-        yield Passage(item, number, part, label, is_partial=is_partial)
-
-
-def _added_between_agents(run: RunAsOf, audited: str) -> list[Leaf]:
-    """What a pipeline's own code added, less what it merely took from an agent or put into the audited text."""
-    steps, timeline = run.visible_steps(), run.record.timeline
-    edits = {(merge.key, step.number) for step in steps for merge in step.merges if merge.reducer == PIPELINE_CODE}
-    if not edits:
-        return []
-    nodes = [node for step in steps for node in step.attempts]
-    outputs = [node.output for node in nodes] + [doc for node in nodes for _, doc in node.write_values]
-    known = {leaf.text.strip() for doc in outputs for leaf in leaves(doc)}
-    worked = {step.number for step in steps if step.attempts}
-    added: list[Leaf] = []
-    for key in itertools.filterfalse(is_credential, timeline.all_keys()):
-        for number, ops in timeline.changes(key):
-            found = (leaf for op in ops for leaf in leaves(op.value, (key, *op.path)))
-            if (key, number) in edits:
-                added += found
-            elif number in worked:
-                known.update(leaf.text.strip() for leaf in found)
-    fresh = (leaf for leaf in added if leaf.gap or leaf.text.strip() not in known)
-    return [leaf for leaf in fresh if leaf.gap or leaf.is_data or not _overlaps(leaf.text.strip(), audited)]
-
-
-def _overlaps(text: str, audited: str) -> bool:
-    return audited in text or (text in audited and " " in text)
-
-
-def _added_between_invocations(record: RunRecord, history: History) -> Iterator[tuple[list[Leaf], bool]]:
-    """What `update_state` added during each pause, and whether that is surely no node's unfinished work."""
-    if record.nested or history.opening is None:
-        return
-    steps = [history.opening, *history.steps, StepRecord(record.opening_step + 1, record.timeline)]
-    for last, following in itertools.pairwise(steps):
-        # An update takes a step number, though it is no step of the run.
-        if following.number > last.number + 1:
-            old = set(_leaves_after(last.states, last.number))
-            new = _leaves_after(following.states, following.number - 1)
-            yield [leaf for leaf in new if leaf not in old], last.committed or last is history.opening
-
-
-def _leaves_after(states: States, step: int) -> Iterator[Leaf]:
-    return leaves({key: states.doc(key, step) for key in states.keys(step)})

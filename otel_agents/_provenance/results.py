@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from otel_agents._model.notes import ModelCall
 from otel_agents._values.document import Recorded
 from otel_agents._values.restore import restore
 
@@ -22,6 +23,9 @@ Action: TypeAlias = Literal[
     "dropped",
     "hidden",
 ]
+
+#: The `detail` of a link that is about a model call.
+IN_A_PROMPT, IN_A_REPLY = "in a model's prompt", "in a model's reply"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +49,8 @@ class Link:
     _writes: tuple[tuple[str, Recorded], ...] = field(default=(), repr=False, compare=False)
     #: The agent that `node` acted for. None where there is no node, or the record does not say.
     agent: str | None = field(default=None, compare=False)
+    #: Which of that agent's model calls it is about, from 1, if the value is in a prompt or a reply.
+    call: int | None = None
 
     @property
     def writes(self) -> list[tuple[str, Any]]:
@@ -76,6 +82,12 @@ class Provenance:
     summary: str
     #: If a node introduced it, but had a figure that it could be rounded or converted from: that figure's origin.
     basis: Link | None = None
+    #: The model call in which it began: the reply holds it, and the prompt does not.
+    call: ModelCall | None = field(default=None, compare=False)
+    #: The figure in that call's prompt that is most like it, as written.
+    nearest: str | None = None
+    #: The agents and tools that it passed through on its way to `paths`, from its origin on.
+    route: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return self.summary

@@ -7,9 +7,10 @@ from decimal import Context, Decimal
 from typing import NamedTuple
 
 from otel_agents._provenance.leaves import Leaf, is_credential, leaves, unpacked
+from otel_agents._provenance.model_texts import MessagePart
 from otel_agents._provenance.prose.citations import CitationMarks
-from otel_agents._provenance.prose.figures import Figure, find_figures
-from otel_agents._provenance.prose.passages import conversions, rounds_to
+from otel_agents._provenance.prose.figures import Figure, find_figures, other_readings
+from otel_agents._provenance.prose.passages import conversions, kind_of, rounds_to
 from otel_agents._provenance.prose.text import excerpt, spaced
 from otel_agents._provenance.prose.units import same_unit
 from otel_agents._record.timeline import States, Timeline
@@ -56,6 +57,31 @@ class ValueSearch:
                 found.gaps[path] = gap
         return found
 
+    def scan_texts(self, parts: Iterable[MessagePart]) -> SearchResult:
+        """The first hit in a prompt or a reply. It has no place in the state, so its path is empty."""
+        for _, text, _, is_data in (leaf for part in parts for leaf in part.leaves):
+            if (at := self.find(text, is_data)) is not None:
+                return SearchResult({(): excerpt(text, at)}, {})
+        return _NOTHING
+
+    def doubt_about(self, prompt: Iterable[MessagePart]) -> str:
+        """For a prompt with no hit: why it may hold the value all the same, as ORD88213 holds 88213."""
+        wanted = set(map(abs, self._figure.values if self._figure else ()))
+        texts = (leaf.text for part in prompt for leaf in part.leaves if wanted)
+        found = next((digits for text in texts for digits, value in other_readings(text) if value in wanted), None)
+        return f"its prompt has {found[0]}, which may be the same" if found else ""
+
+    def nearest(self, parts: Iterable[MessagePart], said: str) -> str | None:
+        """The figure of a prompt that is most like the value. `said` are the words around the value."""
+        wanted = next(
+            (each for each in find_figures(said) if self._figure and _is_same(self._figure, each, True)), None
+        )
+        wanted = wanted or self._figure or self.amount
+        texts = dict.fromkeys(leaf.text for leaf in unpacked(leaf for part in parts for leaf in part.leaves))
+        seen = (each for text in texts for each in find_figures(self._marks.split(text)[0]) if not each.doubtful)
+        alike = [each for each in seen if wanted and _are_comparable(wanted, each)]
+        return str(min(alike, key=functools.partial(_distance, wanted))) if wanted and alike else None
+
     def _find(self, text: str, is_data: bool = False) -> int | None:
         if (parts := list(unpacked([whole := Leaf((), text)]))) != [whole]:
             found = next((part.text for part in parts if self.find(part.text, part.is_data) is not None), None)
@@ -72,6 +98,25 @@ class ValueSearch:
 def _is_distinctive(figure: Figure) -> bool:
     """Too many other figures would round to an amount with a single significant digit."""
     return bool(figure.values) and not (figure.is_year or figure.doubtful) and figure.significant_digits > 1
+
+
+def _are_comparable(first: Figure, second: Figure) -> bool:
+    return kind_of(first) == kind_of(second) or {kind_of(first), kind_of(second)} == {"number", "percentage"}
+
+
+def _distance(wanted: Figure, seen: Figure) -> tuple[bool, bool, Decimal]:
+    """A figure in the same unit is nearest, then one that counts the same thing, and then the closest in size."""
+    a, b = _size(wanted), _size(seen)
+    apart = abs(a - b) / (max(a, b) or 1)
+    is_alike = apart < Decimal("0.1") or (wanted.noun == seen.noun != "")
+    return not same_unit(wanted.unit, seen.unit) and bool(wanted.unit or seen.unit == "%"), not is_alike, apart
+
+
+def _size(figure: Figure) -> Decimal:
+    if figure.days:
+        year, month, day = figure.days[0]
+        return (year or 0) + Decimal(month * 31 + (day or 0)) / 404
+    return Decimal(figure.minutes[0]) if figure.minutes else abs(figure.values[0])
 
 
 def _is_same(wanted: Figure, seen: Figure, is_data: bool) -> bool:

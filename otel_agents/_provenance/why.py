@@ -1,14 +1,17 @@
 """`why`: where a value first appeared, who carried it and who dropped it."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from otel_agents._model.notes import ModelCall, copies
 from otel_agents._model.run import Run, unwrap
-from otel_agents._provenance.chain import Chain, ChainBuilder
-from otel_agents._provenance.results import Link, Provenance
+from otel_agents._provenance.chain import ChainBuilder
+from otel_agents._provenance.links import Chain, Invention
+from otel_agents._provenance.results import IN_A_PROMPT, IN_A_REPLY, Link, Provenance
 from otel_agents._provenance.search import ValueSearch
-from otel_agents._provenance.wording import summarise
+from otel_agents._provenance.wording import handler, summarise
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.run import RunRecord
 from otel_agents._values.patch import to_pointer
@@ -34,7 +37,8 @@ def trace_value(run: Run, value: object, earlier: Sequence[RunRecord] = ()) -> P
     builder.follow(as_of.visible_steps(), earlier)
     held = builder.state.keys.values()
     paths = tuple(to_pointer(path) for _, found in sorted(builder.state.keys.items()) for path in found.hits)
-    origin, lost = _origin(chain), None
+    invention, lost = _invention(chain), None
+    origin = invention.link if invention else _origin(chain)
     fate_is_open = not paths and (bool(as_of.record.problems) or any(found.gaps for found in held))
     if not (paths or fate_is_open):
         lost = _loss(chain)
@@ -48,8 +52,24 @@ def trace_value(run: Run, value: object, earlier: Sequence[RunRecord] = ()) -> P
     gaps, basis = tuple(chain.gaps), _basis(as_of, chain.search, origin, earlier)
     verdict: Literal["traced", "absent", "unknown"] = "unknown" if is_open else "traced" if origin else "absent"
     result = Provenance(chain.search.text, verdict, origin, lost, tuple(chain.links), paths, gaps, "", basis)
+    result = replace(result, route=_route(chain, origin) if origin and paths else ())
+    if invention:
+        nearest = chain.search.nearest(chain.reader.prompt(invention.call), invention.link.text)
+        result = replace(result, call=copies(ModelCall, [invention.call])[0], nearest=nearest)
     needs_text = is_open and as_of.record.lacks_message_text and chain.met_withheld_text
     return replace(result, summary=summarise(result) + (f" {_HOW_TO_RECORD_TEXT}" if needs_text else ""))
+
+
+def _invention(chain: Chain) -> Invention | None:
+    """The first call that made the value up, unless a model had by then been shown it and passed it on."""
+    first = min(chain.inventions, key=lambda each: each.call.end_time, default=None)
+    return None if first is None or any(time < first.call.end_time for time in chain.repeated_at) else first
+
+
+def _route(chain: Chain, origin: Link) -> tuple[str, ...]:
+    after = itertools.dropwhile(lambda link: link is not origin, chain.links)
+    names = (handler(link) for link in after if link is origin or (link.action == "carried" and link.node))
+    return tuple(name for name, _ in itertools.groupby(names))
 
 
 def _basis(as_of: RunAsOf, search: ValueSearch, origin: Link | None, earlier: Sequence[RunRecord]) -> Link | None:
@@ -59,8 +79,10 @@ def _basis(as_of: RunAsOf, search: ValueSearch, origin: Link | None, earlier: Se
     chain = Chain(ValueSearch(search.text, roughly=True))
     ChainBuilder(chain, as_of.record).follow(as_of.visible_steps(), earlier)
     same = (link for link in chain.links if (link.node, link.step, link.via) == (origin.node, origin.step, origin.via))
-    handled = next((link.action for link in same if link.kind == "node"), None)
-    return _origin(chain) if handled == "carried" else None
+    handled = next((link for link in same if link.kind == "node"), None)
+    if handled and origin.detail == IN_A_REPLY and handled.detail == IN_A_PROMPT:
+        return _origin(chain)
+    return _origin(chain) if handled and handled.action == "carried" else None
 
 
 def _origin(chain: Chain) -> Link | None:

@@ -71,6 +71,8 @@ class NodeRunRecord(Viewable):
     #: For a @task, the attempt that called it.
     caller: NodeRunRecord | None = None
     written_keys: tuple[str, ...] = ()
+    #: The keys whose objects were edited in place while it ran beside other nodes, by it or by any of them.
+    shared_keys: tuple[str, ...] = ()
     #: Only the writes that cannot be read from the state: those handed to a reducer, or never committed.
     write_values: list[tuple[str, Recorded]] = field(default_factory=list)
     output: Recorded = MISSING

@@ -115,6 +115,8 @@ class StepEffects:
         suspects = self._suspects()
         if suspects and not self._graph.key(key).custom and not only_assigns_ids(diff(old, new), new):
             self.edits = [*self.edits, Edit(key, value, old, new, suspects)]
+            for node in suspects if len(suspects) > 1 else ():
+                node.shared_keys += (key,)
 
     def _freeze_writes(self, key: str) -> None:
         freezer = Freezer()

@@ -136,6 +136,7 @@ class RunReader:
                 span_id=span.span_id,
                 agent=str(get(semconv.AGENT_NAME, "")),
                 next=read_strings(get(semconv.NEXT)),
+                shared_keys=read_strings(get(semconv.SHARED_KEYS)),
                 written_keys=read_strings(get(semconv.WRITES)),
                 notes_lost=get(semconv.OUTCOME) == semconv.RESTORED or bool(get(semconv.NOTES_LOST)),
                 calls_lost=read_strings(get(semconv.CALLS_LOST)),

@@ -15,7 +15,7 @@ NAME_LISTS = (
     *(semconv.VIOLATIONS, semconv.HAZARDS, semconv.GRAPH_NODES, semconv.GRAPH_REDUCERS, semconv.WRITES, semconv.NEXT),
     *(semconv.WRITERS, semconv.OVERWRITTEN, semconv.INVARIANT_NODES, semconv.NODES, semconv.DECISION_REJECTED),
     *(semconv.CALLS_LOST, semconv.CAUGHT, semconv.CAUGHT_VERDICTS, semconv.AGENTS, semconv.TAGS),
-    *(semconv.FINISH_REASONS, semconv.CALL_VERDICTS),
+    *(semconv.FINISH_REASONS, semconv.CALL_VERDICTS, semconv.SHARED_KEYS),
 )
 _LISTS = frozenset({*NAME_LISTS, semconv.WRITER_INDEXES})
 

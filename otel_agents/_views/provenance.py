@@ -68,7 +68,8 @@ def draw_audit(result: Audit, *, problems_only: bool = False) -> RenderableType:
 
 def provenance_json(found: Provenance) -> dict[str, Any]:
     links = {"origin": _link(found.origin), "lost": _link(found.lost), "basis": _link(found.basis)}
-    return {**_fields(found), **links, "chain": list(map(_link, found.chain))}
+    call = found.call and {name: getattr(found.call, name) for name in ("node", "step", "model", "time")}
+    return {**_fields(found), **links, "call": call, "chain": list(map(_link, found.chain))}
 
 
 def audit_json(result: Audit) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The built-in rule that a text rests on the run's sources."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Unpack
 
 from otel_agents._model.run import Run
@@ -19,6 +19,10 @@ def grounded(
     *,
     judge: Any = None,
     citations: "CitationForms" = None,
+    evidence_keys: str | Iterable[str] = (),
+    evidence_nodes: str | Iterable[str] = (),
+    evidence_tools: str | Iterable[str] = (),
+    judgements: str | Iterable[str] = (),
     **options: Unpack[Options],
 ) -> Invariant:
     """`audit` finds no problem in the text at this key or path, or in the one that this function picks from the state.
@@ -27,10 +31,12 @@ def grounded(
     """
     # Imported here: compiling their patterns would slow the start of every app.
     from otel_agents._provenance.audit import AuditedText, NoText, audit_recorded, text_at
-    from otel_agents._provenance.checker import as_judge
+    from otel_agents._provenance.declared import Declared
+    from otel_agents._provenance.judge import as_judge
     from otel_agents._provenance.prose.citations import CitationMarks
 
     marks, judge = CitationMarks(citations), as_judge(judge)
+    declared = Declared.of(evidence_keys, evidence_nodes, evidence_tools, judgements)
     is_scoped = any(options.get(name) for name in ("graph", "after", "before"))
 
     def check(run: Run) -> bool | Violation:
@@ -40,7 +46,7 @@ def grounded(
             if is_scoped:
                 raise
             raise NotYet from None
-        result = audit_recorded(run, subject.text, subject.gap, judge, marks)
+        result = audit_recorded(run, subject.text, subject.gap, judge, marks, declared)
         if problems := result.problems:
             quoted = [f'"{each.text}" is {each.verdict}: {each.reason}' for each in problems[:_MAX_QUOTED]]
             more = [f"and {len(problems) - _MAX_QUOTED} more"] if len(problems) > _MAX_QUOTED else []

@@ -80,20 +80,21 @@ def test_an_earlier_reply_is_no_evidence_whatever_holds_it(traced, hold):
 
 
 @pytest.mark.parametrize(
-    "answer",
+    ("answer", "verdict"),
     [
-        lambda: chain(invent=lambda state: {"value": "We sold 777."}).invoke({"n": 0})["value"],
-        lambda: FakeListChatModel(responses=["We sold 777."]).invoke("?").content,
+        (lambda: chain(invent=lambda state: {"value": "We sold 777."}).invoke({"n": 0})["value"], "unknown"),
+        (lambda: FakeListChatModel(responses=["We sold 777."]).invoke("?").content, "unsupported"),
     ],
 )
-def test_an_agent_behind_a_tool_is_no_source(traced, answer):
+def test_an_agent_behind_a_tool_is_no_source(traced, answer, verdict):
     @tool
     def expert() -> str:
         """Ask."""
         return answer()
 
     run = otel_agents.testing.record(chain(ask=lambda state: {"value": expert.invoke({})}), {"n": 0})
-    assert verdicts(run, "We sold 777.") == verdicts(traced.stored(), "We sold 777.") == ["unknown"]
+    assert verdicts(run, "We sold 777.") == [verdict]
+    assert verdicts(traced.stored(), "We sold 777.") == ["unknown"]  # its spans have no message text
 
 
 def test_what_a_person_edited_during_a_pause_counts():

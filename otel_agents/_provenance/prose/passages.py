@@ -131,6 +131,14 @@ class EvidenceItem:
     is_numbered: bool = True
     #: The figures that the tool was called with. Its answer may only repeat them.
     asked: list[Figure] = field(default_factory=list)
+    #: When it came to be. It can only repeat words that are older.
+    time: int = 0
+    #: Which of a model's words it may repeat: a tool's answer those that tools were given, and a prompt any.
+    repeats: Literal["nothing", "arguments", "anything"] = "nothing"
+    #: Whether it holds the text that is being audited, or a sentence of it.
+    is_audited: bool = False
+    #: If it may be an agent's words: how a user can say that it is not.
+    cure: str = ""
 
     @property
     def counts(self) -> bool:
@@ -255,10 +263,14 @@ def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
 
 def _may_be_chance(claim: Figure, seen: Figure, passage: Passage) -> bool:
     """Whether the same digits may well stand for something else."""
-    is_small = abs(claim.values[0]) < 100 and claim.precision >= 1 and not (claim.is_money or claim.measure)
     is_unlike = (claim.is_money, claim.is_year) != (seen.is_money, seen.is_year) and not passage.is_data
     is_round = len(claim.values) == 1 and claim.significant_digits < _DISTINCTIVE_DIGITS
-    return is_small or seen.doubtful or (is_unlike and is_round) or (len(seen.values) > 1 and claim.text != seen.text)
+    return (
+        _is_small(claim)
+        or seen.doubtful
+        or (is_unlike and is_round)
+        or (len(seen.values) > 1 and claim.text != seen.text)
+    )
 
 
 def conversions(seen: Figure, claim: Figure) -> Iterator[Decimal]:
@@ -285,3 +297,14 @@ def kind_of(figure: Figure) -> str:
     if figure.minutes:
         return "time"
     return "date" if figure.days or figure.is_year else "percentage" if figure.unit == "%" else "number"
+
+
+def is_common(claim: Claim) -> bool:
+    """Whether two texts may well have it by chance: a date, a time, or a small count."""
+    if isinstance(claim, Quotation):
+        return False
+    return kind_of(claim) in ("date", "time") or (_is_small(claim) and not claim.unit)
+
+
+def _is_small(figure: Figure) -> bool:
+    return abs(figure.values[0]) < 100 and figure.precision >= 1 and not (figure.is_money or figure.measure)
