@@ -10,6 +10,7 @@ from otel_agents._provenance.evidence import Evidence
 from otel_agents._provenance.judge import as_judge
 from otel_agents._provenance.leaves import PARTLY_REDACTED, leaves, role_of
 from otel_agents._provenance.prose.citations import CitationForms, CitationMarks
+from otel_agents._provenance.prose.figures import Figure
 from otel_agents._provenance.prose.sentences import split_sentences
 from otel_agents._provenance.results import Audit, Sentence
 from otel_agents._values.document import MISSING, Recorded, is_object, type_of
@@ -55,13 +56,13 @@ def audit_recorded(run: Run | None, text: str, gap: str, judge: Any, marks: Cita
     if run is None:
         return Audit(tuple(Sentence(span.text, "unknown", "no run is being traced") for span in spans))
     evidence = Evidence(unwrap(run), text, declared)
-    sentences = []
+    sentences, operands = [], list[Figure]()
     for span in spans:
         is_cut = span is spans[-1] and gap != PARTLY_REDACTED
         if gap and (is_cut or MASK in span.text):
             sentences.append(Sentence(span.text, "unknown", f"the text {gap}"))
         else:
-            sentences.append(SentenceChecker(span, evidence, judge).check())
+            sentences.append(SentenceChecker(span, evidence, judge, operands).check())
     if gap and not any(sentence.verdict == "unknown" for sentence in sentences):
         sentences.append(Sentence("", "unknown", f"the text {gap}"))
     return Audit(tuple(sentences))

@@ -13,6 +13,7 @@ from otel_agents._provenance.leaves import PARTLY_REDACTED
 from otel_agents._provenance.prose.citations import Citation
 from otel_agents._provenance.prose.corpus import Corpus
 from otel_agents._provenance.prose.figures import Figure, find_figures
+from otel_agents._provenance.prose.from_prose import Operands
 from otel_agents._provenance.prose.indirect import IndirectSearch
 from otel_agents._provenance.prose.passages import Claim, Passage, is_common, kind_of, matches
 from otel_agents._provenance.prose.sentences import ProseSentence, Quotation, find_quotations
@@ -40,7 +41,11 @@ class CheckResult(NamedTuple):
 
 
 class SentenceChecker:
-    def __init__(self, sentence: ProseSentence, evidence: Evidence, judge: Judge | None) -> None:
+    def __init__(
+        self, sentence: ProseSentence, evidence: Evidence, judge: Judge | None, operands: list[Figure]
+    ) -> None:
+        """`operands` are the figures of earlier sentences that later ones may be computed from. It adds its own."""
+        self._operands = operands
         self._sentence = sentence
         self._evidence = evidence
         self._judge = judge
@@ -129,10 +134,11 @@ class SentenceChecker:
             results.append(result._replace(claim=claim))
         if any(result.verdict not in _NO_OBJECTION for result in results):
             results = self._check_indirectly(results)
+        self._operands += _supported(results)
         return self._check_days(results)
 
     def _check_indirectly(self, results: list[CheckResult]) -> list[CheckResult]:
-        given = [each.claim for each in results if each.verdict == "supported" and isinstance(each.claim, Figure)]
+        given = Operands(_supported(results), self._operands)
         prose, evidence, used = self._sentence.prose, self._evidence, [each.passage for each in results if each.passage]
         sure = IndirectSearch(prose, Corpus(self._cited) if self._cited else evidence.sure, given, used)
         doubtful = IndirectSearch(prose, evidence.doubtful, given, ())
@@ -148,6 +154,8 @@ class SentenceChecker:
                 if found := sure.find(claim):
                     verdict: SentenceVerdict = "supported" if found.is_sure else "unchecked"
                     result = CheckResult(verdict, found.reason, found.passage, claim)
+                    if found.is_computed and isinstance(claim, Figure) and not found.is_sure:
+                        self._operands.append(claim)
                 elif result.verdict == "unsupported" and evidence.is_open and (found := doubtful.find(claim)):
                     reason = f"{claim.text} cannot be checked: it may come from {found.passage or _EARLIER}"
                     result = CheckResult("unknown", f"{reason}, which an agent may have written", None, claim)
@@ -299,3 +307,7 @@ class SentenceChecker:
 
 def _kind_of(claim: Claim) -> str:
     return "quotations" if isinstance(claim, Quotation) else "dates" if claim.days or claim.is_year else "figures"
+
+
+def _supported(results: list[CheckResult]) -> list[Figure]:
+    return [each.claim for each in results if each.verdict == "supported" and isinstance(each.claim, Figure)]

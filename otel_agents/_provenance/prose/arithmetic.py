@@ -18,7 +18,7 @@ _HINTS = {
     "total": r"\b(?:total\w*|sum|together|combined|in all|altogether|overall|that is|comes to|plus)\b|[共总合累]",
     "mean": r"\b(?:averag\w+|mean|per|each)\b|均",
     "change": r"\b(?:more|less|fewer|differen\w+|gap|remain\w*|left|leaving|extra|sav\w+|chang\w+|varian\w+|minus|"
-    r"(?:in|de)creas\w+|gr[eo]w\w*|r[io]se|f[ae]ll|declin\w+|exceed\w*|exclud\w+|higher|lower|cheaper|refund\w*)\b"
+    r"(?:in|de)creas\w+|gr[eo]w\w*|r[io]se|f[ae]ll|declin\w+|exceed\w*|exclud\w+|higher|lower|cheaper|refund\w*|balance|owe\w*)\b"
     r"(?! than \W?\d)|[多少差剩]",
     "ratio": r"\b(?:ratio|times|proportion|multiple|per)\b|\dx\b|倍",
     "rest": r"\b(?:rest|remain\w*|others?|left|not|no|without|off)\b|n['’]t|其[余他]|[剩未不没]|优惠",

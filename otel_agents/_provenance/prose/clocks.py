@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from otel_agents._provenance.prose.dates import MONTH_NAME
 from otel_agents._provenance.prose.numerals import chinese_value
 
 MINUTES_A_DAY = 1440
@@ -57,7 +58,7 @@ def _in_digits(text: str, found: re.Match[str]) -> Clock | None:
     if found["half"]:
         return Clock(start, end, _readings(hour, int(minute or 0), late="p" in found["half"].lower()))
     before = text[max(0, start - 16) : start]
-    opens = bool(_OPENS_A_RANGE.match(text, end)) and hour <= 12 and not re.search(r"[A-Z][a-z]{2,8}\.? $", before)
+    opens = bool(_OPENS_A_RANGE.match(text, end)) and hour <= 12 and not re.search(rf"{MONTH_NAME}\.? $", before)
     if not minute:
         return Clock(start, end, _readings(hour, 0)) if found["full"] or opens else None
     in_range = opens or _CLOCK_FOLLOWS.match(text, end) or _CLOCK_PRECEDES.search(before)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import date
 from decimal import Decimal
+from typing import NamedTuple
 
 from otel_agents._provenance.prose import arithmetic
 from otel_agents._provenance.prose.arithmetic import Result, ResultSearch
@@ -18,10 +19,19 @@ _MAX_IN_RATIOS = 4
 _DAY = 86400
 
 
-def from_prose(claim: Figure, hints: set[str], given: Sequence[Figure], near: Sequence[Passage]) -> Result | None:
-    """`given` are the sentence's supported figures. `near` are the passages that it may rest on, the closest first."""
+class Operands(NamedTuple):
+    """The figures of the audited text that have a source, or were computed from those that have."""
+
+    in_sentence: Sequence[Figure]
+    #: In the order of the text.
+    before: Sequence[Figure]
+
+
+def from_prose(claim: Figure, hints: set[str], given: Operands, near: Sequence[Passage]) -> Result | None:
+    """`near` are the passages that the sentence may rest on, the closest first."""
     search = ResultSearch(claim)
-    tries = [_within_sentence(claim, given), _on_a_hint(claim, hints, near[:1]), _on_a_hint(claim, hints, near)]
+    tries = [_within_sentence(claim, given.in_sentence), _within_text(claim, hints, given)]
+    tries += (_on_a_hint(claim, hints, near[:1]), _on_a_hint(claim, hints, near))
     if claim.unit == "%":
         tries += (_percentages(passage, closest=passage is near[0]) for passage in near[:_MAX_OPERANDS])
     if claim.measure and claim.measure.dimension == "time":
@@ -48,6 +58,21 @@ def _within_sentence(claim: Figure, given: Sequence[Figure]) -> Iterator[Result]
             yield from (arithmetic.product(a, b), *arithmetic.ratios(a, b, in_percent=False))
         elif _is_alike(first, second):
             yield from (*arithmetic.ratios(a, b, in_percent=True), *arithmetic.growth(a, b))
+
+
+def _within_text(claim: Figure, hints: set[str], given: Operands) -> Iterator[Result]:
+    """As for the total under a list of prices."""
+    figures = [
+        each for each in (*given.before[-4 * _MAX_OPERANDS :], *given.in_sentence) if _is_operand(each, "number")
+    ]
+    alike = [abs(each.values[0]) for each in figures if each.is_money == claim.is_money and _is_alike(each, claim)]
+    alike = alike[-_MAX_OPERANDS:]
+    if "total" in hints:
+        yield from map(arithmetic.total, (*itertools.combinations(alike, 2), *arithmetic.stretches(alike)))
+    if "mean" in hints:
+        yield from map(arithmetic.mean, arithmetic.stretches(alike))
+    if claim.trend or "change" in hints:
+        yield from (arithmetic.difference(max(pair), min(pair)) for pair in itertools.combinations(alike, 2))
 
 
 def _is_alike(seen: Figure, claim: Figure) -> bool:

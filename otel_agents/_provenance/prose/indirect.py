@@ -1,13 +1,12 @@
 """Looks for what a claim that no passage gives may still rest on: other words, another notation, or arithmetic."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from otel_agents._provenance.prose.arithmetic import hints_in
 from otel_agents._provenance.prose.corpus import Corpus
-from otel_agents._provenance.prose.figures import Figure
-from otel_agents._provenance.prose.from_prose import from_prose
+from otel_agents._provenance.prose.from_prose import Operands, from_prose
 from otel_agents._provenance.prose.from_series import counted, from_series
 from otel_agents._provenance.prose.passages import Claim, Passage, kind_of
 from otel_agents._provenance.prose.restated import in_other_notation, in_other_terms, reworded_in
@@ -24,11 +23,12 @@ class Indirect(NamedTuple):
     passage: Passage | None
     #: Otherwise it neither confirms nor denies the claim.
     is_sure: bool = False
+    is_computed: bool = False
 
 
 class IndirectSearch:
-    def __init__(self, prose: str, corpus: Corpus, given: Sequence[Figure], used: Iterable[Passage]) -> None:
-        """For one sentence. `given` are its supported figures, and `used` the passages that gave them."""
+    def __init__(self, prose: str, corpus: Corpus, given: Operands, used: Iterable[Passage]) -> None:
+        """For one sentence. `used` are the passages that gave its other figures."""
         self._prose, self._corpus, self._given, self._used = prose, corpus, given, list(used)
         self._hints, self._topics, self._terms = hints_in(prose), topics(prose), terms(prose)
 
@@ -42,13 +42,14 @@ class IndirectSearch:
             derived = from_series(claim, self._hints, self._terms, self._corpus.series)
             if derived and derived.is_sure:
                 result = derived.result
-                return Indirect(f"{claim.text} is {result}, from {result.passage}", result.passage, is_sure=True)
+                return Indirect(f"{claim.text} is {result}, from {result.passage}", result.passage, True, True)
             worked = derived.result if derived else counted(claim, self._terms, self._corpus.listings)
             if not (worked or (passage := in_other_terms(claim, self._hints, self._near))):
                 worked = from_prose(claim, self._hints, self._given, [each for each in self._near if not each.rows])
             if worked:
                 where = f", from {worked.passage}" if worked.passage else ""
-                return Indirect(f"{claim.text} is in no source, but can be computed: {worked}{where}", worked.passage)
+                reason = f"{claim.text} is in no source, but can be computed: {worked}{where}"
+                return Indirect(reason, worked.passage, is_computed=True)
         return Indirect(f"{claim.text} may restate a figure of {passage}, or may not", passage) if passage else None
 
     @cached_property

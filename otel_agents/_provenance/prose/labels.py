@@ -10,11 +10,11 @@ _PARTS_OF_A_TEXT = (
     r"(?:search\s)?result|(?:foot)?note|review(?:er)?|exhibit|slide"
 )
 _LABELLED = re.compile(
-    rf"(?:\b(?i:{_PARTS_OF_A_TEXT})s?\s?(?:\d\d?(?:,|,? and|,? or| &|\s?[-–])\s?){{0,6}}"
+    rf"(?:\b(?i:{_PARTS_OF_A_TEXT})s? ?(?:\d\d?(?:,|,? and|,? or| &|\s?[-–])\s?){{0,6}}"
     r"|[第#§¶]\s?|(?<![代发试意企])[图表]\s?|(?:步骤|段落|文档|资料|方案)\s?|[A-Za-z][-_]|\d/)$"
 )
 _NAMED = re.compile(
-    rf"(?:[a-z,]\s(?!{MONTH_NAME})[A-Z][A-Za-z]+|\b[A-Za-z]+[A-Z][A-Za-z]*|[^\x00-\x7f]\s?[A-Z][a-z]+)\s$"
+    rf"(?:[a-z,]\s(?!{MONTH_NAME})[A-Z][A-Za-z]+|\b[A-Za-z]+[A-Z][A-Za-z]*|[^\x00-\x7f]\s?[A-Z][a-z]+) $"
 )
 # These name a thing in the world, so a wrong number sends the reader to the wrong one.
 _IDENTIFIED = re.compile(
@@ -52,11 +52,13 @@ def is_label(text: str, start: int, end: int, *, is_plain: bool) -> bool:
     before, digits = text[max(0, start - _CONTEXT) : start], text[start:end]
     if _NOT_A_COUNT.match(text, end) or re.match(r"0\d\d|\d{3}-\d{4}\b", text[start : start + 9]):
         return True
-    if _IDENTIFIED.search(before) or (before.endswith("第") and _RANKED.match(text, end)):
+    if _IDENTIFIED.search(before):
+        return len(digits) == 1  # "Flight 1" and "Flight 2" only order a list
+    if before.endswith("第") and _RANKED.match(text, end):
         return False
     if label := _LABELLED.search(before):
         # In "the results 4,812 people saw", the word is no label.
-        return not label[0][:1].isalpha() or (is_plain and "," not in digits) or label[0][-1] in "-_"
+        return not label[0][:1].isalpha() or (is_plain and len(digits.partition(".")[0]) < 4) or label[0][-1] in "-_"
     if not is_plain or "," in digits:
         return False
     around = text[max(0, start - _SENTENCE) : end + _SENTENCE]

@@ -215,7 +215,7 @@ def _match_number(claim: Figure, seen: Figure, passage: Passage) -> Match | None
     # The digits agree, but the words around them may not.
     is_reversed = claim.trend * seen.trend < 0 or {claim.hedge, seen.hedge} == {"over", "under"}
     is_label = seen.doubtful and seen.text[0].isdigit() and seen.noun != claim.noun and not claim.measure
-    in_points = {bool(re.search("percentage|百分点|pp", each.text)) for each in (claim, seen)}
+    in_points = {bool(re.search("percentage.point|百分点|pp", each.text)) for each in (claim, seen)}
     return "partial" if is_reversed or is_label or (len(in_points) > 1 and seen.unit) else kind
 
 
@@ -263,6 +263,8 @@ def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
 
 def _may_be_chance(claim: Figure, seen: Figure, passage: Passage) -> bool:
     """Whether the same digits may well stand for something else."""
+    if claim.is_score and seen.is_score:
+        return False
     is_unlike = (claim.is_money, claim.is_year) != (seen.is_money, seen.is_year) and not passage.is_data
     is_round = len(claim.values) == 1 and claim.significant_digits < _DISTINCTIVE_DIGITS
     return (

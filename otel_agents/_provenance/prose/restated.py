@@ -40,7 +40,8 @@ def in_other_notation(claim: Figure, prose: str, passages: Sequence[Passage]) ->
     for digits, value in other_readings(prose):
         if digits.start() < claim.end and claim.start < digits.end():
             other = replace(claim, values=(value * claim.scale,), precision=min(claim.precision, Decimal("0.001")))
-            if found := next(matches(other, passages), None):
+            # Digits that were copied from a passage mean what they mean there.
+            if found := next(matches(other, (each for each in passages if digits[0] not in each.text)), None):
                 return found[0]
     wanted = {abs(claim.values[0]), abs(claim.values[0]) / claim.scale}
     return next((passage for passage in passages if not wanted.isdisjoint(passage.readings)), None)
