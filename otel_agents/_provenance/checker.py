@@ -8,7 +8,7 @@ from itertools import accumulate, islice
 from typing import NamedTuple
 
 from otel_agents._provenance.evidence import Evidence
-from otel_agents._provenance.judge import Judge
+from otel_agents._provenance.judge import Judge, evidence_text
 from otel_agents._provenance.leaves import PARTLY_REDACTED
 from otel_agents._provenance.prose.citations import Citation
 from otel_agents._provenance.prose.corpus import Corpus
@@ -276,7 +276,9 @@ class SentenceChecker:
     def _check_meaning(self, judge: Judge, results: list[CheckResult]) -> list[CheckResult]:
         found = [result.passage for result in results if result.passage]
         rest = [] if self._cited else self._closest_first
-        passages = [passage for passage in dict.fromkeys([*found, *self._cited, *rest]) if passage.text]
+        passages = [
+            passage for passage in dict.fromkeys([*found, *self._cited, *rest]) if passage in self._evidence.for_judge
+        ]
         sizes = list(accumulate(len(passage.text) for passage in passages))
         shown = passages[: max(1, bisect_right(sizes, _JUDGE_BUDGET))]
         try:
@@ -298,8 +300,7 @@ class SentenceChecker:
         return [CheckResult("unsupported", f"the judge found no support in {where}")]
 
     def _ask(self, judge: Judge, passages: Sequence[Passage]) -> bool | None:
-        evidence = "\n\n".join(f"[{f'{each} {each.label}'.strip()}] {each.text}" for each in passages)
-        answer = judge(" ".join(self._sentence.prose.split()), evidence)
+        answer = judge(" ".join(self._sentence.prose.split()), evidence_text(passages))
         if not (answer is None or isinstance(answer, bool)):
             raise TypeError(f"it returned a {type(answer).__name__}, and not True, False or None")
         return answer

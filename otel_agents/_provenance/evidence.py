@@ -9,6 +9,7 @@ from otel_agents._provenance import implicit
 from otel_agents._provenance.attempts import PlacedAttempt, RunAttempts, whole_request
 from otel_agents._provenance.declared import Declared
 from otel_agents._provenance.items import filled, one_for_each
+from otel_agents._provenance.judge import worth_showing
 from otel_agents._provenance.leaves import Leaf, leaves, replies, role_of, unpacked
 from otel_agents._provenance.model_words import ModelWords
 from otel_agents._provenance.prose.corpus import Corpus
@@ -70,6 +71,10 @@ class Evidence:
     @property
     def passages(self) -> list[Passage]:
         return self.sure.passages
+
+    @cached_property
+    def for_judge(self) -> set[Passage]:
+        return worth_showing([p for each in self.items for p in each.passages])
 
     @cached_property
     def doubtful(self) -> Corpus:
@@ -190,7 +195,7 @@ class Evidence:
                         self._add(item, message.get("content"))
 
     def _add(self, item: EvidenceItem, doc: Recorded, label: str = "") -> None:
-        found = list(unpacked(leaves(doc)))
+        found = list(unpacked(leaves(doc, flags=True), flags=True))
         identity = (item.id, item.rejected, item.may_be_generated, item.repeats, *found)
         if identity not in self._seen:
             self._seen.add(identity)
@@ -198,7 +203,7 @@ class Evidence:
 
     def _add_given(self, name: str, doc: Recorded, *, may_be_generated: bool = False) -> None:
         said = set(replies(doc))
-        for leaf in leaves(doc):
+        for leaf in leaves(doc, flags=True):
             is_reply = any(leaf.path[:length] in said for length in range(len(leaf.path)))
             self._add_leaves(name, [leaf], may_be_generated=may_be_generated or is_reply)
 

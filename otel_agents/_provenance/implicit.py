@@ -65,7 +65,7 @@ def from_writes(
 
 def _leaves_of(doc: Recorded, key: str, with_replies: bool) -> Iterator[Leaf]:
     said, start = set(() if with_replies else replies(doc)), (key,) if key else ()
-    for leaf in leaves(doc, start):
+    for leaf in leaves(doc, start, flags=True):
         if not any(leaf.path[len(start) : end] in said for end in range(len(start), len(leaf.path) + 1)):
             yield leaf
 
@@ -101,7 +101,7 @@ def from_earlier_turns(
     ]
     # Messages have no times, so their order stands in. The rest of the state may repeat any of them.
     messages = {place: (at - len(chat), message) for at, (place, message) in enumerate(chat)}
-    for place, found in itertools.groupby(leaves(state), lambda leaf: leaf.path[:2]):
+    for place, found in itertools.groupby(leaves(state, flags=True), lambda leaf: leaf.path[:2]):
         time, message = messages.get(place, (0, None))
         role = role_of(message) if message else None
         is_named = role == "tool" and declared.has_tool(str(message.get("name")))

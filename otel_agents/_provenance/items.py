@@ -14,7 +14,7 @@ _SHORT = 60
 
 def filled(item: EvidenceItem, found: Iterable[Leaf], label: str = "") -> EvidenceItem:
     """A text gives a passage for each paragraph, and a structured value one for each leaf."""
-    for path, text, gap, is_data in unpacked(found):
+    for path, text, gap, is_data in unpacked(found, flags=True):
         item.gap = item.gap or gap
         if path or is_data:
             name = " ".join(map(str, (label or item.id, *path)))
@@ -26,7 +26,7 @@ def filled(item: EvidenceItem, found: Iterable[Leaf], label: str = "") -> Eviden
 
 def one_for_each(name: str, found: Iterable[Leaf], *, may_be_generated: bool, time: int = 0) -> Iterator[EvidenceItem]:
     """For a value such as the input, whose parts are unrelated. Each item's id is `name` and the leaf's place."""
-    for path, text, gap, is_data in unpacked(found):
+    for path, text, gap, is_data in unpacked(found, flags=True):
         item = EvidenceItem(name + to_pointer(path), gap=gap, may_be_generated=may_be_generated, time=time)
         label = " ".join(map(str, path))
         if is_data or (len(path) > 1 and "\n" not in text and len(text) < _SHORT):

@@ -1,8 +1,10 @@
 """The judge of meaning that a user passes to `audit`: a function, or a chat model."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
+
+from otel_agents._provenance.prose.passages import Passage
 
 #: Given a sentence and its evidence: True if that supports it, False if not, None if it states no fact.
 Judge: TypeAlias = Callable[[str, str], bool | None]
@@ -31,3 +33,19 @@ def _ask_model(model: Any, sentence: str, evidence: str) -> bool | None:
     if word is None or word[1] not in _ANSWERS:
         raise ValueError(f"it answered {text[:80]!r}")
     return _ANSWERS[word[1]]
+
+
+def evidence_text(passages: Iterable[Passage]) -> str:
+    """Each passage follows its place in brackets, such as `[shop.json hours Monday] 9-17`."""
+    places = ((f"{each} {each.label.removeprefix(each.item.id).strip()}".strip(), each.text) for each in passages)
+    return "\n\n".join(f"[{place}] {text}" for place, text in places)
+
+
+def worth_showing(passages: list[Passage]) -> set[Passage]:
+    """Leaves out a dict's key, if the place of its value names it."""
+    paths = [each.path for each in passages[1:]]
+    return {
+        each
+        for each, after in zip(passages, [*paths, ()], strict=False)
+        if each.text.strip() and not (each.is_key and after[: len(each.path)] == each.path)
+    }

@@ -46,15 +46,19 @@ class Leaf(NamedTuple):
     is_data: bool = False
 
 
-def leaves(doc: Recorded, path: Path = (), within: Path = ()) -> Iterator[Leaf]:
-    """`within` restricts the walk to one place in the value. Paths name what the user would index by."""
+def leaves(doc: Recorded, path: Path = (), within: Path = (), *, flags: bool = False) -> Iterator[Leaf]:
+    """`within` restricts the walk to one place in the value. Paths name what the user would index by.
+
+    `flags` adds true, false and null, which hold no figure but matter to a judge of meaning.
+    """
     start: _Place = (path, None)
     for (at, key), part in walk(doc, start, _searched, within):
         if key is not None:
             yield Leaf(at, key, is_data=True)
         if part is None or part is MISSING or type(part) is bool:
-            continue
-        if type(part) is str:
+            if flags and at and part is not MISSING:
+                yield Leaf(at, json.dumps(part), is_data=True)
+        elif type(part) is str:
             yield Leaf(at, part)
         elif type(part) is float or (type(part) is int and part.bit_length() < 1024):
             yield Leaf(at, repr(part), is_data=True)
@@ -69,7 +73,7 @@ def _searched(place: _Place, parent: Recorded, inside: Parts) -> list[tuple[_Pla
     if form is Form.MARKER or form is Form.ATOM or len(path) > _MAX_DEPTH:
         return []
     if form is Form.MAPPING:
-        return [(((*path, name), str(name)), None if is_credential(str(name)) else part) for name, part in inside]
+        return [(((*path, name), str(name)), MISSING if is_credential(str(name)) else part) for name, part in inside]
     if is_message(parent):
         return [(((*path, name), None), part) for name, part in inside if name in _MESSAGE_CONTENT]
     return [(((*path, name), None), part) for name, part in inside if isinstance(name, int) or not is_credential(name)]
@@ -97,7 +101,7 @@ def _containers_in(path: Path, parent: Recorded, inside: Parts) -> list[tuple[Pa
     return [((*path, name), it) for name, it in inside if type(it) not in SCALARS and len(path) < _MAX_DEPTH]
 
 
-def unpacked(found: Iterable[Leaf]) -> Iterator[Leaf]:
+def unpacked(found: Iterable[Leaf], *, flags: bool = False) -> Iterator[Leaf]:
     """Replaces a text that is JSON, as a tool's answer often is, by the leaves inside it."""
     for leaf in found:
         if leaf.gap or not _JSON.match(leaf.text):
@@ -108,7 +112,7 @@ def unpacked(found: Iterable[Leaf]) -> Iterator[Leaf]:
         except (ValueError, RecursionError):
             yield leaf
         else:
-            yield from leaves(doc, leaf.path)
+            yield from leaves(doc, leaf.path, flags=flags)
 
 
 def is_credential(name: str) -> bool:

@@ -104,7 +104,7 @@ def _part_leaves(part: Recorded) -> Iterator[Leaf]:
         yield Leaf((), "", _NOT_TEXT) if kind != "redacted_thinking" else Leaf((), "")
     else:
         content = next((part[name] for name in _CONTENT if name in part), None)
-        yield from leaves(content)
+        yield from leaves(content, flags=True)
         if type(content) is list and any(type(block) is dict and "modality" in block for block in content):
             yield Leaf((), "", _NOT_TEXT)
 

@@ -95,6 +95,7 @@ class ModelWords:
         if passage.item.repeats == "anything":
             spans = [(start, end) for start, end, _ in sentences]
             spans += ((each.start, each.end) for each in passage.figures if any(said.like(each)))
+            spans += [(0, len(text))] if said.has_flag(passage) else []
         else:
             # A tool's answer loses only what a model made up: it may well give again what a model was shown.
             spans = [(start, end) for start, end, reply in sentences if _made_up_words(reply, text[start:end])]

@@ -1,5 +1,7 @@
 """What counts as evidence in an app that never calls `source`, and what a user can declare."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -364,3 +366,24 @@ def test_a_figure_is_supported_exactly_if_code_was_first_to_have_it(steps):
     run = record(chain(**nodes, last=lambda state: {"other": ask("Done.", "End.")}), {"log": []})
     found = verdicts(run, " ".join(f"The weight is {figure:,} kg." for figure in figures))
     assert found == ["supported" if kind == "fetch" else "unsupported" for kind, _ in steps]
+
+
+@pytest.mark.parametrize("form", [dict, json.dumps])
+def test_a_judge_is_shown_what_is_true_and_false_in_data(form):
+    shop = {"wifi": False, "terrace": True, "music": None, "hours": {"Monday": "9-17"}, "allergens": [], "token": True}
+    run, shown = record(chain(read=lambda state: source("shop", form(shop))), {"n": 0}), []
+    audit(run, "It has wifi.", judge=lambda sentence, evidence: shown.append(evidence))
+    assert {line for line in shown[0].split("\n\n") if line.startswith("[shop") and "token" not in line} == {
+        *("[shop wifi] false", "[shop terrace] true", "[shop music] null"),
+        *("[shop hours Monday] 9-17", "[shop allergens] allergens"),
+    }
+
+
+def test_a_judge_is_not_shown_a_field_that_a_model_set():
+    graph = chain(
+        fetch=lambda state: {"value": {"terrace": True}},
+        guess=lambda state: {"value": json.loads(ask('{"wifi": true}', TRUE))},
+    )
+    run, shown = record(graph, {"n": 0}), []
+    audit(run, "It has wifi.", judge=lambda sentence, evidence: shown.append(evidence))
+    assert "terrace] true" in shown[0] and "wifi] true" not in shown[0]

@@ -58,6 +58,14 @@ class Passage:
     #: Where it is in a structured value, after a first part that tells such values apart.
     path: tuple[object, ...] = ()
 
+    @property
+    def is_key(self) -> bool:
+        return self.is_data and self.path[-1:] == (self.text,)
+
+    @property
+    def is_flag(self) -> bool:
+        return self.is_data and self.text in ("true", "false", "null")
+
     @cached_property
     def figures(self) -> list[Figure]:
         return find_figures(CitationMarks().split(self.text)[0])

@@ -1,4 +1,4 @@
-"""Finds where a text repeats earlier ones: their whole sentences, or their figures."""
+"""Finds where a text repeats earlier ones: their whole sentences, their figures, or a field's true or false."""
 
 import re
 from collections import defaultdict
@@ -23,8 +23,11 @@ class EarlierTexts(Generic[_Who]):
     def __init__(self) -> None:
         self._sentences: dict[tuple[str, ...], dict[int, dict[tuple[str, ...], _Who]]] = defaultdict(dict)
         self._figures: dict[Hashable, list[tuple[_Who, Figure]]] = defaultdict(list)
+        self._flags: set[tuple[object, ...]] = set()
 
     def add(self, passage: Passage, who: _Who) -> None:
+        if passage.is_flag:
+            self._flags.add((*passage.path[-1:], passage.text))
         for sentence in _BREAK.split(passage.text):
             if len(words := tuple(_TOKEN.findall(narrow(sentence).lower()))) >= _SHORTEST:
                 self._sentences[words[:_SHORTEST]].setdefault(len(words), {}).setdefault(words, who)
@@ -42,6 +45,9 @@ class EarlierTexts(Generic[_Who]):
             if length:
                 yield tokens[at].start(), tokens[at + length - 1].end(), by_length[length][words[at : at + length]]
             at += length or 1
+
+    def has_flag(self, passage: Passage) -> bool:
+        return passage.is_flag and (*passage.path[-1:], passage.text) in self._flags
 
     def like(self, figure: Figure) -> Iterator[tuple[_Who, Figure]]:
         """The earlier figures that code could have turned into this one."""
