@@ -1,15 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NLI := .cache/nli
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-packaging lint format
+.PHONY: demo test test-nli test-packaging lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/otel-agents demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --quiet --numprocesses auto
+
+test-nli: $(NLI)/.installed
+	$(NLI)/bin/pytest --quiet tests/nli
 
 test-packaging: $(VENV)/.installed-dev
 	$(BIN)/pytest --quiet tests/packaging
@@ -35,5 +39,11 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[test,test-apps,lint]'
 	@touch $@ $(VENV)/.installed
+
+# Apart from the rest, so that `make test` needs no model. Little of PyTorch is imported, so it is not compiled.
+$(NLI)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(NLI)
+	$(NLI)/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.[nli]' hypothesis jsonpatch langchain pytest pytest-timeout
+	@touch $@
 
 -include deploy/stack.mk

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from otel_agents._model.run import Run
     from otel_agents._model.steps import Merge, NodeRun, Step
     from otel_agents._provenance.audit import audit
+    from otel_agents._provenance.nli import nli_judge
     from otel_agents._provenance.results import Audit, Link, Provenance, Sentence
     from otel_agents._provenance.why import why
     from otel_agents._record.notes import Hazard, Verdict
@@ -49,6 +50,7 @@ __all__ = [
     "invariant",
     "load_run",
     "load_runs",
+    "nli_judge",
     "observe",
     "pipeline",
     "source",
@@ -68,6 +70,7 @@ _HOMES = {
     "_model.run": ("Run",),
     "_model.steps": ("Merge", "NodeRun", "Step"),
     "_provenance.audit": ("audit",),
+    "_provenance.nli": ("nli_judge",),
     "_provenance.results": ("Audit", "Link", "Provenance", "Sentence"),
     "_provenance.why": ("why",),
     "_record.notes": ("Hazard", "Verdict"),

@@ -46,7 +46,8 @@ def audit(
     key: Annotated[str, typer.Option(help="The state key that holds the text, or a path such as article.body.")],
     step: Annotated[int | None, typer.Option(help="Audit the text as it was after this step.")] = None,
     judge: Annotated[
-        str | None, typer.Option(help="Also judge meaning, with a chat model (provider:name) or file.py:name.")
+        str | None,
+        typer.Option(help="Also judge meaning, with nli, nli:MODEL, a chat model (provider:name) or file.py:name."),
     ] = None,
     citation: Annotated[
         list[str] | None,
@@ -98,8 +99,14 @@ def _require_known(record: RunRecord, nodes: Iterable[str], keys: Iterable[str])
 
 
 def _load_judge(name: str) -> Any:
+    from otel_agents._provenance.nli import DEFAULT_MODEL, nli_judge
     from otel_agents.invariants._loader import load_module
 
+    if name.partition(":")[0] == "nli":
+        try:
+            return nli_judge(name.partition(":")[2] or DEFAULT_MODEL)
+        except (ImportError, OSError) as error:
+            raise UsageError(str(error)) from error
     file, _, attribute = name.rpartition(":")
     if not file.endswith(".py"):
         return chat_model(name)

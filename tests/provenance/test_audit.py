@@ -1,5 +1,6 @@
 """`audit` and `grounded`: evidence, gaps, judges and the command."""
 
+import sys
 from collections import OrderedDict, defaultdict, deque
 
 import pytest
@@ -248,3 +249,9 @@ def test_the_commands_options(tmp_path):
     for bad, cause in ((["draf"], "its keys are"), (["n"], "no text"), (["draft", "--step", 9], "no step 9")):
         code, message = command("audit", "last", "--key", *bad)
         assert code == 2 and cause in message
+
+
+def test_the_nli_judge_names_its_extra(traced, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ImportError, match=r"otel-agents\[nli\]"):
+        otel_agents.nli_judge()
