@@ -24,14 +24,13 @@ def why(
     as_json: JsonOption = False,
 ) -> None:
     """Follow a value through a run: where it first appeared, who carried it, who dropped it."""
-    from otel_agents._provenance.why import trace_value
+    from otel_agents._provenance.why import why as follow
 
     if value.startswith("--"):
         raise UsageError(f"there is no option {value}; to follow it as a phrase, leave out the dashes")
-    source = origin.open()
-    record = source.find(run)
+    record = origin.open().find(run)
     try:
-        found = trace_value(Run(record), value, source.earlier(record))
+        found = follow(Run(record), value)
     except ValueError as error:
         raise UsageError(str(error)) from error
     if as_json:

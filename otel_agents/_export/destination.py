@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from otel_agents import _semconv as semconv
 from otel_agents._export import environment, targets
+from otel_agents._export.ids import UnseededIds
 from otel_agents._export.instruments import Instruments
 from otel_agents._export.metric_queue import MetricQueue
 from otel_agents._export.sender import Target
@@ -156,7 +157,9 @@ class Destination:
         # The SDK's length limits would cut our JSON in mid-value. We shorten values ourselves.
         unset = SpanLimits.UNSET
         limits = SpanLimits(128, 128, 128, 128, 128, 128, max_attribute_length=unset, max_span_attribute_length=unset)
-        provider = TracerProvider(resource=_resource(), shutdown_on_exit=False, span_limits=limits)
+        provider = TracerProvider(
+            resource=_resource(), shutdown_on_exit=False, span_limits=limits, id_generator=UnseededIds()
+        )
         named = targets.choose("TRACES", self.ignored)
         chosen = named or [targets.local_store(store, settings)]
         # A queue for each, so that a retry on one target repeats nothing on another.

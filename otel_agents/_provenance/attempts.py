@@ -1,13 +1,16 @@
 """Lists a run's attempts with those of its subgraphs and earlier invocations, and what each of them wrote."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
+from otel_agents import _semconv as semconv
 from otel_agents._provenance.leaves import is_credential
 from otel_agents._provenance.model_texts import NumberedCall, numbered
+from otel_agents._provenance.prose.passages import Branch
 from otel_agents._record.moment import RunAsOf
-from otel_agents._record.notes import FetchedSource, SourceRecord
-from otel_agents._record.run import History, NodeRunRecord, RunRecord, StepRecord
+from otel_agents._record.notes import SourceRecord
+from otel_agents._record.run import RUNNING, History, NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.document import MISSING, Recorded
 from otel_agents._values.unknown import UnknownValue, doubts_set_aside
 
@@ -18,24 +21,39 @@ class PlacedAttempt(NamedTuple):
     path: tuple[str, ...]
     #: Its step, if that became state.
     committed: StepRecord | None
+    branch: Branch
+
+    @property
+    def may_hide_a_model(self) -> bool:
+        return self.node.unplaced_model_call or self.node.outcome == semconv.CACHED
 
 
 class RunAttempts:
     def __init__(self, run: RunAsOf) -> None:
+        self._record = run.record
         self.all: list[PlacedAttempt] = []
         self.model_calls: list[NumberedCall] = []
         #: Whether every attempt is here with its notes.
         self.is_whole = True
         with doubts_set_aside():
-            self._add(run.record, run.visible_steps(), run.own_entry, ())
+            self._add(run.record, run.visible_steps(), run.own_entry, None)
 
-    @property
+    @cached_property
     def registers_sources(self) -> bool:
-        notes = (note for each in self.all for note in each.node.notes)
-        return any(isinstance(note, SourceRecord) and not isinstance(note, FetchedSource) for note in notes)
+        """Or is still to, so that a rule early in a run has no more evidence than one at its end."""
+        record = self._record
+        nodes = (*(each.node for each in self.all), *(node for each in record.family() for node in each.all_attempts()))
+        if any(type(note) is SourceRecord for node in nodes for note in node.notes):
+            return True
+        due = record.nodes - {each.path[0] for each in self.all} if record.outcome == RUNNING else ()
+        return any(record.registers_sources and record.registers_sources(record.live_graph, name) for name in due)
 
     def _add(
-        self, record: RunRecord, steps: Iterable[StepRecord], entry: Iterable[NodeRunRecord], via: tuple[str, ...]
+        self,
+        record: RunRecord,
+        steps: Iterable[StepRecord],
+        entry: Iterable[NodeRunRecord],
+        caller: PlacedAttempt | None,
     ) -> None:
         try:
             history = record.history()
@@ -46,14 +64,19 @@ class RunAttempts:
         placed |= dict.fromkeys(history.cut_short or ())
         for step in (*history.steps, *steps):
             placed |= dict.fromkeys(step.attempts, step if step.committed else None)
-        self.model_calls += numbered(placed)
+        via, outer = (caller.path, caller.branch) if caller else ((), ())
+        branches: dict[int, Branch] = {}
         seen: set[RunRecord] = set()
         for node, committed in placed.items():
             self.is_whole &= not node.notes_lost
-            self.all.append(PlacedAttempt(node, (*via, node.name), committed))
+            # A @task works for its caller, so it is in no branch of its own.
+            branch = outer if node.caller else (*outer, (node.step, node.task.index))
+            branches.update((id(note), branch) for note in node.notes)
+            self.all.append(attempt := PlacedAttempt(node, (*via, node.name), committed, branch))
             for inner in (each for each in node.all_subgraphs if each not in seen):
                 seen.add(inner)
-                self._add(inner, inner.steps, filter(None, [inner.entry]), (*via, node.name))
+                self._add(inner, inner.steps, filter(None, [inner.entry]), attempt)
+        self.model_calls += (call._replace(branch=branches[id(call.record)]) for call in numbered(placed))
 
 
 def whole_request(run: RunAsOf) -> RunAsOf | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._provenance.leaves import is_credential, leaves
-from otel_agents._provenance.links import Chain, Invention
+from otel_agents._provenance.links import FROM_AN_EARLIER_RUN, Chain, Invention
 from otel_agents._provenance.model_texts import numbered
 from otel_agents._provenance.prose.citations import paragraphs
 from otel_agents._provenance.results import IN_A_PROMPT, IN_A_REPLY, Action, Link
@@ -104,7 +104,7 @@ class ChainBuilder:
             elif after.hits and not before.hits and not caller:
                 inherited = is_first and (record.resumed or record.checkpoint_start) and not is_given
                 if inherited:
-                    self._gap("an earlier run of the thread put it in the state")
+                    self._gap(FROM_AN_EARLIER_RUN)
                 self._add("inherited" if inherited else "given", "input", step, None, after)
         if caller and self.state.has_value and is_first and not caller[1]:
             node, where = caller[0], f"in the input of {self._record.graph}"

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from otel_agents._provenance.evidence import Evidence
 from otel_agents._provenance.judge import Judge, evidence_text
 from otel_agents._provenance.leaves import PARTLY_REDACTED
+from otel_agents._provenance.model_words import Reply
 from otel_agents._provenance.prose.citations import Citation
 from otel_agents._provenance.prose.corpus import Corpus
 from otel_agents._provenance.prose.figures import Figure, find_figures
-from otel_agents._provenance.prose.from_prose import Operands
+from otel_agents._provenance.prose.from_prose import Operands, small_counts
 from otel_agents._provenance.prose.indirect import IndirectSearch
 from otel_agents._provenance.prose.passages import Claim, Passage, is_common, kind_of, matches
 from otel_agents._provenance.prose.sentences import ProseSentence, Quotation, find_quotations
@@ -56,6 +57,7 @@ class SentenceChecker:
         found: list[Claim] = [*figures, *find_quotations(sentence.prose)]
         self._claims = [claim for claim in found if not claim.doubtful]
         self._judgements: dict[Claim, str] = dict(evidence.declared.judgements_in(sentence.prose, figures))
+        self._counts = small_counts(figures)
         self._skipped = [each.text for each in figures if each.doubtful and not each.is_article]
 
     def check(self) -> Sentence:
@@ -138,8 +140,9 @@ class SentenceChecker:
         return self._check_days(results)
 
     def _check_indirectly(self, results: list[CheckResult]) -> list[CheckResult]:
-        given = Operands(_supported(results), self._operands)
-        prose, evidence, used = self._sentence.prose, self._evidence, [each.passage for each in results if each.passage]
+        given = Operands(_supported(results), self._operands, self._counts)
+        prose, evidence = self._sentence.prose, self._evidence
+        used = [each.passage for each in results if each.passage and each.passage not in evidence.model_words.repeats]
         sure = IndirectSearch(prose, Corpus(self._cited) if self._cited else evidence.sure, given, used)
         doubtful = IndirectSearch(prose, evidence.doubtful, given, ())
         checked = []
@@ -167,9 +170,9 @@ class SentenceChecker:
         if not times or self._evidence.gaps:
             return results
         for time, day, given, passage in self._evidence.sure.schedule.clashes(self._sentence.prose, times):
-            reason = f"for {day}, {passage} gives {listed(each.text for each in given)}, not {time.text}"
+            reason = f"for {day}, {passage} gives {listed(each.text for each in given) or 'closed'}, not {time.text}"
             clash = CheckResult("contradicted", reason, passage, time)
-            results = [clash if each.claim is time and each.verdict in _NO_OBJECTION else each for each in results]
+            results = [clash if each.claim is time and each.verdict == "supported" else each for each in results]
         return results
 
     def _check_cited(self, claim: Claim) -> CheckResult:
@@ -223,11 +226,8 @@ class SentenceChecker:
             return CheckResult("unknown", reason + (f"; {passage.item.cure}" if passage.item.cure else ""))
         if began and began.unseen:
             return CheckResult("unknown", f"{claim.text} cannot be checked: {began.call} gave it, and {began.unseen}")
-        repeats = evidence.model_words.repeats
-        for passage, _ in matches(claim, (each for each in repeats if each.item.counts)):
-            is_answer, is_long = passage.item.repeats == "arguments", repeats[passage]
-            if not began or (is_answer and is_long) or (is_common(claim) and (is_answer or is_long)):
-                return CheckResult("unchecked", f"{claim.text} is in {passage}, which may only repeat a model", passage)
+        if result := self._check_repeated(claim, began):
+            return result
         if evidence.gaps and not (began and evidence.is_open):
             return CheckResult("unknown", f"{claim.text} cannot be checked: {evidence.gaps[0]}")
         for passage, kind in matches(claim, (p for each in evidence.items if each.rejected for p in each.passages)):
@@ -236,6 +236,21 @@ class SentenceChecker:
         return CheckResult(
             "unsupported", f"{claim.text} is in no source" + (f": it began in {began.call}" if began else "")
         )
+
+    def _check_repeated(self, claim: Claim, began: Reply | None) -> CheckResult | None:
+        """For a claim that a model gave first, and that code or a tool then gave too, perhaps of its own accord."""
+        words = self._evidence.model_words
+        for passage, _ in matches(claim, (each for each in words.repeats if each.item.counts)):
+            item, reason = passage.item, f"{claim.text} is in {passage}, which may only repeat a model"
+            is_answer, has_more = item.repeats == "arguments", item in words.has_own_content
+            is_date = isinstance(claim, Figure) and kind_of(claim) == "date"
+            if (is_answer and (has_more or not began or is_common(claim))) or (is_date and (has_more or not began)):
+                return CheckResult("unchecked", reason, passage)
+            if not began:
+                return CheckResult("unknown", reason, passage)
+            if item.is_beside(began.call.branch) or (has_more and (is_common(claim) or not item.is_prompt)):
+                return CheckResult("unknown", f"{reason}: {began.call} gave it first", passage)
+        return None
 
     def _find(self, claim: Claim, passages: Sequence[Passage], *, cited: bool) -> CheckResult | None:
         """`passages` come closest first. The first exact match wins, and else the first loose one that counts."""

@@ -1,7 +1,8 @@
 """What a run's text may rest on: its sources, its observations, its input, and what is declared or implied."""
 
+import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from otel_agents import _semconv as semconv
@@ -53,7 +54,7 @@ class Evidence:
             self._read_node(each.node)
         self._add_tool_messages(run)
         self.has_sources = bool(self.items)
-        self._add_from_outside(run, history)
+        self._add_from_outside(run, history, attempts.all)
         self._add_declared_writes(attempts.all)
         if not (self.is_open or self.has_sources or any(_says_something(each) for each in self.items)):
             self.losses.append("the run registered no source")
@@ -94,19 +95,21 @@ class Evidence:
                 return found
         return []
 
-    def _add_from_outside(self, run: RunAsOf, history: History) -> None:
+    def _add_from_outside(self, run: RunAsOf, history: History, attempts: list[PlacedAttempt]) -> None:
         record = run.record
         self._add_given("input", history.input, may_be_generated=record.nested)
-        self._add_given("command", record.command)
+        with self._from_a_person(record):
+            self._add_given("command", record.command)
         self._add_given("context", record.context)
         edits = added_between_agents(run, self._audited)
         self._add_leaves("the state, as the pipeline's code left it, at ", edits, may_be_generated=True)
         opening = history.opening or (None if record.resumed else StepRecord(record.opening_step, record.timeline))
         try:
             for found, is_sure in added_between_invocations(record, history):
-                self._add_leaves("the edit of the state at ", found, may_be_generated=not is_sure)
+                with self._from_a_person(record):
+                    self._add_leaves("the edit of the state at ", found, may_be_generated=not is_sure)
             if opening and (opening.number > 0 if record.resumed else record.checkpoint_start):
-                earlier = implicit.from_earlier_turns(record, opening, self.declared, is_open=self.is_open)
+                earlier = implicit.from_earlier_turns(record, opening, self.declared, attempts, is_open=self.is_open)
                 self.items += (
                     item for item in earlier if self.is_open or [p.text for p in item.passages] != [self._audited]
                 )
@@ -114,6 +117,14 @@ class Evidence:
             self.losses.append(str(error))
         if len({id(step.states) for step in history.steps}) > 1:
             self.losses.append("the answers that the thread was resumed with earlier are not at hand")
+
+    @contextlib.contextmanager
+    def _from_a_person(self, record: RunRecord) -> Iterator[None]:
+        """Whoever edits a model's text or call hands the rest of it back, which vouches for nothing."""
+        start = len(self.items)
+        yield
+        for item in self.items[start:]:
+            item.repeats, item.time = "arguments", record.start_time
 
     def _is_declared(self, attempt: PlacedAttempt, leaf: Leaf) -> bool:
         return self.declared.has_node(attempt.path) or self.declared.has_key(leaf.path)
@@ -129,7 +140,8 @@ class Evidence:
 
     def _add_writes(self, attempts: list[PlacedAttempt]) -> None:
         for attempt, item in implicit.from_writes(attempts, self._words, lambda *place: not self._is_declared(*place)):
-            item.may_be_generated, item.gap = item.is_audited or not self.is_open, ""
+            item.may_be_generated, item.gap = item.is_audited or attempt.may_hide_a_model or not self.is_open, ""
+            item.is_audited &= not (self.is_open and attempt.may_hide_a_model)
             item.repeats = "anything" if self.is_open else "nothing"
             item.cure = f"if {attempt.node.name} calls no model, declare it as evidence"
             if self.is_open or not item.is_audited:
@@ -172,6 +184,7 @@ class Evidence:
                     item.asked = [each for leaf in leaves(call.arguments) for each in find_figures(leaf.text)]
                     if _ran_an_agent(node, call) and not self.declared.has_tool(call.name):
                         item.may_be_generated, item.repeats = (False, "anything") if self.is_open else (True, "nothing")
+                    item.may_be_generated |= node.unplaced_model_call and not self.declared.has_tool(call.name)
                 self._add(item, note.value)
         for record in node.all_subgraphs:
             self._read_record(record, record.steps)

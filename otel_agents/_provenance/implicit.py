@@ -60,6 +60,7 @@ def from_writes(
             for own, part in itertools.groupby(fresh, lambda leaf: is_audited or audited.has(leaf)):  # noqa: B023
                 name = f"what {node.name} wrote to {key}" if key else f"what {node.name} returned"
                 item = EvidenceItem(name, is_numbered=False, time=node.end_time, repeats="anything", is_audited=own)
+                item.branch = attempt.branch
                 yield attempt, filled(item, (leaf._replace(path=leaf.path[bool(key) :]) for leaf in part), key)
 
 
@@ -85,11 +86,12 @@ def from_prompts(calls: Iterable[NumberedCall], words: ModelWords, audited: Audi
             reply = (leaf for each in words.reader.reply(call.record) for leaf in each.leaves)
             item.is_audited = audited.is_in(part.leaves) and not audited.is_in(reply)
             item.may_be_generated = part.role == "assistant" or item.is_audited
+            item.is_prompt, item.branch = True, call.branch
             yield filled(item, part.leaves, "prompt")
 
 
 def from_earlier_turns(
-    record: RunRecord, opening: StepRecord, declared: Declared, *, is_open: bool
+    record: RunRecord, opening: StepRecord, declared: Declared, attempts: list[PlacedAttempt], *, is_open: bool
 ) -> Iterator[EvidenceItem]:
     """The state that the thread had before. `is_open` lets its user's messages and plain tools' answers count."""
     state = {key: opening.states.doc(key, opening.number) for key in opening.states.keys(opening.number)}
@@ -101,23 +103,38 @@ def from_earlier_turns(
     ]
     # Messages have no times, so their order stands in. The rest of the state may repeat any of them.
     messages = {place: (at - len(chat), message) for at, (place, message) in enumerate(chat)}
+    has_one_user = is_open and not _may_speak_as_user(record, attempts)
     for place, found in itertools.groupby(leaves(state, flags=True), lambda leaf: leaf.path[:2]):
         time, message = messages.get(place, (0, None))
         role = role_of(message) if message else None
         is_named = role == "tool" and declared.has_tool(str(message.get("name")))
         is_users = is_open and role in ("human", "user") and not _is_written_by_code(message)
+        is_users = is_users and (has_one_user or time == -len(chat))
         is_tools = is_open and role == "tool" and not is_named and _is_from_plain_tool(record, message)
         for leaf in found:
             is_declared = is_named or declared.has_key(leaf.path)
             counts = is_declared or is_users or is_tools
             for item in one_for_each(EARLIER_STATE, [leaf], may_be_generated=not counts, time=time):
                 item.repeats = "anything" if counts and not is_declared else "nothing"
+                item.is_saved = not counts and (message is None or "tool_calls" in leaf.path)
+                item.is_told = role in ("human", "user", "tool")
                 item.cure = "" if role != "tool" else f"if {message.get('name')} runs no agent, declare it as evidence"
                 yield item
 
 
 def _is_message(doc: Recorded) -> bool:
     return is_object(doc) and "content" in doc and type(role_of(doc)) is str
+
+
+def _may_speak_as_user(record: RunRecord, attempts: list[PlacedAttempt]) -> bool:
+    """Whether a node may pass a model's words on as a user's, as a critic does. One that did not run may."""
+    written = (doc for each in attempts for _, doc in each.node.write_values)
+    messages = [each for doc in written for each in items_of(doc) or (doc,) if _is_message(each)]
+    is_team = record.agent or any(inner.agent for each in attempts for inner in each.node.all_subgraphs)
+    if is_team:
+        return False
+    ran = {each.node.name for each in attempts}
+    return not record.nodes <= ran or any(role_of(each) in ("human", "user") for each in messages)
 
 
 def _is_written_by_code(message: Recorded) -> bool:

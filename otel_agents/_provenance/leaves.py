@@ -30,7 +30,7 @@ PARTLY_REDACTED = "was partly redacted"
 _GAPS = {CUT: "was cut", REDACTED: "was redacted", SCRUBBED: PARTLY_REDACTED, SHAPE: "was captured as a shape only"}
 _NO_TEXT = frozenset({"uuid", "timedelta", "complex", "int"})
 _LAST_TOKEN = re.compile(r"[\w.,]{0,32}\s?\w{0,8}\Z")
-_JSON = re.compile(r"\s*[\[{]")
+_JSON = re.compile(r"\ufeff?\s*(?:```(?:json)?\s*)?([\[{].*)", re.DOTALL)
 _MAX_DEPTH = 200
 _NOT_CONTAINERS = (Form.SCALAR, Form.MARKER, Form.ATOM)
 # A part's path, and its key if it is an entry of a dict, whose keys are data too.
@@ -102,13 +102,16 @@ def _containers_in(path: Path, parent: Recorded, inside: Parts) -> list[tuple[Pa
 
 
 def unpacked(found: Iterable[Leaf], *, flags: bool = False) -> Iterator[Leaf]:
-    """Replaces a text that is JSON, as a tool's answer often is, by the leaves inside it."""
+    """Replaces a text that is JSON, as a tool's answer or a model's reply often is, by the leaves inside it."""
     for leaf in found:
-        if leaf.gap or not _JSON.match(leaf.text):
+        if leaf.gap or not (body := _JSON.fullmatch(leaf.text)):
             yield leaf
             continue
         try:
-            doc = json.loads(leaf.text, object_hook=lambda item: {k: v for k, v in item.items() if k != TYPE})
+            doc = json.loads(
+                body[1].rstrip().removesuffix("```"),
+                object_hook=lambda item: {k: v for k, v in item.items() if k != TYPE},
+            )
         except (ValueError, RecursionError):
             yield leaf
         else:

@@ -8,6 +8,8 @@ from otel_agents._provenance.results import Link
 from otel_agents._provenance.search import ValueSearch
 from otel_agents._record.notes import ModelCallRecord
 
+FROM_AN_EARLIER_RUN = "an earlier run of the thread put it in the state"
+
 
 class Invention(NamedTuple):
     """A model call whose reply holds the value, though its whole prompt is known and does not."""

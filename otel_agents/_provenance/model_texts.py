@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._provenance.leaves import Leaf, leaves
+from otel_agents._provenance.prose.passages import Branch
 from otel_agents._record.notes import ModelCallRecord
 from otel_agents._record.run import NodeRunRecord
 from otel_agents._values.document import MISSING, Recorded, type_of
@@ -26,6 +27,7 @@ class NumberedCall(NamedTuple):
     record: ModelCallRecord
     #: Its place among its agent's model calls in that run of the graph, from 1.
     number: int
+    branch: Branch = ()
 
     def __str__(self) -> str:
         return f"model call {self.number} of {self.record.agent or self.record.node}"

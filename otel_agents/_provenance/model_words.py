@@ -7,12 +7,13 @@ from functools import cached_property
 from otel_agents._provenance.items import filled
 from otel_agents._provenance.model_texts import MessagePart, MessageReader, NumberedCall, hides_words
 from otel_agents._provenance.prose.figures import Figure
-from otel_agents._provenance.prose.passages import Claim, EvidenceItem, Passage, matches
+from otel_agents._provenance.prose.passages import Claim, EvidenceItem, Passage, is_common, matches
 from otel_agents._provenance.prose.repetition import EarlierTexts
 from otel_agents._provenance.prose.text import spaced
 
 # With this many words of its own, a passage is more than a frame around what it repeats.
 _OWN_WORDS = 20
+_Spans = list[tuple[int, int]]
 
 
 class Reply:
@@ -46,8 +47,10 @@ class ModelWords:
         self._passages: dict[int, list[Passage]] = {}
         ended = (Reply(call, self) for call in calls if call.record.end_time)
         self.replies = sorted(ended, key=lambda reply: reply.time)
-        #: The passages that words were taken out of, as they were, and whether each has much besides.
-        self.repeats: dict[Passage, bool] = {}
+        #: The passages that figures were taken out of, with those figures, but less the sentences that they copy.
+        self.repeats: dict[Passage, None] = {}
+        #: The items that have a figure of their own, or many words, and so are more than a frame around a reply.
+        self.has_own_content: set[EvidenceItem] = set()
 
     def passages_of(self, part: MessagePart) -> list[Passage]:
         if id(part) not in self._passages:
@@ -68,6 +71,7 @@ class ModelWords:
         if not any(item.repeats != "nothing" for item in items) or not self.replies:
             return
         said, asked = EarlierTexts[Reply | None](), EarlierTexts[Reply | None]()
+        saved, told = EarlierTexts[None](), EarlierTexts[None]()
         unreadable = False
         # A reply sorts before what was made from it in the same instant.
         texts: list[Reply | EvidenceItem] = [*self.replies, *items]
@@ -80,34 +84,61 @@ class ModelWords:
                         if part.is_arguments:
                             asked.add(passage, each)
                 continue
-            if each.repeats != "nothing":
-                if unreadable and each.repeats == "anything" and each.counts:
+            if each.repeats == "anything":
+                if unreadable and each.counts:
                     each.may_be_generated, each.cure = True, "a model's reply before it is not in the trace"
-                each.passages[:] = [self._without(passage, said, asked) for passage in each.passages]
-            if doubtful_too and each.may_be_generated and not each.is_audited:
-                for passage in each.passages:
+                each.passages[:] = [self._without(it, *_said_before(it, said)) for it in each.passages]
+            elif each.repeats == "arguments":
+                each.passages[:] = [self._without(it, *_made_up_before(it, said, asked)) for it in each.passages]
+                each.passages[:] = [_blanked(it, _saved_before(it, saved, told)) for it in each.passages]
+            for passage in each.passages if doubtful_too and not each.is_audited else ():
+                if each.may_be_generated:
                     said.add(passage, None)
+                if each.is_saved:
+                    saved.add(passage, None)
+                elif each.is_told:
+                    told.add(passage, None)
 
-    def _without(
-        self, passage: Passage, said: EarlierTexts[Reply | None], asked: EarlierTexts[Reply | None]
-    ) -> Passage:
-        text, sentences = passage.text, said.sentences_in(passage.text)
-        if passage.item.repeats == "anything":
-            spans = [(start, end) for start, end, _ in sentences]
-            spans += ((each.start, each.end) for each in passage.figures if any(said.like(each)))
-            spans += [(0, len(text))] if said.has_flag(passage) else []
-        else:
-            # A tool's answer loses only what a model made up: it may well give again what a model was shown.
-            spans = [(start, end) for start, end, reply in sentences if _made_up_words(reply, text[start:end])]
-            spans += ((each.start, each.end) for each in passage.figures if _made_up(asked.like(each)))
-        if not spans:
-            return passage
-        rest = list(text)
-        for start, end in spans:
-            rest[start:end] = " " * (end - start)
-        kept = dataclasses.replace(passage, text="".join(rest))
-        self.repeats[passage] = len(kept.words.split()) >= _OWN_WORDS
+    def _without(self, passage: Passage, copied: _Spans, figures: _Spans) -> Passage:
+        rest = _blanked(passage, copied)
+        kept = _blanked(rest, figures)
+        if figures:
+            self.repeats[rest] = None
+        has_figure = any(not each.doubtful for each in kept.figures)
+        if has_figure or len(kept.words.split()) >= _OWN_WORDS:
+            self.has_own_content.add(passage.item)
         return kept
+
+
+def _said_before(passage: Passage, said: EarlierTexts[Reply | None]) -> tuple[_Spans, _Spans]:
+    """Where it copies sentences, and where it has the same figures."""
+    copied = [(start, end) for start, end, _ in said.sentences_in(passage.text)]
+    copied += [(0, len(passage.text))] if said.has_flag(passage) else []
+    return copied, [(each.start, each.end) for each in passage.figures if any(said.like(each))]
+
+
+def _made_up_before(
+    passage: Passage, said: EarlierTexts[Reply | None], asked: EarlierTexts[Reply | None]
+) -> tuple[_Spans, _Spans]:
+    """A tool's answer loses only what a model made up: it may well give again what a model was shown."""
+    sentences = said.sentences_in(passage.text)
+    copied = [(start, end) for start, end, reply in sentences if _made_up_words(reply, passage.text[start:end])]
+    return copied, [(each.start, each.end) for each in passage.figures if _made_up(asked.like(each))]
+
+
+def _saved_before(passage: Passage, saved: EarlierTexts[None], told: EarlierTexts[None]) -> _Spans:
+    """The figures that a model may have saved in an earlier turn, and that no user or tool had told it."""
+    found = (each for each in passage.figures if not is_common(each) and any(saved.like(each)))
+    return [(each.start, each.end) for each in found if not any(told.like(each))]
+
+
+def _blanked(passage: Passage, spans: _Spans) -> Passage:
+    if not spans:
+        return passage
+    rest = list(passage.text)
+    for start, end in spans:
+        rest[start:end] = " " * (end - start)
+    return dataclasses.replace(passage, text="".join(rest))
 
 
 def _made_up(figures: Iterable[tuple[Reply | None, Figure]]) -> bool:

@@ -136,7 +136,9 @@ def _is_same(wanted: Figure, seen: Figure, is_data: bool) -> bool:
         return False
     # Whoever asks for 4.2 also means "4.2 million".
     as_written = wanted.scale == 1 and asked == values[0] / seen.scale
-    return as_written or asked in values
+    # A field such as revenue_millions holds only the digits.
+    is_bare_field = is_data and wanted.significant_digits > 1 and asked == values[0] * wanted.scale
+    return as_written or is_bare_field or asked in values
 
 
 def _is_near(wanted: Figure, seen: Figure, is_data: bool) -> bool:

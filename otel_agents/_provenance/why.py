@@ -1,5 +1,6 @@
 """`why`: where a value first appeared, who carried it and who dropped it."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,17 +9,18 @@ from typing import Literal
 from otel_agents._model.notes import ModelCall, copies
 from otel_agents._model.run import Run, unwrap
 from otel_agents._provenance.chain import ChainBuilder
-from otel_agents._provenance.links import Chain, Invention
+from otel_agents._provenance.links import FROM_AN_EARLIER_RUN, Chain, Invention
 from otel_agents._provenance.results import IN_A_PROMPT, IN_A_REPLY, Link, Provenance
 from otel_agents._provenance.search import ValueSearch
 from otel_agents._provenance.wording import handler, summarise
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.run import RunRecord
 from otel_agents._values.patch import to_pointer
-from otel_agents._values.unknown import doubt
+from otel_agents._values.unknown import UnknownValue, doubt, doubts_set_aside
 
 # Of several appearances in one step, the one with the lowest rank is the origin.
 _RANKS = {"given": 0, "inherited": 0, "read": 1, "introduced": 2, "wrote": 2, "rejected": 3, "computed": 4}
+_MAX_TURNS = 200
 _LOSSES = ("dropped", "omitted", "hidden")
 _HOW_TO_RECORD_TEXT = (
     "Message text was not recorded: run the app with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY."
@@ -27,12 +29,40 @@ _HOW_TO_RECORD_TEXT = (
 
 def why(run: Run, value: object) -> Provenance:
     """Follow a number, a date or a phrase through a run, live or stored."""
-    return trace_value(run, value)
+    found = _in_one_turn(run, value)
+    record, latest = unwrap(run).record, found
+    for _ in range(_MAX_TURNS):
+        is_inherited = not latest.origin and any(link.action == "inherited" for link in latest.chain)
+        if not (is_inherited and (previous := _previous_turn(record))):
+            break
+        record = previous
+        with doubts_set_aside():
+            latest = _in_one_turn(Run(record), value)
+    if found.origin or not latest.origin:
+        if found.verdict == "unknown":
+            doubt(found.gaps[0])
+        return found
+    # It was in the state when this turn began, so no gap in this turn can hide its origin.
+    joined = replace(
+        latest,
+        verdict="traced" if found.paths or found.lost else "unknown",
+        lost=found.lost,
+        chain=(*latest.chain, *found.chain),
+        paths=found.paths,
+        gaps=tuple(gap for gap in found.gaps if gap != FROM_AN_EARLIER_RUN),
+    )
+    return replace(joined, summary=f"{summarise(joined)} It began in an earlier turn, the run {record.id}.")
 
 
-def trace_value(run: Run, value: object, earlier: Sequence[RunRecord] = ()) -> Provenance:
-    """`earlier` are the invocations that a resumed run continues, if they are at hand."""
+def _previous_turn(record: RunRecord) -> RunRecord | None:
+    with doubts_set_aside(), contextlib.suppress(UnknownValue):
+        return record.load_previous_turn() if record.load_previous_turn else None
+    return None
+
+
+def _in_one_turn(run: Run, value: object) -> Provenance:
     chain, as_of = Chain(ValueSearch(value)), unwrap(run)
+    earlier = as_of.record.load_resumed() if as_of.record.load_resumed else []
     builder = ChainBuilder(chain, as_of.record)
     builder.follow(as_of.visible_steps(), earlier)
     held = builder.state.keys.values()
@@ -47,8 +77,6 @@ def trace_value(run: Run, value: object, earlier: Sequence[RunRecord] = ()) -> P
             chain.gaps.setdefault(f"the record does not say which node of step {lost.step} dropped it")
             lost, fate_is_open = None, True
     is_open = (fate_is_open or not origin or bool(as_of.record.problems)) and bool(chain.gaps)
-    if is_open:
-        doubt(next(iter(chain.gaps)))
     gaps, basis = tuple(chain.gaps), _basis(as_of, chain.search, origin, earlier)
     verdict: Literal["traced", "absent", "unknown"] = "unknown" if is_open else "traced" if origin else "absent"
     result = Provenance(chain.search.text, verdict, origin, lost, tuple(chain.links), paths, gaps, "", basis)
@@ -68,8 +96,16 @@ def _invention(chain: Chain) -> Invention | None:
 
 def _route(chain: Chain, origin: Link) -> tuple[str, ...]:
     after = itertools.dropwhile(lambda link: link is not origin, chain.links)
-    names = (handler(link) for link in after if link is origin or (link.action == "carried" and link.node))
+    # A node of the same step whose own code put the value into a prompt did not get it from the origin.
+    own = (link for link in chain.links if link.action == "introduced" and link.detail == IN_A_PROMPT)
+    beside = {_task(link) for link in own if link.step == origin.step} - {_task(origin)}
+    carried = (link for link in after if link.action == "carried" and link.node and _task(link) not in beside)
+    names = map(handler, (origin, *carried))
     return tuple(name for name, _ in itertools.groupby(names))
+
+
+def _task(link: Link) -> tuple[object, ...]:
+    return link.node, link.step, link.via
 
 
 def _basis(as_of: RunAsOf, search: ValueSearch, origin: Link | None, earlier: Sequence[RunRecord]) -> Link | None:
@@ -78,7 +114,7 @@ def _basis(as_of: RunAsOf, search: ValueSearch, origin: Link | None, earlier: Se
         return None
     chain = Chain(ValueSearch(search.text, roughly=True))
     ChainBuilder(chain, as_of.record).follow(as_of.visible_steps(), earlier)
-    same = (link for link in chain.links if (link.node, link.step, link.via) == (origin.node, origin.step, origin.via))
+    same = (link for link in chain.links if _task(link) == _task(origin))
     handled = next((link for link in same if link.kind == "node"), None)
     if handled and origin.detail == IN_A_REPLY and handled.detail == IN_A_PROMPT:
         return _origin(chain)

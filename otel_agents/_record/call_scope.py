@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from otel_agents._record.call_log import CallLog, ModelTally, PlacedCall, ToolTally, calls_made_in
+from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.moment import Callers, RunAsOf, as_it_stood
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
-from otel_agents._record.run import RUNNING, EarlierTurns, RunRecord
+from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents._record.turns import earlier_turns
 from otel_agents._values.unknown import UnknownValue, WithheldText, doubt
 

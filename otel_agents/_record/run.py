@@ -7,11 +7,11 @@ import threading
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.labels import NO_LABELS, Labels, shown_name
 from otel_agents._record.notes import Call, Failure, Hazard, ModelCallRecord, NoteRecord, ToolCallRecord, Verdict
 from otel_agents._record.timeline import States, Timeline
@@ -73,6 +73,8 @@ class NodeRunRecord(Viewable):
     written_keys: tuple[str, ...] = ()
     #: The keys whose objects were edited in place while it ran beside other nodes, by it or by any of them.
     shared_keys: tuple[str, ...] = ()
+    #: Whether, while it ran, a model was called in a thread that knew of no run, and so perhaps by it.
+    unplaced_model_call: bool = False
     #: Only the writes that cannot be read from the state: those handed to a reducer, or never committed.
     write_values: list[tuple[str, Recorded]] = field(default_factory=list)
     output: Recorded = MISSING
@@ -226,26 +228,6 @@ class History:
     entries: tuple[NodeRunRecord, ...] = ()
 
 
-@dataclass(frozen=True)
-class EarlierTurns:
-    """The tool calls that a thread made before its last fresh input."""
-
-    calls: tuple[ToolCallRecord, ...] = ()
-    #: Those that may not have run: no result shows it, or only messages that a caller gave as input do.
-    unsure: tuple[ToolCallRecord, ...] = ()
-    #: Whether some turn is known only by its messages, which lack the calls that no model asked for.
-    by_messages: bool = False
-    #: Why some turn may have had more calls, if so.
-    gap: str | None = None
-
-    @cached_property
-    def by_name(self) -> dict[str, list[ToolCallRecord]]:
-        found: dict[str, list[ToolCallRecord]] = {}
-        for call in self.calls:
-            found.setdefault(call.name, []).append(call)
-        return found
-
-
 @dataclass(eq=False)
 class RunRecord:
     graph: str
@@ -257,6 +239,8 @@ class RunRecord:
     entrypoint: bool = False
     #: Live only: the graph object.
     live_graph: Any = field(default=None, repr=False)
+    #: Live only: whether, in that graph, the code of the node with this name refers to `source`.
+    registers_sources: Callable[[Any, str], bool] | None = field(default=None, repr=False)
     #: A cache, by rule: whether this is a run of the graph object that the rule names.
     in_scope: dict[object, bool] = field(default_factory=dict, repr=False)
     #: Live only: names that a rule may use without being taken for a typo, though the run has not called them yet.
@@ -293,6 +277,9 @@ class RunRecord:
     missed_invocation: bool = False
     load_history: Callable[[], History] | None = None
     load_turns: Callable[[], EarlierTurns] | None = None
+    #: Stored only: the invocations that it resumes, and the last one of the thread's turn before.
+    load_resumed: Callable[[], list[RunRecord]] | None = None
+    load_previous_turn: Callable[[], RunRecord | None] | None = None
     known_turns: EarlierTurns | None = None
     opening_step: int = -1
     input: Recorded = MISSING

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.notes import ToolCallRecord
-from otel_agents._record.run import EarlierTurns, RunRecord, StepRecord
+from otel_agents._record.run import RunRecord, StepRecord
 from otel_agents._values.document import CUT, TYPE, Recorded, is_object, members, type_of
 from otel_agents._values.unknown import UnknownValue, doubts_set_aside
 from otel_agents._values.walk import items_of, may_hide_parts

@@ -1,9 +1,10 @@
-"""Stops a gated call that cannot be judged, since no running attempt is known to have made it."""
+"""Deals with a call that no running attempt is known to have made. A gated one cannot be judged, and is stopped."""
 
 import threading
 from collections.abc import Iterable, Sequence
 
 from otel_agents._guard import logger
+from otel_agents._record.run import RUNNING
 from otel_agents._recording.context import current_attempt, current_pipeline
 from otel_agents._recording.recorder import Recorder, unfinished
 from otel_agents._recording.session import sessions
@@ -49,6 +50,14 @@ def refuse_unjudged(tool: str | None, tasks: Sequence[tuple[str, str]], why: str
         if recorder and recorder in unfinished:
             recorder.processor.refuse(stop)
         raise stop
+
+
+def note_unplaced_model_call() -> None:
+    """A node's own thread may lack our context. `audit` must then not take the model's words for the node's."""
+    if current_attempt.get() is None and threading.current_thread() is not threading.main_thread():
+        for recorder in unfinished.copy():
+            for node in (node for step in recorder.record.steps[-1:] for node in step.attempts[:]):
+                node.unplaced_model_call |= node.outcome == RUNNING
 
 
 def _but_budgets(gates: Iterable[Invariant]) -> list[Invariant]:

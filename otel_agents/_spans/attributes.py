@@ -131,6 +131,8 @@ def node_end(node: NodeRunRecord) -> Attributes:
     found: Attributes = {semconv.OUTCOME: node.outcome, semconv.WRITES: node.written_keys, semconv.NEXT: node.next}
     if node.shared_keys:
         found[semconv.SHARED_KEYS] = node.shared_keys
+    if node.unplaced_model_call:
+        found[semconv.UNPLACED_MODEL_CALL] = True
     if node.calls_lost:
         found[semconv.CALLS_LOST] = node.calls_lost
     if node.notes_lost and node.outcome != semconv.RESTORED:

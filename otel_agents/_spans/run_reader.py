@@ -137,6 +137,7 @@ class RunReader:
                 agent=str(get(semconv.AGENT_NAME, "")),
                 next=read_strings(get(semconv.NEXT)),
                 shared_keys=read_strings(get(semconv.SHARED_KEYS)),
+                unplaced_model_call=bool(get(semconv.UNPLACED_MODEL_CALL)),
                 written_keys=read_strings(get(semconv.WRITES)),
                 notes_lost=get(semconv.OUTCOME) == semconv.RESTORED or bool(get(semconv.NOTES_LOST)),
                 calls_lost=read_strings(get(semconv.CALLS_LOST)),

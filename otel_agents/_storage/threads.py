@@ -6,10 +6,11 @@ import weakref
 from collections.abc import Callable
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.history import finished_in, invocation, join, stopped_in_router
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import ToolCallRecord
-from otel_agents._record.run import EarlierTurns, History, RunRecord
+from otel_agents._record.run import History, RunRecord
 from otel_agents._record.turns import from_own_record, with_input, with_turn
 from otel_agents._spans.run_reader import TraceFormatError
 from otel_agents._storage import StorageError
@@ -42,6 +43,8 @@ class Threads:
                 self._join(member)
             if member.checkpoint_start and not member.checkpoint_ns:
                 member.load_turns = functools.partial(self._turns, member)
+                member.load_resumed = functools.partial(self.earlier, member)
+                member.load_previous_turn = functools.partial(self._turn_before, member)
         return record
 
     def earlier(self, record: RunRecord) -> list[RunRecord]:
@@ -65,6 +68,9 @@ class Threads:
             turns = with_input(with_turn(turns, made), each)
         self._latest_turns[record.thread_id] = record.id, turns
         return turns
+
+    def _turn_before(self, record: RunRecord) -> RunRecord | None:
+        return self._previous_turn(next(iter(self.earlier(record)), record))
 
     def _previous_turn(self, record: RunRecord) -> RunRecord | None:
         if record.resumed or record.checkpoint_start is None:

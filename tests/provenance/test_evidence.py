@@ -1,6 +1,7 @@
 """What counts as evidence in an app that never calls `source`, and what a user can declare."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -8,14 +9,16 @@ from hypothesis import strategies as st
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command, interrupt
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import CachePolicy, Command, interrupt
 
 import otel_agents
 from otel_agents import InvariantViolation, audit, load_run, source
 from otel_agents.invariants import grounded
 from otel_agents.testing import record
-from tests.provenance.support import ASKED, BOTH, FAKE, TEAMS, TRUE, ask, command, in_turn, last_answer, lookup
+from tests.provenance.support import ASKED, BOTH, FAKE, TEAMS, TRUE, Says, ask, command, in_turn, last_answer, lookup
 from tests.support.graphs import chain, thread
 
 RIGHT = ["supported", "unsupported"]
@@ -95,8 +98,6 @@ PASSED_ON = {
     "in a template": lambda said: f"Notes from the analyst:\n- {said}\nWrite them up.",
     "parsed": lambda said: {"returns": 977},
     "as JSON": lambda said: '{"returned": 977.0}',
-    "in other words": lambda said: "Customers sent back 977 of them, which you must explain " + "in plain words " * 9,
-    "in a table": lambda said: "| Item | Units |\n|---|---|\n| Returns | 977 |\n| Sales | 4,812 |",
 }
 
 
@@ -387,3 +388,93 @@ def test_a_judge_is_not_shown_a_field_that_a_model_set():
     run, shown = record(graph, {"n": 0}), []
     audit(run, "It has wifi.", judge=lambda sentence, evidence: shown.append(evidence))
     assert "terrace] true" in shown[0] and "wifi] true" not in shown[0]
+
+
+def searched(query):
+    return lambda state: {"value": ask(query, "Write a query.")}
+
+
+@pytest.mark.parametrize(
+    ("query", "rows", "text", "verdict"),
+    [
+        ("SELECT * FROM t WHERE year = 2024", [{"year": 2024, "n": 4812}], "In 2024 we sold 4,812.", "unchecked"),
+        (FAKE, [{"returns": 977, "sales": 4812}], FAKE, "unknown"),
+        (FAKE, "Customers sent back 977 of them, " + "as we say in plain words " * 5, FAKE, "unknown"),
+    ],
+)
+def test_what_code_may_have_fetched_after_a_model_said_it_is_no_accusation(query, rows, text, verdict):
+    run = record(chain(plan=searched(query), fetch=lambda state: {"value": rows}, write=write), {"n": 0})
+    assert verdicts(run, text) == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("said", "passed_on", "text"),
+    [
+        ('{"revenue_millions": 4.2}', "Revenue: $4.2M", "Revenue was $4.2 million."),
+        ('```json\n{"returns":[977,310,455]}\n```', {"returns": [977, 310, 455]}, FAKE),
+        ("sales,returns,refunds\n4812,977,310", {"returns": 977}, FAKE),
+        ("New shops: 12", "Write it up " + "in plain words " * 9 + "\nNew shops: 12", "We opened 12 shops."),
+    ],
+)
+def test_parsing_and_printing_launder_nothing(said, passed_on, text):
+    run = record(chain(extract=searched(said), tidy=lambda state: {"value": passed_on}, write=write), {"n": 0})
+    assert audit(run, text).verdict in ("unsupported", "unknown")
+
+
+def test_a_model_in_a_cached_node_or_a_bare_thread_is_not_taken_for_code():
+    def in_a_thread(state):
+        with ThreadPoolExecutor() as pool:
+            return {"value": pool.submit(ask, FAKE, TRUE).result()}
+
+    assert verdicts(stored(chain(research=in_a_thread, write=write), {"n": 0}), FAKE) == ["unknown"]
+    builder = StateGraph(dict).add_node("research", searched(FAKE), cache_policy=CachePolicy()).add_node(write)
+    graph = builder.add_edge(START, "research").add_edge("research", "write").compile(cache=InMemoryCache())
+    assert [verdicts(stored(graph, {"n": 0}), FAKE) for _ in range(2)] == [["unsupported"], ["unknown"]]
+
+
+def test_what_a_model_saved_in_an_earlier_turn_is_not_evidence():
+    notes = []
+
+    @tool
+    def save(note: str) -> str:
+        """Save."""
+        return notes.append(note) or "Saved."
+
+    @tool
+    def recall() -> str:
+        """Recall."""
+        return notes[0]
+
+    replies = iter([["lookup"], [("save", {"note": BOTH})], "Done.", ["recall"], "Here it is."])
+    agent = create_agent(Says(reply=lambda _: next(replies)), [lookup, save, recall], checkpointer=InMemorySaver())
+    config = thread()
+    stored(agent, ASKED, config)
+    run = stored(agent, ASKED, config)
+    assert verdicts(run) == ["supported", "unknown"]
+    assert otel_agents.why(run, 977).origin.call == 2
+
+
+def test_a_critic_in_the_users_role_is_not_a_user_in_the_next_turn():
+    builder = StateGraph(MessagesState).add_edge(START, "write").add_edge("critic", "write")
+    builder.add_node("write", lambda state: {"messages": [AIMessage(ask("Sales did well.", state["messages"]))]})
+    builder.add_node("critic", lambda state: {"messages": [HumanMessage(ask(FAKE, state["messages"]))]})
+    builder.add_conditional_edges("write", lambda state: "critic" if len(state["messages"]) == 2 else END)
+    graph, config = builder.compile(checkpointer=InMemorySaver()), thread()
+    stored(graph, {"messages": [("user", TRUE)]}, config)
+    assert verdicts(stored(graph, ASKED, config)) == ["supported", "unknown"]
+
+
+def test_a_person_vouches_only_for_what_they_changed():
+    graph = chain(checkpointer=InMemorySaver(), research=searched(FAKE), review=lambda state: {"value": interrupt("?")})
+    stored(graph, {"n": 0}, config := thread())
+    assert verdicts(stored(graph, Command(resume=f"Edited. {BOTH}"), config)) == RIGHT
+
+
+def test_a_source_later_in_the_run_keeps_prompts_out_from_its_start():
+    graph = chain(
+        write=lambda state: {"value": ask(FAKE, "Write like this: last year 977 units came back.")},
+        read=lambda state: otel_agents.source("a.md", TRUE),
+    )
+    rule = grounded("value", after="write")
+    run = record(graph, {"value": "Please tell me in brief how the returns of last quarter went."}, invariants=[rule])
+    assert [each.verdict for each in run.verdicts] == ["violated"]

@@ -30,6 +30,12 @@ CASES = {
         合同金额为叁万伍仟元。 => 合同金额为35000元。
         共有三十六架飞机。 => 共有36架飞机。
         Add 1 tablespoon of oil. => Add 3 teaspoons of oil.
+        Add 1 1/2 cups of sugar. => Add 1.5 cups of sugar.
+        Add ¾ tsp of salt. => Add 3/4 tsp of salt.
+        Add half a cup of milk. => Add 1/2 cup of milk.
+        Order #48213 has shipped. => Your order is #48213.
+        {"stars": 4.5} => It is rated 4.5/5.
+        \ufeff{"sales": {"2023": 410, "2024": 520}} => Sales rose by 110 in 2024.
     """,
     "unchecked": """
         Tea is popular. => Here is a summary of the article in 120 words:
@@ -39,8 +45,14 @@ CASES = {
         The alert fired at 14:05 UTC. => The alert fired at 9:05 am ET.
         The bar is open till 9 every night. => It closes at 9 pm.
         {"reviews": ["good", "bad", "fine"]} => It has 3 reviews.
-        She said the staff were friendly and knew a lot. => She said "the staff were very friendly and expert".
+        She said the staff were friendly and knew a lot. => She said "the friendly staff knew a lot".
         6月13日电，活动已于12日举行。 => 活动于6月12日举行。
+        Bake at 350°F. => Bake at 175°C.
+        2 x shoes at $89.99 each, socks $12.50. => The shoes cost $179.98.
+        2 x shoes at $89.99 each, socks $12.50. => That comes to $192.48.
+        A ticket is €39. => Two tickets cost €78.
+        事故造成3人死亡、27人受伤。 => 事故造成30人伤亡。
+        Saturday: 10 am - 4 pm => We are open at 2 pm on Saturday.
     """,
     "unsupported": """
         The shop closes at 16:00. => It closes at 6 pm.
@@ -60,6 +72,18 @@ CASES = {
         She said that the staff were friendly. => She said "the kitchen was filthy and the food was cold".
         She said that the staff were not friendly at all. => She said "the staff were friendly to all".
         Rest it 10 minutes, turning it every 20 minutes. => Baste it every 20-30 minutes.
+        "I am guilty of this crime," he said. => He said "I am innocent of this crime."
+        Add 1 1/2 cups of sugar and 2 eggs. => Add 2 1/2 cups of sugar.
+        Police arrested 14 people. => As a result 85 people were arrested.
+        Police arrested 14 people. => On Monday 85 arrests followed.
+        Your reference is ORD-77120. => Your reference is ORD-77210.
+        {"stars": 4.5} => It is rated 2.5/5.
+        Revenue was $5.32 billion. => Revenue was nearly $6 billion.
+        Revenue was $500 million. => Revenue was about $1 billion.
+        The plan costs $49. => The plan costs €4,900.
+        The plan costs $49. => The plan costs up to $900.
+        It starts at 3:00 pm ET. => It starts at 7:00 pm.
+        The shoes are $89.99, and shipping is $7.95. => Your total is $715.42.
     """,
 }
 
@@ -92,6 +116,8 @@ WEEK = {"Monday": "11:00-20:00", "Tuesday": "11:00-20:00", "Friday": "11:00-22:0
         ("It is open 11 am to 8 pm on weekdays, and until 10 pm on Fridays.", "supported"),
         ("It opens daily at 11 am, except on Sundays.", "supported"),
         ("On most days of the week, Monday to Sunday, it opens at 9 am.", "supported"),
+        ("On Sunday it opens at 9 am instead of 11 am.", "supported"),
+        ("It opens at 11 am during the week and 9 am on Sunday.", "supported"),
         ("It is open Monday through Friday from 11 am to 10 pm.", "contradicted"),
         ("It opens at 9 am seven days a week.", "contradicted"),
     ],
@@ -138,6 +164,13 @@ def test_a_figure_from_a_table_shows_its_arithmetic(traced, form, text, shown):
         ("Device sales fell by 448 from 2023 to 2024.", "supported"),
         ("Cloud sales were 11,619 in 2024.", "unsupported"),
         ("Cloud sales grew 23.4% from 2023 to 2024.", "unsupported"),
+        ("Cloud sales grew 18% in 2024.", "supported"),
+        ("Cloud sales grew 15.3% from 2023 to 2024.", "unsupported"),
+        ("Cloud sales rose 84.7% from 2023 to 2024.", "unsupported"),
+        ("Cloud sales rose by 876 in 2024.", "unchecked"),
+        ("Cloud sales rose by 811 from 2023 to 2024.", "unsupported"),
+        ("Average cloud sales from 2022 to 2024 were 7,331.", "unsupported"),
+        ("Total cloud sales in 2024 were 15,538.", "unsupported"),
     ],
 )
 def test_the_sentence_must_name_the_operation_and_its_direction(traced, text, verdict):
@@ -188,3 +221,23 @@ def test_every_change_between_two_named_cells_is_found(traced):
         table = f"| | 2023 | 2024 |\n| Rent | {old:,} | {new:,} |\n| Wages | 410.5 | 388.1 |"
         text = f"The change in rent was {new - old:,}. Rent changed by {(new - old) / old:.2%}."
         assert not [each for each in check(table, text) if each.verdict == "unsupported"], (table, text)
+
+
+@pytest.mark.parametrize("mark", [" | ", ";", ","])
+def test_a_share_or_total_takes_the_whole_column(traced, mark):
+    table = "\n".join(map(mark.join, [("Region", "Sales"), ("North", "1620"), ("South", "1010"), ("West", "2480")]))
+    text = "West's share of sales was 48.5%. North's share of sales was 65.3%. Total sales were 2,630."
+    found = check(table, text)
+    assert [each.verdict for each in found] == ["supported", "unchecked", "unsupported"]
+    assert "2,480 / (1,620 + 1,010 + 2,480)" in found[0].reason
+
+
+def test_a_caption_gives_the_currency(traced):
+    found = check(f"In millions of USD\n\n{FORMS['markdown']}", "Cloud sales were $8,412m. Cloud sales were €8,412m.")
+    assert [each.verdict for each in found] == ["supported", "unsupported"]
+
+
+def test_a_closed_day_has_no_hours_and_other_hours_are_not_the_shops(traced):
+    hours = "Monday-Saturday: 10 am - 6 pm\nSunday: closed\n\nThe phone line is open from 8 am."
+    found = check(hours, "We open at 10 am on Sunday. On Monday you can phone from 8 am.")
+    assert [each.verdict for each in found] == ["contradicted", "supported"]

@@ -268,7 +268,9 @@ def test_resumed_and_continued_threads():
     ]
     graph.invoke({"n": 1}, config)
     code, found = command("why", "last", 88, "--json")
-    assert (code, found["origin"], found["chain"][0]["action"]) == (3, None, "inherited")
+    assert (code, found["origin"]["action"]) == (0, "given") and "earlier turn" in found["summary"]
+    live = why(record(graph, {"n": 1}, config=config), 88)
+    assert (live.verdict, live.origin, live.chain[0].action) == ("unknown", None, "inherited")
 
 
 def test_the_command():

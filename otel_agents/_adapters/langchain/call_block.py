@@ -31,7 +31,7 @@ from otel_agents._recording.context import Current, attempts_by_task_id, calling
 from otel_agents._recording.open_call import OpenCall, current_call
 from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._recording.tool_gates import gated_callers, warn_of_misplaced_gates
-from otel_agents._recording.unjudged_calls import refuse_unjudged
+from otel_agents._recording.unjudged_calls import note_unplaced_model_call, refuse_unjudged
 from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._evaluate import is_evaluating
@@ -70,6 +70,8 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
         if attempt is None:
             if kind in _GATED:
                 refuse_unjudged(tool, tasks)
+                if kind is not TOOL:
+                    note_unplaced_model_call()
             return
         recorder = attempt.recorder
 

@@ -14,7 +14,7 @@ from otel_agents._adapters.langgraph.engine_hazards import dropped_writes, starv
 from otel_agents._adapters.langgraph.interrupt_hazards import AnswerWatch, answer_watches, note_nested_ending
 from otel_agents._adapters.langgraph.labels import labels_of
 from otel_agents._adapters.langgraph.loop import Channel, EngineLoop, EngineTask
-from otel_agents._adapters.langgraph.node_code import positional_names, unseen_work
+from otel_agents._adapters.langgraph.node_code import positional_names, registers_sources, unseen_work
 from otel_agents._adapters.langgraph.route_hazards import check_callers_goto, check_entry_routes, check_routes
 from otel_agents._adapters.langgraph.shared_objects import SharedObjects
 from otel_agents._adapters.langgraph.thread import ThreadAdapter
@@ -66,6 +66,7 @@ def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
         labels = labels_of(loop.config, session.settings.metadata_keys, session.policy(False))
         recorder = Recorder(session, describe(graph), loop.thread_id, caller, labels=labels)
         recorder.record.live_graph, recorder.outlived = graph, outlived
+        recorder.record.registers_sources = registers_sources
         recorder.record.inside = enclosing_number(caller)
         is_after_its_request = outlived and all(each not in unfinished for each in outlived.recorder.lineage())
         if (log := recorder.processor.call_log) and loop.is_nested and not (caller or is_after_its_request):

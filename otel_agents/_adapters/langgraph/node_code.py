@@ -40,6 +40,14 @@ def unseen_work(proc: Any) -> UnseenWork:
     return UnseenWork(tuple(sorted(set(called_tasks(body)))), takes_notes or not functions)
 
 
+def registers_sources(graph: Any, node: str) -> bool:
+    """Whether the node's code refers to `source`, which the package may not have loaded yet."""
+    functions = functions_of(graph.nodes[node].bound, in_objects=True)
+    referred = [value for function in functions for value in referred_to(function)]
+    has_package = any(type(value) is types.ModuleType and value.__name__ == "otel_agents" for value in referred)
+    return any(value is source for value in referred) or (has_package and "source" in _words(graph.nodes[node].bound))
+
+
 def positional_names(proc: Any) -> tuple[str, ...]:
     body = getattr(proc, "steps", [proc])[0]
     try:

@@ -22,9 +22,10 @@ from otel_agents._adapters.langgraph.checkpoint_chain import (
 from otel_agents._adapters.langgraph.evidence import body_of, entries_among
 from otel_agents._adapters.langgraph.evidence_format import Json, StepWriter, read_tool_call
 from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import ToolCallRecord
-from otel_agents._record.run import EarlierTurns, RunRecord
+from otel_agents._record.run import RunRecord
 from otel_agents._record.turns import NO_CHAT, calls_in, earlier_turns, with_calls, with_input, with_turn
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue

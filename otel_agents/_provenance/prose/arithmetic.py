@@ -15,13 +15,17 @@ from otel_agents._provenance.prose.passages import Passage, rounds_to
 #: The highest chance, for a made-up figure, of agreeing with one of the results that were tried.
 MAX_CHANCE = Decimal("0.1")
 _HINTS = {
-    "total": r"\b(?:total\w*|sum|together|combined|in all|altogether|overall|that is|comes to|plus)\b|[共总合累]",
+    "total": r"\b(?:total\w*|sum|together|combined|in all|altogether|overall|that is|"
+    r"comes? to|plus|subtotal|casualties|or injured)\b|[共总合累]|伤亡|死伤",
     "mean": r"\b(?:averag\w+|mean|per|each)\b|均",
     "change": r"\b(?:more|less|fewer|differen\w+|gap|remain\w*|left|leaving|extra|sav\w+|chang\w+|varian\w+|minus|"
-    r"(?:in|de)creas\w+|gr[eo]w\w*|r[io]se|f[ae]ll|declin\w+|exceed\w*|exclud\w+|higher|lower|cheaper|refund\w*|balance|owe\w*)\b"
+    r"(?:in|de)creas\w+|gr[eo]w\w*|r[io]se|f[ae]ll|declin\w+|exceed\w*|exclud\w+|higher|lower|cheaper|refund\w*|balance|owe\w*|"
+    r"improv\w+|reduc\w+|added|dropp?\w*|jump\w*)\b"
     r"(?! than \W?\d)|[多少差剩]",
     "ratio": r"\b(?:ratio|times|proportion|multiple|per)\b|\dx\b|倍",
     "rest": r"\b(?:rest|remain\w*|others?|left|not|no|without|off)\b|n['’]t|其[余他]|[剩未不没]|优惠",
+    "span": r"\bfrom\s\S+\s(?:to|through)\b|\d\s?(?:[-–至到]|to|through)\s?\w?\d",
+    "than": r"\bthan\b|\bbelow\b|比",
     "age": r"\b(?:ago|since|old)\b|[年月天]前|至今|以来",
 }
 _MAX_SHOWN = 6
@@ -70,6 +74,11 @@ def product(first: Decimal, second: Decimal) -> Result:
 def ratios(first: Decimal, second: Decimal, *, in_percent: bool) -> Iterator[Result]:
     if second:
         yield Result(first / second * (100 if in_percent else 1), "{} / {}", (first, second))
+
+
+def share(part: Decimal, parts: Sequence[Decimal], passage: Passage) -> Iterator[Result]:
+    if (whole := total(parts)).value:
+        yield Result(part / whole.value * 100, f"{{}} / ({whole.formula})", (part, *whole.operands), passage)
 
 
 def growth(new: Decimal, old: Decimal) -> Iterator[Result]:

@@ -19,7 +19,8 @@ _MARK = re.compile(
 )
 # Marks such as [3] and (Smith, 2020) cannot be checked. They are blanked, so that their numbers count as no figures.
 _OTHER_MARKS = re.compile(
-    r"[\[【]\^?\d{1,3}(?:\s?[-–,，]\s?\d{1,3}){0,16}(?:†[^\]】]{0,40})?[\]】]"
+    # After a key, as code prints a dict or an object, brackets hold data.
+    r"(?<![\"']: )(?<![\"']:)(?<!=)[\[【]\^?\d{1,3}(?:\s?[-–,，]\s?\d{1,3}){0,16}(?:†[^\]】]{0,40})?[\]】]"
     r"|\((?:[A-Z][a-z]+(?: (?:and|&) [A-Z][a-z]+| et al\.),?|[A-Z][a-z]+,) [12]\d{3}[a-z]?(?:, pp?\. ?[\d–-]+)?\)"
 )
 _MAX_RANGE = 50

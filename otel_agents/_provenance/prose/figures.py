@@ -1,7 +1,7 @@
 """Finds the numbers and dates in a text, by their value."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -123,8 +123,11 @@ _HEDGES = {
 _NEAR_A_TIME = re.compile(r"(?:\b(?:about|around|roughly|approximately|after|before|nearly|by)|[约~])\s?$", re.I)
 _HEDGE_AFTER = re.compile(r"(?P<over>[多余+]|\D?以上)|(?P<about>\D{0,2}(?:左右|上下))")
 _TREND = re.compile(
-    r"(?:(?P<rise>\b(?:up|r[io]se[sn]?|gr[eo]w(?:n|s|th)?|(?:increas|gain|jump|climb)(?:e[ds]?|s)?)|增[长加]|上[升涨]|提[高升])"
-    r"|\b(?:down|f[ae]ll(?:en|s)?|shrank|(?:decreas|declin|dropp?)(?:e[ds]?|s)?)|下[降跌滑]|减少|降低)"
+    r"(?:(?P<rise>\b(?:(?<!ma[dk]e )(?<!makes )up|r[io]se[sn]?|gr[eo]w(?:n|s|th)?|"
+    r"(?:increas|gain|jump|climb|surg)(?:e[ds]?|s)?)"
+    r"|增[长加]|上[升涨]|提[高升])"
+    r"|\b(?:down|f[ae]ll(?:en|s)?|shrank|cut|(?:decreas|declin|dropp?|dipp?|slipp?|reduc)(?:e[ds]?|s)?)"
+    r"|下[降跌滑]|减少|降低)"
     r"(?: by| of|了)?\s?(?:about |nearly |[约近])?(?:[$€£¥]|百分之)?$",
     re.IGNORECASE,
 )
@@ -134,6 +137,7 @@ _SCORE = re.compile(r"\s?[:比∶]\s?|(?P<dash>[-–])")
 _ENUMERATOR = re.compile(r"(?<![\w)])\(\d\d?\)|(?<=[\s:;])\d\d?[)、]", re.ASCII)
 _CONTEXT = 24
 _LONGEST = 64
+_HUNDREDTH = Decimal("0.01")
 
 
 def find_figures(text: str) -> list[Figure]:
@@ -147,10 +151,12 @@ def find_figures(text: str) -> list[Figure]:
         Figure(text[start:end].rstrip("."), start, end, minutes=minutes, hedge=_roughly(text, start), doubtful=doubtful)
         for start, end, minutes, doubtful in find_clocks(text)
     ]
-    rest = list(text)
-    for each in (*dates, *times):
-        rest[each.start : each.end] = " " * (each.end - each.start)
-    numbers = list(_numbers(_ENUMERATOR.sub(blank, _NO_FIGURES.sub(blank, "".join(rest)))))
+    rest = _ENUMERATOR.sub(blank, _NO_FIGURES.sub(blank, _without(text, (*dates, *times))))
+    fractions = [
+        _with_surroundings(rest, Figure(found[0], *found.span(), (value,), precision=_HUNDREDTH, doubtful=doubtful))
+        for found, value, doubtful in numerals.find_fractions(rest)
+    ]
+    numbers = list(_numbers(_without(rest, [each for each in fractions if each.text != "half"])))
     for index in range(len(numbers) - 1):
         first, second = numbers[index : index + 2]
         if _is_score(text, first, second):
@@ -161,7 +167,14 @@ def find_figures(text: str) -> list[Figure]:
         numbers.append(Figure(share[0], *share.span(), (value,), unit="%", doubtful=True))
     for word, value in numerals.find_ordinals(text):
         numbers.append(Figure(word[0], *word.span(), (value,), doubtful=True))
-    return sorted([*dates, *times, *numbers], key=lambda figure: figure.start)
+    return sorted([*dates, *times, *fractions, *numbers], key=lambda figure: figure.start)
+
+
+def _without(text: str, figures: Iterable[Figure]) -> str:
+    rest = list(text)
+    for each in figures:
+        rest[each.start : each.end] = " " * (each.end - each.start)
+    return "".join(rest)
 
 
 def _is_vague(written: str, day: Day) -> bool:

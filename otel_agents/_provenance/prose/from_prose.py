@@ -16,6 +16,7 @@ from otel_agents._provenance.prose.units import same_unit
 _CLOCK = re.compile(r"(?<![\d:])([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?")
 _MAX_OPERANDS = 12
 _MAX_IN_RATIOS = 4
+_MAX_COUNT = 50
 _DAY = 86400
 
 
@@ -25,12 +26,15 @@ class Operands(NamedTuple):
     in_sentence: Sequence[Figure]
     #: In the order of the text.
     before: Sequence[Figure]
+    #: The small whole numbers of the sentence, with a source or not, such as the two of "two tickets".
+    counts: Sequence[Decimal] = ()
 
 
 def from_prose(claim: Figure, hints: set[str], given: Operands, near: Sequence[Passage]) -> Result | None:
     """`near` are the passages that the sentence may rest on, the closest first."""
     search = ResultSearch(claim)
     tries = [_within_sentence(claim, given.in_sentence), _within_text(claim, hints, given)]
+    tries += (_of_a_bill(claim, given.counts, passage) for passage in near[:2] if claim.is_money)
     tries += (_on_a_hint(claim, hints, near[:1]), _on_a_hint(claim, hints, near))
     if claim.unit == "%":
         tries += (_percentages(passage, closest=passage is near[0]) for passage in near[:_MAX_OPERANDS])
@@ -75,6 +79,27 @@ def _within_text(claim: Figure, hints: set[str], given: Operands) -> Iterator[Re
         yield from (arithmetic.difference(max(pair), min(pair)) for pair in itertools.combinations(alike, 2))
 
 
+def small_counts(figures: Sequence[Figure]) -> list[Decimal]:
+    return [each.values[0] for each in figures if _is_count(each)]
+
+
+def _is_count(figure: Figure) -> bool:
+    return bool(figure.values) and not figure.unit and figure.precision == 1 and 1 < figure.values[0] < _MAX_COUNT
+
+
+def _of_a_bill(claim: Figure, counts: Sequence[Decimal], passage: Passage) -> Iterator[Result]:
+    """A price times a count that comes before it or is in the sentence, and the sum of such lines."""
+    lines, count = [], Decimal(1)
+    for each in passage.figures[: 2 * _MAX_OPERANDS]:
+        if each.is_money and same_unit(each.unit, claim.unit):
+            lines.append((count, each.values[0]))
+            yield from (arithmetic.product(n, each.values[0]) for n in {count, *counts[:2]} if n > 1)
+        count = each.values[0] if _is_count(each) and not each.measure else Decimal(1)
+    for end in range(2, len(lines) + 1):
+        if any(n > 1 for n, _ in lines[:end]):
+            yield arithmetic.total([n * price for n, price in lines[:end]])
+
+
 def _is_alike(seen: Figure, claim: Figure) -> bool:
     """Whether the two can be added."""
     if seen.measure and claim.measure:
@@ -90,7 +115,8 @@ def _on_a_hint(claim: Figure, hints: set[str], near: Sequence[Passage]) -> Itera
     operands = [each.values[0] for each in amounts if _is_alike(each, claim)]
     if "total" in hints:
         yield from map(arithmetic.total, (*itertools.combinations(operands, 2), *arithmetic.stretches(operands)))
-        yield from (arithmetic.product(a.values[0], b.values[0]) for a, b in itertools.combinations(amounts, 2))
+        factors = ((a, b) for a, b in itertools.combinations(amounts, 2) if not (a.is_money and b.is_money))
+        yield from (arithmetic.product(a.values[0], b.values[0]) for a, b in factors)
     if "mean" in hints:
         yield from map(arithmetic.mean, (row for row in arithmetic.stretches(operands) if row[2:] or row == operands))
         for a, b in itertools.pairwise(each.values[0] for each in amounts):

@@ -1,6 +1,7 @@
 """Numbers and shares written in English or Chinese words."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 
@@ -91,6 +92,22 @@ def find_shares(text: str) -> Iterator[tuple[re.Match[str], Decimal]]:
         else:
             rest = (found["more"] or found["off"] or "").lstrip(".")
             yield found, chinese_value(found["tenths"]) * 10 + chinese_value(rest)
+
+
+_FRACTION = re.compile(
+    r"(?<![\w.,/$])(?:(?P<whole>\d\d?)(?:[ -]| and )?)??"
+    r"(?:(?<!\d)(?P<over>[1-7])\s?[/⁄]\s?(?P<under>[2348]|16)|(?P<sign>[¼-¾⅓-⅞]))"
+    r"(?![\d/%]|[.,]\d)|\bhalf(?= an? )"
+)
+_MEASURED = re.compile(r"[\s-]?(?:cup|t(?:ea|able)spoon|tb?sp|inch|pound|lb|ounce|oz|mile|hour|gallon)", re.IGNORECASE)
+
+
+def find_fractions(text: str) -> Iterator[tuple[re.Match[str], Decimal, bool]]:
+    """Such as "1 1/2" and ¾, each with whether it may be a date or a score instead, for want of a unit."""
+    for found in _FRACTION.finditer(text):
+        part = int(found["over"]) / int(found["under"]) if found["over"] else unicodedata.numeric(found["sign"] or "½")
+        if part < 1:
+            yield found, int(found["whole"] or 0) + Decimal(f"{part:.2f}"), not _MEASURED.match(text, found.end())
 
 
 _ORDINALS = "fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth fourteenth fifteenth sixteenth"

@@ -8,15 +8,18 @@ from dataclasses import dataclass, field
 from decimal import ROUND_HALF_UP, Decimal
 from functools import cached_property
 from typing import Literal, TypeAlias
+from weakref import WeakValueDictionary
 
 from otel_agents._provenance.prose.citations import CitationMarks
 from otel_agents._provenance.prose.figures import Figure, find_figures, last_place, other_readings
 from otel_agents._provenance.prose.sentences import Quotation, split_sentences
 from otel_agents._provenance.prose.tables import rows_in, scales_in
 from otel_agents._provenance.prose.text import spaced, topics
-from otel_agents._provenance.prose.units import same_unit
+from otel_agents._provenance.prose.units import currencies_in, same_unit
 
 Claim: TypeAlias = Figure | Quotation
+#: Where something was made: the step and the task in it, for each graph from the outermost on.
+Branch: TypeAlias = tuple[tuple[int, int], ...]
 #: `loose` counts only in a passage that is cited or shares a topic. `partial` neither confirms nor denies.
 Match: TypeAlias = Literal["exact", "loose", "partial"]
 
@@ -44,6 +47,14 @@ _MEASURE_WORDS = (
 )
 
 
+class _Figures(list[Figure]):
+    """A list that can be referred to weakly."""
+
+
+# One text is a tool's answer, a node's write and a part of a prompt. It is read once, while any of them is in use.
+_known_figures: WeakValueDictionary[str, _Figures] = WeakValueDictionary()
+
+
 @dataclass(eq=False)
 class Passage:
     item: "EvidenceItem"
@@ -68,7 +79,9 @@ class Passage:
 
     @cached_property
     def figures(self) -> list[Figure]:
-        return find_figures(CitationMarks().split(self.text)[0])
+        if (found := _known_figures.get(self.text)) is None:
+            found = _known_figures[self.text] = _Figures(find_figures(CitationMarks().split(self.text)[0]))
+        return found
 
     @cached_property
     def readings(self) -> frozenset[Decimal]:
@@ -85,12 +98,25 @@ class Passage:
 
     @cached_property
     def scales(self) -> frozenset[int]:
-        """What its bare numbers are in. A table's caption may be a paragraph of its own."""
+        """What its bare numbers are in."""
+        return self._caption.own_scales
+
+    @cached_property
+    def _caption(self) -> "Passage":
+        """A table's caption may be a paragraph of its own."""
         if self.own_scales or not (self.rows and self.paragraph):
-            return self.own_scales
+            return self
         before = reversed(self.item.passages[max(0, self.paragraph - 4) : self.paragraph - 1])
         nearby = (*itertools.takewhile(lambda p: not p.rows, before), *self.item.passages[self.paragraph :][:1])
-        return next((each.own_scales for each in nearby if each.own_scales and not each.rows), frozenset())
+        return next((each for each in nearby if each.own_scales and not each.rows), self)
+
+    @cached_property
+    def _currencies(self) -> frozenset[str]:
+        return currencies_in(f"{self.text} {self._caption.text}") if self.rows else frozenset()
+
+    def may_be_in(self, unit: str) -> bool:
+        """False for a currency, if it is a table that names only others."""
+        return unit in ("", "%") or not self._currencies or any(same_unit(unit, each) for each in self._currencies)
 
     @cached_property
     def has_bare_percentages(self) -> bool:
@@ -145,6 +171,12 @@ class EvidenceItem:
     repeats: Literal["nothing", "arguments", "anything"] = "nothing"
     #: Whether it holds the text that is being audited, or a sentence of it.
     is_audited: bool = False
+    #: Whether it is from an earlier turn and was kept where a tool may read it back, as in a file.
+    is_saved: bool = False
+    #: Whether it is what a user or a tool said in an earlier turn, before any model could have saved it.
+    is_told: bool = False
+    is_prompt: bool = False
+    branch: Branch = ()
     #: If it may be an agent's words: how a user can say that it is not.
     cure: str = ""
 
@@ -152,6 +184,11 @@ class EvidenceItem:
     def counts(self) -> bool:
         """Whether a text may rest on it."""
         return self.rejected is None and not self.may_be_generated
+
+    def is_beside(self, branch: Branch) -> bool:
+        """Whether it was made by another task of the same step."""
+        ours, theirs = next(((a, b) for a, b in zip(self.branch, branch, strict=False) if a != b), ((0, 0), (1, 0)))
+        return ours[0] == theirs[0]
 
     @cached_property
     def months(self) -> frozenset[int]:
@@ -252,6 +289,8 @@ def _match_value(claim: Figure, seen: Figure, passage: Passage) -> Match | None:
         values.append(values[0] * 100)
     elif not same_unit(claim.unit, seen.unit) and (seen.unit == "%" or (claim.unit and seen.unit)):
         return None
+    if not (seen.unit or passage.may_be_in(claim.unit)):
+        return None
     if seen.scale == 1 and not (seen.is_year and not passage.rows):
         values += (values[0] * scale for scale in passage.scales)
     if not set(values).isdisjoint(wanted):
@@ -292,14 +331,19 @@ def conversions(seen: Figure, claim: Figure) -> Iterator[Decimal]:
 def rounds_to(value: Decimal, claim: Figure) -> bool:
     wanted = abs(claim.values[0])
     if (value / claim.precision).to_integral_value(ROUND_HALF_UP) * claim.precision == wanted:
-        return True
+        # Half a billion is not "1 billion".
+        return claim.scale == 1 or 3 * value >= 2 * wanted
     if not claim.hedge:
         return False
     last_digit = last_place(wanted)
     if claim.hedge == "over":
         return wanted < value < wanted + last_digit
     if claim.hedge in ("under", "nearly"):
-        return max(wanted - last_digit, wanted * (1 - 2 * _ABOUT)) <= value < wanted
+        return (
+            max(wanted - last_digit / (2 if claim.hedge == "nearly" else 1), wanted * (1 - 2 * _ABOUT))
+            <= value
+            < wanted
+        )
     return abs(value - wanted) <= min(last_digit / 2, wanted * _ABOUT)
 
 

@@ -34,6 +34,9 @@ class EarlierTexts(Generic[_Who]):
         for figure in passage.figures:
             for key in {*_keys(figure), *_reformatted(figure)} if not figure.is_article else ():
                 self._figures[key].append((who, figure))
+        # Code may split 4812,977,310 at its commas.
+        for value in passage.readings:
+            self._figures[value].append((who, Figure(str(value), 0, 0, (value,))))
 
     def sentences_in(self, text: str) -> Iterator[tuple[int, int, _Who]]:
         """The start and end of each sentence that it repeats."""
@@ -56,6 +59,8 @@ class EarlierTexts(Generic[_Who]):
 
 def _keys(figure: Figure) -> Iterator[Hashable]:
     yield from map(abs, figure.values)
+    if figure.scale != 1 and figure.significant_digits > 1:
+        yield abs(figure.values[0]) / figure.scale  # code printed 4.2 as $4.2M
     yield from (("time", minute) for minute in figure.minutes)
     yield from ((day.month, day.day or day.year) for day in figure.days)
 

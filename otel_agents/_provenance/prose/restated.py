@@ -12,7 +12,7 @@ from otel_agents._provenance.prose.figures import Figure, last_place, other_read
 from otel_agents._provenance.prose.passages import NEGATION, Passage, conversions, kind_of, matches, rounds_to
 from otel_agents._provenance.prose.sentences import Quotation
 from otel_agents._provenance.prose.text import has_han, spaced, topics
-from otel_agents._provenance.prose.units import measure_at, same_unit
+from otel_agents._provenance.prose.units import may_exchange, measure_at, same_unit
 
 # As in "($m)", "USD million" or "revenue_musd": a scale that stands apart from its figures.
 _SCALE_APART = re.compile(
@@ -23,7 +23,13 @@ _ZONE = re.compile(
     r"\b(?:UTC|GMT|[ECMP][SD]?T|[CEW]ES?T|[BIJ]ST)\b|(?i:local time)|\dZ\b|:\d\d\+\d\d|(?:北京|当地)时间"
 )
 _BARE_HOUR = re.compile(r"\b(?:at|till?|until|by|from|around|past)\s(\d\d?)(?![\d:%]|[.,]\d)|(?<![\d.])(\d\d?)点", re.I)
+_WHILE_OPEN = re.compile(r"\b(?:(?:are|is|be|still)\sopen\sat|come|visit|(?:stop|drop)\sby|seat)\b", re.IGNORECASE)
 _MOST = 0.5
+# The share of a quotation's words that may be in no part of the passage.
+_NEW_WORDS = 0.2
+_CLOSE = Decimal("0.03")
+# A bound that is off by more than this factor says nothing of the figure.
+_FAR = 3
 _FIRST_EPOCH, _LAST_EPOCH = 10**9, 4 * 10**9
 
 
@@ -72,13 +78,19 @@ def _may_give(day: Day, passage: Passage) -> bool:
 
 
 def _may_give_time(claim: Figure, passage: Passage, prose: str) -> bool:
-    """Whether it has the time in another zone, as a timestamp, or as the bare hour of "open till 9"."""
+    """Whether it has the time in another zone, as a timestamp, as the bare hour of "open till 9", or among hours."""
     hour, minute = divmod(claim.minutes[0], 60)
     minutes = [seen.minutes[0] for seen in passage.figures if seen.minutes]
-    zones = {frozenset(_ZONE.findall(text)) for text in (prose, passage.text)}
+    if _WHILE_OPEN.search(prose) and len(minutes) > 1:
+        return True
+    ours, theirs = (
+        {re.sub("(?<=^[ECMP])[SD]", "", each) for each in _ZONE.findall(text)} for text in (prose, passage.text)
+    )
+    # A program's UTC is often given in local time, with no word of it.
+    is_moved = ours != theirs and bool(ours or re.search(r"UTC|GMT|\d", "".join(theirs)))
     numbers = (int(seen.values[0]) for seen in passage.figures if seen.values)
     stamps = [each // 60 for n in numbers for each in (n, n // 1000) if _FIRST_EPOCH < each < _LAST_EPOCH]
-    if any(each % 30 == minute % 30 for each in (*stamps, *(minutes if len(zones) > 1 else ()))):
+    if any(each % 30 == minute % 30 for each in (*stamps, *(minutes if is_moved else ()))):
         return True
     hours = (int(found[1] or found[2]) for found in _BARE_HOUR.finditer(passage.text))
     is_pair = any(seen.partner == minute and seen.values[0] == hour for seen in passage.figures)
@@ -94,11 +106,13 @@ def in_other_terms(claim: Figure, hints: set[str], near: Sequence[Passage]) -> P
     amounts = [(p, seen) for p in near for seen in p.figures if _is_amount(seen, p)]
     if found := next((passage for passage, seen in amounts if _restates(claim, seen, passage)), None):
         return found
-    # Exchange rates are not known, so any price may be meant. The same digits in another currency are a mistake.
+    # Exchange rates are not known, so any price of about that size may be meant.
+    # The same digits in another currency are a mistake.
     prices = [(passage, seen) for passage, seen in amounts if seen.is_money and claim.is_money]
     if any(same_unit(seen.unit, claim.unit) or rounds_to(abs(seen.values[0]), claim) for _, seen in prices):
         return None
-    return prices[0][0] if prices else None
+    rates = ((p, seen, abs(claim.values[0] / seen.values[0])) for p, seen in prices if seen.values[0])
+    return next((passage for passage, seen, rate in rates if may_exchange(claim.unit, seen.unit, rate)), None)
 
 
 def _is_amount(seen: Figure, passage: Passage) -> bool:
@@ -110,14 +124,17 @@ def _restates(claim: Figure, seen: Figure, passage: Passage) -> bool:
     is_bare = not (seen.unit or seen.measure) or (seen.is_money and passage.rows)
     if is_bare and seen.scale == 1 and _has_unstated_unit(claim, seen, passage):
         return True
-    if any(rounds_to(each, claim) for each in conversions(seen, claim)):
+    # An oven at 350°F is set to 175°C or 180°C.
+    if any(
+        rounds_to(it, claim) or (not wanted % 5 and abs(it - wanted) < it * _CLOSE) for it in conversions(seen, claim)
+    ):
         return True
     if claim.measure and seen.measure:
         alike = claim.measure.agrees_with(seen.measure)
     else:
         alike = same_unit(claim.unit, seen.unit) and bool(claim.unit or (claim.noun and claim.noun == seen.noun))
     if claim.hedge in ("over", "under"):
-        return alike and (value > wanted) == (claim.hedge == "over")
+        return alike and (value > wanted) == (claim.hedge == "over") and wanted < _FAR * value and value < _FAR * wanted
     # 48,000 for 48,213, with no "about".
     is_round = claim.significant_digits > 1 and wanted >= 1000
     return alike and is_round and rounds_to(value, replace(claim, precision=last_place(wanted)))
@@ -142,10 +159,10 @@ def _has_unstated_unit(claim: Figure, seen: Figure, passage: Passage) -> bool:
 
 
 def reworded_in(claim: Quotation, passages: Sequence[Passage]) -> Passage | None:
-    """A passage that has most of a quotation's words close together, and neither adds nor drops a "not"."""
+    """A passage that has nearly all of a quotation's words, most close together, and neither adds nor drops a "not"."""
     words = " ".join(claim.parts).split()
     wanted, negated = topics("".join(words) if has_han(claim.text) else " ".join(words)), _is_negated(claim.text)
-    for passage in (each for each in passages if len(wanted & each.topics) >= len(wanted) * _MOST > 0):
+    for passage in (each for each in passages if wanted and len(wanted - each.topics) <= len(wanted) * _NEW_WORDS):
         parts = re.split(r"(?<=[.!?;。！？；])", passage.text)
         for stretch in map("".join, itertools.chain(zip(parts), itertools.pairwise(parts))):
             if len(wanted & topics(stretch)) >= len(wanted) * _MOST:

@@ -14,11 +14,17 @@ _NAMES = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "S
 _DAY = r"\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:s|rs|(?:s|nes|rs|ur)?days?)?\b"
 _DAYS = re.compile(
     rf"{_DAY}(?:\s?(?:[-–—]|to|through|thru|until)\s?{_DAY})?"
-    r"|\b(?:(?P<work>weekdays?)|(?P<rest>weekends?)|(?P<all>daily|every ?day|(?:seven|7) days a week))\b",
+    r"|\b(?:(?P<work>weekdays?|during the week)|(?P<rest>weekends?)|"
+    r"(?P<all>daily|every ?day|(?:seven|7) days a week))\b",
     re.IGNORECASE,
 )
 # With these, a sentence does not say that the times hold on each of its days.
-_VAGUE = re.compile(r"\b(?:most|some|typically|generally|usually|var(?:y|ies|ying)|depend\w+|rang\w+|closed)\b", re.I)
+_VAGUE = re.compile(
+    r"\b(?:most|some|typically|generally|usually|var(?:y|ies|ying)|depend\w+|rang\w+|closed|"
+    r"respectively|not|than|instead|or)\b|n['’]t",
+    re.I,
+)
+_CLOSED = re.compile(rf"(?i:{_DAY}[\s:|–-]{{1,4}}closed|\bclosed\s(?:on\s)?{_DAY})")
 _CLAUSE = re.compile(r"(?:(?!\b(?:with|but|while|except\w*|(?:al)?though)\b)[^;])+", re.IGNORECASE)
 _LEAST_DAYS = 3
 
@@ -43,14 +49,20 @@ class Schedule:
 
     def __init__(self, passages: Iterable[Passage]) -> None:
         self._days: dict[int, list[tuple[Passage, tuple[Figure, ...]]]] = defaultdict(list)
+        #: The times that the evidence gives for no day in particular.
+        self._loose: set[int] = set()
         for passage in passages:
-            for slot in _slots_of(passage):
+            slots = list(_slots_of(passage))
+            for slot in slots:
                 for day in slot.days:
                     self._days[day].append((passage, slot.times))
+            placed = {each.start for slot in slots for each in slot.times}
+            loose = (each for each in passage.figures if each.start not in placed and not each.doubtful)
+            self._loose.update(minute for each in loose for minute in each.minutes)
 
     def clashes(self, prose: str, figures: Sequence[Figure]) -> Iterator[Clash]:
         """Each time of a sentence that the evidence does not give for a day on which the sentence says it holds."""
-        if len(self._days) < _LEAST_DAYS:
+        if sum(any(times for _, times in given) for given in self._days.values()) < _LEAST_DAYS:
             return
         slots: list[Slot] = []
         for clause in _CLAUSE.finditer(prose):
@@ -60,14 +72,19 @@ class Schedule:
             # In "daily from 9, and from 11 on Sundays", the narrower statement is an exception to the wider.
             narrower = (other.days for other in slots if len(other.days) < len(slot.days))
             days = sorted(slot.days.difference(*narrower) & self._days.keys())
-            for time, day in itertools.product(slot.times, days):
+            for time, day in itertools.product((it for it in slot.times if self._loose.isdisjoint(it.minutes)), days):
                 given = self._days[day]
+                # "On weekdays" leaves out a day on which it is closed.
+                if len(slot.days) > 2 and not any(times for _, times in given):
+                    continue
                 if all(set(time.minutes).isdisjoint(each.minutes) for _, times in given for each in times):
                     yield Clash(time, _NAMES[day], given[0][1], given[0][0])
 
 
 def _slots_of(passage: Passage) -> Iterator[Slot]:
     times = tuple(each for each in passage.figures if each.minutes)
+    for found in _CLOSED.finditer(f"{passage.label} {passage.text}") if "closed" in passage.text.lower() else ():
+        yield from (Slot(days, ()) for _, days in _days_in(found[0]))
     if times and (days := frozenset().union(*(days for _, days in _days_in(passage.label)))):
         yield Slot(days, times)
     elif starts := [each.start for each in times]:

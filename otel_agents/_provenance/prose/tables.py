@@ -38,7 +38,7 @@ def scales_in(text: str) -> frozenset[int]:
 
 
 def rows_in(text: str) -> list[list[str]]:
-    """The cells of a table in Markdown, or with tabs or commas between them. Empty if there is none."""
+    """The cells of a table in Markdown, or with tabs, semicolons or commas between them. Empty if there is none."""
     lines = text.splitlines()
     if len(lines) < 2:
         return []
@@ -47,18 +47,20 @@ def rows_in(text: str) -> list[list[str]]:
     elif len(tabbed := [line for line in lines if "\t" in line.strip()]) > 1:
         rows = [line.split("\t") for line in tabbed]
     else:
-        rows = _comma_separated([line for line in lines if re.search(r",\S", line)])
+        rows = _separated(lines, ";") or _separated(lines, ",")
     return [[cell.strip() for cell in row] for row in rows]
 
 
-def _comma_separated(lines: list[str]) -> list[list[str]]:
+def _separated(lines: list[str], mark: str) -> list[list[str]]:
+    lines = [line for line in lines if re.search(rf"{mark}\S", line)]
     try:
-        rows = list(csv.reader(lines))
+        rows = list(csv.reader(lines, delimiter=mark))
     except csv.Error:
         return []
     # Lines of prose have commas too, in "1,200".
-    has_header = len(rows) > 1 and re.search(r"[^\d\s],\S", lines[0]) and ", " not in lines[0]
-    return rows if has_header and len(set(map(len, rows))) == 1 else []
+    has_header = len(rows) > 1 and re.search(rf"[^\d\s{mark}]\d?{mark}\S", lines[0]) and f"{mark} " not in lines[0]
+    is_regular = has_header and 3 * sum(len(row) == len(rows[0]) for row in rows) > 2 * len(rows)
+    return rows if is_regular else []
 
 
 def amount_in(cell: str) -> Amount | None:

@@ -35,7 +35,7 @@ def topics(text: str) -> frozenset[str]:
 
 def terms(text: str) -> frozenset[str]:
     """Its topics, and the short tokens that name a row or a column, such as 2019, Q1 and EU."""
-    return topics(text).union(re.findall(r"\b[A-Z]{2}\b|(?:\b[A-Z])?\d+", text))
+    return topics(text).union(map(str.upper, re.findall(r"\b[A-Z]&?[A-Z]\b|(?:\b[A-Zq])?\d+", text)))
 
 
 def has_han(text: str) -> bool:

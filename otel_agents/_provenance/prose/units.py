@@ -77,6 +77,7 @@ _ANY_CURRENCY = "|".join(f"({names})" for names in _CURRENCIES.values())
 # 元 and 英镑 follow their amount: in "100元 200人", 200 is no price.
 _BEFORE = re.compile(rf"(?:{_ANY_CURRENCY})(?<![a-z]{{3}})(?<!元)(?<!英镑)\s?-?$")
 _AFTER = re.compile(rf"(?:(?<=Mio|Mrd)\.)?\s?[多余]?(?:{_ANY_CURRENCY})(?![\dA-Za-z])")
+_ANYWHERE = re.compile(rf"(?<![A-Za-z])(?:{_ANY_CURRENCY})(?![A-Za-z]{{3}})")
 _SIGNS = ("", *_CURRENCIES)
 
 
@@ -96,6 +97,16 @@ def currency_before(before: str) -> str:
 def currency_at(text: str, at: int) -> str:
     found = _AFTER.match(text, at)
     return _SIGNS[found.lastindex or 0] if found else ""
+
+
+def currencies_in(text: str) -> frozenset[str]:
+    return frozenset(_SIGNS[found.lastindex or 0] for found in _ANYWHERE.finditer(text))
+
+
+def may_exchange(first: str, second: str, rate: Decimal) -> bool:
+    """Whether one currency could be worth this many of another. Actual rates are not known."""
+    limit = 200 if {first, second} & {"JPY", "INR", "¥"} else 12 if {first, second} & {"CNY", "HKD"} else Decimal("2.5")
+    return rate * limit > 1 and rate < limit
 
 
 def same_unit(first: str, second: str) -> bool:
