@@ -248,7 +248,12 @@ class SentenceChecker:
                 return CheckResult("unchecked", reason, passage)
             if not began:
                 return CheckResult("unknown", reason, passage)
-            if item.is_beside(began.call.branch) or (has_more and (is_common(claim) or not item.is_prompt)):
+            is_elsewhere = is_common(claim) and not item.is_prompt and item.branch != began.call.branch
+            if (
+                is_elsewhere
+                or item.is_beside(began.call.branch)
+                or (has_more and (is_common(claim) or not item.is_prompt))
+            ):
                 return CheckResult("unknown", f"{reason}: {began.call} gave it first", passage)
         return None
 

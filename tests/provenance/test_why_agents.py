@@ -31,7 +31,7 @@ def test_the_sub_agent_and_its_call_are_named(team):
         found = why(run, 977)
         assert (found.verdict, found.origin.agent, found.origin.call) == ("traced", "analyst", 2)
         assert (found.call.agent, found.nearest) == ("analyst", "4,812")
-        assert "977" in str(found.call.reply) and "977" not in str(found.call.prompt)
+        assert FAKE in str(found.call.reply) and FAKE not in str(found.call.prompt)
         assert (found.route[0], found.route[-1]) == ("analyst", "lead")
         assert "read" not in [link.action for link in found.chain]
         true = why(run, 4812)
