@@ -6,6 +6,7 @@ A usual report has 40 sentences, half of them with a figure that is in no source
 2,500 characters. A figure is the median CPU time of three audits, as a multiple of the usual report's.
 """
 
+import gc
 import itertools
 import json
 import random
@@ -69,6 +70,7 @@ def seconds(make: Callable[[random.Random], str], registers: bool, sources: int,
     report, run = "\n\n".join(f"{each} {fact(dice)}" for each in true), run_on(texts, registers=registers)
     taken = []
     for _ in range(ROUNDS):
+        gc.collect()  # or the last round's readings would still be at hand
         start = time.process_time()
         if not otel_agents.audit(run, report).problems:
             raise SystemExit("no invented figure was found, so the search for one was not timed")
