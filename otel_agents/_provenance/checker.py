@@ -10,7 +10,7 @@ from typing import NamedTuple
 from otel_agents._provenance.evidence import Evidence
 from otel_agents._provenance.judge import Judge, evidence_text
 from otel_agents._provenance.leaves import PARTLY_REDACTED
-from otel_agents._provenance.model_words import Reply
+from otel_agents._provenance.model_words import ModelReply
 from otel_agents._provenance.prose.citations import Citation
 from otel_agents._provenance.prose.corpus import Corpus
 from otel_agents._provenance.prose.figures import Figure, find_figures
@@ -237,7 +237,7 @@ class SentenceChecker:
             "unsupported", f"{claim.text} is in no source" + (f": it began in {began.call}" if began else "")
         )
 
-    def _check_repeated(self, claim: Claim, began: Reply | None) -> CheckResult | None:
+    def _check_repeated(self, claim: Claim, began: ModelReply | None) -> CheckResult | None:
         """For a claim that a model gave first, and that code or a tool then gave too, perhaps of its own accord."""
         words = self._evidence.model_words
         for passage, _ in matches(claim, (each for each in words.repeats if each.item.counts)):

@@ -16,7 +16,7 @@ _OWN_WORDS = 20
 _Spans = list[tuple[int, int]]
 
 
-class Reply:
+class ModelReply:
     def __init__(self, call: NumberedCall, words: "ModelWords") -> None:
         self.call, self.time, self._words = call, call.record.end_time, words
         self.parts = words.reader.reply(call.record)
@@ -45,7 +45,7 @@ class ModelWords:
     def __init__(self, calls: Iterable[NumberedCall]) -> None:
         self.reader = MessageReader()
         self._passages: dict[int, list[Passage]] = {}
-        ended = (Reply(call, self) for call in calls if call.record.end_time)
+        ended = (ModelReply(call, self) for call in calls if call.record.end_time)
         self.replies = sorted(ended, key=lambda reply: reply.time)
         #: The passages that figures were taken out of, with those figures, but less the sentences that they copy.
         self.repeats: dict[Passage, None] = {}
@@ -57,7 +57,7 @@ class ModelWords:
             self._passages[id(part)] = filled(EvidenceItem(part.role), part.leaves).passages
         return self._passages[id(part)]
 
-    def began(self, claim: Claim, topics: frozenset[str]) -> Reply | None:
+    def began(self, claim: Claim, topics: frozenset[str]) -> ModelReply | None:
         """The first reply that has it though its prompt does not. `topics` are those of the claim's sentence."""
         for reply in self.replies:
             found = matches(claim, reply.passages)
@@ -70,13 +70,13 @@ class ModelWords:
         """Blanks what items repeat of earlier replies, and with `doubtful_too` of what an agent may have written."""
         if not any(item.repeats != "nothing" for item in items) or not self.replies:
             return
-        said, asked = EarlierTexts[Reply | None](), EarlierTexts[Reply | None]()
+        said, asked = EarlierTexts[ModelReply | None](), EarlierTexts[ModelReply | None]()
         saved, told = EarlierTexts[None](), EarlierTexts[None]()
         unreadable = False
         # A reply sorts before what was made from it in the same instant.
-        texts: list[Reply | EvidenceItem] = [*self.replies, *items]
+        texts: list[ModelReply | EvidenceItem] = [*self.replies, *items]
         for each in sorted(texts, key=lambda each: each.time):
-            if isinstance(each, Reply):
+            if isinstance(each, ModelReply):
                 unreadable |= any(hides_words(leaf) for part in each.parts for leaf in part.leaves)
                 for part in each.parts:
                     for passage in self.passages_of(part):
@@ -110,7 +110,7 @@ class ModelWords:
         return kept
 
 
-def _said_before(passage: Passage, said: EarlierTexts[Reply | None]) -> tuple[_Spans, _Spans]:
+def _said_before(passage: Passage, said: EarlierTexts[ModelReply | None]) -> tuple[_Spans, _Spans]:
     """Where it copies sentences, and where it has the same figures."""
     copied = [(start, end) for start, end, _ in said.sentences_in(passage.text)]
     copied += [(0, len(passage.text))] if said.has_flag(passage) else []
@@ -118,7 +118,7 @@ def _said_before(passage: Passage, said: EarlierTexts[Reply | None]) -> tuple[_S
 
 
 def _made_up_before(
-    passage: Passage, said: EarlierTexts[Reply | None], asked: EarlierTexts[Reply | None]
+    passage: Passage, said: EarlierTexts[ModelReply | None], asked: EarlierTexts[ModelReply | None]
 ) -> tuple[_Spans, _Spans]:
     """A tool's answer loses only what a model made up: it may well give again what a model was shown."""
     sentences = said.sentences_in(passage.text)
@@ -141,10 +141,10 @@ def _blanked(passage: Passage, spans: _Spans) -> Passage:
     return dataclasses.replace(passage, text="".join(rest))
 
 
-def _made_up(figures: Iterable[tuple[Reply | None, Figure]]) -> bool:
+def _made_up(figures: Iterable[tuple[ModelReply | None, Figure]]) -> bool:
     return any(reply and not (reply.unseen or reply.was_shown(figure)) for reply, figure in figures)
 
 
-def _made_up_words(reply: Reply | None, sentence: str) -> bool:
+def _made_up_words(reply: ModelReply | None, sentence: str) -> bool:
     words = spaced(sentence)
     return reply is not None and not (reply.unseen or any(words in each.words for each in reply.prompt))

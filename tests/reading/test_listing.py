@@ -1,9 +1,9 @@
 import re
+import secrets
 import time
 from datetime import UTC, datetime
 
 import pytest
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from otel_agents.invariants import never_runs
 from tests.reading.support import recording
@@ -85,7 +85,8 @@ def test_a_time_without_a_zone_is_local(monkeypatch):
 @pytest.mark.parametrize("source", [[], ["--from", "all.jsonl"]])
 def test_naming_a_run(source, monkeypatch):
     ids = iter([0xABC1 << 112, 0xABC2 << 112])
-    monkeypatch.setattr(RandomIdGenerator, "generate_trace_id", lambda self: next(ids))
+    draw = secrets.randbits
+    monkeypatch.setattr(secrets, "randbits", lambda bits: next(ids) if bits == 128 else draw(bits))
     with recording():
         play("healthy", "overcommit")
     cli("export", "-o", "all.jsonl")
