@@ -93,8 +93,9 @@ def _require_known(record: RunRecord, nodes: Iterable[str], keys: Iterable[str])
         "key": ({key for each in family for key in each.timeline.all_keys()}, [key.partition(".")[0] for key in keys]),
     }
     for kind, (known, wanted) in names.items():
-        for name in (name for name in wanted if not (record.problems or fnmatch.filter(known, name))):
-            raise UsageError(f"the run has no {kind} {name}; it has {', '.join(sorted(known))}")
+        missing = [name for name in wanted if not fnmatch.filter(known, name)]
+        if missing and not record.problems:
+            raise UsageError(f"the run has no {kind} {missing[0]}; it has {', '.join(sorted(known))}")
 
 
 def _load_judge(name: str) -> Any:

@@ -243,17 +243,18 @@ class SentenceChecker:
         for passage, _ in matches(claim, (each for each in words.repeats if each.item.counts)):
             item, reason = passage.item, f"{claim.text} is in {passage}, which may only repeat a model"
             is_answer, has_more = item.repeats == "arguments", item in words.has_own_content
+            # Much besides the figure, or no reply that made it up, suggests that the item has it from elsewhere.
+            may_be_own = has_more or not began
             is_date = isinstance(claim, Figure) and kind_of(claim) == "date"
-            if (is_answer and (has_more or not began or is_common(claim))) or (is_date and (has_more or not began)):
+            if (may_be_own and (is_answer or is_date)) or (is_answer and is_common(claim)):
                 return CheckResult("unchecked", reason, passage)
             if not began:
                 return CheckResult("unknown", reason, passage)
-            is_elsewhere = is_common(claim) and not item.is_prompt and item.branch != began.call.branch
-            if (
-                is_elsewhere
-                or item.is_beside(began.call.branch)
-                or (has_more and (is_common(claim) or not item.is_prompt))
-            ):
+            if item.is_prompt:
+                may_be_fetched = has_more and is_common(claim)
+            else:
+                may_be_fetched = has_more or (is_common(claim) and item.branch != began.call.branch)
+            if may_be_fetched or item.is_beside(began.call.branch):
                 return CheckResult("unknown", f"{reason}: {began.call} gave it first", passage)
         return None
 

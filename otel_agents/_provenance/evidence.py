@@ -1,6 +1,5 @@
 """What a run's text may rest on: its sources, its observations, its input, and what is declared or implied."""
 
-import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -11,7 +10,7 @@ from otel_agents._provenance.attempts import PlacedAttempt, RunAttempts, whole_r
 from otel_agents._provenance.declared import Declared
 from otel_agents._provenance.items import filled, one_for_each
 from otel_agents._provenance.judge import worth_showing
-from otel_agents._provenance.leaves import Leaf, leaves, replies, role_of, unpacked
+from otel_agents._provenance.leaves import Leaf, leaves, leaves_by_speaker, role_of, unpacked
 from otel_agents._provenance.model_words import ModelWords
 from otel_agents._provenance.prose.corpus import Corpus
 from otel_agents._provenance.prose.figures import find_figures
@@ -97,17 +96,16 @@ class Evidence:
 
     def _add_from_outside(self, run: RunAsOf, history: History, attempts: list[PlacedAttempt]) -> None:
         record = run.record
-        self._add_given("input", history.input, may_be_generated=record.nested)
-        with self._from_a_person(record):
-            self._add_given("command", record.command)
-        self._add_given("context", record.context)
+        self.items += self._given("input", history.input, may_be_generated=record.nested)
+        self.items += _handed_back(self._given("command", record.command), record)
+        self.items += self._given("context", record.context)
         edits = added_between_agents(run, self._audited)
-        self._add_leaves("the state, as the pipeline's code left it, at ", edits, may_be_generated=True)
+        self.items += self._items_of("the state, as the pipeline's code left it, at ", edits, may_be_generated=True)
         opening = history.opening or (None if record.resumed else StepRecord(record.opening_step, record.timeline))
         try:
             for found, is_sure in added_between_invocations(record, history):
-                with self._from_a_person(record):
-                    self._add_leaves("the edit of the state at ", found, may_be_generated=not is_sure)
+                edited = self._items_of("the edit of the state at ", found, may_be_generated=not is_sure)
+                self.items += _handed_back(edited, record)
             if opening and (opening.number > 0 if record.resumed else record.checkpoint_start):
                 earlier = implicit.from_earlier_turns(record, opening, self.declared, attempts, is_open=self.is_open)
                 self.items += (
@@ -117,14 +115,6 @@ class Evidence:
             self.losses.append(str(error))
         if len({id(step.states) for step in history.steps}) > 1:
             self.losses.append("the answers that the thread was resumed with earlier are not at hand")
-
-    @contextlib.contextmanager
-    def _from_a_person(self, record: RunRecord) -> Iterator[None]:
-        """Whoever edits a model's text or call hands the rest of it back, which vouches for nothing."""
-        start = len(self.items)
-        yield
-        for item in self.items[start:]:
-            item.repeats, item.time = "arguments", record.start_time
 
     def _is_declared(self, attempt: PlacedAttempt, leaf: Leaf) -> bool:
         return self.declared.has_node(attempt.path) or self.declared.has_key(leaf.path)
@@ -214,17 +204,22 @@ class Evidence:
             self._seen.add(identity)
             self.items.append(filled(item, found, label))
 
-    def _add_given(self, name: str, doc: Recorded, *, may_be_generated: bool = False) -> None:
-        said = set(replies(doc))
-        for leaf in leaves(doc, flags=True):
-            is_reply = any(leaf.path[:length] in said for length in range(len(leaf.path)))
-            self._add_leaves(name, [leaf], may_be_generated=may_be_generated or is_reply)
+    def _given(self, name: str, doc: Recorded, *, may_be_generated: bool = False) -> Iterator[EvidenceItem]:
+        for leaf, is_reply in leaves_by_speaker(doc):
+            yield from self._items_of(name, [leaf], may_be_generated=may_be_generated or is_reply)
 
-    def _add_leaves(self, name: str, found: Iterable[Leaf], *, may_be_generated: bool) -> None:
+    def _items_of(self, name: str, found: Iterable[Leaf], *, may_be_generated: bool) -> Iterator[EvidenceItem]:
         # A text that came with the input is no evidence for itself.
         for leaf in (leaf for leaf in found if leaf.text.strip() != self._audited):
             is_doubtful = may_be_generated and not self.declared.has_key(leaf.path)
-            self.items += one_for_each(name, [leaf], may_be_generated=is_doubtful)
+            yield from one_for_each(name, [leaf], may_be_generated=is_doubtful)
+
+
+def _handed_back(items: Iterable[EvidenceItem], record: RunRecord) -> Iterator[EvidenceItem]:
+    """Whoever edits a model's text or call hands the rest of it back, which vouches for nothing."""
+    for item in items:
+        item.repeats, item.time = "arguments", record.start_time
+        yield item
 
 
 def _says_something(item: EvidenceItem) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from otel_agents._provenance.attempts import PlacedAttempt, written_by
 from otel_agents._provenance.declared import Declared
 from otel_agents._provenance.items import filled, one_for_each
-from otel_agents._provenance.leaves import Leaf, leaves, replies, role_of
+from otel_agents._provenance.leaves import Leaf, leaves, leaves_by_speaker, role_of
 from otel_agents._provenance.model_texts import NumberedCall
 from otel_agents._provenance.model_words import ModelWords
 from otel_agents._provenance.prose.passages import EvidenceItem
@@ -50,7 +50,8 @@ def from_writes(
     for attempt in sorted(attempts, key=lambda each: each.node.end_time):
         node = attempt.node
         for key, doc in written_by(attempt):
-            found = tuple(leaf for leaf in _leaves_of(doc, key, with_replies) if wanted(attempt, leaf))
+            marked = leaves_by_speaker(doc, (key,) if key else ())
+            found = tuple(leaf for leaf, is_reply in marked if (with_replies or not is_reply) and wanted(attempt, leaf))
             if (key, found) in seen:
                 continue
             seen.add((key, found))
@@ -62,13 +63,6 @@ def from_writes(
                 item = EvidenceItem(name, is_numbered=False, time=node.end_time, repeats="anything", is_audited=own)
                 item.branch = attempt.branch
                 yield attempt, filled(item, (leaf._replace(path=leaf.path[bool(key) :]) for leaf in part), key)
-
-
-def _leaves_of(doc: Recorded, key: str, with_replies: bool) -> Iterator[Leaf]:
-    said, start = set(() if with_replies else replies(doc)), (key,) if key else ()
-    for leaf in leaves(doc, start, flags=True):
-        if not any(leaf.path[len(start) : end] in said for end in range(len(start), len(leaf.path) + 1)):
-            yield leaf
 
 
 def from_prompts(calls: Iterable[NumberedCall], words: ModelWords, audited: AuditedWords) -> Iterator[EvidenceItem]:
@@ -128,11 +122,10 @@ def _is_message(doc: Recorded) -> bool:
 
 def _may_speak_as_user(record: RunRecord, attempts: list[PlacedAttempt]) -> bool:
     """Whether a node may pass a model's words on as a user's, as a critic does. One that did not run may."""
-    written = (doc for each in attempts for _, doc in each.node.write_values)
-    messages = [each for doc in written for each in items_of(doc) or (doc,) if _is_message(each)]
-    is_team = record.agent or any(inner.agent for each in attempts for inner in each.node.all_subgraphs)
-    if is_team:
+    if record.agent or any(inner.agent for each in attempts for inner in each.node.all_subgraphs):
         return False
+    written = (doc for each in attempts for _, doc in each.node.write_values)
+    messages = (each for doc in written for each in items_of(doc) or (doc,) if _is_message(each))
     ran = {each.node.name for each in attempts}
     return not record.nodes <= ran or any(role_of(each) in ("human", "user") for each in messages)
 

@@ -58,7 +58,7 @@ class Threads:
         known_id, turns = self._latest_turns.get(record.thread_id, ("", EarlierTurns()))
         requests = [record]
         while requests[-1].id != known_id:
-            first = next(iter(self.earlier(requests[-1])), requests[-1])
+            first = self._first_of_turn(requests[-1])
             if len(requests) == _MAX_CHAIN or (previous := self._previous_turn(first)) is None:
                 turns = from_own_record(first)
                 break
@@ -70,7 +70,10 @@ class Threads:
         return turns
 
     def _turn_before(self, record: RunRecord) -> RunRecord | None:
-        return self._previous_turn(next(iter(self.earlier(record)), record))
+        return self._previous_turn(self._first_of_turn(record))
+
+    def _first_of_turn(self, record: RunRecord) -> RunRecord:
+        return next(iter(self.earlier(record)), record)
 
     def _previous_turn(self, record: RunRecord) -> RunRecord | None:
         if record.resumed or record.checkpoint_start is None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from otel_agents._provenance.prose import arithmetic
 from otel_agents._provenance.prose.arithmetic import Result, ResultSearch
 from otel_agents._provenance.prose.figures import Figure
-from otel_agents._provenance.prose.named_cells import MAX_NAMED, in_units, meant, named_cells, period, score
+from otel_agents._provenance.prose.named_cells import MAX_NAMED, added_up, in_units, meant, named_cells, period, score
 from otel_agents._provenance.prose.series import Cell, Listing, Series
 
 _OPERATIONS = frozenset({"change", "total", "mean", "ratio"})
@@ -117,6 +117,4 @@ def _results(
         if "change" in hints and first.value * second.value < 0:
             yield from in_units(claim, arithmetic.difference(abs(first.value), abs(second.value)), first)
     for group in groups if "total" in hints or "mean" in hints else ():
-        values = [cell.value for cell in group if cell.is_percentage == group[0].is_percentage]
-        for hint, operation in (("total", arithmetic.total), ("mean", arithmetic.mean)):
-            yield from in_units(claim, operation(values), group[0]) if hint in hints and values[1:] else ()
+        yield from added_up(claim, hints, group)

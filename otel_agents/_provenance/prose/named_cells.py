@@ -44,9 +44,16 @@ def meant(claim: Figure, hints: Collection[str], words: frozenset[str], series: 
     if len(chosen) == 2 and "span" in hints:
         chosen = parts[parts.index(chosen[0]) : parts.index(chosen[1]) + 1]
     group = chosen or parts
-    if len(group) > 1 and len({cell.is_percentage for cell in group}) == 1:
-        for hint, operation in (("total", arithmetic.total), ("mean", arithmetic.mean)):
-            yield from in_units(claim, operation([cell.value for cell in group]), group[0]) if hint in hints else ()
+    if len({cell.is_percentage for cell in group}) == 1:
+        yield from added_up(claim, hints, group)
+
+
+def added_up(claim: Figure, hints: Collection[str], group: Sequence[Cell]) -> Iterator[Result]:
+    """The total and the mean of the cells that are like the first, as far as the sentence speaks of either."""
+    values = [cell.value for cell in group if cell.is_percentage == group[0].is_percentage]
+    for hint, operation in (("total", arithmetic.total), ("mean", arithmetic.mean)):
+        if hint in hints and len(values) > 1:
+            yield from in_units(claim, operation(values), group[0])
 
 
 def _changes(claim: Figure, named: Sequence[Cell], cells: Sequence[Cell]) -> Iterator[Result]:

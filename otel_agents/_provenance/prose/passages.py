@@ -187,8 +187,10 @@ class EvidenceItem:
 
     def is_beside(self, branch: Branch) -> bool:
         """Whether it was made by another task of the same step."""
-        ours, theirs = next(((a, b) for a, b in zip(self.branch, branch, strict=False) if a != b), ((0, 0), (1, 0)))
-        return ours[0] == theirs[0]
+        for (step, task), (other_step, other_task) in zip(self.branch, branch, strict=False):
+            if (step, task) != (other_step, other_task):
+                return step == other_step
+        return False
 
     @cached_property
     def months(self) -> frozenset[int]:
