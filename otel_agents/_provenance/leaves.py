@@ -84,7 +84,7 @@ def role_of(message: Recorded) -> Recorded:
     return message.get("type" if is_message(message) else "role")
 
 
-def _replies(doc: Recorded) -> Iterator[Path]:
+def replies(doc: Recorded) -> Iterator[Path]:
     """The paths, as `leaves` gives them, of a model's messages in the value: objects or (role, text) pairs."""
     for path, part in walk(doc, Path(), _containers_in):
         if (items := items_of(part)) is not None:
@@ -99,7 +99,7 @@ def _replies(doc: Recorded) -> Iterator[Path]:
 
 def leaves_by_speaker(doc: Recorded, path: Path = ()) -> Iterator[tuple[Leaf, bool]]:
     """Each leaf, flags included, with whether it lies in a model's message."""
-    said = {(*path, *each) for each in _replies(doc)}
+    said = {(*path, *each) for each in replies(doc)}
     for leaf in leaves(doc, path, flags=True):
         yield leaf, any(leaf.path[:end] in said for end in range(len(leaf.path) + 1))
 
