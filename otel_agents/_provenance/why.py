@@ -29,8 +29,15 @@ _HOW_TO_RECORD_TEXT = (
 
 def why(run: Run, value: object) -> Provenance:
     """Follow a number, a date or a phrase through a run, live or stored."""
-    found = _in_one_turn(run, value)
-    record, latest = unwrap(run).record, found
+    in_this_turn = _in_one_turn(run, value)
+    found = _with_earlier_turns(in_this_turn, unwrap(run).record, value)
+    if found.verdict == "unknown":
+        doubt((found.gaps or in_this_turn.gaps)[0])
+    return found
+
+
+def _with_earlier_turns(found: Provenance, record: RunRecord, value: object) -> Provenance:
+    latest = found
     for _ in range(_MAX_TURNS):
         is_inherited = not latest.origin and any(link.action == "inherited" for link in latest.chain)
         if not (is_inherited and (previous := _previous_turn(record))):
@@ -39,8 +46,6 @@ def why(run: Run, value: object) -> Provenance:
         with doubts_set_aside():
             latest = _in_one_turn(Run(record), value)
     if found.origin or not latest.origin:
-        if found.verdict == "unknown":
-            doubt(found.gaps[0])
         return found
     # It was in the state when this turn began, so no gap in this turn can hide its origin.
     joined = replace(

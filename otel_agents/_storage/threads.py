@@ -41,9 +41,10 @@ class Threads:
         for member in record.family():
             if member.resumed and member.load_history is None:
                 self._join(member)
+            if member.resumed:
+                member.load_resumed = functools.partial(self.earlier, member)
             if member.checkpoint_start and not member.checkpoint_ns:
                 member.load_turns = functools.partial(self._turns, member)
-                member.load_resumed = functools.partial(self.earlier, member)
                 member.load_previous_turn = functools.partial(self._turn_before, member)
         return record
 

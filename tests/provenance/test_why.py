@@ -297,3 +297,20 @@ def test_the_first_writer_and_the_last_dropper_are_named(values):
         for index, item in enumerate(values[-1])
         if item not in (770, [7])
     }
+
+
+def test_a_rule_is_unknown_if_a_value_of_an_earlier_turn_may_be_gone(tmp_path):
+    otel_agents.instrument()
+    graph, config = (
+        chain(checkpointer=InMemorySaver(), a=lambda s: {"value": 977 if s["n"] else "x " * 20_000}),
+        thread(),
+    )
+    graph.invoke({"n": 1}, config)
+    graph.invoke({"n": 0}, config)
+    otel_agents.flush()
+    found = why(otel_agents.load_run(), 977)
+    assert (found.verdict, found.origin.node) == ("unknown", "a")
+    (rules := tmp_path / "rules.py").write_text(
+        "import otel_agents as o\n@o.invariant\ndef gone(run): return not o.why(run, 977).paths"
+    )
+    assert command("check", "last", "--invariants", rules)[0] == 3
