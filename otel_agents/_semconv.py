@@ -40,6 +40,8 @@ CAUGHT_VERDICTS: Final = "otel_agents.caught.verdicts"
 HELD_RULES: Final = "otel_agents.held"
 HAZARDS: Final = "otel_agents.hazards"
 HAS_HAZARDS: Final = "otel_agents.has_hazards"
+#: "hazard:KIND:PLACE" for each hazard, and "error:TYPE:PLACE" or "violation:RULE:" for what raised out of it.
+CAUSES: Final = "otel_agents.causes"
 GRAPH_NODES: Final = "otel_agents.graph.nodes"
 GRAPH_REDUCERS: Final = "otel_agents.graph.reducers"
 GRAPH_DYNAMIC: Final = "otel_agents.graph.dynamic"
@@ -105,6 +107,7 @@ REDUCER: Final = "otel_agents.reducer"
 WRITERS: Final = "otel_agents.writers"
 WRITER_INDEXES: Final = "otel_agents.writer_indexes"
 OVERWRITTEN: Final = "otel_agents.overwritten"
+OVERWRITTEN_INDEXES: Final = "otel_agents.overwritten_indexes"
 
 # Invariant spans
 INVARIANT_NAME: Final = "otel_agents.invariant.name"
@@ -194,6 +197,17 @@ KIND_UPDATE: Final = "update"
 SPAN_UPDATE: Final = "update_state"
 AS_NODE: Final = "otel_agents.update.as_node"
 
+# The span of a run that is still going
+KIND_PROGRESS: Final = "progress"
+SPAN_PROGRESS: Final = "progress"
+PROGRESS_PLACE: Final = "otel_agents.progress.place"
+#: Nanoseconds since the epoch: when anything last began or ended at that place.
+PROGRESS_SINCE: Final = "otel_agents.progress.since"
+#: Seconds within which the next such span follows, if the run goes on.
+PROGRESS_INTERVAL: Final = "otel_agents.progress.interval"
+PROGRESS_PROCESS: Final = "otel_agents.progress.process"
+PROGRESS_STUCK: Final = "otel_agents.progress.stuck"
+
 # Events
 EVENT_DIFF: Final = "otel_agents.state.diff"
 EVENT_WRITE: Final = "otel_agents.state.write"
@@ -213,6 +227,7 @@ EVENT_SOURCE: Final = "otel_agents.source"
 EVENT_HAZARD: Final = "otel_agents.hazard"
 EVENT_CALL: Final = "otel_agents.call"
 EVENT_FAULT: Final = "otel_agents.fault"
+EVENT_OPEN_SPAN: Final = "otel_agents.open_span"
 EVENT_EXCEPTION: Final = "exception"
 
 # Event attributes
@@ -221,6 +236,7 @@ PATCH: Final = "otel_agents.patch"
 VALUE: Final = "otel_agents.value"
 NODES: Final = "otel_agents.nodes"
 END_TIME: Final = "otel_agents.end_time"
+SPAN_ID: Final = "otel_agents.span_id"
 OBSERVATION_NAME: Final = "otel_agents.observation.name"
 OBSERVATION_AS_OF: Final = "otel_agents.observation.as_of"
 SOURCE_ID: Final = "otel_agents.source.id"
@@ -299,6 +315,8 @@ METRIC_CACHE_WRITE_TOKENS: Final = "gen_ai.client.inference.usage.cache_write.in
 METRIC_REASONING_TOKENS: Final = "gen_ai.client.inference.usage.reasoning.output_tokens"
 METRIC_COST: Final = "otel_agents.usage.cost"
 METRIC_UNPRICED_CALLS: Final = "otel_agents.usage.unpriced_calls"
+# A count that goes up and down
+METRIC_STUCK_RUNS: Final = "otel_agents.stuck_runs"
 # Histograms: seconds, and a unitless 0 to 1
 METRIC_NODE_DURATION: Final = "otel_agents.node.duration"
 METRIC_MODEL_DURATION: Final = "gen_ai.client.inference.duration"
@@ -311,6 +329,7 @@ METRIC_LABELS: Final = {
     METRIC_EVALUATIONS: (GRAPH, INVARIANT_NAME, INVARIANT_VERDICT, INVARIANT_ACTION),
     METRIC_VIOLATIONS: (GRAPH, INVARIANT_NAME, INVARIANT_SEVERITY, INVARIANT_ACTION),
     METRIC_HAZARDS: (GRAPH, HAZARD_KIND),
+    METRIC_STUCK_RUNS: (GRAPH, PROGRESS_PLACE),
     METRIC_INTERNAL_ERRORS: (ERROR_SOURCE,),
     METRIC_INPUT_TOKENS: (*_OF_MODEL, TOKEN_MODALITY),
     METRIC_OUTPUT_TOKENS: (*_OF_MODEL, TOKEN_MODALITY),

@@ -81,6 +81,9 @@ class Settings(BaseSettings):
     retention_action: Literal["archive", "delete"] = "archive"
     model_spans: bool = True
     prices: Annotated[dict[str, Price], NoDecode, BeforeValidator(_read_json)] = {}
+    #: 0 reports no run before it ends, and counts none as stuck.
+    progress_after: float = Field(1.0, ge=0, allow_inf_nan=False)
+    stuck_after: float = Field(300.0, gt=0)
     exit_timeout: float = Field(3.0, ge=0)
 
     @field_validator("redact")

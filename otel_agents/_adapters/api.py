@@ -29,6 +29,8 @@ def instrument(
     retention_action: Literal["archive", "delete"] | None = None,
     model_spans: bool | None = None,
     prices: Mapping[str, Mapping[str, float]] | str | os.PathLike[str] | None = None,
+    progress_after: float | None = None,
+    stuck_after: float | None = None,
     exit_timeout: float | None = None,
     report_only: bool | None = None,
     disabled: bool | None = None,
@@ -58,13 +60,15 @@ def uninstrument() -> None:
 
 
 def flush(timeout: float = 10.0) -> bool:
-    """Export what has been recorded, waiting up to `timeout` seconds.
+    """Export what has been recorded, and where each unfinished run is, waiting up to `timeout` seconds.
 
     Returns whether everything since the last flush was delivered. For a provider of your own, that is
     what its `force_flush` says.
     """
     from otel_agents._recording.session import sessions
+    from otel_agents._recording.watchdog import watchdog
 
+    watchdog.report_all()
     session = sessions.process
     return session is None or session.destination.flush(timeout)
 

@@ -17,6 +17,7 @@ from otel_agents._storage.summary import ANY, MOST_RUNS, OUTCOMES, WHEN, RunFilt
 RUN_HELP = "A trace or run id, a unique prefix of one, or `last`."
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+FullOption = Annotated[bool, typer.Option("--full", help="In a transcript, add the prompts, and cut no text.")]
 InvariantsOption = Annotated[
     list[str] | None, typer.Option("--invariants", help="A file or module whose rules are all loaded. Can be repeated.")
 ]

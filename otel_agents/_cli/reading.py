@@ -8,16 +8,27 @@ from typing import Annotated
 
 import typer
 
-from otel_agents._cli.options import LOCAL_STORE, NO_FILTERS, Filters, JsonOption, Origin, RunArgument, limit_option
+from otel_agents._cli.options import (
+    LOCAL_STORE,
+    NO_FILTERS,
+    Filters,
+    FullOption,
+    JsonOption,
+    Origin,
+    RunArgument,
+    limit_option,
+)
 from otel_agents._cli.output import STANDARD_OUTPUT, UsageError, note, print_json, say, write_output
 from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import MOST_RUNS
 from otel_agents._views.account import RunAccount
-from otel_agents._views.run_json import decision_log, run_json, summary_json
+from otel_agents._views.run_json import decision_log, run_json, summary_json, summary_of_record
 from otel_agents._views.run_table import run_table
-from otel_agents._views.run_text import decision_parts, run_parts
+from otel_agents._views.run_text import decision_parts, finding_parts, header_parts, run_parts
 from otel_agents._views.terminal import console, draw, plain
+from otel_agents._views.transcript import Transcriber
+from otel_agents._views.transcript_text import transcript_json, transcript_parts
 from otel_agents._views.wording import json_text
 
 _DECISIONS_HEAD = {"format": "otel-agents decision log", "version": 1}
@@ -52,20 +63,35 @@ def show(
     decisions: Annotated[
         bool, typer.Option("--decisions", help="The decision log in full: what each agent received, chose and changed.")
     ] = False,
+    transcript: Annotated[
+        bool, typer.Option("--transcript", help="The run as a conversation: who said what, and each call.")
+    ] = False,
+    full: FullOption = False,
     origin: Origin = LOCAL_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Show a run: its steps, decisions, merges, hazards and verdicts."""
+    if decisions and (transcript or full):
+        raise UsageError("give --decisions or --transcript, not both")
     source = origin.open()
     account = RunAccount(source.find(run))
     earlier = [each.id for each in source.earlier(account.record)]
     outer, inner = source.outer_run(account.record), source.inner_runs(account.record)
+    said = Transcriber().read(account) if transcript or full else None
+    if as_json and said is not None:
+        print_json({**summary_of_record(account), "transcript": transcript_json(said, full=full)})
+        return
     if as_json:
         related = {"earlier_runs": earlier, "outer_run": outer and outer.id, "inner_runs": [run.id for run in inner]}
         print_json(decision_log(account) if decisions else {**run_json(account), **related})
         return
     out = console()
-    draw(out, decision_parts(account) if decisions else run_parts(account, out.width))
+    if said is not None:
+        draw(out, (*header_parts(account, given=False), *transcript_parts(said, full=full), *finding_parts(account)))
+    else:
+        draw(out, decision_parts(account) if decisions else run_parts(account, out.width))
+        if not decisions and any(node.model_calls_made() for node in account.record.all_attempts()):
+            out.print(plain("--transcript shows it as a conversation.", "dim"))
     if earlier:
         out.print(plain(f"It continues run {earlier[-1]}.", "dim"))
     if outer:
@@ -85,7 +111,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write a run as one HTML page that works offline."""
-    from otel_agents._views.page import run_page
+    from otel_agents._views.page.run import run_page
 
     source = origin.open()
     record = source.find(run)

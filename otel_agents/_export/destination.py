@@ -123,6 +123,13 @@ class Destination:
             self._send_count_of_losses(deadline - time.monotonic())
         return succeeded and spans_arrived and counts_arrived
 
+    def hurry(self, *, metrics: bool) -> None:
+        """Has our own export send what it holds now, and does not wait for that."""
+        for queue in self._span_queues:
+            queue.worker.wake()
+        for each in self._metric_queues if metrics else ():
+            each.hurry()
+
     def wait_for_spans(self, timeout: float) -> bool:
         """Whether our own queues emptied in time. Unlike `flush`, it leaves losses for the next flush to report."""
         return all(request.wait() for request in _request(self._span_queues, timeout))

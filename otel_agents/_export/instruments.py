@@ -52,6 +52,7 @@ class Instruments:
         self._evaluations = meter.create_counter(semconv.METRIC_EVALUATIONS, "{evaluation}", "Verdicts of invariants")
         self._violations = meter.create_counter(semconv.METRIC_VIOLATIONS, "{violation}", "Violations of invariants")
         self._hazards = meter.create_counter(semconv.METRIC_HAZARDS, "{hazard}", "Signs of coordination bugs")
+        self._stuck = meter.create_up_down_counter(semconv.METRIC_STUCK_RUNS, "{run}", "Runs that make no progress")
         self._errors = meter.create_counter(semconv.METRIC_INTERNAL_ERRORS, "{error}", "Failures to trace or export")
         self._tokens = {name: meter.create_counter(metric, "{token}", text) for name, metric, text in _TOKEN_COUNTERS}
         self._cost = meter.create_counter(semconv.METRIC_COST, "{USD}", "Cost of the model calls whose price is known")
@@ -95,6 +96,10 @@ class Instruments:
     @_never_raises
     def hazard(self, graph: str, kind: str, context: Context) -> None:
         self._hazards.add(1, {semconv.GRAPH: graph, semconv.HAZARD_KIND: kind}, context)
+
+    @_never_raises
+    def stuck(self, graph: str, place: str, change: int) -> None:
+        self._stuck.add(change, {semconv.GRAPH: graph, semconv.PROGRESS_PLACE: place}, _NO_SPAN)
 
     @_never_raises
     def confidence(self, graph: str, node: str, confidence: float, context: Context) -> None:

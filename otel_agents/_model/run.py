@@ -92,8 +92,8 @@ class Run:
 
     @property
     def outcome(self) -> str:
-        """ok, error, interrupted or cancelled; before its end, running."""
-        return self._as_of.outcome
+        """ok, error, interrupted or cancelled; before its end, running. A stored one may be silent or dead instead."""
+        return self._record.status or self._as_of.outcome
 
     @property
     def complete(self) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -34,6 +34,17 @@ def why(run: Run, value: object) -> Provenance:
     if found.verdict == "unknown":
         doubt((found.gaps or in_this_turn.gaps)[0])
     return found
+
+
+def inventors(run: Run, values: Iterable[str]) -> tuple[str, ...]:
+    """The nodes or agents that certainly brought any of these values in from nothing. It raises no doubt."""
+    found = []
+    for value in values:
+        with doubts_set_aside(), contextlib.suppress(ValueError):
+            origin = why(run, value).origin
+            if origin and origin.action == "introduced" and origin.node:
+                found.append(origin.agent if origin.call and origin.agent else origin.node)
+    return tuple(dict.fromkeys(found))
 
 
 def _with_earlier_turns(found: Provenance, record: RunRecord, value: object) -> Provenance:

@@ -14,11 +14,12 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.labels import NO_LABELS, Labels, shown_name
 from otel_agents._record.notes import Call, Failure, Hazard, ModelCallRecord, NoteRecord, ToolCallRecord, Verdict
+from otel_agents._record.progress import RUNNING as RUNNING
+from otel_agents._record.progress import Progress
 from otel_agents._record.timeline import States, Timeline
 from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Recorded
 from otel_agents._values.unknown import UnknownValue
 
-RUNNING = "running"
 ENTRY = "entry"  # the kind of an entry router's task, which is in no step
 COMPLETED = frozenset({semconv.OK, semconv.CACHED, semconv.RESTORED})
 
@@ -159,6 +160,8 @@ class MergeRecord(Viewable):
     writer_nodes: tuple[NodeRunRecord, ...] | None = None
     #: The writers whose value was lost, wholly or in part.
     overwritten: tuple[str, ...] = ()
+    #: The indexes of their tasks, which tell Sends of one node apart. Empty if they are not known.
+    overwritten_indexes: tuple[int, ...] = ()
 
     @property
     def writers(self) -> tuple[str, ...]:
@@ -248,6 +251,7 @@ class RunRecord:
     id: str = ""
     trace_id: str = ""
     service: str = ""
+    service_version: str = ""
     thread_id: str | None = None
     nested: bool = False
     #: The run whose node started this one, and that node's attempt, if they are at hand.
@@ -264,6 +268,9 @@ class RunRecord:
     start_time: int = 0
     end_time: int = 0
     outcome: str = RUNNING
+    #: Stored only, while `outcome` is "running": its last report, and whether it is running, silent or dead.
+    progress: Progress | None = None
+    status: str = ""
     error: Failure | None = None
     checkpoint_start: str | None = None
     checkpoint_parent: str | None = None

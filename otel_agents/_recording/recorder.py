@@ -25,6 +25,7 @@ from otel_agents._recording.run_start import start_writer
 from otel_agents._recording.session import Session, sessions
 from otel_agents._recording.step_effects import EditWatch, StepEffects, TaskWrites
 from otel_agents._recording.tracker import StateTracker
+from otel_agents._recording.watchdog import watchdog
 from otel_agents._spans.writer import RunWriter
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
@@ -123,6 +124,7 @@ class Recorder:
         if caller:
             caller.node.subgraphs.append(record)
         unfinished.add(self)
+        watchdog.add(self)
 
     def lineage(self) -> Iterator["Recorder"]:
         yield self
@@ -382,6 +384,7 @@ class Recorder:
 
     def _end_run(self, outcome: str, error: BaseException | None) -> None:
         record, writer, processor = self.record, self.writer, self.processor
+        watchdog.remove(self)
         record.end_time = self.now()
         try:
             with self.guarded:
@@ -393,7 +396,9 @@ class Recorder:
                     self.session.paused.keep(record, self.memory)
             processor.tag(outcome)
             detached = self.parent is not None and self.parent not in unfinished
-            writer.describe_run(detached=detached, gate_shut=processor.gate_shut)
+            writer.describe_run(
+                detached=detached, gate_shut=processor.gate_shut, has_hazards=bool(processor.hazard_kinds)
+            )
             if self.parent and writer.recording:
                 self.parent.writer.nested_spans.append(writer.span_count)
         finally:

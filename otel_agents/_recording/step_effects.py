@@ -150,7 +150,7 @@ class StepEffects:
     def _inspect(self, merge: MergeRecord, old: Frozen, new: Frozen) -> None:
         key, info, writes = merge.key, self._graph.key(merge.key), self._frozen[merge.key]
         if overwriters := [node for node, value in self._writes[key] if self._graph.is_overwrite(value)]:
-            merge.overwritten = tuple(node.name for node in merge.known_writers() if node not in overwriters)
+            _set_overwritten(merge, set(merge.known_writers()).difference(overwriters))
             return
         if not info.lossless and any(node.notes or node.subgraphs for node, _ in writes):
             self.replaced = [*self.replaced, *replaced_replies(self._run, key, old, writes, new)]
@@ -172,8 +172,7 @@ class StepEffects:
         lossless = info.lossless or (info.union and not (is_object(new) and type_of(new) in _LAST_WINS))
         if len(writes) > 1 and not lossless:
             losses = list(lost_updates(old, writes, new, blind=info.blind))
-            losers = {node for loss in losses for node in loss.losers}
-            merge.overwritten = tuple(node.name for node in merge.known_writers() if node in losers)
+            _set_overwritten(merge, {node for loss in losses for node in loss.losers})
             for path, lost, survivor in losses[:_MAX_LOSSES]:
                 self._report(merge, semconv.LOST_UPDATE, key, [*lost, survivor], to_pointer(path))
             further = lost_files(info, old, writes, new, losses) or lost_between_calls(info, old, writes, new, losses)
@@ -193,6 +192,12 @@ class StepEffects:
         names, agents = tuple(dict.fromkeys(node.name for node in nodes)), agents_behind(nodes, key)
         message = message or explained(kind, key, nodes)
         self.hazards.append((owner, Hazard(kind, key, names, self._step.number, path, agents, message, variant)))
+
+
+def _set_overwritten(merge: MergeRecord, losers: set[NodeRunRecord]) -> None:
+    tasks = [node.task for node in merge.known_writers() if node in losers]
+    merge.overwritten = tuple(task.node for task in tasks)
+    merge.overwritten_indexes = tuple(task.index for task in tasks)
 
 
 def only_assigns_ids(ops: Iterable[Op], doc: Frozen) -> bool:

@@ -153,6 +153,8 @@ def of_merge(graph: str, merge: MergeRecord) -> Attributes:
     indexes = [node.task.index for node in merge.known_writers()]
     if indexes != sorted(indexes):
         found[semconv.WRITER_INDEXES] = indexes
+    if merge.overwritten and len(set(merge.writers)) < len(indexes):
+        found[semconv.OVERWRITTEN_INDEXES] = merge.overwritten_indexes
     return found
 
 

@@ -64,7 +64,7 @@ _CHECKS: dict[str, _Check] = {
     **dict.fromkeys(_TEXTS, _is_text),
     **dict.fromkeys(_INTEGERS, _is(int)),
     **dict.fromkeys(_FLAGS, _is(bool)),
-    semconv.WRITER_INDEXES: _tuple_of(int),
+    **dict.fromkeys((semconv.WRITER_INDEXES, semconv.OVERWRITTEN_INDEXES), _tuple_of(int)),
     semconv.END_TIME: lambda value: type(value) is int and value >= 0,
     semconv.PATCH: _is(str),
     semconv.VALUE: _is(str),
@@ -135,7 +135,9 @@ def gaps(span: StoredSpan, members: list[StoredSpan], record: RunRecord, found: 
     `span` is the run's own, and `found` counts the spans that arrived, its subgraphs' included.
     """
     get = span.attributes.get
-    if (expected := get(semconv.SPAN_COUNT)) is None:
+    if record.progress:
+        yield "the end of the run has not arrived"
+    elif (expected := get(semconv.SPAN_COUNT)) is None:
         yield "the run's own span is missing or damaged: it may still be running, or have been killed"
     elif found < expected:
         yield f"{expected - found} of its {expected} spans are missing"

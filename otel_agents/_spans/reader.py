@@ -10,6 +10,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.run import RunRecord
 from otel_agents._spans.attributes import enforced_verdicts
 from otel_agents._spans.damage import damage, gaps, has_opening
+from otel_agents._spans.progress import is_report, stand_ins
 from otel_agents._spans.run_reader import RunReader, TraceFormatError
 from otel_agents._spans.stored import StoredSpan, mended
 
@@ -39,8 +40,11 @@ class _Trace:
     def __init__(self, spans: list[StoredSpan]) -> None:
         self._spans: dict[str, StoredSpan] = {}
         self._damage: dict[str, str] = {}
+        self._reports: dict[str, list[StoredSpan]] = defaultdict(list)
         for span in spans:
             self._admit(span)
+        for run_id in self._reports.keys() - self._spans.keys():
+            self._spans.update({span.span_id: span for span in stand_ins(self._reports[run_id], self._spans)})
         self._run_above: dict[str, str] = {}
         self._members: dict[str, list[StoredSpan]] = defaultdict(list)
         self._called: dict[str, list[StoredSpan]] = defaultdict(list)
@@ -53,6 +57,12 @@ class _Trace:
                 self._members[self._run_id(span)].append(span)
 
     def _admit(self, span: StoredSpan) -> None:
+        # A report of progress says nothing that the run's other spans will not, so its loss or damage is no gap.
+        if span.attributes.get(semconv.KIND) == semconv.KIND_PROGRESS:
+            require_known_format(span)
+            if is_report(span := mended(span)):
+                self._reports[span.parent_id].append(span)
+            return
         # An `update_state` is no part of any run, even if a node called it, so it is read like a span of the app's.
         if span.attributes.get(semconv.KIND) == semconv.KIND_UPDATE:
             span = dataclasses.replace(span, attributes={})
@@ -119,6 +129,8 @@ class _Trace:
         if not record.problems and any(member.problems for member in record.family()):
             record.problems.append("the record of a subgraph is incomplete")
         _mark_caught(record, span.attributes)
+        if record.progress:
+            record.end_time = max(each.end_time for each in (span, *members))
         return record, found
 
 

@@ -23,6 +23,7 @@ from otel_agents._spans.event_reader import (
     read_strings,
     read_value,
 )
+from otel_agents._spans.progress import read_progress
 from otel_agents._spans.prompts import PromptReader
 from otel_agents._spans.stored import StoredSpan
 from otel_agents._values.document import CUT, MISSING, SAME_AS_STATE, TYPE, Op, Recorded, type_of
@@ -70,6 +71,8 @@ class RunReader:
             id=span.span_id,
             trace_id=span.trace_id,
             service=span.service,
+            service_version=span.service_version,
+            progress=read_progress(span.attributes),
             thread_id=get(semconv.CONVERSATION_ID),
             nested=semconv.CALLER in span.attributes,
             agent=str(get(semconv.AGENT_NAME, "")),
@@ -213,7 +216,12 @@ class RunReader:
         order = get(semconv.WRITER_INDEXES) or (writers if get(semconv.WRITERS) else ())
         in_order = tuple(writers[index] for index in order if index in writers)
         overwritten = read_strings(get(semconv.OVERWRITTEN))
-        step.merges.append(MergeRecord(key, step.number, str(get(semconv.REDUCER)), step.states, in_order, overwritten))
+        merge = MergeRecord(key, step.number, str(get(semconv.REDUCER)), step.states, in_order, overwritten)
+        named = tuple(node.task.index for node in in_order if node.name in overwritten)
+        merge.overwritten_indexes = get(semconv.OVERWRITTEN_INDEXES) or (
+            named if len(named) == len(overwritten) else ()
+        )
+        step.merges.append(merge)
 
     def _read_run_events(self) -> None:
         record = self._record
@@ -281,7 +289,7 @@ class RunReader:
             hazards.append(hazard)
         record.steps = [self._steps[number] for number in sorted(self._steps)]
         for step in record.steps:
-            step.committed = step.number != uncommitted
+            step.committed = step.number != uncommitted and all(node.outcome != RUNNING for node in step.attempts)
             step.merges.sort(key=lambda merge: merge.key)
         record.nodes |= {task.node for task in self._tasks.values()}
 

@@ -15,9 +15,9 @@ NAME_LISTS = (
     *(semconv.VIOLATIONS, semconv.HAZARDS, semconv.GRAPH_NODES, semconv.GRAPH_REDUCERS, semconv.WRITES, semconv.NEXT),
     *(semconv.WRITERS, semconv.OVERWRITTEN, semconv.INVARIANT_NODES, semconv.NODES, semconv.DECISION_REJECTED),
     *(semconv.CALLS_LOST, semconv.CAUGHT, semconv.CAUGHT_VERDICTS, semconv.AGENTS, semconv.TAGS),
-    *(semconv.FINISH_REASONS, semconv.CALL_VERDICTS, semconv.SHARED_KEYS),
+    *(semconv.FINISH_REASONS, semconv.CALL_VERDICTS, semconv.SHARED_KEYS, semconv.CAUSES),
 )
-_LISTS = frozenset({*NAME_LISTS, semconv.WRITER_INDEXES})
+_LISTS = frozenset({*NAME_LISTS, semconv.WRITER_INDEXES, semconv.OVERWRITTEN_INDEXES})
 
 
 @dataclass(slots=True)
@@ -35,11 +35,13 @@ class StoredSpan:
     service: str = ""
     dropped_attributes: int = 0
     dropped_events: int = 0
+    service_version: str = ""
 
 
 def from_otlp(batches: Iterable[ResourceSpans]) -> Iterator[StoredSpan]:
     for batch in batches:
-        service = str(_attributes(batch.resource.attributes).get("service.name", ""))
+        resource = _attributes(batch.resource.attributes)
+        service, version = (str(resource.get(name, "")) for name in ("service.name", "service.version"))
         for scope in batch.scope_spans:
             for span in scope.spans:
                 yield StoredSpan(
@@ -54,6 +56,7 @@ def from_otlp(batches: Iterable[ResourceSpans]) -> Iterator[StoredSpan]:
                     service,
                     span.dropped_attributes_count + sum(event.dropped_attributes_count for event in span.events),
                     span.dropped_events_count,
+                    version,
                 )
 
 

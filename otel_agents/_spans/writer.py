@@ -10,9 +10,11 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import Guarded
+from otel_agents._record.causes import causes_of
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.labels import NO_LABELS
 from otel_agents._record.notes import Failure, Hazard, InferredDecision, ModelCallRecord, Verdict
+from otel_agents._record.progress import Progress
 from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
 from otel_agents._record.usage import Usage, total, usage_of
 from otel_agents._spans import attributes, decisions
@@ -22,6 +24,7 @@ from otel_agents._spans.display import Display
 from otel_agents._spans.entry import entry_event
 from otel_agents._spans.event import Event, paginate, tally
 from otel_agents._spans.events import EventBuilder
+from otel_agents._spans.progress import of_progress, open_spans
 from otel_agents._spans.prompts import PromptWriter
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.patch_writer import KeyChange
@@ -45,8 +48,14 @@ def _if_recording(method: Callable[Concatenate["RunWriter", _P], None]) -> Calla
     return write
 
 
+def _id_of(span: Span) -> str:
+    return f"{span.get_span_context().span_id:016x}"
+
+
 class RunWriter:
     """The spans of nodes and calls stay open until their step ends: only then is it known which values to hide."""
+
+    _reported_input = False
 
     def __init__(
         self,
@@ -142,7 +151,7 @@ class RunWriter:
                 name, found = f"{semconv.SPAN_NODE} {node.task.node}", attributes.node_start(self._on_nodes, node)
                 span = self._start(name, parent or self.context, found, node.start_time)
                 self.open_nodes[node] = span, node.task.step
-                node.span_id = f"{span.get_span_context().span_id:016x}"
+                node.span_id = _id_of(span)
             except Exception as fault:
                 self.guarded.caught(fault)
         return trace.set_span_in_context(span)
@@ -225,14 +234,16 @@ class RunWriter:
         self.span.set_attributes({**tags, semconv.HAS_HAZARDS: True} if hazards else tags)
 
     @_if_recording
-    def describe_run(self, *, detached: bool, gate_shut: bool) -> None:
+    def describe_run(self, *, detached: bool, gate_shut: bool, has_hazards: bool) -> None:
         """`detached`: the run that called it has already ended."""
         record, caller = self._record, self._record.calling_node
         failure = [self._fail(self.span, record.error, record.end_time)] if record.error else []
         events = [*self.events.given(self._opening_state), *failure, *self._run_events]
         self._add_events(self.span, events, self._opening)
-        more = {semconv.CALLER: caller and caller.span_id, semconv.DETACHED: detached}
+        more: Attributes = {semconv.CALLER: caller and caller.span_id, semconv.DETACHED: detached}
         more[semconv.AGENT_NAME] = record.agent
+        if (has_hazards or record.error) and not record.nested:
+            more[semconv.CAUSES] = [self.privacy.free_text(str(cause)) for cause in causes_of(record)]
         if self._display and self.events.may_send_text(""):
             more.update(self._display.of_run())
         if record.labels is not NO_LABELS:
@@ -244,6 +255,27 @@ class RunWriter:
             found.update(attributes.of_usage(total(self._usage)))
         found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._fields), self.span_count
         self.span.set_attributes(found)
+
+    def progress(self, progress: Progress, now: int) -> None:
+        """Tells where the unfinished run is. It is called from another thread, and is no part of the run's count."""
+        record, events = self._record, []
+        # Until the opening state has been searched for secrets, a copy of one in the input would get out.
+        is_searched = self._opening is not None or record.entry in self.open_calls
+        if is_searched and not (self._reported_input or record.nested or record.input is MISSING):
+            given = {semconv.VALUE: self.events.argument(record.input, {})}
+            self._reported_input, events = True, [Event(semconv.EVENT_INPUT, given, record.start_time)]
+        calls = {
+            node: [(details.call, _id_of(span) if span else "") for details, span in opened[:]]
+            for node, opened in self.open_calls.copy().items()
+        }
+        events += open_spans([node for node in self.open_nodes.copy() if node.span_id], calls)
+        labels = attributes.of_labels(record.labels, self.events.text) if record.labels is not NO_LABELS else {}
+        found = {**of_progress(record, progress), **{name: value for name, value in labels.items() if value}}
+        name = f"{semconv.SPAN_PROGRESS} {record.graph}"
+        span = self._tracer.start_span(name, self.context, attributes=found, start_time=record.start_time)
+        for event in events:
+            span.add_event(*event)
+        span.end(now)
 
     def end_run(self) -> None:
         with self.guarded:

@@ -11,14 +11,13 @@ from typing import Any
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.run import RUNNING
 from otel_agents._storage import StorageError, otlp_json
 from otel_agents._storage.http import Server
 from otel_agents._storage.otlp_json import Json
 from otel_agents._storage.paging import DAY, SECOND, Hit, Scan
 from otel_agents._storage.source import EVERY_RUN
 from otel_agents._storage.spool import Spool
-from otel_agents._storage.summary import RunFilter, RunSummary, ids_beginning_with
+from otel_agents._storage.summary import NOT_ENDED, STUCK, RunFilter, RunSummary, ids_beginning_with
 
 #: How many traces are looked through for an id that cannot be searched for, or for runs that match a filter.
 MAX_SCANNED = 1000
@@ -41,12 +40,14 @@ class Backend(Spool):
         """Alternative searches for the traces that may match. Each alone finds them all."""
 
     @abstractmethod
+    def _scan_for_rule(self, rule: str, mark: tuple[str, str], where: RunFilter) -> Scan:
+        """A search for the traces whose span for this rule has this attribute and value."""
+
+    @abstractmethod
     def _download(self, trace_id: str) -> list[Any] | None:
         """The JSON documents of one trace."""
 
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
-        if where.outcome == RUNNING:
-            self._note("a search cannot find a run whose own span has not arrived; give its whole trace id")
         scans, most = self._scans(where), max(limit, MAX_SCANNED)
         floor = self._floor(limit, where)
         for scan in _in_turn(scans, most):
@@ -62,6 +63,13 @@ class Backend(Spool):
                 "use --until to look further back"
             )
         return self._newest(limit, where)
+
+    def likely_reporting(self, rule: str, mark: tuple[str, str], limit: int, where: RunFilter) -> list[RunSummary]:
+        scan = self._scan_for_rule(rule, mark, where)
+        while scan.can_go_on(limit):
+            for hit in scan.next_page(limit, 0, MAX_SCANNED):
+                self._fetch_hit(hit, where)
+        return self._newest(MAX_SCANNED, where)
 
     def trace(self, trace_id: str) -> list[TracesData]:
         self._fetch(trace_id)
@@ -149,15 +157,16 @@ class Backend(Spool):
             raise StorageError(f"a search result of {self.name} is corrupt: {error}") from error
 
 
-def searchable(where: RunFilter) -> dict[str, str | bool]:
-    """The attributes that the span of a matching run has."""
-    wanted: dict[str, str | bool | None] = {
-        semconv.CONVERSATION_ID: where.thread_id,
-        semconv.OUTCOME: where.outcome,
-        semconv.VIOLATED: True if where.invariant else None,
-        semconv.HAS_HAZARDS: True if where.hazard else None,
-    }
-    return {name: value for name, value in wanted.items() if value is not None}
+def searches(where: RunFilter) -> dict[str, dict[str, str | bool]]:
+    """For each kind of span that stands for a run, the attributes that it has if the run matches."""
+    of_thread: dict[str, str | bool | None] = {semconv.CONVERSATION_ID: where.thread_id}
+    found = {}
+    if where.outcome not in NOT_ENDED:
+        flags = {semconv.VIOLATED: bool(where.invariant) or None, semconv.HAS_HAZARDS: bool(where.hazard) or None}
+        found[semconv.KIND_RUN] = {**of_thread, semconv.OUTCOME: where.outcome, **flags}
+    if where.outcome in NOT_ENDED or not (where.outcome or where.invariant or where.hazard):
+        found[semconv.KIND_PROGRESS] = {**of_thread, semconv.PROGRESS_STUCK: where.outcome == STUCK or None}
+    return {kind: {name: it for name, it in wanted.items() if it is not None} for kind, wanted in found.items()}
 
 
 def objects_in(holder: Any, name: str) -> list[Json]:

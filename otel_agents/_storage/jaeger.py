@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from otel_agents import _semconv as semconv
 from otel_agents._record.labels import UNNAMED
 from otel_agents._storage import otlp_json
-from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
+from otel_agents._storage.backend import Backend, objects_in, searches, start_times
 from otel_agents._storage.http import Server
 from otel_agents._storage.otlp_json import Json
 from otel_agents._storage.paging import DAY, SECOND, Hit, Pager, Scan, SearchLimits
@@ -25,6 +25,7 @@ _LIMITS = SearchLimits(tick=SECOND // 1000, longest_range=2**63, page_size=25)
 # OpenSearch does not index a tag's value beyond this length, and reads the value as a regular expression.
 _LONGEST_TAG = 256
 _OPERATOR = re.compile(r'[?+*|{}\[\]()"\\#&<>~]')
+_SPAN_NAMES = {semconv.KIND_RUN: semconv.SPAN_RUN, semconv.KIND_PROGRESS: semconv.SPAN_PROGRESS}
 
 
 class _Query(NamedTuple):
@@ -39,7 +40,7 @@ class Jaeger(Backend):
     def __init__(self, server: Server, services: list[Any]) -> None:
         super().__init__("Jaeger", server, _LOOKBACK)
         self._services = [str(service) for service in services]
-        self._run_operations = functools.cache(self._list_run_operations)
+        self._operations = functools.cache(self._list_operations)
         self._has_older_api = True
         self._fingerprints: dict[str, int] = {}
 
@@ -55,33 +56,37 @@ class Jaeger(Backend):
         _, now = self._period(where._replace(until=None), _CLOCK_SKEW)
         services = sorted({query.service for query in runs})
         if where.invariant not in (None, ANY):
-            operation = f"{semconv.SPAN_INVARIANT} {where.invariant}"
-            tags = {semconv.INVARIANT_VERDICT: semconv.VERDICT_VIOLATED}
-            if len(operation) <= _LONGEST_TAG:
-                scans.append(self._scan([_Query(service, operation, tags) for service in services], start, now))
+            violated = semconv.INVARIANT_VERDICT, semconv.VERDICT_VIOLATED
+            if queries := _of_rule(str(where.invariant), violated, services):
+                scans.append(self._scan(queries, start, now))
         if where.hazard not in (None, ANY):
             tags = {semconv.HAZARD_KIND: str(where.hazard)}
             scans.append(self._scan([_Query(service, None, tags) for service in services], start, now))
         return scans
+
+    def _scan_for_rule(self, rule: str, mark: tuple[str, str], where: RunFilter) -> Scan:
+        services = [name for name in self._services if where.service in (None, name)]
+        return self._scan(_of_rule(rule, mark, services), *self._period(where, _CLOCK_SKEW))
 
     def _scan(self, queries: list[_Query], start: int, end: int) -> Scan:
         return Scan([Pager(functools.partial(self._search, query), start, end, _LIMITS) for query in queries])
 
     def _run_spans(self, where: RunFilter) -> Iterator[_Query]:
         """A query for each service and run span name: Jaeger needs a service, and some versions ignore tags."""
-        tags = {name: "true" if value is True else str(value) for name, value in searchable(where).items()}
-        for service in (name for name in self._services if where.service in (None, name)):
-            for operation in self._run_operations(service):
-                if where.graph is None or operation == f"{semconv.SPAN_RUN} {where.graph}":
-                    yield from _spellings(service, operation, tags)
-                elif operation == f"{semconv.SPAN_RUN} {UNNAMED}":
-                    for name in OTHER_NAMES:
-                        yield from _spellings(service, operation, {**tags, name: where.graph})
+        for kind, wanted in searches(where).items():
+            tags = {name: "true" if value is True else str(value) for name, value in wanted.items()}
+            prefix = f"{_SPAN_NAMES[kind]} "
+            for service in (name for name in self._services if where.service in (None, name)):
+                for operation in (name for name in self._operations(service) if name.startswith(prefix)):
+                    if where.graph is None or operation == prefix + where.graph:
+                        yield from _spellings(service, operation, tags)
+                    elif operation == prefix + UNNAMED:
+                        for name in OTHER_NAMES:
+                            yield from _spellings(service, operation, {**tags, name: where.graph})
 
-    def _list_run_operations(self, service: str) -> list[str]:
+    def _list_operations(self, service: str) -> list[str]:
         listed = self._server.required_listing("/api/v3/operations", "operations", {"service": service})
-        names = {str(operation.get("name")) for operation in listed if type(operation) is dict}
-        return sorted(name for name in names if name.startswith(f"{semconv.SPAN_RUN} "))
+        return sorted({str(operation.get("name")) for operation in listed if type(operation) is dict})
 
     def _search(self, query: _Query, start: int, end: int, count: int) -> list[Hit]:
         # Before Jaeger 2.19 only the older API filters by attribute. From 2.21 that API is gone.
@@ -125,6 +130,11 @@ class Jaeger(Backend):
             # The trace has grown, or OpenSearch gave only the spans near each range. Fetching by id gets them all.
             self._fetch(trace_id, again=True)
         self._fingerprints[trace_id] = fingerprint
+
+
+def _of_rule(rule: str, mark: tuple[str, str], services: list[str]) -> list[_Query]:
+    operation = f"{semconv.SPAN_INVARIANT} {rule}"
+    return [_Query(service, operation, dict([mark])) for service in services if len(operation) <= _LONGEST_TAG]
 
 
 def _spellings(service: str, operation: str, tags: dict[str, str]) -> Iterator[_Query]:

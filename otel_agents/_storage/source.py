@@ -8,6 +8,7 @@ from pathlib import Path
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+from otel_agents._record.progress import RUNNING, status
 from otel_agents._record.run import RunRecord
 from otel_agents._spans.outer_runs import outer_runs
 from otel_agents._spans.reader import read_runs
@@ -17,6 +18,7 @@ from otel_agents._storage.summary import RunFilter, RunSummary
 from otel_agents._storage.threads import Threads
 
 EVERY_RUN = RunFilter()
+THREAD_RUNS = 200
 _CACHED_TRACES = 16
 _HEX_DIGITS = frozenset("0123456789abcdef")
 
@@ -31,7 +33,7 @@ class RunSource(ABC):
         self.notify: Callable[[str], None] = lambda message: None
         self._records = functools.lru_cache(_CACHED_TRACES)(self._read_records)
         self._outer_runs = functools.lru_cache(_CACHED_TRACES)(self._find_outer_runs)
-        self._threads = Threads(self.runs, lambda run: self._record(run.trace_id, run.run_id))
+        self._threads = Threads(self.runs, self.load_alone)
 
     @abstractmethod
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
@@ -49,13 +51,20 @@ class RunSource(ABC):
         """Whether replacing that file, whose links are resolved, would lose runs."""
         return False
 
+    def is_unchanged(self) -> bool:
+        """Whether it is sure that opening it again would give the same runs."""
+        return False
+
     def _where_else(self) -> str:
         """Advice for when a run is not found."""
         return ""
 
-    def find(self, reference: str) -> RunRecord:
-        """The run that `last`, a run id, a trace id or a unique prefix of one names."""
-        record = top = self._record(*self._resolve(reference))
+    def find(self, reference: str, trace: str | None = None) -> RunRecord:
+        """The run that `last`, a run id, a trace id or a unique prefix of one names.
+
+        With `trace`, it is that trace's run with this whole id, which takes no search.
+        """
+        record = top = self._record(*((self._resolve(trace)[0], reference) if trace else self._resolve(reference)))
         while top.parent:  # a sub-agent's `parent` and `root` need their histories too
             top = top.parent
         self._threads.joined(top)
@@ -68,7 +77,24 @@ class RunSource(ABC):
         return [self._threads.joined(record) for record in records]
 
     def load(self, run: RunSummary) -> RunRecord:
-        return self._threads.joined(self._record(run.trace_id, run.run_id))
+        return self._threads.joined(self.load_alone(run))
+
+    def load_alone(self, run: RunSummary) -> RunRecord:
+        """Without its thread's history, which can take a search."""
+        return self._record(run.trace_id, run.run_id)
+
+    def likely_reporting(self, rule: str, mark: tuple[str, str], limit: int, where: RunFilter) -> list[RunSummary]:
+        """Runs among which are the newest whose span for this rule has this attribute and value."""
+        return self.runs(limit, where)
+
+    def thread(self, where: RunFilter, limit: int = THREAD_RUNS) -> list[RunRecord]:
+        """The newest runs of the filter's thread, oldest first."""
+        found = self.runs(limit + 1, where)
+        if not found:
+            raise StorageError(f"no run of thread {where.thread_id!r} in {self.name}{self._where_else()}", LookupError)
+        if len(found) > limit:
+            self.notify(f"the thread has earlier runs than these {limit}; --limit shows more")
+        return [self.load_alone(run) for run in reversed(found[:limit])]
 
     def earlier(self, record: RunRecord) -> list[RunRecord]:
         """The runs that a resumed run continues, from the last fresh input on. Empty unless all are here and whole."""
@@ -120,10 +146,14 @@ class RunSource(ABC):
         if collecting := gc.isenabled():
             gc.disable()
         try:
-            return read_runs(spans)
+            records = read_runs(spans)
         finally:
             if collecting:
                 gc.enable()
+        for member in (member for record in records for member in record.family() if member.outcome == RUNNING):
+            # Only the top of a request goes on reporting while nothing changes.
+            member.status = (member.parent and member.parent.status) or status(member.progress, member.end_time)
+        return records
 
     def _top_runs(self, trace_id: str) -> list[RunRecord]:
         if not (records := self._records(trace_id)):

@@ -1,12 +1,12 @@
 """Runs that were read as OTLP JSON, from files or from a back end."""
 
+import contextlib
 import marshal
 import os
 import re
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,8 @@ class Spool(RunSource):
         weakref.finalize(self, self._file.close)
 
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
-        return sorted(filter(where.matches, self._index.values()), key=lambda run: -run.start_time)[:limit]
+        found = (run.as_of_now() for run in self._index.values() if where.matches(run))
+        return sorted(filter(where.has_outcome, found), key=lambda run: -run.start_time)[:limit]
 
     def trace(self, trace_id: str) -> list[TracesData]:
         parts, size = [], 0
@@ -70,7 +71,8 @@ class Files(Spool):
     def __init__(self, location: Path) -> None:
         """`location` is a file, or a folder of them."""
         super().__init__(str(location))
-        self._paths = sorted(_trace_files(location)) if location.is_dir() else [location]
+        self._location, self._paths = location, _trace_files(location)
+        self._versions = _versions(self._paths)
         if not self._paths:
             problem = f"there is no store in {location}, and no file of OTLP JSON (.json or .jsonl, or .gz)"
             raise StorageError(problem, FileNotFoundError)
@@ -91,6 +93,9 @@ class Files(Spool):
             raise StorageError(f"cannot read {path}: {error.strerror or error}", type(error)) from error
         return count
 
+    def is_unchanged(self) -> bool:
+        return self._versions == _versions(_trace_files(self._location))
+
     def is_kept_in(self, file: Path) -> bool:
         return any(os.path.realpath(path) == str(file) for path in self._paths)
 
@@ -98,31 +103,44 @@ class Files(Spool):
         return ids_beginning_with(prefix, [*self._index, *((trace_id, None) for trace_id in self._traces)])
 
 
-def _trace_files(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
+def _trace_files(location: Path) -> list[Path]:
+    found = [] if location.is_dir() else [location]
+    for parent, folders, names in os.walk(location):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names if _TRACE_FILE.fullmatch(name))
+        found += (Path(parent, name) for name in names if _TRACE_FILE.fullmatch(name))
+    return sorted(found)
+
+
+def _versions(paths: list[Path]) -> list[tuple[Path, int, int]]:
+    found = []
+    for path in paths:
+        with contextlib.suppress(OSError):  # reading it says what is wrong
+            found.append((path, (facts := path.stat()).st_mtime_ns, facts.st_size))
+    return found
 
 
 def _heads(batches: list[Json]) -> list[Json]:
     """Cuts the batches down, in place, to what the list of runs needs, since protobuf's JSON parser is slow.
 
-    That is the spans of runs, and a few children of unfinished runs.
+    That is the spans of runs, their reports of progress, and a few children of unfinished runs.
     """
     for scope in (scope for batch in batches for scope in batch["scopeSpans"]):
         runs: list[Json] = []
-        children: dict[tuple[str, str, str], Json] = {}
+        first: dict[tuple[str, str, str], Json] = {}
+        last: dict[tuple[str, str, str], Json] = {}
         for span in scope["spans"]:
             span.pop("events", None)
             kind = _text(span, semconv.KIND)
-            if kind == semconv.KIND_RUN:
+            if kind in (semconv.KIND_RUN, semconv.KIND_PROGRESS):
                 runs.append(span)
             elif is_child_of_run(kind, _text(span, semconv.TASK_KIND)):
                 parent = str(span.get("parentSpanId", span.get("parent_span_id")))
                 name, verdict = _text(span, semconv.INVARIANT_NAME), _text(span, semconv.INVARIANT_VERDICT)
-                children.setdefault((parent, str(name), str(verdict)), span)
+                first.setdefault(key := (parent, str(name), str(verdict)), span)
+                last[key] = span
         finished = {str(run.get("spanId")) for run in runs}
-        scope["spans"] = [*runs, *(span for (parent, _, _), span in children.items() if parent not in finished)]
+        children = (*first.items(), *last.items())
+        scope["spans"] = [*runs, *(span for (parent, _, _), span in children if parent not in finished)]
     return [batch for batch in batches if batch["scopeSpans"][0]["spans"]]
 
 

@@ -1,6 +1,7 @@
 """The local store: one SQLite file that several processes can share."""
 
 import contextlib
+import functools
 import json
 import os
 import sqlite3
@@ -16,13 +17,14 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _storage
 from otel_agents._record.run import RUNNING
+from otel_agents._spans.progress import checked_progress
 from otel_agents._storage import StorageError, check_size
 from otel_agents._storage.source import EVERY_RUN, RunSource
-from otel_agents._storage.summary import ANY, RunFilter, RunSummary, checked_usage
+from otel_agents._storage.summary import ANY, NOT_ENDED, RunFilter, RunSummary, checked_usage, combined
 
 FILE_NAME = "traces.db"
 FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
-_VERSION = 2
+_VERSION = 3
 _APPLICATION_ID = 0x4F544147  # "OTAG"
 _BUSY_SECONDS = 30
 
@@ -42,18 +44,13 @@ _FORMAT_1 = (
     "CREATE INDEX runs_by_trace ON runs (trace_id)",
     "CREATE INDEX runs_by_thread ON runs (thread_id, start_time)",
 )
-# Format 2 adds these columns to `runs`. That rewrites no row, so it is instant however large the store is.
-_ADDED_IN_2 = {"name": "TEXT", "input_tokens": "INTEGER", "output_tokens": "INTEGER", "cost": "REAL"}
+# The columns that each later format adds to `runs`. That rewrites no row, so it is instant however large the store is.
+_ADDED = {
+    2: {"name": "TEXT", "input_tokens": "INTEGER", "output_tokens": "INTEGER", "cost": "REAL"},
+    3: {"causes": "TEXT", "progress": "TEXT"},
+}
 _COLUMNS = ", ".join(RunSummary._fields)
-# Reading never changes a store. This view, which lasts as long as its connection, shows format 1 as format 2.
-_AS_FORMAT_2 = "CREATE TEMP VIEW runs AS SELECT {} FROM main.runs".format(
-    ", ".join(f"NULL AS {name}" if name in _ADDED_IN_2 else name for name in RunSummary._fields)
-)
-# An unfinished run is listed from its child spans, and each batch of them may add violations to its row.
-_ADD_VIOLATIONS = f"""
-    ON CONFLICT (run_id, trace_id) DO UPDATE SET violations = (SELECT json_group_array(value) FROM (
-        SELECT value FROM json_each(runs.violations) UNION SELECT value FROM json_each(excluded.violations)))
-    WHERE outcome = '{RUNNING}' AND excluded.violations != '[]'"""
+_INSERT_RUN = f"INSERT OR REPLACE INTO runs ({_COLUMNS}) VALUES ({','.join('?' * len(RunSummary._fields))})"
 
 #: Held while a connection is open. A fork waits for it, or the child would inherit SQLite's locks and never free them.
 in_use = threading.RLock()
@@ -79,14 +76,20 @@ class Store(RunSource):
     def write(self, chunks: Iterable[TraceChunk], runs: Sequence[RunSummary]) -> None:
         """All or nothing."""
         rows = [(chunk.trace_id, chunk.end_time, zlib.compress(chunk.otlp, 1)) for chunk in chunks]
-        into = f"INTO runs ({_COLUMNS}) VALUES ({','.join('?' * len(RunSummary._fields))})"
         with self.writing() as connection:
             connection.execute("BEGIN IMMEDIATE")
             connection.executemany("INSERT INTO spans (trace_id, end_time, otlp) VALUES (?, ?, ?)", rows)
-            unfinished = [_row(run) for run in runs if run.outcome == RUNNING]
-            connection.executemany(f"INSERT {into} {_ADD_VIOLATIONS}", unfinished)
-            connection.executemany(f"INSERT OR REPLACE {into}", [_row(run) for run in runs if run.outcome != RUNNING])
+            connection.executemany(_INSERT_RUN, [_row(self._with_known(run, connection)) for run in runs])
             connection.execute("COMMIT")
+
+    def _with_known(self, run: RunSummary, connection: sqlite3.Connection) -> RunSummary:
+        """Each batch of an unfinished run's spans adds to what its row says."""
+        if run.outcome == RUNNING:
+            statement = f"SELECT {_COLUMNS} FROM runs WHERE run_id = ? AND trace_id = ?"
+            for row in connection.execute(statement, (run.run_id, run.trace_id)).fetchall():
+                with contextlib.suppress(StorageError):
+                    return combined(self._summary(row), run)
+        return run
 
     def runs(self, limit: int, where: RunFilter = EVERY_RUN) -> list[RunSummary]:
         tests = ["nested <= 1" if where.nested else "nested = 0", *(f"{name} = :{name}" for name in where.equalities())]
@@ -102,7 +105,10 @@ class Store(RunSource):
             if getattr(where, field) not in (None, ANY):
                 tests.append(f":{field} IN (SELECT value FROM json_each({column}))")
         statement = f"SELECT {_COLUMNS} FROM runs WHERE {' AND '.join(tests)} ORDER BY start_time DESC LIMIT :limit"
-        return [self._summary(row) for row in self.query(statement, {**where._asdict(), "limit": limit})]
+        # Whether an unfinished run is alive is not in its row, so all of those are read.
+        values = {**where._asdict(), **where.equalities(), "limit": -1 if where.outcome in NOT_ENDED else limit}
+        found = (self._summary(row).as_of_now() for row in self.query(statement, values))
+        return list(filter(where.has_outcome, found))[:limit]
 
     def trace(self, trace_id: str) -> list[TracesData]:
         what, size, unpacked = f"trace {trace_id} in {self.path}", 0, []
@@ -136,9 +142,11 @@ class Store(RunSource):
 
     def _summary(self, row: Sequence[Any]) -> RunSummary:
         with contextlib.suppress(ValueError, TypeError, RecursionError):
-            *head, violations, hazards, name, taken, given, cost = row
-            lists = [tuple(map(str, json.loads(names))) for names in (violations, hazards)]
-            run = RunSummary._make((*head, *lists, name, *checked_usage(taken, given, cost)))
+            *head, violations, hazards, name, taken, given, cost, causes, progress = row
+            usage, progress = checked_usage(taken, given, cost), progress and checked_progress(*json.loads(progress))
+            run = RunSummary._make(
+                (*head, _names(violations), _names(hazards), name, *usage, _names(causes or "[]"), progress or None)
+            )
             run = run._replace(nested=bool(run.nested), name=name or run.graph)
             texts = (run.run_id, run.trace_id, run.service, run.graph, run.name, run.outcome, run.thread_id or "")
             if all(type(text) is str for text in texts) and type(run.start_time) is type(run.end_time) is int:
@@ -154,8 +162,10 @@ class Store(RunSource):
         with in_use, self._connection("?immutable=1" if frozen else "") as connection:
             if not (version := _format_of(connection, self.path)):
                 return []
-            if version == 1:
-                connection.execute(_AS_FORMAT_2)
+            if lacking := _added_after(version):
+                # Reading never changes a store. This view, which lasts as long as the connection, fills the gap.
+                blanks = ", ".join(f"NULL AS {name}" for name in lacking)
+                connection.execute(f"CREATE TEMP VIEW runs AS SELECT *, {blanks} FROM main.runs")
             return connection.execute(statement, parameters).fetchall()
 
     @contextlib.contextmanager
@@ -180,6 +190,15 @@ class Store(RunSource):
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
                 raise StorageError(f"the store at {self.path} is corrupt or truncated: {error}") from error
             raise StorageError(f"cannot use the store at {self.path}: {error}", OSError) from error
+
+
+@functools.lru_cache(1024)
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(map(str, json.loads(text)))
+
+
+def _added_after(version: int) -> dict[str, str]:
+    return {name: kind for added, columns in _ADDED.items() if added > version for name, kind in columns.items()}
 
 
 def _row(run: RunSummary) -> tuple[Any, ...]:
@@ -229,7 +248,7 @@ def _initialise(connection: sqlite3.Connection, database: Path) -> None:
     if (version := _format_of(connection, database)) < _VERSION:
         for statement in () if version else _FORMAT_1:
             connection.execute(statement)
-        for column, kind in _ADDED_IN_2.items():
+        for column, kind in _added_after(version).items():
             connection.execute(f"ALTER TABLE runs ADD COLUMN {column} {kind}")
         connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {_VERSION}")

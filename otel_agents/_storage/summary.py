@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.labels import shown_name
-from otel_agents._record.run import RUNNING
+from otel_agents._record.progress import RUNNING, UNFINISHED, Progress, status
+from otel_agents._spans.progress import as_run_span, is_report, read_progress
 from otel_agents._spans.reader import UNKNOWN_GRAPH
 from otel_agents._spans.stored import StoredSpan, mended
 from otel_agents._storage import StorageError
@@ -19,7 +20,10 @@ from otel_agents._values.privacy import utf8_safe
 ANY = "any"
 #: As a limit, stands for all of them.
 MOST_RUNS = 10**9
-OUTCOMES = (semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED, RUNNING)
+#: In a filter, stands for an unfinished run that was stuck when it was last heard from.
+STUCK = "stuck"
+NOT_ENDED = (*UNFINISHED, STUCK)
+OUTCOMES = (semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED, *NOT_ENDED)
 #: The attributes that name the run of an unnamed graph. The first one that is set counts.
 OTHER_NAMES = (semconv.RUN_NAME, semconv.SERVER_ID)
 _AGE = re.compile(r"(\d{1,12}(?:\.\d+)?) ?([smhdw])")
@@ -40,7 +44,7 @@ class RunSummary(NamedTuple):
     thread_id: str | None
     start_time: int
     end_time: int
-    #: "running" if the run's own span has not arrived.
+    #: If the run's own span has not arrived, "running" in an index, and what `as_of_now` says once it is listed.
     outcome: str
     violations: tuple[str, ...]
     hazards: tuple[str, ...]
@@ -51,6 +55,12 @@ class RunSummary(NamedTuple):
     output_tokens: int | None = None
     #: US dollars. None if it called no model, or a price is not known.
     cost: float | None = None
+    #: Each `Cause` of its error and hazards, as text. Empty in a trace from before they were recorded.
+    causes: tuple[str, ...] = ()
+    progress: Progress | None = None
+
+    def as_of_now(self) -> "RunSummary":
+        return self._replace(outcome=status(self.progress, self.end_time)) if self.outcome == RUNNING else self
 
 
 class RunFilter(NamedTuple):
@@ -68,9 +78,16 @@ class RunFilter(NamedTuple):
     nested: bool = False
 
     def equalities(self) -> dict[str, str]:
-        """The fields of a summary that must have a given value."""
-        names = ("service", "thread_id", "outcome")
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        """The fields of a summary in an index that must have a given value."""
+        wanted = {"service": self.service, "thread_id": self.thread_id}
+        wanted["outcome"] = RUNNING if self.outcome in NOT_ENDED else self.outcome
+        return {name: value for name, value in wanted.items() if value is not None}
+
+    def has_outcome(self, run: RunSummary) -> bool:
+        """For a run as of now."""
+        return self.outcome in (None, run.outcome) or bool(
+            self.outcome == STUCK and run.progress and run.progress.stuck
+        )
 
     def matches(self, run: RunSummary) -> bool:
         return (
@@ -121,14 +138,33 @@ def index_runs(spans: Iterable[StoredSpan], runs: RunIndex) -> RunIndex:
     for span in spans:
         get = span.attributes.get
         if get(semconv.KIND) == semconv.KIND_RUN:
-            runs[span.trace_id, span.span_id] = _summarise(mended(span))
+            run = _summarise(mended(span))
+        elif get(semconv.KIND) == semconv.KIND_PROGRESS and is_report(span := mended(span)):
+            run = _summarise(as_run_span(span))
         elif is_child_of_run(get(semconv.KIND), get(semconv.TASK_KIND)):
-            # A run's span comes last. If the process was killed, only its child spans show that it ran.
-            key = span.trace_id, span.parent_id
-            run = runs.get(key) or runs.setdefault(key, unfinished(*key, span.start_time, span.end_time, span.service))
-            if run.outcome == RUNNING and get(semconv.INVARIANT_VERDICT) == semconv.VERDICT_VIOLATED:
-                runs[key] = run._replace(violations=tuple(sorted({*run.violations, str(get(semconv.INVARIANT_NAME))})))
+            # A run's span comes last. If the process was killed at once, only its child spans show that it ran.
+            run = unfinished(span.trace_id, span.parent_id, span.start_time, span.end_time, span.service)
+            if get(semconv.INVARIANT_VERDICT) == semconv.VERDICT_VIOLATED:
+                run = run._replace(violations=(str(get(semconv.INVARIANT_NAME)),))
+        else:
+            continue
+        runs[run.trace_id, run.run_id] = combined(runs.get((run.trace_id, run.run_id)), run)
     return runs
+
+
+def combined(old: RunSummary | None, new: RunSummary) -> RunSummary:
+    """What two summaries of one run say together, in whichever order they came."""
+    if old is None or new.outcome != RUNNING:
+        return new
+    if old.outcome != RUNNING:
+        return old
+    # A report is sent once in a while, so the newest one may be older than a child span.
+    best = max(old, new, key=lambda run: (run.progress.since, run.end_time) if run.progress else (-1, 0))
+    return best._replace(
+        start_time=min(old.start_time, new.start_time),
+        end_time=max(old.end_time, new.end_time),
+        violations=tuple(sorted({*old.violations, *new.violations})),
+    )
 
 
 def is_child_of_run(kind: object, task_kind: object) -> bool:
@@ -168,6 +204,8 @@ def _summarise(span: StoredSpan) -> RunSummary:
         _names(get(semconv.HAZARDS)),
         shown_name(graph, *(str(get(name) or "") for name in OTHER_NAMES)),
         *checked_usage(get(semconv.TOTAL_INPUT_TOKENS), get(semconv.TOTAL_OUTPUT_TOKENS), get(semconv.COST)),
+        _names(get(semconv.CAUSES)),
+        read_progress(span.attributes),
     )
 
 

@@ -5,6 +5,7 @@ import functools
 import json
 import re
 import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
@@ -13,7 +14,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.labels import UNNAMED
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents._storage import StorageError, backend
-from otel_agents._storage.backend import Backend, objects_in, searchable, start_times
+from otel_agents._storage.backend import Backend, objects_in, searches, start_times
 from otel_agents._storage.http import Server
 from otel_agents._storage.paging import DAY, SECOND, Hit, Pager, Scan, SearchLimits
 from otel_agents._storage.summary import ANY, OTHER_NAMES, RunFilter, RunSummary, unfinished
@@ -27,6 +28,8 @@ _SPANS_PER_TRACE = 100
 # Tempo 3 leaves the newest seconds out of a search, unless its `query_end_cutoff` is 0.
 _DEFAULT_CUTOFF = 30 * SECOND
 _CLOCK_SKEW = 10 * SECOND
+# How a query for runs' own spans begins. Only those have the ids of runs.
+_OF_RUNS = f'{{ span.{semconv.KIND} = "{semconv.KIND_RUN}"'
 _UNITS = {"h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": SECOND // 1000}
 
 
@@ -87,8 +90,13 @@ class Tempo(Backend):
                 run = self._index.get((hit.trace_id, run_id))
                 if run is None and hit.trace_id not in self._traces:
                     run = unfinished(hit.trace_id, run_id, start, start)
-                if run and run.outcome == RUNNING and (where.since or 0) <= start < (where.until or start + 1):
-                    self._cut_off.setdefault(where, {})[run_id] = run
+                if (
+                    run
+                    and run.outcome == RUNNING
+                    and not run.progress
+                    and (where.since or 0) <= start < (where.until or start + 1)
+                ):
+                    self._cut_off.setdefault(where, {})[run_id] = run.as_of_now()
         return fetched
 
     def _newest(self, limit: int, where: RunFilter) -> list[RunSummary]:
@@ -96,16 +104,19 @@ class Tempo(Backend):
         return sorted(runs, key=lambda run: -run.start_time)[:limit]
 
     def _scans(self, where: RunFilter) -> list[Scan]:
+        return [self._scan(list(_queries(where)), where)]
+
+    def _scan_for_rule(self, rule: str, mark: tuple[str, str], where: RunFilter) -> Scan:
+        return self._scan([_traceql(where.service, dict([(semconv.INVARIANT_NAME, rule), mark]))], where)
+
+    def _scan(self, queries: list[str], where: RunFilter) -> Scan:
         start, end = self._period(where)
         if start < end - _LONGEST_LOOKBACK:
             start = end - _LONGEST_LOOKBACK
             self._note(f"a search of Tempo goes back {_LONGEST_LOOKBACK // DAY} days at most; use --until to move it")
-        queries = [_traceql(where, {semconv.WORKFLOW_NAME: where.graph})]
-        if where.graph not in (None, UNNAMED):
-            queries += (_traceql(where, {semconv.WORKFLOW_NAME: UNNAMED, name: where.graph}) for name in OTHER_NAMES)
         newest = self._newest_seconds(queries, where) if end > self._sure_until() else []
         pagers = [Pager(functools.partial(self._search_range, query), start, end, _LIMITS) for query in queries]
-        return [Scan(pagers, newest)]
+        return Scan(pagers, newest)
 
     def _search_range(self, query: str, start: int, end: int, count: int) -> list[Hit]:
         if self._cutoff != 0:  # Tempo moves the end back to its cutoff, and the start must stay before it.
@@ -147,7 +158,8 @@ class Tempo(Backend):
 
     def _search(self, query: str, count: int, **seconds: int) -> list[Hit]:
         parameters = {"q": query, "limit": count, "spss": _SPANS_PER_TRACE, **seconds}
-        return [self._hit(result) for result in self._server.required_listing("/api/search", "traces", parameters)]
+        hits = map(self._hit, self._server.required_listing("/api/search", "traces", parameters))
+        return [hit if query.startswith(_OF_RUNS) else hit._replace(run_ids=()) for hit in hits]
 
     def _hit(self, result: Any) -> Hit:
         trace_id = self._id_in(result, "traceID")
@@ -171,16 +183,19 @@ def _mark_incomplete(span: Span, problem: str) -> None:
             span.attributes.add(key=semconv.INCOMPLETE).value.string_value = problem
 
 
-def _traceql(where: RunFilter, names: dict[str, str | None]) -> str:
-    # Other spans name their graph too, so filter by kind as well. On a list, `=` matches any element.
-    wanted = {
-        semconv.KIND: semconv.KIND_RUN,
-        **names,
-        semconv.VIOLATIONS: None if where.invariant == ANY else where.invariant,
-        semconv.HAZARDS: None if where.hazard == ANY else where.hazard,
-        **searchable(where),
-    }
-    tests = {"resource.service.name": where.service, **{f"span.{name}": value for name, value in wanted.items()}}
+def _queries(where: RunFilter) -> Iterator[str]:
+    graphs: list[dict[str, str | None]] = [{semconv.WORKFLOW_NAME: where.graph}]
+    if where.graph not in (None, UNNAMED):
+        graphs += ({semconv.WORKFLOW_NAME: UNNAMED, name: where.graph} for name in OTHER_NAMES)
+    # On a list, `=` matches any element.
+    lists = {semconv.VIOLATIONS: where.invariant, semconv.HAZARDS: where.hazard}
+    for kind, wanted in searches(where).items():
+        listed = {name: value for name, value in lists.items() if value != ANY and kind == semconv.KIND_RUN}
+        yield from (_traceql(where.service, {semconv.KIND: kind, **names, **listed, **wanted}) for names in graphs)
+
+
+def _traceql(service: str | None, wanted: Mapping[str, str | bool | None]) -> str:
+    tests = {**{f"span.{name}": value for name, value in wanted.items()}, "resource.service.name": service}
     # A JSON string is a TraceQL string too, so a name cannot break out of its quotes.
     terms = (f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in tests.items() if value is not None)
     return f"{{ {' && '.join(terms)} }} with (most_recent=true)"

@@ -4,11 +4,12 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 
-from otel_agents._values.document import CLASS, MISSING, OPAQUE, SCRUBBED, SHAPE, Recorded, members, type_of
+from otel_agents._values.document import CLASS, MISSING, OPAQUE, SCRUBBED, SHAPE, Recorded, is_message, members, type_of
 from otel_agents._values.walk import Form, form_of, member_name, unboxed
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 _BOOKKEEPING = ("id", "response_metadata", "usage_metadata", "additional_kwargs")
+_ROLES = {"human": "user", "ai": "assistant"}
 
 
 def brief(doc: Recorded, limit: int = 80, *, python: bool = False) -> str:
@@ -29,6 +30,18 @@ def words(doc: Recorded, limit: int = 400) -> str:
 
 def first_few(names: Sequence[str], limit: int = 12) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def public_name(dotted: str) -> str:
+    """A class's name, without its module if that is private, which means nothing to the reader."""
+    *modules, name = dotted.split(".")
+    return name if any(part.startswith(("_", "<")) for part in modules) else dotted
+
+
+def role_name(role: Recorded) -> str:
+    """LangChain's "human" and "ai" as everyone else calls them."""
+    name = words(role, 40).removesuffix("MessageChunk").lower()
+    return _ROLES.get(name, name)
 
 
 def told_apart(old: Recorded, new: Recorded, limit: int) -> tuple[str, str]:
@@ -53,6 +66,8 @@ def _pieces(doc: Recorded, python: bool) -> Iterator[str]:
         yield "]"
     elif form is Form.SEQUENCE:
         yield from _pieces(unboxed(doc), python)
+    elif is_message(doc) and not python:
+        yield from _message_pieces(doc)
     elif form in (Form.MAPPING, Form.RECORD):
         yield from _object_pieces(doc, python, keywords=python and form is Form.RECORD)
     elif python and "value" in doc:
@@ -62,7 +77,7 @@ def _pieces(doc: Recorded, python: bool) -> Iterator[str]:
     else:
         kind, size = type_of(doc), doc.get("length", doc.get("size"))
         parts = (None if kind in (SHAPE, OPAQUE) else kind, doc.get("of", doc.get(CLASS)), size)
-        yield f"<{' '.join(str(part) for part in parts if part is not None)}>"
+        yield f"<{' '.join(public_name(str(part)) for part in parts if part is not None)}>"
         yield str(doc.get("start", ""))
 
 
@@ -75,6 +90,26 @@ def _object_pieces(doc: Recorded, python: bool, *, keywords: bool) -> Iterator[s
         yield f"{', ' if index else ''}{label}{between}"
         yield from _pieces(item, python)
     yield closing
+
+
+def _message_pieces(message: Recorded) -> Iterator[str]:
+    """As in `assistant: "One moment." refund({amount: 5})`."""
+    role, name, calls = role_name(message.get("type", "")), message.get("name"), message.get("tool_calls")
+    if role == "remove":
+        yield f"remove message {words(message.get('id'))}"
+        return
+    yield " ".join(
+        filter(None, (role or "message", name and words(name, 80), "failed" * (message.get("status") == "error")))
+    )
+    yield ":"
+    if message.get("content") or not calls:
+        yield " "
+        yield from _pieces(message.get("content", ""), python=False)
+    for call in calls if type(calls) is list else ():
+        is_call = type(call) is dict and "name" in call
+        yield f" {words(call['name'], 80)}(" if is_call else " ("
+        yield from _pieces(call.get("args", {}) if is_call else call, python=False)
+        yield ")"
 
 
 def _message_members(message: Recorded) -> dict[str, Recorded]:

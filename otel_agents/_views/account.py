@@ -12,14 +12,26 @@ from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.labels import UNNAMED
-from otel_agents._record.notes import DecisionRecord, FetchedSource, Hazard, NoteRecord, Verdict
-from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
+from otel_agents._record.notes import (
+    AgentCall,
+    Call,
+    DecisionRecord,
+    FetchedSource,
+    Hazard,
+    NoteRecord,
+    ToolCallRecord,
+    Verdict,
+    is_handed_on,
+)
+from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord, StepRecord
 from otel_agents._record.usage import Usage, usage_of
-from otel_agents._values.document import MISSING, TYPE, Op, Recorded
+from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Op, Recorded, type_of
 from otel_agents._values.patch import to_pointer
+from otel_agents._values.render import brief, words
 from otel_agents._values.unknown import UnknownValue
 
 WORST_FIRST = (semconv.VERDICT_VIOLATED, semconv.VERDICT_ERROR, semconv.VERDICT_UNKNOWN, semconv.VERDICT_HELD)
+_SHORT = 160
 
 
 class RunAccount:
@@ -35,6 +47,10 @@ class RunAccount:
         yield self
         for subgraph in self.subgraphs.values():
             yield from subgraph.family()
+
+    @property
+    def outcome(self) -> str:
+        return self.record.status or self.record.outcome
 
     @cached_property
     def problems(self) -> list[str]:
@@ -71,6 +87,10 @@ class RunAccount:
 
     def hazards(self) -> list[tuple[RunAccount, Hazard]]:
         return [(run, hazard) for run in self.family() for hazard in run.record.own_hazards()]
+
+    def violations(self) -> list[str]:
+        verdicts = (verdict for run in self.family() for verdict in run.record.verdicts)
+        return list(dict.fromkeys(each.invariant for each in verdicts if each.verdict == semconv.VERDICT_VIOLATED))
 
     def verdicts(self) -> list[VerdictAccount]:
         """The verdicts of this run and of its subgraphs."""
@@ -109,6 +129,15 @@ class RunAccount:
             for op in self.changes(key).get(step, ())
         ]
 
+    def change_text(self, key: str, step: int, limit: int) -> str:
+        text = ""
+        for op in self.changes(key).get(step, ()):
+            path = "/".join(map(str, op.path))
+            said = f"{path} removed".strip() if op.op == "remove" else path + ": " * bool(path) + brief(op.value, limit)
+            if len(text := f"{text}; {said}" if text else said) > limit:
+                break
+        return words(text, limit) or ("(not known)" if self.record.problems else "(unchanged)")
+
     def writers(self, key: str, step: int) -> list[NodeAccount]:
         """The nodes whose writes made the key's value after that step: for a reducer's key, all of them so far."""
         steps = [each for each in self.record.steps if each.committed and each.number <= step]
@@ -125,12 +154,19 @@ class StepAccount(NamedTuple):
     def attempts(self) -> list[NodeAccount]:
         return [NodeAccount(self.run, node) for node in self.record.ordered_attempts()]
 
+    def recovered(self) -> set[NodeRunRecord]:
+        """The failed attempts whose task got through at a later try."""
+        done = {node.task for node in self.record.nodes if node.completed}
+        return {node for node in self.record.attempts if node.outcome == semconv.ERROR and node.task in done}
+
     def most_notable(self, count: int) -> list[NodeAccount]:
         """Of a wide step, the attempts that failed, broke a rule in a subgraph or were least confident, in order."""
         attempts = self.attempts()
         if len(attempts) <= count:
             return attempts
-        chosen = set(sorted((node.record for node in attempts), key=_notable_first)[:count])
+        recovered = self.recovered()
+        ranked = sorted((node.record for node in attempts), key=lambda it: (it in recovered, _notable_first(it)))
+        chosen = set(ranked[:count])
         return [node for node in attempts if node.record in chosen]
 
     def subgraphs(self) -> list[tuple[NodeRunRecord, RunAccount]]:
@@ -148,15 +184,30 @@ class StepAccount(NamedTuple):
         return cut_short and any(node.completed for node in self.record.attempts)
 
 
-def _notable_first(node: NodeRunRecord) -> tuple[bool, bool, bool, float]:
+def merge_writers(merge: MergeRecord) -> list[tuple[NodeRunRecord, str, bool]]:
+    """Each writer, its name, and whether it was overwritten. Sends of one node are numbered."""
+    writers, lost = merge.writer_nodes or (), set(merge.overwritten_indexes)
+    is_alike = len(set(merge.writers if writers else ())) < len(writers)
+    return [(it, f"{it.name} {n}" if is_alike else it.name, it.task.index in lost) for n, it in enumerate(writers, 1)]
+
+
+def failed_calls(node: NodeRunRecord) -> list[Call]:
+    """Its own calls that were made and failed."""
+    calls = (note for note in node.notes if isinstance(note, Call) and note.outcome == semconv.ERROR)
+    return [call for call in calls if not (isinstance(call, AgentCall) and call.refused) and not is_handed_on(call)]
+
+
+def _notable_first(node: NodeRunRecord) -> tuple[bool, int, bool, bool, bool, float]:
     nodes = list(node.family())
     verdicts = (verdict for subgraph in node.subgraphs for record in subgraph.family() for verdict in record.verdicts)
     stated = (note.confidence for each in nodes for note in each.notes if isinstance(note, DecisionRecord))
     return (
         # A failed node comes first, ahead of the siblings that its failure cancelled.
         node.outcome != semconv.ERROR,
+        -node.attempt if node.outcome == semconv.ERROR else 0,
         all(verdict.verdict == semconv.VERDICT_HELD for verdict in verdicts),
         all(each.completed for each in nodes),
+        not any(map(failed_calls, nodes)),
         min((each for each in stated if each is not None), default=1.0),
     )
 
@@ -187,6 +238,16 @@ class NodeAccount(NamedTuple):
             return self.run.state(self.record.step - 1)
         return self.run.record.input if self.argument is MISSING else self.argument
 
+    @property
+    def has_telling_argument(self) -> bool:
+        """A prebuilt agent sends each call to its tool node in a wrapping that says no more than the call itself."""
+        given = self.argument[0] if type(self.argument) is list and len(self.argument) == 1 else self.argument
+        call = given.get("tool_call", given) if type(given) is dict else None
+        ids = [note.id for note in self.notes() if isinstance(note, ToolCallRecord) and note.id]
+        return given is not MISSING and not (
+            type(call) is dict and call.get("type") == "tool_call" and call.get("id") in ids
+        )
+
     def notes(self) -> list[NoteRecord]:
         """Leaves out the sources that calls fetched, since each call already shows its result."""
         return [note for note in self.record.notes if not isinstance(note, FetchedSource)]
@@ -198,6 +259,16 @@ class NodeAccount(NamedTuple):
     def written(self, key: str) -> Recorded:
         handed = self.handed(key)
         return handed[-1] if handed else self.run.record.recorded(key, self.record.step)
+
+    def write_text(self, key: str, limit: int) -> str:
+        """What it wrote to the key. Of a long value that it only edited, the edits."""
+        if handed := self.handed(key):
+            return words("; ".join(brief(doc, limit) for doc in handed), limit)
+        doc = self.written(key) if self.record.step in self.run.changes(key) else MISSING
+        # A short value says more than the edits that lead to it.
+        if doc is not MISSING and type_of(doc) != NOT_KNOWN and len(text := brief(doc, _SHORT)) < _SHORT:
+            return words(text, limit)
+        return self.run.change_text(key, self.record.step, limit)
 
     def patch(self, keys: Iterable[str] | None = None) -> list[dict[str, Any]]:
         """What its writes changed in the state. Keys that `handed` covers are left out."""

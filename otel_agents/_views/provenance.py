@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -25,32 +25,54 @@ _MAX_ROWS = 40
 _MAX_WRITES = 8
 
 
-def draw_provenance(found: Provenance) -> RenderableType:
-    table = Table.grid(*(Column(overflow="fold") for _ in range(4)), padding=(0, 2))
+class ChainRow(NamedTuple):
+    """Links in a row that differ only in their step and place."""
+
+    steps: str
+    actor: str
+    action: str
+    places: str
+    #: The words around the value, why a source was rejected, or what a reducer was handed.
+    details: list[str]
+    is_origin: bool
+
+
+def chain_rows(found: Provenance) -> list[ChainRow | None]:
+    """None stands for the middle of a long chain."""
     groups = [list(group) for _, group in itertools.groupby(found.chain, lambda link: (actor(link), link.action))]
+    rows: list[ChainRow | None] = []
     for index, group in enumerate(groups):
         first, last = group[0], group[-1]
         if _MAX_ROWS // 2 <= index < len(groups) - _MAX_ROWS // 2 and first is not found.origin:
-            if index == _MAX_ROWS // 2:
-                table.add_row("  …", "", "", plain("--json lists every link", "dim"))
+            rows += [None] if rows[-1] else []
             continue
-        steps = f"  step {first.step}" + (f"–{last.step}" if last.step != first.step else "")
-        action = plain(first.action, _STYLES.get(first.action, ""))
-        table.add_row(plain(steps, "dim"), plain(actor(first)), action, _where(group))
-    headline = plain(found.summary, "bold yellow" if found.verdict == "unknown" else "bold")
-    return Group(headline, table) if groups else headline
+        steps = f"step {first.step}" + (f"–{last.step}" if last.step != first.step else "")
+        is_origin = any(link is found.origin for link in group)
+        rows.append(ChainRow(steps, actor(first), first.action, listed(map(place, group)), _details(first), is_origin))
+    return rows
 
 
-def _where(group: list[Link]) -> Text:
-    link = group[0]
-    lines = [plain(listed(map(place, group)), "cyan")]
-    if link.action == "rejected":
-        lines.append(plain(f"because {link.detail}"))
+def _details(link: Link) -> list[str]:
+    lines = [f"because {link.detail}"] if link.action == "rejected" else []
     if link.action not in ("carried", "merged", "dropped") and link.text:
-        lines.append(plain(link.text, "dim"))
+        lines.append(link.text)
     if link.action in ("computed", "dropped"):
-        lines += (plain(f"{node} wrote {brief(doc)}") for node, doc in recorded_writes(link)[:_MAX_WRITES])
-    return Text("\n").join(lines)
+        lines += (f"{node} wrote {brief(doc)}" for node, doc in recorded_writes(link)[:_MAX_WRITES])
+    return lines
+
+
+def draw_provenance(found: Provenance) -> RenderableType:
+    table = Table.grid(*(Column(overflow="fold") for _ in range(4)), padding=(0, 2))
+    for row in chain_rows(found):
+        if row is None:
+            table.add_row("  …", "", "", plain("--json lists every link", "dim"))
+        else:
+            where = Text("\n").join([plain(row.places, "cyan"), *(plain(line, "dim") for line in row.details)])
+            table.add_row(
+                plain(f"  {row.steps}", "dim"), plain(row.actor), plain(row.action, _STYLES.get(row.action, "")), where
+            )
+    headline = plain(found.summary, "bold yellow" if found.verdict == "unknown" else "bold")
+    return Group(headline, table) if found.chain else headline
 
 
 def draw_audit(result: Audit, *, problems_only: bool = False) -> RenderableType:

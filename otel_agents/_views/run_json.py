@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-from otel_agents import _semconv as semconv
 from otel_agents._record.notes import (
     Call,
     DecisionRecord,
@@ -19,10 +18,11 @@ from otel_agents._record.notes import (
     Verdict,
     true_at,
 )
+from otel_agents._record.progress import Progress
 from otel_agents._storage.summary import RunSummary
 from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Recorded
 from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, VerdictAccount
-from otel_agents._views.wording import iso_time
+from otel_agents._views.wording import iso_time, known_until
 
 # Sizes are roughly in characters of JSON.
 _BUDGET = 4_000_000
@@ -59,12 +59,20 @@ def _size(doc: Recorded, limit: int) -> int:
 
 def summary_json(run: RunSummary) -> dict[str, Any]:
     fields = {**run._asdict(), "start_time": iso_time(run.start_time), "end_time": iso_time(run.end_time)}
-    return {**fields, "violated": bool(run.violations)}
+    del fields["causes"]
+    fields["progress"] = _progress(run.progress, run.end_time, run.outcome)
+    return _present(**fields, violated=bool(run.violations))
 
 
-def run_json(run: RunAccount, budget: SizeBudget | None = None) -> dict[str, Any]:
-    record, verdicts, budget = run.record, run.verdicts(), budget or SizeBudget()
-    violations = {each.record.invariant: None for each in verdicts if each.record.verdict == semconv.VERDICT_VIOLATED}
+def _progress(progress: Progress | None, last_heard: int, outcome: str) -> Any:
+    if progress is None:
+        return MISSING
+    seconds = (known_until(last_heard, outcome) - progress.since) / 1e9
+    return {"place": progress.place, "since": iso_time(progress.since), "seconds": seconds, "stuck": progress.stuck}
+
+
+def summary_of_record(run: RunAccount) -> dict[str, Any]:
+    record = run.record
     return _present(
         run_id=record.id,
         trace_id=record.trace_id,
@@ -78,13 +86,21 @@ def run_json(run: RunAccount, budget: SizeBudget | None = None) -> dict[str, Any
         thread_id=record.thread_id,
         start_time=iso_time(record.start_time),
         end_time=iso_time(record.end_time),
-        outcome=record.outcome,
+        outcome=run.outcome,
+        progress=_progress(record.progress, record.end_time, run.outcome),
         error=record.error and dataclasses.asdict(record.error),
         resumed=record.resumed,
         complete=not run.problems,
         problems=run.problems,
-        violated=bool(violations),
-        violations=list(violations),
+        violated=bool(violations := run.violations()),
+        violations=violations,
+    )
+
+
+def run_json(run: RunAccount, budget: SizeBudget | None = None) -> dict[str, Any]:
+    record, verdicts, budget = run.record, run.verdicts(), budget or SizeBudget()
+    return _present(
+        **summary_of_record(run),
         input=record.input,
         command=record.command,
         trajectory=[step.names for step in record.steps if step.attempts],

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import DecisionRecord, Hazard, InferredDecision, ToolCallRecord, has_raised
+from otel_agents._record.notes import DecisionRecord, Hazard, InferredDecision, has_raised
+from otel_agents._record.places import failure_place
 from otel_agents._record.run import MergeRecord
 from otel_agents._values.document import MISSING, NOT_KNOWN, type_of
 from otel_agents._values.render import brief, first_few
@@ -22,9 +23,12 @@ from otel_agents._views.wording import (
     gate_effect,
     hazard_meaning,
     judged_call,
+    known_until,
+    label_facts,
     note_facts,
     result_facts,
     usage_facts,
+    whereabouts,
 )
 
 _DECISIONS = (DecisionRecord, InferredDecision)
@@ -41,8 +45,12 @@ _LOG_WORDS = 2000
 
 
 def run_parts(run: RunAccount, width: int) -> Iterator[Part]:
-    yield from _header(run)
+    yield from header_parts(run)
     yield from _steps(run, width)
+    yield from finding_parts(run)
+
+
+def finding_parts(run: RunAccount) -> Iterator[Part]:
     if hazards := run.hazards():
         yield plain("hazards", "bold")
         yield from (_hazard(hazard) for _, hazard in hazards)
@@ -61,26 +69,28 @@ def _title(name: str, outcome: str, facts: list[str]) -> Text:
     return Text.assemble(plain(name, "bold"), "  ", outcome_text(outcome), "  ", plain(" · ".join(facts), "dim"))
 
 
-def _header(run: RunAccount) -> Iterator[Part]:
+def header_parts(run: RunAccount, *, given: bool = True) -> Iterator[Part]:
     record = run.record
-    facts = [f"run {record.id}", clock(record.start_time), duration(record.start_time, record.end_time)]
+    facts = [
+        f"run {record.id}",
+        clock(record.start_time),
+        duration(record.start_time, known_until(record.end_time, run.outcome)),
+    ]
     facts += [f"thread {record.thread_id}"] if record.thread_id else []
     facts += ["resumed"] if record.resumed else []
-    yield _title(record.title, record.outcome, facts)
-    labels = record.labels
-    about = [
-        *usage_facts(run.usage),
-        *(f"{name.rpartition('otel_agents.')[2]} {it}" for name, it in labels.metadata.items()),
-    ]
-    about += [f"run_name {labels.run_name}"] if labels.run_name not in ("", record.title) else []
-    about += [f"tags {first_few(labels.tags)}"] if labels.tags else []
-    if about:
+    yield _title(record.title, run.outcome, facts)
+    if where := whereabouts(record.progress, record.end_time, run.outcome):
+        yield plain(where, "bold yellow")
+    if about := [*usage_facts(run.usage), *label_facts(record)]:
         yield plain(" · ".join(about), "dim")
     yield plain(f"trace {record.trace_id}", "dim")
     yield from (plain(f"incomplete: {problem}", "bold yellow") for problem in dict.fromkeys(run.problems))
-    yield from (plain(f"{name} ", "dim") + plain(brief(doc, 300)) for name, doc in run.given("input", "command"))
+    for name, doc in run.given("input", "command") if given else ():
+        yield plain(f"{name} ", "dim") + plain(brief(doc, 300))
     if record.error:
-        yield plain(error_text(record.error), "red")
+        yield plain(error_text(record.error), "red") + plain(
+            f"  in {place}" if (place := failure_place(record)) else ""
+        )
 
 
 def _steps(run: RunAccount, width: int) -> Iterator[Part]:
@@ -106,7 +116,7 @@ def _steps(run: RunAccount, width: int) -> Iterator[Part]:
 def _subgraph(caller: NodeAccount, run: RunAccount, width: int) -> Iterator[Part]:
     given = "".join(f" · {name} {brief(doc)}" for name, doc in run.given("input"))
     title = plain(f"{caller.record.name} ran {run.record.title}: ", "bold")
-    yield Text.assemble(title, outcome_text(run.record.outcome), plain(f"  run {run.record.id}{given}", "dim"))
+    yield Text.assemble(title, outcome_text(run.outcome), plain(f"  run {run.record.id}{given}", "dim"))
     yield from _steps(run, width)
 
 
@@ -136,7 +146,7 @@ def _box(node: NodeAccount) -> Box:
     lines: list[Text] = []
     if record.outcome != semconv.OK or record.attempt > 1:
         lines.append(outcome_text(record.outcome) + plain(f", attempt {record.attempt}" if record.attempt > 1 else ""))
-    if node.argument is not MISSING and not _repeats_its_tool_call(node):
+    if node.has_telling_argument:
         lines.append(_fact("got", brief(node.argument)))
     # Decisions are what the reader came for, so they are the last to be left out.
     kept = sorted(sorted(range(len(notes)), key=lambda i: not isinstance(notes[i], _DECISIONS))[:_MAX_NOTES])
@@ -151,14 +161,6 @@ def _box(node: NodeAccount) -> Box:
         lines.append(_fact("next", first_few(record.next)))
     border = "dim" if record.outcome == semconv.OK else style_of(record.outcome)
     return Box(plain(node.title, "bold"), lines, duration(record.start_time, record.end_time), border)
-
-
-def _repeats_its_tool_call(node: NodeAccount) -> bool:
-    """A prebuilt agent sends each call to its tool node in a wrapping that says no more than the call's own line."""
-    given = node.argument[0] if type(node.argument) is list and len(node.argument) == 1 else node.argument
-    call = given.get("tool_call", given) if type(given) is dict else None
-    ids = [note.id for note in node.notes() if isinstance(note, ToolCallRecord) and note.id]
-    return type(call) is dict and call.get("type") == "tool_call" and call.get("id") in ids
 
 
 def _write(node: NodeAccount, key: str) -> Iterator[Text]:
@@ -212,7 +214,7 @@ def _verdict(account: VerdictAccount) -> Iterator[Part]:
 
 def decision_parts(run: RunAccount) -> Iterator[Part]:
     """For each node: when it ran, what it received, what it chose and why, and what it changed."""
-    yield from _header(run)
+    yield from header_parts(run)
     for node in run.attempts():
         record = node.record
         facts = [f"step {record.step}" + ("" if node.run is run else f" of {node.run.record.title}")]

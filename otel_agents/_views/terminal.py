@@ -18,6 +18,7 @@ from otel_agents._values.privacy import utf8_safe
 from otel_agents._views.wording import visible
 
 _STYLES = {"ok": "green", "held": "green", "error": "red", "violated": "bold red", "cached": "cyan", "restored": "cyan"}
+_STYLES["dead"] = "red"
 _NARROWEST = 12
 _LINES_AT_ONCE = 200
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -23,12 +24,13 @@ from otel_agents._record.notes import (
     ToolCallRecord,
     Verdict,
 )
-from otel_agents._record.run import NodeRunRecord
-from otel_agents._record.usage import Usage
+from otel_agents._record.progress import DEAD, RUNNING, SILENT, Progress
+from otel_agents._record.run import NodeRunRecord, RunRecord
+from otel_agents._record.usage import Usage, usage_of
 from otel_agents._spans.calls import FORMS
 from otel_agents._values.document import MISSING, REDACTED, Recorded, type_of
 from otel_agents._values.privacy import utf8_safe
-from otel_agents._values.render import brief, first_few, words
+from otel_agents._values.render import brief, first_few, public_name, words
 
 VERDICT_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
 HAZARD_MEANINGS = {
@@ -52,6 +54,7 @@ HAZARD_MEANINGS = {
     semconv.THREAD_RACE: "two runs of the thread began from one checkpoint at once",
     semconv.SHARED_MUTATION: "an object was edited while others held it",
 }
+_FATES = {DEAD: "its process is gone", SILENT: "its process is dead, frozen or cut off"}
 _ACTIONS = {
     semconv.ACTION_DENIED: "; the call was denied, and the model was told why",
     semconv.ACTION_ASKED: "; the run paused, to ask a person",
@@ -90,11 +93,33 @@ def dollars(cost: float) -> str:
 
 def duration(start: int, end: int) -> str:
     seconds = (end - start) / 1e9
+    if seconds >= 120:
+        return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.1f} s"
 
 
+def known_until(last_heard: int, outcome: str) -> int:
+    """A run that is still going is taken to be where it last said."""
+    return max(last_heard, time.time_ns()) if outcome == RUNNING else last_heard
+
+
+def whereabouts(progress: Progress | None, last_heard: int, outcome: str) -> str:
+    """Where an unfinished run is, and for how long. Empty for one that has ended."""
+    said = ""
+    if progress:
+        place = f"in {progress.place}" if progress.place else "between steps"
+        said = f"{'stuck ' * progress.stuck}{place} for {duration(progress.since, known_until(last_heard, outcome))}"
+    if outcome not in _FATES:
+        return said
+    return f"{said}{said and ' when '}last heard from, {duration(last_heard, time.time_ns())} ago; {_FATES[outcome]}"
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
 def error_text(error: Failure, limit: int = 400) -> str:
-    return f"{error.type}: {words(error.message, limit)}"
+    return f"{public_name(error.type)}: {words(error.message, limit)}"
 
 
 def judged_call(verdict: Verdict) -> str:
@@ -160,6 +185,14 @@ def note_facts(note: NoteRecord, limit: int = 400) -> Iterator[tuple[str, str]]:
         yield "fault", f"{note.kind} {note.detail}"
 
 
+def call_facts(call: Call) -> list[str]:
+    """How long it took, and for a model its name, tokens and cost."""
+    took = [] if call.outcome == RUNNING else [duration(call.time, call.end_time)]
+    if not isinstance(call, ModelCallRecord):
+        return took
+    return [call.model, *took, *(["cached"] if call.cached else usage_facts(usage_of([call])))]
+
+
 def chosen(decision: InferredDecision, limit: int) -> str:
     """A tool's name with its arguments, as in `refund(amount=950)`, or else just the choice."""
     choice, arguments = decision.values.get("choice", ""), decision.values.get("attributes")
@@ -172,6 +205,14 @@ def chosen(decision: InferredDecision, limit: int) -> str:
 def usage_facts(usage: Usage) -> list[str]:
     facts = [f"tokens {usage.input_tokens:,} in and {usage.output_tokens:,} out"] if any(usage[:2]) else []
     return [*facts, dollars(usage.cost)] if usage.cost else facts
+
+
+def label_facts(record: RunRecord) -> list[str]:
+    labels = record.labels
+    facts = [f"{name.rpartition('otel_agents.')[2]} {text}" for name, text in labels.metadata.items()]
+    facts += [f"run_name {labels.run_name}"] if labels.run_name not in ("", record.title) else []
+    facts += [f"tags {first_few(labels.tags)}"] if labels.tags else []
+    return [*facts, f"version {record.service_version}"] if record.service_version else facts
 
 
 def hazard_meaning(hazard: Hazard) -> str:

@@ -34,6 +34,7 @@ def grounded(
     from otel_agents._provenance.declared import Declared
     from otel_agents._provenance.judge import as_judge
     from otel_agents._provenance.prose.citations import CitationMarks
+    from otel_agents._provenance.why import inventors
 
     marks, judge = CitationMarks(citations), as_judge(judge)
     declared = Declared.of(evidence_keys, evidence_nodes, evidence_tools, judgements)
@@ -50,7 +51,8 @@ def grounded(
         if problems := result.problems:
             quoted = [f'"{each.text}" is {each.verdict}: {each.reason}' for each in problems[:_MAX_QUOTED]]
             more = [f"and {len(problems) - _MAX_QUOTED} more"] if len(problems) > _MAX_QUOTED else []
-            return Violation("; ".join([*quoted, *more]), subject.writers)
+            claims = [claim for each in problems for claim in each.claims][:_MAX_QUOTED]
+            return Violation("; ".join([*quoted, *more]), inventors(run, claims) or subject.writers)
         if unknown := [each for each in result if each.verdict == "unknown"]:
             raise UnknownValue(unknown[0].reason)
         return True

@@ -138,7 +138,7 @@ def store():
 @pytest.mark.parametrize(
     ("statement", "cause"),
     [
-        ("PRAGMA user_version = 3", "store format 3, and this release reads up to 2"),
+        ("PRAGMA user_version = 4", "store format 4, and this release reads up to 3"),
         ("PRAGMA application_id = 7", "not an otel-agents store"),
         ("DROP TABLE runs", "corrupt"),
         ("DELETE FROM spans", "are missing"),

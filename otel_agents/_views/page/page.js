@@ -12,7 +12,9 @@ let shown = { run: 0, place: 0 };
 
 function revive(tree) {
   if (typeof tree === "string") return tree;
-  return Array.isArray(tree) ? tree.map(revive) : new Map(tree.members.map(([name, item]) => [name, revive(item)]));
+  if (Array.isArray(tree)) return tree.map(revive);
+  const members = new Map(tree.members.map(([name, item]) => [name, revive(item)]));
+  return Object.assign(members, { kind: tree.kind, boxed: tree.boxed });
 }
 
 function apply(state, [op, path, tree]) {
@@ -89,19 +91,18 @@ function draw(name, value, path, changes, inherited) {
   return box;
 }
 
-// Tuples, sets, models and messages are stored as objects with a "$type".
+// A tuple or set is an object whose one member holds its items.
 function unwrap(value, changes) {
   if (Array.isArray(value)) {
     return { kind: `[${value.length}]`, entries: value.map((item, index) => [String(index), item]), below: changes };
   }
-  const type = value.get("$type")?.slice(1);
-  if (!type) return { kind: `{${value.size}}`, entries: [...value], below: changes };
-  const name = (value.get("$class")?.slice(1) ?? type).split(".").at(-1);
-  if (/^(tuple|set|frozenset|deque|list)$/.test(type) && Array.isArray(value.get("items"))) {
+  if (value.boxed && Array.isArray(value.get("items"))) {
     const items = unwrap(value.get("items"), changes instanceof Map ? changes.get("items") : undefined);
-    return { ...items, kind: name + items.kind };
+    return { ...items, kind: value.kind + items.kind };
   }
-  return { kind: name, entries: [...value].filter(([member]) => member[0] !== "$"), below: changes };
+  // A message has many members that are nearly always empty.
+  const isShown = ([, item]) => value.kind !== "message" || !(item === "nnull" || item.length === 0 || item.size === 0);
+  return { kind: value.kind ?? `{${value.size}}`, entries: [...value].filter(isShown), below: changes };
 }
 
 // Of a long list, the page that holds the first change.
@@ -168,34 +169,64 @@ function show(run, place, scroll = false) {
   if (lane && scroll) reveal(lane.firstElementChild, "nearest");
 }
 
+// Each state has an address. A click adds it to the browser's history, and the slider and the arrows replace it.
+function remember(method, hash = `#r${shown.run}s${runs[shown.run].steps[shown.place].number}`) {
+  // A browser may refuse, as Safari does when this comes a hundred times in a row.
+  try {
+    history[method](shown, "", hash || location.href);
+  } catch {}
+}
+
 function select(element) {
   const lane = element.closest(".step");
-  if (!lane) return;
+  if (!lane) return false;
   const run = Number(lane.dataset.run);
   const place = runs[run].steps.findIndex((step) => step.number === Number(lane.dataset.step));
-  if (run !== shown.run || place !== shown.place) show(run, place);
+  if (run === shown.run && place === shown.place) return false;
+  show(run, place);
+  return true;
 }
 
-function follow(hash) {
-  const target = byId(hash.slice(1));
-  if (!target) return;
-  reveal(target, "center");
-  select(target);
+function follow() {
+  const target = byId(location.hash.slice(1));
+  if (target?.closest("main")) reveal(target, target.matches("h2") ? "start" : "center");
+  if (history.state) show(history.state.run, history.state.place);
+  else if (target) select(target);
+  remember("replaceState", location.hash);
 }
 
-const move = (by) => show(shown.run, shown.place + by, true);
-slider.addEventListener("input", () => show(shown.run, Number(slider.value), true));
-byId("back").addEventListener("click", () => move(-1));
-byId("forward").addEventListener("click", () => move(1));
+function setPanel(open) {
+  document.body.classList.toggle("panel-open", open);
+  byId("toggle").setAttribute("aria-expanded", open);
+  byId("toggle").textContent = open ? "Hide" : "Show";
+}
+
+function moveTo(place) {
+  show(shown.run, place, true);
+  remember("replaceState");
+}
+
+slider.addEventListener("input", () => moveTo(Number(slider.value)));
+byId("back").addEventListener("click", () => moveTo(shown.place - 1));
+byId("forward").addEventListener("click", () => moveTo(shown.place + 1));
+byId("toggle").addEventListener("click", () => setPanel(!document.body.classList.contains("panel-open")));
 document.addEventListener("keydown", (event) => {
   const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  if (by && event.target !== slider && !event.altKey && !event.metaKey) move(by);
+  if (by && !event.target.matches("input") && !event.altKey && !event.metaKey) moveTo(shown.place + by);
+  if (event.key === "Escape" && document.querySelector(".why:target")) location.hash = "closed";
 });
 document.querySelector("main").addEventListener("click", (event) => {
   const link = event.target.closest("a");
-  if (link) follow(link.hash);
-  else select(event.target);
+  if (link?.matches(".number")) event.preventDefault();
+  else if (link?.getAttribute("href") === location.hash) return follow();
+  else if (link || event.target.closest("summary")) return;
+  if (select(event.target)) remember("pushState");
+  if (link || event.target.closest(".node")) setPanel(true);
 });
+// This comes for a link within the page, as well as for Back and Forward.
+window.addEventListener("popstate", follow);
 
+document.body.classList.add("scripted");
+for (const control of document.querySelectorAll("aside [hidden]")) control.hidden = false;
 show(0, runs[0].steps.findLastIndex((step) => step.known));
-follow(location.hash);
+follow();

@@ -1,10 +1,10 @@
 """Tells a problem that some changes cause from one that comes by chance, by rerunning with and without them."""
 
-import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from otel_agents._statistics import fisher_p
 from otel_agents.testing._replay.case_run import CaseRun, Problem, verdict_problems
 from otel_agents.testing.faults import Fault
 
@@ -54,9 +54,7 @@ class Comparison:
     def shows(self, problem: Problem) -> bool:
         """Whether the changes make the problem more likely, by Fisher's exact test, one-sided."""
         size, (changed, unchanged) = len(self.changed), self.counts(problem)
-        total = changed + unchanged
-        as_uneven = sum(math.comb(size, n) * math.comb(size, total - n) for n in range(changed, total + 1))
-        return as_uneven / math.comb(2 * size, total) <= _LEVEL
+        return fisher_p(changed, size, unchanged, size) <= _LEVEL
 
     def looks_alike(self, smaller: list[Fault], problem: Problem, rerun: Rerun) -> bool:
         """Guesses from a few runs whether `smaller` gives the problem about as often as the changes do."""
