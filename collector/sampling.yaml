@@ -1,5 +1,5 @@
-# Overlay, added to a route: keep every trace with a violation, a gate that acted, a hazard or an error,
-# and a share of the rest.
+# Overlay, added to a route: keep every trace with a violation, a gate that acted, a hazard, an error or a stuck
+# run, and a share of the rest.
 processors:
   tail_sampling:
     # Releases a trace at its first match, so it is in the back end by the time its alert arrives.
@@ -30,6 +30,9 @@ processors:
       - name: hazard
         type: boolean_attribute
         boolean_attribute: {key: otel_agents.has_hazards, value: true}
+      - name: stuck
+        type: boolean_attribute
+        boolean_attribute: {key: otel_agents.progress.stuck, value: true}
       - name: error
         type: status_code
         status_code: {status_codes: [ERROR]}

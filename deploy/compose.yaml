@@ -50,11 +50,19 @@ x-grafana: &grafana
     TEMPO_URL: http://tempo:3200
   ports: ["127.0.0.1:3000:3000"]
 
+x-ui: &ui
+  build: &our-image
+    context: ..
+    dockerfile: deploy/example.Dockerfile
+  # It exits if its back end does not answer yet.
+  restart: unless-stopped
+  init: true
+  # The pages have no login, so only this machine may reach them.
+  ports: ["127.0.0.1:8318:8318"]
+
 services:
   example:
-    build:
-      context: ..
-      dockerfile: deploy/example.Dockerfile
+    build: *our-image
     command: [demo, fiber-cut, --scenario, all, --repeat, "0", --interval, "10", --quiet]
     init: true
     environment:
@@ -111,6 +119,17 @@ services:
     ports: ["127.0.0.1:3200:3200"]
     depends_on: *volumes_are_writable
     profiles: [tempo, both]
+
+  ui-jaeger:
+    <<: *ui
+    command: [ui, --from, "http://jaeger:16686", --host, 0.0.0.0]
+    depends_on: [jaeger]
+    profiles: [jaeger, both]
+  ui-tempo:
+    <<: *ui
+    command: [ui, --from, "http://tempo:3200", --host, 0.0.0.0]
+    depends_on: [tempo]
+    profiles: [tempo]
 
   # Grafana sends the notifications here, so there is no Alertmanager to send them twice.
   prometheus-jaeger:

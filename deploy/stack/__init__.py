@@ -1,1 +1,1 @@
-"""Runs the Collector, Jaeger, Prometheus and Alertmanager from the shipped files, without Docker."""
+"""Runs the Collector, Jaeger, Prometheus, Alertmanager and the pages from the shipped files, without Docker."""

@@ -1,4 +1,4 @@
-"""`make stack`: runs the four servers in the foreground until a signal arrives or one of them stops."""
+"""`make stack`: runs the servers in the foreground until a signal arrives or one of them stops."""
 
 import argparse
 import fcntl
@@ -44,8 +44,9 @@ def run(data: Path, sampling: bool, port_offset: int) -> None:
     jaeger = servers.jaeger(data / "jaeger", choose)
     collector = servers.collector(data / "collector", overlays, {"JAEGER_ENDPOINT": jaeger.address("otlp")}, choose)
     alertmanager = servers.alertmanager(data / "alertmanager", webhook_url, choose)
-    prometheus = servers.prometheus(data / "prometheus", collector, jaeger, alertmanager, choose)
-    stack = [jaeger, collector, alertmanager, prometheus]
+    ui = servers.ui(data / "ui", jaeger, choose)
+    prometheus = servers.prometheus(data / "prometheus", collector, jaeger, alertmanager, choose, ui)
+    stack = [jaeger, collector, alertmanager, prometheus, ui]
 
     # Signals are only noted, so that a second one cannot cut the shutdown short.
     received: list[int] = []

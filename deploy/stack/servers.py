@@ -1,6 +1,7 @@
 """The command line, variables and files of each server."""
 
 import shutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -32,6 +33,12 @@ def jaeger(directory: Path, choose: ChoosePort = usual_port) -> Server:
             "OTEL_TRACES_SAMPLER": "always_off",
         },
     )
+
+
+def ui(directory: Path, jaeger: Server, choose: ChoosePort = usual_port) -> Server:
+    ports = _chosen(choose, http=8318)
+    command = [sys.executable, "-m", "otel_agents", "ui", f"--from={jaeger.url}", f"--port={ports['http']}"]
+    return Server("ui", command, directory, ports, f"http://{HOST}:{ports['http']}/favicon.ico")
 
 
 def collector(
@@ -73,7 +80,12 @@ def alertmanager(directory: Path, webhook_url: str | None, choose: ChoosePort = 
 
 
 def prometheus(
-    directory: Path, collector: Server, jaeger: Server, alertmanager: Server, choose: ChoosePort = usual_port
+    directory: Path,
+    collector: Server,
+    jaeger: Server,
+    alertmanager: Server,
+    choose: ChoosePort = usual_port,
+    ui: Server | None = None,
 ) -> Server:
     ports = _chosen(choose, http=9090)
     targets = {
@@ -84,7 +96,12 @@ def prometheus(
     for name, addresses in targets.items():
         _write_yaml(directory / f"targets/{name}.yaml", [{"targets": addresses}])
     shutil.copy(ROOT / "deploy/prometheus/prometheus.yaml", directory)
-    shutil.copy(ROOT / "grafana/jaeger/prometheus-rules.yaml", directory / "rules.yaml")
+    rules = YAML(typ="safe").load(ROOT / "grafana/jaeger/prometheus-rules.yaml")
+    for links in (rule["annotations"] for rule in rules["groups"][0]["rules"]):
+        # The Jaeger that is built from its Go module has no pages.
+        if ui and (query := links.get("run_url", "").partition("?")[2]):
+            links.update(run_url=f"{ui.url}/runs/last?{query}", search_url=f"{ui.url}/?{query}")
+    _write_yaml(directory / "rules.yaml", rules)
     return Server(
         "prometheus",
         [

@@ -21,15 +21,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m grafana.generate", description=__doc__)
     parser.add_argument("--jaeger-url", type=_base_url, default="http://localhost:16686", help="for links to traces")
     parser.add_argument("--grafana-url", type=_base_url, default="http://localhost:3000", help="for alerts' links")
+    parser.add_argument("--ui-url", type=_base_url, default="http://localhost:8318", help="for alerts' links to runs")
     parser.add_argument("--output", type=Path, default=Path(__file__).resolve().parents[1])
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if a file is out of date")
     arguments = parser.parse_args()
 
     stale = False
-    for backend in (
-        Backend("jaeger", arguments.jaeger_url, arguments.grafana_url),
-        Backend("tempo", arguments.jaeger_url, arguments.grafana_url),
-    ):
+    addresses = arguments.jaeger_url, arguments.grafana_url, arguments.ui_url
+    for backend in (Backend("jaeger", *addresses), Backend("tempo", *addresses)):
         for name, text in _files(backend):
             path = arguments.output / backend.name / name
             if not arguments.check:

@@ -29,7 +29,7 @@ class Alert:
 
 def alerts(backend: Backend) -> list[Alert]:
     of_rules = [_violated(backend), _rule_error(backend), _undecided(backend), _waived(backend)]
-    return [*of_rules, _target_down(), _stalled(), _lost(), _tracer_failing()]
+    return [*of_rules, _stuck(backend), _target_down(), _stalled(), _lost(), _tracer_failing()]
 
 
 _RULE_LABELS = {
@@ -50,7 +50,7 @@ def _violated(backend: Backend) -> Alert:
         relabelled(grew, **_RULE_LABELS, severity=name(semconv.INVARIANT_SEVERITY)),
         {
             "summary": "{{ $labels.service }}: a run of {{ $labels.graph }} violated {{ $labels.invariant }}",
-            "search_url": backend.search_link(semconv.VERDICT_VIOLATED),
+            **backend.rule_links(semconv.VERDICT_VIOLATED),
         },
     )
 
@@ -63,7 +63,7 @@ def _rule_error(backend: Backend) -> Alert:
         {
             "summary": "{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, "
             "so a run of {{ $labels.graph }} went unchecked, or was stopped at its gate",
-            "search_url": backend.search_link(semconv.VERDICT_ERROR),
+            **backend.rule_links(semconv.VERDICT_ERROR),
         },
         {"severity": "warning"},
     )
@@ -80,7 +80,7 @@ def _undecided(backend: Backend) -> Alert:
         {
             "summary": "{{ $labels.service }}: the rule {{ $labels.invariant }} could not be decided, "
             "so its gate shut in a run of {{ $labels.graph }}",
-            "search_url": backend.search_link(semconv.VERDICT_UNKNOWN),
+            **backend.rule_links(semconv.VERDICT_UNKNOWN),
         },
         {"severity": "error"},
     )
@@ -93,9 +93,24 @@ def _waived(backend: Backend) -> Alert:
         relabelled(waived.grew(WINDOW), **_RULE_LABELS),
         {
             "summary": "{{ $labels.service }}: a waiver let a run of {{ $labels.graph }} past {{ $labels.invariant }}",
-            "search_url": backend.search_link(semconv.ACTION_WAIVED, semconv.INVARIANT_ACTION),
+            **backend.rule_links(semconv.ACTION_WAIVED, semconv.INVARIANT_ACTION),
         },
         {"severity": "info"},
+    )
+
+
+def _stuck(backend: Backend) -> Alert:
+    stuck = f"{library_counter(semconv.METRIC_STUCK_RUNS, suffix='').now} > 0"
+    return Alert(
+        "RunStuck",
+        relabelled(
+            stuck, service=SERVICE, graph=name(semconv.GRAPH), place=name(semconv.PROGRESS_PLACE), process=PROCESS
+        ),
+        {
+            "summary": "{{ $labels.service }}: a run of {{ $labels.graph }} makes no progress at {{ $labels.place }}",
+            **backend.stuck_links(),
+        },
+        {"severity": "error"},
     )
 
 

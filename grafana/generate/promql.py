@@ -38,6 +38,10 @@ class Counter:
     def selector(self) -> str:
         return f"{self.name}{{{', '.join(self.matchers)}}}" if self.matchers else self.name
 
+    @property
+    def now(self) -> str:
+        return self._merged(self.selector)
+
     def growth(self, window: str) -> str:
         """How much was counted in the window. increase() gives 0 for a series that starts at 1; this gives 1."""
         now = self._merged(f"last_over_time({self.selector}[{window}])")

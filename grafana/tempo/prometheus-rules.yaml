@@ -23,6 +23,7 @@ groups:
     labels: {}
     annotations:
       summary: '{{ $labels.service }}: a run of {{ $labels.graph }} violated {{ $labels.invariant }}'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&invariant={{ $labels.invariant | urlquery }}&verdict=violated
       search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "violated" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
   - alert: InvariantRuleError
     expr: |-
@@ -45,6 +46,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, so a run of {{ $labels.graph }} went unchecked, or was stopped at its gate'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&invariant={{ $labels.invariant | urlquery }}&verdict=error
       search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "error" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
   - alert: GateUndecided
     expr: |-
@@ -67,6 +69,7 @@ groups:
       severity: error
     annotations:
       summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} could not be decided, so its gate shut in a run of {{ $labels.graph }}'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&invariant={{ $labels.invariant | urlquery }}&verdict=unknown
       search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.verdict = "unknown" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
   - alert: GateWaived
     expr: |-
@@ -89,7 +92,25 @@ groups:
       severity: info
     annotations:
       summary: '{{ $labels.service }}: a waiver let a run of {{ $labels.graph }} past {{ $labels.invariant }}'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&invariant={{ $labels.invariant | urlquery }}&verdict=waived
       search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.otel_agents.invariant.name = %q && span.otel_agents.invariant.action = "waived" } with (most_recent=true)` $labels.service $labels.invariant) | urlquery }}
+  - alert: RunStuck
+    expr: |-
+      sum by (service, graph, place, process) (
+        label_replace(label_replace(label_replace(label_replace(
+          max by (service_name, service_instance_id, otel_agents_graph, otel_agents_progress_place) (otel_agents_stuck_runs) > 0
+        , "service", "$1", "service_name", "(?s)(.*)")
+        , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
+        , "place", "$1", "otel_agents_progress_place", "(?s)(.*)")
+        , "process", "$1", "service_instance_id", "(?s)(.*)")
+      )
+    for: 0s
+    labels:
+      severity: error
+    annotations:
+      summary: '{{ $labels.service }}: a run of {{ $labels.graph }} makes no progress at {{ $labels.place }}'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&graph={{ $labels.graph | urlquery }}&outcome=stuck
+      search_url: http://localhost:3000/explore?schemaVersion=1&panes={{ printf `{"a":{"datasource":"tempo","queries":[{"refId":"A","datasource":{"type":"tempo","uid":"tempo"},"queryType":"traceql","query":%q}],"range":{"from":"now-2d","to":"now"}}}` (printf `{ resource.service.name = %q && span.gen_ai.workflow.name = %q && span.otel_agents.progress.stuck = true } with (most_recent=true)` $labels.service $labels.graph) | urlquery }}
   - alert: PipelineDown
     expr: |-
       1 - up{job="otel-agents-apps"} > 0 or absent(up{job="otel-agents-apps"})

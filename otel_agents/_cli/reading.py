@@ -27,7 +27,7 @@ from otel_agents._views.run_json import decision_log, run_json, summary_json, su
 from otel_agents._views.run_table import run_table
 from otel_agents._views.run_text import decision_parts, finding_parts, header_parts, run_parts
 from otel_agents._views.terminal import console, draw, plain
-from otel_agents._views.transcript import Transcriber
+from otel_agents._views.transcript import Transcriber, notes_on
 from otel_agents._views.transcript_text import transcript_json, transcript_parts
 from otel_agents._views.wording import json_text
 
@@ -88,6 +88,7 @@ def show(
     out = console()
     if said is not None:
         draw(out, (*header_parts(account, given=False), *transcript_parts(said, full=full), *finding_parts(account)))
+        draw(out, (plain(text, "dim") for text in notes_on([(account, said)])))
     else:
         draw(out, decision_parts(account) if decisions else run_parts(account, out.width))
         if not decisions and any(node.model_calls_made() for node in account.record.all_attempts()):

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from otel_agents._findings.traits import INPUT, NODE, TAG, TOOL, Scalar, Subject, Trait
+from otel_agents._findings.traits import ARGUMENT, INPUT, NODE, RESULT, TAG, TOOL, Scalar, Subject, Trait
 from otel_agents._statistics import fisher_p
 
 IS, AT_LEAST, AT_MOST, LACKS = "is", "at least", "at most", "lacks"
@@ -87,7 +87,10 @@ def contrast(
         if share - sound_share >= _LEAST_GAP and (rival is None or found.strength > rival[0].strength):
             best[tally.subject] = found, tally
     shown = [
-        it for it, tally in best.values() if fisher_p(tally.hits, sample.size, tally.sound_hits, sound.size) <= level
+        it
+        for it, tally in best.values()
+        if fisher_p(tally.hits, sample.size, tally.sound_hits, sound.size) <= level
+        and not _only_repeats_the_call(tally, sample, sound)
     ]
 
     def order(it: Difference) -> tuple[float, bool, bool, bool, float, Subject]:
@@ -95,6 +98,14 @@ def contrast(
         return -it.strength, it.subject.kind == INPUT, it.relation == LACKS, it.subject.kind == NODE, time, it.subject
 
     return list(_varied(sorted(shown, key=order)))[:_MAX_SHOWN]
+
+
+def _only_repeats_the_call(tally: _Tally, sample: Sample, sound: Sample) -> bool:
+    """Whether it is an argument or a result that every call of the tool has."""
+    if not (tally.subject.kind == TOOL and tally.subject.aspect in (ARGUMENT, RESULT)):
+        return False
+    called = tally.subject._replace(aspect="", path=""), True, True
+    return (tally.hits, tally.sound_hits) == (sample.counts[called], sound.counts[called])
 
 
 def _tallies(sample: Sample, sound: Sample) -> Iterator[_Tally]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._provenance.leaves import json_in
 from otel_agents._record.notes import DecisionRecord, InferredDecision, ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.document import MISSING, Recorded, is_message
@@ -89,6 +90,7 @@ def _writes(run: RunRecord, node: NodeRunRecord) -> Iterator[tuple[str, Recorded
 
 
 def _of_value(subject: Subject, doc: Recorded, time: int) -> Iterator[Trait]:
+    doc = (json_in(doc) or doc) if type(doc) is str else doc  # LangChain turns a tool's answer into JSON text
     for path, part in itertools.islice(walk(doc, tuple[str, ...](), _fields), _MAX_PARTS):
         # An atom is such as an enum member or a decimal.
         value: Any = part.get("value", MISSING) if form_of(part) is Form.ATOM else part

@@ -1,5 +1,6 @@
 """Lists the texts and numbers of a recorded value, and the places where something was withheld."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -111,18 +112,21 @@ def _containers_in(path: Path, parent: Recorded, inside: Parts) -> list[tuple[Pa
 def unpacked(found: Iterable[Leaf], *, flags: bool = False) -> Iterator[Leaf]:
     """Replaces a text that is JSON, as a tool's answer or a model's reply often is, by the leaves inside it."""
     for leaf in found:
-        if leaf.gap or not (body := _JSON.fullmatch(leaf.text)):
-            yield leaf
-            continue
-        try:
-            doc = json.loads(
-                body[1].rstrip().removesuffix("```"),
-                object_hook=lambda item: {k: v for k, v in item.items() if k != TYPE},
-            )
-        except (ValueError, RecursionError):
+        if leaf.gap or (doc := json_in(leaf.text)) is None:
             yield leaf
         else:
             yield from leaves(doc, leaf.path, flags=flags)
+
+
+def json_in(text: str) -> Recorded:
+    """The object or array that the text is, perhaps in a code fence. None if it is neither."""
+    if body := _JSON.fullmatch(text):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(
+                body[1].rstrip().removesuffix("```"),
+                object_hook=lambda item: {k: v for k, v in item.items() if k != TYPE},
+            )
+    return None
 
 
 def is_credential(name: str) -> bool:

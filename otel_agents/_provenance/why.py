@@ -22,7 +22,7 @@ from otel_agents._values.unknown import UnknownValue, doubt, doubts_set_aside
 _RANKS = {"given": 0, "inherited": 0, "read": 1, "introduced": 2, "wrote": 2, "rejected": 3, "computed": 4}
 _MAX_TURNS = 200
 _LOSSES = ("dropped", "omitted", "hidden")
-_HOW_TO_RECORD_TEXT = (
+HOW_TO_RECORD_TEXT = (
     "Message text was not recorded: run the app with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY."
 )
 
@@ -101,7 +101,7 @@ def _in_one_turn(run: Run, value: object) -> Provenance:
         nearest = chain.search.nearest(chain.reader.prompt(invention.call), invention.link.text)
         result = replace(result, call=copies(ModelCall, [invention.call])[0], nearest=nearest)
     needs_text = is_open and as_of.record.lacks_message_text and chain.met_withheld_text
-    return replace(result, summary=summarise(result) + (f" {_HOW_TO_RECORD_TEXT}" if needs_text else ""))
+    return replace(result, summary=summarise(result) + (f" {HOW_TO_RECORD_TEXT}" if needs_text else ""))
 
 
 def _invention(chain: Chain) -> Invention | None:

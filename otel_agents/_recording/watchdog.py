@@ -104,14 +104,14 @@ class Watchdog:
         if last.work is None and now < last.due and not at_once:
             return
         places = under_way(record)
-        work, is_stuck = [(id(it.call or it.node), it.since) for it in places], _is_stuck(run, places[0], now)
-        is_due = now >= last.due or is_stuck != bool(last.stuck_at) or (at_once and work != last.work)
+        work = [(id(it.call or it.node), it.since) for it in places]
+        stuck_at = (_text(run, places[0]) or "between steps") if _is_stuck(run, places[0], now) else ""
+        is_due = now >= last.due or stuck_at != last.stuck_at or (at_once and work != last.work)
         if not is_due:
             if work != last.work:  # Most work is over within the delay, and so is never reported.
                 last.work, last.due = None, min(last.due, now + delay)
             return
         interval = min(max(_SHORTEST_INTERVAL, (now - record.start_time) / 4e9), LONGEST_INTERVAL)
-        stuck_at = (last.stuck_at or _text(run, places[0]) or "between steps") if is_stuck else ""
         self._count(run, self._reported.pop(record, None), stuck_at)
         self._reported[record] = _Reported(now + int(interval * 1e9), work, stuck_at)
         try:
@@ -132,8 +132,9 @@ class Watchdog:
     def _count(self, run: OpenRun, last: _Reported | None, stuck_at: str) -> None:
         """`last` must have been taken out of `_reported`, so that two threads cannot both undo its count."""
         was_at = last.stuck_at if last else ""
-        if was_at != stuck_at:
-            run.instruments.stuck(run.record.graph, was_at or stuck_at, -1 if was_at else 1)
+        for place, change in ((was_at, -1), (stuck_at, 1)):
+            if place and was_at != stuck_at:
+                run.instruments.stuck(run.record.graph, place, change)
 
 
 def _is_stuck(run: OpenRun, place: Place, now: int) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from otel_agents import _semconv as semconv
+from otel_agents._provenance.why import HOW_TO_RECORD_TEXT
+from otel_agents._record.inferred import END
 from otel_agents._record.labels import UNNAMED
 from otel_agents._record.notes import Call, ModelCallRecord, NamedCall, ToolCallRecord, is_handed_on
 from otel_agents._record.run import RUNNING, NodeRunRecord
@@ -28,6 +30,7 @@ from otel_agents._views.wording import counted, error_text
 MESSAGE, INPUT, REPLY, CALL, AGENT = "message", "input", "reply", "call", "agent"
 QUESTION, ANSWER, WRITE, ERROR = "question", "answer", "write", "error"
 FAILED, DENIED, HELD, PAUSED = "failed", "denied", "held for approval", "paused"
+_Work = Call | RunAccount | NodeAccount
 _STATUS = {semconv.OK: "", semconv.ERROR: FAILED, semconv.INTERRUPTED: PAUSED}
 
 
@@ -101,6 +104,12 @@ def is_conversation(said: list[Utterance]) -> bool:
     return any(each.kind in (MESSAGE, REPLY) for top in said for each in top.family())
 
 
+def notes_on(parts: Iterable[tuple[RunAccount, list[Utterance]]]) -> list[str]:
+    """What the reader of these runs' transcripts must know."""
+    lacks_text = any(run.record.lacks_message_text and is_conversation(said) for run, said in parts)
+    return [HOW_TO_RECORD_TEXT] if lacks_text else []
+
+
 class Transcriber:
     """Messages are copied from agent to agent and from turn to turn. This tells each once, where it first appears."""
 
@@ -109,6 +118,8 @@ class Transcriber:
         self._texts_by_id: dict[str, str] = {}
         self._requests: dict[str, Request] = {}
         self._shown_calls: set[str] = set()
+        #: The @tasks that each attempt called.
+        self._tasks: dict[NodeRunRecord | None, list[NodeAccount]] = defaultdict(list)
 
     def read(self, run: RunAccount) -> list[Utterance]:
         self._shown_calls = set()
@@ -143,10 +154,14 @@ class Transcriber:
     def _steps(self, run: RunAccount) -> Iterator[Utterance]:
         # A graph with no model has only its writes to tell, and the last step's are its result in any case.
         has_model = any(node.model_calls_made() for node in run.record.all_attempts())
-        for node in filter(None, (run.entry, *(node for step in run.steps() for node in step.attempts()))):
-            if node.record.outcome != semconv.RESTORED:
-                is_last = node.record.step == run.record.last_step and not run.record.nested
-                yield from self._attempt(node, with_writes=is_last or not (has_model or run.record.agent))
+        attempts = filter(None, (run.entry, *(node for step in run.steps() for node in step.attempts())))
+        made = {node.record: node for node in attempts if node.record.outcome != semconv.RESTORED}
+        for node in made.values():
+            if node.record.caller in made:
+                self._tasks[node.record.caller].append(node)
+        for node in (node for node in made.values() if node.record.caller not in made):
+            is_last = node.record.step == run.record.last_step and not run.record.nested
+            yield from self._attempt(node, with_writes=is_last or not (has_model or run.record.agent))
 
     def _attempt(self, account: NodeAccount, *, with_writes: bool) -> list[Utterance]:
         node = account.record
@@ -154,12 +169,13 @@ class Transcriber:
         who = "assistant" if who in ("", UNNAMED) else who
         said = self._work(account, who)
         wrote = []
-        for key in node.written_keys:
+        # An entrypoint's value is its result, which it also saves for the next turn.
+        for key in (key for key in node.written_keys if key != "__previous__"):
             docs = account.handed(key) or [op.value for op in account.run.changes(key).get(node.step, ())]
-            messages = [message for doc in docs for message in messages_in(doc)]
+            messages = [it for doc in docs for it in (split_input(doc)[0] if key == END else messages_in(doc))]
             said += self._written(messages, node, who)
             if with_writes and docs and not messages:
-                wrote.append(f"{key} ← {account.write_text(key, WHOLE)}")
+                wrote.append(f"{'returned' if key == END else f'{key} ←'} {account.write_text(key, WHOLE)}")
         if wrote:
             said.append(Utterance(WRITE, node.name, "\n".join(wrote), node=node))
         inside = [each for top in said for each in top.family()]
@@ -177,12 +193,13 @@ class Transcriber:
         return said
 
     def _work(self, account: NodeAccount, who: str) -> list[Utterance]:
-        """Its calls and subgraphs in order, each under the call that it was made inside."""
+        """Its calls, subgraphs and @tasks in order, each under the call that it was made inside."""
         calls = [note for note in account.record.notes if isinstance(note, ModelCallRecord | NamedCall)]
         numbers = {call.number for call in calls}
-        work: list[tuple[int, int, Call | RunAccount]] = [(call.time, call.inside, call) for call in calls]
+        work: list[tuple[int, int, _Work]] = [(call.time, call.inside, call) for call in calls]
         work += ((run.record.start_time, run.record.inside, run) for run in account.subgraphs())
-        within: dict[int, list[Call | RunAccount]] = defaultdict(list)
+        work += ((task.record.start_time, 0, task) for task in self._tasks[account.record])
+        within: dict[int, list[_Work]] = defaultdict(list)
         for _, inside, each in sorted(work, key=lambda item: item[0]):
             within[inside if inside in numbers else 0].append(each)
 
@@ -190,14 +207,14 @@ class Transcriber:
             for each in within.pop(number, ()):
                 if isinstance(each, RunAccount):
                     yield self._agent(each, account.record)
-                    continue
-                inner = under(each.number) if each.number else ()
-                if is_handed_on(each) or (isinstance(each, ModelCallRecord) and each.wrapper):
+                elif isinstance(each, NodeAccount):
+                    yield from self._attempt(each, with_writes=False)
+                elif is_handed_on(each) or (isinstance(each, ModelCallRecord) and each.wrapper):
                     self._replies(each)
-                    yield from inner
+                    yield from under(each.number) if each.number else ()
                 else:
                     said = self._call(each, who)
-                    said.node, said.inner = account.record, list(inner)
+                    said.node, said.inner = account.record, list(under(each.number)) if each.number else []
                     yield said
 
         return list(under(0))
@@ -244,7 +261,7 @@ class Transcriber:
 
     def _written(self, messages: list[ChatMessage], node: NodeRunRecord, who: str) -> Iterator[Utterance]:
         """The messages that a node's own code added or changed."""
-        has_work = bool(node.subgraphs or node.model_calls_made())
+        has_work = bool(node.subgraphs or self._tasks[node] or node.model_calls_made())
         for message in messages:
             old_text = self._texts_by_id.get(message.id)
             is_known = message.content in self._contents or (message.text == NOT_RECORDED and message.role != "user")

@@ -14,7 +14,7 @@ from otel_agents._views.account import RunAccount
 from otel_agents._views.messages import WHOLE, call_text
 from otel_agents._views.run_json import summary_of_record
 from otel_agents._views.terminal import Indented, Part, outcome_text, plain
-from otel_agents._views.transcript import ANSWER, CALL, DENIED, FAILED, QUESTION, Turn, Utterance
+from otel_agents._views.transcript import ANSWER, CALL, DENIED, FAILED, QUESTION, Turn, Utterance, notes_on
 from otel_agents._views.wording import call_facts, clock, counted, iso_time, usage_facts, whereabouts
 
 _RESULT, _TEXT = 500, 4000
@@ -28,6 +28,7 @@ def thread_parts(thread_id: str, turns: Sequence[Turn], *, full: bool) -> Iterat
         for index, (run, said) in enumerate(turn.parts):
             yield _run_title(run, "resumed" if index else f"turn {number}")
             yield Indented([*transcript_parts(said, full=full), *_remarks(run)], 2)
+    yield from (plain(note, "dim") for note in notes_on(part for turn in turns for part in turn.parts))
 
 
 def _run_title(run: RunAccount, title: str) -> Text:

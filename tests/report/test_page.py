@@ -1,7 +1,6 @@
 """What can be told of the page without a browser. tests/stack/test_report.py drives it in one."""
 
 import json
-from html.parser import HTMLParser
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -11,6 +10,7 @@ import otel_agents
 from tests.provenance.support import agent, command, run_of
 from tests.report import runs
 from tests.report.runs import html_of
+from tests.report.support import Page
 from tests.support.commands import cli
 from tests.support.examples import FIBER_CUT_SCENARIOS
 from tests.support.graphs import chain, writes
@@ -20,22 +20,6 @@ from tests.support.graphs import chain, writes
 def tracing_in_an_empty_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     otel_agents.instrument()
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
-
-    def values(self, name):
-        return [attributes[name] for _, attributes in self.tags if name in attributes]
 
 
 @pytest.mark.parametrize("make", runs.ALL)
@@ -93,4 +77,4 @@ def test_a_handoff_is_no_lost_write_and_a_message_is_shown_by_its_text(monkeypat
     chain(team=chain(triage=lambda state: handoff)).invoke({})
     page = html_of()
     assert ("handed off to the parent" in page, "did not become state" in page) == (True, False)
-    assert 'AIMessage{content: "over to you"}' in Page(page).text
+    assert 'assistant: "over to you"' in Page(page).text

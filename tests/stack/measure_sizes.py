@@ -10,7 +10,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from deploy.stack import servers
 from tests.stack.support import (
-    eventually,
     free_port,
     new_collector,
     own_metric,
@@ -19,6 +18,7 @@ from tests.stack.support import (
     run_orders,
     traces_file,
 )
+from tests.support.waiting import eventually
 
 WORKLOADS = {
     "fiber-cut": lambda collector: run_demo(

@@ -6,7 +6,6 @@ import random
 import re
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from ruamel.yaml import YAML
 
 from deploy.stack import servers
 from deploy.stack.process import is_free
+from tests.support.waiting import eventually
 
 HERE = Path(__file__).parent
 http = httpx.Client(trust_env=False, timeout=60)
@@ -33,20 +33,6 @@ def free_port(_usual=None):
     while not is_free(port := _unused_ports.pop()):
         pass
     return port
-
-
-def eventually(check, seconds=60):
-    """Calls `check` until it returns something true, and returns that. A failed assert counts as "not yet"."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            result = check()
-            assert result, f"still {result!r} after {seconds} s"
-            return result
-        except AssertionError:
-            if time.monotonic() > deadline:
-                raise
-        time.sleep(0.25)
 
 
 def load_yaml(source):

@@ -3,7 +3,8 @@
 import time
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.stack.support import eventually, http, promql, run_gates, run_orders
+from tests.stack.support import http, promql, run_gates, run_orders
+from tests.support.waiting import eventually
 
 DEADLINE_SECONDS = 60
 

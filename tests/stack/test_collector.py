@@ -11,7 +11,6 @@ from deploy.stack.programs import ROOT, built
 from tests.stack.support import (
     HERE,
     as_dict,
-    eventually,
     free_port,
     load_yaml,
     make_span,
@@ -22,6 +21,7 @@ from tests.stack.support import (
     send,
     wait_until_stored,
 )
+from tests.support.waiting import eventually
 
 PATCH, VALUE, VIOLATED = "otel_agents.patch", "otel_agents.value", "otel_agents.violated"
 

@@ -9,7 +9,6 @@ import pytest
 
 from deploy.stack.programs import ROOT
 from tests.stack.support import (
-    eventually,
     has_root,
     http,
     load_yaml,
@@ -20,6 +19,7 @@ from tests.stack.support import (
     run_orders,
     search,
 )
+from tests.support.waiting import eventually
 
 SERVICE = "example"
 STEP_SECONDS = 30

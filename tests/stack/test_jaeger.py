@@ -11,7 +11,6 @@ from deploy.stack.programs import ROOT
 from tests.stack.support import (
     as_dict,
     code_blocks,
-    eventually,
     has_root,
     new_collector,
     received,
@@ -22,6 +21,7 @@ from tests.stack.support import (
     search,
     wait_until_stored,
 )
+from tests.support.waiting import eventually
 
 # Over ten runs, so that the thread order-1 is a prefix of others.
 KINDS = ["healthy", "overspent", "express", "refund", "hazard", "crash", "broken-rule", "large", *["healthy"] * 3]

@@ -11,10 +11,11 @@ from deploy.stack import servers
 from deploy.stack.programs import ROOT
 from tests.reading import crowd
 from tests.reading.crowd import listed
-from tests.stack.support import eventually, free_port, http, load_yaml, new_collector, search
+from tests.stack.support import free_port, http, load_yaml, new_collector, search
 from tests.support.commands import cli, refused
 from tests.support.internals import set_limits
 from tests.support.otlp import save, spans_of
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module", params=["badger", "memory"])

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from tests.agents.listed_runs import LISTED, summarised
-from tests.stack.support import eventually, run_python, traces_file
+from tests.stack.support import run_python, traces_file
 from tests.support.commands import cli
+from tests.support.waiting import eventually
 
 APP = """
 import otel_agents

@@ -13,7 +13,8 @@ import pytest
 
 from deploy.stack.process import is_free
 from deploy.stack.programs import ROOT
-from tests.stack.support import eventually, make_span, promql, search, send
+from tests.stack.support import make_span, promql, search, send
+from tests.support.waiting import eventually
 
 PORTS = [4317, 4318, 8888, 8889, 9090, 9093, 13133, 14317, 16685, 16686, 18888]
 

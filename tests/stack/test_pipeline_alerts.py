@@ -3,7 +3,8 @@
 import httpx
 import pytest
 
-from tests.stack.support import eventually, make_span, new_collector, promql, send
+from tests.stack.support import make_span, new_collector, promql, send
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from tests.reading.damage import RULES
-from tests.stack.support import eventually, run_demo, run_python, traces_file
+from tests.stack.support import run_demo, run_python, traces_file
 from tests.support.commands import cli, refused
 from tests.support.examples import FIBER_CUT_RULES
+from tests.support.waiting import eventually
 
 APP = """
 import otel_agents

@@ -19,7 +19,8 @@ def attributes(holder):
 
 class Traced(SpanProcessor):
     def __init__(self, **provider_options):
-        self.spans, self.open = [], set()
+        # Reports of progress are kept apart, since a slow machine makes more of them.
+        self.spans, self.reports, self.open = [], [], set()
         self.provider = TracerProvider(shutdown_on_exit=False, **provider_options)
         self.provider.add_span_processor(self)
         self._reader = InMemoryMetricReader()
@@ -30,7 +31,7 @@ class Traced(SpanProcessor):
 
     def on_end(self, span):
         self.open.discard(span.context.span_id)
-        self.spans.append(span)
+        (self.reports if span.attributes.get("otel_agents.kind") == "progress" else self.spans).append(span)
 
     def instrument(self, *invariants, **options):
         otel_agents.instrument(

@@ -100,9 +100,11 @@ function unwrap(value, changes) {
     const items = unwrap(value.get("items"), changes instanceof Map ? changes.get("items") : undefined);
     return { ...items, kind: value.kind + items.kind };
   }
+  if (value.kind !== "message") return { kind: value.kind ?? `{${value.size}}`, entries: [...value], below: changes };
   // A message has many members that are nearly always empty.
-  const isShown = ([, item]) => value.kind !== "message" || !(item === "nnull" || item.length === 0 || item.size === 0);
-  return { kind: value.kind ?? `{${value.size}}`, entries: [...value].filter(isShown), below: changes };
+  const entries = [...value].filter(([, item]) => !(item === "nnull" || item.length === 0 || item.size === 0));
+  const [role, text] = ["type", "content"].map((name) => (typeof value.get(name) === "string" ? value.get(name).slice(1) : ""));
+  return { kind: `${role} message ${text.length > 30 ? `${text.slice(0, 30)}…` : text}`, entries, below: changes };
 }
 
 // Of a long list, the page that holds the first change.

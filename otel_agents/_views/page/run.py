@@ -20,7 +20,7 @@ from otel_agents._views.messages import WHOLE, call_text
 from otel_agents._views.page.states import state_changes
 from otel_agents._views.page.templating import OFFLINE, Addresses, render
 from otel_agents._views.page.texts import FigureLinks, PageTexts, Shortened
-from otel_agents._views.transcript import REPLY, Transcriber, Turn, is_conversation
+from otel_agents._views.transcript import REPLY, Transcriber, Turn, is_conversation, notes_on
 
 _VALUE, _WORDS = 160, 800
 _MAX_SHOWN = 8
@@ -47,6 +47,7 @@ class RunWording:
         self.verdicts = sorted(top.verdicts(), key=lambda each: WORST_FIRST.index(each.record.verdict))
         for verdict in (each for each in self.verdicts if each.is_finding):
             self.flags[verdict.run, verdict.record.step].append(verdict.record)
+        self.flagged_rules = {each.invariant for flags in self.flags.values() for each in flags}
 
     def value(self, doc: Recorded, limit: int = _VALUE) -> Shortened:
         return self.texts.shortened(functools.partial(brief, doc), limit)
@@ -142,7 +143,7 @@ def run_page(
     return render(
         "run.html",
         addresses,
-        notes,
+        [*notes, *notes_on([(run, said)])],
         page=page,
         related=related,
         said=said if is_conversation(said) else [],
@@ -160,4 +161,5 @@ def thread_page(thread_id: str, turns: Sequence[Turn], addresses: Addresses, not
     texts = PageTexts()
     pages = {run: RunWording(run, addresses, texts) for turn in turns for run, _ in turn.parts}
     usage = total(turn.usage for turn in turns)
+    notes = [*notes, *notes_on(part for turn in turns for part in turn.parts)]
     return render("thread.html", addresses, notes, thread_id=thread_id, turns=turns, pages=pages, usage=usage)

@@ -72,6 +72,7 @@ groups:
     title: InvariantViolated
     annotations:
       summary: '{{ $labels.service }}: a run of {{ $labels.graph }} violated {{ $labels.invariant }}'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&invariant={{ $labels.invariant | urlquery }}&verdict=violated
       search_url: http://localhost:16686/search?lookback=2d&service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"violated"}` $labels.invariant | urlquery }}
     labels: {}
     notification_settings:
@@ -145,6 +146,7 @@ groups:
     title: InvariantRuleError
     annotations:
       summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} ended in error, so a run of {{ $labels.graph }} went unchecked, or was stopped at its gate'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&invariant={{ $labels.invariant | urlquery }}&verdict=error
       search_url: http://localhost:16686/search?lookback=2d&service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"error"}` $labels.invariant | urlquery }}
     labels:
       severity: warning
@@ -219,6 +221,7 @@ groups:
     title: GateUndecided
     annotations:
       summary: '{{ $labels.service }}: the rule {{ $labels.invariant }} could not be decided, so its gate shut in a run of {{ $labels.graph }}'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&invariant={{ $labels.invariant | urlquery }}&verdict=unknown
       search_url: http://localhost:16686/search?lookback=2d&service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.verdict":"unknown"}` $labels.invariant | urlquery }}
     labels:
       severity: error
@@ -293,6 +296,7 @@ groups:
     title: GateWaived
     annotations:
       summary: '{{ $labels.service }}: a waiver let a run of {{ $labels.graph }} past {{ $labels.invariant }}'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&invariant={{ $labels.invariant | urlquery }}&verdict=waived
       search_url: http://localhost:16686/search?lookback=2d&service={{ $labels.service | urlquery }}&tags={{ printf `{"otel_agents.invariant.name":%q,"otel_agents.invariant.action":"waived"}` $labels.invariant | urlquery }}
     labels:
       severity: info
@@ -308,6 +312,75 @@ groups:
       group_wait: 5s
       repeat_interval: 4h
     uid: otel-agents-GateWaived
+  - condition: C
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: |-
+          sum by (service, graph, place, process) (
+            label_replace(label_replace(label_replace(label_replace(
+              max by (service_name, service_instance_id, otel_agents_graph, otel_agents_progress_place) (otel_agents_stuck_runs) > 0
+            , "service", "$1", "service_name", "(?s)(.*)")
+            , "graph", "$1", "otel_agents_graph", "(?s)(.*)")
+            , "place", "$1", "otel_agents_progress_place", "(?s)(.*)")
+            , "process", "$1", "service_instance_id", "(?s)(.*)")
+          )
+        datasource:
+          type: prometheus
+          uid: prometheus
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: A
+        reducer: last
+        type: reduce
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: B
+      refId: B
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: B
+        type: threshold
+        datasource:
+          type: __expr__
+          uid: __expr__
+        refId: C
+      refId: C
+    execErrState: OK
+    for: 0s
+    noDataState: OK
+    title: RunStuck
+    annotations:
+      summary: '{{ $labels.service }}: a run of {{ $labels.graph }} makes no progress at {{ $labels.place }}'
+      run_url: http://localhost:8318/runs/last?service={{ $labels.service | urlquery }}&graph={{ $labels.graph | urlquery }}&outcome=stuck
+      search_url: http://localhost:16686/search?lookback=2d&service={{ $labels.service | urlquery }}&tags={{ printf `{"gen_ai.workflow.name":%q,"otel_agents.progress.stuck":"true"}` $labels.graph | urlquery }}
+    labels:
+      severity: error
+    notification_settings:
+      receiver: otel-agents
+      group_by:
+      - grafana_folder
+      - alertname
+      - service
+      - graph
+      - invariant
+      group_interval: 30s
+      group_wait: 5s
+      repeat_interval: 4h
+    uid: otel-agents-RunStuck
   - condition: C
     data:
     - datasourceUid: prometheus
