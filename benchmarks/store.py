@@ -114,6 +114,8 @@ def large_store(folder, count):
         "runs --thread incident-7",
         "runs --invariant never_violated",
         "runs --graph no-such-graph",
+        "findings",
+        "thread incident-7",
         "show last",
         f"show {oldest.run_id[:10]}",
         f"state {oldest.trace_id} --step 2",

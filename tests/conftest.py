@@ -24,6 +24,8 @@ def clean_environment(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith(("OTEL_", "LANGSMITH_", "LANGCHAIN_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("OTEL_AGENTS_STRICT", "1")
+    # Or else a busy machine would add spans to what a test counts.
+    monkeypatch.setenv("OTEL_AGENTS_PROGRESS_AFTER", "3600")
     monkeypatch.setenv("OTEL_AGENTS_STORE", str(tmp_path / ".otel-agents"))
     yield
     otel_agents.uninstrument()

@@ -19,7 +19,7 @@ _DISCOUNT = 0.75
 _MAX_SHOWN, _MAX_OF_A_KIND = 5, 2
 
 
-class Difference(NamedTuple):
+class TraitGap(NamedTuple):
     subject: Subject
     relation: str
     value: Scalar
@@ -29,7 +29,7 @@ class Difference(NamedTuple):
     strength: float
 
 
-class _Tally(NamedTuple):
+class _TraitCount(NamedTuple):
     subject: Subject
     relation: str
     value: Scalar
@@ -67,7 +67,7 @@ class Sample:
 
 def contrast(
     sample: Sample, sound: Sample, whole: Sample | None, is_symptom: Callable[[Subject], bool]
-) -> list[Difference]:
+) -> list[TraitGap]:
     """Strongest first, and of equals the one that came first in the runs.
 
     `sample` holds only what came before the fault, since what follows may be its effect. For the same reason, a lack
@@ -77,12 +77,12 @@ def contrast(
         return []
     tallies = [*_tallies(sample, sound), *(_lacks(whole, sound) if whole else ())]
     level = _corrected_level(tallies, sample.size, sound.size)
-    best: dict[Subject, tuple[Difference, _Tally]] = {}
+    best: dict[Subject, tuple[TraitGap, _TraitCount]] = {}
     for tally in tallies:
         share, sound_share = tally.hits / sample.size, tally.sound_hits / sound.size
         weight = _DISCOUNT if tally.subject.kind == INPUT or is_symptom(tally.subject) else 1
         strength = round((share - sound_share) * weight, 6)
-        found = Difference(tally.subject, tally.relation, tally.value, share, sound_share, strength)
+        found = TraitGap(tally.subject, tally.relation, tally.value, share, sound_share, strength)
         rival = best.get(tally.subject)
         if share - sound_share >= _LEAST_GAP and (rival is None or found.strength > rival[0].strength):
             best[tally.subject] = found, tally
@@ -93,14 +93,14 @@ def contrast(
         and not _only_repeats_the_call(tally, sample, sound)
     ]
 
-    def order(it: Difference) -> tuple[float, bool, bool, bool, float, Subject]:
+    def order(it: TraitGap) -> tuple[float, bool, bool, bool, float, Subject]:
         time = statistics.median(sample.times.get(it.subject) or [0])
         return -it.strength, it.subject.kind == INPUT, it.relation == LACKS, it.subject.kind == NODE, time, it.subject
 
     return list(_varied(sorted(shown, key=order)))[:_MAX_SHOWN]
 
 
-def _only_repeats_the_call(tally: _Tally, sample: Sample, sound: Sample) -> bool:
+def _only_repeats_the_call(tally: _TraitCount, sample: Sample, sound: Sample) -> bool:
     """Whether it is an argument or a result that every call of the tool has."""
     if not (tally.subject.kind == TOOL and tally.subject.aspect in (ARGUMENT, RESULT)):
         return False
@@ -108,24 +108,24 @@ def _only_repeats_the_call(tally: _Tally, sample: Sample, sound: Sample) -> bool
     return (tally.hits, tally.sound_hits) == (sample.counts[called], sound.counts[called])
 
 
-def _tallies(sample: Sample, sound: Sample) -> Iterator[_Tally]:
+def _tallies(sample: Sample, sound: Sample) -> Iterator[_TraitCount]:
     """Every test that is tried, those that favour the sound runs included, since each was a chance to be fooled."""
     for key in {**sample.counts, **sound.counts}:
-        yield _Tally(key[0], IS, key[1], sample.counts[key], sound.counts[key])
+        yield _TraitCount(key[0], IS, key[1], sample.counts[key], sound.counts[key])
     for (subject, relation), ours in sample.extremes.items():
         theirs = sound.extremes.get((subject, relation), [])
         for bound in sorted({*ours, *theirs}):
             counts = (len(numbers) - bisect.bisect_left(numbers, bound) for numbers in (ours, theirs))
-            yield _Tally(subject, relation, bound if relation == AT_LEAST else -bound, *counts)
+            yield _TraitCount(subject, relation, bound if relation == AT_LEAST else -bound, *counts)
 
 
-def _lacks(whole: Sample, sound: Sample) -> Iterator[_Tally]:
+def _lacks(whole: Sample, sound: Sample) -> Iterator[_TraitCount]:
     for key, count in sound.counts.items():
         if key[0].kind in (TOOL, NODE, TAG) and not key[0].aspect:
-            yield _Tally(key[0], LACKS, None, whole.size - whole.counts[key], sound.size - count)
+            yield _TraitCount(key[0], LACKS, None, whole.size - whole.counts[key], sound.size - count)
 
 
-def _corrected_level(tallies: Sequence[_Tally], size: int, sound_size: int) -> float:
+def _corrected_level(tallies: Sequence[_TraitCount], size: int, sound_size: int) -> float:
     """Tarone's correction: the level is shared among the tests, less those too rare or too common ever to reach it."""
 
     @functools.cache
@@ -136,7 +136,7 @@ def _corrected_level(tallies: Sequence[_Tally], size: int, sound_size: int) -> f
     return _LEVEL / next((n for n, p in enumerate(least) if n and p > _LEVEL / n), len(least) or 1)
 
 
-def _varied(found: Iterable[Difference]) -> Iterator[Difference]:
+def _varied(found: Iterable[TraitGap]) -> Iterator[TraitGap]:
     """One cause shows in many writes, which would crowd out the other kinds."""
     seen: Counter[str] = Counter()
     for each in found:

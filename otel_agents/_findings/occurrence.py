@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._findings.traits import ARGUMENT, TOOL, WRITE
-from otel_agents._record.causes import HAZARD, VIOLATION, Cause, cause_of_hazard
+from otel_agents._record.causes import HAZARD, VIOLATION, RunCause, cause_of_hazard
 from otel_agents._record.notes import Hazard, Verdict
 from otel_agents._record.run import RunRecord
 
@@ -21,17 +21,17 @@ class Occurrence(NamedTuple):
     symptoms: frozenset[tuple[str, str, str]] = frozenset()
 
 
-def first_occurrence(record: RunRecord, cause: Cause) -> Occurrence:
+def first_occurrence(record: RunRecord, cause: RunCause) -> Occurrence:
     whole = Occurrence(record.end_time - record.start_time, record.error.message if record.error else "")
     return min(_occurrences(record, cause), key=lambda each: each.time, default=whole)
 
 
-def _occurrences(record: RunRecord, cause: Cause) -> Iterator[Occurrence]:
+def _occurrences(record: RunRecord, cause: RunCause) -> Iterator[Occurrence]:
     gate_acted = any(each.enforced or each.action for run in record.family() for each in run.verdicts)
     is_unhindered = record.outcome == semconv.OK and not (gate_acted or record.problems)
     for run in record.family():
         verdicts = (each for each in run.verdicts if each.verdict == semconv.VERDICT_VIOLATED)
-        if verdict := next((each for each in verdicts if cause == Cause(VIOLATION, each.invariant)), None):
+        if verdict := next((each for each in verdicts if cause == RunCause(VIOLATION, each.invariant)), None):
             symptoms = frozenset({(TOOL, verdict.call, ARGUMENT), *((WRITE, key, "") for key, _ in verdict.reads)})
             yield Occurrence(_end_of(run, verdict.step) - record.start_time, verdict, is_unhindered, symptoms)
         hazards = run.own_hazards() if cause.kind == HAZARD else ()

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._findings.contrast import Difference, Sample, contrast
+from otel_agents._findings.contrast import Sample, TraitGap, contrast
 from otel_agents._findings.occurrence import first_occurrence
 from otel_agents._findings.traits import traits_of
-from otel_agents._record.causes import ERROR, HAZARD, VIOLATION, Cause, causes_of
+from otel_agents._record.causes import ERROR, HAZARD, VIOLATION, RunCause, causes_of
 from otel_agents._record.notes import Hazard, Verdict
 from otel_agents._record.progress import DEAD, SILENT
 from otel_agents._record.run import RunRecord
@@ -30,12 +30,12 @@ _SAMPLE, _SOUND_SAMPLE, _LEAST_SAMPLE, _BUDGET = 100, 300, 30, 600
 class CauseGroup:
     service: str
     graph: str
-    cause: Cause
+    cause: RunCause
     #: Newest first.
     runs: list[RunSummary] = field(default_factory=list)
     #: In the newest run: its verdict or hazard, or the error's message.
     detail: Verdict | Hazard | str = ""
-    contrast: list[Difference] = field(default_factory=list)
+    contrast: list[TraitGap] = field(default_factory=list)
     #: How many of its runs were compared with how many sound ones. None if it was not its turn.
     compared: tuple[int, int] | None = None
 
@@ -52,7 +52,7 @@ def survey(source: RunSource, where: RunFilter, limit: int | None = None) -> Sur
     runs = source.runs(most, where)
     if len(runs) == most and not limit:
         source.notify(f"only the newest {most} runs were read; use --limit, --since or --until to choose others")
-    groups: dict[tuple[str, str, Cause], CauseGroup] = {}
+    groups: dict[tuple[str, str, RunCause], CauseGroup] = {}
     for run in runs:
         for cause in dict.fromkeys(_causes(source, run)):
             key = run.service, run.name, cause
@@ -64,19 +64,19 @@ def survey(source: RunSource, where: RunFilter, limit: int | None = None) -> Sur
     return Survey(ranked, runs)
 
 
-def _causes(source: RunSource, run: RunSummary) -> Iterator[Cause]:
-    yield from (Cause(VIOLATION, name) for name in run.violations)
+def _causes(source: RunSource, run: RunSummary) -> Iterator[RunCause]:
+    yield from (RunCause(VIOLATION, name) for name in run.violations)
     if run.causes:
-        yield from map(Cause.parse, run.causes)
+        yield from map(RunCause.parse, run.causes)
     elif run.hazards or run.outcome == semconv.ERROR:  # stored before causes were listed
         found = [cause for record in _read(source, [run]) for cause in causes_of(record)]
         yield from found
         named = {cause.name for cause in found}
-        yield from (Cause(HAZARD, kind) for kind in run.hazards if kind not in named)
+        yield from (RunCause(HAZARD, kind) for kind in run.hazards if kind not in named)
         if run.outcome == semconv.ERROR and all(cause.kind == HAZARD for cause in found):
-            yield Cause(ERROR, "unknown")
+            yield RunCause(ERROR, "unknown")
     elif run.outcome in (DEAD, SILENT) or (run.progress and run.progress.stuck):
-        yield Cause(
+        yield RunCause(
             ERROR, run.outcome if run.outcome in (DEAD, SILENT) else STUCK, run.progress.place if run.progress else ""
         )
 

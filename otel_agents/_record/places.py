@@ -8,7 +8,7 @@ from otel_agents._record.notes import Call, Failure, ModelCallRecord, NamedCall,
 from otel_agents._record.run import RUNNING, NodeRunRecord, RunRecord
 
 
-class Place(NamedTuple):
+class RunPlace(NamedTuple):
     #: The nodes, calls and subgraphs from the top-level run down.
     path: tuple[str, ...]
     #: The innermost attempt, or None if the run is between steps.
@@ -25,7 +25,7 @@ def latest_attempts(record: RunRecord) -> list[NodeRunRecord]:
     return record.steps[-1].attempts[:] if record.steps else [*filter(None, [record.entry])]
 
 
-def under_way(record: RunRecord, above: tuple[str, ...] = ()) -> list[Place]:
+def under_way(record: RunRecord, above: tuple[str, ...] = ()) -> list[RunPlace]:
     """The innermost work of an unfinished run, the longest wait first. A live run may change as this reads it."""
     attempts = latest_attempts(record)
     running = [node for node in attempts if node.outcome == RUNNING]
@@ -38,10 +38,10 @@ def under_way(record: RunRecord, above: tuple[str, ...] = ()) -> list[Place]:
         for place in _inside(node, above, max(node.start_time, last_end.get(node, 0)))
     ]
     since = max([record.start_time, *(node.end_time for node in attempts)])
-    return sorted(found, key=lambda place: place.since) or [Place(above, None, None, since)]
+    return sorted(found, key=lambda place: place.since) or [RunPlace(above, None, None, since)]
 
 
-def _inside(node: NodeRunRecord, above: tuple[str, ...], start: int) -> Iterator[Place]:
+def _inside(node: NodeRunRecord, above: tuple[str, ...], start: int) -> Iterator[RunPlace]:
     calls, subgraphs = _calls(node), node.subgraphs[:]
     open_calls = [call for call in calls if call.outcome == RUNNING]
     open_runs = [run for run in subgraphs if run.outcome == RUNNING]
@@ -54,12 +54,12 @@ def _inside(node: NodeRunRecord, above: tuple[str, ...], start: int) -> Iterator
     for call in open_calls:
         if not (call.number and call.number in holding):
             since = max(call.time, ends.get(call.number, 0) if call.number else 0)
-            yield Place((*_path(above, node, call.inside), call_name(call)), node, call, since)
+            yield RunPlace((*_path(above, node, call.inside), call_name(call)), node, call, since)
     if not (open_calls or open_runs):
-        yield Place((*above, node.name), node, None, max(start, ends.get(0, 0)))
+        yield RunPlace((*above, node.name), node, None, max(start, ends.get(0, 0)))
 
 
-def failure_place(record: RunRecord, above: tuple[str, ...] = ()) -> Place | None:
+def failure_place(record: RunRecord, above: tuple[str, ...] = ()) -> RunPlace | None:
     """Where the error that ended the run was first raised. None if no node raised it, as when the steps ran out."""
     error = record.error
     last_tries = record.steps[-1].nodes if record.steps else latest_attempts(record)
@@ -70,10 +70,10 @@ def failure_place(record: RunRecord, above: tuple[str, ...] = ()) -> Place | Non
     for run in reversed(node.subgraphs):
         if _is_same(run.error, error):
             path = (*_path(above, node, run.inside), run.title)
-            return failure_place(run, path) or Place(path, node)
+            return failure_place(run, path) or RunPlace(path, node)
     if call := next((call for call in reversed(_calls(node)) if _is_same(call.error, error)), None):
-        return Place((*_path(above, node, call.inside), call_name(call)), node, call)
-    return Place((*above, node.name), node)
+        return RunPlace((*_path(above, node, call.inside), call_name(call)), node, call)
+    return RunPlace((*above, node.name), node)
 
 
 def _is_same(one: Failure | None, other: Failure | None) -> bool:

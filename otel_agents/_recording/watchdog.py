@@ -12,7 +12,7 @@ from typing import Protocol
 
 from otel_agents._export.instruments import Instruments
 from otel_agents._guard import guard
-from otel_agents._record.places import Place, latest_attempts, under_way
+from otel_agents._record.places import RunPlace, latest_attempts, under_way
 from otel_agents._record.progress import LONGEST_INTERVAL, Progress, this_process
 from otel_agents._record.run import RunRecord
 from otel_agents._recording.session import Session, sessions
@@ -121,7 +121,7 @@ class Watchdog:
                 self.remove(run)
         run.session.destination.hurry(metrics=stuck_at != last.stuck_at)
 
-    def _write(self, run: OpenRun, place: Place, interval: float, now: int, *, with_subgraphs: bool) -> None:
+    def _write(self, run: OpenRun, place: RunPlace, interval: float, now: int, *, with_subgraphs: bool) -> None:
         if run.writer.exported:
             progress = Progress(_text(run, place), place.since, interval, this_process(), _is_stuck(run, place, now))
             run.writer.progress(progress, now)
@@ -137,11 +137,11 @@ class Watchdog:
                 run.instruments.stuck(run.record.graph, place, change)
 
 
-def _is_stuck(run: OpenRun, place: Place, now: int) -> bool:
+def _is_stuck(run: OpenRun, place: RunPlace, now: int) -> bool:
     return now - place.since > run.session.settings.stuck_after * 1e9
 
 
-def _text(run: OpenRun, place: Place) -> str:
+def _text(run: OpenRun, place: RunPlace) -> str:
     return run.writer.privacy.free_text(str(place), 1024)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from otel_agents._findings import traits
-from otel_agents._findings.contrast import IS, LACKS, Difference
+from otel_agents._findings.contrast import IS, LACKS, TraitGap
 from otel_agents._findings.survey import MAX_COMPARED, CauseGroup, Survey
 from otel_agents._record.causes import ERROR, HAZARD
 from otel_agents._record.notes import Hazard, Verdict
@@ -33,7 +33,7 @@ def example_message(group: CauseGroup) -> str:
     return detail.message if isinstance(detail, Verdict) else detail
 
 
-def difference_text(found: Difference) -> str:
+def difference_text(found: TraitGap) -> str:
     kind, agent, name, aspect, path = found.subject
     lacks, value = found.relation == LACKS, brief(found.value, 100)
     is_what = f"= {value}" if found.relation == IS else f"of {found.relation} {value}"
@@ -116,6 +116,6 @@ def finding_json(group: CauseGroup) -> dict[str, Any]:
     }
 
 
-def _difference_json(found: Difference) -> dict[str, Any]:
+def _difference_json(found: TraitGap) -> dict[str, Any]:
     shares = {"share": round(found.share, 3), "sound_share": round(found.sound_share, 3)}
     return {"kind": found.subject.kind, "agent": found.subject.agent or None, "text": difference_text(found), **shares}

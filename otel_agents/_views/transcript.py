@@ -118,11 +118,14 @@ class Transcriber:
         self._texts_by_id: dict[str, str] = {}
         self._requests: dict[str, Request] = {}
         self._shown_calls: set[str] = set()
+        self._ended_calls: set[str] = set()
         #: The @tasks that each attempt called.
         self._tasks: dict[NodeRunRecord | None, list[NodeAccount]] = defaultdict(list)
 
     def read(self, run: RunAccount) -> list[Utterance]:
-        self._shown_calls = set()
+        # A resume can finish a call that paused, but only repeats the result of one that had ended.
+        self._ended_calls = self._ended_calls if run.record.resumed else set()
+        self._shown_calls = set(self._ended_calls)
         said = [*self._opening(run), *self._steps(run)]
         for reply in (each for top in said for each in top.family() if each.requests):
             reply.requests = [request for request in reply.requests if request.id not in self._shown_calls]
@@ -248,6 +251,8 @@ class Transcriber:
         said.arguments, said.result = call.arguments, text_of(call.result) if call.outcome == semconv.OK else ""
         if isinstance(call, ToolCallRecord) and call.id:
             self._shown_calls.add(call.id)
+            if said.status in ("", FAILED, DENIED):
+                self._ended_calls.add(call.id)
             # The span of a call that is under way has no arguments yet.
             if is_marker(call.arguments) and call.id in self._requests:
                 said.arguments = self._requests[call.id].arguments

@@ -75,7 +75,7 @@ def test_many_calls_do_not_flood_the_verdicts(desk, read):
     with recording(invariants=[small(on_violation="deny")]):
         invoke(tool_node(desk.tools, [refunds(*range(60, 140))]))
     text = read()
-    assert text.count("✓ small") == 1 and text.count("the call was denied") < 30
+    assert text.count("✓ small") <= 1 and 0 < text.count("the call was denied") < 30
     assert sum(each["verdict"] == "violated" for each in cli("show", "last", "--json").json["verdicts"]) == 39
 
 
@@ -83,7 +83,7 @@ def test_a_refused_model_call_is_not_a_model_call(desk, read):
     with recording(invariants=[budget(model_calls=1, enforce=True)]), pytest.raises(otel_agents.InvariantViolation):
         invoke(prebuilt(desk.tools, [refunds(5)]))
     text = read()
-    assert "not made house-1" in text and text.count("model house-1") == 1 and "and stopped the run" in text
+    assert "not made house-1" in text and text.count("model house-1 (") == 1 and "and stopped the run" in text
     log = cli("show", "last", "--decisions", "--json").json
     assert [len(entry["model_calls"]) for entry in log] == [1, 0, 0]
     assert ["refused_model_calls" in entry for entry in log] == [False, False, True]

@@ -102,6 +102,7 @@ def play_desk(shape=None, thread_id="cust-7", text="Refund order 41", **settings
 def started(*arguments, **variables):
     """A Python process that can import the tests."""
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2]), **variables}
+    environment.pop("OTEL_AGENTS_PROGRESS_AFTER", None)
     command = [sys.executable, *map(str, arguments)]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 

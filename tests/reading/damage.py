@@ -13,6 +13,8 @@ READING_COMMANDS = (
     ("show", "last"),
     ("show", "last", "--json"),
     ("show", "last", "--decisions"),
+    ("show", "last", "--transcript", "--full"),
+    ("findings",),
     ("state", "last"),
     ("state", "last", "--key", "value", "--history"),
     ("state", "last", "--diff-step", "1"),

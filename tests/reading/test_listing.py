@@ -132,7 +132,7 @@ def test_listing_and_showing_import_nothing_heavy(command, tmp_path):
 
 def test_every_listed_command_can_be_loaded_alone():
     commands = re.findall(r"^│ ([a-z]+)  ", cli("--help").out, re.MULTILINE)
-    assert len(commands) == 16
+    assert len(commands) == 19
     for command in commands:
         assert f"Usage: otel-agents {command} " in cli(command, "--help").out
 

@@ -46,7 +46,21 @@ def test_the_sample_of_store_format_2_opens_whole():
     read_every_way(source[1])
 
 
-@pytest.mark.parametrize("name", ["store-1.db", "store-2.db"])
+def test_the_sample_of_store_format_3_opens_whole():
+    source = ("--from", shutil.copy(SAMPLES / "store-3.db", "old.db"))
+    killed, *ended = cli("runs", "--json", *source).json
+    assert (killed["graph"], killed["thread_id"], killed["outcome"]) == ("lead", "cust-7", "silent")
+    assert all(cli("show", run["run_id"], "--json", *source).json["complete"] for run in ended)
+    assert [(each["name"], each["place"]) for each in cli("findings", "--json", *source).json] == [
+        ("silent", "tools › tool delegate › clerk › tools › tool vendor"),
+        ("TimeoutError", "bank"),
+        ("lost_update", "metrics"),
+    ]
+    assert "Where is order 41?" in cli("thread", "cust-7", *source).out
+    read_every_way(source[1])
+
+
+@pytest.mark.parametrize("name", ["store-1.db", "store-2.db", "store-3.db"])
 def test_a_sample_store_takes_new_runs(name):
     source = ("--from", shutil.copy(SAMPLES / name, "old.db"))
     before = cli("runs", "--json", *source).json

@@ -98,7 +98,7 @@ def test_a_run_whose_process_was_killed_is_listed_and_is_no_pass(tmp_path):
         chain(first=writes(n=1), second=die).invoke({})
     """
     assert python(write_script(tmp_path, script), cwd=tmp_path, env={"PYTHONPATH": str(ROOT)}).returncode == -9
-    assert [run["outcome"] for run in cli("runs", "--json").json] == ["running"]
+    assert [run["outcome"] for run in cli("runs", "--json").json] == ["dead"]
     assert "incomplete" in cli("show", "last").out and "n ← 1" in cli("show", "last").out
     cli("check", "--invariants", FIBER_CUT_RULES, expect=3)
 

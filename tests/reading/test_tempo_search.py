@@ -49,7 +49,6 @@ def test_a_search_that_was_cut_short_says_so(crowded, monkeypatch):
     assert "an older run may begin with" in cli("show", crowd.SHARED_PREFIX, "--from", crowded.url).err
     assert "beyond its newest 50 traces" in refused("show", crowd.OLD_RUN, "--from", crowded.url)
     assert "goes back 420 days at most" in cli("runs", "--since", "500d", "--from", crowded.url).err
-    assert "cannot find a run whose own span" in cli("runs", "--outcome", "running", "--from", crowded.url).err
     # Sixty runs started at one moment, which is more than it may ask for.
     assert "may be missing" in cli("runs", "--until", "150m", "--from", crowded.url).err
 

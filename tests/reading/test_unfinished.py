@@ -15,6 +15,8 @@ def listed(*filters):
     assert otel_agents.flush()
     cli("export", "-o", "all.json")
     found, from_file = (cli("runs", "--json", *filters, *source).json for source in ((), ("--from", "all.json")))
+    for run in (*found, *from_file):
+        run.get("progress", {}).pop("seconds", None)
     assert found == from_file
     return [(run["outcome"], run["violations"]) for run in found]
 

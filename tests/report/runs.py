@@ -1,16 +1,22 @@
 """Runs of every shape that the page must show. Each function makes one, and returns the arguments that name it."""
 
+import contextlib
 from pathlib import Path
 
+from langchain_core.tools import ToolException, tool
 from langgraph.graph import START
-from langgraph.types import Send
+from langgraph.types import RetryPolicy, Send
 
 import otel_agents
+from otel_agents.invariants import grounded
+from tests.on_call.support import listed, play_desk
+from tests.provenance.support import BOTH, TRUE, agent, reader, run_of
 from tests.reading.support import recording
 from tests.support.commands import cli
 from tests.support.examples import FIBER_CUT_SCENARIOS, WRITER_SCENARIOS
 from tests.support.graphs import builder, chain, logs, writes
 from tests.support.otlp import save, spans_of, with_spans
+from tests.support.waiting import eventually
 
 MARKUP = "</script><img src=x onerror=\"document.title='run'\"><!--{{ 1 + 1 }}"
 LAST = ("last",)
@@ -72,7 +78,7 @@ def incomplete():
 
 
 def markup():
-    def agent(state):
+    def decides(state):
         otel_agents.decision(MARKUP, choice=MARKUP, rejected={MARKUP: MARKUP})
         otel_agents.source(MARKUP, MARKUP, rejected=MARKUP)
         return {**state, MARKUP: [MARKUP, "\ud800 中文"]}
@@ -80,8 +86,57 @@ def markup():
     rule = otel_agents.invariant(lambda run: otel_agents.Violation(run.state[MARKUP][0]), name=MARKUP, severity=MARKUP)
     otel_agents.instrument(invariants=[rule])
     with otel_agents.pipeline(MARKUP, thread_id=MARKUP):
-        otel_agents.traceable(agent, name=MARKUP)({"text": MARKUP, "password": "hunter2hunter2"})
+        otel_agents.traceable(decides, name=MARKUP)({"text": MARKUP, "password": "hunter2hunter2"})
     return LAST
 
 
-ALL = (overcommit, writer, wide, long, subgraph, incomplete, markup)
+def failures():
+    """A tool fails and is handled, eleven Sends fail once and recover, and the twelfth ends the run."""
+
+    @tool
+    def look() -> str:
+        """Look the order up."""
+        raise ToolException("the catalogue is down")
+
+    def work(sent):
+        tried.append(sent["n"])
+        if sent["n"] == 11:
+            eventually(lambda: len(tried) == 23)
+            raise KeyError("no such account")
+        if tried.count(sent["n"]) == 1:
+            raise ConnectionError("try again")
+
+    look.handle_tool_error, tried = True, []
+    retry = {"retry_policy": RetryPolicy(initial_interval=0, jitter=False, retry_on=ConnectionError)}
+    graph = builder([(START, "plan")], plan=lambda state: {"value": look.invoke({})}, work=(work, retry))
+    graph.add_conditional_edges("plan", lambda state: [Send("work", {"n": n}) for n in range(12)])
+    with contextlib.suppress(KeyError):
+        graph.compile(name="failures").invoke({}, {"max_concurrency": 12})
+    return LAST
+
+
+def overwrites(count=12):
+    """Sends of one node overwrite each other, and the first also writes a long text that breaks a rule."""
+
+    def work(sent):
+        return {"metrics": {"k": f"v{sent['n']}"}, "log": ["fine" if sent["n"] else f"{'word ' * 300}guilty"]}
+
+    otel_agents.instrument(invariants=[otel_agents.invariant(lambda run: len(run.state["log"][0]) < 9, name="brief")])
+    graph = builder([], work=work)
+    graph.add_conditional_edges(START, lambda state: [Send("work", {"n": n}) for n in range(count)])
+    graph.compile(name="overwrites").invoke({})
+    return LAST
+
+
+def invention():
+    otel_agents.instrument(invariants=[grounded("draft")])
+    run_of(reader({"report": TRUE}), agent("writer", draft=BOTH), agent("editor", draft=f"{BOTH} Thanks."))
+    return LAST
+
+
+def conversation():
+    play_desk(text=MARKUP, thread_id=MARKUP)
+    return (listed()[1]["run_id"],)
+
+
+ALL = (overcommit, writer, wide, long, subgraph, incomplete, markup, failures, overwrites, invention, conversation)

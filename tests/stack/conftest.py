@@ -1,14 +1,26 @@
-"""Real servers on free loopback ports, from the shipped files. The tests of one file share them."""
+"""Real servers on free loopback ports, from the shipped files, and a browser. The tests of one file share them."""
 
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from deploy.stack import servers
 from tests.stack.support import free_port, new_collector
+
+QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium")
+    assert path, "chromium is not on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[*QUIET.split(), "--disable-sync"])
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +35,12 @@ def collector(tmp_path_factory, jaeger):
     """`collector.url` takes OTLP over HTTP. Spans go on to `jaeger`, and to the file `traces_file(collector)`."""
     directory = tmp_path_factory.mktemp("collector")
     with new_collector(directory, "jaeger.yaml", JAEGER_ENDPOINT=jaeger.address("otlp")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def ui(tmp_path_factory, jaeger):
+    with servers.ui(tmp_path_factory.mktemp("ui"), jaeger, free_port) as server:
         yield server
 
 

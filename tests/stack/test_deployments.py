@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import kubernetes_validate
 import pytest
@@ -45,7 +46,11 @@ def services(project):
 
 @pytest.fixture(scope="module")
 def manifests():
-    built_yaml = subprocess.check_output([installed("kustomize"), "build", ROOT / "deploy/kubernetes"], text=True)
+    return kustomized("deploy/kubernetes")
+
+
+def kustomized(folder):
+    built_yaml = subprocess.check_output([installed("kustomize"), "build", ROOT / folder], text=True)
     return list(YAML(typ="safe").load_all(built_yaml))
 
 
@@ -55,7 +60,10 @@ def validate(program, arguments, variables):
 
 
 def test_a_profile_has_one_of_everything(profile, services):
-    assert set(services) == {"example", "own-volumes", "collector", "prometheus", "grafana", *BACKENDS[profile]}
+    always = {"example", "own-volumes", "collector", "prometheus", "grafana", "ui"}
+    assert set(services) == always | BACKENDS[profile]
+    address = urlsplit(services["ui"]["command"][2])
+    assert address.port in [port["target"] for port in services[address.hostname]["ports"]]
     for name in ("collector", "prometheus"):
         assert services[name]["networks"]["default"]["aliases"] == [name]
 
@@ -104,6 +112,14 @@ def test_the_manifests_fit_the_kubernetes_schema(manifests):
     assert sorted({manifest["kind"] for manifest in manifests}) == ["ConfigMap", "Namespace", "Service", "StatefulSet"]
     for manifest in manifests:
         kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
+
+
+def test_the_pages_in_kubernetes_fit_the_schema_and_stay_on_loopback():
+    settings, deployment = kustomized("deploy/kubernetes/ui")
+    kubernetes_validate.validate(deployment, kubernetes_validate.latest_version(), strict=True)
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    assert container["envFrom"][0]["configMapRef"]["name"] == settings["metadata"]["name"]
+    assert container["args"] == ["ui", "--from", *(f"$({name})" for name in settings["data"])]
 
 
 def test_the_samplers_accept_their_files_and_the_balancers_can_find_them(tmp_path, manifests):

@@ -109,7 +109,7 @@ def test_every_traceql_query_parses():
         for line in block.splitlines()
         if line and not line.startswith("//")
     ]
-    assert (len(in_links), len(in_docs) >= 8) == (4, True)
+    assert (len(in_links), len(in_docs) >= 8) == (5, True)
     for query in [table["targets"][0]["query"], *in_links, *in_docs]:
         assert traceql_errors(re.sub(r"%q|\$\{service:doublequote\}", '"shop"', query)) == [], query
     assert traceql_errors("{ span.otel_agents.violated = }")
@@ -126,7 +126,9 @@ def test_every_telemetry_name_is_one_that_we_emit(path):
 
 
 def test_the_generator_puts_your_address_in_links_and_notices_a_stale_file(tmp_path):
-    assert generate("--output", tmp_path, "--jaeger-url", "https://traces.example/jaeger/").returncode == 0
+    addresses = "--jaeger-url", "https://traces.example/jaeger/", "--ui-url", "https://runs.example"
+    assert generate("--output", tmp_path, *addresses).returncode == 0
+    assert "https://runs.example/runs/last?" in (tmp_path / "tempo/prometheus-rules.yaml").read_text()
     assert "https://traces.example/jaeger/search?" in (tmp_path / "jaeger/prometheus-rules.yaml").read_text()
     sources = (tmp_path / "jaeger/provisioning/datasources/otel-agents.yaml").read_text()
     assert "https://traces.example/jaeger/trace/" in sources

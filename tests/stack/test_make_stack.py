@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -13,10 +14,10 @@ import pytest
 
 from deploy.stack.process import is_free
 from deploy.stack.programs import ROOT
-from tests.stack.support import make_span, promql, search, send
+from tests.stack.support import http, make_span, promql, search, send
 from tests.support.waiting import eventually
 
-PORTS = [4317, 4318, 8888, 8889, 9090, 9093, 13133, 14317, 16685, 16686, 18888]
+PORTS = [4317, 4318, 8318, 8888, 8889, 9090, 9093, 13133, 14317, 16685, 16686, 18888]
 
 
 @pytest.fixture
@@ -67,6 +68,10 @@ def test_it_serves_on_loopback_and_stops_everything(tmp_path, offset, stop):
         trace_ids = send(at(4318 + offset), make_span("made"))
         eventually(lambda: list(search(at(16686 + offset), "made")) == trace_ids)
         eventually(lambda: len(promql(at(9090 + offset), "up == 1")) == 3)
+        for rule in http.get(f"{at(9090 + offset).url}/api/v1/rules").json()["data"]["groups"][0]["rules"]:
+            for link in (text for name, text in rule["annotations"].items() if name.endswith("_url")):
+                assert link.startswith(f"{at(8318 + offset).url}/")
+                assert "No runs match" in http.get(re.sub("{{.*?}}", "made", link)).raise_for_status().text
         for port in PORTS:
             assert not is_free(port + offset)
             # This would fail if the server held the port on every address.

@@ -1,22 +1,12 @@
 """The report in Chromium, offline."""
 
-import shutil
+import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import otel_agents
 from tests.report import runs
-
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium")
-    assert path, "chromium is not on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[*QUIET.split(), "--disable-sync"])
 
 
 @pytest.fixture
@@ -27,7 +17,7 @@ def show(browser, tmp_path, monkeypatch):
     file, surprises = tmp_path / "run.html", []
     context = browser.new_context(offline=True, viewport={"width": 1360, "height": 900})
     page = context.new_page()
-    page.on("request", lambda request: request.url == file.as_uri() or surprises.append(request.url))
+    page.on("request", lambda request: request.url.partition("#")[0] == file.as_uri() or surprises.append(request.url))
     page.on("pageerror", lambda error: surprises.append(error))
     page.on("console", lambda message: surprises.append(message.text))
 
@@ -110,8 +100,77 @@ def test_markup_stays_text(show):
     expect(page.locator("img")).to_have_count(0)
 
 
-@pytest.mark.parametrize("make", [runs.overcommit, runs.subgraph, runs.markup])
+@pytest.mark.parametrize("make", [runs.overcommit, runs.subgraph, runs.markup, runs.overwrites, runs.conversation])
 def test_nothing_overflows_a_phone(show, make):
     page = show(make)
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_handled_failure_has_its_reason_and_the_error_leads_past_the_retries(show):
+    page = show(runs.failures)
+    expect(page.locator(".finding.handled")).to_contain_text("tool look failed in plan")
+    expect(page.locator("#r0s1 .node")).to_contain_text(re.compile("1 call failed.*the catalogue is down", re.DOTALL))
+    expect(page.locator(".node.error:visible")).to_have_count(1)
+    page.locator(".finding.violated").get_by_role("link").click()
+    expect(page.locator(".node:target")).to_contain_text("no such account")
+    page.get_by_text("11 failed attempts that a retry made good").click()
+    expect(page.locator(".node.error:visible")).to_have_count(12)
+
+
+@pytest.mark.parametrize("count", [3, 12, 40])
+def test_the_first_of_many_writes_opens_whole_and_the_survivor_is_in_sight(show, count):
+    page = show(lambda: runs.overwrites(count))
+    evidence = page.locator(".finding.violated")
+    expect(evidence.locator(".behind")).to_have_count(count)
+    for fold in (*evidence.locator(".more > summary").all(), evidence.locator(".long > summary")):
+        fold.click()
+    expect(evidence.get_by_text("word guilty")).to_be_visible()
+    merge = page.locator(".merge", has=page.locator(".key", has_text="metrics"))
+    expect(merge.locator(".lost")).to_have_count(count - 1)
+    merge.locator(".chip:not(.lost)").click()
+    expect(page.locator(".node:target")).to_contain_text(f"v{count - 1}")
+
+
+def test_an_invented_figure_leads_to_its_inventor(show):
+    page = show(runs.invention)
+    expect(page.locator(".invention .chip")).to_have_text("writer")
+    page.locator(".finding .message").get_by_role("link", name="977").first.press("Enter")
+    expect(page.locator(".why:visible .origin")).to_contain_text("writer")
+    page.keyboard.press("Escape")
+    expect(page.locator(".why:visible")).to_have_count(0)
+
+
+def test_back_forward_and_a_reload_restore_the_state(show):
+    page = show(runs.overcommit)
+    title = page.locator("#state-title")
+    last = title.inner_text()
+    page.locator("#r0s1 .node").click()
+    page.locator(".finding.violated").get_by_role("link", name="sf").click()
+    for move, expected in (
+        (page.go_back, "State after step 1"),
+        (page.go_back, last),
+        (page.go_forward, "State after step 1"),
+    ):
+        move()
+        expect(title).to_have_text(expected)
+    page.reload()
+    expect(title).to_have_text("State after step 1")
+
+
+def test_on_a_phone_the_state_opens_in_sight(show):
+    page = show(runs.overcommit)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.locator("#r0s1 .number").click()
+    expect(page.locator("#state")).to_be_in_viewport()
+    page.get_by_role("button", name="Hide").click()
+    expect(page.locator("#state")).to_be_hidden()
+
+
+def test_a_long_loop_takes_few_presses_of_tab(show):
+    page = show(runs.long)
+    for _ in range(50):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.id") == "slider":
+            break
+    expect(page.locator("#slider")).to_be_focused()

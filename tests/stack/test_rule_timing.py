@@ -140,6 +140,11 @@ def test_what_a_gate_did_decides_the_alert_and_an_answer_is_quiet(tmp_path, aler
     check_timing(tmp_path, alert, inputs, five_minutes_from(*starts), {start + 5 for start in starts})
 
 
+def test_a_stuck_run_fires_until_it_moves_on(tmp_path):
+    stuck = 'otel_agents_stuck_runs{service_name="shop",otel_agents_graph="orders",otel_agents_progress_place="ship"}'
+    check_timing(tmp_path, "RunStuck", {stuck: samples((None, 10), (1, 5), (2, 15), (0, 210))}, range(10, 30))
+
+
 def test_a_target_is_down_after_a_minute_and_not_for_one_failed_scrape(tmp_path):
     inputs = {f"up{{{APPS}}}": samples((1, 20), (0, 1), (1, 79), (0, 10), (1, 130)), f"up{{{PIPELINE}}}": "1x240"}
     check_timing(tmp_path, "PipelineDown", inputs, range(101, 110))
@@ -208,6 +213,9 @@ def test_the_alert_names_the_violation_and_links_to_its_search(tmp_path, backend
         }
         panes = json.dumps({"a": pane}, separators=(",", ":"), ensure_ascii=False)
         link = "http://localhost:3000/explore?" + urlencode({"schemaVersion": 1, "panes": panes})
+    run = "http://localhost:8318/runs/last?" + urlencode(
+        {"service": "shop", "invariant": invariant, "verdict": "violated"}
+    )
     expected = {
         "exp_labels": {
             "service": "shop",
@@ -216,7 +224,11 @@ def test_the_alert_names_the_violation_and_links_to_its_search(tmp_path, backend
             "process": "p1",
             "severity": "error",
         },
-        "exp_annotations": {"summary": f"shop: a run of orders violated {invariant}", "search_url": link},
+        "exp_annotations": {
+            "summary": f"shop: a run of orders violated {invariant}",
+            "search_url": link,
+            "run_url": run,
+        },
     }
     check = {"eval_time": "1m", "alertname": "InvariantViolated", "exp_alerts": [expected]}
     inputs = {series(invariant=invariant): "1 1"}

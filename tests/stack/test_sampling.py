@@ -4,7 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.stack.support import new_collector, run_gates, run_orders, wait_until_stored
+from tests.on_call.support import listed, started
+from tests.stack.support import app_environment, new_collector, run_gates, run_orders, wait_until_stored
+from tests.support.waiting import eventually
 
 KEPT = ["overspent", "refund", "hazard", "crash", "broken-rule"]
 MIXED = [*KEPT, *["healthy"] * 15] * 100
@@ -40,6 +42,18 @@ def test_2000_mixed_runs_keep_every_bad_trace_whole_and_a_tenth_of_the_rest(jaeg
 def test_a_trace_in_which_a_gate_acted_is_kept_though_nothing_was_violated(jaeger, collector):
     traces = run_gates(collector, "gates", *["undecided", "undecided-waived", "undecided-approved"] * 3)
     wait_until_stored(jaeger, collector, "gates", [trace_id for ids in traces.values() for trace_id in ids])
+
+
+def test_a_stuck_run_is_let_through_while_it_hangs(jaeger, collector):
+    # Its own sampler keeps no share of healthy traces, so this one cannot get through by chance.
+    overlays = collector.directory / "none-by-chance", "jaeger.yaml", "sampling.yaml"
+    with new_collector(*overlays, JAEGER_ENDPOINT=jaeger.address("otlp"), SAMPLING_PERCENT="0") as strict:
+        environment = app_environment(strict, "hanging", OTEL_AGENTS_STUCK_AFTER="2")
+        with started("-m", "tests.on_call.hanging_app", 300, **environment) as app:
+            try:
+                eventually(lambda: listed("--outcome", "stuck", "--from", jaeger.url), 120)
+            finally:
+                app.kill()
 
 
 def test_a_violation_two_minutes_into_a_run_keeps_its_first_spans(jaeger, collector, slow_runs):

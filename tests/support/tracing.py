@@ -19,7 +19,7 @@ def attributes(holder):
 
 class Traced(SpanProcessor):
     def __init__(self, **provider_options):
-        # Reports of progress are kept apart, since a slow machine makes more of them.
+        #: `reports` are the spans that tell of progress, and `spans` all the others.
         self.spans, self.reports, self.open = [], [], set()
         self.provider = TracerProvider(shutdown_on_exit=False, **provider_options)
         self.provider.add_span_processor(self)
