@@ -138,8 +138,7 @@ def run_page(
     said, state = Transcriber().read(run), run.state(record.last_step)
     # A report has room for only some figures, and those of the verdicts and the last replies matter most.
     replies = [each.text for top in said for each in top.family() if each.kind == REPLY]
-    for text in () if addresses.served else (*(each.record.message for each in page.verdicts[:20]), *replies[:-4:-1]):
-        list(page.figures.pieces(text))
+    page.figures.prefer([*(each.record.message for each in page.verdicts[:20]), *replies[:-4:-1]])
     return render(
         "run.html",
         addresses,

@@ -1,6 +1,6 @@
 """The app's texts on a page: cut short but there in full, and with each figure leading to `why`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -75,7 +75,17 @@ class FigureLinks:
     @cached_property
     def _most(self) -> int:
         attempts = sum(len(run.all_attempts()) for run in self._record.family())
-        return max(_MIN_ANSWERS, min(_MAX_ANSWERS, _ATTEMPTS_WALKED // max(1, attempts)))
+        return min(_MAX_ANSWERS, _ATTEMPTS_WALKED // max(1, attempts))
+
+    def prefer(self, texts: Iterable[str]) -> None:
+        """Has a report hold the figures of these texts, and a few of them however long the run is."""
+        for text in () if self._addresses.served else texts:
+            for start, end in self.spans(text):
+                self._hold(text[start:end], max(_MIN_ANSWERS, self._most))
+
+    def _hold(self, figure: str, most: int) -> None:
+        if figure not in self.held and len(self.held) < most and self.answer(figure):
+            self.held[figure] = len(self.held) + 1
 
     def answer(self, figure: str) -> Provenance | None:
         if figure not in self._answers:
@@ -88,14 +98,13 @@ class FigureLinks:
     def address(self, figure: str) -> str:
         if self._addresses.served:
             return self._addresses.run(self._record.id, self._record.trace_id, "/why", value=figure)
-        if figure not in self.held and len(self.held) < self._most and self.answer(figure):
-            self.held[figure] = len(self.held) + 1
+        self._hold(figure, self._most)
         return f"#why{self.held[figure]}" if figure in self.held else ""
 
     def pieces(self, text: str) -> Iterator[tuple[str, str]]:
         """The text in pieces, each with an address if it is a figure."""
         done = 0
-        for start, end in self.spans(text):
+        for start, end in self.spans(text) if self._addresses.served or self.held or self._most else ():
             if start >= done and (address := self.address(text[start:end])):
                 yield from ((text[done:start], ""), (text[start:end], address))
                 done = end
