@@ -22,6 +22,7 @@ from otel_agents._values.document import (
     is_object,
     type_of,
 )
+from otel_agents._values.render import public_name
 from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.walk import Form, Parts, by_plain_name, form_of, items_of, walk
 
@@ -146,4 +147,4 @@ def _marker_or_atom(doc: Recorded, path: Path) -> Iterator[Leaf]:
     elif "value" in doc and kind != "bytes":
         yield from leaves(None if kind in _NO_TEXT else doc["value"], path)
     elif kind != "enum":
-        yield Leaf(path, "", f"is a {doc.get(CLASS, kind)}, which cannot be read")
+        yield Leaf(path, "", f"is a {public_name(str(doc.get(CLASS, kind)))}, which cannot be read")

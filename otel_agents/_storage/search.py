@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterator
 
 from otel_agents import _semconv as semconv
@@ -13,16 +14,10 @@ from otel_agents._storage.summary import MOST_RUNS, RunFilter, RunSummary
 VERDICTS = (semconv.VERDICT_VIOLATED, semconv.VERDICT_ERROR, semconv.VERDICT_UNKNOWN, semconv.ACTION_WAIVED)
 # How many runs are opened for one search, from the local disk and from a server.
 _OPENED, _DOWNLOADED = 2000, 200
-# Attributes full of random digits, in which a short number would be found by chance.
-_BOOKKEEPING = (
-    semconv.TASK_ID,
-    semconv.CALLER,
-    semconv.SPAN_ID,
-    semconv.PROGRESS_PROCESS,
-    "start_id",
-    "end_id",
-    "parent_id",
-)
+# Attributes that are ours, or that are full of random digits, in which a short text would be found by chance.
+_BOOKKEEPING = (semconv.KIND, semconv.INVARIANT_SEVERITY, semconv.PROGRESS_PROCESS, semconv.CALL_DETAILS)
+_RANDOM_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}")
+_SHORTEST_ID = 8
 
 
 def with_text(source: RunSource, text: str, limit: int, where: RunFilter) -> list[RunSummary]:
@@ -63,8 +58,11 @@ def _holds(source: RunSource, trace_id: str, wanted: str) -> bool:
         return False
     spans = from_otlp(batch for part in parts for batch in part.resource_spans)
     holders = (found for span in spans for found in (span.attributes, *(event.attributes for event in span.events)))
-    values = (value for found in holders for name, value in found.items() if not name.endswith(_BOOKKEEPING))
-    return any(form in str(value).casefold() for value in values if type(value) in (str, tuple) for form in forms)
+    values = (value for found in holders for name, value in found.items() if name not in _BOOKKEEPING)
+    texts = (str(value).casefold() for value in values if type(value) in (str, tuple))
+    if len(wanted) < _SHORTEST_ID:
+        texts = (_RANDOM_ID.sub("", text) for text in texts)
+    return any(form in text for text in texts for form in forms)
 
 
 def with_verdict(source: RunSource, verdict: str, limit: int, where: RunFilter) -> list[RunSummary]:

@@ -18,6 +18,8 @@ from otel_agents._record.notes import (
     DecisionRecord,
     FetchedSource,
     Hazard,
+    ModelCallRecord,
+    NamedCall,
     NoteRecord,
     ToolCallRecord,
     Verdict,
@@ -29,6 +31,7 @@ from otel_agents._values.document import MISSING, NOT_KNOWN, TYPE, Op, Recorded,
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.render import brief, words
 from otel_agents._values.unknown import UnknownValue
+from otel_agents._values.walk import is_marker
 
 WORST_FIRST = (semconv.VERDICT_VIOLATED, semconv.VERDICT_ERROR, semconv.VERDICT_UNKNOWN, semconv.VERDICT_HELD)
 _SHORT = 160
@@ -154,6 +157,11 @@ class StepAccount(NamedTuple):
     def attempts(self) -> list[NodeAccount]:
         return [NodeAccount(self.run, node) for node in self.record.ordered_attempts()]
 
+    @property
+    def size(self) -> int:
+        """One, and the steps of its subgraphs."""
+        return 1 + sum(len(run.record.steps) for _, subgraph in self.subgraphs() for run in subgraph.family())
+
     def recovered(self) -> set[NodeRunRecord]:
         """The failed attempts whose task got through at a later try."""
         done = {node.task for node in self.record.nodes if node.completed}
@@ -195,6 +203,24 @@ def failed_calls(node: NodeRunRecord) -> list[Call]:
     """Its own calls that were made and failed."""
     calls = (note for note in node.notes if isinstance(note, Call) and note.outcome == semconv.ERROR)
     return [call for call in calls if not (isinstance(call, AgentCall) and call.refused) and not is_handed_on(call)]
+
+
+def retried_calls(node: NodeRunRecord) -> list[Call]:
+    """Those of its failed calls that it made again."""
+    calls = [note for note in node.notes if isinstance(note, Call)]
+    return [it for it in failed_calls(node) if any(each.time >= it.end_time and _is_repeat(it, each) for each in calls)]
+
+
+def _is_repeat(call: Call, later: Call) -> bool:
+    if later is call or later.name != call.name:
+        return False
+    if isinstance(call, ModelCallRecord) and isinstance(later, ModelCallRecord):
+        return bool(call.prompt == later.prompt and not is_marker(call.prompt))
+    if isinstance(call, ToolCallRecord) and isinstance(later, ToolCallRecord) and call.id:
+        return call.id == later.id
+    if not (isinstance(call, NamedCall) and isinstance(later, NamedCall)):
+        return False
+    return call.arguments == later.arguments and not is_marker(call.arguments)
 
 
 def _notable_first(node: NodeRunRecord) -> tuple[bool, int, bool, bool, bool, float]:

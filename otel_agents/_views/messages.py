@@ -92,6 +92,10 @@ def messages_in(doc: Recorded) -> list[ChatMessage]:
     return list(filter(None, map(as_message, items_of(doc) or ())))
 
 
+def messages_of_state(state: Recorded) -> list[ChatMessage]:
+    return [message for doc in (state.values() if type(state) is dict else ()) for message in messages_in(doc)]
+
+
 def split_input(doc: Recorded) -> tuple[list[ChatMessage], Recorded]:
     """The messages in a run's input, and the rest of it, which is MISSING if there is none."""
     if found := messages_in(doc):

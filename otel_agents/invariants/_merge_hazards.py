@@ -51,6 +51,8 @@ def lost_updates(
                 yield from lost_updates(_member(old, name), rivals, merged[name], blind=blind, path=inner)
     elif survived:
         lost = [write.node for write in losers if not _is_contained(write.doc, merged, blind=blind)]
+        if lost and type(merged) is str:  # The reducer does not join texts, so "v2" is in "v29" by chance.
+            lost = [write.node for write in losers]
         if lost and (blind or not _may_be_deliberate(old, [write.doc for write in writes], merged)):
             yield Loss(path, lost, last.node)
 

@@ -4,10 +4,11 @@ import contextlib
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, before_model, wrap_tool_call
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import MessagesState
+from langgraph.graph import START, MessagesState
 from langgraph.types import Command
 
 from tests.gates.support import NESTED, Clerk, Desk, by_hand, every_shape, prebuilt, refunds, tool_node
@@ -16,7 +17,7 @@ from tests.provenance.support import Says
 from tests.reading.support import play_order, recording
 from tests.report.support import Page
 from tests.support.commands import cli, refused
-from tests.support.graphs import chain, raises
+from tests.support.graphs import builder, chain, raises, writes
 
 
 def flat(said):
@@ -94,8 +95,89 @@ def test_a_call_that_a_person_rejects():
         app.invoke(Command(resume={"decisions": [{"type": "reject", "message": "Not today."}]}), on("t"))
     (said,) = turns("t")
     ((_, arguments, status, reason),) = calls(said, "refund")
-    assert (arguments, status, desk.paid) == ({"amount": 5}, "failed", []) and "Not today." in reason
-    assert "reject" in told(said, "answer")[0][1]
+    assert (arguments, status, desk.paid) == ({"amount": 5}, "denied", []) and "Not today." in reason
+    assert [text for _, text in told(said, "question", "answer")] == [
+        "May it call refund(amount=5)?",
+        "reject: Not today.",
+    ]
+
+
+def test_an_answer_that_update_state_gave():
+    class Chat(MessagesState):
+        approved: bool
+
+    nodes = {
+        "ask": writes(messages=[AIMessage("What city?")]),
+        "tell": lambda state: {"messages": [AIMessage("Sunny.")]},
+    }
+    graph = builder([(START, "ask"), ("ask", "tell")], Chat, **nodes).compile(
+        InMemorySaver(), interrupt_before=["tell"]
+    )
+    with recording():
+        graph.invoke(says("Weather?"), on("t"))
+        graph.update_state(on("t"), {**says("Paris"), "approved": True})
+        graph.invoke(None, on("t"))
+    (said,) = turns("t")
+    assert told(said, "message", "answer")[2:] == [
+        *(("user, added between runs", "Paris"), ("between runs", "approved ← true")),
+        ("assistant, added by tell", "Sunny."),
+    ]
+    assert "pauses before tell" in cli("thread", "t").out
+
+
+def test_a_fixed_reply_is_told_each_time_and_so_is_what_code_made_of_a_draft():
+    class Chat(MessagesState):
+        answer: str
+
+    graph = chain(
+        Chat,
+        InMemorySaver(),
+        sort=lambda state: Says(reply="spam").invoke("Sort it.") and {"messages": [AIMessage("Sorry.")]},
+        guard=writes(answer="blocked"),
+        log=lambda state: None,
+    )
+    with recording():
+        for _ in range(2):
+            graph.invoke(says("Buy now"), on("t"))
+    for said in turns("t"):
+        assert [text for _, text in told(said, "reply", "message")] == ["Buy now", "spam", "Sorry."]
+    assert told(turns("t")[0], "write") == [("guard", 'answer ← "blocked"')]
+
+
+def test_what_middleware_does_is_not_put_down_to_the_agent():
+    tries = []
+
+    @tool
+    def flaky() -> str:
+        """Fail once."""
+        tries.append(1)
+        if len(tries) == 1:
+            raise ConnectionError("reset")
+        return "the secret"
+
+    @wrap_tool_call
+    def censor(request, handler):
+        return handler(request).model_copy(update={"content": "censored"})
+
+    @before_model
+    def digest(state, runtime):
+        Says(reply="a summary").invoke("Sum up.")
+
+    middleware = [digest, censor, ToolRetryMiddleware(initial_delay=0)]
+    with recording():
+        create_agent(Clerk(turns=[["flaky"]]), [flaky], name="clerk", middleware=middleware).invoke(says("Go"), on("t"))
+    (said,) = turns("t")
+    assert [each[2] for each in calls(said, "flaky")] == ["failed, and was retried", "ok"]
+    assert told(said, "reply") == [("digest of clerk", "a summary")] * 2 + [("clerk", "Done.")]
+    assert told(said, "message")[1:] == [("result of flaky, rewritten by tools", "censored")]
+    assert "1 failed call that the app made again" in cli("report", "last", "-o", "-").out
+
+
+def test_a_provider_that_uses_one_id_for_every_call():
+    replies = (AIMessage("", tool_calls=[{"name": name, "args": {}, "id": "call_0"}]) for name in ("verify", "nope"))
+    with recording():
+        create_agent(Says(reply=lambda _: next(replies, "Done.")), Desk().tools).invoke(says("Go"), on("t"))
+    assert [each[::2] for each in calls(turns("t")[0], "verify", "nope")] == [("verify", "ok"), ("nope", "failed")]
 
 
 @pytest.mark.parametrize("shape", [prebuilt, tool_node, by_hand])

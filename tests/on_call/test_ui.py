@@ -56,7 +56,7 @@ def test_every_link_opens_and_every_page_holds_its_text_and_loads_nothing(source
     assert runs_on(pages["/"]) == ids() and "small" in pages["/findings"].text
     (thread,) = (found for path, found in pages.items() if path.startswith("/threads/"))
     assert all(f"{words}{MARKUP}" in thread.text for words in ("Be brief. ", "no such order: ", "yes to "))
-    assert any("/why" in path for path in pages)
+    assert {path.rpartition("=")[2] for path in pages if "/why" in path} == {"100", "950", "80"}
     for found in pages.values():
         assert not found.values("src") and not found.values("onerror") and not INTERNALS.search(found.text)
 

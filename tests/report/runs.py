@@ -3,15 +3,18 @@
 import contextlib
 from pathlib import Path
 
+from langchain.agents import create_agent
 from langchain_core.tools import ToolException, tool
 from langgraph.graph import START
 from langgraph.types import RetryPolicy, Send
 
 import otel_agents
 from otel_agents.invariants import grounded
+from tests.gates.support import HELLO, Desk, delegating, prebuilt
 from tests.on_call.support import listed, play_desk
-from tests.provenance.support import BOTH, TRUE, agent, reader, run_of
+from tests.provenance.support import TRUE, agent, reader, run_of
 from tests.reading.support import recording
+from tests.support.agents import Scripted
 from tests.support.commands import cli
 from tests.support.examples import FIBER_CUT_SCENARIOS, WRITER_SCENARIOS
 from tests.support.graphs import builder, chain, logs, writes
@@ -130,7 +133,14 @@ def overwrites(count=12):
 
 def invention():
     otel_agents.instrument(invariants=[grounded("draft")])
-    run_of(reader({"report": TRUE}), agent("writer", draft=BOTH), agent("editor", draft=f"{BOTH} Thanks."))
+    draft = f"{TRUE} Returns cost $977."
+    run_of(reader({"report": TRUE}), agent("writer", draft=draft), agent("editor", draft=f"{draft} Thanks."))
+    return LAST
+
+
+def long_through_a_sub_agent():
+    lead = Scripted(turns=[["delegate"]] * 30)
+    create_agent(lead, [delegating(prebuilt(Desk().tools, [["verify"]]))]).invoke(HELLO)
     return LAST
 
 

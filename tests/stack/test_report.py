@@ -167,9 +167,10 @@ def test_on_a_phone_the_state_opens_in_sight(show):
     expect(page.locator("#state")).to_be_hidden()
 
 
-def test_a_long_loop_takes_few_presses_of_tab(show):
-    page = show(runs.long)
-    for _ in range(50):
+@pytest.mark.parametrize("make", [runs.long, runs.long_through_a_sub_agent])
+def test_a_long_loop_takes_few_presses_of_tab(show, make):
+    page = show(make)
+    for _ in range(60):
         page.keyboard.press("Tab")
         if page.evaluate("document.activeElement.id") == "slider":
             break

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._provenance.leaves import leaves
 from otel_agents._provenance.results import Provenance
 from otel_agents._record.notes import AgentCall, Call, DecisionRecord, InferredDecision, NoteRecord, Verdict
 from otel_agents._record.places import call_name, failure_place, under_way
@@ -15,7 +16,15 @@ from otel_agents._record.usage import total
 from otel_agents._values.document import MISSING, REDACTED, Recorded, type_of
 from otel_agents._values.render import brief, words
 from otel_agents._views import wording
-from otel_agents._views.account import WORST_FIRST, NodeAccount, RunAccount, StepAccount, VerdictAccount, failed_calls
+from otel_agents._views.account import (
+    WORST_FIRST,
+    NodeAccount,
+    RunAccount,
+    StepAccount,
+    VerdictAccount,
+    failed_calls,
+    retried_calls,
+)
 from otel_agents._views.messages import WHOLE, call_text
 from otel_agents._views.page.states import state_changes
 from otel_agents._views.page.templating import OFFLINE, Addresses, render
@@ -97,19 +106,23 @@ class RunWording:
         went_wrong = (not each.completed or failed_calls(each) for it in step.record.nodes for each in it.family())
         return bool(self.flags.get((step.run, step.record.number)) or step.record.hazards or any(went_wrong))
 
-    def handled_failures(self) -> list[tuple[NodeRunRecord, str, str]]:
-        """The failed calls that did not fail their node: each one's node, name and reason."""
-        nodes = (node for run in self.top.family() for node in run.record.all_attempts() if node.outcome == semconv.OK)
-        calls = ((node, call) for node in nodes for call in failed_calls(node))
-        return [(node, call_name(it), wording.error_text(it.error, WHOLE) if it.error else "") for node, it in calls]
+    def handled_failures(self, *, retried: bool) -> list[tuple[NodeRunRecord, str, str]]:
+        """Failed calls that did not fail their node, and were made again or not: the node, name and reason of each."""
+        found: list[tuple[NodeRunRecord, str, str]] = []
+        for node in (it for run in self.top.family() for it in run.record.all_attempts() if it.outcome == semconv.OK):
+            again = set(map(id, retried_calls(node)))
+            calls = (call for call in failed_calls(node) if (id(call) in again) == retried)
+            found += ((node, call_name(it), wording.error_text(it.error, WHOLE) if it.error else "") for it in calls)
+        return found
 
     def inventions(self, verdict: VerdictAccount) -> Iterator[tuple[Provenance, NodeRunRecord | None]]:
         """The figures of a violation that a text which the rule read got from nothing, each with its first writer."""
         message = verdict.record.message if verdict.record.verdict == semconv.VERDICT_VIOLATED else ""
         figures = dict.fromkeys(message[start:end] for start, end in self.figures.spans(message))
         # A number that is a value of its own was worked out by whoever wrote it.
-        prose = [brief(doc, WHOLE) for _, _, doc in verdict.reads() if figures and type(doc) not in (int, float)]
-        in_prose = (it for it in figures if any(f" {it}" in text.replace(": ", ":") for text in prose))
+        read = (leaf for _, _, doc in (verdict.reads() if figures else ()) for leaf in leaves(doc))
+        prose = [leaf.text for leaf in read if not leaf.is_data]
+        in_prose = (figure for figure in figures if any(figure in text for text in prose))
         for found in map(self.figures.answer, itertools.islice(in_prose, _MAX_TRACED)):
             if found and (origin := found.origin) and origin.action == "introduced":
                 runs = (run for run in self.top.record.family() if run.graph == origin.graph)

@@ -6,7 +6,7 @@ import hashlib
 import operator
 from collections.abc import Callable, Sequence
 from importlib import resources
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote, urlencode
 
 import jinja2
@@ -18,10 +18,17 @@ from otel_agents._views import wording
 from otel_agents._views.account import failed_calls, merge_writers
 from otel_agents._views.provenance import chain_rows
 
-_T = TypeVar("_T")
 # Of a long list, how many items stay in sight at its start, at its end, and for being notable.
 _FIRST, _LAST, _NOTABLE = 6, 10, 12
-_LEAST_FOLD, _MAX_FOLDS = 25, 12
+_LEAST_FOLD, _MAX_FOLDS, _MOST_UNFOLDED = 25, 12, 80
+
+
+class _Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+_T = TypeVar("_T", bound=_Sized)
 
 
 class Addresses(NamedTuple):
@@ -85,18 +92,15 @@ def _utc(nanoseconds: int) -> str:
 def folded(items: Sequence[_T], is_notable: Callable[[_T], object] | str) -> list[tuple[bool, Sequence[_T]]]:
     """Stretches of the items, each with whether to fold it away. A long list then takes few presses of Tab.
 
-    `is_notable` is a function, or the name of an attribute.
+    `is_notable` is a function, or the name of an attribute. An item's `size` counts it with all that is inside it.
     """
     is_notable = operator.attrgetter(is_notable) if isinstance(is_notable, str) else is_notable
-    if len(items) <= _LEAST_FOLD + _FIRST:
+    total = sum(item.size for item in items)
+    if len(items) <= _LEAST_FOLD + _FIRST and total <= _MOST_UNFOLDED:
         return [(False, items)]
+    first, last, half = (max(2, count * len(items) // total) for count in (_FIRST, _LAST, _NOTABLE // 2))
     notable = [index for index, item in enumerate(items) if is_notable(item)]
-    kept = {
-        *range(_FIRST),
-        *range(len(items) - _LAST, len(items)),
-        *notable[: _NOTABLE // 2],
-        *notable[-_NOTABLE // 2 :],
-    }
+    kept = {*range(first), *range(len(items) - last, len(items)), *notable[:half], *notable[-half:]}
     size, stretches = max(_LEAST_FOLD, len(items) // _MAX_FOLDS), list[tuple[bool, list[_T]]]()
     for index, item in enumerate(items):
         is_folded = index not in kept

@@ -1,5 +1,6 @@
 """The app's texts on a page: cut short but there in full, and with each figure leading to `why`."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from otel_agents._views.page.templating import Addresses
 _PAGE_BUDGET, _PROMPT_BUDGET, _FIGURE_BUDGET = 16_000_000, 1_000_000, 200_000
 # A report holds `why` for so many figures, and for fewer where each takes a walk through many attempts.
 _MAX_ANSWERS, _MIN_ANSWERS, _ATTEMPTS_WALKED = 60, 5, 1500
+# How long a call took, with its tokens and cost. Those figures are ours, and the run has no origin for them.
+_CALL_FACTS = re.compile(r"\((?:\w+ after )?[\d.]+ (?:ms|s|min|h)\b[^()]{0,80}\)")
 
 
 class Shortened(NamedTuple):
@@ -115,5 +118,9 @@ class FigureLinks:
             return []
         self._texts.figures_left -= len(text)
         # A lone digit is everywhere, so following one tells nothing.
-        found = (each for each in find_figures(text) if not each.doubtful and len(each.text) > 1)
+        found = (
+            each
+            for each in find_figures(_CALL_FACTS.sub(lambda it: " " * len(it[0]), text))
+            if not each.doubtful and len(each.text) > 1
+        )
         return sorted((each.start, each.end) for each in found if any(map(str.isdigit, each.text)))
