@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal
 
@@ -68,9 +69,10 @@ def flush(timeout: float = 10.0) -> bool:
     from otel_agents._recording.session import sessions
     from otel_agents._recording.watchdog import watchdog
 
-    watchdog.report_all()
+    began = time.monotonic()
+    watchdog.report_all(began + timeout / 2)
     session = sessions.process
-    return session is None or session.destination.flush(timeout)
+    return session is None or session.destination.flush(max(0, began + timeout - time.monotonic()))
 
 
 class InvariantSpanProcessor(RuleProcessor):

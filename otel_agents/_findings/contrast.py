@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from otel_agents._findings.traits import ARGUMENT, INPUT, NODE, RESULT, TAG, TOOL, Scalar, Subject, Trait
+from otel_agents._findings.traits import ARGUMENT, INPUT, NODE, RESULT, TAG, TOOL, WRITTEN, Scalar, Subject, Trait
 from otel_agents._statistics import fisher_p
 
 IS, AT_LEAST, AT_MOST, LACKS = "is", "at least", "at most", "lacks"
@@ -15,7 +15,7 @@ IS, AT_LEAST, AT_MOST, LACKS = "is", "at least", "at most", "lacks"
 _LEVEL = 0.005
 _LEAST_GAP = 0.1
 # What the gap counts for where a trait shows the fault, or says who meets it, rather than what brings it about.
-_DISCOUNT = 0.75
+_SYMPTOM, _INPUT = 0.5, 0.75
 _MAX_SHOWN, _MAX_OF_A_KIND = 5, 2
 
 
@@ -66,21 +66,20 @@ class Sample:
 
 
 def contrast(
-    sample: Sample, sound: Sample, whole: Sample | None, is_symptom: Callable[[Subject], bool]
+    sample: Sample, sound: Sample, lacks: tuple[Sample, Sample] | None, is_symptom: Callable[[Subject], bool]
 ) -> list[TraitGap]:
     """Strongest first, and of equals the one that came first in the runs.
 
-    `sample` holds only what came before the fault, since what follows may be its effect. For the same reason, a lack
-    counts only in `whole`: the same runs in full, which is None if the fault cut them short.
+    `lacks` has both groups again, cut so that a trait which one of them lacks had its chance to appear.
     """
     if not (sample.size and sound.size):
         return []
-    tallies = [*_tallies(sample, sound), *(_lacks(whole, sound) if whole else ())]
+    tallies = [*_tallies(sample, sound), *(_lacks(*lacks) if lacks else ())]
     level = _corrected_level(tallies, sample.size, sound.size)
     best: dict[Subject, tuple[TraitGap, _TraitCount]] = {}
     for tally in tallies:
         share, sound_share = tally.hits / sample.size, tally.sound_hits / sound.size
-        weight = _DISCOUNT if tally.subject.kind == INPUT or is_symptom(tally.subject) else 1
+        weight = _SYMPTOM if is_symptom(tally.subject) else _INPUT if tally.subject.kind == INPUT else 1
         strength = round((share - sound_share) * weight, 6)
         found = TraitGap(tally.subject, tally.relation, tally.value, share, sound_share, strength)
         rival = best.get(tally.subject)
@@ -95,9 +94,16 @@ def contrast(
 
     def order(it: TraitGap) -> tuple[float, bool, bool, bool, float, Subject]:
         time = statistics.median(sample.times.get(it.subject) or [0])
-        return -it.strength, it.subject.kind == INPUT, it.relation == LACKS, it.subject.kind == NODE, time, it.subject
+        return (
+            -it.strength,
+            it.subject.kind == INPUT,
+            it.relation == LACKS,
+            (it.subject.kind == NODE) != (it.relation == LACKS),
+            time,
+            it.subject,
+        )
 
-    return list(_varied(sorted(shown, key=order)))[:_MAX_SHOWN]
+    return list(_varied(sorted(shown, key=order), is_symptom))[:_MAX_SHOWN]
 
 
 def _only_repeats_the_call(tally: _TraitCount, sample: Sample, sound: Sample) -> bool:
@@ -111,7 +117,8 @@ def _only_repeats_the_call(tally: _TraitCount, sample: Sample, sound: Sample) ->
 def _tallies(sample: Sample, sound: Sample) -> Iterator[_TraitCount]:
     """Every test that is tried, those that favour the sound runs included, since each was a chance to be fooled."""
     for key in {**sample.counts, **sound.counts}:
-        yield _TraitCount(key[0], IS, key[1], sample.counts[key], sound.counts[key])
+        if key[0].aspect != WRITTEN:
+            yield _TraitCount(key[0], IS, key[1], sample.counts[key], sound.counts[key])
     for (subject, relation), ours in sample.extremes.items():
         theirs = sound.extremes.get((subject, relation), [])
         for bound in sorted({*ours, *theirs}):
@@ -121,7 +128,7 @@ def _tallies(sample: Sample, sound: Sample) -> Iterator[_TraitCount]:
 
 def _lacks(whole: Sample, sound: Sample) -> Iterator[_TraitCount]:
     for key, count in sound.counts.items():
-        if key[0].kind in (TOOL, NODE, TAG) and not key[0].aspect:
+        if key[0].aspect == WRITTEN or (key[0].kind in (TOOL, NODE, TAG) and not key[0].aspect):
             yield _TraitCount(key[0], LACKS, None, whole.size - whole.counts[key], sound.size - count)
 
 
@@ -136,10 +143,10 @@ def _corrected_level(tallies: Sequence[_TraitCount], size: int, sound_size: int)
     return _LEVEL / next((n for n, p in enumerate(least) if n and p > _LEVEL / n), len(least) or 1)
 
 
-def _varied(found: Iterable[TraitGap]) -> Iterator[TraitGap]:
+def _varied(found: Iterable[TraitGap], is_symptom: Callable[[Subject], bool]) -> Iterator[TraitGap]:
     """One cause shows in many writes, which would crowd out the other kinds."""
     seen: Counter[str] = Counter()
     for each in found:
-        seen[each.subject.kind] += 1
-        if seen[each.subject.kind] <= _MAX_OF_A_KIND:
+        seen[kind := "symptom" if is_symptom(each.subject) else each.subject.kind] += 1
+        if seen[kind] <= _MAX_OF_A_KIND:
             yield each

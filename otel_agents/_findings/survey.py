@@ -2,14 +2,14 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._findings.contrast import Sample, TraitGap, contrast
+from otel_agents._findings.comparison import Baseline, Profile
+from otel_agents._findings.contrast import TraitGap
 from otel_agents._findings.occurrence import first_occurrence
-from otel_agents._findings.traits import traits_of
 from otel_agents._record.causes import ERROR, HAZARD, VIOLATION, RunCause, causes_of
 from otel_agents._record.notes import Hazard, Verdict
 from otel_agents._record.progress import DEAD, SILENT
@@ -24,6 +24,8 @@ FROM_A_SERVER = 1000
 MAX_COMPARED = 30
 # How many runs are read for one sample, at most and at least, and for all the samples of one sort.
 _SAMPLE, _SOUND_SAMPLE, _LEAST_SAMPLE, _BUDGET = 100, 300, 30, 600
+# How many more sound runs may be read in all, to find those that got as far as a fault.
+_FURTHER = 1200
 
 
 @dataclass
@@ -87,30 +89,39 @@ def _compare(source: RunSource, groups: Sequence[CauseGroup], runs: Sequence[Run
         if run.outcome in (semconv.OK, semconv.INTERRUPTED) and not (run.violations or run.hazards):
             sound[run.service, run.name].append(run)
     graphs = dict.fromkeys((group.service, group.graph) for group in groups)
+    allowance = iter(range(_FURTHER))
     for graph in graphs:
-        records = _read(source, _some(sound[graph], _SOUND_SAMPLE, len(graphs)))
-        baseline = Sample(traits_of(record) for record in records if not record.problems)
+        size = _sample_size(_SOUND_SAMPLE, len(graphs))
+        chosen = _some(sound[graph], size + _FURTHER // 2)
+        further = (run for run, _ in zip(chosen[size:], allowance, strict=False))
+        baseline = Baseline(_sound_profiles(source, chosen[:size]), _sound_profiles(source, further))
         for group in (group for group in groups if (group.service, group.graph) == graph):
             for newest in _read(source, group.runs[:1]):
                 group.detail = first_occurrence(newest, group.cause).detail
-            _set_apart(group, _read(source, _some(group.runs, _SAMPLE, len(groups)) if baseline.size else []), baseline)
+            records = _read(source, _some(group.runs, _sample_size(_SAMPLE, len(groups))) if baseline.runs else [])
+            found = [(first_occurrence(record, group.cause), _profile(source, record)) for record in records]
+            group.contrast, sound_size = baseline.compare(group.cause, found)
+            group.compared = len(found), sound_size
 
 
-def _set_apart(group: CauseGroup, records: Iterator[RunRecord], sound: Sample) -> None:
-    found = [(first_occurrence(record, group.cause), list(traits_of(record))) for record in records]
-    before = Sample((trait for trait in traits if trait.time <= fault.time) for fault, traits in found)
-    whole = Sample(traits for _, traits in found) if all(fault.is_unhindered for fault, _ in found) else None
-    symptoms = {each for fault, _ in found for each in fault.symptoms}
-    group.contrast = contrast(before, sound, whole, lambda it: (it.kind, it.name, it.aspect) in symptoms)
-    group.compared = before.size, sound.size
+def _profile(source: RunSource, record: RunRecord) -> Profile:
+    return Profile.of(record, source.earlier(record) if record.resumed else ())
 
 
-def _some(runs: list[RunSummary], most: int, samples: int) -> list[RunSummary]:
+def _sound_profiles(source: RunSource, runs: Iterable[RunSummary]) -> Iterator[Profile]:
+    return (_profile(source, record) for record in _read(source, runs) if not record.problems)
+
+
+def _sample_size(most: int, samples: int) -> int:
+    return min(most, max(_LEAST_SAMPLE, _BUDGET // samples))
+
+
+def _some(runs: list[RunSummary], most: int) -> list[RunSummary]:
     """Seeded, so that the same runs give the same answer."""
-    return random.Random(0).sample(runs, min(len(runs), most, max(_LEAST_SAMPLE, _BUDGET // samples)))
+    return random.Random(0).sample(runs, min(len(runs), most))
 
 
-def _read(source: RunSource, runs: Sequence[RunSummary]) -> Iterator[RunRecord]:
+def _read(source: RunSource, runs: Iterable[RunSummary]) -> Iterator[RunRecord]:
     for run in runs:
         try:
             yield source.load_alone(run)

@@ -37,8 +37,14 @@ def under_way(record: RunRecord, above: tuple[str, ...] = ()) -> list[RunPlace]:
         if node not in waiting
         for place in _inside(node, above, max(node.start_time, last_end.get(node, 0)))
     ]
-    since = max([record.start_time, *(node.end_time for node in attempts)])
-    return sorted(found, key=lambda place: place.since) or [RunPlace(above, None, None, since)]
+    if found:
+        return sorted(found, key=lambda place: place.since)
+    last_tries = {node.task: node for node in attempts}.values()
+    if failed := [node for node in last_tries if node.outcome == semconv.ERROR and not node.caller]:
+        return [RunPlace((*above, failed[0].name, "waiting to retry"), failed[0], None, failed[0].end_time)]
+    # A stream can be held up after a step has begun, and before any of its nodes has.
+    ends = (node.end_time for step in record.steps[-2:] for node in step.attempts[:])
+    return [RunPlace(above, None, None, max(ends, default=record.start_time))]
 
 
 def _inside(node: NodeRunRecord, above: tuple[str, ...], start: int) -> Iterator[RunPlace]:
@@ -63,20 +69,20 @@ def failure_place(record: RunRecord, above: tuple[str, ...] = ()) -> RunPlace | 
     """Where the error that ended the run was first raised. None if no node raised it, as when the steps ran out."""
     error = record.error
     last_tries = record.steps[-1].nodes if record.steps else latest_attempts(record)
-    failed = [node for node in last_tries if _is_same(node.error, error)]
+    failed = [node for node in last_tries if is_same_failure(node.error, error)]
     # An error passes from a @task to its caller, so the first to end raised it.
     if (node := min(failed, key=lambda each: each.end_time, default=None)) is None:
         return None
     for run in reversed(node.subgraphs):
-        if _is_same(run.error, error):
+        if is_same_failure(run.error, error):
             path = (*_path(above, node, run.inside), run.title)
             return failure_place(run, path) or RunPlace(path, node)
-    if call := next((call for call in reversed(_calls(node)) if _is_same(call.error, error)), None):
+    if call := next((call for call in reversed(_calls(node)) if is_same_failure(call.error, error)), None):
         return RunPlace((*_path(above, node, call.inside), call_name(call)), node, call)
     return RunPlace((*above, node.name), node)
 
 
-def _is_same(one: Failure | None, other: Failure | None) -> bool:
+def is_same_failure(one: Failure | None, other: Failure | None) -> bool:
     return one is not None and other is not None and (one.type, one.message) == (other.type, other.message)
 
 

@@ -263,6 +263,8 @@ class RunRecord:
     agent: str = ""
     labels: Labels = NO_LABELS
     shape_only: bool = False
+    #: Stored only: when each verdict that has a span was first given.
+    judged_at: dict[Verdict, int] | None = None
     #: Stored only: message text was not switched on.
     lacks_message_text: bool = False
     start_time: int = 0

@@ -3,10 +3,11 @@
 A thread looks at the open runs a few times a second. All that a run does for this is to join and leave a dict.
 """
 
+import itertools
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -17,6 +18,7 @@ from otel_agents._record.progress import LONGEST_INTERVAL, Progress, this_proces
 from otel_agents._record.run import RunRecord
 from otel_agents._recording.session import Session, sessions
 from otel_agents._spans.writer import RunWriter
+from otel_agents._values.privacy import utf8_safe
 
 # All in seconds.
 _TICK = 0.25
@@ -70,9 +72,16 @@ class Watchdog:
         if self._reported:
             self._count(run, self._reported.pop(run.record, None), "")
 
-    def report_all(self) -> None:
-        """Reports each request that has moved since its last report, however young it is."""
-        self._look(at_once=True)
+    def report_all(self, deadline: float) -> None:
+        """Reports each request that has moved since its last report, however young it is.
+
+        An app's own exporter may block, so this stops at `deadline`, by `time.monotonic`.
+        """
+        if self._runs and self._looking.acquire(timeout=min(max(0, deadline - time.monotonic()), _LINGER)):
+            try:
+                self._look(itertools.takewhile(lambda _: time.monotonic() < deadline, self._requests()), at_once=True)
+            finally:
+                self._looking.release()
 
     def _watch(self) -> None:
         last_seen = time.monotonic()
@@ -80,22 +89,25 @@ class Watchdog:
             time.sleep(_TICK)
             if self._runs:
                 last_seen = time.monotonic()
-                self._look(at_once=False)
+                with self._looking:
+                    self._look(self._requests(), at_once=False)
             elif sessions.process is None or time.monotonic() - last_seen > _LINGER:
                 self._has_thread.release()
                 # A run that came just before the release did not start a thread.
                 if not (self._runs and self._has_thread.acquire(blocking=False)):
                     return
 
-    def _look(self, *, at_once: bool) -> None:
-        with self._looking:
-            runs = self._runs.copy()
-            # A subgraph is reported with its caller, unless it has outlived that.
-            for run in (run for run in runs.values() if run.record.parent not in runs):
-                try:
-                    self._look_at(run, at_once=at_once)
-                except Exception as error:
-                    guard.report("progress", "cannot report where a slow run is", error=error)
+    def _requests(self) -> list[OpenRun]:
+        """A subgraph is reported with its caller, unless it has outlived that."""
+        runs = self._runs.copy()
+        return [run for run in runs.values() if run.record.parent not in runs]
+
+    def _look(self, runs: Iterable[OpenRun], *, at_once: bool) -> None:
+        for run in runs:
+            try:
+                self._look_at(run, at_once=at_once)
+            except Exception as error:
+                guard.report("progress", "cannot report where a slow run is", error=error)
 
     def _look_at(self, run: OpenRun, *, at_once: bool) -> None:
         record, settings, now = run.record, run.session.settings, run.now()
@@ -105,7 +117,7 @@ class Watchdog:
             return
         places = under_way(record)
         work = [(id(it.call or it.node), it.since) for it in places]
-        stuck_at = (_text(run, places[0]) or "between steps") if _is_stuck(run, places[0], now) else ""
+        stuck_at = (_text(places[0]) or "between steps") if _is_stuck(run, places[0], now) else ""
         is_due = now >= last.due or stuck_at != last.stuck_at or (at_once and work != last.work)
         if not is_due:
             if work != last.work:  # Most work is over within the delay, and so is never reported.
@@ -123,7 +135,7 @@ class Watchdog:
 
     def _write(self, run: OpenRun, place: RunPlace, interval: float, now: int, *, with_subgraphs: bool) -> None:
         if run.writer.exported:
-            progress = Progress(_text(run, place), place.since, interval, this_process(), _is_stuck(run, place, now))
+            progress = Progress(_text(place), place.since, interval, this_process(), _is_stuck(run, place, now))
             run.writer.progress(progress, now)
         for node in latest_attempts(run.record) if with_subgraphs else ():
             for inner in filter(None, map(self._runs.get, node.subgraphs[:])):
@@ -141,8 +153,8 @@ def _is_stuck(run: OpenRun, place: RunPlace, now: int) -> bool:
     return now - place.since > run.session.settings.stuck_after * 1e9
 
 
-def _text(run: OpenRun, place: RunPlace) -> str:
-    return run.writer.privacy.free_text(str(place), 1024)
+def _text(place: RunPlace) -> str:
+    return utf8_safe(str(place)[:1024])
 
 
 watchdog = Watchdog()

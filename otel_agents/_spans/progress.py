@@ -26,6 +26,7 @@ def of_progress(record: RunRecord, progress: Progress) -> Attributes:
     caller = record.calling_node
     optional = {
         semconv.CALLER: caller and caller.span_id,
+        semconv.DETACHED: record.parent and record.parent.outcome != RUNNING,
         semconv.CALL_INSIDE: record.inside,
         semconv.AGENT_NAME: record.agent,
         semconv.RESUMED: record.resumed,

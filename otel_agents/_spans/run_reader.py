@@ -250,6 +250,7 @@ class RunReader:
             )
             for held in read_json_list(self._span.attributes.get(semconv.HELD_RULES))
         ]
+        judged_at = self._record.judged_at = {}
         for span in self._by_kind[semconv.KIND_INVARIANT]:
             attributes = span.attributes
             verdicts.append(
@@ -268,6 +269,7 @@ class RunReader:
                     waiver=str(attributes.get(semconv.INVARIANT_WAIVER, "")),
                 )
             )
+            judged_at[verdicts[-1]] = min(span.end_time, judged_at.get(verdicts[-1], span.end_time))
         self._record.verdicts = sorted(verdicts, key=lambda verdict: verdict.step)
 
     def _assemble(self) -> None:

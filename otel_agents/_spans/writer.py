@@ -10,7 +10,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import Guarded
-from otel_agents._record.causes import causes_of
+from otel_agents._record.causes import HAZARD, RunCause, causes_of
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.labels import NO_LABELS
 from otel_agents._record.notes import Failure, Hazard, InferredDecision, ModelCallRecord, Verdict
@@ -28,7 +28,7 @@ from otel_agents._spans.progress import of_progress, open_spans
 from otel_agents._spans.prompts import PromptWriter
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.patch_writer import KeyChange
-from otel_agents._values.privacy import Privacy
+from otel_agents._values.privacy import Privacy, utf8_safe
 
 _P = ParamSpec("_P")
 _DECISIONS = (semconv.EVENT_DECISION, semconv.EVENT_INFERRED_DECISION)
@@ -243,7 +243,7 @@ class RunWriter:
         more: Attributes = {semconv.CALLER: caller and caller.span_id, semconv.DETACHED: detached}
         more[semconv.AGENT_NAME] = record.agent
         if (has_hazards or record.error) and not record.nested:
-            more[semconv.CAUSES] = [self.privacy.free_text(str(cause)) for cause in causes_of(record)]
+            more[semconv.CAUSES] = list(map(self._cause_text, causes_of(record)))
         if self._display and self.events.may_send_text(""):
             more.update(self._display.of_run())
         if record.labels is not NO_LABELS:
@@ -255,6 +255,11 @@ class RunWriter:
             found.update(attributes.of_usage(total(self._usage)))
         found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._fields), self.span_count
         self.span.set_attributes(found)
+
+    def _cause_text(self, cause: RunCause) -> str:
+        """Of its parts, only a hazard's key can hold a value. The others are names, which spans have too."""
+        place = self.privacy.free_text(cause.place) if cause.kind == HAZARD else cause.place
+        return utf8_safe(str(cause._replace(place=place)))
 
     def progress(self, progress: Progress, now: int) -> None:
         """Tells where the unfinished run is. It is called from another thread, and is no part of the run's count."""

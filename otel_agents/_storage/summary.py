@@ -193,7 +193,8 @@ def _summarise(span: StoredSpan) -> RunSummary:
     return RunSummary(
         span.span_id,
         span.trace_id,
-        semconv.CALLER in span.attributes,
+        # A subgraph that hangs after its caller has ended would otherwise go unseen.
+        semconv.CALLER in span.attributes and not (get(semconv.DETACHED) and get(semconv.OUTCOME) == RUNNING),
         span.service,
         graph,
         None if thread_id is None else str(thread_id),

@@ -35,7 +35,7 @@ def example_message(group: CauseGroup) -> str:
 
 def difference_text(found: TraitGap) -> str:
     kind, agent, name, aspect, path = found.subject
-    lacks, value = found.relation == LACKS, brief(found.value, 100)
+    lacks, value = found.relation == LACKS, "(empty)" if found.value == traits.EMPTY else brief(found.value, 100)
     is_what = f"= {value}" if found.relation == IS else f"of {found.relation} {value}"
     if kind == traits.VERSION:
         return f"the version was {found.value}"
@@ -46,9 +46,9 @@ def difference_text(found: TraitGap) -> str:
     if kind == traits.MODEL:
         return f"{agent} used the model {found.value}"
     if kind == traits.DECISION:
-        return f"{agent} chose {words(found.value) if found.relation == IS else f'{found.relation} {value}'}"
+        return f"{agent} chose {found.value if type(found.value) is str else is_what.partition(' ')[2]}"
     if kind == traits.WRITE:
-        return f"{agent} wrote {name}{path} {is_what}"
+        return f"{agent} did not write {name}" if lacks else f"{agent} wrote {name}{path} {is_what}"
     if kind == traits.NODE:
         return f"the node {name}{f' of {agent}' * (agent != name)} {'did not run' if lacks else 'ran'}"
     if aspect == traits.ARGUMENT:

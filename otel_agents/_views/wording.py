@@ -179,7 +179,9 @@ def note_facts(note: NoteRecord, limit: int = 400) -> Iterator[tuple[str, str]]:
         yield "model", f"{note.model} ({', '.join(filter(None, facts))}){_reason(note, limit // 2)}"
     elif isinstance(note, NamedCall):
         result = f" → {brief(note.result, limit // 4)}" if note.outcome == semconv.OK else ""
-        text = f"{note.name} {brief(note.arguments, limit // 4)}{result} ({_ending(note)})"
+        is_unsent = note.outcome == RUNNING and type_of(note.arguments) == REDACTED
+        given = "" if is_unsent else f" {brief(note.arguments, limit // 4)}"
+        text = f"{note.name}{given}{result} ({_ending(note)})"
         yield FORMS[type(note)].kind, text + _reason(note, limit // 2)
     elif isinstance(note, InjectedFault):
         yield "fault", f"{note.kind} {note.detail}"

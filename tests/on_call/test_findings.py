@@ -1,22 +1,27 @@
 """A cause is planted among noise, and must come first. Where there is none, none may be claimed."""
 
 import contextlib
+import itertools
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
+from langgraph.types import Command, interrupt
 
 import otel_agents
 from tests.gates.support import NESTED, Clerk, prebuilt, refunds, small
-from tests.on_call.support import INTERNALS, listed, on, says
+from tests.on_call.support import INTERNALS, Hang, listed, on, says
 from tests.reading.support import recording
 from tests.reading.tempo import Tempo
 from tests.reading.test_samples import SAMPLES
 from tests.support.commands import cli, refused
 from tests.support.graphs import builder, chain, parallel, raises, writes
 from tests.support.otlp import spans_of, with_spans
+from tests.support.waiting import eventually
 
 RUNS = 60
 CAUSES = {
@@ -167,6 +172,83 @@ def test_errors_are_grouped_by_type_and_place_and_hazards_by_kind_and_key():
     text = cli("findings").out
     assert "Cannot tell what sets them apart from 3 runs" in text and "there is no sound run" in text
     assert not INTERNALS.search(text)
+
+
+def first_of(graph, runs=RUNS, config=dict):
+    """Runs it, resuming any pause. Gives what sets the runs of its one finding apart."""
+    for number in range(runs):
+        options = {**on(f"t{number}"), **config()}
+        with contextlib.suppress(LookupError):
+            if "__interrupt__" in (graph.invoke({}, options) or ()):
+                graph.invoke(Command(resume="yes"), options)
+    assert otel_agents.flush()
+    (found,) = findings()
+    return [each["text"] for each in found["contrast"]]
+
+
+def fails_if(condition):
+    return lambda state: {}["k"] if condition(state) else None
+
+
+@pytest.mark.parametrize("has_cause", [True, False])
+def test_a_fault_on_a_rare_branch_is_compared_with_the_runs_that_took_it(has_cause):
+    chance, tags = random.Random(1), []
+
+    def config():
+        tags[:] = ["canary"] * (chance.random() < 0.3)
+        return {"tags": tags[:]}
+
+    made = builder([], refunds=fails_if(lambda _: tags if has_cause else chance.random() < 0.3), faq=writes(n=1))
+    made.add_conditional_edges(START, lambda _: "refunds" if chance.random() < 0.3 else "faq")
+    with recording():
+        assert first_of(made.compile(), 160, config) == ["it had the tag canary"] * has_cause
+
+
+@pytest.mark.parametrize("has_cause", [True, False])
+def test_a_fault_after_a_pause_has_its_cause_before_it(has_cause):
+    chance = random.Random(2)
+    graph = chain(
+        checkpointer=InMemorySaver(),
+        quote=lambda _: {"value": chance.choice(["air", "sea", "rail"])},
+        approve=lambda _: {"other": interrupt("ok?")},
+        pay=fails_if(lambda state: state["value"] == "air" if has_cause else chance.random() < 0.3),
+    )
+    with recording():
+        assert first_of(graph, 40) == ['quote wrote value = "air"'] * has_cause
+
+
+@pytest.mark.parametrize(
+    ("bad", "text"), [({"value": []}, "find wrote value = (empty)"), ({}, "find did not write value")]
+)
+def test_what_is_empty_or_missing_before_an_error(bad, text):
+    turns = itertools.cycle([bad, *({"value": ["x" * length]} for length in (5, 500))])
+    graph = chain(find=lambda _: next(turns), use=lambda state: {"other": state["value"][0]}, log=writes(n=1))
+    with recording():
+        assert first_of(graph, 40) == [text]
+
+
+def test_what_follows_a_violation_is_no_cause():
+    flags = itertools.cycle([True, False])
+    rule = otel_agents.invariant(lambda run: run.state["value"], name="is_ok", before="ship")
+    graph = chain(quote=lambda _: {"value": next(flags)}, ship=lambda state: {"other": state["value"]})
+    with recording(invariants=[rule]):
+        assert first_of(graph, 30) == ["quote wrote value = false"]
+
+
+def test_what_the_hung_runs_wrote():
+    hang, regions = Hang(), itertools.cycle(["eu", "us"])
+    graph = chain(
+        pick=lambda _: {"value": next(regions)}, ask=lambda state: (state["value"] == "eu" and hang.wait()) or None
+    )
+    with recording(stuck_after=0.001), ThreadPoolExecutor(24) as pool, contextlib.closing(hang):
+        for _ in range(24):
+            pool.submit(graph.invoke, {})
+
+        def seen():
+            assert otel_agents.flush()
+            return [(each["name"], each["count"], [it["text"] for it in each["contrast"]]) for each in findings()]
+
+        eventually(lambda: seen() == [("stuck", 12, ['pick wrote value = "eu"'])])
 
 
 def test_a_gate_that_raises_is_one_finding():

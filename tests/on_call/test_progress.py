@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import json
 import time
 from unittest import mock
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from langchain.agents import create_agent
 from langgraph.func import entrypoint, task
 from langgraph.graph import START
-from langgraph.types import Send
+from langgraph.types import RetryPolicy, Send
 
 import otel_agents
 from tests.gates.support import Clerk, every_shape
@@ -104,6 +105,43 @@ def test_a_step_wider_than_a_span_has_room_for():
     with recording(), hang.during(made.compile().invoke, {}):
         assert where()[0][2:] == ("running", "work")
         assert "running" in cli("show", "last").out
+
+
+def test_a_stream_that_is_read_slowly_has_waited_only_since_its_last_node(traced):
+    stream = chain(a=writes(n=1), b=writes(n=2), c=writes(n=3)).stream({}, stream_mode="tasks")
+    for _ in stream:
+        assert otel_agents.flush()
+    for report in traced.reports:
+        ended = [span.end_time for span in traced.of_kind("node") if span.end_time < report.end_time]
+        assert report.attributes["otel_agents.progress.since"] >= max(ended, default=0)
+    assert len(traced.reports) >= 3
+
+
+def test_a_node_that_waits_to_be_retried():
+    hang, answers = Hang(), iter([ConnectionError("reset")])
+
+    def vendor(state):
+        for error in answers:
+            raise error
+
+    retry = {"retry_policy": RetryPolicy(initial_interval=0, jitter=False, retry_on=lambda _: hang.wait() or True)}
+    with recording(), hang.during(chain(vendor=(vendor, retry)).invoke, {}):
+        assert where()[0][3] == "vendor › waiting to retry"
+
+
+def test_a_subgraph_that_hangs_after_its_caller_has_ended():
+    hang = Hang()
+    inner = chain(name="inner", vendor=hang.wait)
+
+    def start(state):
+        stack.enter_context(hang.during(contextvars.copy_context().run, inner.invoke, {}))
+
+    with recording(), contextlib.ExitStack() as stack:
+        chain(name="outer", start=start).invoke({})
+        eventually(
+            lambda: otel_agents.flush() and [run["graph"] for run in listed("--outcome", "running")] == ["inner"]
+        )
+    assert [run["graph"] for run in listed()] == ["outer"]
 
 
 def test_a_quick_run_sends_no_report(traced):
