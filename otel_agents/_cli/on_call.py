@@ -12,7 +12,7 @@ from otel_agents._storage.summary import RunFilter
 from otel_agents._views.account import RunAccount
 from otel_agents._views.findings import finding_json, findings_parts
 from otel_agents._views.terminal import console, draw
-from otel_agents._views.transcript import turns_of
+from otel_agents._views.transcriber import turns_of
 from otel_agents._views.transcript_text import thread_json, thread_parts
 
 

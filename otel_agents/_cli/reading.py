@@ -27,7 +27,8 @@ from otel_agents._views.run_json import decision_log, run_json, summary_json, su
 from otel_agents._views.run_table import run_table
 from otel_agents._views.run_text import decision_parts, finding_parts, header_parts, run_parts
 from otel_agents._views.terminal import console, draw, plain
-from otel_agents._views.transcript import Transcriber, notes_on
+from otel_agents._views.transcriber import Transcriber
+from otel_agents._views.transcript import notes_on
 from otel_agents._views.transcript_text import transcript_json, transcript_parts
 from otel_agents._views.wording import json_text
 

@@ -29,7 +29,8 @@ from otel_agents._views.messages import WHOLE, call_text
 from otel_agents._views.page.states import state_changes
 from otel_agents._views.page.templating import OFFLINE, Addresses, render
 from otel_agents._views.page.texts import FigureLinks, PageTexts, Shortened
-from otel_agents._views.transcript import REPLY, Transcriber, Turn, is_conversation, notes_on
+from otel_agents._views.transcriber import Transcriber
+from otel_agents._views.transcript import REPLY, Turn, is_conversation, notes_on
 
 _VALUE, _WORDS = 160, 800
 _MAX_SHOWN = 8

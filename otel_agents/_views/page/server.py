@@ -21,7 +21,7 @@ from otel_agents._views.account import RunAccount
 from otel_agents._views.page.lists import findings_page, problem_page, runs_page
 from otel_agents._views.page.run import run_page, thread_page, why_page
 from otel_agents._views.page.templating import Addresses
-from otel_agents._views.transcript import turns_of
+from otel_agents._views.transcriber import turns_of
 
 _PAGE_SIZE = 50
 _FILTERS = ("service", "graph", "thread", "outcome", "invariant", "hazard")
