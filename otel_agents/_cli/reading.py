@@ -76,12 +76,12 @@ def show(
         raise UsageError("give --decisions or --transcript, not both")
     source = origin.open()
     account = RunAccount(source.find(run))
-    earlier = [each.id for each in source.earlier(account.record)]
-    outer, inner = source.outer_run(account.record), source.inner_runs(account.record)
     said = Transcriber().read(account) if transcript or full else None
     if as_json and said is not None:
         print_json({**summary_of_record(account), "transcript": transcript_json(said, full=full)})
         return
+    earlier = [each.id for each in source.earlier(account.record)]
+    outer, inner = source.outer_run(account.record), source.inner_runs(account.record)
     if as_json:
         related = {"earlier_runs": earlier, "outer_run": outer and outer.id, "inner_runs": [run.id for run in inner]}
         print_json(decision_log(account) if decisions else {**run_json(account), **related})

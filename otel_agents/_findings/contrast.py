@@ -98,6 +98,7 @@ def contrast(
             -it.strength,
             it.subject.kind == INPUT,
             it.relation == LACKS,
+            # What a node did says more than that it ran, but that it did not run explains its other lacks.
             (it.subject.kind == NODE) != (it.relation == LACKS),
             time,
             it.subject,
@@ -126,10 +127,10 @@ def _tallies(sample: Sample, sound: Sample) -> Iterator[_TraitCount]:
             yield _TraitCount(subject, relation, bound if relation == AT_LEAST else -bound, *counts)
 
 
-def _lacks(whole: Sample, sound: Sample) -> Iterator[_TraitCount]:
+def _lacks(sample: Sample, sound: Sample) -> Iterator[_TraitCount]:
     for key, count in sound.counts.items():
         if key[0].aspect == WRITTEN or (key[0].kind in (TOOL, NODE, TAG) and not key[0].aspect):
-            yield _TraitCount(key[0], LACKS, None, whole.size - whole.counts[key], sound.size - count)
+            yield _TraitCount(key[0], LACKS, None, sample.size - sample.counts[key], sound.size - count)
 
 
 def _corrected_level(tallies: Sequence[_TraitCount], size: int, sound_size: int) -> float:

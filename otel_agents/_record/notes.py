@@ -166,6 +166,10 @@ Call = ModelCallRecord | NamedCall
 AgentCall = ModelCallRecord | ToolCallRecord
 
 
+def calls_in(notes: list[NoteRecord]) -> list[Call]:
+    return [note for note in notes if isinstance(note, Call)]
+
+
 def is_handed_on(call: object) -> bool:
     return isinstance(call, ToolCallRecord) and call.handed_on
 

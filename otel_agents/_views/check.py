@@ -14,7 +14,7 @@ from otel_agents._views.account import WORST_FIRST, RunAccount
 from otel_agents._views.judged_calls import CallTotals, JudgedCall, judged_calls
 from otel_agents._views.run_json import verdict_fields
 from otel_agents._views.terminal import outcome_text, plain
-from otel_agents._views.wording import VERDICT_MARKS, iso_time
+from otel_agents._views.wording import VERDICT_MARKS, counted, iso_time
 from otel_agents.invariants._call_judge import CallFinding
 
 _LEFT_OUT = ("reads", "enforced", "caught")
@@ -140,7 +140,7 @@ def _call_lines(calls: Iterable[dict[str, Any]], shown: collections.Counter[tupl
             if effects := "; ".join(_effects(call)):
                 yield plain(f"      {effects}", "dim")
         if more := len(group) - len(listed):
-            yield start + plain(f" on {_count(more, 'more call' if listed else 'call')}; --json lists them", "dim")
+            yield start + plain(f" on {counted(more, 'more call' if listed else 'call')}; --json lists them", "dim")
 
 
 def _call_text(call: dict[str, Any]) -> str:
@@ -165,17 +165,13 @@ def _effects(call: dict[str, Any]) -> Iterator[str]:
 
 
 def _totals_text(totals: dict[str, int]) -> str:
-    violated, stopped, judged = totals["violated"], totals["would_stop"], _count(totals["judged"], "call")
+    violated, stopped, judged = totals["violated"], totals["would_stop"], counted(totals["judged"], "call")
     if violated:
         verb = "would have stopped" if stopped == violated else "violated by"
-        parts = [f"{verb} {violated:,} of {judged}, in {_count(totals['violated_runs'], 'run')}"]
+        parts = [f"{verb} {violated:,} of {judged}, in {counted(totals['violated_runs'], 'run')}"]
         parts += [f"would have stopped {stopped:,}"] if 0 < stopped < violated else []
     else:
         parts = [f"held for {totals['held']:,} of {judged}"]
     parts += [f"could not be decided for {totals['unknown']:,}"] if totals["unknown"] else []
     parts += [f"ended in an error for {totals['error']:,}"] if totals["error"] else []
     return "; ".join(parts)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

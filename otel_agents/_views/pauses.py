@@ -46,10 +46,11 @@ def _dicts_under(doc: Recorded, name: str) -> list[dict[str, Recorded]]:
 def changes_between(last: RunAccount, run: RunAccount) -> tuple[list[ChatMessage], dict[str, Recorded]]:
     """The messages, and in a pause the other values, that came from neither the last run nor this one's input."""
     earlier, record = last.record, run.record
-    before, after = last.state(earlier.last_step), run.state(record.opening_step)
-    is_known = all(type(state) is dict and not is_marker(state) for state in (before, after)) and not last.problems
     is_apart = record.checkpoint_start and earlier.checkpoint_end not in (None, record.checkpoint_start)
-    if not (is_known and is_apart and earlier.graph == record.graph):
+    if not is_apart or earlier.graph != record.graph or last.problems:
+        return [], {}
+    before, after = last.state(earlier.last_step), run.state(record.opening_step)
+    if any(type(state) is not dict or is_marker(state) for state in (before, after)):
         return [], {}
     update = record.command.get("update", MISSING) if type(record.command) is dict else MISSING
     given = [message for doc in (record.input, update) if doc is not MISSING for message in split_input(doc)[0]]

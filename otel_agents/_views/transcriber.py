@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from otel_agents import _semconv as semconv
 from otel_agents._record.inferred import END
 from otel_agents._record.labels import UNNAMED
-from otel_agents._record.notes import Call, ModelCallRecord, NamedCall, ToolCallRecord, is_handed_on
+from otel_agents._record.notes import Call, Failure, ModelCallRecord, NamedCall, ToolCallRecord, calls_in, is_handed_on
 from otel_agents._record.run import RUNNING, NodeRunRecord
-from otel_agents._values.document import MISSING, Recorded
+from otel_agents._values.document import MISSING
 from otel_agents._values.render import brief, first_few
 from otel_agents._values.walk import is_marker
 from otel_agents._views.account import NodeAccount, RunAccount, retried_calls
@@ -41,6 +41,7 @@ from otel_agents._views.transcript import (
     WRITE,
     Turn,
     Utterance,
+    flattened,
 )
 from otel_agents._views.wording import counted, error_text
 
@@ -80,10 +81,10 @@ class Transcriber:
         self._calls = {id: it for id, it in self._calls.items() if record.resumed and it.status not in (HELD, PAUSED)}
         self._asking = {}
         said = [*self._between(self._last_run, run), *self._opening(run), *self._steps(run)]
-        self._last_run, told = run, [each for top in said for each in top.family()]
-        if record.error and all(each.reason != error_text(record.error, WHOLE) for each in told):
-            said.append(Utterance(ERROR, record.title, status=FAILED, reason=error_text(record.error, WHOLE)))
-        if record.outcome == semconv.INTERRUPTED and all(each.kind != QUESTION for each in told):
+        self._last_run = run
+        if reason := _untold(record.error, said):
+            said.append(Utterance(ERROR, record.title, status=FAILED, reason=reason))
+        if record.outcome == semconv.INTERRUPTED and all(each.kind != QUESTION for each in flattened(said)):
             due = first_few(run.pending())
             said.append(Utterance(QUESTION, record.title, verb=f"pauses before {due}" if due else "pauses"))
         return said
@@ -133,27 +134,13 @@ class Transcriber:
             yield top
 
     def _attempt(self, account: NodeAccount) -> list[Utterance]:
-        node, record, began = account.record, account.run.record, next(self._count)
-        who = node.name if node.agent in ("", UNNAMED) and not record.agent else node.agent
-        who = "assistant" if who in ("", UNNAMED) else who
-        who = f"{middleware} of {who}" if (middleware := _middleware(node)) else who
+        node, began = account.record, next(self._count)
+        agent = node.name if node.agent in ("", UNNAMED) and not account.run.record.agent else node.agent
+        agent = "assistant" if agent in ("", UNNAMED) else agent
+        who = _speaker(agent, node)
         said = self._work(account, who)
-        texts = {each.text or each.result for top in said for each in top.family()}
-        # In an agent's own loop, the calls tell what the writes would.
-        shows_writes = not (middleware or (record.agent and said)) or (
-            node.step == record.last_step and not record.nested
-        )
-        wrote = []
-        # An entrypoint's value is its result, which it also saves for the next turn.
-        for key in (key for key in node.written_keys if key != "__previous__"):
-            docs = account.handed(key) or [op.value for op in account.run.changes(key).get(node.step, ())]
-            messages = [it for doc in docs for it in (split_input(doc)[0] if key == END else messages_in(doc))]
-            said += self._written(messages, node, who, began if texts else None)
-            if shows_writes and not messages and any(type(doc) is not str or doc not in texts for doc in docs):
-                wrote.append(f"{'returned' if key == END else f'{key} ←'} {account.write_text(key, WHOLE)}")
-        if wrote:
-            said.append(Utterance(WRITE, node.name, "\n".join(wrote), node=node))
-        inside = [each for top in said for each in top.family()]
+        said += self._writes(account, agent, said, began)
+        inside = flattened(said)
         # A question or an error passes up through every caller.
         asked = {each.text for each in inside if each.kind == QUESTION}
         said += (
@@ -161,15 +148,32 @@ class Transcriber:
             for it in map(question_text, node.interrupts)
             if it not in asked
         )
-        if node.error and all(each.reason != error_text(node.error, WHOLE) for each in inside):
-            said.append(Utterance(ERROR, node.name, status=FAILED, reason=error_text(node.error, WHOLE), node=node))
+        if reason := _untold(node.error, said):
+            said.append(Utterance(ERROR, node.name, status=FAILED, reason=reason, node=node))
         if node.outcome == RUNNING and all(each.status != RUNNING for each in inside):
             said.append(Utterance(WRITE, node.name, status=RUNNING, node=node))
         return said
 
+    def _writes(self, account: NodeAccount, agent: str, work: list[Utterance], began: int) -> list[Utterance]:
+        """What it wrote that its `work` does not tell."""
+        node, record = account.record, account.run.record
+        texts = {each.text or each.result for each in flattened(work)}
+        is_result = node.step == record.last_step and not record.nested
+        # In an agent's own loop, the calls tell what the writes would.
+        shows_values = is_result or not (_middleware(node) or (record.agent and work))
+        said, wrote = list[Utterance](), list[str]()
+        # An entrypoint's value is its result, which it also saves for the next turn.
+        for key in (key for key in node.written_keys if key != "__previous__"):
+            docs = account.handed(key) or [op.value for op in account.run.changes(key).get(node.step, ())]
+            messages = [it for doc in docs for it in (split_input(doc)[0] if key == END else messages_in(doc))]
+            said += self._written(messages, node, agent, began if work else None)
+            if shows_values and not messages and any(type(doc) is not str or doc not in texts for doc in docs):
+                wrote.append(f"{'returned' if key == END else f'{key} ←'} {account.write_text(key, WHOLE)}")
+        return [*said, Utterance(WRITE, node.name, "\n".join(wrote), node=node)] if wrote else said
+
     def _work(self, account: NodeAccount, who: str) -> list[Utterance]:
         """Its calls, subgraphs and @tasks in order, each under the call that it was made inside."""
-        calls = [note for note in account.record.notes if isinstance(note, ModelCallRecord | NamedCall)]
+        calls = calls_in(account.record.notes)
         numbers, retried = {call.number for call in calls}, retried_calls(account.record)
         work: list[tuple[int, int, _Work]] = [(call.time, call.inside, call) for call in calls]
         work += ((run.record.start_time, run.record.inside, run) for run in account.subgraphs())
@@ -199,10 +203,10 @@ class Transcriber:
         inner, record = [*self._opening(run), *self._steps(run)], run.record
         name = caller.name if record.title == UNNAMED else record.title
         status = _STATUS.get(record.outcome, run.outcome)
-        said = Utterance(AGENT, name, verb="works on it", status=status, node=caller, run=run, inner=inner)
-        if record.error and all(each.reason != error_text(record.error, WHOLE) for each in said.family()):
-            said.reason = error_text(record.error, WHOLE)
-        return said
+        reason = _untold(record.error, inner)
+        return Utterance(
+            AGENT, name, verb="works on it", status=status, reason=reason, node=caller, run=run, inner=inner
+        )
 
     def _call(self, call: Call, who: str) -> Utterance:
         said = Utterance(CALL, who, name=call.name, status=_STATUS.get(call.outcome, call.outcome), call=call)
@@ -236,7 +240,7 @@ class Transcriber:
         return replies
 
     def _written(
-        self, messages: list[ChatMessage], node: NodeRunRecord, who: str, began: int | None
+        self, messages: list[ChatMessage], node: NodeRunRecord, agent: str, began: int | None
     ) -> Iterator[Utterance]:
         """The messages that a node's own code added or changed. `began` is the count at its start, if it made calls."""
         for message in messages:
@@ -251,15 +255,17 @@ class Transcriber:
                 self._remember(message, is_said=False)
             elif call := self._calls.get(message.answers):
                 self._remember(message)
-                is_text = call.call is not None and call.call.outcome == semconv.OK and type(_result(call.call)) is str
+                made = call.call
+                is_text = isinstance(made, NamedCall) and made.outcome == semconv.OK and type(made.result) is str
                 if is_text and message.text not in (call.result, NOT_RECORDED):
                     yield Utterance(
                         MESSAGE, f"result of {call.name}, rewritten by {node.name}", message.text, node=node
                     )
+            elif message.role == "tool":
+                yield self._said(message, agent, node)
             else:
                 verb = "rewritten" if old_text is not None else "added"
-                speaker = who if message.role == "tool" else f"{message.role}, {verb} by {node.name}"
-                yield self._said(message, speaker, node)
+                yield self._said(message, f"{message.role}, {verb} by {node.name}", node)
 
     def _said(self, message: ChatMessage, who: str, node: NodeRunRecord | None) -> Utterance:
         self._remember(message)
@@ -269,12 +275,10 @@ class Transcriber:
         request = self._requests.get(message.answers) or Request("", message.name or "a tool", MISSING)
         said = Utterance(CALL, who, name=request.name, arguments=request.arguments, node=node)
         self._answer(message.answers, said)
-        if not message.failed:
-            said.result = message.text
-        elif node and _middleware(node):
-            said.who, said.status, said.reason = who.partition(" of ")[2], DENIED, message.text
+        if message.failed:
+            said.status, said.reason = DENIED if node and _middleware(node) else FAILED, message.text
         else:
-            said.status, said.reason = FAILED, message.text
+            said.who, said.result = _speaker(who, node) if node else who, message.text
         return said
 
     def _ask(self, said: Utterance, requests: list[Request]) -> Utterance:
@@ -298,8 +302,14 @@ class Transcriber:
             self._texts_by_id[message.id] = message.text
 
 
-def _result(call: Call) -> Recorded:
-    return call.result if isinstance(call, NamedCall) else MISSING
+def _untold(error: Failure | None, said: list[Utterance]) -> str:
+    """The error in words, unless something in `said` already gives it as its reason."""
+    reason = error_text(error, WHOLE) if error else ""
+    return reason if reason and all(each.reason != reason for each in flattened(said)) else ""
+
+
+def _speaker(agent: str, node: NodeRunRecord) -> str:
+    return f"{middleware} of {agent}" if (middleware := _middleware(node)) else agent
 
 
 def _middleware(node: NodeRunRecord) -> str:

@@ -9,12 +9,7 @@ from otel_agents._record.run import NodeRunRecord
 from otel_agents._record.usage import Usage, total
 from otel_agents._values.document import MISSING, Recorded
 from otel_agents._views.account import RunAccount
-from otel_agents._views.messages import (
-    ChatMessage,
-    Request,
-    as_message,
-    text_of,
-)
+from otel_agents._views.messages import ChatMessage, Request, as_message, text_of
 
 MESSAGE, INPUT, REPLY, CALL, AGENT = "message", "input", "reply", "call", "agent"
 QUESTION, ANSWER, WRITE, ERROR = "question", "answer", "write", "error"
@@ -85,8 +80,13 @@ class Turn:
         return any(run.violations() or run.hazards() or any(it.is_notable for it in said) for run, said in self.parts)
 
 
+def flattened(said: Iterable[Utterance]) -> list[Utterance]:
+    """Each of them, and all that is inside them."""
+    return [each for top in said for each in top.family()]
+
+
 def is_conversation(said: list[Utterance]) -> bool:
-    return any(each.kind in (MESSAGE, REPLY) for top in said for each in top.family())
+    return any(each.kind in (MESSAGE, REPLY) for each in flattened(said))
 
 
 def notes_on(parts: Iterable[tuple[RunAccount, list[Utterance]]]) -> list[str]:

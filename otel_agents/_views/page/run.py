@@ -30,7 +30,7 @@ from otel_agents._views.page.states import state_changes
 from otel_agents._views.page.templating import OFFLINE, Addresses, render
 from otel_agents._views.page.texts import FigureLinks, PageTexts, Shortened
 from otel_agents._views.transcriber import Transcriber
-from otel_agents._views.transcript import REPLY, Turn, is_conversation, notes_on
+from otel_agents._views.transcript import REPLY, Turn, flattened, is_conversation, notes_on
 
 _VALUE, _WORDS = 160, 800
 _MAX_SHOWN = 8
@@ -151,7 +151,7 @@ def run_page(
     record, page = run.record, RunWording(run, addresses, PageTexts())
     said, state = Transcriber().read(run), run.state(record.last_step)
     # A report has room for only some figures, and those of the verdicts and the last replies matter most.
-    replies = [each.text for top in said for each in top.family() if each.kind == REPLY]
+    replies = [each.text for each in flattened(said) if each.kind == REPLY]
     page.figures.prefer([*(each.record.message for each in page.verdicts[:20]), *replies[:-4:-1]])
     return render(
         "run.html",
