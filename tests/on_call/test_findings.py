@@ -258,6 +258,15 @@ def test_a_gate_that_raises_is_one_finding():
     assert [(each["kind"], each["name"]) for each in findings()] == [("violation", "never")]
 
 
+def test_a_redacted_value_that_equals_part_of_a_name_splits_no_finding():
+    graph = chain(billing_agent=raises(KeyError("k")))
+    with recording(redact=["value"]):
+        for value in ("billing", "error", "shipping"):
+            with contextlib.suppress(KeyError):
+                graph.invoke({"value": value})
+    assert [(each["kind"], each["place"], each["count"]) for each in findings()] == [("error", "billing_agent", 3)]
+
+
 def test_runs_that_an_earlier_release_stored():
     found = findings("--from", shutil.copy(SAMPLES / "store-1.db", "old.db"))
     assert [(each["kind"], each["name"], each["count"]) for each in found] == [

@@ -150,6 +150,15 @@ def test_a_quick_run_sends_no_report(traced):
     assert otel_agents.flush() and traced.spans and not traced.reports
 
 
+def test_a_flush_with_no_time_left_starts_no_report(traced):
+    hang = Hang()
+    traced.instrument(progress_after=3600)
+    with hang.during(chain(a=hang.wait).invoke, {}):
+        otel_agents.flush(0)
+        assert not traced.reports
+        assert otel_agents.flush() and traced.reports
+
+
 def test_reports_can_be_turned_off(traced):
     hang = Hang()
     traced.instrument(progress_after=0)

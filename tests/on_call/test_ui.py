@@ -102,6 +102,16 @@ def test_search_filters_and_older_runs():
         assert runs_on(page(client, of_finding)) == ids("--invariant", "small")
 
 
+def test_a_short_search_is_not_found_inside_a_random_id():
+    random_id = "7c9e6679-7425-40de-0950-e07fc1f90ae7"
+    with recording():
+        for name, value in (("by-chance", random_id), ("said", "pay 0950-e")):
+            chain(a=writes(value=value)).invoke({}, on(name))
+    with serving() as client:
+        assert runs_on(page(client, "/", q="0950-e")) == ids("--thread", "said")
+        assert runs_on(page(client, "/", q=random_id)) == ids("--thread", "by-chance")
+
+
 def test_a_figure_leads_to_its_inventor():
     with recording():
         behind_a_tool().invoke(ASKED)
