@@ -63,6 +63,7 @@ def main(name: str, folder: str) -> None:
     @functools.cache
     def prepared(workload: str, tasks: int, state: int) -> tuple[Callable[[], object], int]:
         run = WORKLOADS[workload](tasks, state)
+        exporter.clear()
         run()
         size = encode_spans(exporter.get_finished_spans()).ByteSize()
         exporter.clear()

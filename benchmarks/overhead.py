@@ -22,7 +22,16 @@ PEERS = {
     "Traceloop": "opentelemetry-instrumentation-langchain==0.62.4",
 }
 # The most that we may add, as a share of what the cheaper peer adds: CPU, then bytes.
-TARGETS = {"chain": (0.6, 1.3), "fan-out": (0.8, 1.3), "chat": (0.1, 0.025), "big-value": (0.05, 0.02)}
+TARGETS = {
+    "chain": (0.5, 1.3),
+    "fan-out": (0.7, 1.3),
+    "chat": (0.1, 0.025),
+    "big-value": (0.05, 0.02),
+    "agent": (0.5, 0.5),
+    "next-turn": (0.15, 0.5),
+    "short-turn": (0.15, 0.5),
+    "rows": (0.25, 0.25),
+}
 
 Rounds = dict[str, list[dict[str, float]]]
 

@@ -1,12 +1,19 @@
-"""The four graphs that overhead is measured on. `tasks` multiplies how many nodes run, and `state` what they run on."""
+"""The graphs that overhead is measured on. `tasks` multiplies how many nodes run, and `state` what they run on."""
 
+import functools
 import operator
 import random
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Annotated, Any, TypedDict
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain.agents import create_agent
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Send
 
@@ -18,6 +25,7 @@ _SENTENCE = "the a plan of load, route. link is cut and we shift 72 Gbit/s to lo
 class Counter(TypedDict, total=False):
     n: int
     document: str
+    rows: list[dict[str, Any]]
 
 
 class Results(TypedDict):
@@ -70,4 +78,73 @@ def big_value(tasks: int, state: int) -> Workload:
     return lambda: graph.invoke({"n": 0, "document": document}, _CONFIG)
 
 
-WORKLOADS = {"chain": chain, "fan-out": fan_out, "chat": chat, "big-value": big_value}
+class ScriptedModel(BaseChatModel):
+    """Makes `calls` tool calls after each question, one at a time, and then answers."""
+
+    calls: int
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, tools: Any, **options: Any) -> Any:
+        return self.bind(tools=[convert_to_openai_tool(each) for each in tools])
+
+    def _generate(self, messages: list[BaseMessage], *args: Any, **options: Any) -> ChatResult:
+        made = next(index for index, each in enumerate(reversed(messages)) if each.type == "human") // 2
+        usage: Any = {"input_tokens": 500, "output_tokens": 20, "total_tokens": 520}
+        call = {"name": "look_up", "args": {"page": made}, "id": f"call_{len(messages)}"}
+        said: Any = {"content": "", "tool_calls": [call]} if made < self.calls else {"content": _text(200, 0)}
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(**said, usage_metadata=usage))])
+
+
+def _agent(calls: int, saver: InMemorySaver | None = None) -> Any:
+    pages = [_text(2000, seed) for seed in range(calls)]
+
+    @tool
+    def look_up(page: int) -> str:
+        """Reads a page of the notes."""
+        return pages[page]
+
+    return create_agent(ScriptedModel(calls=calls), [look_up], system_prompt=_text(2000, -1), checkpointer=saver)
+
+
+def agent(tasks: int, state: int) -> Workload:
+    """`create_agent` with a system prompt of 2 KB, and ten tool calls with results of 2 KB."""
+    graph = _agent(10 * tasks)
+    return lambda: graph.invoke({"messages": [HumanMessage("What do the notes say?")]}, _CONFIG)
+
+
+def next_turn(tasks: int, state: int, calls: int = 10) -> Workload:
+    """One turn of that agent, on a thread of 400 messages of 1 KB."""
+    graph = _agent(calls * tasks, saver := InMemorySaver())
+    config: Any = {**_CONFIG, "configurable": {"thread_id": "t", "checkpoint_ns": ""}}
+    history = [(AIMessage if seed % 2 else HumanMessage)(_text(1000, seed)) for seed in range(400 * state)]
+    graph.update_state(config, {"messages": history}, as_node="model")
+    saved: Any = saver.get_tuple(config)
+
+    def run() -> None:
+        saver.delete_thread("t")
+        saver.put(config, saved.checkpoint, saved.metadata, saved.checkpoint["channel_versions"])
+        graph.invoke({"messages": [HumanMessage("What do the notes say?")]}, config)
+
+    return run
+
+
+def rows(tasks: int, state: int) -> Workload:
+    """5 nodes beside 10,000 small dicts."""
+    graph = _counting(5 * tasks)
+    table = [{"id": n, "name": f"n{n}", "tags": ["a", "b"], "price": n * 1.5} for n in range(10_000 * state)]
+    return lambda: graph.invoke({"n": 0, "rows": table}, _CONFIG)
+
+
+WORKLOADS: dict[str, Callable[[int, int], Workload]] = {
+    "chain": chain,
+    "fan-out": fan_out,
+    "chat": chat,
+    "big-value": big_value,
+    "agent": agent,
+    "next-turn": next_turn,
+    "short-turn": functools.partial(next_turn, calls=1),
+    "rows": rows,
+}
