@@ -134,7 +134,7 @@ def next_turn(tasks: int, state: int, calls: int = 10) -> Workload:
 def rows(tasks: int, state: int) -> Workload:
     """5 nodes beside 10,000 small dicts."""
     graph = _counting(5 * tasks)
-    table = [{"id": n, "name": f"n{n}", "tags": ["a", "b"], "price": n * 1.5} for n in range(10_000 * state)]
+    table = [{"id": n, "name": f"n{n}", "price": n * 1.5} for n in range(10_000 * state)]
     return lambda: graph.invoke({"n": 0, "rows": table}, _CONFIG)
 
 

@@ -84,7 +84,8 @@ class CallMeter:
         if self.has_tokens():
             self.charge()
         if not call.wrapper and recorder.session.settings.model_spans:
-            recorder.instruments.model_duration(recorder.graph.name, call, self.attributes, self._context)
+            about = recorder.graph.name, call, self.attributes, self._context
+            recorder.writer.backlog.add(recorder.instruments.model_duration, *about)
         # A call with no tokens is of unknown cost only once no wrapper is left to report them.
         if self._wrapper is None or self._wrapper.outcome != RUNNING:
             for each in (self, *self.within()):
@@ -139,8 +140,8 @@ class CallMeter:
 
     def count(self) -> None:
         recorder, self.counted = self.attempt.recorder, True
-        with_tokens = recorder.session.settings.model_spans
-        recorder.instruments.usage(recorder.graph.name, self.call, self.attributes, self._context, tokens=with_tokens)
+        about = recorder.graph.name, self.call, self.attributes, self._context
+        recorder.writer.backlog.add(recorder.instruments.usage, *about, recorder.session.settings.model_spans)
 
     def _seller(self) -> Seller:
         host = self.attributes.get(semconv.SERVER_ADDRESS)

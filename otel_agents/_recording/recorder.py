@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry.context import Context
 
 from otel_agents import _semconv as semconv
-from otel_agents._export.instruments import Durations, no_instruments
+from otel_agents._export.instruments import no_instruments
 from otel_agents._guard import Guarded, guard
 from otel_agents._record.graph import GraphInfo, UnseenWork
 from otel_agents._record.inferred import infer_decisions, infer_from_notes
@@ -100,7 +100,6 @@ class Recorder:
         self.instruments = no_instruments()
         with Guarded(record.span_problems):
             self.instruments = session.destination.instruments()
-        self._durations = Durations(self.instruments, graph.name, record.start_time)
         guard.on_count = self.instruments.internal_error
 
         with collecting_rules() as processor_rules:
@@ -243,7 +242,7 @@ class Recorder:
         if error is not None:
             self.processor.attempt_failed(node, error)
         if outcome not in (semconv.CACHED, semconv.RESTORED):
-            self._durations.add(node, attempt.context)
+            self.writer.backlog.add(self.instruments.node_duration, self.graph.name, node, attempt.context)
         return True
 
     def skip(self, task: TaskRecord, outcome: str, output: Frozen, unseen: UnseenWork) -> None:
@@ -370,8 +369,8 @@ class Recorder:
             finally:
                 for attempt in attempts:
                     attempt.returned = MISSING
-                    if self.writer.open_nodes or self.writer.open_calls:
-                        self.writer.end_leftovers(attempt.node)
+                self.writer.backlog.add(self.writer.end_leftovers, [attempt.node for attempt in attempts])
+                self.writer.backlog.finish_if_due(now)
 
     def _accept(self, found: Sequence[tuple[Owner, Hazard]], step: StepRecord) -> list[tuple[Owner, Hazard]]:
         """Record and count the hazards that the user has not silenced."""
@@ -389,7 +388,6 @@ class Recorder:
         try:
             with self.guarded:
                 processor.mark_caught(error)
-                self._durations.record()
                 self.instruments.run(record.graph, outcome, writer.context)
                 has_readers = processor.rules or self.session is not sessions.process
                 if has_readers and record.checkpoint_end and outcome != semconv.OK:

@@ -66,6 +66,8 @@ class Watchdog:
                 except RuntimeError as error:  # out of threads, or the interpreter is shutting down
                     self._has_thread.release()
                     guard.warn_once("progress", f"cannot start the thread that reports slow runs: {error}")
+                    return
+            run.writer.backlog.may_wait = True
 
     def remove(self, run: OpenRun) -> None:
         self._runs.pop(run.record, None)
@@ -110,6 +112,7 @@ class Watchdog:
                 guard.report("progress", "cannot report where a slow run is", error=error)
 
     def _look_at(self, run: OpenRun, *, at_once: bool) -> None:
+        self._finish_backlogs(run)
         record, settings, now = run.record, run.session.settings, run.now()
         delay = int(settings.progress_after * 1e9)
         last = self._reported.get(record) or _Reported(record.start_time + delay)
@@ -132,6 +135,12 @@ class Watchdog:
             if record not in self._runs:  # it ended meanwhile
                 self.remove(run)
         run.session.destination.hurry(metrics=stuck_at != last.stuck_at)
+
+    def _finish_backlogs(self, run: OpenRun) -> None:
+        run.writer.backlog.finish_from_outside()
+        for node in latest_attempts(run.record):
+            for inner in filter(None, map(self._runs.get, node.subgraphs[:])):
+                self._finish_backlogs(inner)
 
     def _write(self, run: OpenRun, place: RunPlace, interval: float, now: int, *, with_subgraphs: bool) -> None:
         if run.writer.exported:

@@ -86,7 +86,7 @@ class Display:
         return self._privacy.encode_hiding_copies(self._encode, values)
 
     def _encode(self, values: Mapping[str, Frozen]) -> str:
-        encoder, found = Encoder(self._privacy, _LIMIT, digests=False), dict[str, Encoded]()
+        encoder, found = Encoder(self._privacy, _LIMIT, digests=False, share=True), dict[str, Encoded]()
         for key, doc in values.items():
             if doc is not MISSING and len(found) < _MAX_KEYS:
                 cursor = encoder.key_cursor(key, doc, copy=True)

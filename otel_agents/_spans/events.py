@@ -183,14 +183,14 @@ class EventBuilder:
 
     def _copy(self, key: str, doc: Frozen, messages: bool) -> str:
         """JSON for a write or an observation, which is hidden wherever the state key of that name is."""
-        encoder = Encoder(self._privacy)
+        encoder = Encoder(self._privacy, share=True)
         cursor = encoder.key_cursor(key, doc, copy=True)
         if key not in self._privacy.state_keys:
             cursor += self._privacy.untracked_in(doc)
         return to_json(encoder.encode_messages(doc, cursor) if messages else encoder.encode(doc, cursor))
 
     def _argument(self, doc: Frozen, state: Mapping[str, Frozen], hidden: Cursor) -> str:
-        encoder = Encoder(self._privacy)
+        encoder = Encoder(self._privacy, share=True)
         cursor = self._privacy.for_copy() + hidden
         if self._privacy.untracked_keys:
             if self._is_untracked_value(doc, state):
@@ -209,7 +209,8 @@ class EventBuilder:
         for name in (*shared, *chats):
             rest[name] = None
         encoded = encoder.encode(rest, cursor)
-        if type(encoded) is dict and encoded.keys() == doc.keys():
+        if is_object(encoded) and encoded.keys() == doc.keys():
+            encoded = dict(encoded)
             encoded.update((name, {TYPE: SAME_AS_STATE}) for name in shared)
             encoded.update((name, encoder.encode_messages(doc[name], self._privacy.for_copy(name))) for name in chats)
         return to_json(encoded)

@@ -19,6 +19,7 @@ from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord,
 from otel_agents._record.usage import Usage, total, usage_of
 from otel_agents._spans import attributes, decisions
 from otel_agents._spans.attributes import Attributes
+from otel_agents._spans.backlog import Backlog
 from otel_agents._spans.calls import CallDetails, ending, identify
 from otel_agents._spans.display import Display
 from otel_agents._spans.entry import entry_event
@@ -34,13 +35,14 @@ _P = ParamSpec("_P")
 _DECISIONS = (semconv.EVENT_DECISION, semconv.EVENT_INFERRED_DECISION)
 
 
-def _if_recording(method: Callable[Concatenate["RunWriter", _P], None]) -> Callable[Concatenate["RunWriter", _P], None]:
-    """Does nothing for a run that is not sampled. A fault, ours or the SDK's, only marks the trace incomplete."""
+def _in_turn(method: Callable[Concatenate["RunWriter", _P], None]) -> Callable[Concatenate["RunWriter", _P], None]:
+    """Runs it after the backlog, if the run is sampled. A fault, ours or the SDK's, only marks the trace incomplete."""
 
     @functools.wraps(method)
     def write(writer: "RunWriter", /, *args: _P.args, **kwargs: _P.kwargs) -> None:
         if writer.recording:
             try:
+                writer.backlog.finish()
                 method(writer, *args, **kwargs)
             except Exception as fault:
                 writer.guarded.caught(fault)
@@ -68,12 +70,13 @@ class RunWriter:
         is_local: bool,
     ) -> None:
         """`is_local`: the spans go to the local store, so that only we read them."""
-        self.privacy = privacy
+        self._privacy, self.policy = privacy, privacy.policy
         self.events = EventBuilder(record, graph, privacy)
         self._prompts = PromptWriter(privacy, functools.partial(self.events.argument, state={}), shares=is_local)
         is_displayed = privacy.policy.message_text and not (is_local or privacy.policy.shape_only)
         self._display = Display(record, graph, privacy) if is_displayed else None
         self.guarded = Guarded(record.span_problems)
+        self.backlog = Backlog(self.guarded, record.start_time)
         #: How many spans each of its subgraphs wrote.
         self.nested_spans: list[int] = []
         self._record, self._graph = record, graph
@@ -102,13 +105,19 @@ class RunWriter:
         record.shape_only = privacy.policy.shape_only
 
     @property
+    def privacy(self) -> Privacy:
+        """With every secret that the run has met so far. They are found as values are encoded."""
+        self.backlog.finish()
+        return self._privacy
+
+    @property
     def span_count(self) -> int:
         return len(self._started) + sum(self.nested_spans)
 
     def is_open(self, node: NodeRunRecord) -> bool:
         return node in self.open_nodes
 
-    @_if_recording
+    @_in_turn
     def opening(self, changes: Sequence[KeyChange], state: Mapping[str, Frozen]) -> None:
         self.events.learn_opening(changes)
         self._opening = self.events.diff(changes, self._record.opening_step, self._record.start_time)
@@ -123,7 +132,7 @@ class RunWriter:
         if self.recording and self._record.entry:
             self.open_calls[self._record.entry] = []
 
-    @_if_recording
+    @_in_turn
     def end_entry(self, node: NodeRunRecord) -> None:
         self._run_events += (entry_event(node), *self.events.tool_choices(node))
         calls = self.open_calls.get(node, [])
@@ -132,14 +141,17 @@ class RunWriter:
         if made := node.model_calls_made():
             self._usage.append(usage_of(made))
 
-    @_if_recording
     def tasks_due(self, tasks: Iterable[TaskRecord], state: Mapping[str, Frozen]) -> None:
         """Call before the state moves on, since an input refers to the keys that it shares with it."""
+        if self.recording:
+            self.backlog.add(self._encode_inputs, list(tasks), dict(state))
+
+    def _encode_inputs(self, tasks: Iterable[TaskRecord], state: Mapping[str, Frozen]) -> None:
         for task in tasks:
             if task.input is not MISSING:
                 self._inputs[task] = self.events.task_input(task, state)
 
-    @_if_recording
+    @_in_turn
     def never_started(self, tasks: Iterable[TaskRecord], time: int) -> None:
         self._run_events += (self.events.pending(task, self._inputs.pop(task, None), time) for task in tasks)
 
@@ -170,13 +182,12 @@ class RunWriter:
             self.open_calls.setdefault(node, []).append((details, span))
         return context
 
-    @_if_recording
+    @_in_turn
     def end_early(self, node: NodeRunRecord) -> None:
         """Ends the span of a node that wrote no state, and so need not wait for the end of its step."""
         self.events.learn([node], ())
         self._end_node(node, (), ())
 
-    @_if_recording
     def end_step(
         self,
         step: StepRecord,
@@ -185,7 +196,18 @@ class RunWriter:
         barrier_start: int,
         end: int,
     ) -> None:
-        if self.privacy.policy.patterns or self.privacy.private_keys or self._graph.private_outputs:
+        if self.recording:
+            self.backlog.add(self._write_step, step, changes, hazards, barrier_start, end)
+
+    def _write_step(
+        self,
+        step: StepRecord,
+        changes: Mapping[Owner, list[KeyChange]],
+        hazards: Iterable[tuple[Owner, Hazard]],
+        barrier_start: int,
+        end: int,
+    ) -> None:
+        if self.policy.patterns or self._privacy.private_keys or self._graph.private_outputs:
             self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
         seen: dict[Owner, list[Hazard]] = {}
         for owner, hazard in hazards:
@@ -204,17 +226,18 @@ class RunWriter:
                 self._add_events(span, events, diff)
             finally:
                 span.end(end)
-        for hazard in seen.get(None, ()):
-            self.run_hazard(hazard, end)
+        self._run_events += (self.events.hazard(hazard, end) for hazard in seen.get(None, ()))
 
-    def end_leftovers(self, node: NodeRunRecord) -> None:
+    def end_leftovers(self, nodes: Iterable[NodeRunRecord]) -> None:
         """Ends whatever spans a fault left open."""
-        spans = [span for _, span in self.open_calls.pop(node, ())]
-        for span in filter(None, (*spans, self.open_nodes.pop(node, (None,))[0])):
-            with self.guarded:
-                span.end(node.end_time)
+        for node in nodes:
+            if node in self.open_nodes or node in self.open_calls:
+                spans = [span for _, span in self.open_calls.pop(node, ())]
+                for span in filter(None, (*spans, self.open_nodes.pop(node, (None,))[0])):
+                    with self.guarded:
+                        span.end(node.end_time)
 
-    @_if_recording
+    @_in_turn
     def verdict(self, verdict: Verdict, start: int, end: int) -> None:
         found = {**attributes.of_verdict(self._record.graph, verdict), **self.events.verdict_values(verdict)}
         span = self._start(f"{semconv.SPAN_INVARIANT} {verdict.invariant}", self.context, found, start)
@@ -222,18 +245,18 @@ class RunWriter:
             span.set_status(StatusCode.ERROR, found[semconv.INVARIANT_MESSAGE])
         span.end(end)
 
-    @_if_recording
+    @_in_turn
     def run_hazard(self, hazard: Hazard, time: int) -> None:
         self._run_events.append(self.events.hazard(hazard, time))
 
-    @_if_recording
+    @_in_turn
     def tag(self, outcome: str, violations: Sequence[str], hazards: Sequence[str]) -> None:
         """Sets the attributes that alerts and sampling need. Apart from `describe_run`, to survive a fault there."""
         tags: Attributes = {semconv.OUTCOME: outcome, semconv.VIOLATED: bool(violations)}
         tags[semconv.VIOLATIONS], tags[semconv.HAZARDS] = violations, hazards
         self.span.set_attributes({**tags, semconv.HAS_HAZARDS: True} if hazards else tags)
 
-    @_if_recording
+    @_in_turn
     def describe_run(self, *, detached: bool, gate_shut: bool, has_hazards: bool) -> None:
         """`detached`: the run that called it has already ended."""
         record, caller = self._record, self._record.calling_node
@@ -249,7 +272,7 @@ class RunWriter:
         if record.labels is not NO_LABELS:
             more.update(attributes.of_labels(record.labels, self.events.text))
         found = attributes.run_end(record, {**more, **attributes.caught(record)} if gate_shut else more)
-        if not (self.privacy.policy.message_text or record.shape_only):
+        if not (self.policy.message_text or record.shape_only):
             found[semconv.MESSAGE_TEXT] = False
         if self._usage:
             found.update(attributes.of_usage(total(self._usage)))
@@ -258,7 +281,7 @@ class RunWriter:
 
     def _cause_text(self, cause: RunCause) -> str:
         """Of its parts, only a hazard's key can hold a value. The others are names, which spans have too."""
-        place = self.privacy.free_text(cause.place) if cause.kind == HAZARD else cause.place
+        place = self._privacy.free_text(cause.place) if cause.kind == HAZARD else cause.place
         return utf8_safe(str(cause._replace(place=place)))
 
     def progress(self, progress: Progress, now: int) -> None:
@@ -283,6 +306,8 @@ class RunWriter:
         span.end(now)
 
     def end_run(self) -> None:
+        self.backlog.may_wait = False
+        self.backlog.finish()
         with self.guarded:
             self.span.end(self._record.end_time)
 

@@ -1,7 +1,6 @@
 """What every place that holds runs can do."""
 
 import functools
-import gc
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from otel_agents._spans.stored import StoredSpan, from_otlp
 from otel_agents._storage import StorageError
 from otel_agents._storage.summary import RunFilter, RunSummary
 from otel_agents._storage.threads import Threads
+from otel_agents._values.garbage import garbage_collector_paused
 
 EVERY_RUN = RunFilter()
 THREAD_RUNS = 200
@@ -142,14 +142,8 @@ class RunSource(ABC):
 
     def _read_records(self, trace_id: str) -> list[RunRecord]:
         spans = self._spans(trace_id)
-        # Everything built here is kept, so the garbage collector would only rescan it again and again.
-        if collecting := gc.isenabled():
-            gc.disable()
-        try:
+        with garbage_collector_paused():
             records = read_runs(spans)
-        finally:
-            if collecting:
-                gc.enable()
         for member in (member for record in records for member in record.family() if member.outcome == RUNNING):
             # Only the top of a request goes on reporting while nothing changes.
             member.status = (member.parent and member.parent.status) or status(member.progress, member.end_time)

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import pydantic_core
 import xxhash
@@ -25,10 +25,12 @@ from otel_agents._values.document import (
     Frozen,
     Tagged,
     Unexplored,
+    is_message,
     is_object,
     members,
     type_of,
 )
+from otel_agents._values.member_names import MAX_NAME, names_of
 from otel_agents._values.named_secrets import (
     MAX_ARGUMENTS,
     copies_to_hide,
@@ -40,18 +42,18 @@ from otel_agents._values.named_secrets import (
 from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, descend, is_redacted, utf8_safe
 from otel_agents._values.secret_names import MAX_SECRET_NAME
 from otel_agents._values.secrets import scrub
+from otel_agents._values.verbatim import ITEM_SIZE, verbatim_size, width_of
 from otel_agents._values.walk import plain_name, text_of
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
 _NOT_TEXT = frozenset({dict, Tagged, list, int, float, bool, type(None)})
-# In bytes of JSON: the least that an item or a member takes, and what one cut marker takes.
-_ITEM_SIZE = 8
+# In bytes of JSON: what a cut marker takes, and what one for an old message takes beside `ITEM_SIZE`.
 _MARKER_SIZE = 64
+_OLD_MESSAGE_SIZE = 24
+_OLD_MESSAGE: Encoded = {TYPE: CUT, "of": "message"}
 _DIGEST_PIECE = 1 << 20
-_MAX_NAME = 1024
 _BASE64 = re.compile(r"(data:[\w/+.-]{1,80};base64,)?(?=.{0,200}[A-Z])(?=.{0,200}[a-z])[A-Za-z0-9+/]{256}", re.ASCII)
-_MAX_REMEMBERED = 512
 
 
 def to_json(doc: Encoded) -> str:
@@ -73,15 +75,9 @@ def _digest(text: str) -> str:
     return digest.hexdigest()
 
 
-def _size_of_numbers(items: list[Any]) -> int | None:
-    """The bytes that a list takes, if it holds only floats or only integers that JSON has, as an embedding does."""
-    cls = type(items[0])
-    if (cls is not int and cls is not float) or not {cls}.issuperset(map(type, items)):
-        return None
-    if cls is float:
-        return len(items) * _ITEM_SIZE if math.isfinite(sum(items)) else None
-    bits: int = max(map(int.bit_length, items))
-    return len(items) * (bits // 3) if bits <= 64 else None
+def is_chat(doc: Any) -> bool:
+    """Whether it is a list that ends with a message, as an object or as a dict with a role."""
+    return type(doc) is list and bool(doc) and (is_message(last := doc[-1]) or (type(last) is dict and "role" in last))
 
 
 def _is_empty(doc: Any) -> bool:
@@ -91,24 +87,42 @@ def _is_empty(doc: Any) -> bool:
 class Encoder:
     """Encodes the values of one event, which share its budget."""
 
-    __slots__ = ("_digests", "_left", "_policy", "_privacy", "_spare", "_work")
+    __slots__ = ("_digests", "_left", "_policy", "_privacy", "_reserve", "_spare", "_tries", "_work")
 
-    def __init__(self, privacy: Privacy, budget: int | None = None, *, digests: bool = True) -> None:
-        """Without `digests`, a text that is cut cannot be compared with another, and is not read to its end."""
+    def __init__(
+        self, privacy: Privacy, budget: int | None = None, *, digests: bool = True, share: bool = False
+    ) -> None:
+        """Without `digests`, a text that is cut cannot be compared with another, and is not read to its end.
+
+        With `share`, a frozen container that needs no change is not copied. The result must then never be edited.
+        """
         self._digests = digests
         self._privacy = privacy
         self._policy = privacy.policy
         self._left = budget or self._policy.max_event_size
-        # Room for markers once the budget is spent.
+        # Room for markers once the budget is spent, and for the small values that follow a large one.
         self._spare = self._left // 2
+        self._reserve = self._left // 8
         # A container that turns out too large is cut after all. This bounds the work that is wasted on those.
         self._work = self._left * 4
+        # The same for containers that turn out to need a change.
+        self._tries = self._left * 3 if share else 0
+
+    @property
+    def left(self) -> int:
+        return self._left
+
+    def top_up(self, values: int, back_to: int = 0) -> None:
+        """Makes sure of some room for the next of this many values. `back_to` takes back a try that was dropped."""
+        self._left = max(self._left, back_to)
+        if self._left < (share := self._reserve // values):
+            self._left, self._reserve, self._work = share, self._reserve - share, max(self._work, share)
 
     def encode(self, value: Frozen, cursor: Cursor = ()) -> Encoded:
         doc: Any = value  # mypy cannot follow the checks of `cls` below
         if cursor:
             if is_redacted(cursor):
-                self._left -= 3 * _ITEM_SIZE
+                self._left -= 3 * ITEM_SIZE
                 return {TYPE: REDACTED}
             if AS_SHAPE in cursor:
                 self._hide(credentials_in(doc))
@@ -123,7 +137,7 @@ class Encoder:
         if cls is int and (bits := doc.bit_length()) < 1024:
             self._left -= bits // 3
         elif cls is float and math.isfinite(doc):
-            self._left -= _ITEM_SIZE
+            self._left -= ITEM_SIZE
         else:
             return doc if doc is None or cls is bool else self._atom(doc)
         hidden = self._privacy.hidden
@@ -176,13 +190,11 @@ class Encoder:
 
     def is_safe_name(self, parent: dict[str, Any], slot: str) -> bool:
         name = plain_name(parent.get(TYPE), slot)
-        return len(name) <= _MAX_NAME and self._privacy.scrub(name) == name
+        return len(name) <= MAX_NAME and self._privacy.scrub(name) == name
 
     def _text(self, text: str) -> Encoded:
         privacy = self._privacy
-        # Bytes for each character. Binary data that was decoded as text is mostly escapes.
-        width = 6 if "\0" in text[:64] else 1 if text.isascii() else 3
-        length, cap = len(text), self._policy.max_string_length
+        width, length, cap = width_of(text), len(text), self._policy.max_string_length
         if length <= cap and (length * width <= self._left or length <= _MARKER_SIZE):
             self._left -= length * width
             clean = privacy.scrub(text) if privacy.hidden else scrub(text)
@@ -212,12 +224,19 @@ class Encoder:
         if not doc:
             return [] if type(doc) is list else {}
         before, spare = self._left, self._spare
-        if before <= 0 or self._work <= 0 or len(doc) * _ITEM_SIZE > before + spare:
+        if self._tries > 0 and not (cursor or self._privacy.hidden):
+            is_verbatim, size = verbatim_size(doc, self._policy, before)
+            if is_verbatim:
+                self._left -= size
+                return cast(Encoded, doc)
+            self._tries -= size
+        if before <= 0 or self._work <= 0 or len(doc) * ITEM_SIZE > before + spare:
             self._left -= _MARKER_SIZE
             return cut_container(doc)
-        self._left -= len(doc) * _ITEM_SIZE
-        self._work -= len(doc) * _ITEM_SIZE
-        encoded = self._list(doc, cursor) if type(doc) is list else self._object(doc, cursor)
+        self._left -= len(doc) * ITEM_SIZE
+        self._work -= len(doc) * ITEM_SIZE
+        encode = self._object if type(doc) is not list else self._chat if is_chat(doc) else self._list
+        encoded = encode(doc, cursor)
         if encoded is None:
             self._work -= before - self._left
             self._left, self._spare = before - _MARKER_SIZE, spare
@@ -226,9 +245,6 @@ class Encoder:
 
     def _list(self, doc: list[Any], cursor: Cursor) -> Encoded:
         """Like `_object`, it returns None if the budget runs out, so that the container is cut as a whole."""
-        if not (cursor or self._privacy.hidden) and (size := _size_of_numbers(doc)) is not None and size < self._left:
-            self._left -= size
-            return doc.copy()
         encoded: list[Encoded] = []
         # An item needs a closer look only if it is a pair, or follows a short text that may be its name or its role.
         is_short, follows_name = len(doc) <= MAX_ARGUMENTS, False
@@ -243,13 +259,28 @@ class Encoder:
             )
         return encoded
 
+    def _chat(self, doc: list[Any], cursor: Cursor) -> Encoded:
+        """From the newest message back. Each one left over becomes a marker, so the others keep their places."""
+        encoded, markers = [_OLD_MESSAGE] * len(doc), max(0, len(doc) * _OLD_MESSAGE_SIZE - self._spare)
+        for index in reversed(range(len(doc))):
+            if self._left <= min(markers, index * _OLD_MESSAGE_SIZE) or self._work <= 0:
+                if index == len(doc) - 1:
+                    return None
+                self._spare = max(0, self._spare - index * _OLD_MESSAGE_SIZE)
+                self._left -= markers
+                self.top_up(2)
+                break
+            is_object_only = not cursor and is_message(doc[index])
+            encoded[index] = self.encode(doc[index], () if is_object_only else self.child_cursor(cursor, doc, index))
+        return encoded
+
     def _object(self, doc: dict[str, Any], cursor: Cursor) -> Encoded:
-        names = _names_of(doc)
+        names = names_of(doc)
         if not names.harmless or (self._privacy.hidden and not names.declared):
             unsafe = next((name for name in names.members if not self.is_safe_name(doc, name)), None)
             if unsafe is not None:
-                return {TYPE: REDACTED} if len(plain_name(doc.get(TYPE), unsafe)) <= _MAX_NAME else None
-        self._left -= names.size + (_ITEM_SIZE + len(doc.get(CLASS, "")) if type(doc) is Tagged else 0)
+                return {TYPE: REDACTED} if len(plain_name(doc.get(TYPE), unsafe)) <= MAX_NAME else None
+        self._left -= names.size + (ITEM_SIZE + len(doc.get(CLASS, "")) if type(doc) is Tagged else 0)
         special = names.secret if self._policy.message_text else names.secret_or_text
         hides_content = not self._policy.message_text and type(doc) is Tagged and doc[TYPE] == "message"
         encoded = dict(doc)
@@ -288,48 +319,3 @@ class Encoder:
         self._left -= len(doc) * _MARKER_SIZE
         fields = {name: self._shape(item) for name, item in members(doc).items() if name in declared and self._left > 0}
         return {TYPE: SHAPE, "of": doc.get(CLASS, kind), "fields": fields}
-
-
-class _Names(NamedTuple):
-    """What an object's names say about how to encode it. Cached, since most objects share theirs with many others."""
-
-    #: The length of all its names together.
-    size: int
-    #: The names without the "$" ones that describe the object.
-    members: list[str]
-    #: Whether the names come from a class. If not, they are data.
-    declared: bool
-    #: Whether no name is too long, or shaped like a credential.
-    harmless: bool
-    #: The members that may hold a secret, and those that may hold a secret or a message's text.
-    secret: set[str]
-    secret_or_text: set[str]
-
-
-_remembered: dict[tuple[object, ...], _Names] = {}
-
-
-def _names_of(doc: dict[str, Any]) -> _Names:
-    tagged = type(doc) is Tagged
-    if tagged and doc[TYPE] in MAPPINGS:  # not cached: its names keep the app's keys alive
-        return _classify_names(doc, tagged=True, declared=False)
-    key = (tagged, *doc)
-    names = _remembered.get(key)
-    if names is None:
-        names = _classify_names(doc, tagged=tagged, declared=tagged)
-        if names.harmless and names.size <= _MAX_NAME:
-            if len(_remembered) >= _MAX_REMEMBERED:
-                _remembered.clear()
-            _remembered[key] = names
-    return names
-
-
-def _classify_names(doc: dict[str, Any], *, tagged: bool, declared: bool) -> _Names:
-    members = [name for name in doc if name[:1] != "$"] if tagged else list(doc)
-    plain = members if declared or not tagged else [plain_name(doc[TYPE], name) for name in members]
-    # Declared names too, since a namespace's attributes and a model's extra fields can be data.
-    harmless = all(len(name) <= _MAX_NAME and scrub(name) == name for name in plain)
-    named = list(zip(members, plain, strict=True)) if harmless else []
-    secret = {slot for slot, name in named if may_name_a_secret(name)}
-    text = {slot for slot, name in named if name in message_text.TEXT_NAMES}
-    return _Names(sum(map(len, doc)), members, declared, harmless, secret, secret | text)

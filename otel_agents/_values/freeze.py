@@ -7,6 +7,7 @@ import functools
 import json
 import types
 from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any
 
 from otel_agents._values.atoms import describe
@@ -25,11 +26,16 @@ from otel_agents._values.document import (
     Unexplored,
     class_name,
 )
+from otel_agents._values.garbage import garbage_collector_paused
+from otel_agents._values.tables import MANY, copy_rows
 from otel_agents._values.watch import LiveView, Watch
 
 _MAX_DEPTH = 48
 _MAX_REPEATS = 4096
 _MAX_TRIES = 2
+# The rows of a table are copied in bulk down to this many levels.
+_TABLE_LEVELS = 3
+_ROW_KINDS = ({dict}, {list})
 _ONLY_STR = frozenset({str})
 _MAPPING_TYPES: dict[type, str] = {
     dict: "dict",
@@ -43,12 +49,14 @@ _SEQUENCE_TYPES: tuple[Any, ...] = (list, tuple, set, frozenset, collections.deq
 class Freezer:
     """Freezes each container once, however often it is met. Valid for as long as `watch` is intact."""
 
-    __slots__ = ("_depth", "_met", "_seen", "watch")
+    __slots__ = ("_depth", "_met", "_seen", "_unlisted", "watch")
 
     def __init__(self) -> None:
         self.watch = Watch()
         # By id: the container, its snapshot, and how many containers that holds, counting repeats.
         self._seen: dict[int, tuple[Any, Frozen, int]] = {}
+        # Rows and their snapshots that are not in `_seen` yet. Most tables are never looked up.
+        self._unlisted: list[tuple[list[Any], list[Frozen]]] = []
         self._met = 0
         self._depth = 0
 
@@ -59,13 +67,11 @@ class Freezer:
         if (cls is dict or cls is list) and not value:
             self.watch.empty.append(value)
             return cls()
+        if self._unlisted:
+            self._list_rows()
         if seen := self._seen.get(id(value)):
             self._met += seen[2]
             return Unexplored(value, "cycle") if seen[1] is MISSING else seen[1]
-        if (cls is list or cls is dict) and (doc := self._copy_flat(value)) is not None:
-            self._seen[id(value)] = (value, doc, 1)
-            self._met += 1
-            return doc
         reader = _reader_for(cls)
         if reader is None:
             return value
@@ -87,29 +93,13 @@ class Freezer:
         self._seen[id(value)] = (value, doc, self._met - met)
         return doc
 
-    def _copy_flat(self, value: Any) -> Frozen:
-        """A copy of a plain list or dict of scalars, which has no cycles or depth to follow. None for any other."""
-        is_dict = type(value) is dict
-        # Keys first, since copying a dict can compare them.
-        if is_dict and (not _ONLY_STR.issuperset(map(type, value)) or TYPE in value):
-            return None
-        doc = value.copy()
-        if not SCALARS.issuperset(map(type, doc.values() if is_dict else doc)):
-            return None
-        if is_dict:
-            self.watch.expect(value.values(), doc.values())
-        self.watch.expect(value, doc)
-        return doc
-
     def adopt(self, value: Any, doc: Frozen) -> None:
         """Use `doc` whenever `value` is met, instead of freezing it."""
         self._seen[id(value)] = (value, doc, 1)
 
-    def freeze_record(self, origin: Any, header: dict[str, Any], fields: dict[str, Any]) -> Tagged:
-        doc = Tagged(header)
-        doc.update(fields)
-        doc.origin = origin
-        for name, item in fields.items():
+    def freeze_members(self, doc: dict[str, Any]) -> Frozen:
+        """Puts snapshots in the place of the live members of `doc`, which is a copy."""
+        for name, item in doc.items():
             cls = type(item)
             if cls in SCALARS:
                 continue
@@ -121,15 +111,58 @@ class Freezer:
                 doc[name] = self.freeze(item)
         return doc
 
-    def freeze_all(self, values: list[Any]) -> list[Frozen]:
-        if SCALARS.issuperset(map(type, values)):
+    def freeze_all(self, values: list[Any], level: int = 0) -> list[Frozen]:
+        """`level` is how far inside the rows of a table the values lie."""
+        kinds = set(map(type, values))
+        if kinds <= SCALARS:
             return values
+        is_table = len(values) >= MANY and kinds in _ROW_KINDS and level < _TABLE_LEVELS
+        if is_table:
+            with garbage_collector_paused():
+                if docs := self._freeze_rows(values, level):
+                    return docs
         freeze = self.freeze
         return [value if type(value) in SCALARS else freeze(value) for value in values]
 
+    def _freeze_rows(self, rows: list[Any], level: int) -> list[Frozen] | None:
+        """Copies many small dicts or lists a column at a time, so that no Python code runs for each of them."""
+        if not level:
+            self._list_rows()
+        # A row that is met twice must be frozen once, or a graph of objects would be written out as a vast tree.
+        sample = rows[:: len(rows) // MANY]
+        if len({id(row) for row in sample if id(row) not in self._seen}) < len(sample):
+            return None
+        if (table := copy_rows(rows, self.watch)) is None:
+            return None
+        self._met += len(rows)
+        for column, put_back in table.columns:
+            if (docs := self.freeze_all(column, level + 1)) is not column:
+                put_back(docs)
+        self._unlisted.append((rows, table.copies))
+        return table.copies
+
+    def _list_rows(self) -> None:
+        while self._unlisted:
+            rows, docs = self._unlisted.pop()
+            self._seen.update(zip(map(id, rows), zip(rows, docs, repeat(1)), strict=True))
+
 
 def freeze(value: Any) -> Frozen:
-    return value if type(value) in SCALARS else Freezer().freeze(value)
+    """A snapshot that is taken once. A few plain containers, as most such values are, need no `Freezer`."""
+    if type(value) in SCALARS:
+        return value
+    copies: list[Any] = [[value]]
+    for doc in copies:
+        for slot, item in doc.items() if type(doc) is dict else enumerate(doc):
+            cls = type(item)
+            if cls in SCALARS:
+                continue
+            is_plain = cls is list or (cls is dict and _ONLY_STR.issuperset(map(type, item)) and TYPE not in item)
+            if not is_plain or len(item) >= MANY or len(copies) >= MANY:
+                return Freezer().freeze(value)
+            copies.append(item.copy())
+            doc[slot] = copies[-1]
+    return copies[0][0]
 
 
 class IncrementalFreezer:
@@ -209,6 +242,8 @@ def _reader_for(cls: type) -> _Reader | None:
 def _find_reader(cls: type) -> _Reader | None:
     if cls is list:
         return lambda freezer, value, watch: freezer.freeze_all(watch.add(value))
+    if cls is dict:
+        return _read_dict
     if issubclass(cls, dict):
         return _read_mapping
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
@@ -242,13 +277,29 @@ def _tag(origin: Any, header: dict[str, Any], names: Iterable[str], docs: Iterab
     return doc
 
 
+def _record(freezer: Freezer, origin: Any, header: dict[str, Any], fields: dict[str, Any]) -> Frozen:
+    doc = Tagged(header)
+    doc.update(fields)
+    doc.origin = origin
+    return freezer.freeze_members(doc)
+
+
+def _read_dict(freezer: Freezer, value: Any, watch: Watch) -> Frozen:
+    # Keys first, since copying a dict can compare them.
+    if not _ONLY_STR.issuperset(map(type, value)) or TYPE in value:
+        return _read_mapping(freezer, value, watch)
+    doc = value.copy()
+    watch.add_dict(value, doc)
+    if len(doc) < MANY:
+        return freezer.freeze_members(doc)
+    return dict(zip(doc, freezer.freeze_all(list(doc.values())), strict=True))
+
+
 def _read_mapping(freezer: Freezer, value: Any, watch: Watch) -> Frozen:
     cls = type(value)
     base: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
     keys, values = watch.add_mapping(base, value)
     docs = freezer.freeze_all(values)
-    if cls is dict and _ONLY_STR.issuperset(map(type, keys)) and TYPE not in keys:
-        return dict(zip(keys, docs, strict=False))
     names: dict[str, None] = {}
     for key in keys:
         text = json.dumps(freeze(key), ensure_ascii=False, separators=(",", ":"), default=describe)
@@ -288,7 +339,7 @@ def _read_model(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer
     elif type(extra) is dict:
         pairs = zip(*watch.add_mapping(dict, extra), strict=True)
         fields.update((name, item) for name, item in pairs if type(name) is str and name[:1] != "$")
-    return freezer.freeze_record(value, header, fields)
+    return _record(freezer, value, header, fields)
 
 
 def _read_dataclass(
@@ -296,13 +347,13 @@ def _read_dataclass(
 ) -> Frozen:
     if hasattr(value, "__dict__") and all(map(value.__dict__.__contains__, names)):
         fields = watch.add_instance(value)
-        return freezer.freeze_record(value, header, {name: fields[name] for name in names})
+        return _record(freezer, value, header, {name: fields[name] for name in names})
     slots = watch.add(LiveView(lambda: [getattr(value, name, MISSING) for name in names]))
     fields = {name: item for name, item in zip(names, slots, strict=True) if item is not MISSING}
-    return freezer.freeze_record(value, header, fields)
+    return _record(freezer, value, header, fields)
 
 
 def _read_namespace(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Frozen:
     watch.add(value.__dict__)
     fields = {name: item for name, item in watch.add_instance(value).items() if name[:1] != "$"}
-    return freezer.freeze_record(value, header, fields)
+    return _record(freezer, value, header, fields)

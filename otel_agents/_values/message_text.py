@@ -134,7 +134,12 @@ def in_item(items: list[Recorded], index: int) -> Cursor:
 def _is_role_pair(items: Recorded) -> bool:
     if len(items) != 2 or type(items[1]) in (int, float, bool, type(None)):
         return False
-    return type(items[0]) is not bytes and (text_of(items[0]) or "")[:16].lower() in _PAIR_ROLES
+    return type(items[0]) is not bytes and is_role(text_of(items[0]) or "")
+
+
+def is_role(text: str) -> bool:
+    """Whether it can be the first of `[role, text]`."""
+    return text[:16].lower() in _PAIR_ROLES
 
 
 def _names_a_message(label: str) -> bool:

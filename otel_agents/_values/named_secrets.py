@@ -23,6 +23,7 @@ from otel_agents._values.walk import by_plain_name, items_of, parts, text_of
 MAX_ARGUMENTS = 128
 _NAME_WORDS = frozenset({"name", "key", "k", "header", "field", "variable", "var", "param", "parameter", "label"})
 _VALUE_WORDS = frozenset({"value", "values", "val", "v"})
+_MYSQL = ("mysql", "mariadb")
 _SHORTEST_COPY = 8
 _MAX_VISITED = 4096
 
@@ -78,6 +79,12 @@ def follows_secret_name(items: list[Recorded], index: int) -> bool:
     return any(is_secret_pair(name, text) and (is_pair or looks_generated(text)) for text in texts)
 
 
+def may_precede_a_secret(text: str) -> bool:
+    """False if `follows_secret_name` can find nothing on account of this item of a list."""
+    is_program = text == "curl" or text.startswith(_MYSQL)
+    return is_program or (len(text) <= MAX_SECRET_NAME and bool(secrecy_of(text)))
+
+
 def _start_of(item: Recorded) -> str | None:
     """An item's text. Of bytes, only enough is decoded to tell whether they are a name."""
     return text_of(item[: MAX_SECRET_NAME + 1] if type(item) is bytes else item)
@@ -87,8 +94,7 @@ def _is_password_argument(program: str, before: str, argument: Recorded) -> bool
     """For the flags that take a password only in one program: curl's `-u name:password`, and mysql's `-ppassword`."""
     if program == "curl":
         return before in ("-u", "--user") and any(":" in text for text in _texts(argument))
-    is_mysql = program.startswith(("mysql", "mariadb"))
-    return is_mysql and any(text.startswith("-p") and len(text) > 2 for text in _texts(argument))
+    return program.startswith(_MYSQL) and any(text.startswith("-p") and len(text) > 2 for text in _texts(argument))
 
 
 def copies_to_hide(secret: Recorded) -> Iterator[str]:

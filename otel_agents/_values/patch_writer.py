@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from otel_agents._values.document import CUT, MISSING, Encoded, Frozen, Op, Path, type_of
-from otel_agents._values.encode import Encoder, cut_container, to_json
+from otel_agents._values.encode import Encoder, cut_container, is_chat, to_json
 from otel_agents._values.named_secrets import may_name_a_secret
 from otel_agents._values.patch import edit, to_pointer
 from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted
@@ -31,6 +31,8 @@ class PatchWriter:
         self._exported: dict[str, Encoded] = {}
         # The keys that neither their name nor a redacted path can hide.
         self._plain: set[str] = set()
+        # By id, the containers that may be edited. The others may be the record's own.
+        self._copies: dict[int, Encoded] = {}
 
     def patch(self, changes: Sequence[KeyChange]) -> str:
         privacy = self._privacy
@@ -50,9 +52,9 @@ class PatchWriter:
         return self._patch([KeyChange(key, [Op("replace", (), doc)], doc) for key, _, doc in changes])
 
     def _patch(self, changes: Sequence[KeyChange]) -> str:
-        encoder = Encoder(self._privacy)
+        encoder = Encoder(self._privacy, share=True)
         written: list[str] = []
-        for key, ops, doc in changes:
+        for done, (key, ops, doc) in enumerate(changes):
             if doc is MISSING:
                 self._exported.pop(key, None)
                 written.append(to_json({"op": "remove", "path": to_pointer((key,))}))
@@ -60,16 +62,28 @@ class PatchWriter:
             cursor = encoder.key_cursor(key, doc)
             if not (cursor or may_name_a_secret(key)):
                 self._plain.add(key)
-            if not ops[0].path or AS_SHAPE in cursor or not encoder.afford(_overhead(key, ops)):
+            encoder.top_up(len(changes) - done)
+            if ops[0].path and AS_SHAPE not in cursor and (edits := self._edits(key, ops, doc, cursor, encoder)):
+                written += edits
+            else:
                 head = _head("replace" if key in self._exported else "add", key)
                 value = self._exported[key] = encoder.encode(doc, cursor)
                 written.append(f"{head}{value if type(value) is int else to_json(value)}}}")
-                continue
-            replaced: set[Path] = set()
-            for each in ops:
-                if not (replaced and any(each.path[:length] in replaced for length in range(len(each.path)))):
-                    written.append(self._translate(each, key, doc, cursor, encoder, replaced))
         return f"[{','.join(written)}]"
+
+    def _edits(self, key: str, ops: list[Op], doc: Frozen, cursor: Cursor, encoder: Encoder) -> list[str]:
+        """The operations as JSON. Empty if the key is better written whole."""
+        before, edits, replaced = encoder.left, list[str](), set[Path]()
+        if not encoder.afford(_overhead(key, ops)):
+            return []
+        self._copies.clear()
+        for each in ops:
+            if not (replaced and any(each.path[:length] in replaced for length in range(len(each.path)))):
+                edits.append(self._translate(each, key, doc, cursor, encoder, replaced))
+            if encoder.left <= 0 and len(ops) > 1 and is_chat(doc):  # or its newest messages would be the ones cut
+                encoder.top_up(1, back_to=before)
+                return []
+        return edits
 
     def _translate(self, op: Op, key: str, doc: Any, cursor: Cursor, encoder: Encoder, replaced: set[Path]) -> str:
         """An operation as JSON. If its path runs through something withheld, that is replaced whole instead."""
@@ -83,9 +97,12 @@ class PatchWriter:
                 or not (type(part) is int or encoder.is_safe_name(doc, str(part)))
             ):
                 replaced.add(op.path[:depth])
-                still_too_large = type_of(exported) == CUT and len(doc) >= exported["length"] > 64
+                still_too_large = type_of(exported) == CUT and len(doc) >= exported.get("length", 0) > 64
                 value = cut_container(doc) if still_too_large else encoder.encode(doc, cursor)
                 return _write(holder, "replace", (key, *op.path[:depth]), value)
+            if id(exported) not in self._copies:
+                exported = holder[slot] = exported.copy()
+                self._copies[id(exported)] = exported
             holder, slot = exported, part
             if op.op == "remove" and depth == len(op.path) - 1:
                 break
@@ -114,5 +131,4 @@ def _overhead(key: str, ops: list[Op]) -> int:
 def _write(holder: Any, op: str, path: Path, value: Encoded) -> str:
     edit(holder, op, path[-1], value)
     written = {"op": op, "path": to_pointer(path)}
-    # Serialised at once, since later operations edit `_exported` in place.
     return to_json(written if value is MISSING else {**written, "value": value})

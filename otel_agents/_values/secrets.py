@@ -109,16 +109,21 @@ def _check_for(*rules: _Rule) -> Callable[[str | bytes], bool]:
     return SchemaValidator(core_schema.str_schema(pattern=unlimited, regex_engine="rust-regex")).isinstance_python
 
 
-_may_hold_secret = _check_for(*_RULES)
+_any_rule_applies = _check_for(*_RULES)
+
+
+def _checkable(text: str) -> str | bytes:
+    # A lone surrogate would fail the check, as if the text were clean.
+    return text if text.isascii() else text.encode("ascii", "replace")
+
+
+def may_hold_secret(text: str) -> bool:
+    return _any_rule_applies(_checkable(text))
 
 
 def scrub(text: str) -> str:
     """The text with anything shaped like a credential masked."""
-    if len(text) < _SHORTEST:
-        return text
-    # A lone surrogate would fail the check, as if the text were clean.
-    checked = text if text.isascii() else text.encode("ascii", "replace")
-    if not _may_hold_secret(checked):
+    if len(text) < _SHORTEST or not _any_rule_applies(checked := _checkable(text)):
         return text
     spans = [span for rule in _RULES if _check_for(rule)(checked) for span in _spans(text, rule)]
     return _masked(text, spans) if spans else text

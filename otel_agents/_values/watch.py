@@ -3,11 +3,12 @@
 `==` would be quicker, but it calls a changed item's `__eq__`, which is the user's code, and takes 1 for True.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from gc import get_referents
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
-from operator import is_not
+from operator import attrgetter, is_
 from typing import Any
+
+_attributes_of = attrgetter("__dict__")
 
 
 class LiveView(Collection[Any]):
@@ -29,7 +30,7 @@ class LiveView(Collection[Any]):
 class Watch:
     """Holds on to the children that containers had when they were frozen, to compare them later."""
 
-    __slots__ = ("_attributes", "_children", "_fixed", "_instances", "_sizes", "_views", "empty")
+    __slots__ = ("_attributes", "_children", "_dicts", "_fixed", "_instances", "_names", "_sizes", "_views", "empty")
 
     def __init__(self) -> None:
         self._views: list[Collection[Any]] = []
@@ -38,11 +39,15 @@ class Watch:
         #: Containers that were empty when frozen. One that is no longer empty was edited.
         self.empty: list[Collection[Any]] = []
         self._fixed = 0
+        # Dicts whose keys are all texts, and those keys.
+        self._dicts: list[dict[str, Any]] = []
+        self._names: list[str] = []
+        # Objects, and the `__dict__` of each. Pydantic's validate_assignment swaps that for another.
         self._instances: list[Any] = []
-        self._attributes: list[Any] = []
+        self._attributes: list[dict[str, Any]] = []
 
     def __len__(self) -> int:
-        return len(self._children) + len(self._attributes) + len(self.empty) + self._fixed
+        return len(self._children) + len(self._names) + len(self.empty) + self._fixed
 
     def count(self, children: list[Any]) -> list[Any]:
         """Count an immutable container's children in `len(self)`, and return them. They need no watching."""
@@ -53,25 +58,42 @@ class Watch:
         """Start watching a view, and return the children that it has now."""
         children = list(view)
         if children:
-            self._views.append(view)
-            self._sizes.append(len(children))
-            self._children += children
+            self._expect(view, children)
         else:
             self.empty.append(view)
         return children
 
-    def expect(self, view: Collection[Any], children: Collection[Any]) -> None:
-        """Start watching a view whose children were just copied."""
+    def _expect(self, view: Collection[Any], children: Collection[Any]) -> None:
         self._views.append(view)
         self._sizes.append(len(children))
         self._children += children
+
+    def add_dict(self, value: dict[str, Any], copy: dict[str, Any]) -> None:
+        """Start watching a dict with text keys that was just copied."""
+        self._expect(value.values(), copy.values())
+        self._dicts.append(value)
+        self._names += copy
+
+    def add_lists(self, views: Iterable[Collection[Any]], copies: Iterable[Collection[Any]], items: list[Any]) -> None:
+        """Start watching many views that were just copied. `items` are those of all the copies."""
+        self._views += views
+        self._sizes += map(len, copies)
+        self._children += items
+
+    def add_dicts(
+        self, values: list[dict[str, Any]], copies: list[dict[str, Any]], names: list[str], items: list[Any]
+    ) -> None:
+        """The same for many dicts with text keys."""
+        self.add_lists(map(dict.values, values), copies, items)
+        self._dicts += values
+        self._names += names
 
     def add_mapping(self, base: Any, mapping: Any) -> tuple[list[Any], list[Any]]:
         """Start watching a dict, and return its keys and values. Both are read at once, as a thread may edit it."""
         pairs = list(chain.from_iterable(base.items(mapping)))
         keys, values = pairs[::2], pairs[1::2]
-        self.expect(base.keys(mapping), keys)
-        self.expect(base.values(mapping), values)
+        self._expect(base.keys(mapping), keys)
+        self._expect(base.values(mapping), values)
         return keys, values
 
     def invalidate(self) -> None:
@@ -81,39 +103,21 @@ class Watch:
     def add_instance(self, owner: Any) -> dict[str, Any]:
         """Watch an object's attributes, and return a copy of them."""
         attributes: dict[str, Any] = owner.__dict__
-        # The owner too, since pydantic's validate_assignment swaps the whole __dict__.
-        self._instances += (owner, attributes)
-        self._attributes += _read_instances(owner, attributes)
-        return attributes.copy()
+        copy = attributes.copy()
+        self._instances.append(owner)
+        self._attributes.append(attributes)
+        self._expect(attributes.values(), copy.values())
+        return copy
 
     def intact(self) -> bool:
         try:
-            if any(self.empty):
-                return False
-            if self._instances:
-                attributes = _read_instances(*self._instances)
-                if len(attributes) != len(self._attributes) or any(map(is_not, attributes, self._attributes)):
-                    return False
-            views = self._views
-            return not views or (
-                list(map(len, views)) == self._sizes
-                and not any(map(is_not, chain.from_iterable(views), self._children))
+            return (
+                not any(self.empty)
+                and list(map(len, self._views)) == self._sizes
+                and all(map(is_, chain.from_iterable(self._views), self._children))
+                and all(map(is_, map(_attributes_of, self._instances), self._attributes))
+                # A dict compares its keys with `==` itself, so that is safe for them.
+                and list(chain.from_iterable(self._dicts)) == self._names
             )
         except Exception:  # another thread resized a container under us, or a lazy field raised
             return False
-
-
-def _walk_instances(*pairs: Any) -> list[Any]:
-    return [item for owner in pairs[::2] for item in (owner.__dict__, *owner.__dict__.values())]
-
-
-def _collector_sees_all() -> bool:
-    """Whether `gc.get_referents` lists every attribute. It is several times faster, but does not promise to."""
-    probe = LiveView(list)
-    leaves = {"text": "a leaf", "number": 7, "nothing": None}
-    probe.__dict__.update(leaves)
-    seen = set(map(id, get_referents(probe, probe.__dict__)))
-    return seen.issuperset(map(id, (probe.__dict__, *leaves.values())))
-
-
-_read_instances = get_referents if _collector_sees_all() else _walk_instances
