@@ -36,6 +36,8 @@ def give_up(error: BaseException) -> NoReturn:
 def _explained(error: BaseException) -> str | None:
     if isinstance(error, RecursionError):
         return "a value is nested too deeply to be handled"
+    if isinstance(error, MemoryError):
+        return "there is not enough memory for this input"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or 'cannot read or write'}: {error.strerror}"
     return str(error) if isinstance(error, _BAD_INPUT) else None

@@ -2,11 +2,13 @@
 
 import base64
 import contextlib
+import gzip
 import html
 import io
 import json
 import re
 import weakref
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
@@ -14,10 +16,12 @@ from urllib.parse import quote
 import httpx
 
 from otel_agents._storage import StorageError, check_size
-from otel_agents._storage.otlp_json import documents
+from otel_agents._storage.otlp_json import GZIP_START, documents, unpacking_errors
+from otel_agents._storage.padding import PIECE, JsonPadding, MarkupBudget
 from otel_agents._values.secrets import MASK, scrub
 
 _TIMEOUT = httpx.Timeout(120, connect=10)
+_ACCEPTED = {"accept": "application/json", "accept-encoding": "gzip"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # How much of an error's body is looked at.
 _MAX_READ = 64 * 1024
@@ -38,7 +42,7 @@ class Server:
             self._client = httpx.Client(
                 base_url=self.name,
                 auth=(url.username, url.password) if url.userinfo else None,
-                headers={"accept": "application/json", **{name.lower(): value for name, value in headers.items()}},
+                headers={**_ACCEPTED, **{name.lower(): value for name, value in headers.items()}},
                 timeout=_TIMEOUT,
                 mounts={f"all://{url.netloc.decode()}": None} if url.host in _LOOPBACK else None,  # bypasses proxies
             )
@@ -53,22 +57,26 @@ class Server:
 
     def get(self, path: str, parameters: Mapping[str, Any] | None = None, *, required: bool = False) -> bytes | None:
         """The answer's body. "Not found" gives None, or an error if the path is `required`."""
+        name = f"the answer of {self.name}{path}"
         try:
             with self._client.stream("GET", path, params=parameters) as response:
                 body = bytearray()
-                for piece in response.iter_bytes():
+                # Raw, since the client would unpack with no limit.
+                for piece in response.iter_raw():
                     body += piece
                     if not response.is_success and len(body) > _MAX_READ:
                         break
-                    check_size(len(body), f"the answer of {self.name}{path}")
+                    check_size(len(body), name)
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             cause = self.safe(str(error)) or type(error).__name__
             raise StorageError(f"cannot read from {self.name}: {cause}", OSError) from error
         if response.is_success:
-            return bytes(body)
+            if (coding := response.headers.get("content-encoding", "").lower()) not in ("", "identity", "gzip"):
+                raise StorageError(f"{name} is encoded as {self.safe(coding)}, and only gzip is read")
+            return _unpacked(bytes(body), name)
         if response.status_code == httpx.codes.NOT_FOUND and not required:
             return None
-        raise StorageError(self._refusal(path, response, self.safe(bytes(body))), OSError)
+        raise StorageError(self._refusal(path, response, self.safe(_beginning(bytes(body)))), OSError)
 
     def _refusal(self, path: str, response: httpx.Response, said: str) -> str:
         problem = f"{self.name}{path} answered {response.status_code} {self.safe(response.reason_phrase)}".rstrip()
@@ -85,7 +93,7 @@ class Server:
         if body is None:
             return None
         stream = io.BufferedReader(io.BytesIO(body))
-        return [document for document, _ in documents(stream, f"the answer of {self.name}{path}")]
+        return [document for document, _ in documents(stream, f"the answer of {self.name}{path}", MarkupBudget())]
 
     def listing(self, path: str, field: str, parameters: Mapping[str, Any] | None = None) -> list[Any] | None:
         """The list under one field of the answer. None if this server has no such JSON there."""
@@ -108,6 +116,29 @@ class Server:
             text = re.sub("|".join(map(_pattern, self._secrets)), MASK, text)
         text = " ".join("".join(char if char.isprintable() else " " for char in scrub(text)).split())
         return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…"
+
+
+def _unpacked(body: bytes, name: str) -> bytes:
+    packed, is_packed = io.BytesIO(body), body.startswith(GZIP_START)
+    stream = gzip.GzipFile(fileobj=packed) if is_packed else packed
+    padding, whole = JsonPadding(name, MarkupBudget()), io.BytesIO()
+    with unpacking_errors(name):
+        while piece := stream.read(PIECE):
+            # Only ASCII characters matter to the check, and a piece may end inside another.
+            padding.check(piece.decode("latin-1"), packed.tell() if is_packed else None)
+            check_size(whole.tell() + len(piece), name)
+            whole.write(piece)
+    if (body := whole.getvalue()).startswith(GZIP_START):
+        raise StorageError(f"{name} is compressed twice")
+    return body
+
+
+def _beginning(body: bytes) -> bytes:
+    """As much of an error's body as is looked at. It may be gzipped, and cut off."""
+    try:
+        return zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(body, _MAX_READ + 1)
+    except zlib.error:
+        return body
 
 
 def _list_in(body: bytes | None, field: str) -> list[Any] | None:

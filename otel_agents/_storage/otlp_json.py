@@ -1,10 +1,10 @@
 """Reads and writes OTLP JSON, which is protobuf's JSON encoding with the ids in hex."""
 
 import base64
-import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import json
 import re
 import zlib
@@ -16,9 +16,11 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _storage
 from otel_agents._storage import StorageError, check_size
+from otel_agents._storage.padding import PIECE, JsonPadding, MarkupBudget
 
 ARCHIVE_FORMAT = "otel_agents.archive"
 ARCHIVE_VERSION = 1
+GZIP_START = b"\x1f\x8b"
 
 Json = dict[str, Any]
 
@@ -33,17 +35,28 @@ _ALIASES = {
 }
 _OTHER_SIGNALS = ("resourceMetrics", "resourceLogs", "resourceProfiles")
 _NOT_BLANK = re.compile(r"[^ \t\r\n\ufeff]")
+_LAST_WORD = re.compile(r"[\w.+\\-]*\s*")
 _decoder = json.JSONDecoder()
 
 
 class _Unended(StorageError):
     """The text ends in the middle of a JSON document."""
 
+    def __init__(self, name: str, line: int, position: int) -> None:
+        super().__init__(f"{name} is truncated: the JSON that begins on line {line} has no end")
+        self.line, self.position = line, position
 
-def documents(stream: "io.BufferedReader[Any]", name: str) -> Iterator[tuple[Any, str]]:
+
+def documents(stream: "io.BufferedReader[Any]", name: str, budget: MarkupBudget) -> Iterator[tuple[Any, str]]:
     """Each JSON document in a stream, gzipped or not, with its place for error messages."""
+    with unpacking_errors(name):
+        yield from _read(_pieces(stream, name, budget), name)
+
+
+@contextlib.contextmanager
+def unpacking_errors(name: str) -> Iterator[None]:
     try:
-        yield from _read(_as_text(stream, name), name)
+        yield
     except EOFError as error:
         raise StorageError(f"{name} is truncated: its compressed data ends too early") from error
     except (gzip.BadGzipFile, zlib.error) as error:
@@ -53,34 +66,58 @@ def documents(stream: "io.BufferedReader[Any]", name: str) -> Iterator[tuple[Any
         raise StorageError(f"{name} is {cause}") from error
 
 
-def _as_text(stream: "io.BufferedReader[Any]", name: str) -> io.TextIOWrapper:
-    data: Any = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
+class _CountedReads:
+    """Counts the bytes that are read from a stream, since a pipe cannot tell its position."""
+
+    def __init__(self, stream: "io.BufferedReader[Any]") -> None:
+        self._stream, self.count = stream, 0
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self.count += len(data)
+        return data
+
+
+def _pieces(stream: "io.BufferedReader[Any]", name: str, budget: MarkupBudget) -> Iterator[str]:
+    packed: Any = _CountedReads(stream) if stream.peek(2).startswith(GZIP_START) else None
+    data: Any = gzip.GzipFile(fileobj=packed, mode="rb") if packed else stream
     start = data.peek(8)[:8]
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return io.TextIOWrapper(data, "utf-16")
     # The Collector's file exporter puts a length before each batch that is compressed or in protobuf.
     if start.startswith((b"\x00", b"\x28\xb5\x2f\xfd")):
         raise StorageError(
             f"{name} is binary, not OTLP JSON. If the Collector's file exporter wrote it, "
             "set `format: json` there, and no `compression`"
         )
-    return io.TextIOWrapper(data, "utf-8")
+    padding = JsonPadding(name, budget)
+    with io.TextIOWrapper(data, json.detect_encoding(start)) as text:
+        while piece := text.read(PIECE):
+            padding.check(piece, packed and packed.count)
+            yield piece
 
 
-def _read(text: io.TextIOWrapper, name: str) -> Iterator[tuple[Any, str]]:
-    limit, number = _storage.MAX_DOCUMENT_BYTES, 0
-    while line := text.readline(limit + 1):
-        number += 1
-        check_size(len(line), f"line {number} of {name}")
+def _read(pieces: Iterator[str], name: str) -> Iterator[tuple[Any, str]]:
+    """Parses whole lines as they come."""
+    held: list[str] = []
+    number, size = 1, 0
+    for piece in pieces:
+        check_size(size + (piece.find("\n") + 1 or len(piece)), f"line {number} of {name}")
+        if not (end := piece.rfind("\n") + 1):
+            held.append(piece)
+            size += len(piece)
+            continue
+        lines, held, size = "".join([*held, piece[:end]]), [piece[end:]], len(piece) - end
         try:
-            found = list(_parse(line, number, name))
-        except _Unended:
+            yield from _parse(lines, number, name)
+        except _Unended as cut:
             # The document may span several lines, so read the rest of the file as one text.
-            line += text.read(limit + 1 - len(line))
-            check_size(len(line), f"the document that begins on line {number} of {name}")
+            held, number, size = [], cut.line, 0
+            for rest in itertools.chain([lines[cut.position :], piece[end:]], pieces):
+                check_size(size := size + len(rest), f"the document that begins on line {number} of {name}")
+                held.append(rest)
             break
-        yield from found
-    yield from _parse(line, number, name)
+        number += lines.count("\n")
+    lines, held = "".join(held), []
+    yield from _parse(lines, number, name)
 
 
 def _parse(text: str, number: int, name: str) -> Iterator[tuple[Any, str]]:
@@ -94,9 +131,9 @@ def _parse(text: str, number: int, name: str) -> Iterator[tuple[Any, str]]:
         except json.JSONDecodeError as error:
             line = number + text.count("\n", position, error.pos)
             # If the text ends inside a number or a word such as `true`, the error points to where that began.
-            cut = error.msg.startswith("Unterminated") or re.fullmatch(r"[\w.+\\-]*\s*", text[error.pos :][:4096])
+            cut = error.msg.startswith("Unterminated") or _LAST_WORD.fullmatch(text, error.pos, error.pos + 4096)
             if cut and text[position] in "{[":
-                raise _Unended(f"{name} is truncated: the JSON that begins on line {number} has no end") from error
+                raise _Unended(name, number, position) from error
             cause = f"{error.msg.removesuffix(' at')} at line {line}, column {error.colno}"
             raise StorageError(f"{name} is corrupt, or not JSON: {cause}") from error
         except RecursionError:

@@ -17,6 +17,7 @@ from otel_agents._spans.reader import require_known_format
 from otel_agents._spans.stored import StoredSpan, from_otlp
 from otel_agents._storage import StorageError, check_size, otlp_json
 from otel_agents._storage.otlp_json import Json
+from otel_agents._storage.padding import MarkupBudget
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import (
     RunFilter,
@@ -72,6 +73,7 @@ class Files(Spool):
         """`location` is a file, or a folder of them."""
         super().__init__(str(location))
         self._location, self._paths = location, _trace_files(location)
+        self._markup = MarkupBudget()
         self._versions = _versions(self._paths)
         if not self._paths:
             problem = f"there is no store in {location}, and no file of OTLP JSON (.json or .jsonl, or .gz)"
@@ -84,7 +86,7 @@ class Files(Spool):
         count = 0
         try:
             with open(path, "rb") as stream:
-                for document, origin in otlp_json.documents(stream, str(path)):
+                for document, origin in otlp_json.documents(stream, str(path), self._markup):
                     count += 1
                     for trace_id, batches in otlp_json.by_trace(document, origin).items():
                         for span in self._add(trace_id, batches, origin):

@@ -141,7 +141,9 @@ def test_a_file_cut_anywhere_in_a_line_is_called_truncated(tmp_path):
         assert "is truncated" in refused("runs", "--from", write(tmp_path / "t.json", text[:length])), text[:length]
 
 
-@pytest.mark.parametrize("content", [b" " * 2**21, b"{\n" + b" \n" * 2**20], ids=["line", "document"])
+@pytest.mark.parametrize(
+    "content", [b'"' + b"a" * 2**21, b"[\n" + b'"%b",\n' % (b"a" * 999) * 2**11], ids=["line", "document"]
+)
 def test_a_small_file_that_inflates_past_the_limit_is_refused(tmp_path, monkeypatch, content):
     set_limits(monkeypatch, document_bytes=2**20)
     assert "too large: the limit is 1 MiB" in refused(
