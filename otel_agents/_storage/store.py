@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from otel_agents import _storage
 from otel_agents._record.run import RUNNING
 from otel_agents._spans.progress import checked_progress
 from otel_agents._storage import StorageError, check_size
+from otel_agents._storage.padding import MarkupBudget, unpacked_protobuf
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import ANY, NOT_ENDED, RunFilter, RunSummary, checked_usage, combined
 
@@ -112,14 +112,11 @@ class Store(RunSource):
 
     def trace(self, trace_id: str) -> list[TracesData]:
         what, size, unpacked = f"trace {trace_id} in {self.path}", 0, []
+        budget = MarkupBudget()
         try:
             for (chunk,) in self.query("SELECT otlp FROM spans WHERE trace_id = ? ORDER BY id", (trace_id,)):
-                inflater = zlib.decompressobj()
-                otlp = inflater.decompress(chunk, _storage.MAX_DOCUMENT_BYTES + 1)
-                check_size(len(otlp), f"a batch of {what}")
+                otlp = unpacked_protobuf(chunk, what, budget)
                 check_size(size := size + len(otlp), what, whole_trace=True)
-                if not inflater.eof:
-                    raise StorageError(f"{what} is corrupt: a batch of its spans is truncated")
                 unpacked.append(TracesData.FromString(otlp))
         except (zlib.error, DecodeError, TypeError) as error:
             raise StorageError(f"{what} is corrupt: {error}") from error

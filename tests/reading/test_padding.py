@@ -5,8 +5,10 @@ import contextlib
 import gzip
 import json
 import random
+import sqlite3
 import subprocess
 import sys
+import zlib
 
 import pytest
 
@@ -80,6 +82,13 @@ def test_real_markup_is_read_past_the_allowance(order, tmp_path):
     assert 2 * lines.count('"') > 3 * MIB
     (tmp_path / "t.gz").write_bytes(gzip.compress(lines.encode(), 1))
     assert len(cli("runs", "--json", "--from", "t.gz").json) == 2
+
+
+@pytest.mark.parametrize(("filler", "cause"), [(b"\n\0", "mostly padding"), (b"  ", "corrupt"), (b"\0\0", "corrupt")])
+def test_a_stored_batch_of_nothing_is_refused(template, filler, cause):
+    with contextlib.closing(sqlite3.connect(template / "traces.db")) as store, store:
+        store.execute("UPDATE spans SET otlp = ?", (zlib.compress(filler * 4 * MIB),))
+    assert cause in refused("show", "last", "--from", template)
 
 
 @contextlib.contextmanager
