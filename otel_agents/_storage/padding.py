@@ -78,10 +78,10 @@ def unpacked_protobuf(packed: bytes, name: str, budget: MarkupBudget) -> bytes:
     budget.earn(len(packed))
     # Larger pieces, since each call copies the rest of the input.
     while piece := inflater.decompress(packed, 16 * PIECE):
+        check_size(data.tell() + len(piece), f"a batch of {name}")
         if not (data.tell() or piece.startswith(_FIRST_TAG)):
             raise StorageError(f"{name} is corrupt: a batch of it does not begin with spans")
         budget.spend(len(piece) - len(piece.translate(None, _PROTOBUF_MARKUP)), name)
-        check_size(data.tell() + len(piece), f"a batch of {name}")
         data.write(piece)
         packed = inflater.unconsumed_tail
     if not inflater.eof:
