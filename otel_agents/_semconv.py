@@ -4,6 +4,8 @@ from typing import Final
 
 SCOPE: Final = "otel_agents"
 SCHEMA_VERSION: Final = 1
+#: That of a run which has `BASE_RUN`. An earlier release would take its opening diff for the whole state.
+SCHEMA_WITH_BASE: Final = 2
 
 # Span names are "{prefix} {subject}".
 SPAN_RUN: Final = "invoke_workflow"
@@ -51,6 +53,7 @@ CHECKPOINT_END: Final = "otel_agents.checkpoint.end_id"
 CHECKPOINT_PARENT: Final = "otel_agents.checkpoint.parent_id"
 CHECKPOINT_START_ANSWERS: Final = "otel_agents.checkpoint.start_answers"
 CHECKPOINT_END_ANSWERS: Final = "otel_agents.checkpoint.end_answers"
+BASE_RUN: Final = "otel_agents.state.base_run"
 CHECKPOINT_NS: Final = "otel_agents.checkpoint.ns"
 RESUMED: Final = "otel_agents.resumed"
 CALLER: Final = "otel_agents.caller.span_id"

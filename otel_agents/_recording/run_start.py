@@ -25,7 +25,7 @@ def start_writer(
         # In a thread that lost the context, the current span is not in the caller's trace.
         traces = {trace.get_current_span(each).get_span_context().trace_id for each in contexts}
         parent = contexts[0] if len(traces) > 1 else None
-        return RunWriter(record, graph, tracer, privacy, parent, is_local=is_local)
+        return RunWriter(record, graph, tracer, privacy, parent, is_local=is_local, sent=session.sent_states)
 
     try:
         route = session.destination.spans()

@@ -16,6 +16,7 @@ from otel_agents._record.run import RunRecord
 from otel_agents._record.thread_memory import PausedThreads
 from otel_agents._semconv import WHOLE_STATE_KEYS
 from otel_agents._settings import Settings
+from otel_agents._spans.sent_states import SentStates
 from otel_agents._values.privacy import CapturePolicy, parse_pattern
 from otel_agents.invariants._evaluate import is_evaluating
 from otel_agents.invariants._processor import RuleProcessor, rules_on
@@ -39,11 +40,13 @@ class Session:
 
     def __post_init__(self) -> None:
         self.applied = dict.fromkeys(self.processor.invariants, False)
+        self.sent_states = SentStates(every) if (every := self.settings.full_state_every) > 1 else None
         policy = CapturePolicy(
             shape_only=self.settings.capture == "shape",
             patterns=tuple(map(parse_pattern, self.settings.redact)),
             max_string_length=self.settings.max_string_length,
             max_event_size=self.settings.max_event_size,
+            max_prompt_size=self.settings.max_prompt_size,
             whole_state_keys=WHOLE_STATE_KEYS,
         )
         self.policy = functools.cache(lambda message_text: replace(policy, message_text=message_text))

@@ -46,7 +46,7 @@ _TEXTS = (
     *(semconv.CHECKPOINT_START, semconv.CHECKPOINT_END, semconv.CHECKPOINT_PARENT, semconv.CHECKPOINT_NS),
     *(semconv.CALLER, semconv.INVARIANT_NAME, semconv.HAZARD_KIND, semconv.OBSERVATION_NAME, semconv.TRAJECTORY),
     *(semconv.SOURCE_ID, semconv.SOURCE_REJECTED, semconv.DECISION_CHOICE, semconv.DECISION_REASON, semconv.TASK_KIND),
-    *(semconv.AGENT_NAME, semconv.HAZARD_VARIANT, semconv.DECISION_ORIGIN),
+    *(semconv.AGENT_NAME, semconv.HAZARD_VARIANT, semconv.DECISION_ORIGIN, semconv.BASE_RUN),
     *(semconv.INVARIANT_ACTION, semconv.INVARIANT_CALL, semconv.INVARIANT_CALL_ID, semconv.INVARIANT_WAIVER),
 )
 _INTEGERS = (

@@ -33,7 +33,7 @@ class EventBuilder:
         self._record = record
         self._graph = graph
         self._privacy = privacy
-        self._patches = PatchWriter(privacy)
+        self.patches = PatchWriter(privacy)
         self._message_keys = graph.message_keys
         self._private_nodes = graph.private_inputs | graph.private_outputs
         #: Then `may_send_text` gives the same for every node, at any time.
@@ -69,7 +69,7 @@ class EventBuilder:
                 self.argument(doc, {})  # secrets are found by encoding
 
     def diff(self, changes: Sequence[KeyChange], step: int, time: int) -> Event:
-        return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: self._patches.patch(changes)}, time)
+        return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: self.patches.patch(changes)}, time)
 
     def given(self, state: Mapping[str, Frozen]) -> Iterator[Event]:
         """What the run started with. Call it last, since an interrupt's answer may turn out to be a redacted value."""

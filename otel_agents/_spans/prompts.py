@@ -1,7 +1,9 @@
 """A model call's messages and tools as span attributes, and back.
 
-Each call of an agent repeats nearly all of the last one's. Over OTLP each has them whole. In the local store, a run
-numbers its messages and tool definitions as they first appear, and a later call refers to them by ranges of numbers.
+Each call of an agent repeats nearly all of the last one's, and the first repeats the thread's history. So a run
+numbers its messages and tool definitions as they first appear, and a call refers to them by ranges of numbers.
+Negative numbers count back from the end of the chat in the run's opening state. Other tools know nothing of this, so
+over OTLP a call also has the conventions' attribute, with as many messages as `max_prompt_size` allows.
 """
 
 import dataclasses
@@ -12,12 +14,17 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import ModelCallRecord
 from otel_agents._spans.event_reader import read_json
-from otel_agents._values.document import CUT, MISSING, REDACTED, TYPE, Frozen, Recorded, type_of
-from otel_agents._values.encode import Encoder, to_json
+from otel_agents._spans.state_messages import as_sent
+from otel_agents._values.document import CUT, MISSING, REDACTED, TYPE, Encoded, Frozen, Recorded, type_of
+from otel_agents._values.encode import Encoder, is_chat, to_json
 from otel_agents._values.privacy import Privacy
+from otel_agents._values.verbatim import verbatim_size
 
 # In characters. A shorter list is not worth sharing.
 _SHARED_FROM = 2048
+_GAP_SIZE = 100
+_AT_ONCE = 64
+_BLANK_MESSAGE: dict[str, Any] = {"role": "", "parts": []}
 _SHARED = {semconv.INPUT_MESSAGES: semconv.SHARED_MESSAGES, semconv.TOOL_DEFINITIONS: semconv.SHARED_TOOLS}
 #: The members that the conventions' schemas give a type, each with what stands in for a value that is withheld.
 _TYPED: dict[str, Any] = {
@@ -30,12 +37,19 @@ _SHOWN = ("text", "start")
 
 
 class PromptWriter:
-    def __init__(self, privacy: Privacy, encode: Callable[[Frozen], str], *, shares: bool) -> None:
-        self._privacy, self._encode, self._shares = privacy, encode, shares
+    def __init__(self, privacy: Privacy, encode: Callable[[Frozen], str], *, is_local: bool) -> None:
+        self._privacy, self._encode, self._is_local = privacy, encode, is_local
         # By id: a message or a tool, and its JSON. Valid until another secret is found.
         self._texts: dict[int, tuple[Frozen, str]] = {}
         self._hidden = 0
         self._numbers: dict[str, int] = {}
+        self._numbered = 0
+        # The opening state until its chat has been numbered, and then the key of that chat.
+        self._state: Mapping[str, Encoded] = {}
+        self._chat_key: str | None = None
+
+    def opened(self, state: Mapping[str, Encoded]) -> None:
+        self._state = state
 
     def attributes(self, call: ModelCallRecord, *, with_text: bool) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -48,10 +62,37 @@ class PromptWriter:
         if call.replies is not MISSING:
             found[semconv.OUTPUT_MESSAGES] = f"[{','.join(self._texts_of(call.replies, self._message))}]"
         if call.prompt is not MISSING:
-            found.update(self._list(semconv.INPUT_MESSAGES, self._fitted(self._texts_of(call.prompt, self._message))))
+            self._take_verbatim(call.prompt)
+            found.update(self._prompt(self._texts_of(call.prompt, self._message)))
         if call.tools is not MISSING:
-            found.update(self._list(semconv.TOOL_DEFINITIONS, self._texts_of(call.tools, self._tool)))
+            texts = self._texts_of(call.tools, self._tool)
+            is_shared = self._is_local and sum(map(len, texts)) >= _SHARED_FROM
+            found.update(
+                {semconv.SHARED_TOOLS: self._shared(texts)} if is_shared else {semconv.TOOL_DEFINITIONS: _list(texts)}
+            )
         return found
+
+    def _prompt(self, texts: list[str]) -> dict[str, str]:
+        policy = self._privacy.policy
+        limit = min(_SHARED_FROM if self._is_local else policy.max_prompt_size, policy.max_event_size)
+        if sum(map(len, texts)) + len(texts) <= limit:
+            return {semconv.INPUT_MESSAGES: _list(texts)}
+        self._number_the_history()
+        if (start := _oldest_kept(texts, policy.max_event_size)) > 1:
+            # It is cut in any case, so what the state's own limit has cut is not worth sending.
+            start = next((at for at in range(start, len(texts)) if self._numbers.get(texts[at], 0) < 0), start)
+        found = {semconv.SHARED_MESSAGES: self._shared(_from(texts, start))}
+        if not self._is_local:
+            found[semconv.INPUT_MESSAGES] = _list(_from(texts, _oldest_kept(texts, limit)))
+        return found
+
+    def _number_the_history(self) -> None:
+        state, self._state = self._state, {}
+        if chats := {key: doc for key, doc in state.items() if isinstance(doc, list) and is_chat(doc)}:
+            self._chat_key = max(chats, key=lambda key: len(chats[key]))
+            for number, doc in enumerate(chat := chats[self._chat_key], -len(chat)):
+                if (message := as_sent(doc)) and f'"{TYPE}"' not in (text := to_json(message)):
+                    self._numbers[text] = number
 
     def _texts_of(self, docs: Iterable[Frozen], encode: Callable[[Frozen], str]) -> list[str]:
         while True:
@@ -63,39 +104,57 @@ class PromptWriter:
             if self._hidden == len(self._privacy.hidden):
                 return texts
 
+    def _take_verbatim(self, docs: list[Any]) -> None:
+        """A long history is quicker to look through many messages at a time."""
+        privacy = self._privacy
+        if len(docs) < _AT_ONCE or privacy.hidden or privacy.is_selective or privacy.untracked_keys:
+            return
+        new = [doc for doc in docs if id(doc) not in self._texts]
+        for some in (new[start : start + _AT_ONCE] for start in range(0, len(new), _AT_ONCE)):
+            if verbatim_size(some, privacy.policy, privacy.policy.max_event_size)[0]:
+                self._texts.update({id(doc): (doc, _typed(to_json(doc), _BLANK_MESSAGE)) for doc in some})
+
     def _message(self, doc: Frozen) -> str:
-        return _typed(self._encode(doc), {"role": "", "parts": []})
+        return _typed(self._encode(doc), _BLANK_MESSAGE)
 
     def _tool(self, doc: Frozen) -> str:
         # A parameter called "password" holds no secret here, so its schema must not be hidden elsewhere as one.
         privacy = dataclasses.replace(self._privacy, hidden=set(self._privacy.hidden))
         return _typed(to_json(Encoder(privacy).encode(doc)), {"type": "", "name": ""})
 
-    def _fitted(self, texts: list[str]) -> list[str]:
-        """Past the size limit, the oldest messages after the first give way to one that counts them."""
-        excess = sum(map(len, texts)) + len(texts) - self._privacy.policy.max_event_size
-        if excess <= 0:
-            return texts
-        stop = 1
-        while excess > -100 and stop < len(texts) - 1:
-            excess -= len(texts[stop]) + 1
-            stop += 1
-        gap = to_json({"role": "system", "parts": [{"type": CUT, "messages": stop - 1}]})
-        return [texts[0], gap, *texts[stop:]] if stop > 1 else texts
-
-    def _list(self, name: str, texts: list[str]) -> dict[str, str]:
-        if not self._shares or sum(map(len, texts)) < _SHARED_FROM:
-            return {name: f"[{','.join(texts)}]"}
-        first, new, ranges = len(self._numbers), [], list[list[int]]()
+    def _shared(self, texts: list[str]) -> str:
+        first, new, ranges = self._numbered, list[str](), list[list[int]]()
         for text in texts:
             if (number := self._numbers.get(text)) is None:
-                number = self._numbers[text] = len(self._numbers)
+                number = self._numbers[text] = first + len(new)
                 new.append(text)
             if ranges and ranges[-1][1] == number:
                 ranges[-1][1] += 1
             else:
                 ranges.append([number, number + 1])
-        return {_SHARED[name]: f'{{"first":{first},"new":[{",".join(new)}],"ranges":{to_json(ranges)}}}'}
+        self._numbered += len(new)
+        state = "" if self._chat_key is None else f',"state":{to_json(self._chat_key)}'
+        return f'{{"first":{first},"new":{_list(new)},"ranges":{to_json(ranges)}{state}}}'
+
+
+def _list(texts: Iterable[str]) -> str:
+    return f"[{','.join(texts)}]"
+
+
+def _oldest_kept(texts: list[str], limit: int) -> int:
+    """The index from which the messages fit the limit, beside the first. The last is always kept."""
+    if len(texts) < 3 or sum(map(len, texts)) + len(texts) <= limit:
+        return 1
+    start, left = len(texts) - 1, limit - _GAP_SIZE - len(texts[0]) - len(texts[-1])
+    while (left := left - len(texts[start - 1]) - 1) >= 0:
+        start -= 1
+    return start
+
+
+def _from(texts: list[str], start: int) -> list[str]:
+    """The messages between the first and that one give way to one that counts them."""
+    gap: Encoded = {"role": "system", "parts": [{"type": CUT, "messages": start - 1}]}
+    return texts if start == 1 else [texts[0], to_json(gap), *texts[start:]]
 
 
 def _typed(text: str, blank: dict[str, Any]) -> str:
@@ -128,27 +187,32 @@ class PromptReader:
 
     def __init__(self) -> None:
         self._items: dict[int, Recorded] = {}
+        self._chat_key: object = None
         self._waiting: list[tuple[ModelCallRecord, str, list[list[int]]]] = []
 
     def add(self, call: ModelCallRecord, attributes: Mapping[str, Any]) -> None:
         fields = {"prompt": semconv.INPUT_MESSAGES, "tools": semconv.TOOL_DEFINITIONS}
         for field, name in {**fields, "replies": semconv.OUTPUT_MESSAGES}.items():
-            if name in attributes:
-                doc = read_json(attributes[name])
-                is_whole = type(doc) is list and (doc or field != "replies")
-                setattr(call, field, list(map(_with_markers, doc)) if is_whole else {TYPE: CUT})
-            elif _SHARED.get(name) in attributes:
+            if _SHARED.get(name) in attributes:
                 try:
                     shared = json.loads(attributes[_SHARED[name]])
                     self._items.update(enumerate(map(_with_markers, shared["new"]), int(shared["first"])))
+                    self._chat_key = shared.get("state", self._chat_key)
                     self._waiting.append((call, field, [[int(start), int(stop)] for start, stop in shared["ranges"]]))
                 except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
                     setattr(call, field, {TYPE: CUT})
+            elif name in attributes:
+                doc = read_json(attributes[name])
+                is_whole = type(doc) is list and (doc or field != "replies")
+                setattr(call, field, list(map(_with_markers, doc)) if is_whole else {TYPE: CUT})
             elif field != "tools" or not call.agent:  # a trace that names no agents lists no tools either
                 setattr(call, field, {TYPE: REDACTED})
 
-    def resolve(self) -> None:
+    def resolve(self, opening: Callable[[str], Recorded]) -> None:
+        """`opening` gives the value of a key in the run's opening state, or MISSING."""
         items = self._items
+        if type(self._chat_key) is str and type(chat := opening(self._chat_key)) is list:
+            items.update((number, as_sent(doc) or MISSING) for number, doc in enumerate(chat, -len(chat)))
         for call, field, ranges in self._waiting:
             is_whole = all(stop - start <= len(items) for start, stop in ranges)
             found = [items.get(n, MISSING) for start, stop in ranges for n in range(start, stop)] if is_whole else []

@@ -1,8 +1,9 @@
 """Rebuilds the records of runs from spans, which may come in any order, twice, damaged, or not at all."""
 
 import dataclasses
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -13,31 +14,44 @@ from otel_agents._spans.damage import damage, gaps, has_opening
 from otel_agents._spans.progress import is_report, stand_ins
 from otel_agents._spans.run_reader import RunReader, TraceFormatError
 from otel_agents._spans.stored import StoredSpan, mended
+from otel_agents._values.document import Recorded
+from otel_agents._values.unknown import UnknownValue
 
 UNKNOWN_GRAPH = "(unknown)"
 _MAX_NESTING = 100
 
 
-def read_runs(spans: Iterable[StoredSpan]) -> list[RunRecord]:
+#: Gives the last state of the run that a value of `BASE_RUN` names, or None.
+FindBase = Callable[[str], Mapping[str, Recorded] | None]
+
+
+def read_runs(spans: Iterable[StoredSpan], bases: FindBase = lambda run: None) -> list[RunRecord]:
     """The top-level runs, oldest first. A subgraph's run hangs under the node that called it."""
     traces: dict[str, list[StoredSpan]] = defaultdict(list)
     for span in spans:
         traces[span.trace_id].append(span)
-    records = [record for trace in traces.values() for record in _Trace(trace).read()]
+    records = [record for trace in traces.values() for record in _Trace(trace, bases).read()]
     return sorted(records, key=lambda record: record.start_time)
+
+
+def last_state(spans: Iterable[StoredSpan], run_id: str, bases: FindBase) -> dict[str, Recorded] | None:
+    """The state that one run of a trace ended with. None unless it is certain."""
+    return _Trace(list(spans), bases, only_for=run_id).last_state(run_id)
 
 
 def require_known_format(span: StoredSpan) -> None:
     version = span.attributes.get(semconv.SCHEMA)
-    if isinstance(version, int) and version > semconv.SCHEMA_VERSION:
+    if isinstance(version, int) and version > semconv.SCHEMA_WITH_BASE:
         raise TraceFormatError(
             f"run {span.span_id} has format version {version}, and this release reads up to "
-            f"{semconv.SCHEMA_VERSION}; upgrade otel-agents"
+            f"{semconv.SCHEMA_WITH_BASE}; upgrade otel-agents"
         )
 
 
 class _Trace:
-    def __init__(self, spans: list[StoredSpan]) -> None:
+    def __init__(self, spans: list[StoredSpan], bases: FindBase, only_for: str = "") -> None:
+        """With `only_for`, the bases of other runs are not looked up."""
+        self._bases, self._only_for = bases, only_for
         self._spans: dict[str, StoredSpan] = {}
         self._damage: dict[str, str] = {}
         self._reports: dict[str, list[StoredSpan]] = defaultdict(list)
@@ -87,6 +101,15 @@ class _Trace:
                 records.append(self._read_run(_stand_in(run_id, members), 0)[0])
         return records
 
+    def last_state(self, run_id: str) -> dict[str, Recorded] | None:
+        if not _is_run(self._spans.get(run_id)):
+            return None
+        record = self._read_run(self._spans[run_id], 0)[0]
+        try:
+            return {key: record.timeline.doc(key, sys.maxsize) for key in record.timeline.keys(sys.maxsize)}
+        except UnknownValue:
+            return None
+
     def _run_id(self, span: StoredSpan) -> str:
         """The nearest run above the span, or the id at which its ancestry is lost."""
         passed: dict[str, None] = {}
@@ -110,7 +133,8 @@ class _Trace:
         members = [member for member in arrived if member.span_id not in self._damage]
         if span.span_id in self._damage:
             span = _stand_in(span.span_id, [span])
-        record = RunReader(span, members).read()
+        base = span.attributes.get(semconv.BASE_RUN) if self._only_for in ("", span.span_id) else None
+        record = RunReader(span, members, self._bases(str(base)) if base else None).read()
         # A damaged diff spoils the state only from its own step on. Any other loss may spoil all of it.
         certain = len(record.problems) == (record.timeline.lost_from is not None)
         found = 1 + len(arrived)

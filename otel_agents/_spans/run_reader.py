@@ -27,7 +27,7 @@ from otel_agents._spans.progress import read_progress
 from otel_agents._spans.prompts import PromptReader
 from otel_agents._spans.stored import StoredSpan
 from otel_agents._values.document import CUT, MISSING, SAME_AS_STATE, TYPE, Op, Recorded, type_of
-from otel_agents._values.patch import parse_ops
+from otel_agents._values.patch import applied, parse_ops
 from otel_agents._values.unknown import UnknownValue
 
 
@@ -36,8 +36,9 @@ class TraceFormatError(ValueError):
 
 
 class RunReader:
-    def __init__(self, span: StoredSpan, members: list[StoredSpan]) -> None:
-        self._span, self._members = span, members
+    def __init__(self, span: StoredSpan, members: list[StoredSpan], base: Mapping[str, Recorded] | None) -> None:
+        """`base` is the last state of the run that this one names as its base, if that is known."""
+        self._span, self._members, self._base = span, members, base
         self._by_kind: dict[str, list[StoredSpan]] = defaultdict(list)
         self._overflow: dict[str, list[StoredSpan]] = defaultdict(list)
         for member in members:
@@ -105,8 +106,11 @@ class RunReader:
             step = int(diff[semconv.STEP])
             try:
                 ops = parse_ops(json.loads(diff[semconv.PATCH]))
-            except (ValueError, RecursionError):
-                record.problems.append(f"the diff of step {step} is truncated or damaged")
+                if diff is found[0] and self._span.attributes.get(semconv.SCHEMA) == semconv.SCHEMA_WITH_BASE:
+                    ops = [Op("add", (key,), doc) for key, doc in applied(self._base_state(), ops).items()]
+            except (UnknownValue, ValueError, RecursionError) as error:
+                damaged = f"the diff of step {step} is truncated or damaged"
+                record.problems.append(str(error) if isinstance(error, UnknownValue) else damaged)
                 record.timeline.lost_from = step
                 return
             by_key: dict[str, list[Op]] = defaultdict(list)
@@ -114,6 +118,19 @@ class RunReader:
                 by_key[str(op.path[0])].append(op._replace(path=op.path[1:]))
             for key, key_ops in by_key.items():
                 record.timeline.record(key, step, key_ops)
+
+    def _base_state(self) -> dict[str, Recorded]:
+        if self._base is None:
+            run = str(self._span.attributes.get(semconv.BASE_RUN, "")).rpartition("/")[2]
+            raise UnknownValue(f"its state was sent as the changes since run {run}, which is missing or incomplete")
+        return dict(self._base)
+
+    def _state(self, key: str, step: int) -> Recorded:
+        """MISSING if it is not known."""
+        try:
+            return self._record.timeline.doc(key, step)
+        except UnknownValue:
+            return MISSING
 
     def _step(self, number: int) -> StepRecord:
         return self._steps.get(number) or self._steps.setdefault(number, StepRecord(number, self._record.timeline))
@@ -159,7 +176,7 @@ class RunReader:
             if caller := nodes.get(span.attributes[semconv.CALLER]):
                 failures = (event.attributes for event in span.events if event.name == semconv.EVENT_EXCEPTION)
                 self._read_call(caller, span.attributes, span.start_time, span.end_time, next(failures, None))
-        self._prompts.resolve()
+        self._prompts.resolve(lambda key: self._state(key, self._record.opening_step))
         for node in nodes.values():
             node.notes.sort(key=lambda note: note.time)
 
@@ -202,11 +219,7 @@ class RunReader:
         if type(doc) is dict:
             for name, item in doc.items():
                 if type_of(item) == SAME_AS_STATE:
-                    try:
-                        shared = self._record.timeline.doc(name, step)
-                    except UnknownValue:
-                        shared = MISSING
-                    doc[name] = {TYPE: CUT} if shared is MISSING else shared
+                    doc[name] = {TYPE: CUT} if (shared := self._state(name, step)) is MISSING else shared
         return doc
 
     def _read_merge(self, span: StoredSpan) -> None:

@@ -27,6 +27,7 @@ from otel_agents._spans.event import Event, paginate, tally
 from otel_agents._spans.events import EventBuilder
 from otel_agents._spans.progress import of_progress, open_spans
 from otel_agents._spans.prompts import PromptWriter
+from otel_agents._spans.sent_states import SentStates
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.patch_writer import KeyChange
 from otel_agents._values.privacy import Privacy, utf8_safe
@@ -68,11 +69,15 @@ class RunWriter:
         parent: Context | None,
         *,
         is_local: bool,
+        sent: SentStates | None,
     ) -> None:
-        """`is_local`: the spans go to the local store, so that only we read them."""
+        """`is_local`: the spans go to the local store, so that only we read them.
+
+        With `sent`, the opening state may be written as its changes from an earlier run's last.
+        """
         self._privacy, self.policy = privacy, privacy.policy
         self.events = EventBuilder(record, graph, privacy)
-        self._prompts = PromptWriter(privacy, functools.partial(self.events.argument, state={}), shares=is_local)
+        self._prompts = PromptWriter(privacy, functools.partial(self.events.argument, state={}), is_local=is_local)
         is_displayed = privacy.policy.message_text and not (is_local or privacy.policy.shape_only)
         self._display = Display(record, graph, privacy) if is_displayed else None
         self.guarded = Guarded(record.span_problems)
@@ -101,6 +106,8 @@ class RunWriter:
         self.recording = self.span.is_recording()
         ids = self.span.get_span_context()
         self.exported = self.recording and ids.trace_flags.sampled
+        self._sent = sent if self.exported and not is_local and record.thread_id is not None else None
+        self._base = self._sent.base_for(record) if self._sent else None
         record.id, record.trace_id = f"{ids.span_id:016x}", f"{ids.trace_id:032x}"
         record.shape_only = privacy.policy.shape_only
 
@@ -121,7 +128,12 @@ class RunWriter:
     def opening(self, changes: Sequence[KeyChange], state: Mapping[str, Frozen]) -> None:
         self.events.learn_opening(changes)
         self._opening = self.events.diff(changes, self._record.opening_step, self._record.start_time)
-        self._opening_state = dict(state)
+        self._opening_state, exported = dict(state), self.events.patches.exported()
+        self._prompts.opened(exported)
+        if self._base:
+            patch = {semconv.PATCH: self._base.patch_to(exported)}
+            self._opening = self._opening._replace(attributes={**self._opening.attributes, **patch})
+            self.span.set_attributes({semconv.BASE_RUN: self._base.run, semconv.SCHEMA: semconv.SCHEMA_WITH_BASE})
         if self._display:
             self._display.opened()
 
@@ -278,6 +290,8 @@ class RunWriter:
             found.update(attributes.of_usage(total(self._usage)))
         found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._fields), self.span_count
         self.span.set_attributes(found)
+        if self._sent and self._opening:
+            self._sent.keep(record, self.events.patches.exported(), self._base)
 
     def _cause_text(self, cause: RunCause) -> str:
         """Of its parts, only a hazard's key can hold a value. The others are names, which spans have too."""

@@ -18,7 +18,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from otel_agents._guard import guard
-from otel_agents._storage import StorageError, otlp_json
+from otel_agents._storage import StorageError, otlp_json, pieces
 from otel_agents._storage.store import Store, create_private
 from otel_agents._storage.whole_file import make_folder, write_whole
 
@@ -195,6 +195,7 @@ def _remove(store: Store, traces: dict[str, int | None], before: int, pruned: Pr
                 continue  # more spans have come since
             pruned.traces += 1
             pruned.runs += connection.execute("DELETE FROM runs WHERE trace_id = ? AND +nested = 0", key).rowcount
+            pieces.release(connection, trace_id)
             connection.execute("DELETE FROM spans WHERE trace_id = ?", key)
             connection.execute("DELETE FROM runs WHERE trace_id = ?", key)
         connection.execute("COMMIT")

@@ -13,6 +13,7 @@ from otel_agents._spans.outer_runs import outer_runs
 from otel_agents._spans.reader import read_runs
 from otel_agents._spans.stored import StoredSpan, from_otlp
 from otel_agents._storage import StorageError
+from otel_agents._storage.base_states import BaseStates
 from otel_agents._storage.summary import RunFilter, RunSummary
 from otel_agents._storage.threads import Threads
 from otel_agents._values.garbage import garbage_collector_paused
@@ -33,6 +34,7 @@ class RunSource(ABC):
         self.notify: Callable[[str], None] = lambda message: None
         self._records = functools.lru_cache(_CACHED_TRACES)(self._read_records)
         self._outer_runs = functools.lru_cache(_CACHED_TRACES)(self._find_outer_runs)
+        self._bases = BaseStates(self._spans)
         self._threads = Threads(self.runs, self.load_alone)
 
     @abstractmethod
@@ -143,7 +145,7 @@ class RunSource(ABC):
     def _read_records(self, trace_id: str) -> list[RunRecord]:
         spans = self._spans(trace_id)
         with garbage_collector_paused():
-            records = read_runs(spans)
+            records = read_runs(spans, self._bases.of)
         for member in (member for record in records for member in record.family() if member.outcome == RUNNING):
             # Only the top of a request goes on reporting while nothing changes.
             member.status = (member.parent and member.parent.status) or status(member.progress, member.end_time)

@@ -17,14 +17,15 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents._record.run import RUNNING
 from otel_agents._spans.progress import checked_progress
-from otel_agents._storage import StorageError, check_size
+from otel_agents._storage import StorageError, check_size, pieces
 from otel_agents._storage.padding import MarkupBudget, unpacked_protobuf
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import ANY, NOT_ENDED, RunFilter, RunSummary, checked_usage, combined
 
 FILE_NAME = "traces.db"
 FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
-_VERSION = 3
+_VERSION = 4
+_FIRST_WITH_PIECES = 4
 _APPLICATION_ID = 0x4F544147  # "OTAG"
 _BUSY_SECONDS = 30
 
@@ -75,10 +76,14 @@ class Store(RunSource):
 
     def write(self, chunks: Iterable[TraceChunk], runs: Sequence[RunSummary]) -> None:
         """All or nothing."""
-        rows = [(chunk.trace_id, chunk.end_time, zlib.compress(chunk.otlp, 1)) for chunk in chunks]
+        taken = ((chunk, *pieces.take_long_texts(chunk.otlp)) for chunk in chunks)
+        rows = [((chunk.trace_id, chunk.end_time, zlib.compress(rest, 1)), texts) for chunk, rest, texts in taken]
         with self.writing() as connection:
             connection.execute("BEGIN IMMEDIATE")
-            connection.executemany("INSERT INTO spans (trace_id, end_time, otlp) VALUES (?, ?, ?)", rows)
+            for row, texts in rows:
+                added = connection.execute("INSERT INTO spans (trace_id, end_time, otlp) VALUES (?, ?, ?)", row)
+                if texts and added.lastrowid:
+                    pieces.save(connection, added.lastrowid, texts)
             connection.executemany(_INSERT_RUN, [_row(self._with_known(run, connection)) for run in runs])
             connection.execute("COMMIT")
 
@@ -113,12 +118,20 @@ class Store(RunSource):
     def trace(self, trace_id: str) -> list[TracesData]:
         what, size, unpacked = f"trace {trace_id} in {self.path}", 0, []
         budget = MarkupBudget()
+
+        def count(more: int) -> None:
+            nonlocal size
+            check_size(size := size + more, what, whole_trace=True)
+
+        statement = "SELECT otlp, texts FROM spans LEFT JOIN long_texts USING (id) WHERE trace_id = ? ORDER BY id"
         try:
-            for (chunk,) in self.query("SELECT otlp FROM spans WHERE trace_id = ? ORDER BY id", (trace_id,)):
-                otlp = unpacked_protobuf(chunk, what, budget)
-                check_size(size := size + len(otlp), what, whole_trace=True)
-                unpacked.append(TracesData.FromString(otlp))
-        except (zlib.error, DecodeError, TypeError) as error:
+            with self._reading() as connection:
+                for chunk, texts in connection.execute(statement, (trace_id,)).fetchall() if connection else ():
+                    count(len(otlp := unpacked_protobuf(chunk, what, budget)))
+                    unpacked.append(TracesData.FromString(otlp))
+                    if connection and texts is not None:
+                        pieces.put_back(connection, unpacked[-1], texts, count)
+        except (zlib.error, DecodeError, TypeError, ValueError) as error:
             raise StorageError(f"{what} is corrupt: {error}") from error
         return unpacked
 
@@ -151,19 +164,27 @@ class Store(RunSource):
         raise StorageError(f"the store at {self.path} is corrupt: its list of runs has a damaged row")
 
     def query(self, statement: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
+        with self._reading() as connection:
+            return connection.execute(statement, parameters).fetchall() if connection else []
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection | None]:
+        """A connection that sees the store at one moment, as if it had the present format. None if it is empty."""
         if not os.path.isfile(self.path):
             advice = "run something first, such as `otel-agents demo`"
             raise StorageError(f"there is no store at {self.path}; {advice}", FileNotFoundError)
         # SQLite creates files beside the store even to read it. `immutable` avoids that in a read-only folder.
         frozen = not (os.access(self.path.parent, os.W_OK) or os.path.exists(f"{self.path}-wal"))
         with in_use, self._connection("?immutable=1" if frozen else "") as connection:
-            if not (version := _format_of(connection, self.path)):
-                return []
-            if lacking := _added_after(version):
-                # Reading never changes a store. This view, which lasts as long as the connection, fills the gap.
+            connection.execute("BEGIN")
+            version = _format_of(connection, self.path)
+            # Reading never changes a store. These views, which last as long as the connection, fill the gaps.
+            if version and (lacking := _added_after(version)):
                 blanks = ", ".join(f"NULL AS {name}" for name in lacking)
                 connection.execute(f"CREATE TEMP VIEW runs AS SELECT *, {blanks} FROM main.runs")
-            return connection.execute(statement, parameters).fetchall()
+            if 0 < version < _FIRST_WITH_PIECES:
+                connection.execute("CREATE TEMP VIEW long_texts AS SELECT NULL AS id, NULL AS texts")
+            yield connection if version else None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -243,7 +264,7 @@ def _initialise(connection: sqlite3.Connection, database: Path) -> None:
     connection.execute("BEGIN IMMEDIATE")
     # Asked again under the lock, since another process may have got there first.
     if (version := _format_of(connection, database)) < _VERSION:
-        for statement in () if version else _FORMAT_1:
+        for statement in (*(() if version else _FORMAT_1), *(pieces.TABLES if version < _FIRST_WITH_PIECES else ())):
             connection.execute(statement)
         for column, kind in _added_after(version).items():
             connection.execute(f"ALTER TABLE runs ADD COLUMN {column} {kind}")

@@ -21,6 +21,11 @@ def from_pointer(pointer: str) -> tuple[str, ...]:
     return tuple(part.replace("~1", "/").replace("~0", "~") for part in pointer.split("/")[1:])
 
 
+def as_json(op: str, path: Path, value: Any) -> dict[str, Any]:
+    written = {"op": op, "path": to_pointer(path)}
+    return written if op == "remove" else {**written, "value": value}
+
+
 def parse_ops(patch: Any) -> list[Op]:
     """Operations from a decoded JSON Patch. List indexes stay strings until they are applied."""
     try:

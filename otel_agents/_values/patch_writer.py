@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from otel_agents._values.document import CUT, MISSING, Encoded, Frozen, Op, Path, type_of
 from otel_agents._values.encode import Encoder, cut_container, is_chat, to_json
 from otel_agents._values.named_secrets import may_name_a_secret
-from otel_agents._values.patch import edit, to_pointer
+from otel_agents._values.patch import as_json, edit, to_pointer
 from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted
 from otel_agents._values.walk import is_marker
 
@@ -34,6 +34,10 @@ class PatchWriter:
         # By id, the containers that may be edited. The others may be the record's own.
         self._copies: dict[int, Encoded] = {}
 
+    def exported(self) -> dict[str, Encoded]:
+        """The state as a reader has it now. Later patches leave it as it is."""
+        return dict(self._exported)
+
     def patch(self, changes: Sequence[KeyChange]) -> str:
         privacy = self._privacy
         if len(changes) == 1 and not (privacy.hidden or privacy.private_keys or privacy.untracked_keys):
@@ -57,7 +61,7 @@ class PatchWriter:
         for done, (key, ops, doc) in enumerate(changes):
             if doc is MISSING:
                 self._exported.pop(key, None)
-                written.append(to_json({"op": "remove", "path": to_pointer((key,))}))
+                written.append(to_json(as_json("remove", (key,), None)))
                 continue
             cursor = encoder.key_cursor(key, doc)
             if not (cursor or may_name_a_secret(key)):
@@ -130,5 +134,4 @@ def _overhead(key: str, ops: list[Op]) -> int:
 
 def _write(holder: Any, op: str, path: Path, value: Encoded) -> str:
     edit(holder, op, path[-1], value)
-    written = {"op": op, "path": to_pointer(path)}
-    return to_json(written if value is MISSING else {**written, "value": value})
+    return to_json(as_json(op, path, value))

@@ -79,6 +79,7 @@ class CapturePolicy:
     patterns: Cursor = ()
     max_string_length: int = 16_384
     max_event_size: int = 1_000_000
+    max_prompt_size: int = 50_000
     #: Keys under which an engine keeps a whole state or result. The user's paths do not begin with these.
     whole_state_keys: frozenset[str] = frozenset()
 

@@ -112,6 +112,8 @@ def _breaks(chat: list[Doc]) -> list[_Break]:
     has_other_calls = False
     for message in [*chat, {}]:
         parts, is_reply = calls.parts_of(message), message.get("role") == "assistant"
+        if len(parts) == 1 and parts[0].get("type") == "text" and not (asked or strays or has_other_calls):
+            continue  # a shortcut, since most of a long history is only text
         if not is_reply and (results := _by_id(parts, "tool_call_response")):
             waiting -= results.keys()
             for id in (id for id in results if id not in asked and not has_other_calls):

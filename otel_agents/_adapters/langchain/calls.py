@@ -53,7 +53,7 @@ def _begin_model(attempt: OpenNodeRun, model: Any, prompt: Any, options: dict[st
     model_name, settings = model_settings(model, options)
     call = ModelCallRecord(*_where(attempt), model_name, RUNNING, 0)
     converter = _converters.get(attempt.recorder) or _converters.setdefault(attempt.recorder, Converter())
-    if isinstance(prompt, list | tuple) and all(isinstance(message, BaseMessage) for message in prompt):
+    if isinstance(prompt, list | tuple) and all(issubclass(cls, BaseMessage) for cls in set(map(type, prompt))):
         call.prompt = converter.prompt(prompt)
     call.tools = converter.tools(options)
     wanted = options.get("ls_structured_output_format") or options.get("response_format")

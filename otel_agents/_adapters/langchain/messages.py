@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import xxhash
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from otel_agents import _semconv as semconv
@@ -14,6 +14,8 @@ from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 
 _ROLES = {"human": "user", "ai": "assistant"}
+_PLAIN_ROLES: dict[type, str] = {HumanMessage: "user", AIMessage: "assistant", SystemMessage: "system"}
+_BESIDE_TEXT = ("tool_calls", "invalid_tool_calls", "additional_kwargs")
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "function_call")
 _MEDIA_BLOCKS = ("image", "audio", "video", "file", "text-plain", "media")
 # Bedrock and Gemini give a block no type, but name its one member after what it holds.
@@ -40,7 +42,11 @@ class Converter:
             source = [fields.get("content"), fields.get("tool_calls"), fields.get("name")]
             found = known.get(id(message))
             if found is None or not _unchanged(source, found[1]):
-                found = known[id(message)] = message, freeze(source), freeze(_message(message))
+                if not message.__pydantic_extra__ and (doc := _only_text(type(message), fields)):
+                    found = message, [source[0], copy.copy(source[1]), None], doc
+                else:
+                    found = message, freeze(source), freeze(_message(message))
+                known[id(message)] = found
             docs.append(found[2])
         return docs
 
@@ -54,6 +60,14 @@ class Converter:
             snapshot = [freeze(tool) if type(tool) is dict else tool for tool in given]
             last = self._tools = snapshot, freeze([found for tool in given for found in _definitions(tool)])
         return last[1]
+
+
+def _only_text(cls: type, fields: Mapping[str, Any]) -> Frozen:
+    """A shortcut for `_message`, for most of a long history. None for any other message."""
+    text, role = fields.get("content"), _PLAIN_ROLES.get(cls)
+    if role and text and type(text) is str and fields.get("name") is None and not any(map(fields.get, _BESIDE_TEXT)):
+        return {"role": role, "parts": [{"type": "text", "content": text}]}
+    return None
 
 
 def _unchanged(value: Any, snapshot: Frozen) -> bool:
