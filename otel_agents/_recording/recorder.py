@@ -17,6 +17,7 @@ from otel_agents._record.inferred import infer_decisions, infer_from_notes
 from otel_agents._record.labels import NO_LABELS, Labels
 from otel_agents._record.notes import Failure, Hazard, failure_of
 from otel_agents._record.run import RUNNING, NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
+from otel_agents._record.stack_room import TO_RECORD, make_stack_room
 from otel_agents._record.thread_memory import ThreadMemory
 from otel_agents._recording.agent_names import AgentNames
 from otel_agents._recording.hazard_search import HazardSearch
@@ -74,6 +75,8 @@ class Recorder:
         self.session = session
         self.graph = graph
         self.parent = parent = caller.recorder if caller else None
+        self.depth: int = parent.depth + 1 if parent else 0
+        make_stack_room(self.depth, TO_RECORD)
         #: The node that started this run, if that had ended by then.
         self.outlived: OpenNodeRun | None = None
         offset = time.time_ns() - time.perf_counter_ns()
@@ -126,9 +129,10 @@ class Recorder:
         watchdog.add(self)
 
     def lineage(self) -> Iterator["Recorder"]:
-        yield self
-        if self.parent:
-            yield from self.parent.lineage()
+        each: Recorder | None = self
+        while each:
+            yield each
+            each = each.parent
 
     def last_attempt(self, task: TaskRecord) -> OpenNodeRun | None:
         return step.last.get(task) if (step := self.step) else None
