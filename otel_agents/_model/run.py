@@ -209,7 +209,10 @@ class Run:
     @property
     def root(self) -> "Run":
         """The top-level run, which is the whole request."""
-        return self.parent.root if self.parent else self
+        run = self
+        while run.parent:
+            run = run.parent
+        return run
 
     @property
     def verdicts(self) -> list[Verdict]:

@@ -7,6 +7,9 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Call, Failure, ModelCallRecord, ToolCallRecord, calls_in
 from otel_agents._record.run import RUNNING, NodeRunRecord, RunRecord
 
+# Subgraphs are followed no further, since async ones can be nested deeper than Python can recurse.
+_LONGEST_PATH = 300
+
 
 class RunPlace(NamedTuple):
     #: The nodes, calls and subgraphs from the top-level run down.
@@ -50,7 +53,7 @@ def under_way(record: RunRecord, above: tuple[str, ...] = ()) -> list[RunPlace]:
 def _inside(node: NodeRunRecord, above: tuple[str, ...], start: int) -> Iterator[RunPlace]:
     calls, subgraphs = calls_in(node.notes[:]), node.subgraphs[:]
     open_calls = [call for call in calls if call.outcome == RUNNING]
-    open_runs = [run for run in subgraphs if run.outcome == RUNNING]
+    open_runs = [run for run in subgraphs if run.outcome == RUNNING and len(above) < _LONGEST_PATH]
     holding = {call.inside for call in open_calls} | {run.inside for run in open_runs}
     ends: dict[int, int] = {}
     for inside, end in (*((it.inside, it.end_time) for it in calls), *((it.inside, it.end_time) for it in subgraphs)):
@@ -73,7 +76,7 @@ def failure_place(record: RunRecord, above: tuple[str, ...] = ()) -> RunPlace | 
     # An error passes from a @task to its caller, so the first to end raised it.
     if (node := min(failed, key=lambda each: each.end_time, default=None)) is None:
         return None
-    for run in reversed(node.subgraphs):
+    for run in reversed(node.subgraphs) if len(above) < _LONGEST_PATH else ():
         if is_same_failure(run.error, error):
             path = (*_path(above, node, run.inside), run.title)
             return failure_place(run, path) or RunPlace(path, node)

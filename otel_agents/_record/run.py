@@ -354,14 +354,17 @@ class RunRecord:
 
     def family(self) -> Iterator[RunRecord]:
         """This run and its subgraphs' runs, at any depth."""
-        yield self
-        for node in self.all_attempts():
-            for subgraph in node.subgraphs:
-                yield from subgraph.family()
+        waiting = [self]
+        while waiting:
+            yield (run := waiting.pop())
+            waiting += reversed([subgraph for node in run.all_attempts() for subgraph in node.subgraphs])
 
     def lineage(self) -> list[RunRecord]:
         """The runs from the top of the request down to this one, as far as they are at hand."""
-        return [*self.parent.lineage(), self] if self.parent else [self]
+        runs = [self]
+        while above := runs[-1].parent:
+            runs.append(above)
+        return runs[::-1]
 
     def hazards(self) -> list[Hazard]:
         """The hazards of this invocation alone, its subgraphs included."""

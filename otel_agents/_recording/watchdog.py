@@ -143,12 +143,15 @@ class Watchdog:
                 self._finish_backlogs(inner)
 
     def _write(self, run: OpenRun, place: RunPlace, interval: float, now: int, *, with_subgraphs: bool) -> None:
-        if run.writer.exported:
-            progress = Progress(_text(place), place.since, interval, this_process(), _is_stuck(run, place, now))
-            run.writer.progress(progress, now)
-        for node in latest_attempts(run.record) if with_subgraphs else ():
-            for inner in filter(None, map(self._runs.get, node.subgraphs[:])):
-                self._write(inner, under_way(inner.record)[0], interval, now, with_subgraphs=True)
+        waiting = [(run, place)]
+        while waiting:
+            run, place = waiting.pop()
+            if run.writer.exported:
+                progress = Progress(_text(place), place.since, interval, this_process(), _is_stuck(run, place, now))
+                run.writer.progress(progress, now)
+            for node in latest_attempts(run.record) if with_subgraphs else ():
+                inner = filter(None, map(self._runs.get, node.subgraphs[:]))
+                waiting += ((each, under_way(each.record)[0]) for each in inner)
 
     def _count(self, run: OpenRun, last: _Reported | None, stuck_at: str) -> None:
         """`last` must have been taken out of `_reported`, so that two threads cannot both undo its count."""
