@@ -9,6 +9,7 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import RunRecord
+from otel_agents._record.stack_room import TO_SHOW, make_stack_room
 from otel_agents._spans.attributes import enforced_verdicts
 from otel_agents._spans.damage import damage, gaps, has_opening
 from otel_agents._spans.progress import is_report, stand_ins
@@ -18,7 +19,9 @@ from otel_agents._values.document import Recorded
 from otel_agents._values.unknown import UnknownValue
 
 UNKNOWN_GRAPH = "(unknown)"
-_MAX_NESTING = 100
+# What reads or shows a record recurses into its subgraphs, and so do the programs that read its JSON.
+_MAX_NESTING = 128
+_TOO_DEEP = f"subgraphs are read {_MAX_NESTING} levels deep; for those below, open run"
 
 
 #: Gives the last state of the run that a value of `BASE_RUN` names, or None.
@@ -26,7 +29,10 @@ FindBase = Callable[[str], Mapping[str, Recorded] | None]
 
 
 def read_runs(spans: Iterable[StoredSpan], bases: FindBase = lambda run: None) -> list[RunRecord]:
-    """The top-level runs, oldest first. A subgraph's run hangs under the node that called it."""
+    """The top-level runs, oldest first. A subgraph's run hangs under the node that called it.
+
+    One that is nested too deeply for that is listed among the top-level runs, as is one whose caller was lost.
+    """
     traces: dict[str, list[StoredSpan]] = defaultdict(list)
     for span in spans:
         traces[span.trace_id].append(span)
@@ -63,6 +69,7 @@ class _Trace:
         self._members: dict[str, list[StoredSpan]] = defaultdict(list)
         self._called: dict[str, list[StoredSpan]] = defaultdict(list)
         self._top: list[StoredSpan] = []
+        self._too_deep: list[StoredSpan] = []
         for span in sorted(self._spans.values(), key=lambda span: (span.start_time, span.span_id)):
             if _is_run(span):
                 caller = str(span.attributes.get(semconv.CALLER, ""))
@@ -99,6 +106,8 @@ class _Trace:
             start = members[0].start_time
             if not (_is_run(self._spans.get(run_id)) or any(first <= start <= last for first, last in explained)):
                 records.append(self._read_run(_stand_in(run_id, members), 0)[0])
+        while self._too_deep:
+            records.append(self._read_run(self._too_deep.pop(), 0)[0])
         return records
 
     def last_state(self, run_id: str) -> dict[str, Recorded] | None:
@@ -126,8 +135,7 @@ class _Trace:
 
     def _read_run(self, span: StoredSpan, depth: int) -> tuple[RunRecord, int]:
         """The record, and how many spans were found for it."""
-        if depth > _MAX_NESTING:
-            raise TraceFormatError(f"runs are nested more than {_MAX_NESTING} deep")
+        make_stack_room(depth, TO_SHOW)
         arrived = self._members.get(span.span_id, [])
         damaged = [self._damage[each.span_id] for each in (span, *arrived) if each.span_id in self._damage]
         members = [member for member in arrived if member.span_id not in self._damage]
@@ -137,21 +145,30 @@ class _Trace:
         record = RunReader(span, members, self._bases(str(base)) if base else None).read()
         # A damaged diff spoils the state only from its own step on. Any other loss may spoil all of it.
         certain = len(record.problems) == (record.timeline.lost_from is not None)
-        found = 1 + len(arrived)
+        found, cut_off = 1 + len(arrived), []
         for node in record.all_attempts():
             for child in self._called.get(node.span_id, ()):
-                subgraph, count = self._read_run(child, depth + 1)
-                node.subgraphs.append(subgraph)
-                subgraph.parent, subgraph.calling_node = record, node
+                if depth < _MAX_NESTING:
+                    subgraph, count = self._read_run(child, depth + 1)
+                    node.subgraphs.append(subgraph)
+                    subgraph.parent, subgraph.calling_node = record, node
+                else:
+                    cut_off.append(child)
+                    count = 0 if child.span_id in self._damage else child.attributes.get(semconv.SPAN_COUNT, 0)
                 found += 0 if child.attributes.get(semconv.DETACHED) else count
         losses = damaged[:3] or list(islice(gaps(span, members, record, found), 1))
         record.problems += losses
         if losses or not certain:
             first, lost_from = record.opening_step + has_opening(span), record.timeline.lost_from
             record.timeline.lost_from = first if lost_from is None else min(first, lost_from)
+        if cut_off:
+            self._too_deep += cut_off
+            named = ", ".join(child.span_id for child in cut_off[:3])
+            record.problems.append(f"{_TOO_DEEP} {named}")
         # Its own state is whole, but rules also read its subgraphs' decisions and hazards.
-        if not record.problems and any(member.problems for member in record.family()):
-            record.problems.append("the record of a subgraph is incomplete")
+        if not record.problems and (inner := [each for member in record.family() for each in member.problems]):
+            is_cut_off = inner[0].startswith(_TOO_DEEP)
+            record.problems.append(inner[0] if is_cut_off else "the record of a subgraph is incomplete")
         _mark_caught(record, span.attributes)
         if record.progress:
             record.end_time = max(each.end_time for each in (span, *members))

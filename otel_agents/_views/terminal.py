@@ -101,6 +101,8 @@ class _Layout:
         for part in parts:
             if isinstance(part, Row):
                 yield from self._row(part, width // part.columns)
+            elif isinstance(part, Indented) and not part.label and width - part.by < self._out.width // 3:
+                yield from self.lines(part.parts, width)  # nested so deeply that more margin would leave no room
             elif isinstance(part, Indented):
                 margin = _padded(self._segments(part.label) if part.label else [], part.by)
                 for line in self.lines(part.parts, width - part.by):
