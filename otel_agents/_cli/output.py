@@ -59,6 +59,6 @@ def write_output(pieces: Iterable[bytes], output: Path, source: RunSource) -> No
         if source.is_kept_in(target):
             raise UsageError(f"{output} is where the runs are read from; choose another file")
         partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-        write_whole(target, pieces, partial=partial, gzipped=output.suffix == ".gz")
+        write_whole(target, pieces, partial=partial, gzipped=output.suffix.lower() == ".gz")
     except OSError as error:
         raise UsageError(f"cannot write {output}: {error.strerror or error}") from error

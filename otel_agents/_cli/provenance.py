@@ -108,7 +108,7 @@ def _load_judge(name: str) -> Any:
         except (ImportError, OSError) as error:
             raise UsageError(str(error)) from error
     file, _, attribute = name.rpartition(":")
-    if not file.endswith(".py"):
+    if not file.lower().endswith(".py"):
         return chat_model(name)
     judge = getattr(load_module(file), attribute, None)
     if not (callable(judge) or hasattr(judge, "invoke")):

@@ -42,6 +42,9 @@ def _open_path(location: str) -> RunSource:
             )
         if (path / FILE_NAME).is_file() or _is_database(path):
             return Store(path)
+        for file in path.iterdir() if path.is_dir() else ():
+            if file.name.lower() == FILE_NAME and file.is_file():
+                return Store(file)
     except OSError as error:
         raise StorageError(f"cannot read {location}: {error.strerror}", type(error)) from error
     from otel_agents._storage.spool import Files
@@ -72,7 +75,7 @@ def _open_url(address: str, headers: Mapping[str, str]) -> RunSource:
 def _is_database(path: Path) -> bool:
     if not path.is_file():
         return False
-    if path.suffix in FILE_SUFFIXES:
+    if path.suffix.lower() in FILE_SUFFIXES:
         return True
     with open(path, "rb") as file:
         return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Iterable
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -22,7 +23,7 @@ def load_module(source: str, *, take_name: bool = True) -> ModuleType:
     Without `take_name`, a file outside a package gets a private module name, unless `import` finds it already.
     """
     try:
-        if source.endswith(".py") or "/" in source or Path(source).is_file():
+        if source.lower().endswith(".py") or "/" in source or Path(source).is_file():
             return _load_file(Path(source).resolve(), source, take_name)
         _make_importable(Path.cwd())
         return importlib.import_module(source)
@@ -46,7 +47,9 @@ def _load_file(path: Path, shown: str, take_name: bool) -> ModuleType:
     if name not in sys.modules:
         if own_name:
             return importlib.import_module(own_name)
-        spec = importlib.util.spec_from_file_location(name, path)
+        # Python knows the extension only in lower case.
+        loader = SourceFileLoader(name, str(path)) if path.suffix.lower() == ".py" else None
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
         if spec is None or spec.loader is None:
             raise LoadError(f"cannot load {shown}: not a Python file")
         module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -84,7 +84,8 @@ def _suite(config: pytest.Config) -> Suite:
 
     def anchored(source: str) -> str:
         """Files are relative to the configuration, wherever pytest is started."""
-        return str(base / source) if ".py:" in source or ".json" in source or source.endswith(".py") else source
+        name = source.lower()
+        return str(base / source) if ".py:" in name or ".json" in name or name.endswith(".py") else source
 
     pairs = (entry.partition("=") for entry in config.getini("otel_agents_stubs"))
     return Suite.load(

@@ -15,7 +15,7 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 from otel_agents._values.diff import differ
 from otel_agents._values.document import Path as Place
 from otel_agents.testing._golden.case import VERSION, Case, CaseError, Config, Expect, Offline
-from otel_agents.testing._golden.yaml_text import MAX_BYTES, YamlDocument, dump, encoding_of, on_one_line, read_text
+from otel_agents.testing._golden.yaml_text import MAX_BYTES, YamlDocument, dump, on_one_line, read_text
 from otel_agents.testing._graphs import nearest
 from otel_agents.testing.faults import Fault
 
@@ -44,6 +44,18 @@ def dotted(place: Place) -> str:
 def _is_case_file(path: Path, folder: Path) -> bool:
     hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
     return path.suffix.lower() in SUFFIXES and not hidden and not path.is_dir()
+
+
+def beside(case_path: Path, suffix: str) -> Path:
+    """The case's file with this suffix, in whatever letter case it was saved."""
+    path = case_path.with_suffix(suffix)
+    with contextlib.suppress(OSError):
+        files = [] if path.exists() else list(path.parent.iterdir())
+        # Where letter case tells two cases apart, each has only the files that are spelt as it is.
+        taken = {it.stem for it in files if it.suffix.lower() in SUFFIXES} - {case_path.stem}
+        found = (it for it in files if it.name.lower() == path.name.lower() and it.name[: -len(suffix)] not in taken)
+        return min(found, default=path)
+    return path
 
 
 def find_cases(places: Iterable[Path]) -> list[Path]:
@@ -141,7 +153,7 @@ def set_baseline(file: CaseFile, steps: Sequence[Sequence[str]]) -> None:
         text = f"{head}{' ' * key.start_mark.column}baseline: {line}{newline}{text[end:]}"
     if not _reads_as(text, file.path, {**before.data, "baseline": baseline}):
         raise CaseError(f"cannot update the baseline in {file.path}; set it to {line}")
-    write_file(file.path, text.encode(encoding_of(file.path.read_bytes())))
+    write_file(file.path, text.encode(json.detect_encoding(file.path.read_bytes())))
 
 
 def write_file(path: Path, data: bytes) -> None:

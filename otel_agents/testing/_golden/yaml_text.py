@@ -1,6 +1,7 @@
 """YAML 1.2 to plain data and back. No tag is ever constructed, so a file cannot name code to run."""
 
 import io
+import json
 from pathlib import Path
 from typing import Any
 
@@ -21,19 +22,13 @@ _AS_TEXT = {f"{_CORE}{name}" for name in ("str", "timestamp", "value", "merge")}
 _CONSTRUCTED = {f"{_CORE}{name}" for name in ("null", "bool", "int", "float")}
 
 
-def encoding_of(data: bytes) -> str:
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "utf-16"
-    return "utf-8-sig" if data.startswith(b"\xef\xbb\xbf") else "utf-8"
-
-
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise CaseError(f"{path}: a case can be at most {MAX_BYTES // 10**6} MB")
-        return data.decode(encoding_of(data))
+        return data.decode(json.detect_encoding(data))  # YAML has JSON's encodings
     except OSError as error:
         raise CaseError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from otel_agents._record.held_messages import check_references
 from otel_agents._values.privacy import utf8_safe
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.files import dotted, write_file
+from otel_agents.testing._golden.files import beside, dotted, write_file
 from otel_agents.testing._playback.requests import Kind, Request
 
 VERSION = 1
@@ -93,7 +93,7 @@ class Recording(_Part):
 
 
 def recording_path(case_path: Path) -> Path:
-    return case_path.with_suffix(SUFFIX)
+    return beside(case_path, SUFFIX)
 
 
 def pack(calls: Sequence[RecordedCall]) -> list[dict[str, Any]]:
@@ -164,7 +164,7 @@ def parse_recording(data: Any, path: Path) -> Recording:
     try:
         if not isinstance(data, dict) or data.get("version") != VERSION:
             found = data.get("version") if isinstance(data, dict) else None
-            raise ValueError(f"it has format version {found}, and this release reads {VERSION}")
+            raise ValueError(f"it has format version {found!r}, and this release reads {VERSION}")
         _require_shallow(data)
         check_references(data)
         recording = Recording.model_validate(data)
@@ -185,12 +185,17 @@ def _require_shallow(data: Any) -> None:
         raise ValueError(f"its values are nested more than {MAX_DEPTH} deep")
 
 
+def read_json(path: Path) -> Any:
+    """A recording or a writes file."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"it can be at most {MAX_BYTES // 10**6} MB")
+    return json.loads(path.read_bytes())
+
+
 def load_recording(case_path: Path) -> Recording | None:
     path = recording_path(case_path)
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"a recording can be at most {MAX_BYTES // 10**6} MB")
-        data = json.loads(path.read_bytes())
+        data = read_json(path)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, RecursionError) as error:

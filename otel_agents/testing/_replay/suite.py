@@ -40,8 +40,8 @@ GraphFactory = Callable[[dict[str, Any]], Any]
 
 def load_graph(source: str) -> GraphFactory:
     """If `source` names a factory, each run calls it anew, so that what it builds, such as a model, starts fresh."""
-    file, _, name = source.rpartition(":") if ".json:" in source else (source, "", "")
-    if not file.endswith(".json"):
+    file, _, name = source.rpartition(":") if ".json:" in source.lower() else (source, "", "")
+    if not file.lower().endswith(".json"):
         return _factory(load_object(source), source)
     make = _factory(load_object(_entry(Path(file), name)), source)
 
@@ -84,7 +84,7 @@ def _entry(path: Path, name: str) -> str:
         raise LoadError(f"name one graph of {path}, as {path}:NAME; it has {', '.join(graphs) or 'none'}")
     sys.path += [str(each) for folder in folders for each in (folder, folder / "src") if str(each) not in sys.path]
     target = str(graphs[name] if name else next(iter(graphs.values())))
-    return str(path.parent / target) if ".py:" in target else target
+    return str(path.parent / target) if ".py:" in target.lower() else target
 
 
 def _factory(found: Any, source: str) -> GraphFactory:

@@ -1,6 +1,5 @@
 """The format of a writes file: what each node and call of a good run gave, kept so that it can stand in for them."""
 
-import json
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,8 +8,8 @@ from pydantic import BaseModel, ValidationError, model_validator
 
 from otel_agents._record.held_messages import check_references
 from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.files import CaseFile, dotted, write_file
-from otel_agents.testing._playback.recording import RecordedCall, as_bytes, pack, unpack
+from otel_agents.testing._golden.files import CaseFile, beside, dotted, write_file
+from otel_agents.testing._playback.recording import RecordedCall, as_bytes, pack, read_json, unpack
 
 VERSION = 2
 SUFFIX = ".writes.json"
@@ -123,15 +122,15 @@ def _given(file: CaseFile) -> str:
 
 
 def writes_path(case_path: Path) -> Path:
-    return case_path.with_suffix(SUFFIX)
+    return beside(case_path, SUFFIX)
 
 
 def load_writes(case_path: Path) -> SavedWrites | None:
     path = writes_path(case_path)
     try:
-        data = json.loads(path.read_bytes())
+        data = read_json(path)
         if isinstance(data, dict) and data.get("version") not in (1, VERSION):
-            raise ValueError(f"it has format version {data.get('version')}, and this release reads up to {VERSION}")
+            raise ValueError(f"it has format version {data.get('version')!r}, and this release reads up to {VERSION}")
         saved = SavedWrites.model_validate(data)
         unpack(saved.calls)
         check_references(data)
