@@ -147,6 +147,8 @@ class Recorder:
             if input is not MISSING:
                 record.input = self.tracker.freeze_input(input)
             self.writer.opening(changes, self.tracker.docs)
+        if self.close_entry:
+            self.close_entry()
 
     def announce(self, tasks: list[TaskRecord]) -> None:
         """Records the tasks that are due next, but will not start in this invocation."""

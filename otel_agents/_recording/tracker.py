@@ -49,6 +49,10 @@ class StateTracker:
             self._timeline.record(key, step, ops, doc)
         return changes
 
+    def size(self) -> int:
+        """How many values are watched for edits in place."""
+        return sum(own.size() for own in self._freezers.values())
+
     def source(self, key: str) -> Any:
         """The live container that the key last held."""
         return self._freezers[key].source if key in self._freezers else MISSING

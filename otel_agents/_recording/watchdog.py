@@ -1,9 +1,11 @@
 """Reports where slow runs are, since a run's own span comes only at its end, and counts those that are stuck.
 
-A thread looks at the open runs a few times a second. All that a run does for this is to join and leave a dict.
+A thread looks at the open runs a few times a second, and writes the spans that their quick steps left waiting.
+All that a run does for this is to join and leave a dict.
 """
 
 import itertools
+import math
 import os
 import threading
 import time
@@ -81,6 +83,7 @@ class Watchdog:
         """
         if self._runs and self._looking.acquire(timeout=min(max(0, deadline - time.monotonic()), _LINGER)):
             try:
+                self._finish_backlogs(deadline)
                 self._look(itertools.takewhile(lambda _: time.monotonic() < deadline, self._requests()), at_once=True)
             finally:
                 self._looking.release()
@@ -92,12 +95,17 @@ class Watchdog:
             if self._runs:
                 last_seen = time.monotonic()
                 with self._looking:
+                    self._finish_backlogs(math.inf)
                     self._look(self._requests(), at_once=False)
             elif sessions.process is None or time.monotonic() - last_seen > _LINGER:
                 self._has_thread.release()
                 # A run that came just before the release did not start a thread.
                 if not (self._runs and self._has_thread.acquire(blocking=False)):
                     return
+
+    def _finish_backlogs(self, deadline: float) -> None:
+        for run in itertools.takewhile(lambda _: time.monotonic() < deadline, self._runs.copy().values()):
+            run.writer.backlog.finish_from_outside()
 
     def _requests(self) -> list[OpenRun]:
         """A subgraph is reported with its caller, unless it has outlived that."""
@@ -112,7 +120,6 @@ class Watchdog:
                 guard.report("progress", "cannot report where a slow run is", error=error)
 
     def _look_at(self, run: OpenRun, *, at_once: bool) -> None:
-        self._finish_backlogs(run)
         record, settings, now = run.record, run.session.settings, run.now()
         delay = int(settings.progress_after * 1e9)
         last = self._reported.get(record) or _Reported(record.start_time + delay)
@@ -135,12 +142,6 @@ class Watchdog:
             if record not in self._runs:  # it ended meanwhile
                 self.remove(run)
         run.session.destination.hurry(metrics=stuck_at != last.stuck_at)
-
-    def _finish_backlogs(self, run: OpenRun) -> None:
-        run.writer.backlog.finish_from_outside()
-        for node in latest_attempts(run.record):
-            for inner in filter(None, map(self._runs.get, node.subgraphs[:])):
-                self._finish_backlogs(inner)
 
     def _write(self, run: OpenRun, place: RunPlace, interval: float, now: int, *, with_subgraphs: bool) -> None:
         waiting = [(run, place)]

@@ -104,7 +104,7 @@ class PromptWriter:
             if self._hidden == len(self._privacy.hidden):
                 return texts
 
-    def _take_verbatim(self, docs: list[Any]) -> None:
+    def _take_verbatim(self, docs: Any) -> None:
         """A long history is quicker to look through many messages at a time."""
         privacy = self._privacy
         if len(docs) < _AT_ONCE or privacy.hidden or privacy.is_selective or privacy.untracked_keys:

@@ -80,6 +80,10 @@ def is_chat(doc: Any) -> bool:
     return type(doc) is list and bool(doc) and (is_message(last := doc[-1]) or (type(last) is dict and "role" in last))
 
 
+def _least_size(doc: dict[str, Any]) -> int:
+    return len(doc) * ITEM_SIZE + sum(map(len, doc))
+
+
 def _is_empty(doc: Any) -> bool:
     return doc is None or (type(doc) in (str, list, dict) and not doc)
 
@@ -230,7 +234,9 @@ class Encoder:
                 self._left -= size
                 return cast(Encoded, doc)
             self._tries -= size
-        if before <= 0 or self._work <= 0 or len(doc) * ITEM_SIZE > before + spare:
+        # An object's names are read before its values, which takes long if they are many.
+        is_vast = type(doc) is not list and len(doc) * _MARKER_SIZE > spare and _least_size(doc) > before
+        if before <= 0 or self._work <= 0 or len(doc) * ITEM_SIZE > before + spare or is_vast:
             self._left -= _MARKER_SIZE
             return cut_container(doc)
         self._left -= len(doc) * ITEM_SIZE

@@ -27,7 +27,7 @@ from otel_agents._values.document import (
     class_name,
 )
 from otel_agents._values.garbage import garbage_collector_paused
-from otel_agents._values.tables import MANY, copy_rows
+from otel_agents._values.tables import MANY, ROW_KINDS, copy_rows
 from otel_agents._values.watch import LiveView, Watch
 
 _MAX_DEPTH = 48
@@ -35,7 +35,6 @@ _MAX_REPEATS = 4096
 _MAX_TRIES = 2
 # The rows of a table are copied in bulk down to this many levels.
 _TABLE_LEVELS = 3
-_ROW_KINDS = ({dict}, {list})
 _ONLY_STR = frozenset({str})
 _MAPPING_TYPES: dict[type, str] = {
     dict: "dict",
@@ -116,7 +115,7 @@ class Freezer:
         kinds = set(map(type, values))
         if kinds <= SCALARS:
             return values
-        is_table = len(values) >= MANY and kinds in _ROW_KINDS and level < _TABLE_LEVELS
+        is_table = len(values) >= MANY and kinds in ROW_KINDS and level < _TABLE_LEVELS
         if is_table:
             with garbage_collector_paused():
                 if docs := self._freeze_rows(values, level):
@@ -178,6 +177,9 @@ class IncrementalFreezer:
         self._top: Watch | None = None
         self._items: list[Any] = []
         self._limit = 0
+
+    def size(self) -> int:
+        return len(self._top or ()) + len(self._freezer.watch if self._freezer else ())
 
     def refresh(self, value: Any) -> Frozen:
         cls: type = type(value)

@@ -7,11 +7,14 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
-from otel_agents._values.document import TYPE
+from otel_agents._values.document import TYPE, Recorded, Tagged, Unexplored
+from otel_agents._values.garbage import garbage_collector_paused
 from otel_agents._values.watch import Watch
 
 #: From this many items on, a container is worth treating as a table.
 MANY = 32
+#: The sets of classes that rows can have.
+ROW_KINDS = ({dict}, {list})
 # The most items that a row may have on average. Larger ones may be one list that is met many times.
 _ROW_SIZE = 32
 
@@ -53,6 +56,28 @@ def copy_rows(rows: list[Any], watch: Watch) -> Table | None:
         (items[at :: len(shared)], functools.partial(_fill_column, dicts, name)) for at, name in enumerate(shared)
     ]
     return Table(dicts, [*columns] or [(items, functools.partial(_fill_dicts, dicts))])
+
+
+def copy_table(doc: Recorded) -> list[Any] | None:
+    """A deep copy of a long list whose columns each hold only plain dicts, only lists, or only leaves. Else None."""
+    if type(doc) is not list or len(doc) < MANY:
+        return None
+    with garbage_collector_paused():
+        return _copy_column(doc.copy())
+
+
+def _copy_column(values: list[Any]) -> list[Any] | None:
+    kinds = set(map(type, values))
+    if kinds.isdisjoint((dict, list, Tagged, Unexplored)):
+        return values
+    if kinds not in ROW_KINDS or (table := copy_rows(values, Watch())) is None:
+        return None
+    for column, put_back in table.columns:
+        if (copies := _copy_column(column)) is None:
+            return None
+        if copies is not column:
+            put_back(copies)
+    return table.copies
 
 
 def _fill_lists(rows: list[Any], items: list[Any]) -> None:

@@ -81,7 +81,7 @@ def _has_a_name(listed: list[Any], policy: CapturePolicy) -> bool:
 
 def _size_of_names(doc: Any, policy: CapturePolicy, limit: int) -> int:
     """What an object takes without its values. More than the limit if its names call for a change."""
-    if len(doc) * ITEM_SIZE > limit or (type(doc) is Tagged and doc[TYPE] in MAPPINGS):
+    if len(doc) * 2 * ITEM_SIZE > limit or (type(doc) is Tagged and doc[TYPE] in MAPPINGS):
         return limit + 1
     names = names_of(doc)
     if not names.harmless or (names.text and not policy.message_text):

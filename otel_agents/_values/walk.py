@@ -24,6 +24,7 @@ from otel_agents._values.document import (
     members,
     type_of,
 )
+from otel_agents._values.tables import copy_table
 
 #: What lies directly inside a value, each with the index or the name that the user knows it by.
 Parts: TypeAlias = Iterable[tuple[str | int, Recorded]]
@@ -97,17 +98,23 @@ def _part_at(doc: Recorded, slot: str) -> tuple[str | int, Recorded] | None:
     return (plain_name(type_of(doc), slot), doc[slot]) if is_object(doc) and slot in doc else None
 
 
-def rebuild(doc: Any, build: Callable[[Recorded, Any, Path], Any], path: Path = ()) -> Any:
+def rebuild(
+    doc: Any, build: Callable[[Recorded, Any, Path], Any], path: Path = (), *, copy_tables: bool = False
+) -> Any:
     """Calls `build(part, contents, path)` for each part, innermost first. `{}` and a list of scalars are just copied.
 
     `contents` holds its built items or members, in a list or a dict. It is None for a marker, an atom, a leaf, or an
-    app's own subclass of a container, which cannot be made from its items.
+    app's own subclass of a container, which cannot be made from its items. With `copy_tables`, a long list of plain
+    rows is just copied too.
     """
     cls: type = type(doc)
     if (cls is dict and not doc) or (cls is list and SCALARS.issuperset(map(type, doc))):
         return doc.copy()
     if cls is list:
-        return build(doc, [rebuild(item, build, (*path, index)) for index, item in enumerate(doc)], path)
+        if copy_tables and (table := copy_table(doc)):
+            return table
+        items = [rebuild(item, build, (*path, index), copy_tables=copy_tables) for index, item in enumerate(doc)]
+        return build(doc, items, path)
     if cls is dict and TYPE not in doc:
         contents = doc.copy()
     elif is_object(doc) and type_of(doc) in (RECORDS if CLASS in doc else _CONTAINERS):
@@ -116,7 +123,7 @@ def rebuild(doc: Any, build: Callable[[Recorded, Any, Path], Any], path: Path = 
         return doc if cls in SCALARS else build(doc, None, path)
     for name, item in contents.items():
         if type(item) not in SCALARS:
-            contents[name] = rebuild(item, build, (*path, name))
+            contents[name] = rebuild(item, build, (*path, name), copy_tables=copy_tables)
     return build(doc, contents, path)
 
 

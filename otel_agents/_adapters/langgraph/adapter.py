@@ -2,7 +2,7 @@
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from otel_agents import _semconv as semconv
@@ -10,25 +10,26 @@ from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.approvals import Approvals, approvals_for
 from otel_agents._adapters.langgraph.attempts import TracedProc, has_entry_router, unwrap_tasks
 from otel_agents._adapters.langgraph.describe import describe
-from otel_agents._adapters.langgraph.engine_hazards import dropped_writes, starved_joins
+from otel_agents._adapters.langgraph.engine_hazards import starved_joins
 from otel_agents._adapters.langgraph.interrupt_hazards import AnswerWatch, answer_watches, note_nested_ending
 from otel_agents._adapters.langgraph.labels import labels_of
 from otel_agents._adapters.langgraph.loop import Channel, EngineLoop, EngineTask
 from otel_agents._adapters.langgraph.node_code import positional_names, registers_sources, unseen_work
-from otel_agents._adapters.langgraph.route_hazards import check_callers_goto, check_entry_routes, check_routes
+from otel_agents._adapters.langgraph.off_loop import LARGE, OffLoop, is_large
+from otel_agents._adapters.langgraph.route_hazards import check_callers_goto, check_entry_routes
 from otel_agents._adapters.langgraph.shared_objects import SharedObjects
+from otel_agents._adapters.langgraph.task_results import task_results
 from otel_agents._adapters.langgraph.thread import ThreadAdapter
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._guard import guard
 from otel_agents._record.graph import UnseenWork
-from otel_agents._record.notes import Failure, failure_of
+from otel_agents._record.notes import Failure
 from otel_agents._record.run import RUNNING, TaskRecord
 from otel_agents._recording.context import attempts_by_task_id, current_attempt
 from otel_agents._recording.entry import OpenEntry
 from otel_agents._recording.open_call import enclosing_number
 from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import sessions
-from otel_agents._recording.step_effects import TaskWrites
 from otel_agents._values.document import MISSING, UNREADABLE, Unexplored
 from otel_agents._values.freeze import Freezer, freeze
 from otel_agents.invariants._evaluate import is_evaluating
@@ -98,6 +99,10 @@ class LoopAdapter:
             answer_watches[recorder.record] = self._answer
         self.thread = ThreadAdapter(recorder, loop) if loop.checkpointer is not None else None
         self._approvals: Approvals | None = None
+        # A test's interceptor changes the engine's tasks, which cannot wait. Nor can hooks that may not be in place.
+        may_wait = not (loop.is_sync or self._interceptor or recorder.record.problems)
+        self.off_loop = OffLoop(recorder.guarded) if may_wait else None
+        self._made_ahead: dict[str, TaskRecord] | None = None
         self._dropped = weakref.finalize(loop.raw, self._close, semconv.CANCELLED)
         self._dropped.atexit = False
 
@@ -123,7 +128,16 @@ class LoopAdapter:
                 self._open(loop)
 
     def step_prepared(self, loop: EngineLoop) -> None:
-        recorder, refusal = self._recorder, None
+        if self.off_loop and self.opened and (self.off_loop.has_work or self._has_large_sends(loop)):
+            self.off_loop.waiting.append(lambda: setattr(self, "_made_ahead", self._make_tasks(loop)))
+        else:
+            self._begin_step(loop)
+
+    def _has_large_sends(self, loop: EngineLoop) -> bool:
+        return is_large(task.input for task in loop.tasks.values() if engine.task_kind(task.path) == semconv.TASK_SEND)
+
+    def _begin_step(self, loop: EngineLoop) -> None:
+        recorder, refusal, made, self._made_ahead = self._recorder, None, self._made_ahead, None
         try:
             self._followed_tasks, self._tasks = loop.tasks, {}
             if not self.opened:
@@ -132,8 +146,8 @@ class LoopAdapter:
                         entry = self._entry(loop, start) if has_entry_router(loop) else None
                         engine.replace_in_task(start, "proc", TracedProc(start, recorder, entry))
                     return
-                self._open(loop)
-            self._step, self._tasks = loop.step, self._make_tasks(loop)
+                self._open(loop, may_wait=False)
+            self._step, self._tasks = loop.step, made or self._make_tasks(loop)
             refusal = recorder.begin_step(self._step, self._tasks.values())
         except Exception as fault:
             refusal = recorder.after_fault(fault, [task.name for task in loop.tasks.values()], loop.step)
@@ -144,6 +158,32 @@ class LoopAdapter:
                 self._admit(loop, loop.tasks[task_id], task, None)
             else:
                 self._wrap_or_skip(loop.tasks[task_id], task)
+
+    async def catch_up(self, loop: EngineLoop) -> None:
+        """Call before a step's tasks start, if `off_loop` has work. Rules run here, in the app's own thread."""
+        assert self.off_loop is not None
+        await self.off_loop.finish()
+        self._begin_step(loop)
+        self.off_loop.waiting.append(self._recorder.writer.backlog.finish)
+        await self.off_loop.finish()
+
+    async def tasks_done(self, loop: EngineLoop) -> None:
+        """Does the work of `before_barrier` now, if that is much."""
+        writes = (value for task in tuple(loop.tasks.values()) for _, value in tuple(task.writes))
+        if self.off_loop and self._step is not None and self._is_large(writes):
+            self.off_loop.waiting.append(lambda: self.before_barrier(loop))
+            await self.off_loop.finish()
+
+    def _is_large(self, values: Iterable[Any]) -> bool:
+        return self._recorder.tracker.size() >= LARGE or is_large(values)
+
+    def _snapshot(self, work: Callable[[dict[str, Any]], None], *, may_wait: bool) -> None:
+        """Gives `work` the state as it is now."""
+        values = self._values()
+        if may_wait and self.off_loop and (self.off_loop.has_work or self._is_large(values.values())):
+            self.off_loop.waiting += (lambda: work(values), self._recorder.writer.backlog.finish)
+        else:
+            work(values)
 
     def call_made(self, loop: EngineLoop, engine_task: EngineTask, calling_task: EngineTask) -> None:
         recorder, task, caller = self._recorder, None, None
@@ -171,13 +211,15 @@ class LoopAdapter:
 
     def before_barrier(self, loop: EngineLoop) -> None:
         recorder = self._recorder
+        if self._at_barrier:
+            return
         if self._step is not None and self._interceptor:
             followed = [(self._tasks[key], task) for key, task in list(loop.tasks.items()) if key in self._tasks]
             self._interceptor.before_barrier(recorder, followed)
         try:
             if self._step is not None:
                 self._at_barrier = True
-                recorder.reach_barrier(self._results(loop, committing=True))
+                recorder.reach_barrier(task_results(loop, recorder, self._tasks, committing=True))
                 if self._answer:
                     self._answer.look(loop)
                 if self._shared.sent:
@@ -196,7 +238,7 @@ class LoopAdapter:
             with self._recorder.guarded:
                 step = self._recorder.record.steps[-1] if self._at_barrier else None
                 if step:
-                    self._commit(loop)
+                    self._commit(loop, may_wait=False)
                 if not self._recorder.record.problems:
                     self.thread.evidence.checkpoint(metadata, step)
 
@@ -207,10 +249,10 @@ class LoopAdapter:
         if self.thread and (steps := self._recorder.record.steps) and steps[-1].number == loop.step - 1:
             steps[-1].checkpoint_id = loop.checkpoint_id
 
-    def _commit(self, loop: EngineLoop) -> None:
+    def _commit(self, loop: EngineLoop, *, may_wait: bool = True) -> None:
         self._step, self._at_barrier, self._tasks = None, False, {}
         try:
-            self._recorder.commit(self._values(), self._shared)
+            self._snapshot(lambda values: self._recorder.commit(values, self._shared), may_wait=may_wait)
             if len(loop.tasks) > 1:
                 unwrap_tasks(loop.tasks.values())
         except Exception as fault:
@@ -220,15 +262,17 @@ class LoopAdapter:
         """Call before the engine's exit, which applies a paused step's writes just to build its output."""
         recorder = self._recorder
         with recorder.guarded:
+            if self.off_loop:
+                self.off_loop.finish_now()
             if not self.opened:
-                self._open(loop)
+                self._open(loop, may_wait=False)
             if self._step is None:
                 if loop.prepared_tasks is not self._followed_tasks:
                     recorder.announce([task for task in self._make_tasks(loop).values() if task.node != engine.START])
             elif self._at_barrier:
                 recorder.abandon(None)
             else:
-                recorder.reach_barrier(self._results(loop, committing=False))
+                recorder.reach_barrier(task_results(loop, recorder, self._tasks, committing=False))
                 recorder.abandon(self._values())
                 if self._answer:
                     self._answer.look(loop)
@@ -267,16 +311,17 @@ class LoopAdapter:
             answer_watches.pop(self._recorder.record, None)
         try:
             with self._recorder.guarded:
+                if self.off_loop:
+                    self.off_loop.finish_now()
                 self._recorder.finish(*ending)
         finally:
             if on_finish:
                 on_finish()
 
-    def _open(self, loop: EngineLoop) -> None:
+    def _open(self, loop: EngineLoop, *, may_wait: bool = True) -> None:
         self.opened = True
-        self._recorder.open(self._values(), loop.step - 1, self._fresh_input(loop))
-        if self._recorder.close_entry:
-            self._recorder.close_entry()
+        recorder, step, given = self._recorder, loop.step - 1, self._fresh_input(loop)
+        self._snapshot(lambda values: recorder.open(values, step, given), may_wait=may_wait)
 
     def _fresh_input(self, loop: EngineLoop) -> Any:
         return loop.input if not self._recorder.record.resumed and loop.command is None else MISSING
@@ -363,30 +408,3 @@ class LoopAdapter:
             recorder.admit(task, recorder.last_attempt(parent), gate=False)
             recorder.skip(task, semconv.RESTORED, earlier.output, UnseenWork())
             self._restore_calls_under(task)
-
-    def _results(self, loop: EngineLoop, *, committing: bool) -> Iterator[TaskWrites]:
-        recorder, keys, step = self._recorder, self._recorder.graph.keys, self._recorder.step
-        assert step is not None
-        engine_tasks = list(loop.tasks.values())
-        for engine_task in engine.in_merge_order(engine_tasks) if len(engine_tasks) > 1 else engine_tasks:
-            task = self._tasks.get(engine_task.id)
-            attempt = step.last.get(task) if task else None
-            if attempt is None:
-                continue
-            node, writes = attempt.node, tuple(engine_task.writes)
-            if node.outcome in (RUNNING, semconv.CANCELLED):
-                errors = (value for key, value in writes if key == engine.ERROR and isinstance(value, Exception))
-                if error := next(errors, None):
-                    recorder.reclassify(node, failure_of(error, with_stack=False))
-            if (committing or node.completed) and node.task.kind != semconv.TASK_CALL:
-                updates, targets = loop.split(writes, keys)
-                node.next = targets or node.next
-                # Most nodes return a dict of state keys and go on to one known node, which needs no closer look.
-                is_dict = type(returned := attempt.returned) is dict
-                is_plain = is_dict and returned.keys() <= keys.keys()
-                if not is_plain and returned is not MISSING and node.outcome == semconv.OK:
-                    step.hazards += ((node, hazard) for hazard in dropped_writes(loop, engine_task, node, returned))
-                routes = len(writes) - len(updates)
-                if routes and not (routes == 1 and is_dict and node.next and node.next[0] in recorder.graph.nodes):
-                    check_routes(loop, attempt, writes)
-                yield node, updates

@@ -40,6 +40,7 @@ SyncLoop = find("pregel._loop", "SyncPregelLoop")
 AsyncLoop = find("pregel._loop", "AsyncPregelLoop")
 ChannelWrite = find("pregel._write", "ChannelWrite")
 #: The module whose functions `run_with_retry` and `arun_with_retry` start every task.
+Runner = find("pregel._runner", "PregelRunner")
 runner = sys.modules.get("langgraph.pregel._runner")
 TaskFunction = find("func", "_TaskFunction")
 EMPTY = find("_internal._typing", "MISSING")
@@ -159,3 +160,9 @@ def has_trace_processor(node: Any, field: str) -> bool:
         if "mw_policy" in captured:
             processor = getattr(captured["mw_policy"] or default_trace_policy(), field, None)
     return processor is not None
+
+
+def loop_of(runner: Any) -> Any:
+    """The loop whose tasks a `Runner` runs, or None. It is given only a weak reference to a method of that."""
+    reference = getattr(runner, "put_writes", None)
+    return getattr(reference(), "__self__", None) if callable(reference) else None

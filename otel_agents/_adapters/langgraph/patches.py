@@ -1,9 +1,10 @@
 """The wrappers on LangGraph's engine. Each hands a view of the loop to that loop's adapter, if it has one."""
 
 import asyncio
+import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
@@ -101,6 +102,15 @@ def _aexit(original: Any) -> Any:
     async def aexit(loop: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
         if (adapter := getattr(loop, _ADAPTER, None)) is None:
             return await original(loop, kind, error, traceback)
+        if adapter.off_loop and adapter.off_loop.has_work and kind is not GeneratorExit:
+            try:
+                await adapter.off_loop.finish()
+            except BaseException as cancelled:  # the loop must still be left
+                await leave(adapter, loop, type(cancelled), cancelled, cancelled.__traceback__)
+                raise
+        return await leave(adapter, loop, kind, error, traceback)
+
+    async def leave(adapter: LoopAdapter, loop: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
         try:
             adapter.leaving(EngineLoop(loop))
             suppressed = await original(loop, kind, error, traceback)
@@ -148,6 +158,31 @@ def _after_tick(original: Any) -> Any:
             adapter.after_barrier(view)
 
     return after_tick
+
+
+def _amatch_cached_writes(original: Any) -> Any:
+    """The engine awaits this between preparing a step and running it."""
+    match = _then(LoopAdapter.cache_hit, awaited=True)(original)
+
+    async def amatch(loop: Any, *args: Any, **kwargs: Any) -> Any:
+        if (adapter := getattr(loop, _ADAPTER, None)) and adapter.off_loop and adapter.off_loop.has_work:
+            await adapter.catch_up(EngineLoop(loop))
+        return await match(loop, *args, **kwargs)
+
+    return amatch
+
+
+def _atick(original: Any) -> Any:
+    """Runs a step's tasks. Its end is the last await before the barrier."""
+
+    async def atick(runner: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with contextlib.aclosing(original(runner, *args, **kwargs)) as ticks:
+            async for tick in ticks:
+                yield tick
+        if adapter := getattr(loop := engine.loop_of(runner), _ADAPTER, None):
+            await adapter.tasks_done(EngineLoop(loop))
+
+    return atick
 
 
 def _put_checkpoint(original: Any) -> Any:
@@ -246,7 +281,8 @@ def _patches() -> list[Patch]:
         Patch(engine.Loop, "_put_checkpoint", _put_checkpoint, None),
         Patch(engine.Loop, "accept_push", _then(LoopAdapter.call_made), "@task calls"),
         Patch(engine.SyncLoop, "match_cached_writes", _then(LoopAdapter.cache_hit), "cached nodes"),
-        Patch(engine.AsyncLoop, "amatch_cached_writes", _then(LoopAdapter.cache_hit, awaited=True), "cached nodes"),
+        Patch(engine.AsyncLoop, "amatch_cached_writes", _amatch_cached_writes, "cached nodes"),
+        Patch(engine.Runner, "atick", _atick, None),
         Patch(engine.SyncLoop, "schedule_error_handler", _then(LoopAdapter.handler_added), None),
         Patch(engine.AsyncLoop, "aschedule_error_handler", _then(LoopAdapter.handler_added, awaited=True), None),
         Patch(engine.ChannelWrite, "do_write", _do_write, "dropped writes"),
