@@ -1,13 +1,18 @@
 """The state after every step, kept as the changes between steps."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain
+from operator import itemgetter
 from typing import Protocol
 
+from otel_agents._record.shared_values import unpacked
 from otel_agents._values.document import MISSING, Op, Recorded
 from otel_agents._values.patch import PatchError, applied
 from otel_agents._values.unknown import UnknownValue
+
+# A rule may compare the state with the one before, and with the first.
+_KEPT_VALUES = 4
 
 
 class States(Protocol):
@@ -28,26 +33,28 @@ class _KeyHistory:
         self.ops: list[list[Op]] = []
         # Positions whose operations set the whole value, so that a replay can start there.
         self.restarts: list[int] = []
-        # The last value built, and how many changes it includes.
-        self.known: tuple[int, Recorded] = (0, MISSING)
+        # The last few values asked for, each with how many changes it includes.
+        self.known: tuple[tuple[int, Recorded], ...] = ()
         # The value after the last change, if a live run gave it.
         self.latest: Recorded = MISSING
 
     def after(self, count: int) -> Recorded:
-        start, doc = self.known
-        if start == count:
-            return doc
+        start, doc = max((it for it in self.known if it[0] <= count), key=itemgetter(0), default=(0, MISSING))
+        if start != count:
+            doc = self._replayed(start, doc, count)
+        self.known = (*(it for it in self.known if it[0] != count), (count, doc))[-_KEPT_VALUES:]
+        return doc
+
+    def _replayed(self, start: int, doc: Recorded, count: int) -> Recorded:
         nearest = bisect_right(self.restarts, count - 1)
         restart = self.restarts[nearest - 1] if nearest else 0
         if not restart < start < count:
             start, doc = restart, MISSING
         ops = list(chain.from_iterable(self.ops[start:count]))
         if ops and not ops[0].path and start == restart:
-            doc = MISSING if ops[0].op == "remove" else ops[0].value
+            doc = MISSING if ops[0].op == "remove" else unpacked(ops[0].value)
             del ops[0]
-        doc = applied(doc, ops)
-        self.known = (count, doc)
-        return doc
+        return applied(doc, ops)
 
 
 class Timeline:
@@ -68,7 +75,18 @@ class Timeline:
 
     def changes(self, key: str) -> list[tuple[int, list[Op]]]:
         history = self._keys.get(key)
-        return list(zip(history.steps, history.ops, strict=False)) if history else []
+        found = list(zip(history.steps, history.ops, strict=False)) if history else []
+        for step, (first, *rest) in found[:1]:
+            found[0] = step, [first._replace(value=unpacked(first.value)), *rest]
+        return found
+
+    def pack(self, pack: Callable[[str, Recorded], Recorded]) -> None:
+        """Call when the run is over. Each key's first and last value are swapped for what `pack` gives."""
+        for key, history in self._keys.items():
+            first, *rest = history.ops[0]
+            if not first.path:
+                history.ops[0] = [first._replace(value=pack(key, first.value)), *rest]
+            history.latest, history.known = pack(key, history.latest), ()
 
     def all_keys(self) -> list[str]:
         return sorted(self._keys)
@@ -85,7 +103,7 @@ class Timeline:
             return MISSING
         count = bisect_right(history.steps, step)
         if count == len(history.steps) and history.latest is not MISSING:
-            return history.latest
+            return unpacked(history.latest)
         try:
             return history.after(count)
         except PatchError as error:
