@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -215,7 +215,7 @@ class StepRecord(Viewable):
 class History:
     """What the thread did between its last fresh input and this invocation."""
 
-    steps: tuple[StepRecord, ...] = ()
+    steps: Sequence[StepRecord] = ()
     input: Recorded = MISSING
     #: The state right after the fresh input, as a step with no nodes. None if this invocation had that input.
     opening: StepRecord | None = None
@@ -224,11 +224,13 @@ class History:
     #: Whether `steps` lacks some @task calls, since checkpoints do not name them.
     calls_lost: bool = False
     #: The attempts of steps that a pause or a failure cut short, whose calls still count. None if they are not known.
-    cut_short: tuple[NodeRunRecord, ...] | None = ()
+    cut_short: Sequence[NodeRunRecord] | None = ()
     #: The first step in which an invocation stopped without leaving a record, so that `cut_short` may lack calls.
     unrecorded_from: int | None = None
     #: The `RunRecord.entry` of each invocation that had one.
     entries: tuple[NodeRunRecord, ...] = ()
+    #: The subgraphs' runs that had not ended when this was put together, and so may still change it.
+    under_way: tuple[RunRecord, ...] = ()
 
 
 @dataclass(eq=False)
@@ -316,6 +318,8 @@ class RunRecord:
     _visits: dict[str, list[NodeRunRecord]] = field(default_factory=dict, repr=False)
     _indexed: int = 0
     _indexing: threading.Lock = field(default_factory=threading.Lock, repr=False)
+    #: Its `StepIndex`, once one is needed.
+    index: Any = field(default=None, init=False, repr=False)
 
     def history(self) -> History:
         """Raises UnknownValue if there are gaps."""
