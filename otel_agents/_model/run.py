@@ -1,18 +1,19 @@
 """`Run`: what a rule, a test or a reviewer node sees of a run, as of some moment."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.notes import Decision, ModelCall, Observation, Source, ToolCall, copies
 from otel_agents._model.state import State
-from otel_agents._model.steps import Merge, NodeRun, Step, Task, read_only, views
+from otel_agents._model.steps import Merge, NodeRun, Step, Steps, Task, read_only, views
 from otel_agents._record import notes
 from otel_agents._record.call_scope import CallMoment, CallScope, Within
-from otel_agents._record.moment import Moment, RunAsOf, as_it_stood
+from otel_agents._record.moment import Moment, RunAsOf
 from otel_agents._record.notes import Hazard, Verdict
 from otel_agents._record.run import RunRecord
+from otel_agents._record.unfinished import as_it_stood
 from otel_agents._record.usage import Usage, usage_of
 from otel_agents._values.document import MISSING
 from otel_agents._values.restore import restore
@@ -113,13 +114,13 @@ class Run:
         return State(self._record.timeline, self._as_of.state_step)
 
     @cached_property
-    def steps(self) -> tuple[Step, ...]:
-        return tuple(views(Step, self._as_of.steps))
+    def steps(self) -> Sequence[Step]:
+        return Steps(self._as_of.steps)
 
     @cached_property
     def trajectory(self) -> Trajectory:
         self._as_of.require_task_calls()
-        return Trajectory((step.names for step in self._as_of.steps), self._record)
+        return Trajectory(self._as_of.steps.each("names", lambda step: [step.names]), self._record)
 
     @cached_property
     def pending(self) -> Pending:
@@ -192,7 +193,7 @@ class Run:
 
     @property
     def hazards(self) -> list[Hazard]:
-        return self._as_of.hazards()
+        return list(self._as_of.hazards())
 
     @property
     def subgraphs(self) -> list["Run"]:

@@ -1,8 +1,8 @@
 """The parts of a `Run`: steps, their tasks, each attempt at a task, and merges. Each is a view of its record."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.notes import Decision, Observation, Source, copies, known_agent
@@ -217,3 +217,42 @@ class Step(_View):
 
     def __repr__(self) -> str:
         return f"<step {self.number}: {', '.join(self.names)}>"
+
+
+class Steps(Sequence[Step]):
+    """Serves as a tuple of steps, but makes only those that are read, so a rule on every step can ask for the last."""
+
+    __slots__ = ("_records",)
+
+    def __init__(self, records: Sequence[StepRecord]) -> None:
+        self._records = records
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Step, ...]: ...
+    def __getitem__(self, index: int | slice) -> Step | tuple[Step, ...]:
+        if isinstance(index, slice):
+            return tuple(views(Step, self._records[index]))
+        return views(Step, [self._records[index]])[0]
+
+    def __iter__(self) -> Iterator[Step]:
+        return (record.view or Step(record) for record in self._records)
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == tuple(other) if isinstance(other, tuple | Steps) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __add__(self, other: Sequence[Step]) -> tuple[Step, ...]:
+        return (*self, *other)
+
+    def __radd__(self, other: Sequence[Step]) -> tuple[Step, ...]:
+        return (*other, *self)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))

@@ -6,10 +6,12 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from otel_agents._record.call_log import CallLog, ModelTally, PlacedCall, ToolTally, calls_made_in
 from otel_agents._record.earlier_turns import EarlierTurns
-from otel_agents._record.moment import Callers, RunAsOf, as_it_stood
+from otel_agents._record.growing_list import GrowingList
+from otel_agents._record.moment import Callers, RunAsOf
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents._record.turns import earlier_turns
+from otel_agents._record.unfinished import as_it_stood
 from otel_agents._values.unknown import UnknownValue, WithheldText, doubt
 
 Within = Literal["run", "request", "thread"]
@@ -101,11 +103,11 @@ class CallScope:
         found: list[Any] = self._of_earlier_turns()
         return found + [call for _, call in self._of_this_turn(kind, self.top)]
 
-    def own_calls(self, *, recorded: bool) -> list[tuple[Callers, ToolCallRecord]]:
-        """The tool calls under the run itself. With `recorded`, those known even if others are not."""
+    def own_calls(self, *, recorded: bool) -> GrowingList[tuple[Callers, ToolCallRecord]]:
+        """The tool calls under the run itself, in no order. With `recorded`, those known even if others are not."""
         if self.about:
-            return self._of_this_turn(ToolCallRecord, self.run.record, recorded=recorded)
-        return self.run.calls(ToolCallRecord, recorded=recorded)
+            return GrowingList(self._of_this_turn(ToolCallRecord, self.run.record, recorded=recorded))
+        return self.run.tool_calls(recorded=recorded)
 
     def other_calls(self, *, recorded: bool) -> list[ToolCallRecord]:
         """The rest: those of earlier turns, and of other agents."""

@@ -7,20 +7,35 @@ Each source gives the parts that it has: this process's memory (`thread_memory`)
 from collections.abc import Sequence
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.growing_list import as_growing
+from otel_agents._record.notes import ModelCallRecord
 from otel_agents._record.run import History, NodeRunRecord, RunRecord, StepRecord
+from otel_agents._record.shared_values import SharedValues
+from otel_agents._record.step_index import runs_under_way
 
 
 def join(parts: Sequence[History], *, calls_known: bool = True) -> History:
     """Joins parts into one history. They are in order, and the first begins at the thread's last fresh input."""
-    cut_short = [part.cut_short for part in parts]
+    return extended(History(input=parts[0].input), parts, calls_known=calls_known)
+
+
+def extended(history: History, parts: Sequence[History], *, calls_known: bool = True) -> History:
+    """The history with further parts. It costs only what they add, since the two share the rest."""
+    steps = [step for part in parts for step in part.steps]
+    stopped = [node for part in parts for node in part.cut_short or ()]
+    entries = [node for part in parts for node in part.entries]
+    every = (history, *parts)
+    calls_known &= all(part.cut_short is not None for part in every)
+    added = (*entries, *stopped, *(node for step in steps for node in step.attempts))
     return History(
-        steps=tuple(step for part in parts for step in part.steps),
-        input=parts[0].input,
-        opening=next((part.opening for part in parts if part.opening), None),
-        calls_lost=any(part.calls_lost for part in parts),
-        cut_short=tuple(n for each in cut_short for n in each or ()) if calls_known and None not in cut_short else None,
-        unrecorded_from=next((part.unrecorded_from for part in parts if part.unrecorded_from is not None), None),
-        entries=tuple(node for part in parts for node in part.entries),
+        steps=as_growing(history.steps).plus(steps),
+        input=history.input,
+        opening=next((part.opening for part in every if part.opening), None),
+        calls_lost=any(part.calls_lost for part in every),
+        cut_short=as_growing(history.cut_short or ()).plus(stopped) if calls_known else None,
+        unrecorded_from=next((part.unrecorded_from for part in every if part.unrecorded_from is not None), None),
+        entries=(*history.entries, *entries),
+        under_way=(*(run for run in history.under_way if not run.end_time), *runs_under_way(added)),
     )
 
 
@@ -32,6 +47,23 @@ def invocation(record: RunRecord, *, given_up: bool = False) -> History:
     opening = None if stopped_in_router(record) else StepRecord(record.opening_step, record.timeline)
     entries = (record.entry,) if record.entry else ()
     return History((*done, *last.steps), record.input, opening, cut_short=last.cut_short, entries=entries)
+
+
+def shrink(record: RunRecord, values: SharedValues) -> None:
+    """Makes a run that is over share with the thread's others whatever may hold the whole chat. It reads as before."""
+    for run in (run for run in record.family() if run.end_time):
+        _shrink(run, values, run.calling_node.name if run.calling_node else "")
+
+
+def _shrink(run: RunRecord, values: SharedValues, caller: str) -> None:
+    run.timeline.pack(lambda key, doc: values.pack((caller, "state", key), doc))
+    run.input = values.share((caller, "input"), run.input)
+    for node in run.all_attempts():
+        place = caller, node.name
+        node.task.input = values.share((place, "input"), node.task.input)
+        node.write_values = [(key, values.share((place, "write", key), doc)) for key, doc in node.write_values]
+        for call in (note for note in node.notes if isinstance(note, ModelCallRecord)):
+            call.prompt = values.share((place, "prompt"), call.prompt)
 
 
 def stopped_in_router(record: RunRecord) -> bool:

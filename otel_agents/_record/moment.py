@@ -1,15 +1,27 @@
 """A run's record as it stood at one moment. Rules, `why` and the public `Run` all read it through this."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from operator import attrgetter
+from typing import Literal, NamedTuple, TypeVar
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import AgentCall, Hazard, InferredDecision, ModelCallRecord, NoteRecord, ToolCallRecord
-from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, NoteT, RunRecord, StepRecord, TaskRecord
+from otel_agents._record.growing_list import GrowingList, as_growing
+from otel_agents._record.notes import AgentCall, Hazard, InferredDecision, ModelCallRecord, ToolCallRecord
+from otel_agents._record.run import (
+    RUNNING,
+    History,
+    MergeRecord,
+    NodeRunRecord,
+    NoteT,
+    RunRecord,
+    StepRecord,
+    TaskRecord,
+)
+from otel_agents._record.step_index import AttemptIndex, index_of
+from otel_agents._record.unfinished import still_running
 from otel_agents._values.unknown import UnknownValue
 
 _HAZARDS_LOST = "the hazards of an earlier invocation were not kept"
@@ -17,6 +29,7 @@ _CALLS_LOST = "the calls that were made before the run was resumed were not kept
 
 #: The attempts under which a call was made, outermost first.
 Callers = tuple[NodeRunRecord, ...]
+_T = TypeVar("_T")
 
 
 class Moment(NamedTuple):
@@ -42,6 +55,8 @@ class RunAsOf:
         self.record = record
         self.moment = moment or Moment("end", len(record.steps))
         self._is_whole = moment is None
+        # Not a `cached_property`: on Python 3.11 that takes one lock for all runs, which could deadlock with a list's.
+        self._closed: GrowingList[StepRecord] | None = None
 
     @property
     def outcome(self) -> str:
@@ -55,15 +70,24 @@ class RunAsOf:
             raise UnknownValue("the state is not known while the entry router runs; read run.input")
         return self.record.steps[done - 1].number if done else self.record.opening_step
 
-    @cached_property
-    def steps(self) -> tuple[StepRecord, ...]:
-        return (*self.record.history().steps, *self.own_steps)
+    @property
+    def steps(self) -> GrowingList[StepRecord]:
+        return self._earlier(self.record.history().steps) + self.own_steps
 
-    @cached_property
-    def own_steps(self) -> list[StepRecord]:
+    @property
+    def own_steps(self) -> GrowingList[StepRecord]:
         """The steps of this invocation in which something started."""
-        self._require_no_overlap()
-        return [step for step in (*self.record.steps[: self.moment.done], *self._open_step) if step.attempts]
+        return self._own_closed + GrowingList(step for step in self._open_step if step.attempts)
+
+    @property
+    def closed_steps(self) -> GrowingList[StepRecord]:
+        """Like `steps`, without the one that the moment lies inside."""
+        return self._earlier(self.record.history().steps) + self._own_closed
+
+    @property
+    def cut_short(self) -> GrowingList[NodeRunRecord]:
+        """Those of the history, as far as they are known."""
+        return self._earlier(self.record.history().cut_short or ())
 
     @property
     def entries(self) -> tuple[NodeRunRecord, ...]:
@@ -91,29 +115,57 @@ class RunAsOf:
         return self.record.pending
 
     def visits(self, node: str) -> list[NodeRunRecord]:
+        return [*self.closed_visits(node), *self._open_visits_in_order(node)]
+
+    def count_visits(self, node: str) -> int:
+        return len(self.closed_visits(node)) + self._count_open_visits(node)
+
+    def closed_visits(self, node: str) -> GrowingList[NodeRunRecord]:
+        """Those in `closed_steps`. Raises UnknownValue if any visit may be missing, there or in the open step."""
         self.record.require_node(node)
-        found = _visits_in(self.record.history().steps, node) + self._own_visits(node)
-        if all(visit.task.kind == semconv.TASK_CALL for visit in found):
+        found = _visits_in(self.closed_steps, node)
+        is_task = self._may_lack_task_calls(node) and not found.where("no call", _is_no_task_call)
+        if is_task and not any(_is_no_task_call(visit) for _, visit in self.open_visits(node)):
             self.require_task_calls(node)
         return found
+
+    def open_visits(self, node: str) -> Iterator[tuple[int, NodeRunRecord]]:
+        """Those in the step that the moment lies inside, each with when its first attempt began, and in that order."""
+        if index := self._open_index:
+            for began, visit in index.visits(node, self.time(), self._unstarted):
+                yield began, self._as_it_stood(visit)
+
+    def own_visits(self, node: str) -> GrowingList[NodeRunRecord]:
+        """Those in the steps of this invocation that are over."""
+        return _visits_in(self._own_closed, node)
+
+    def has_begun(self, node: str) -> bool:
+        """Whether the node has started in this invocation."""
+        return bool(self.own_visits(node) or self._count_open_visits(node))
 
     def ran(self, node: str) -> bool:
         self.record.require_node(node)
         # This invocation is searched first, so that a yes does not need the history, which may have gaps.
-        return any(visit.completed for find in (self._own_visits, self.visits) for visit in find(node))
+        if _completed(self.own_visits(node)) or any(it.completed for _, it in self.open_visits(node)):
+            return True
+        return bool(_completed(self.closed_visits(node)))
 
     def completed_visit(self, node: str, index: int) -> NodeRunRecord:
         self.record.require_node(node)
+        last = GrowingList(visit for visit in self._open_visits_in_order(node) if visit.completed)
         # A negative index may be found in this invocation, without the history, which may have gaps.
-        found = _nth_completed(self._own_visits(node), index) if index < 0 else None
-        found = found or _nth_completed(self.visits(node), index)
-        if found is None:
-            raise LookupError(f"{node} has no visit {index}" if self.ran(node) else f"{node} has not run")
-        return found
+        if index < 0 and -index <= len(own := _completed(self.own_visits(node)) + last):
+            return own[index]
+        found = _completed(self.closed_visits(node)) + last
+        if not -len(found) <= index < len(found):
+            raise LookupError(f"{node} has no visit {index}" if found else f"{node} has not run")
+        return found[index]
 
-    def merges(self, key: str) -> list[MergeRecord]:
+    def merges(self, key: str) -> GrowingList[MergeRecord]:
         self.record.require_reducer(key)
-        return [merge for step in self.steps for merge in step.merges if merge.key == key and merge.writer_nodes != ()]
+        return self.closed_steps.each(
+            ("merges", key), lambda step: (it for it in step.merges if it.key == key and it.writer_nodes != ())
+        )
 
     def notes(self, kind: type[NoteT]) -> list[NoteT]:
         found = [note for node in self.entries[-1:] for note in notes_under(node, kind)]
@@ -129,32 +181,31 @@ class RunAsOf:
 
     def calls(self, kind: type[NoteT], *, recorded: bool = False) -> list[tuple[Callers, NoteT]]:
         """The calls in order of starting. With `recorded`, gives those known even if an invocation left no record."""
-        history, about = self.record.history(), self.moment.tool
-        if history.cut_short is None:
-            raise UnknownValue(_CALLS_LOST)
-        if history.unrecorded_from is not None and not recorded:
-            raise UnknownValue(
-                f"the calls made in step {history.unrecorded_from} are not known, since a process that ran it was "
-                "killed, is still running, or did not have this gate"
-            )
-        attempts = (*self.entries, *history.cut_short, *(node for step in self.steps for node in step.attempts))
+        history, about = self._history_with_calls(recorded=recorded), self.moment.tool
+        attempts = (*self.entries, *(history.cut_short or ()), *(node for step in self.steps for node in step.attempts))
         # Keyed by id, since a node that finished in a given-up step is in both `cut_short` and `steps`.
         placed = {id(found[1]): found for node in attempts for found in calls_of(node, kind, about)}
         return sorted(placed.values(), key=lambda found: found[1].time)
 
-    def hazards(self) -> list[Hazard]:
-        found = [hazard for node in self.entries[-1:] for hazard in hazards_under(node)]
-        for step in self.steps:
-            nested = False
-            for node in step.attempts:
-                nested |= bool(node.notes_lost or node.earlier or node.subgraphs)
-            if step.hazards is None:
-                raise UnknownValue(_HAZARDS_LOST)
-            if nested:
-                found += (hazard for node in step.ordered_attempts() for hazard in hazards_under(node))
-            if step.hazards:
-                found += sorted(step.hazards, key=dataclasses.astuple)
-        return found + self.record.stepless_hazards
+    def tool_calls(self, *, recorded: bool) -> GrowingList[tuple[Callers, ToolCallRecord]]:
+        """The same tool calls as `calls` gives, in no order, and without reading each of them again."""
+        self._history_with_calls(recorded=recorded)
+        found = (GrowingList(self.entries) + self.cut_short).each("calls", _tools_under)
+        found += self.closed_steps.each("calls", _tools_in)
+        found = (found + self._open_attempts().each("calls", _tools_under)).distinct("once", lambda it: id(it[1]))
+        if (about := self.moment.tool) is None:
+            return found.where("made", _is_made)
+        found = found.up_to("time", _time_of, about.time)
+        # A call that a gate stopped is seen only at its own moment. It is among the last.
+        stopped = next((it for it in reversed(found) if it[1] is about), None) if about.refused else None
+        return found.where("made", _is_made) + GrowingList(filter(None, [stopped]))
+
+    def hazards(self) -> GrowingList[Hazard]:
+        found = GrowingList(hazard for node in self.entries[-1:] for hazard in hazards_under(node))
+        found += self.closed_steps.each("hazards", _hazards_in)
+        if self._open_attempts().each("hazards", hazards_under):
+            found += GrowingList(_hazards_in(self._open_step[0]))
+        return found + GrowingList(self.record.stepless_hazards)
 
     def parent(self) -> tuple[RunRecord, Moment | None] | None:
         """The calling run, and the moment at which to look at it."""
@@ -182,11 +233,13 @@ class RunAsOf:
         if (first := next(nodes, None)) and not first.agent:
             raise UnknownValue(f"the run was recorded by a release that did not look for {what}")
 
+    def require_no_overlap(self) -> None:
+        if self.moment.overlapped:
+            raise UnknownValue("agents overlapped, so it is not known which of them had run when this one began")
+
     def require_task_calls(self, node: str | None = None) -> None:
         """Raises UnknownValue if a call of this @task function, or of any, may be missing from the steps."""
-        history, lost = self.record.history(), self.record.calls_lost.copy()
-        lost.update(name for step in history.steps for attempt in step.attempts for name in attempt.calls_lost)
-        if history.calls_lost or (lost if node is None else node in lost):
+        if self._may_lack_task_calls(node):
             raise UnknownValue(f"it is not known whether a node that was not run again had called {node or 'a task'}")
 
     @property
@@ -195,29 +248,74 @@ class RunAsOf:
         entry, clock = self.record.entry, self.moment.clock
         if entry is None or clock is None or 0 < entry.end_time <= clock:
             return [entry] if entry else []
-        return [_still_running(entry, clock, deep=self.moment.deep)] if entry.start_time <= clock else []
+        return [still_running(entry, clock, deep=self.moment.deep)] if entry.start_time <= clock else []
+
+    def _may_lack_task_calls(self, node: str | None) -> bool:
+        history = self.record.history()
+        names = as_growing(history.steps).each("lost", lambda step: (n for it in step.attempts for n in it.calls_lost))
+        lost = self.record.calls_lost.union(names.distinct("once", str))
+        return history.calls_lost or bool(lost if node is None else node in lost)
+
+    def _history_with_calls(self, *, recorded: bool) -> History:
+        history = self.record.history()
+        if history.cut_short is None:
+            raise UnknownValue(_CALLS_LOST)
+        if history.unrecorded_from is not None and not recorded:
+            raise UnknownValue(
+                f"the calls made in step {history.unrecorded_from} are not known, since a process that ran it was "
+                "killed, is still running, or did not have this gate"
+            )
+        return history
+
+    def _earlier(self, part: Sequence[_T]) -> GrowingList[_T]:
+        """A part of the history. Nothing that is worked out from it is kept while it can still change."""
+        return as_growing(part) if all(run.end_time for run in self.record.history().under_way) else GrowingList(part)
+
+    @property
+    def _own_closed(self) -> GrowingList[StepRecord]:
+        self.require_no_overlap()
+        if self._closed is None:
+            self._closed = index_of(self.record).steps(self.record, self.moment.done)
+        return self._closed
+
+    @property
+    def _unstarted(self) -> TaskRecord | None:
+        return self.moment.call if self.moment.phase == "before" else None
+
+    @property
+    def _open_index(self) -> AttemptIndex | None:
+        if self.moment.clock is None or self.moment.done >= len(self.record.steps):
+            return None
+        return index_of(self.record).attempts(self.record.steps[self.moment.done])
 
     @cached_property
     def _open_step(self) -> list[StepRecord]:
         """The step that the moment lies inside, if any, as it stood then."""
-        phase, done, clock, call, *_ = self.moment
+        _, done, clock, *_ = self.moment
         if clock is None or done >= len(self.record.steps):
             return []
-        step, unstarted = self.record.steps[done], call if phase == "before" else None
-        attempts = [
-            node if 0 < node.end_time <= clock else _still_running(node, clock, deep=self.moment.deep)
-            for node in step.attempts[:]
-            if node.start_time <= clock and node.task is not unstarted
-        ]
-        return [StepRecord(step.number, step.states, step.tasks, attempts)]
+        step, unstarted = self.record.steps[done], self._unstarted
+        begun = [node for node in step.attempts[:] if node.start_time <= clock and node.task is not unstarted]
+        return [StepRecord(step.number, step.states, step.tasks, list(map(self._as_it_stood, begun)))]
 
-    def _own_visits(self, node: str) -> list[NodeRunRecord]:
-        self._require_no_overlap()
-        return self.record.visits(node, self.moment.done) + _visits_in(self._open_step, node)
+    def _open_attempts(self) -> GrowingList[NodeRunRecord]:
+        """Those of the open step, in no order. Some that hold no call and no hazard are left out."""
+        if (index := self._open_index) is None:
+            return GrowingList()
+        ended, rest = index.split(self.time(), self._unstarted)
+        return ended + GrowingList(
+            self._as_it_stood(it) for it in rest if it.notes or it.subgraphs or it.notes_lost or it.earlier
+        )
 
-    def _require_no_overlap(self) -> None:
-        if self.moment.overlapped:
-            raise UnknownValue("agents overlapped, so it is not known which of them had run when this one began")
+    def _count_open_visits(self, node: str) -> int:
+        return index.count(node, self.time(), self._unstarted) if (index := self._open_index) else 0
+
+    def _open_visits_in_order(self, node: str) -> list[NodeRunRecord]:
+        return sorted((visit for _, visit in self.open_visits(node)), key=attrgetter("task.index"))
+
+    def _as_it_stood(self, node: NodeRunRecord) -> NodeRunRecord:
+        clock = self.time()
+        return node if 0 < node.end_time <= clock else still_running(node, clock, deep=self.moment.deep)
 
 
 def notes_under(node: NodeRunRecord, kind: type[NoteT]) -> Iterator[NoteT]:
@@ -272,55 +370,38 @@ def _calls_under(path: Callers, kind: type[NoteT]) -> Iterator[tuple[Callers, No
             yield from _calls_under((*path, node), kind)
 
 
-def _visits_in(steps: Sequence[StepRecord], node: str) -> list[NodeRunRecord]:
-    return [visit for step in steps for visit in step.nodes if visit.name == node]
+def _tools_under(node: NodeRunRecord) -> list[tuple[Callers, ToolCallRecord]]:
+    """Like `calls_of`, but with the refused ones."""
+    return [] if node.outcome == semconv.RESTORED and node.earlier else list(_calls_under((node,), ToolCallRecord))
 
 
-def _nth_completed(visits: list[NodeRunRecord], index: int) -> NodeRunRecord | None:
-    completed = (visit for visit in (reversed(visits) if index < 0 else visits) if visit.completed)
-    return next(itertools.islice(completed, -index - 1 if index < 0 else index, None), None)
+def _tools_in(step: StepRecord) -> list[tuple[Callers, ToolCallRecord]]:
+    return sorted((found for node in step.attempts for found in _tools_under(node)), key=_time_of)
 
 
-def _still_running(node: NodeRunRecord, clock: int, *, deep: bool) -> NodeRunRecord:
-    begun = [record for record in node.subgraphs[:] if record.start_time <= clock]
-    notes = [note for note in node.notes[:] if note.time <= clock and type(note) is not InferredDecision]
-    return NodeRunRecord(
-        node.task,
-        node.attempt,
-        start_time=node.start_time,
-        span_id=node.span_id,
-        agent=node.agent,
-        caller=node.caller,
-        notes=[as_it_stood(note, clock) for note in notes] if deep else notes,
-        subgraphs=[
-            record if 0 < record.end_time <= clock else _up_to(record, clock)
-            for record in begun
-            if deep or 0 < record.end_time <= clock
-        ],
-    )
+def _time_of(found: tuple[Callers, ToolCallRecord]) -> float:
+    path, call = found
+    return call.time if path[0].kept_notes is None else -math.inf
 
 
-def as_it_stood(note: NoteRecord, clock: int) -> NoteRecord:
-    """A call that ended later, such as the one that holds the sub-agent, was still running."""
-    if isinstance(note, ModelCallRecord) and note.end_time > clock:
-        begun = ModelCallRecord(note.node, note.step, note.time, note.model, RUNNING, 0, agent=note.agent)
-        begun.wrapper, begun.refused, begun.prompt, begun.tools = note.wrapper, note.refused, note.prompt, note.tools
-        return begun
-    if isinstance(note, ToolCallRecord) and note.end_time > clock:
-        return dataclasses.replace(note, outcome=RUNNING, end_time=0, result=None, error=None)
-    return note
+def _is_made(found: tuple[Callers, ToolCallRecord]) -> bool:
+    return not found[1].refused
 
 
-def _up_to(record: RunRecord, clock: int) -> RunRecord:
-    """A subgraph's run that was under way, as it stood then."""
-    steps = []
-    for step in record.steps[:]:
-        begun = [node for node in step.attempts[:] if node.start_time <= clock]
-        if all(0 < node.end_time <= clock for node in begun):
-            steps += [step] if begun else []
-        else:
-            seen = [node if 0 < node.end_time <= clock else _still_running(node, clock, deep=True) for node in begun]
-            steps.append(StepRecord(step.number, step.states, step.tasks, seen))
-    if (entry := record.entry) and not 0 < entry.end_time <= clock:
-        entry = _still_running(entry, clock, deep=True)
-    return dataclasses.replace(record, steps=steps, entry=entry, outcome=RUNNING, end_time=0, _visits={}, _indexed=0)
+def _hazards_in(step: StepRecord) -> list[Hazard]:
+    if step.hazards is None:
+        raise UnknownValue(_HAZARDS_LOST)
+    found = [hazard for node in step.ordered_attempts() for hazard in hazards_under(node)]
+    return found + sorted(step.hazards, key=dataclasses.astuple)
+
+
+def _visits_in(steps: GrowingList[StepRecord], node: str) -> GrowingList[NodeRunRecord]:
+    return steps.each(("visits", node), lambda step: (visit for visit in step.nodes if visit.name == node))
+
+
+def _completed(visits: GrowingList[NodeRunRecord]) -> GrowingList[NodeRunRecord]:
+    return visits.where("completed", attrgetter("completed"))
+
+
+def _is_no_task_call(visit: NodeRunRecord) -> bool:
+    return visit.task.kind != semconv.TASK_CALL

@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from otel_agents._record import notes
-from otel_agents._record.history import finished_in, invocation, join
+from otel_agents._record.growing_list import as_growing
+from otel_agents._record.history import extended, finished_in, invocation, shrink
 from otel_agents._record.moment import hazards_under, notes_under
 from otel_agents._record.notes import Hazard
 from otel_agents._record.run import History, NodeRunRecord, RunRecord, StepRecord
+from otel_agents._record.shared_values import SharedValues
 from otel_agents._values.unknown import UnknownValue
 
 MAX_THREADS = 128
@@ -22,11 +25,11 @@ class ThreadMemory:
     #: Tasks that finished in a step that was not committed, by id.
     finished: dict[str, NodeRunRecord] = field(default_factory=dict)
     #: Like `History.cut_short`. None unless this process has seen every invocation since the thread's last fresh input.
-    cut_short: tuple[NodeRunRecord, ...] | None = None
+    cut_short: Sequence[NodeRunRecord] | None = None
     #: Like `History.entries`, as far as this process knows them.
     entries: tuple[NodeRunRecord, ...] = ()
     #: The checkpoints at which invocations in this process stopped, and the interrupts, answers and errors left there.
-    stops: set[str] = field(default_factory=set)
+    stops: dict[str, None] = field(default_factory=dict)
     marks: set[tuple[object, ...]] = field(default_factory=set)
     #: The uncommitted step in which an invocation stopped, by the checkpoint that it began at.
     stopped: dict[str, StepRecord] = field(default_factory=dict)
@@ -36,6 +39,9 @@ class ThreadMemory:
     invocations: dict[str, list[StepRecord]] = field(default_factory=dict)
     #: False under durability="exit". `reached` is then not kept, so that every process reaches the same verdict.
     saves_each_step: bool = True
+    #: The last invocation. It shares its values with the others only once another pauses, as most threads pause once.
+    last: RunRecord | None = None
+    values: SharedValues = field(default_factory=SharedValues)
 
     def missed_an_invocation(self, marks: set[tuple[object, ...]], *, others: bool) -> bool:
         """Whether another process resumed and stopped in the same step. `others` says that it left evidence."""
@@ -73,7 +79,7 @@ class PausedThreads:
         """Remembers a run that paused or failed at a checkpoint, for the run that resumes it."""
         assert record.checkpoint_end is not None
         own = invocation(record)
-        memory.stops.add(record.checkpoint_end)
+        memory.stops[record.checkpoint_end] = None
         memory.steps.update((step.checkpoint_id, step) for step in record.steps if step.checkpoint_id)
         # A gate that refuses a resume leaves the step as it was.
         for step in (step for step in record.steps[-1:] if not step.committed and step.attempts):
@@ -81,12 +87,18 @@ class PausedThreads:
             if memory.finished:
                 memory.stopped[record.checkpoint_end] = step
         if memory.cut_short is not None:
-            memory.cut_short += own.cut_short or ()
+            memory.cut_short = as_growing(memory.cut_short).plus(own.cut_short or ())
         memory.entries += own.entries
         memory.reached = None
         before = record.known_history if record.resumed else record.history()
         if before and not before.gap and not record.problems and memory.saves_each_step:
-            memory.reached = record.checkpoint_end, dataclasses.replace(join([before, own]), cut_short=memory.cut_short)
+            reached = dataclasses.replace(extended(before, [own]), cut_short=memory.cut_short)
+            memory.reached = record.checkpoint_end, reached
+        if memory.last:
+            shrink(memory.last, memory.values)
+        # Only its values, since the record itself would keep the app's graph alive.
+        memory.last = RunRecord("", frozenset(), frozenset(), end_time=record.end_time, timeline=record.timeline)
+        memory.last.steps, memory.last.entry = record.steps, record.entry
         self._threads[record.thread_id, record.checkpoint_ns] = memory
         for oldest in list(self._threads)[:-MAX_THREADS]:
             self._threads.pop(oldest, None)

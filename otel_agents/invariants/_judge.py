@@ -1,5 +1,6 @@
 """Evaluates rules at their moments: the same way for a live run and for a stored one."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from math import inf
@@ -112,6 +113,9 @@ def judge_stored_steps(record: RunRecord, rules: Sequence[Invariant]) -> list[Ve
 def _replay_moments(record: RunRecord, rules: Sequence[Invariant]) -> Iterator[Finding]:
     judge = Judge(rules, record)
     overlapped = _overlapped_steps(record) if any(rule.before for rule in rules) else set()
+    refused: dict[int, list[tuple[TaskRecord, int]]] = defaultdict(list)
+    for task, time in record.refused_calls:
+        refused[task.step].append((task, time))
     for index, step in enumerate(record.steps):
         yield from judge.before_step(index, overlapped=step.number in overlapped)
         for node in sorted(step.attempts, key=lambda node: node.start_time):
@@ -123,9 +127,8 @@ def _replay_moments(record: RunRecord, rules: Sequence[Invariant]) -> Iterator[F
         if any(traits(rule).limited_tools and rule.before for rule in rules):
             for node, call in sorted(_tool_calls(step.attempts), key=lambda placed: placed[1].time):
                 yield from judge.before_tool(node, call)
-        for task, time in record.refused_calls:
-            if task.step == step.number:
-                yield from judge.before_call(index, task, time)
+        for task, time in refused.get(step.number, ()):
+            yield from judge.before_call(index, task, time)
         if step.committed:
             yield from judge.after_step(index)
     yield from judge.at_end()

@@ -10,7 +10,7 @@ from otel_agents._record.moment import Callers
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RunRecord
 from otel_agents._values.unknown import UnknownValue
-from otel_agents.invariants._ordering import OrderedEvent, ends_before, events_of
+from otel_agents.invariants._ordering import Completed, OrderedEvent, ends_before
 from otel_agents.invariants._requested_calls import requested_of
 from otel_agents.invariants._rule import Called, Subject, Violation
 
@@ -31,7 +31,7 @@ class NextCall(NamedTuple):
                 _require_all_calls(self.scope, first)
         else:
             this = OrderedEvent(self.path[0].step, self.path, self.call)
-            is_met = any(each.completed and ends_before(each, this) for each in events_of(self.scope, first))
+            is_met = Completed(self.scope, first).has_one_before(this)
         return is_met or self.violation(f"{self.call.name} is about to be called with no earlier {first}")
 
     def is_within(self, tool: Called, limit: int) -> bool | Violation:

@@ -2,15 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from itertools import chain
 from typing import Any, Unpack
 
 from otel_agents import _semconv as semconv
 from otel_agents._model.run import Run, scope_of
 from otel_agents._record.call_scope import CallScope
+from otel_agents._record.growing_list import GrowingList
 from otel_agents._record.moment import RunAsOf
 from otel_agents.invariants._next_call import has_completed, next_call
-from otel_agents.invariants._ordering import OrderedEvent, earliest, ends_before, events_of
+from otel_agents.invariants._ordering import Completed, OrderedEvent, calls_of_tool, earliest
 from otel_agents.invariants._requested_calls import requested_calls
 from otel_agents.invariants._rule import Called, Invariant, Options, Subject, Violation, as_tuple, build
 
@@ -25,16 +25,16 @@ def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Inv
     def judge(scope: CallScope, *, recorded: bool) -> bool | Violation:
         # Each turn of a thread answers for its own calls.
         run, this_turn = scope.run, scope if scope.within == "run" else CallScope(scope.run, "request", scope.about)
-        later = earliest(events_of(this_turn, second, recorded=recorded))
+        later = earliest(this_turn, second, recorded=recorded)
         if not (later or _starting(run, second, options)):
             return True
-        done = [each for each in events_of(scope, first, recorded=recorded) if each.completed]
-        early = next((each for each in later if not any(ends_before(before, each) for before in done)), None)
+        done = Completed(scope, first, recorded=recorded)
+        early = done.first_unpreceded(later)
         if done and early is None:
             return True
         is_past = early and not (early.call and early.call is run.moment.tool)
         when = f"came in step {early.step}" if early and is_past else "is about to run"
-        nodes = _to_blame([second, first], [early] if early else [])
+        nodes = _to_blame([second, first], GrowingList([early] if early else []))
         return Violation(f"{second} {when} with no earlier {first}", nodes)
 
     def check(view: Run) -> bool | Violation:
@@ -44,7 +44,7 @@ def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Inv
         gap = scope.run.record.history().unrecorded_from
         # Calls may have gone unrecorded from step `gap` on. The rule still holds if `first` came before that step.
         if (gap is not None or scope.within == "thread") and judge(scope, recorded=True):
-            done = [each for each in events_of(scope, first, recorded=True) if each.completed]
+            done = Completed(scope, first, recorded=True)
             if gap is None or not isinstance(second, Called) or any(each.step < gap for each in done):
                 return True
         return judge(scope, recorded=False)
@@ -75,13 +75,18 @@ def never_runs(node: str | Called, *others: str | Called, **options: Unpack[Opti
         if about := next_call(scope, *nodes):
             return about.violation(f"{about.call.name} must never be called")
         # What this invocation saw comes first, since it decides even if the history has gaps.
-        started = {visit.name for step in run.own_steps for visit in step.attempts}
         named = [name for name in nodes if isinstance(name, Called) or not run.moment.tool]
-        found = [name for name in named if name in started or _starting(run, name, options)]
-        seen = {} if found else {name: each for name in named if (each := events_of(scope, name))}
-        if not (found := found or list(seen)):
+        run.require_no_overlap()
+        found = [it for it in named if (isinstance(it, str) and run.has_begun(it)) or _starting(run, it, options)]
+        calls: dict[Subject, GrowingList[OrderedEvent]] = {}
+        for name in () if found else dict.fromkeys(named):
+            if isinstance(name, Called):
+                calls[name] = calls_of_tool(scope, name)
+            if run.count_visits(name) if isinstance(name, str) else calls[name]:
+                found.append(name)
+        if not found:
             return True
-        return Violation(f"{', '.join(map(str, found))} must never run", _to_blame(found, chain(*seen.values())))
+        return Violation(f"{', '.join(map(str, found))} must never run", _to_blame(found, *calls.values()))
 
     return build(check, _name("never_runs", *nodes), options, nodes, irreversible=True, limits=nodes, reads=_STEPS)
 
@@ -96,9 +101,9 @@ def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Inva
         if isinstance(node, Called) and (about := next_call(scope, node)):
             return about.is_within(node, visits)
         # A tool that paused is called again on the resume, and the two are one call.
-        calls = [] if isinstance(node, str) else events_of(scope, node)
-        seen = [each for each in calls if not (each.call and each.call.outcome == semconv.INTERRUPTED)]
-        count = len(run.visits(node) if isinstance(node, str) else seen) + _starting(run, node, options)
+        calls = GrowingList[OrderedEvent]() if isinstance(node, str) else calls_of_tool(scope, node)
+        seen = calls.where("not paused", lambda each: not (each.call and each.call.outcome == semconv.INTERRUPTED))
+        count = (run.count_visits(node) if isinstance(node, str) else len(seen)) + _starting(run, node, options)
         if count <= visits:
             return True
         what = f"calls of {node.tool}" if isinstance(node, Called) else f"visits of {node}"
@@ -145,13 +150,25 @@ def _completed(scope: CallScope, node: str | Called) -> bool:
     if scope.about:
         return has_completed(scope, node)
     # Try the recorded calls first: one of them settles it, even if others went unrecorded.
-    return any(each.completed for recorded in (True, False) for each in events_of(scope, node, recorded=recorded))
+    return any(Completed(scope, node, recorded=recorded) for recorded in (True, False))
 
 
-def _to_blame(named: Iterable[Subject], seen: Iterable[OrderedEvent] = ()) -> list[str]:
+def _to_blame(named: Iterable[Subject], *seen: GrowingList[OrderedEvent]) -> list[str]:
     """This graph's nodes under which these calls were made, and those that the rule names."""
-    callers = (each.attempts[0].name for each in seen if each.call and each.attempts)
+    callers: list[str] = []
+    for events in seen:
+        times = events.each("callers", _caller).reduce("first calls", _first_calls) or {}
+        callers += sorted(times, key=times.__getitem__)
     return list(dict.fromkeys((*callers, *(name for name in named if isinstance(name, str)))))
+
+
+def _caller(event: OrderedEvent) -> list[dict[str, int]]:
+    return [{event.attempts[0].name: event.call.time}] if event.call and event.attempts else []
+
+
+def _first_calls(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
+    earlier = {name: time for name, time in second.items() if name not in first or time < first[name]}
+    return first | earlier if earlier else first
 
 
 def _name(*parts: Subject) -> str:

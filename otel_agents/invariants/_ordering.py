@@ -1,12 +1,17 @@
 """Puts in order the events that rules can name: a node's visits, a key's merges and a tool's calls."""
 
+import itertools
 import math
+from collections.abc import Callable, Hashable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.call_scope import CallScope
+from otel_agents._record.growing_list import GrowingList
+from otel_agents._record.moment import Callers
 from otel_agents._record.notes import ToolCallRecord
-from otel_agents._record.run import NodeRunRecord
+from otel_agents._record.run import RUNNING, NodeRunRecord
 from otel_agents.invariants._rule import Called, Merged, Subject
 
 
@@ -23,16 +28,87 @@ class OrderedEvent(NamedTuple):
             return self.call.outcome == semconv.OK
         return not self.attempts or self.attempts[0].completed
 
+    @property
+    def key(self) -> Hashable:
+        """Stands for it in what a `GrowingList` keeps. None under a running attempt, which is copied for each use."""
+        if any(node.outcome == RUNNING for node in self.attempts):
+            return None
+        return self.step, self.attempts, self.call and (self.call.time, self.call.end_time, id(self.call))
 
-def events_of(scope: CallScope, subject: Subject, *, recorded: bool = False) -> list[OrderedEvent]:
-    run = scope.run
-    if isinstance(subject, Merged):
-        return [OrderedEvent(merge.step) for merge in run.merges(subject.key)]
+
+def calls_of_tool(scope: CallScope, tool: Called, *, recorded: bool = False) -> GrowingList[OrderedEvent]:
+    """In no order."""
+
+    def event(found: tuple[Callers, ToolCallRecord]) -> list[OrderedEvent]:
+        path, call = found
+        return [OrderedEvent(path[0].step if path else call.step, path, call)] if _is_call_of(tool, call) else []
+
+    others = GrowingList[tuple[Callers, ToolCallRecord]](((), call) for call in scope.other_calls(recorded=recorded))
+    return (others + scope.own_calls(recorded=recorded)).each((tool, tool.is_pattern), event)
+
+
+def _closed_events(scope: CallScope, subject: Subject, *, recorded: bool) -> GrowingList[OrderedEvent]:
+    """All but the visits in the step that the moment lies inside."""
     if isinstance(subject, Called):
-        found = [OrderedEvent(call.step, (), call) for call in scope.other_calls(recorded=recorded)]
-        found += (OrderedEvent(path[0].step, path, call) for path, call in scope.own_calls(recorded=recorded))
-        return [each for each in found if each.call and _is_call_of(subject, each.call)]
-    return [OrderedEvent(visit.step, (visit,)) for visit in run.visits(subject)]
+        return calls_of_tool(scope, subject, recorded=recorded)
+    if isinstance(subject, Merged):
+        return scope.run.merges(subject.key).each("events", lambda merge: [OrderedEvent(merge.step)])
+    return scope.run.closed_visits(subject).each("events", lambda visit: [OrderedEvent(visit.step, (visit,))])
+
+
+class Completed:
+    """A subject's completed events."""
+
+    def __init__(self, scope: CallScope, subject: Subject, *, recorded: bool = False) -> None:
+        self._run, self._subject = scope.run, subject
+        self._closed = _closed_events(scope, subject, recorded=recorded).where("completed", attrgetter("completed"))
+
+    def __iter__(self) -> Iterator[OrderedEvent]:
+        return itertools.chain(self._closed, self._open(math.inf))
+
+    def __bool__(self) -> bool:
+        return next(iter(self), None) is not None
+
+    def has_one_before(self, event: OrderedEvent) -> bool:
+        return any(ends_before(each, event) for each in self)
+
+    def first_unpreceded(self, later: GrowingList[OrderedEvent]) -> OrderedEvent | None:
+        """The first of these to begin that has none before it."""
+        if (first := next(iter(self), None)) is None:
+            return later.reduce("first", _first_to_begin)
+        # Nearly always, the first of all comes before each of them.
+        rest = _where(later, first.key and ("not after", first.key), lambda each: not ends_before(first, each))
+        event = rest.reduce("first", _first_to_begin)
+        if event is None or not self._precedes(event):
+            return event
+        return next((each for each in sorted(rest, key=_place) if not self._precedes(each)), None)
+
+    def _precedes(self, event: OrderedEvent) -> bool:
+        """Like `has_one_before`, for an event that the next check will ask about again."""
+        if _where(self._closed, event.key and ("before", event.key), lambda each: ends_before(each, event)):
+            return True
+        until = event.attempts[0].start_time if event.attempts and not event.call else math.inf
+        return any(ends_before(each, event) for each in self._open(until))
+
+    def _open(self, until: float) -> Iterator[OrderedEvent]:
+        visits = self._run.open_visits(self._subject) if isinstance(self._subject, str) else ()
+        begun = itertools.takewhile(lambda found: found[0] <= until, visits)
+        return (OrderedEvent(visit.step, (visit,)) for _, visit in begun if visit.completed)
+
+
+def _where(
+    events: GrowingList[OrderedEvent], key: Hashable, test: Callable[[OrderedEvent], bool]
+) -> GrowingList[OrderedEvent]:
+    return GrowingList(filter(test, events)) if key is None else events.where(key, test)
+
+
+def _place(event: OrderedEvent) -> tuple[bool, float]:
+    """The calls of other runs come first."""
+    return bool(event.attempts), _times(event)[0]
+
+
+def _first_to_begin(first: OrderedEvent, second: OrderedEvent) -> OrderedEvent:
+    return min(first, second, key=_place)
 
 
 def _is_call_of(tool: Called, call: ToolCallRecord) -> bool:
@@ -40,16 +116,30 @@ def _is_call_of(tool: Called, call: ToolCallRecord) -> bool:
     return tool.matches(call.name) and call.name == str.__str__(call.name)
 
 
-def earliest(found: list[OrderedEvent]) -> list[OrderedEvent]:
-    """The events to check an order against: whatever precedes these also precedes the rest."""
-    if not found or found[0].call:
+def earliest(scope: CallScope, subject: Subject, *, recorded: bool) -> GrowingList[OrderedEvent]:
+    """The events to check an order against: whatever precedes these also precedes the subject's others."""
+    found = _closed_events(scope, subject, recorded=recorded)
+    if isinstance(subject, Called):
         return found  # parallel calls have no earliest
-    if not found[0].attempts:
-        return found[:1]
+    if isinstance(subject, Merged):
+        return found.head(1)
+    best = found.reduce("earliest", _earlier_visit)
+    for began, visit in scope.run.open_visits(subject):
+        if best and (best.attempts[0].start_time < began or best.attempts[0].task.states is not visit.task.states):
+            break
+        event = OrderedEvent(visit.step, (visit,))
+        best = _earlier_visit(best, event) if best else event
+    return GrowingList([best] if best else [])
+
+
+def _earlier_visit(first: OrderedEvent, second: OrderedEvent) -> OrderedEvent:
+    node, other = first.attempts[0], second.attempts[0]
     # Times are comparable only within one invocation.
-    states = found[0].attempts[0].task.states
-    first_invocation = [each for each in found if each.attempts[0].task.states is states]
-    return [min(first_invocation, key=lambda each: (each.attempts[0].start_time, each.step))]
+    is_earlier = node.task.states is other.task.states and (other.start_time, second.step) < (
+        node.start_time,
+        first.step,
+    )
+    return second if is_earlier else first
 
 
 def ends_before(first: OrderedEvent, second: OrderedEvent) -> bool:

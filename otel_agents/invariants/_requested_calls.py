@@ -22,8 +22,8 @@ def requested_calls(run: RunAsOf, nodes: Collection[object]) -> list[str]:
     found = [(task, _handed_to(task, run.record.reducer_keys)) for task in run.pending if task.node in nodes]
     if run.record.resumed and any(calls for _, calls in found):
         # A task that finished before a pause is not run again, and its calls are among those already made.
-        earlier = run.record.history().cut_short or ()
-        finished = {(node.step, node.task.index, node.name) for node in earlier if node.completed}
+        earlier = run.cut_short.where("completed", operator.attrgetter("completed"))
+        finished = {(node.step, node.task.index, node.name) for node in earlier}
         found = [(task, calls) for task, calls in found if (task.step, task.index, task.node) not in finished]
     by_node: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for task, calls in found:

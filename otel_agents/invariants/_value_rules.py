@@ -1,4 +1,4 @@
-"""Built-in rules about values, observations, decisions and hazards."""
+"""Built-in rules about values, observations and hazards."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,12 +8,15 @@ from typing import Any, Unpack
 from otel_agents import _semconv as semconv
 from otel_agents._model.run import Run, unwrap
 from otel_agents._model.state import State
+from otel_agents._record.growing_list import GrowingList
 from otel_agents._record.moment import RunAsOf, notes_under
-from otel_agents._record.notes import DecisionRecord, Hazard, ObservationRecord, true_at
+from otel_agents._record.notes import Hazard, ObservationRecord, true_at
 from otel_agents._record.run import NodeRunRecord, StepRecord
 from otel_agents._values.restore import restore
 from otel_agents.invariants._observations import parallel_observations
 from otel_agents.invariants._rule import Invariant, NotYet, Options, Violation, build
+
+_MAX_NAMED = 8
 
 
 def conserved(
@@ -57,11 +60,11 @@ def _agree(first: Any, second: Any, tolerance: float) -> bool:
     return math.isfinite(gap) and allowed > 0 and gap <= allowed
 
 
-def _nodes_to_judge(run: RunAsOf) -> list[list[NodeRunRecord]]:
+def _nodes_to_judge(run: RunAsOf) -> GrowingList[list[NodeRunRecord]]:
     """The nodes of each step. At the end, only this invocation's: earlier ones were judged when they paused."""
     if run.moment.phase != "end":
-        return [step.nodes for step in run.steps]
-    return [[node for node in step.nodes if node.outcome != semconv.RESTORED] for step in run.own_steps]
+        return run.steps.each("nodes", lambda step: [step.nodes])
+    return GrowingList([node for node in step.nodes if node.outcome != semconv.RESTORED] for step in run.own_steps)
 
 
 def consistent_view(
@@ -87,12 +90,16 @@ def consistent_view(
             if age_limit is not None and observation in (None, seen.name) and age > age_limit + 1e-5:
                 yield Violation(f"{seen.name}: {seen.node} read a value {age:.1f} s old", [seen.node])
 
+    def observed(nodes: list[NodeRunRecord]) -> bool:
+        seen = {note.name for node in nodes for note in notes_under(node, ObservationRecord)}
+        return observation in seen if observation else bool(seen)
+
     def check(run: Run) -> bool | Violation:
-        steps = _nodes_to_judge(unwrap(run))
-        seen = {note.name for nodes in steps for node in nodes for note in notes_under(node, ObservationRecord)}
-        if not (observation in seen if observation else seen):
+        steps = _nodes_to_judge(unwrap(run)).where(("observed", observation), observed)
+        if not steps:
             raise NotYet(f"no node has observed {repr(observation) if observation else 'anything'}")
-        return next((problem for nodes in steps for problem in problems(nodes)), True)
+        problem = steps.first(("problem", tolerance, age_limit), lambda nodes: next(problems(nodes), None))
+        return True if problem is None else problem
 
     name = f"consistent_view_{observation}" if observation else "consistent_view"
     return build(check, name, options, irreversible=True, reads=["observations", "value"])
@@ -103,31 +110,6 @@ def _all_agree(values: list[Any], tolerance: float) -> bool:
         smaller, larger = sorted((min(values), max(values)), key=abs)
         return _agree(larger, smaller, tolerance)
     return all(value == values[0] for value in values[1:])
-
-
-def min_confidence(threshold: float, escalate_to: str, **options: Unpack[Options]) -> Invariant:
-    """After a decision with a confidence below the threshold, the node `escalate_to` runs."""
-
-    def check(run: Run) -> bool | Violation:
-        escalations = [visit for visit in unwrap(run).visits(escalate_to) if visit.completed]
-        last = max(escalations, key=lambda visit: (visit.step, visit.start_time), default=None)
-        unanswered = [
-            decision
-            for step in unwrap(run).steps
-            for node in step.nodes
-            if node.name != escalate_to and not (last and node.step < last.step)
-            for decision in notes_under(node, DecisionRecord)
-            if decision.confidence is not None
-            and decision.confidence < threshold
-            and not (last and last.task.kind == semconv.TASK_CALL and decision.time <= last.start_time)
-        ]
-        if not unanswered:
-            return True
-        doubts = ", ".join(f"{decision.node} ({decision.confidence:g})" for decision in unanswered[:8])
-        message = f"confidence below {threshold:g} from {doubts}, and {escalate_to} did not follow"
-        return Violation(message, list(dict.fromkeys(decision.node for decision in unanswered)))
-
-    return build(check, "min_confidence", options, (escalate_to,), reads=["decisions"])
 
 
 def no_hazards(*kinds: str, **options: Unpack[Options]) -> Invariant:
@@ -141,13 +123,16 @@ def no_hazards(*kinds: str, **options: Unpack[Options]) -> Invariant:
         return hazard.kind in semconv.BASIC_HAZARD_KINDS and not hazard.variant
 
     def check(run: Run) -> bool | Violation:
-        hazards: list[Hazard] = unwrap(run).record.hazards() if unwrap(run).moment.phase == "end" else run.hazards
-        found = list(filter(counts, hazards))
+        as_of = unwrap(run)
+        hazards = GrowingList(as_of.record.hazards()) if as_of.moment.phase == "end" else as_of.hazards()
+        found = hazards.where(("of kinds", kinds), counts)
         if not found:
             if not set(kinds) <= set(semconv.BASIC_HAZARD_KINDS):
-                unwrap(run).require_agents("these hazards")
+                as_of.require_agents("these hazards")
             return True
-        message = "; ".join(f"{hazard.kind} on {hazard.key} in step {hazard.step}" for hazard in found[:8])
-        return Violation(message, list(dict.fromkeys(node for hazard in found for node in hazard.nodes)))
+        message = "; ".join(f"{hazard.kind} on {hazard.key} in step {hazard.step}" for hazard in found[:_MAX_NAMED])
+        return Violation(message, list(found.each("nodes", lambda hazard: hazard.nodes).distinct("once", str)))
 
-    return build(check, "no_hazards", options, irreversible=True, reads=["hazards"])
+    # At the end, it reads nothing from before a resume.
+    is_at_end = not any(options.get(moment) for moment in ("before", "after", "every_step"))
+    return build(check, "no_hazards", options, irreversible=True, reads=[] if is_at_end else ["hazards"])

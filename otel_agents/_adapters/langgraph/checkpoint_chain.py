@@ -15,7 +15,7 @@ from otel_agents._adapters.langgraph.evidence import entry_in
 from otel_agents._values.document import MISSING
 
 T = TypeVar("T")
-#: How many checkpoints are read. For a gate the rest are read too, but their states are not kept.
+#: How many checkpoints are read. For a gate the rest are read too, but not their states.
 MAX_CHECKPOINTS = 1000
 _GO_TO = "branch:to:"
 
@@ -90,18 +90,21 @@ class ChainEntry(NamedTuple):
     saved: Any
     #: Whether it is a copy of the checkpoint before it, made to fork the thread.
     is_copy: bool = False
-    #: False if its state was dropped to save memory, as it is more than MAX_CHECKPOINTS back.
-    has_state: bool = True
 
 
-def chain_to(config: Any, *, whole: bool) -> Reading[list[ChainEntry]]:
-    """The checkpoints that led to this one, oldest first. Raises Gap."""
+def chain_to(config: Any, *, whole: bool, keep_state: Callable[[Any], None] | None = None) -> Reading[list[ChainEntry]]:
+    """The checkpoints that led to this one, oldest first. Raises Gap.
+
+    They come without their states, since each holds its own copy. `keep_state` is shown them whole, newest first.
+    """
     chain: list[ChainEntry] = []
     saved = yield config
     while saved is not None:
         if len(chain) == MAX_CHECKPOINTS and not whole:
             raise Gap(f"the thread has more than {MAX_CHECKPOINTS} checkpoints since its last input")
-        found = ChainEntry(saved) if len(chain) < MAX_CHECKPOINTS else _without_state(saved)
+        if keep_state and len(chain) < MAX_CHECKPOINTS:
+            keep_state(saved)
+        found = _without_state(saved)
         source, entry = source_of(saved), entry_in(saved.metadata) or {}
         # A thread can also begin with update_state, or with an empty checkpoint that has no source.
         if source == "input" or "opening" in entry or (saved.parent_config is None and source in ("update", None)):
@@ -154,7 +157,7 @@ def _original_of(copy: Any, config: Any) -> Reading[Any]:
 def _without_state(saved: Any) -> ChainEntry:
     held = saved.checkpoint["channel_values"]
     values = {key: held[key] for key in (engine.START, engine.SENDS) if key in held}
-    return ChainEntry(saved._replace(checkpoint={**saved.checkpoint, "channel_values": values}), has_state=False)
+    return ChainEntry(saved._replace(checkpoint={**saved.checkpoint, "channel_values": values}))
 
 
 def step_of(saved: Any) -> int:

@@ -1,6 +1,7 @@
 """Works out from its checkpoints what a resumed thread has done since its last fresh input."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,8 +15,9 @@ from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.history import finished_in, join, stopped_in
 from otel_agents._record.run import History, MergeRecord, NodeRunRecord, StepRecord, TaskRecord
+from otel_agents._record.shared_values import SharedValues, unpacked
 from otel_agents._record.thread_memory import ThreadMemory
-from otel_agents._values.document import MISSING, Frozen
+from otel_agents._values.document import MISSING, UNREADABLE, Frozen, Unexplored
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
 
@@ -38,7 +40,8 @@ class HistoryReader:
         self._memory = memory
         self._evidence = evidence
         self._cut_short, self._entries = memory.cut_short, memory.entries
-        self._known = {*memory.stops, *memory.steps}
+        # How much this process knew by now. The history may be read after this invocation has added to that.
+        self._known = len(memory.stops), len(memory.steps)
         #: Whether an invocation that kept no evidence had stopped at the last checkpoint.
         self.missed = False
 
@@ -55,8 +58,9 @@ class HistoryReader:
             return History(gap=checkpoint_chain.why_unreadable(error))
 
     def _reading(self) -> Reading[History]:
-        chain = yield from checkpoint_chain.chain_to(self._config, whole=self._evidence is not None)
-        self._states = _CheckpointStates(chain, self._specs, self._graph)
+        self._states = _CheckpointStates(self._specs, self._graph)
+        whole = self._evidence is not None
+        chain = yield from checkpoint_chain.chain_to(self._config, whole=whole, keep_state=self._states.keep)
         first, last = chain[0].saved, chain[-1].saved
         fresh, start = source_of(first) == "input", entry_in(first.metadata) or {}
         given = freeze(checkpoint_chain.input_of(first)) if fresh else MISSING
@@ -86,7 +90,11 @@ class HistoryReader:
             return dataclasses.replace(history, unrecorded_from=(yield from self._first_unaccounted(chain)))
         # No evidence holds the calls, so they come from memory, which is stale if another process ran part of this.
         by_others = any(step.states is self._states for steps in (history.steps, *stopped) for step in steps)
-        is_stale = by_others or self._known.isdisjoint(link.saved.checkpoint["id"] for link in chain)
+        known = {
+            *itertools.islice(self._memory.stops, self._known[0]),
+            *itertools.islice(self._memory.steps, self._known[1]),
+        }
+        is_stale = by_others or known.isdisjoint(link.saved.checkpoint["id"] for link in chain)
         if is_stale or self._cut_short is None:
             return dataclasses.replace(history, cut_short=None)
         return dataclasses.replace(history, cut_short=self._cut_short, entries=self._entries)
@@ -186,12 +194,25 @@ class HistoryReader:
 
 
 class _CheckpointStates:
-    def __init__(self, chain: list[ChainEntry], specs: Mapping[str, Any], graph: GraphInfo) -> None:
+    def __init__(self, specs: Mapping[str, Any], graph: GraphInfo) -> None:
         self.defaults = graph.defaults
-        self._values = {
-            step_of(link.saved): link.saved.checkpoint["channel_values"] for link in chain if link.has_state
-        }
         self._specs = {key: specs[key] for key in graph.keys}
+        self._values: dict[int, dict[str, Frozen]] = {}
+        self._shared = SharedValues()
+
+    def keep(self, saved: Any) -> None:
+        held = saved.checkpoint["channel_values"]
+        values: dict[str, Frozen] = {}
+        self._values.setdefault(step_of(saved), values)
+        for key, spec in self._specs.items():
+            if type(spec).__name__ not in _NOT_SAVED:
+                try:
+                    channel = spec.from_checkpoint(held.get(key, engine.EMPTY))
+                    values[key] = self._shared.pack(key, freeze(channel.get())) if channel.is_available() else MISSING
+                except (
+                    Exception
+                ):  # a custom channel can raise, and that should affect only the rules that read this key
+                    values[key] = Unexplored(spec, UNREADABLE)
 
     def keys(self, step: int) -> list[str]:
         return sorted(key for key in self._specs if self.doc(key, step) is not MISSING)
@@ -204,5 +225,4 @@ class _CheckpointStates:
             raise UnknownValue(f"checkpoints do not hold the earlier values of {key!r}")
         if step not in self._values:
             raise UnknownValue(f'the state after step {step} is too far back, or was not saved under durability="exit"')
-        channel = spec.from_checkpoint(self._values[step].get(key, engine.EMPTY))
-        return freeze(channel.get()) if channel.is_available() else MISSING
+        return unpacked(self._values[step][key])
