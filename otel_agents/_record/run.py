@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import difflib
-import threading
-from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any, TypeVar
 
 from otel_agents import _semconv as semconv
@@ -314,10 +311,6 @@ class RunRecord:
     #: Live only: why its spans are incomplete. Live rules read the record, so these do not concern them.
     span_problems: list[str] = field(default_factory=list)
     known_history: History | None = None
-    #: The visits of each node in the first `_indexed` steps, so that a rule on every step does not scan them all.
-    _visits: dict[str, list[NodeRunRecord]] = field(default_factory=dict, repr=False)
-    _indexed: int = 0
-    _indexing: threading.Lock = field(default_factory=threading.Lock, repr=False)
     #: Its `StepIndex`, once one is needed.
     index: Any = field(default=None, init=False, repr=False)
 
@@ -333,17 +326,6 @@ class RunRecord:
         if self.known_history.gap:
             raise UnknownValue(self.known_history.gap)
         return self.known_history
-
-    def visits(self, node: str, done: int) -> list[NodeRunRecord]:
-        """The last attempt of each visit, in the first `done` steps."""
-        with self._indexing:
-            while self._indexed < done and self.steps[self._indexed].committed:
-                for visit in self.steps[self._indexed].nodes:
-                    self._visits.setdefault(visit.name, []).append(visit)
-                self._indexed += 1
-            known, rest = self._visits.get(node, []), self.steps[self._indexed : done]
-            count = bisect_right(known, self.steps[done - 1].number, key=attrgetter("step")) if done else 0
-            return known[:count] + [visit for step in rest for visit in step.nodes if visit.name == node]
 
     @property
     def title(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import Hazard, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
 from otel_agents.invariants import _calls as calls
@@ -37,7 +38,7 @@ class HandoffWatch:
     def at_end(self) -> Iterator[Hazard]:
         """Call if the run ended well."""
         for target, (node, call) in self._not_followed.items():
-            visits = self._record.visits(target, len(self._record.steps))
+            visits = RunAsOf(self._record).own_visits(target)
             if not visits or visits[-1].step <= node.step:
                 message = (
                     f"{calls.agent_of(call)} handed off to {target} with {call.name}, but {target} never ran. "
