@@ -2,15 +2,16 @@
 
 import functools
 import itertools
-import weakref
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.earlier_turns import EarlierTurns
-from otel_agents._record.history import finished_in, invocation, join, stopped_in_router
+from otel_agents._record.history import extended, finished_in, invocation, join, shrink, stopped_in_router
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import ToolCallRecord
-from otel_agents._record.run import History, RunRecord
+from otel_agents._record.run import History, NodeRunRecord, RunRecord
+from otel_agents._record.shared_values import SharedValues
 from otel_agents._record.turns import from_own_record, with_input, with_turn
 from otel_agents._spans.run_reader import TraceFormatError
 from otel_agents._storage import StorageError
@@ -19,11 +20,34 @@ from otel_agents._values.unknown import UnknownValue
 
 # Limits of the searches for the previous run. It is nearly always the thread's latest, so a small search comes first.
 _SEARCHES = (2, 200)
-_MAX_CHAIN = 1000
+_MAX_TURNS = 1000
+_MAX_CHAINS = 128
 
 
 class _Gap(Exception):
     """The previous run cannot be identified. The message says why."""
+
+
+@dataclass(slots=True, eq=False)
+class _Link:
+    """A run, in a chain of resumes."""
+
+    record: RunRecord
+    previous: "_Link | None" = None
+    #: The run that had the fresh input, if that is an earlier one.
+    first: RunRecord | None = None
+    #: Why the chain does not reach back to a fresh input, if it does not.
+    gap: str | None = None
+    #: What the thread did before this run, once that is needed.
+    history: History | None = None
+
+
+@dataclass
+class _Chain:
+    """The runs since one fresh input that have been read, so that each is read once, however many follow it."""
+
+    links: dict[tuple[str, str], _Link] = field(default_factory=dict)
+    values: SharedValues = field(default_factory=SharedValues)
 
 
 class Threads:
@@ -32,7 +56,8 @@ class Threads:
     ) -> None:
         self._search = search
         self._load = load
-        self._previous: weakref.WeakKeyDictionary[RunRecord, RunRecord] = weakref.WeakKeyDictionary()
+        #: The latest chain of each thread, graph and subgraph, with the one that was used last at the end.
+        self._chains: dict[tuple[object, ...], _Chain] = {}
         #: By the thread, the last run whose earlier turns were worked out, so that its next turn need not go far back.
         self._latest_turns: dict[str | None, tuple[str, EarlierTurns]] = {}
 
@@ -40,7 +65,10 @@ class Threads:
         """Gives a history to the run and to each of its subgraphs that was resumed."""
         for member in record.family():
             if member.resumed and member.load_history is None:
-                self._join(member)
+                member.load_history = functools.partial(self._history, member)
+                # Most rules want no history, but what these runs hold themselves depends on the ones before.
+                if member.nested or _restored(member):
+                    self._join(member)
             if member.resumed:
                 member.load_resumed = functools.partial(self.earlier, member)
             if member.checkpoint_start and not member.checkpoint_ns:
@@ -49,10 +77,11 @@ class Threads:
         return record
 
     def earlier(self, record: RunRecord) -> list[RunRecord]:
-        try:
-            return [self.joined(each) for each in self._chain(record)]
-        except _Gap:
-            return []
+        link, found = self._link(record), []
+        while not link.gap and link.previous:
+            link = link.previous
+            found.append(self.joined(link.record))
+        return found[::-1]
 
     def _turns(self, record: RunRecord) -> EarlierTurns:
         """From the stored turns that lead up to this one, and from the messages that the first of those began with."""
@@ -60,7 +89,7 @@ class Threads:
         requests = [record]
         while requests[-1].id != known_id:
             first = self._first_of_turn(requests[-1])
-            if len(requests) == _MAX_CHAIN or (previous := self._previous_turn(first)) is None:
+            if len(requests) == _MAX_TURNS or (previous := self._previous_turn(first)) is None:
                 turns = from_own_record(first)
                 break
             requests.append(previous)
@@ -74,7 +103,8 @@ class Threads:
         return self._previous_turn(self._first_of_turn(record))
 
     def _first_of_turn(self, record: RunRecord) -> RunRecord:
-        return next(iter(self.earlier(record)), record)
+        link = self._link(record)
+        return self.joined(link.first) if link.first and not link.gap else record
 
     def _previous_turn(self, record: RunRecord) -> RunRecord | None:
         if record.resumed or record.checkpoint_start is None:
@@ -87,38 +117,58 @@ class Threads:
             raise UnknownValue(f"the earlier run {found.id} of the thread is incomplete")
         return found and self.joined(found)
 
-    def _join(self, record: RunRecord) -> None:
-        try:
-            chain = [*self._chain(record), record]
-        except _Gap as gap:
-            history = History(gap=f"the run was resumed, and {gap}")
-            record.load_history, record.missed_invocation = lambda: history, True
-            return
-        for count, (previous, each) in enumerate(itertools.pairwise(chain), 2):
-            if each.load_history is None:
-                _restore_notes(each, previous)
-                # A run that paused again in the same step left no new checkpoint. Only its extra answer reveals it.
-                each.missed_invocation = each.start_answers > previous.end_answers
-                each.load_history = functools.partial(self._history, chain[:count])
+    def _join(self, record: RunRecord) -> _Link:
+        link = self._link(record)
+        _follow_on(record, link)
+        return link
 
-    def _history(self, chain: list[RunRecord]) -> History:
-        """What the thread did before the last run of the chain."""
-        # An update_state between two runs makes a checkpoint of its own.
-        parts = [
-            invocation(self.joined(record), given_up=later.checkpoint_start != record.checkpoint_end)
-            for record, later in itertools.pairwise(chain)
-        ]
-        return join(parts, calls_known=not any(record.missed_invocation for record in chain))
+    def _history(self, record: RunRecord) -> History:
+        link = last = self._join(record)
+        if last.gap:
+            return History(gap=f"the run was resumed, and {last.gap}")
+        unread = []
+        while link.previous and link.history is None:
+            unread.append((link.previous, link))
+            link = link.previous
+        for previous, link in reversed(unread):
+            # An update_state between two runs makes a checkpoint of its own.
+            given_up = link.record.checkpoint_start != previous.record.checkpoint_end
+            parts, known = (
+                [invocation(self.joined(previous.record), given_up=given_up)],
+                not link.record.missed_invocation,
+            )
+            before = previous.history
+            link.history = extended(before, parts, calls_known=known) if before else join(parts, calls_known=known)
+        assert last.history is not None
+        return last.history
 
-    def _chain(self, record: RunRecord) -> list[RunRecord]:
-        chain: list[RunRecord] = []
-        while record.resumed:
-            if len(chain) == _MAX_CHAIN:
-                raise _Gap(f"its thread has more than {_MAX_CHAIN} runs since its last input")
-            if record not in self._previous:
-                self._previous[record] = self._find_previous(record)
-            chain.append(record := self._previous[record])
-        return chain[::-1]
+    def _link(self, record: RunRecord) -> _Link:
+        """Reads back to a run that is known already, or that had a fresh input."""
+        if not record.resumed:
+            return _Link(record)
+        key = record.thread_id, record.graph, record.checkpoint_ns
+        chain, new = self._chains.pop(key, None) or _Chain(), list[_Link]()
+        while (known := chain.links.get((record.trace_id, record.id))) is None:
+            new.append(_Link(record))
+            shrink(record, chain.values)
+            if not record.resumed:
+                chain.links.clear()
+                break
+            try:
+                record = self._find_previous(record)
+            except _Gap as gap:
+                new[-1].gap = str(gap)
+                break
+        for link in reversed(new):
+            if known:
+                link.previous, link.first, link.gap = known, known.first or known.record, known.gap
+            _follow_on(link.record, link)
+            known = chain.links[link.record.trace_id, link.record.id] = link
+        self._chains[key] = chain
+        for oldest in list(self._chains)[:-_MAX_CHAINS]:
+            self._chains.pop(oldest, None)
+        assert known is not None
+        return known
 
     def _find_previous(self, record: RunRecord) -> RunRecord:
         if record.thread_id is None or record.checkpoint_start is None:
@@ -166,11 +216,21 @@ def _leads_to(earlier: RunRecord, record: RunRecord) -> bool:
     return True
 
 
-def _restore_notes(record: RunRecord, previous: RunRecord) -> None:
-    """A task that finished before the pause is not run again, and what it reported is in the run before."""
-    if not (record.steps and previous.steps) or previous.steps[-1].committed:
+def _restored(record: RunRecord) -> list[NodeRunRecord]:
+    return [node for step in record.steps[:1] for node in step.attempts if node.outcome == semconv.RESTORED]
+
+
+def _follow_on(record: RunRecord, link: _Link) -> None:
+    """Gives the run what only the one before it shows. `link` holds it, or another reading of it."""
+    if link.gap or link.previous is None:
+        record.missed_invocation = bool(link.gap)
         return
-    finished = finished_in(previous.steps[-1])
-    for node in record.steps[0].attempts:
-        if node.outcome == semconv.RESTORED and node.task.id and (earlier := finished.get(node.task.id)):
-            node.restore_from(earlier)
+    previous = link.previous.record
+    # A run that paused again in the same step left no new checkpoint. Only its extra answer reveals it.
+    record.missed_invocation = record.start_answers > previous.end_answers
+    # A task that finished before the pause is not run again, and what it reported is in the run before.
+    if previous.steps and not previous.steps[-1].committed:
+        finished = finished_in(previous.steps[-1])
+        for node in _restored(record):
+            if node.task.id and (earlier := finished.get(node.task.id)):
+                node.restore_from(earlier)
