@@ -11,6 +11,7 @@ from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.checkpoint_history import HistoryReader
 from otel_agents._adapters.langgraph.describe import may_hold_private_outputs
 from otel_agents._adapters.langgraph.evidence import EvidenceWriter, PendingWrite, entries_among, needs_of
+from otel_agents._adapters.langgraph.history_needs import has_node_that_reads_run, may_read_history
 from otel_agents._adapters.langgraph.loop import EngineLoop, loops_in
 from otel_agents._adapters.langgraph.thread_calls import ThreadCalls
 from otel_agents._adapters.langgraph.thread_race import RaceWatch
@@ -88,15 +89,20 @@ class ThreadAdapter:
         recorder, record = self._recorder, self._recorder.record
         if self._thread_calls:
             await self._thread_calls.aread()
-        rules = recorder.processor.rules if self._reader else ()
-        is_shared = record.nested or record.dynamic or recorder.processor.call_rules or self._thread_calls
-        wanted = self.evidence or any(is_shared or rule.within != "run" or applies(rule, record) for rule in rules)
         if self.evidence and record.resumed:
             await _asave(loop, self._stop_of_suspended)
-        if self._reader and (wanted or recorder.session is not sessions.process):
+        if self._reader and (self.evidence or recorder.session is not sessions.process or self._wants_history()):
             record.known_history = await self._reader.aread()
         if self.evidence and record.resumed:
             await _asave(loop, self._resuming)
+
+    def _wants_history(self) -> bool:
+        record, processor = self._recorder.record, self._recorder.processor
+        is_shared = record.nested or record.dynamic or processor.call_rules or self._thread_calls
+        rules = [rule for rule in processor.rules if is_shared or rule.within != "run" or applies(rule, record)]
+        if self._thread_calls or any(map(may_read_history, rules)):
+            return True
+        return bool(rules) and any(has_node_that_reads_run(run.live_graph) for run in record.lineage())
 
     def _resuming(self, loop: EngineLoop) -> PendingWrite:
         assert self.evidence is not None
