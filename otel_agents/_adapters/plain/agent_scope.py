@@ -7,6 +7,7 @@ from typing import Any, Self
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._adapters.plain.agent_call import AgentCall
+from otel_agents._adapters.plain.carried import MovingTask
 from otel_agents._adapters.plain.pipeline import Pipeline, pipelines
 from otel_agents._adapters.plain.snapshots import SnapshotTracker, fields_of
 from otel_agents._guard import guard
@@ -78,7 +79,10 @@ class AgentScope:
             elif attempt := self._attempt:
                 with attempt.recorder.guarded:
                     attempt.returned = _readable(self._state if returned is None else returned)
-                    attempt.recorder.end(attempt, *ending_of(error))
+                    with attempt.recorder.lock:
+                        if holder := pipelines.get(attempt.recorder):
+                            holder.carrier.ended_calls.append(attempt)
+                        attempt.recorder.end(attempt, *ending_of(error))
         finally:
             if self._own:
                 self._own.end(None, error)
@@ -120,9 +124,14 @@ class AgentScope:
         with recorder.lock:
             index, step = next(_call_indexes), caller.node.step
             task_id, timeline = f"{recorder.record.id}-{index}", recorder.record.timeline
-            task = TaskRecord(self._name, step, task_id, index, timeline, semconv.TASK_CALL, freeze(given))
+            holder = pipelines.get(recorder)
+            task = (MovingTask if holder else TaskRecord)(
+                self._name, step, task_id, index, timeline, semconv.TASK_CALL, freeze(given)
+            )
             refusal = recorder.admit(task, caller)
             self._attempt = None if refusal else recorder.start(task)
+            if holder and self._attempt:
+                holder.carrier.follow(self._attempt)
         return refusal
 
 

@@ -18,14 +18,15 @@ from opentelemetry import trace
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._adapters.plain import agent_names
 from otel_agents._adapters.plain.agent_call import AgentCall, by_state
+from otel_agents._adapters.plain.carried import Carrier, MovingTask
 from otel_agents._adapters.plain.snapshots import Docs, Snapshotter, SnapshotTracker, changed, fields_of, updated
 from otel_agents._record.graph import CONCURRENT_EDIT, LAST_TO_END, OTHER_STATE, PIPELINE_CODE, GraphInfo, KeyInfo
 from otel_agents._record.notes import SourceRecord
-from otel_agents._record.run import RUNNING, NodeRunRecord, TaskRecord
+from otel_agents._record.run import NodeRunRecord, TaskRecord
 from otel_agents._recording.context import Current, calling_attempt, current_attempt, current_pipeline
 from otel_agents._recording.entry import OpenEntry
 from otel_agents._recording.open_call import enclosing_number
-from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
+from otel_agents._recording.recorder import Recorder, unfinished
 from otel_agents._recording.session import Session
 from otel_agents._recording.step_effects import TaskWrites
 from otel_agents._values.document import MISSING, Frozen
@@ -48,10 +49,12 @@ class Pipeline:
         self._keys: dict[str, KeyInfo] = {}
         self._snapshotter = Snapshotter()
         self._opened = False
-        self._running: list[AgentCall] = []
+        self._running: dict[AgentCall, None] = {}
+        #: The same, by the id of the object that each was given.
+        self._running_on: dict[int, dict[AgentCall, None]] = {}
         self._ended: list[AgentCall] = []
         self._refused: list[TaskRecord] = []
-        self._carried: list[OpenNodeRun] = []
+        self.carrier = Carrier()
         self._indexes = itertools.count()
         #: What the pipeline's own code registered as sources, for the next agent: id, why rejected, text.
         self._sources: list[tuple[str, str | None, Frozen]] = []
@@ -99,7 +102,7 @@ class Pipeline:
             if self.recorder not in unfinished:
                 return None
             received = None if state is MISSING else self._snapshotter.snapshot(state)
-            sharers = [call for call in self._running if call.given is state]
+            sharers = self._running_on.get(id(state), {})
             if not self._opened:
                 self._opened = True
                 self.recorder.open(received or {}, 0, input=received)
@@ -114,18 +117,25 @@ class Pipeline:
                 return refusal
             attempt = self.recorder.start(task)
             assert attempt is not None
+            self.carrier.follow(attempt)
             self._hand_sources_to(attempt.node)
             call = AgentCall(attempt, state, self.recorder.tracker.docs, bool(self._running), bool(sharers))
-            for other in self._running:
-                other.overlapped, other.shared = True, other.shared or other.given is state
-            self._running.append(call)
+            # If there are several, they are marked already.
+            for other in self._running if len(self._running) == 1 else ():
+                other.overlapped = True
+            for other in sharers if len(sharers) == 1 else ():
+                other.shared = True
+            self._running[call] = self._running_on.setdefault(id(state), {})[call] = None
             return call
 
     def end_agent(self, call: AgentCall, returned: Any, outcome: str, error: BaseException | None) -> None:
         with self.recorder.lock:
             if self.recorder not in unfinished:
                 return
-            self._running.remove(call)
+            sharers = self._running_on[id(call.given)]
+            del self._running[call], sharers[call]
+            if not sharers:
+                del self._running_on[id(call.given)]
             self.recorder.end(call.attempt, outcome, error)
             call.end(returned, self._snapshotter)
             self._ended.append(call)
@@ -158,7 +168,7 @@ class Pipeline:
                 self._commit_edits(combined, OTHER_STATE)
             elif final is not None and not self._running:
                 self._commit_edits(final, PIPELINE_CODE)
-        if self._carried:
+        if self.carrier.is_loaded:
             self._open_step([])
 
     def _hand_sources_to(self, node: NodeRunRecord) -> None:
@@ -177,13 +187,13 @@ class Pipeline:
         return last.state
 
     def _schedule(self, name: str) -> tuple[TaskRecord, InvariantViolation | None]:
-        if self._carried:
+        if self.carrier.is_loaded:
             self._open_step([])  # so that the gate sees the agents that are still running
         step = self.recorder.step.record if self.recorder.step else None
         if not self._running and step is None:
             self._indexes = itertools.count()
         number, index = step.number if step else self.record.last_step + 1, next(self._indexes)
-        task = TaskRecord(name, number, f"{self.record.id}-{number}-{index}", index, self.record.timeline)
+        task = MovingTask(name, number, f"{self.record.id}-{number}-{index}", index, self.record.timeline)
         if step is None:
             refusal = self._open_step([task])
             self._refused += [task] if refusal else []
@@ -198,11 +208,11 @@ class Pipeline:
         as when each works on one item of a list.
         """
         start, combined, clash = self.recorder.tracker.docs, dict[str, Frozen](), False
-        for group in by_state(self._ended):
+        ended, self._ended = self._ended, []
+        for group in by_state(ended):
             self._commit_edits(group[0].before, OTHER_STATE)
             if self.recorder.step is None:
                 self._open_step([])
-            self._ended = [call for call in self._ended if call not in group]
             changes = self._commit_group(group, next_state, received)
             clash |= not combined.keys().isdisjoint(changes)
             combined.update(changes)
@@ -224,7 +234,7 @@ class Pipeline:
         self._label(edits, CONCURRENT_EDIT)
         self._label(writers, LAST_TO_END)
         combined = edits | {key: doc for changes in own for key, doc in changes.items()}
-        self._commit(results, updated(self.recorder.tracker.docs, combined))
+        self._commit(calls, results, updated(self.recorder.tracker.docs, combined))
         return combined
 
     def _is_update(self, call: AgentCall, next_state: Any, received: Docs | None) -> bool:
@@ -244,19 +254,17 @@ class Pipeline:
             if self.recorder.step is None:
                 self.recorder.begin_step(self.record.last_step + 1, [])
             self._label(edits, label)
-            self._commit([], state)
+            self._commit([], [], state)
 
     def _label(self, keys: Iterable[str], name: str) -> None:
         # `custom` turns off the search for hazards: the app's code combines the results, and we only infer how.
         self._keys.update(dict.fromkeys(keys, KeyInfo(name, custom=True)))
 
-    def _commit(self, results: list[TaskWrites], state: Docs) -> None:
+    def _commit(self, calls: list[AgentCall], results: list[TaskWrites], state: Docs) -> None:
         """Agents that are still running, or that ended on another state, are moved on to the next step."""
         step = self.recorder.step
         assert step is not None
-        moving = {attempt.node for attempt in step.attempts if attempt.node.outcome == RUNNING}
-        moving.update(call.attempt.node for call in self._ended)
-        self._carried = step.hand_over(moving) or self._carried
+        self.carrier.take_from(step, (call.attempt for call in calls), self._refused)
         self.recorder.writer.never_started(self._refused, self.recorder.now())
         self._refused = []
         self.recorder.reach_barrier(results)
@@ -266,10 +274,8 @@ class Pipeline:
 
     def _open_step(self, tasks: list[TaskRecord]) -> InvariantViolation | None:
         refusal = self.recorder.begin_step(self.record.last_step + 1, tasks)
-        step, carried, self._carried = self.recorder.step, self._carried, []
-        assert step is not None
-        for attempt in carried:
-            step.adopt(attempt)
+        assert self.recorder.step is not None
+        self.carrier.hand_to(self.recorder.step)
         return refusal
 
     def _remember_agents(self) -> None:
