@@ -1,6 +1,5 @@
 """A step while it is under way."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
@@ -26,21 +25,3 @@ class OpenStep(Generic[_Attempt]):
     hazards: list[tuple[Owner, Hazard]] = field(default_factory=list)
     effects: StepEffects | None = None
     barrier_start: int = 0
-
-    def hand_over(self, nodes: Collection[NodeRunRecord]) -> list[_Attempt]:
-        """Takes these attempts out of the step, so that a later one can `adopt` them."""
-        moving, step = [attempt for attempt in self.attempts if attempt.node in nodes], self.record
-        if moving:
-            tasks = {node.task for node in nodes}
-            self.attempts = [attempt for attempt in self.attempts if attempt.node not in nodes]
-            step.attempts = [node for node in step.attempts if node not in nodes]
-            step.tasks = [task for task in step.tasks if task not in tasks]
-        return moving
-
-    def adopt(self, attempt: _Attempt) -> None:
-        task = attempt.node.task
-        task.step, self.last[task] = self.record.number, attempt
-        if task.kind is None:
-            self.record.tasks.append(task)
-        self.record.attempts.append(attempt.node)
-        self.attempts.append(attempt)
