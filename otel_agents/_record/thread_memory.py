@@ -39,6 +39,8 @@ class ThreadMemory:
     invocations: dict[str, list[StepRecord]] = field(default_factory=dict)
     #: False under durability="exit". `reached` is then not kept, so that every process reaches the same verdict.
     saves_each_step: bool = True
+    #: What the adapter keeps of the checkpoints that it has read.
+    read: Any = None
     #: The last invocation. It shares its values with the others only once another pauses, as most threads pause once.
     last: RunRecord | None = None
     values: SharedValues = field(default_factory=SharedValues)

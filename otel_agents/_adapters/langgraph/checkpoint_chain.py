@@ -92,10 +92,13 @@ class ChainEntry(NamedTuple):
     is_copy: bool = False
 
 
-def chain_to(config: Any, *, whole: bool, keep_state: Callable[[Any], None] | None = None) -> Reading[list[ChainEntry]]:
+def chain_to(
+    config: Any, *, whole: bool, keep_state: Callable[[Any], None] | None = None, parents: Mapping[str, Any] = {}
+) -> Reading[list[ChainEntry]]:
     """The checkpoints that led to this one, oldest first. Raises Gap.
 
-    They come without their states, since each holds its own copy. `keep_state` is shown them whole, newest first.
+    They come without their states, since each holds its own copy. `keep_state` is shown them first, newest first.
+    `parents` holds those that need not be read, each by the id of its child.
     """
     chain: list[ChainEntry] = []
     saved = yield config
@@ -109,8 +112,8 @@ def chain_to(config: Any, *, whole: bool, keep_state: Callable[[Any], None] | No
         # A thread can also begin with update_state, or with an empty checkpoint that has no source.
         if source == "input" or "opening" in entry or (saved.parent_config is None and source in ("update", None)):
             return [found, *reversed(chain)]
-        parent = None
-        if saved.parent_config:
+        parent = parents.get(saved.checkpoint["id"])
+        if parent is None and saved.parent_config:
             parent = yield {"configurable": {**config["configurable"], **saved.parent_config["configurable"]}}
         if parent is None or not (is_next_step(parent, saved) or entry.get("since") == parent_id(saved)):
             if source == "fork":

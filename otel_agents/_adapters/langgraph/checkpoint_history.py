@@ -2,27 +2,22 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import checkpoint_chain, engine
 from otel_agents._adapters.langgraph.attempts import has_entry_router
 from otel_agents._adapters.langgraph.checkpoint_chain import ChainEntry, Reading, aread, read, source_of, step_of
+from otel_agents._adapters.langgraph.checkpoint_states import CheckpointStates
 from otel_agents._adapters.langgraph.evidence import KEY, EvidenceWriter, body_of, entries_among, entry_in
 from otel_agents._adapters.langgraph.evidence_format import Json, read_step
 from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.history import finished_in, join, stopped_in
 from otel_agents._record.run import History, MergeRecord, NodeRunRecord, StepRecord, TaskRecord
-from otel_agents._record.shared_values import SharedValues, unpacked
 from otel_agents._record.thread_memory import ThreadMemory
-from otel_agents._values.document import MISSING, UNREADABLE, Frozen, Unexplored
+from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze
-from otel_agents._values.unknown import UnknownValue
-
-# Channels whose values cannot be read from a single checkpoint.
-_NOT_SAVED = ("UntrackedValue", "DeltaChannel", "TranscriptChannel")
 
 
 class HistoryReader:
@@ -58,9 +53,7 @@ class HistoryReader:
             return History(gap=checkpoint_chain.why_unreadable(error))
 
     def _reading(self) -> Reading[History]:
-        self._states = _CheckpointStates(self._specs, self._graph)
-        whole = self._evidence is not None
-        chain = yield from checkpoint_chain.chain_to(self._config, whole=whole, keep_state=self._states.keep)
+        chain = yield from self._chain()
         first, last = chain[0].saved, chain[-1].saved
         fresh, start = source_of(first) == "input", entry_in(first.metadata) or {}
         given = freeze(checkpoint_chain.input_of(first)) if fresh else MISSING
@@ -98,6 +91,17 @@ class HistoryReader:
         if is_stale or self._cut_short is None:
             return dataclasses.replace(history, cut_short=None)
         return dataclasses.replace(history, cut_short=self._cut_short, entries=self._entries)
+
+    def _chain(self) -> Reading[list[ChainEntry]]:
+        # A replay can add calls to an old checkpoint, so a rule that counts them has each one read afresh.
+        may_reuse = not (self._evidence and self._evidence.counts_calls)
+        states = self._states = CheckpointStates(self._specs, self._graph, self._memory.read if may_reuse else None)
+        whole, parents = self._evidence is not None, states.read.parents
+        chain = yield from checkpoint_chain.chain_to(self._config, whole=whole, keep_state=states.keep, parents=parents)
+        if may_reuse:
+            states.read.remember(chain)
+            self._memory.read = states.read
+        return chain
 
     def _kept_entries(self, chain: list[ChainEntry]) -> tuple[NodeRunRecord, ...]:
         """The entry router's attempts in the evidence. One can be there twice, and memory may have more of it."""
@@ -191,38 +195,3 @@ class HistoryReader:
             if key in by_nodes or (changed and not by_nodes and key not in overridden):
                 step.merges.append(MergeRecord(key, number, self._graph.key(key).name, states))
         return step
-
-
-class _CheckpointStates:
-    def __init__(self, specs: Mapping[str, Any], graph: GraphInfo) -> None:
-        self.defaults = graph.defaults
-        self._specs = {key: specs[key] for key in graph.keys}
-        self._values: dict[int, dict[str, Frozen]] = {}
-        self._shared = SharedValues()
-
-    def keep(self, saved: Any) -> None:
-        held = saved.checkpoint["channel_values"]
-        values: dict[str, Frozen] = {}
-        self._values.setdefault(step_of(saved), values)
-        for key, spec in self._specs.items():
-            if type(spec).__name__ not in _NOT_SAVED:
-                try:
-                    channel = spec.from_checkpoint(held.get(key, engine.EMPTY))
-                    values[key] = self._shared.pack(key, freeze(channel.get())) if channel.is_available() else MISSING
-                except (
-                    Exception
-                ):  # a custom channel can raise, and that should affect only the rules that read this key
-                    values[key] = Unexplored(spec, UNREADABLE)
-
-    def keys(self, step: int) -> list[str]:
-        return sorted(key for key in self._specs if self.doc(key, step) is not MISSING)
-
-    def doc(self, key: str, step: int) -> Frozen:
-        spec = self._specs.get(key)
-        if spec is None:
-            return MISSING
-        if type(spec).__name__ in _NOT_SAVED:
-            raise UnknownValue(f"checkpoints do not hold the earlier values of {key!r}")
-        if step not in self._values:
-            raise UnknownValue(f'the state after step {step} is too far back, or was not saved under durability="exit"')
-        return unpacked(self._values[step][key])
