@@ -4,8 +4,8 @@ from typing import Final
 
 SCOPE: Final = "otel_agents"
 SCHEMA_VERSION: Final = 1
-#: That of a run which has `BASE_RUN`. An earlier release would take its opening diff for the whole state.
-SCHEMA_WITH_BASE: Final = 2
+#: A reader opens each of them to rebuild a state.
+MAX_RUNS_BETWEEN_STATES: Final = 50
 
 # Span names are "{prefix} {subject}".
 SPAN_RUN: Final = "invoke_workflow"
@@ -213,6 +213,8 @@ PROGRESS_STUCK: Final = "otel_agents.progress.stuck"
 
 # Events
 EVENT_DIFF: Final = "otel_agents.state.diff"
+#: In the place of a run's opening diff. With that name, an earlier release would take it for the whole state.
+EVENT_CHANGES: Final = "otel_agents.state.changes"
 EVENT_WRITE: Final = "otel_agents.state.write"
 EVENT_DEFAULTS: Final = "otel_agents.state.defaults"
 EVENT_INPUT: Final = "otel_agents.input"

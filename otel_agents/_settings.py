@@ -12,8 +12,6 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from otel_agents import _semconv as semconv
 
 PREFIX = "OTEL_AGENTS_"
-#: A reader opens each of them to rebuild a state.
-MAX_RUNS_BETWEEN_STATES = 50
 
 
 class ConfigurationError(ValueError):
@@ -78,7 +76,7 @@ class Settings(BaseSettings):
     max_string_length: int = Field(16_384, ge=64)
     max_event_size: int = Field(1_000_000, ge=4096)
     max_prompt_size: int = Field(50_000, ge=4096)
-    full_state_every: int = Field(1, ge=1, le=MAX_RUNS_BETWEEN_STATES)
+    full_state_every: int = Field(1, ge=1, le=semconv.MAX_RUNS_BETWEEN_STATES)
     store: Path = Path(".otel-agents")
     #: 0 keeps runs in the store for ever.
     retention_days: float = Field(30, ge=0)

@@ -25,6 +25,8 @@ def instrument(
     ignore_hazards: Iterable[str] | None = None,
     max_string_length: int | None = None,
     max_event_size: int | None = None,
+    max_prompt_size: int | None = None,
+    full_state_every: int | None = None,
     store: str | os.PathLike[str] | None = None,
     retention_days: float | None = None,
     retention_action: Literal["archive", "delete"] | None = None,

@@ -13,6 +13,7 @@ from otel_agents._spans.event import Event, tally
 from otel_agents._spans.stored import NAME_LISTS, StoredSpan
 from otel_agents._values.document import MISSING
 
+DIFFS = (semconv.EVENT_DIFF, semconv.EVENT_CHANGES)
 _COLLECTORS_CUT = "[cut by the Collector]"
 # A call that is recorded as an event has attributes of the conventions, too.
 _PREFIXES = (semconv.SCOPE, "gen_ai.", "openai.", "server.address", "server.port", "exception.", semconv.ERROR_TYPE)
@@ -91,6 +92,7 @@ _REQUIRED: dict[str, tuple[str, ...]] = {
     semconv.KIND_EMBEDDINGS: (semconv.CALLER, semconv.OUTCOME),
     semconv.KIND_STORE: (semconv.CALLER, semconv.OUTCOME),
     semconv.EVENT_DIFF: (semconv.STEP, semconv.PATCH),
+    semconv.EVENT_CHANGES: (semconv.STEP, semconv.PATCH, semconv.BASE_RUN),
     semconv.EVENT_CALL: (semconv.KIND, semconv.OUTCOME, semconv.END_TIME),
     semconv.EVENT_ENTRY: entry.FIELDS,
     semconv.EVENT_WRITE: (semconv.KEY,),
@@ -170,7 +172,7 @@ def _as_we_name_them(spans: list[StoredSpan]) -> Iterator[Event]:
 
 
 def has_opening(span: StoredSpan) -> bool:
-    return any(event.name == semconv.EVENT_DIFF for event in span.events)
+    return any(event.name in DIFFS for event in span.events)
 
 
 def _writers_agree(members: list[StoredSpan], record: RunRecord) -> bool:

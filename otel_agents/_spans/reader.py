@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -13,7 +13,7 @@ from otel_agents._record.stack_room import TO_SHOW, make_stack_room
 from otel_agents._spans.attributes import enforced_verdicts
 from otel_agents._spans.damage import damage, gaps, has_opening
 from otel_agents._spans.progress import is_report, stand_ins
-from otel_agents._spans.run_reader import RunReader, TraceFormatError
+from otel_agents._spans.run_reader import FindBase, RunReader, TraceFormatError
 from otel_agents._spans.stored import StoredSpan, mended
 from otel_agents._values.document import Recorded
 from otel_agents._values.unknown import UnknownValue
@@ -24,11 +24,11 @@ _MAX_NESTING = 128
 _TOO_DEEP = f"subgraphs are read {_MAX_NESTING} levels deep; for those below, open run"
 
 
-#: Gives the last state of the run that a value of `BASE_RUN` names, or None.
-FindBase = Callable[[str], Mapping[str, Recorded] | None]
+def _no_base(run: str) -> None:
+    return None
 
 
-def read_runs(spans: Iterable[StoredSpan], bases: FindBase = lambda run: None) -> list[RunRecord]:
+def read_runs(spans: Iterable[StoredSpan], bases: FindBase = _no_base) -> list[RunRecord]:
     """The top-level runs, oldest first. A subgraph's run hangs under the node that called it.
 
     One that is nested too deeply for that is listed among the top-level runs, as is one whose caller was lost.
@@ -47,10 +47,10 @@ def last_state(spans: Iterable[StoredSpan], run_id: str, bases: FindBase) -> dic
 
 def require_known_format(span: StoredSpan) -> None:
     version = span.attributes.get(semconv.SCHEMA)
-    if isinstance(version, int) and version > semconv.SCHEMA_WITH_BASE:
+    if isinstance(version, int) and version > semconv.SCHEMA_VERSION:
         raise TraceFormatError(
             f"run {span.span_id} has format version {version}, and this release reads up to "
-            f"{semconv.SCHEMA_WITH_BASE}; upgrade otel-agents"
+            f"{semconv.SCHEMA_VERSION}; upgrade otel-agents"
         )
 
 
@@ -141,8 +141,7 @@ class _Trace:
         members = [member for member in arrived if member.span_id not in self._damage]
         if span.span_id in self._damage:
             span = _stand_in(span.span_id, [span])
-        base = span.attributes.get(semconv.BASE_RUN) if self._only_for in ("", span.span_id) else None
-        record = RunReader(span, members, self._bases(str(base)) if base else None).read()
+        record = RunReader(span, members, self._bases if self._only_for in ("", span.span_id) else _no_base).read()
         # A damaged diff spoils the state only from its own step on. Any other loss may spoil all of it.
         certain = len(record.problems) == (record.timeline.lost_from is not None)
         found, cut_off = 1 + len(arrived), []

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
@@ -11,7 +11,7 @@ from otel_agents._record.notes import ModelCallRecord, Verdict, sources_of
 from otel_agents._record.run import RUNNING, MergeRecord, NodeRunRecord, RunRecord, StepRecord, TaskRecord
 from otel_agents._spans.attributes import RUN_FIELDS
 from otel_agents._spans.calls import CALL_KINDS, read_call
-from otel_agents._spans.damage import has_opening
+from otel_agents._spans.damage import DIFFS, has_opening
 from otel_agents._spans.entry import read_entry
 from otel_agents._spans.event import Event
 from otel_agents._spans.event_reader import (
@@ -30,15 +30,17 @@ from otel_agents._values.document import CUT, MISSING, SAME_AS_STATE, TYPE, Op, 
 from otel_agents._values.patch import applied, parse_ops
 from otel_agents._values.unknown import UnknownValue
 
+#: Gives the last state of the run that a value of `BASE_RUN` names, or None.
+FindBase = Callable[[str], Mapping[str, Recorded] | None]
+
 
 class TraceFormatError(ValueError):
     """The spans are not a trace that this release can read."""
 
 
 class RunReader:
-    def __init__(self, span: StoredSpan, members: list[StoredSpan], base: Mapping[str, Recorded] | None) -> None:
-        """`base` is the last state of the run that this one names as its base, if that is known."""
-        self._span, self._members, self._base = span, members, base
+    def __init__(self, span: StoredSpan, members: list[StoredSpan], bases: FindBase) -> None:
+        self._span, self._members, self._bases = span, members, bases
         self._by_kind: dict[str, list[StoredSpan]] = defaultdict(list)
         self._overflow: dict[str, list[StoredSpan]] = defaultdict(list)
         for member in members:
@@ -98,7 +100,7 @@ class RunReader:
 
     def _read_diffs(self) -> None:
         record = self._record
-        found = [e.attributes for s in (self._span, *self._members) for e in s.events if e.name == semconv.EVENT_DIFF]
+        found = [e.attributes for s in (self._span, *self._members) for e in s.events if e.name in DIFFS]
         found.sort(key=lambda diff: int(diff[semconv.STEP]))
         if found:
             record.opening_step = int(found[0][semconv.STEP]) - (not has_opening(self._span))
@@ -106,8 +108,8 @@ class RunReader:
             step = int(diff[semconv.STEP])
             try:
                 ops = parse_ops(json.loads(diff[semconv.PATCH]))
-                if diff is found[0] and self._span.attributes.get(semconv.SCHEMA) == semconv.SCHEMA_WITH_BASE:
-                    ops = [Op("add", (key,), doc) for key, doc in applied(self._base_state(), ops).items()]
+                if base := diff.get(semconv.BASE_RUN):
+                    ops = [Op("add", (key,), doc) for key, doc in applied(self._base_state(base), ops).items()]
             except (UnknownValue, ValueError, RecursionError) as error:
                 damaged = f"the diff of step {step} is truncated or damaged"
                 record.problems.append(str(error) if isinstance(error, UnknownValue) else damaged)
@@ -119,11 +121,11 @@ class RunReader:
             for key, key_ops in by_key.items():
                 record.timeline.record(key, step, key_ops)
 
-    def _base_state(self) -> dict[str, Recorded]:
-        if self._base is None:
-            run = str(self._span.attributes.get(semconv.BASE_RUN, "")).rpartition("/")[2]
-            raise UnknownValue(f"its state was sent as the changes since run {run}, which is missing or incomplete")
-        return dict(self._base)
+    def _base_state(self, run: str) -> dict[str, Recorded]:
+        if (state := self._bases(run)) is None:
+            name = run.rpartition("/")[2]
+            raise UnknownValue(f"its state was sent as the changes since run {name}, which is missing or incomplete")
+        return dict(state)
 
     def _state(self, key: str, step: int) -> Recorded:
         """MISSING if it is not known."""

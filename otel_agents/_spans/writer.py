@@ -131,9 +131,8 @@ class RunWriter:
         self._opening_state, exported = dict(state), self.events.patches.exported()
         self._prompts.opened(exported)
         if self._base:
-            patch = {semconv.PATCH: self._base.patch_to(exported)}
-            self._opening = self._opening._replace(attributes={**self._opening.attributes, **patch})
-            self.span.set_attributes({semconv.BASE_RUN: self._base.run, semconv.SCHEMA: semconv.SCHEMA_WITH_BASE})
+            found = {semconv.PATCH: self._base.patch_to(exported), semconv.BASE_RUN: self._base.run}
+            self._opening = Event(semconv.EVENT_CHANGES, {**self._opening.attributes, **found}, self._opening.time)
         if self._display:
             self._display.opened()
 

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from otel_agents._settings import MAX_RUNS_BETWEEN_STATES
+from otel_agents._semconv import MAX_RUNS_BETWEEN_STATES
 from otel_agents._spans.reader import last_state
 from otel_agents._spans.run_reader import TraceFormatError
 from otel_agents._spans.stored import StoredSpan

@@ -183,7 +183,8 @@ def test_a_long_prompt_is_whole_up_to_the_size_limit_and_then_loses_its_oldest_m
 def stored_bytes(store):
     connection = sqlite3.connect(store / "traces.db")
     try:
-        return sum(len(zlib.decompress(otlp)) for (otlp,) in connection.execute("SELECT otlp FROM spans"))
+        rows = connection.execute("SELECT otlp FROM spans UNION ALL SELECT data FROM pieces WHERE is_text")
+        return sum(len(zlib.decompress(data)) for (data,) in rows)
     finally:
         connection.close()
 

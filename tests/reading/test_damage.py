@@ -138,7 +138,7 @@ def store():
 @pytest.mark.parametrize(
     ("statement", "cause"),
     [
-        ("PRAGMA user_version = 4", "store format 4, and this release reads up to 3"),
+        ("PRAGMA user_version = 5", "store format 5, and this release reads up to 4"),
         ("PRAGMA application_id = 7", "not an otel-agents store"),
         ("DROP TABLE runs", "corrupt"),
         ("DELETE FROM spans", "are missing"),

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from otel_agents import load_runs
 from tests.agents.listed_runs import LISTED, PRICES, play_listed, summarised
+from tests.growth.chats import chat_of, prompt_of, text
 from tests.reading.damage import RULES, read_every_way
 from tests.reading.support import recording, verdicts
 from tests.support.commands import cli
@@ -60,7 +62,14 @@ def test_the_sample_of_store_format_3_opens_whole():
     read_every_way(source[1])
 
 
-@pytest.mark.parametrize("name", ["store-1.db", "store-2.db", "store-3.db"])
+@pytest.mark.parametrize("name", ["store-4.db", "changes-1.json.gz"])
+def test_a_sample_of_a_history_that_is_kept_once_opens_whole(name):
+    runs = load_runs(source=shutil.copy(SAMPLES / name, name))
+    chat = [said for turn in range(4) for said in (text(turn, 3000), text(-turn - 1))]
+    assert [(chat_of(run), prompt_of(run)) for run in runs] == [(chat[:n], chat[: n - 1]) for n in (8, 6, 4, 2)]
+
+
+@pytest.mark.parametrize("name", ["store-1.db", "store-2.db", "store-3.db", "store-4.db"])
 def test_a_sample_store_takes_new_runs(name):
     source = ("--from", shutil.copy(SAMPLES / name, "old.db"))
     before = cli("runs", "--json", *source).json

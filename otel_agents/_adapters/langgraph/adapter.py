@@ -175,7 +175,8 @@ class LoopAdapter:
             await self.off_loop.finish()
 
     def _is_large(self, values: Iterable[Any]) -> bool:
-        return self._recorder.tracker.size() >= LARGE or is_large(values)
+        sent = len(self._shared.sent[0].watch) if self._shared.sent else 0
+        return self._recorder.tracker.size() + sent >= LARGE or is_large(values)
 
     def _snapshot(self, work: Callable[[dict[str, Any]], None], *, may_wait: bool) -> None:
         """Gives `work` the state as it is now."""
