@@ -17,6 +17,8 @@ from otel_agents._values.privacy import Privacy
 
 # In characters.
 _LIMIT = 4096
+# For an input that the span before shows as its output.
+_REPEATED_LIMIT = 600
 _MAX_KEYS = 64
 _MAX_WRITERS = 8
 _WHOLE_STATE = ("__root__", "__end__")
@@ -40,7 +42,8 @@ class Display:
         Where those hold a value's JSON already, it is used again, which spares most nodes a second encoding.
         """
         if text := given or self._before:
-            found[semconv.DISPLAY_INPUT] = text if len(text) <= 2 * _LIMIT else text[:_LIMIT] + "…"
+            limit = _LIMIT if given else _REPEATED_LIMIT
+            found[semconv.DISPLAY_INPUT] = text if len(text) <= 2 * limit else text[:limit] + "…"
         keys, text = node.written_keys, ""
         for event in events:
             if event.name == semconv.EVENT_OUTPUT:
