@@ -4,6 +4,7 @@ import functools
 import gc
 import importlib
 import json
+import logging
 import os
 import sys
 import tempfile
@@ -57,6 +58,8 @@ def set_up(name: str, exporter: InMemorySpanExporter, folder: str) -> Callable[[
 
 
 def main(name: str, folder: str) -> None:
+    # A peer gives each message attributes of its own, and the SDK warns for each span that has too many.
+    logging.getLogger("opentelemetry.attributes").setLevel(logging.ERROR)
     exporter = InMemorySpanExporter()
     complete = set_up(name, exporter, folder)
 

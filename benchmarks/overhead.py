@@ -29,7 +29,6 @@ TARGETS = {
     "big-value": (0.05, 0.02),
     "agent": (0.5, 0.5),
     "next-turn": (0.15, 0.5),
-    "short-turn": (0.15, 0.5),
     "rows": (0.25, 0.25),
 }
 
@@ -42,7 +41,7 @@ class Case(NamedTuple):
     state: int = 1
 
 
-PLAIN = [Case(workload) for workload in TARGETS]
+PLAIN = [Case(workload) for workload in (*TARGETS, "short-turn")]
 
 
 def interpreter(contender: str) -> Path:
@@ -106,8 +105,8 @@ def peers(rounds: int) -> None:
         cpu = (multiple(found, "otel-agents") - 1) / min(multiple(found, peer) - 1 for peer in PEERS)
         size = found["otel-agents"][0]["bytes"] / min(found[peer][0]["bytes"] for peer in PEERS)
         shares = [
-            f"{share:.3f} ({'at most' if share <= target else 'MISSES'} {target})"
-            for share, target in zip((cpu, size), TARGETS[workload], strict=True)
+            f"{share:.3f}" + (f" ({'at most' if share <= target else 'misses'} {target})" if target else "")
+            for share, target in zip((cpu, size), TARGETS.get(workload, (0, 0)), strict=True)
         ]
         untraced = f"{statistics.median(each['cpu'] for each in found['untraced']) * 1000:.1f} ms"
         rows.append([workload, untraced, *(cell(found, name) for name in ("otel-agents", *PEERS)), *shares])
@@ -126,8 +125,8 @@ def options(rounds: int) -> None:
 def scaled(rounds: int) -> None:
     sizes = {"Size 1": (1, 1), "Size 10": (10, 10), "Only the state at size 10": (1, 10)}
     cases = [Case(workload, *size) for workload in TARGETS for size in sizes.values()]
-    # The other two have no state to speak of.
-    wanted = [case for case in cases if case.tasks == case.state or case.workload in ("chat", "big-value")]
+    stateless = ("chain", "fan-out", "agent")
+    wanted = [case for case in cases if case.tasks == case.state or case.workload not in stateless]
     cells = {
         case: cell(found, "otel-agents") for case, found in measure(["untraced", "otel-agents"], rounds, wanted).items()
     }

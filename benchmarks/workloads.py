@@ -32,7 +32,7 @@ class Results(TypedDict):
     results: Annotated[list[int], operator.add]
 
 
-def _text(size: int, seed: int) -> str:
+def text(size: int, seed: int) -> str:
     return " ".join(random.Random(seed).choices(_SENTENCE.split(), k=size // 3))[:size]
 
 
@@ -63,7 +63,7 @@ def fan_out(tasks: int, state: int) -> Workload:
 
 def chat(tasks: int, state: int) -> Workload:
     """50 turns on 200 messages of 1 KB."""
-    texts = [_text(1000, seed) for seed in range(200 * state + 50 * tasks)]
+    texts = [text(1000, seed) for seed in range(200 * state + 50 * tasks)]
     builder = StateGraph(MessagesState)
     builder.add_node("reply", lambda now: {"messages": [AIMessage(texts[len(now["messages"])])]})
     builder.add_edge(START, "reply")
@@ -74,7 +74,7 @@ def chat(tasks: int, state: int) -> Workload:
 
 def big_value(tasks: int, state: int) -> Workload:
     """10 nodes beside an untouched 1 MB."""
-    graph, document = _counting(10 * tasks), _text(1_000_000 * state, 0)
+    graph, document = _counting(10 * tasks), text(1_000_000 * state, 0)
     return lambda: graph.invoke({"n": 0, "document": document}, _CONFIG)
 
 
@@ -94,32 +94,32 @@ class ScriptedModel(BaseChatModel):
         made = next(index for index, each in enumerate(reversed(messages)) if each.type == "human") // 2
         usage: Any = {"input_tokens": 500, "output_tokens": 20, "total_tokens": 520}
         call = {"name": "look_up", "args": {"page": made}, "id": f"call_{len(messages)}"}
-        said: Any = {"content": "", "tool_calls": [call]} if made < self.calls else {"content": _text(200, 0)}
+        said: Any = {"content": "", "tool_calls": [call]} if made < self.calls else {"content": text(200, 0)}
         return ChatResult(generations=[ChatGeneration(message=AIMessage(**said, usage_metadata=usage))])
 
 
-def _agent(calls: int, saver: InMemorySaver | None = None) -> Any:
-    pages = [_text(2000, seed) for seed in range(calls)]
+def make_agent(calls: int, saver: InMemorySaver | None = None) -> Any:
+    pages = [text(2000, seed) for seed in range(calls)]
 
     @tool
     def look_up(page: int) -> str:
         """Reads a page of the notes."""
         return pages[page]
 
-    return create_agent(ScriptedModel(calls=calls), [look_up], system_prompt=_text(2000, -1), checkpointer=saver)
+    return create_agent(ScriptedModel(calls=calls), [look_up], system_prompt=text(2000, -1), checkpointer=saver)
 
 
 def agent(tasks: int, state: int) -> Workload:
     """`create_agent` with a system prompt of 2 KB, and ten tool calls with results of 2 KB."""
-    graph = _agent(10 * tasks)
+    graph = make_agent(10 * tasks)
     return lambda: graph.invoke({"messages": [HumanMessage("What do the notes say?")]}, _CONFIG)
 
 
 def next_turn(tasks: int, state: int, calls: int = 10) -> Workload:
     """One turn of that agent, on a thread of 400 messages of 1 KB."""
-    graph = _agent(calls * tasks, saver := InMemorySaver())
+    graph = make_agent(calls * tasks, saver := InMemorySaver())
     config: Any = {**_CONFIG, "configurable": {"thread_id": "t", "checkpoint_ns": ""}}
-    history = [(AIMessage if seed % 2 else HumanMessage)(_text(1000, seed)) for seed in range(400 * state)]
+    history = [(AIMessage if seed % 2 else HumanMessage)(text(1000, seed)) for seed in range(400 * state)]
     graph.update_state(config, {"messages": history}, as_node="model")
     saved: Any = saver.get_tuple(config)
 
