@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
+from langchain_core.messages import HumanMessage
 from langgraph.graph import START, StateGraph
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
@@ -32,7 +33,7 @@ def talk(size_so_far: Callable[[], int]) -> list[str]:
     """The chat is passed in, since a checkpointer in memory would take gigabytes."""
     agent, messages, sizes = make_agent(calls=0), [], []
     for turn in range(1, TURNS[-1] + 1):
-        given = {"messages": [*messages, ("user", text(1000, turn))]}
+        given = {"messages": [*messages, HumanMessage(text(1000, turn))]}
         messages = agent.invoke(given, {"configurable": {"thread_id": "t"}})["messages"]
         if turn % 10 == 0:
             size = size_so_far()

@@ -44,9 +44,11 @@ class PromptWriter:
         self._hidden = 0
         self._numbers: dict[str, int] = {}
         self._numbered = 0
-        # The opening state until its chat has been numbered, and then the key of that chat.
+        # The opening state until its chat has been numbered. Then that chat's key, and its messages by number.
         self._state: Mapping[str, Encoded] = {}
         self._chat_key: str | None = None
+        self._history: dict[int, str] = {}
+        self._history_is_cut = False
 
     def opened(self, state: Mapping[str, Encoded]) -> None:
         self._state = state
@@ -78,9 +80,9 @@ class PromptWriter:
         if sum(map(len, texts)) + len(texts) <= limit:
             return {semconv.INPUT_MESSAGES: _list(texts)}
         self._number_the_history()
-        if (start := _oldest_kept(texts, policy.max_event_size)) > 1:
+        if (start := _oldest_kept(texts, policy.max_event_size)) > 1 and self._history_is_cut:
             # It is cut in any case, so what the state's own limit has cut is not worth sending.
-            start = next((at for at in range(start, len(texts)) if self._numbers.get(texts[at], 0) < 0), start)
+            start = max(start, len(texts) - max(1, len(self._history)))
         found = {semconv.SHARED_MESSAGES: self._shared(_from(texts, start))}
         if not self._is_local:
             found[semconv.INPUT_MESSAGES] = _list(_from(texts, _oldest_kept(texts, limit)))
@@ -90,9 +92,11 @@ class PromptWriter:
         state, self._state = self._state, {}
         if chats := {key: doc for key, doc in state.items() if isinstance(doc, list) and is_chat(doc)}:
             self._chat_key = max(chats, key=lambda key: len(chats[key]))
-            for number, doc in enumerate(chat := chats[self._chat_key], -len(chat)):
+            self._history_is_cut = type_of((chat := chats[self._chat_key])[0]) == CUT
+            for number, doc in enumerate(chat, -len(chat)):
                 if (message := as_sent(doc)) and f'"{TYPE}"' not in (text := to_json(message)):
-                    self._numbers[text] = number
+                    self._history[number] = text
+                    self._numbers.setdefault(text, number)
 
     def _texts_of(self, docs: Iterable[Frozen], encode: Callable[[Frozen], str]) -> list[str]:
         while True:
@@ -125,7 +129,9 @@ class PromptWriter:
     def _shared(self, texts: list[str]) -> str:
         first, new, ranges = self._numbered, list[str](), list[list[int]]()
         for text in texts:
-            if (number := self._numbers.get(text)) is None:
+            # A chat can hold one text many times. Going on with the last range keeps the ranges few.
+            number = ranges[-1][1] if ranges and self._history.get(ranges[-1][1]) == text else self._numbers.get(text)
+            if number is None:
                 number = self._numbers[text] = first + len(new)
                 new.append(text)
             if ranges and ranges[-1][1] == number:
