@@ -349,7 +349,7 @@ class Recorder:
         with self.lock:
             self.step = None
             # Copied after `self.step` is cleared, so a concurrent `start` is in the copy or sees the step closed.
-            attempts, record, now = step.attempts[:], step.record, self.now()
+            attempts, record, now, writer = step.attempts[:], step.record, self.now(), self.writer
             try:
                 has_notes = may_have_chosen = False
                 for attempt in attempts:
@@ -367,16 +367,17 @@ class Recorder:
                 hazards = found and self._accept(found, record)
                 if has_notes or may_have_chosen:
                     infer_decisions(record, self.graph)
-                self.writer.end_step(record, changes, hazards, step.barrier_start or now, now)
+                if writer.recording:
+                    writer.backlog.add(writer.end_step, record, changes, hazards, step.barrier_start or now, now)
                 if not record.committed:
-                    self.writer.never_started([task for task in record.tasks if task not in step.last], now)
+                    writer.never_started([task for task in record.tasks if task not in step.last], now)
             except Exception as fault:
                 self.guarded.caught(fault)
             finally:
                 for attempt in attempts:
                     attempt.returned = MISSING
-                self.writer.backlog.add(self.writer.end_leftovers, [attempt.node for attempt in attempts])
-                self.writer.backlog.finish_if_due(now)
+                writer.backlog.add(writer.end_leftovers, [attempt.node for attempt in attempts])
+                writer.backlog.finish_if_due(now)
 
     def _accept(self, found: Sequence[tuple[Owner, Hazard]], step: StepRecord) -> list[tuple[Owner, Hazard]]:
         """Record and count the hazards that the user has not silenced."""

@@ -207,17 +207,7 @@ class RunWriter:
         barrier_start: int,
         end: int,
     ) -> None:
-        if self.recording:
-            self.backlog.add(self._write_step, step, changes, hazards, barrier_start, end)
-
-    def _write_step(
-        self,
-        step: StepRecord,
-        changes: Mapping[Owner, list[KeyChange]],
-        hazards: Iterable[tuple[Owner, Hazard]],
-        barrier_start: int,
-        end: int,
-    ) -> None:
+        """Give it to the backlog, if the run is sampled."""
         if self.policy.patterns or self._privacy.private_keys or self._graph.private_outputs:
             self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
         seen: dict[Owner, list[Hazard]] = {}

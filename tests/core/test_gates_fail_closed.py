@@ -28,7 +28,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 
 import otel_agents
 from otel_agents import InvariantSpanProcessor, InvariantViolation, invariant, pipeline, traceable
-from otel_agents._adapters.langgraph import adapter, patches
+from otel_agents._adapters.langgraph import adapter, new_run, patches
 from otel_agents._adapters.langgraph.patches import tracing_patches
 from otel_agents._adapters.plain.pipeline import Pipeline
 from otel_agents._recording.recorder import Recorder
@@ -163,7 +163,7 @@ def test_a_trace_that_lost_a_span_to_the_sdk_passes_no_check(app):
 
 
 OUR_CALLS = [
-    (adapter, "describe"),
+    (new_run, "describe"),
     (adapter.LoopAdapter, "_make_tasks"),
     (adapter.LoopAdapter, "_add"),
     (Pipeline, "__init__"),
@@ -189,7 +189,7 @@ def hooks_of_the_engine():
 def test_a_hook_that_is_never_called_does_not_open_a_gate(monkeypatch, hook, how):
     original, followed = vars(hook.owner)[hook.name], []
     monkeypatch.setattr(
-        patches, "adapter_for", lambda *given: followed.append(adapter.adapter_for(*given)) or followed[-1]
+        patches, "adapter_for", lambda *given: followed.append(new_run.adapter_for(*given)) or followed[-1]
     )
     with monkeypatch.context() as patch:
         if how == "moved":  # an upgrade has put the method elsewhere, so there is nothing to hook

@@ -16,7 +16,7 @@ import otel_agents
 from otel_agents import InvariantViolation
 from otel_agents._adapters import task_journal
 from otel_agents._adapters.langchain import calls
-from otel_agents._adapters.langgraph import adapter, approvals, patches, thread_calls
+from otel_agents._adapters.langgraph import adapter, approvals, new_run, patches, thread_calls
 from otel_agents._adapters.langgraph.patches import tracing_patches
 from otel_agents._record.call_log import CallLog
 from otel_agents._recording import call_gates
@@ -99,7 +99,7 @@ def test_a_failure_in_the_sdk_neither_opens_a_gate_nor_shuts_it(monkeypatch, own
 
 
 OUR_CALLS = [
-    (adapter, "describe"),
+    (new_run, "describe"),
     (adapter, "approvals_for"),
     (adapter.LoopAdapter, "_make_tasks"),
     *((Recorder, name) for name in ("__init__", "open", "begin_step", "start", "commit")),
@@ -127,7 +127,7 @@ def test_a_failure_of_our_own_does_not_open_a_gate(owner, name):
 def test_a_hook_that_is_never_called_does_not_open_a_gate(monkeypatch, hook):
     original, followed = vars(hook.owner)[hook.name], []
     monkeypatch.setattr(
-        patches, "adapter_for", lambda *given: followed.append(adapter.adapter_for(*given)) or followed[-1]
+        patches, "adapter_for", lambda *given: followed.append(new_run.adapter_for(*given)) or followed[-1]
     )
     tracing_patches.acquire()
     with monkeypatch.context() as patch:

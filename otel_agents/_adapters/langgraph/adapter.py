@@ -9,30 +9,23 @@ from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.approvals import Approvals, approvals_for
 from otel_agents._adapters.langgraph.attempts import TracedProc, has_entry_router, unwrap_tasks
-from otel_agents._adapters.langgraph.describe import describe
 from otel_agents._adapters.langgraph.engine_hazards import starved_joins
 from otel_agents._adapters.langgraph.interrupt_hazards import AnswerWatch, answer_watches, note_nested_ending
-from otel_agents._adapters.langgraph.labels import labels_of
 from otel_agents._adapters.langgraph.loop import Channel, EngineLoop, EngineTask
-from otel_agents._adapters.langgraph.node_code import positional_names, registers_sources, unseen_work
+from otel_agents._adapters.langgraph.node_code import positional_names, unseen_work
 from otel_agents._adapters.langgraph.off_loop import LARGE, OffLoop, is_large
 from otel_agents._adapters.langgraph.route_hazards import check_callers_goto, check_entry_routes
 from otel_agents._adapters.langgraph.shared_objects import SharedObjects
 from otel_agents._adapters.langgraph.task_results import task_results
 from otel_agents._adapters.langgraph.thread import ThreadAdapter
 from otel_agents._adapters.outcomes import ending_of
-from otel_agents._guard import guard
 from otel_agents._record.graph import UnseenWork
 from otel_agents._record.notes import Failure
-from otel_agents._record.run import RUNNING, TaskRecord
-from otel_agents._recording.context import attempts_by_task_id, current_attempt
+from otel_agents._record.run import TaskRecord
 from otel_agents._recording.entry import OpenEntry
-from otel_agents._recording.open_call import enclosing_number
-from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
-from otel_agents._recording.session import sessions
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._values.document import MISSING, UNREADABLE, Unexplored
 from otel_agents._values.freeze import Freezer, freeze
-from otel_agents.invariants._evaluate import is_evaluating
 
 
 class Interceptor(Protocol):
@@ -46,38 +39,6 @@ class Interceptor(Protocol):
 
     def observed(self, name: str, value: Any, as_of: Any) -> tuple[Any, Any]:
         """The `value` and `as_of` to record in place of those that a node passed to `observe`."""
-
-
-def adapter_for(loop: EngineLoop, lost: Sequence[str]) -> "LoopAdapter | None":
-    try:
-        caller = current_attempt.get() or attempts_by_task_id.get(loop.calling_task_id)
-        outlived = None
-        if caller is not None and (caller.node.outcome != RUNNING or caller.recorder not in unfinished):
-            caller, outlived = None, caller  # a background job that outlived the node which started it
-        session = sessions.active()
-        if caller is not None and session is sessions.process and not is_evaluating():
-            session = caller.recorder.session
-        if session is None:
-            return None
-        graph = loop.graph
-        caller = caller if caller and caller.recorder.session is session else None
-        if isinstance(caller, OpenEntry):
-            with caller.recorder.guarded:
-                caller.use()
-        labels = labels_of(loop.config, session.settings.metadata_keys, session.policy(False))
-        recorder = Recorder(session, describe(graph), loop.thread_id, caller, labels=labels)
-        recorder.record.live_graph, recorder.outlived = graph, outlived
-        recorder.record.registers_sources = registers_sources
-        recorder.record.inside = enclosing_number(caller)
-        is_after_its_request = outlived and all(each not in unfinished for each in outlived.recorder.lineage())
-        if (log := recorder.processor.call_log) and loop.is_nested and not (caller or is_after_its_request):
-            log.gap = "the node that called this run has ended, or is not being recorded"
-        if lost:
-            recorder.record.problems.append(f"this version of LangGraph hides {', '.join(lost)}")
-        return LoopAdapter(loop, recorder)
-    except Exception as error:
-        guard.caught("recording", error)
-        return None
 
 
 class LoopAdapter:

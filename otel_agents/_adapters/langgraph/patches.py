@@ -11,9 +11,10 @@ from langgraph.errors import GraphInterrupt
 
 from otel_agents._adapters.langchain.patches import call_patches
 from otel_agents._adapters.langgraph import engine
-from otel_agents._adapters.langgraph.adapter import LoopAdapter, adapter_for
+from otel_agents._adapters.langgraph.adapter import LoopAdapter
 from otel_agents._adapters.langgraph.interrupt_hazards import note_interrupt
 from otel_agents._adapters.langgraph.loop import EngineLoop
+from otel_agents._adapters.langgraph.new_run import adapter_for
 from otel_agents._adapters.langgraph.service_patches import service_patches
 from otel_agents._adapters.patches import Patch, PatchSet
 from otel_agents._guard import guard
