@@ -23,6 +23,7 @@ from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
 from otel_agents.testing._barrier import Contention, disturb_barrier
 from otel_agents.testing._checkpointers import CHECKPOINTER_PATCHES, StandInCheckpointers, current_checkpointers
+from otel_agents.testing._earlier_turns import EARLIER_TURNS_PATCH
 from otel_agents.testing._graphs import is_named, wrap_node_code
 from otel_agents.testing._output_cache import CacheSlot, OutputCache
 from otel_agents.testing._task import ControlledTask, FaultPlan, current_task
@@ -278,7 +279,7 @@ def _arun(original: Any) -> Any:
 
 
 _TOOL_PATCHES = [Patch(BaseTool, "run", _run, "tool faults"), Patch(BaseTool, "arun", _arun, "tool faults")]
-injector_patches = PatchSet(lambda: [*_TOOL_PATCHES, *CHECKPOINTER_PATCHES])
+injector_patches = PatchSet(lambda: [*_TOOL_PATCHES, EARLIER_TURNS_PATCH, *CHECKPOINTER_PATCHES])
 
 
 def as_exception(error: Exception | SystemExit) -> Exception:

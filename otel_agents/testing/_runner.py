@@ -17,10 +17,12 @@ from langgraph.types import Command
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.task_journal import QUESTION_PREFIX
+from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents._values.document import MISSING
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._checkpointers import StandInCheckpointers
+from otel_agents.testing._earlier_turns import following
 from otel_agents.testing._event_loop import retire_if_blocked, shared_loop
 from otel_agents.testing._graphs import has_breakpoints, needs_async
 from otel_agents.testing._injector import Crash, FaultInjector, as_exception, fresh_copy
@@ -50,6 +52,8 @@ class GraphRunner:
     state: Mapping[str, Any] = field(default_factory=dict)
     export: bool = True
     force_async: bool = False
+    #: The tool calls that the thread is to have made before the input.
+    past: EarlierTurns | None = None
 
     def __post_init__(self) -> None:
         #: The answers that no interrupt has asked for yet.
@@ -81,7 +85,8 @@ class GraphRunner:
         """Sync runs share this body: with `sync` it calls the graph's sync methods, and so never suspends."""
         graph, config = self._graph_and_config()
         records: list[RunRecord] = []
-        with scope(self.rules, records.append, self.injector, export=self.export):
+        past = following(self.past, config["configurable"]["thread_id"])
+        with past, scope(self.rules, records.append, self.injector, export=self.export):
             error = await self._invoke_to_the_end(graph, config, records, sync=sync)
             return RecordedRun(records, error, self.injector.plan.struck)
 
@@ -117,7 +122,7 @@ class GraphRunner:
         checkpointers = self.injector.checkpointers = StandInCheckpointers()
         config: Any = {**self.config, "configurable": {"thread_id": f"test-{uuid.uuid4().hex}", **configurable}}
         crashes = any(fault.kind == "crash" for fault in self.injector.plan.faults)
-        if not (own or self.resume or self.state or crashes or has_breakpoints(graph)):
+        if not (own or self.resume or self.state or self.past or crashes or has_breakpoints(graph)):
             return graph, config  # with no checkpointer, its state need not be serializable
         graph = checkpointers.isolated(graph)
         if self.state:

@@ -81,6 +81,26 @@ class Offline(_Section):
         return patterns
 
 
+class EarlierCall(BaseModel):
+    # Not a `_Section`, since a result of null is not a missing one.
+    model_config = ConfigDict(extra="forbid")
+
+    name: _Name
+    arguments: Any = Field(default=None, description="If left out, a rule that reads them is unknown.")
+    result: Any = Field(default=None, description="If left out, a rule that reads it is unknown.")
+    outcome: Literal["ok", "error", "interrupted", "cancelled", "running"] = "ok"
+    error: str | None = Field(default=None, description="The class of its error.")
+    id: _Name | None = None
+    agent: _Name = ""
+    node: _Name = ""
+    unsure: bool = Field(default=False, description="Whether it may not have run.")
+
+
+class Past(_Section):
+    tool_calls: list[EarlierCall] = Field(default=[], description="In the order that they began.")
+    complete: bool = Field(default=True, description="Whether there were no others.")
+
+
 class Case(_Section):
     """An input for a graph, and what must be true of the run. It pins no output."""
 
@@ -91,6 +111,7 @@ class Case(_Section):
     description: _Name | None = Field(default=None, description="For people: what happened, and where to read more.")
     input: Any = Field(description="The graph's input. Values that are not JSON are objects with a $type.")
     state: dict[str, Any] = Field(default={}, description="What the thread holds before the input.")
+    earlier_turns: Past | None = Field(default=None, description='What rules with within="thread" see of the past.')
     context: Any = Field(default=None, description="The run's context.")
     config: Config = Config()
     resume: list[Any] = Field(default=[], description="The answers to interrupts, in order. null passes a breakpoint.")

@@ -4,7 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._values.document import CUT, MISSING, OPAQUE, REDACTED, SCRUBBED, SHAPE, Recorded
+from otel_agents.testing._golden import earlier_turns
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.values import CaseConverter
 
@@ -34,6 +36,8 @@ class CaseDraft:
     context: Recorded = MISSING
     resume: list[Recorded] = field(default_factory=list)
     baseline: list[list[str]] | None = None
+    #: None for a thread's first turn.
+    past: EarlierTurns | None = None
     #: Whether the run ended in a pause.
     paused: bool = False
     #: What the person should know about the case.
@@ -50,6 +54,9 @@ class CaseDraft:
             for name, doc in parts.items()
             if doc is not MISSING and (name == "input" or converter.keeps(name))
         }
+        if self.past is not None:
+            converter.keeps(earlier_turns.FIELD)
+            fields[earlier_turns.FIELD] = earlier_turns.as_field(self.past, omit)
         if unused := [path for path in omit if path not in converter.omitted]:
             raise CaseError(f"--omit {unused[0]}: the case has no such value; paths look like input.customer.token")
         if converter.withheld:

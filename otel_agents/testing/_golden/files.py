@@ -14,13 +14,19 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from otel_agents._values.diff import differ
 from otel_agents._values.document import Path as Place
-from otel_agents.testing._golden.case import VERSION, Case, CaseError, Config, Expect, Offline
+from otel_agents.testing._golden.case import VERSION, Case, CaseError, Config, EarlierCall, Expect, Offline, Past
 from otel_agents.testing._golden.yaml_text import MAX_BYTES, YamlDocument, dump, on_one_line, read_text
 from otel_agents.testing._graphs import nearest
 from otel_agents.testing.faults import Fault
 
 SUFFIXES = (".yaml", ".yml")
-_SECTIONS: dict[object, type[BaseModel]] = {"expect": Expect, "config": Config, "faults": Fault, "offline": Offline}
+_SECTIONS: dict[object, type[BaseModel]] = {
+    "expect": Expect,
+    "config": Config,
+    "faults": Fault,
+    "offline": Offline,
+    "earlier_turns": Past,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +100,8 @@ def parse_case(text: str, path: Path) -> CaseFile:
 def _problem(found: Any) -> str:
     place = found["loc"]
     if found["type"] == "extra_forbidden":
-        fields = (_SECTIONS[place[0]] if len(place) > 1 else Case).model_fields
+        section = _SECTIONS[place[0]] if len(place) > 1 else Case
+        fields = (EarlierCall if section is Past and len(place) > 2 else section).model_fields
         return f"no such field{nearest(str(place[-1]).lower(), fields) or '; the fields are ' + ', '.join(fields)}"
     if found["type"] == "missing":
         return "this field is required"

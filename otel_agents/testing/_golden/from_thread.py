@@ -28,6 +28,7 @@ from otel_agents._values.privacy import AS_SHAPE
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.checkpoints import SavedThread, read_thread
 from otel_agents.testing._golden.draft import CaseDraft
+from otel_agents.testing._golden.earlier_turns import shown_by_messages
 
 
 def draft_from_thread(location: str, thread_id: str, turn: int | None = None) -> CaseDraft:
@@ -37,7 +38,9 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
     if not turns:
         raise CaseError(f'thread {thread_id!r} has no checkpoint with its input, as happens with durability="exit"')
     if turn is not None and not 1 <= turn <= len(turns):
-        raise CaseError(f"thread {thread_id!r} has {len(turns)} inputs, so there is no turn {turn}")
+        raise CaseError(
+            f"thread {thread_id!r} has {len(turns)} input{'s' * (len(turns) > 1)}, so there is no turn {turn}"
+        )
     chain = turns[(turn or 0) - 1]
     first = chain[0]
     if input_of(first) is MISSING:
@@ -49,6 +52,7 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
     untracked = tuple(("input", *path, *AS_SHAPE) for path in untracked_paths(thread.checkpoints))
     whole = thread.serializer.document(parts, untracked)
     draft.input, draft.state, draft.resume = whole["input"], whole["state"], whole["resume"]
+    draft.past = shown_by_messages(draft.state) if first.parent_config else None
     if any(map(called_tasks, chain)):
         draft.notes.append("Checkpoints do not name @task calls, so there is no baseline. --accept-drift adds one.")
     elif not all(is_next_step(*pair) for pair in pairwise(chain)):

@@ -12,6 +12,7 @@ from langgraph.constants import END
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph.checkpoint_chain import interrupt_id
 from otel_agents._record.run import RunRecord
+from otel_agents._record.turns import earlier_turns
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
 from otel_agents._values.document import CLASS, MISSING, RECORDS, TYPE, Recorded, members, type_of
@@ -57,6 +58,7 @@ def draft_from_trace(records: Sequence[RunRecord]) -> CaseDraft:
     )
     if first.checkpoint_start:
         _add_earlier_state(draft, first)
+        draft.past = earlier_turns(first)
     if any(later.checkpoint_start != earlier.checkpoint_end for earlier, later in pairwise(records)):
         draft.notes.append(
             "The thread was edited with update_state while it was paused. The case does not repeat that."
@@ -99,7 +101,7 @@ def _add_earlier_state(draft: CaseDraft, record: RunRecord) -> None:
     draft.state = {key: doc for key, doc in opening.items() if key not in given and key != END}
     if whole := {key: opening[key] for key in given if key in record.reducer_keys and key in opening}:
         draft.input = dict(draft.input, **whole)
-        draft.notes.append(f"The thread had earlier turns, so the input's {', '.join(whole)} includes theirs.")
+        draft.notes.append(f"The thread had earlier turns, so the case's input holds their {', '.join(whole)} too.")
 
 
 def _answers(records: Sequence[RunRecord], notes: list[str]) -> list[Recorded]:

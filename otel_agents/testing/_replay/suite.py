@@ -19,6 +19,7 @@ from otel_agents._values.document import Path as Place
 from otel_agents.invariants._loader import LoadError, load_invariants, load_module
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._event_loop import on_shared_loop
+from otel_agents.testing._golden.earlier_turns import past_of
 from otel_agents.testing._golden.files import CaseFile
 from otel_agents.testing._golden.values import BadValue, ValueBuilder
 from otel_agents.testing._graphs import asks_for_async, compiled, known_keys, nearest, no_such_node, nodes_named_by
@@ -259,6 +260,7 @@ class BoundCase:
             config=config,
             export=suite.export,
             force_async=suite.force_async,
+            past=past_of(self.file.case),
             **values,
         )
         try:
