@@ -63,9 +63,10 @@ def prune(
         else:
             say(f"{'Moved' if folder else 'Deleted'} {what}{where}. The store is {freed / 1e6:.1f} MB smaller.")
     if pruned.problems:
+        count = len(pruned.problems)
         raise StorageError(
-            f"{len(pruned.problems)} old traces cannot be archived, and stay until pruned with --delete: "
-            f"{pruned.problems[0]}"
+            f"{count} old trace{'s' * (count > 1)} cannot be archived, and stay{'s' * (count == 1)} "
+            f"until pruned with --delete: {pruned.problems[0]}"
         )
 
 

@@ -32,6 +32,7 @@ from otel_agents._cli.options import LOCAL_STORE, InvariantsOption, JsonOption, 
 from otel_agents._cli.output import UsageError, note, print_json
 from otel_agents._record.run import RunRecord
 from otel_agents._views.terminal import console, plain
+from otel_agents._views.wording import counted
 
 if TYPE_CHECKING:
     from otel_agents.testing._golden.files import CaseFile
@@ -190,7 +191,7 @@ def blame(
     if as_json:
         print_json(reports.as_json([result]))
     else:
-        remark = f"{result.blame.runs} reruns" if result.blame else "no reruns"
+        remark = counted(result.blame.runs, "rerun") if result.blame else "no reruns"
         print_case(result.status, file.name, remark, result.lines())
     exit_with_verdict(case.suite, [result.status])
 

@@ -40,7 +40,7 @@ class NextCall(NamedTuple):
         count += sum(len(calls) for name, calls in turns.by_name.items() if tool.matches(name))
         count += not tally.resumes(self._path_from_top(), self.call)
         if count > limit:
-            return self.violation(f"{count} calls of {tool.tool}, where at most {limit} are allowed")
+            return self.violation(too_many(count, "call", tool.tool, limit))
         if count + sum(tool.matches(call.name) for call in turns.unsure) > limit:
             raise UnknownValue(unsure_reason(tool.tool))
         if gap := tally.gap or self.scope.turns_gap():
@@ -143,3 +143,9 @@ def _require_all_calls(scope: CallScope, tool: Called) -> None:
         raise UnknownValue(gap)
     if any(tool.matches(call.name) and call.outcome != semconv.ERROR for call in scope.turns.unsure):
         raise UnknownValue(unsure_reason(tool.tool))
+
+
+def too_many(count: int, unit: str, what: object, limit: int) -> str:
+    return (
+        f"{count} {unit}{'s' * (count != 1)} of {what}, where at most {limit} {'is' if limit == 1 else 'are'} allowed"
+    )

@@ -9,7 +9,7 @@ from otel_agents._model.run import Run, scope_of
 from otel_agents._record.call_scope import CallScope
 from otel_agents._record.growing_list import GrowingList
 from otel_agents._record.moment import RunAsOf
-from otel_agents.invariants._next_call import has_completed, next_call
+from otel_agents.invariants._next_call import has_completed, next_call, too_many
 from otel_agents.invariants._ordering import Completed, OrderedEvent, calls_of_tool, earliest
 from otel_agents.invariants._requested_calls import requested_calls
 from otel_agents.invariants._rule import Called, Invariant, Options, Subject, Violation, as_tuple, build
@@ -106,8 +106,8 @@ def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Inva
         count = (run.count_visits(node) if isinstance(node, str) else len(seen)) + _starting(run, node, options)
         if count <= visits:
             return True
-        what = f"calls of {node.tool}" if isinstance(node, Called) else f"visits of {node}"
-        return Violation(f"{count} {what}, where at most {visits} are allowed", _to_blame([node], seen))
+        unit, what = ("call", node.tool) if isinstance(node, Called) else ("visit", node)
+        return Violation(too_many(count, unit, what, visits), _to_blame([node], seen))
 
     name = _name(f"at_most_{visits}", node)
     return build(check, name, options, (node,), irreversible=True, limits=[node], reads=_STEPS)

@@ -49,7 +49,8 @@ def writes_behind(run: Run, verdict: Verdict, redactor: RunRedactor) -> list[str
         f"step {node.step}: {node.name} wrote {key} = {_written(node, key, redactor)}"
         for node, key in ordered[-_MAX_WRITES:]
     ]
-    return lines if len(ordered) <= _MAX_WRITES else [f"({len(ordered) - _MAX_WRITES} earlier writes)", *lines]
+    more = len(ordered) - _MAX_WRITES
+    return lines if more <= 0 else [f"({more} earlier write{'s' * (more > 1)})", *lines]
 
 
 def call_behind(verdict: Verdict, redactor: RunRedactor) -> list[str]:

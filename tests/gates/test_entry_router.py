@@ -124,7 +124,7 @@ def test_the_state_is_unknown_there_and_the_input_is_known(traced, desk):
 def test_a_gate_on_the_first_node_sees_them(traced, desk, within):
     rule = at_most(called("verify"), 0, before="answer", enforce=True, within=within)
     traced.instrument(rule)
-    with pytest.raises(InvariantViolation, match="1 calls of verify"):
+    with pytest.raises(InvariantViolation, match="1 call of verify, where at most 0 are"):
         invoke(routed(lambda state: desk.verify.invoke({})))
     assert [verdict for _, verdict in traced.judge_stored(rule)] == ["violated"]
 

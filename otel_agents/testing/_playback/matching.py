@@ -88,7 +88,8 @@ class RequestComparer:
                 number = sum(part.startswith("messages ") for part in new[:c]) + 1
                 lines.append(f"in message {number}:" if name == "messages" else f"in its {name}:")
                 lines += _changed_lines(_as_lines(old[a:b]), _as_lines(new[c:d]))
-        return lines[:_MAX_LINES] + [f"and {len(lines) - _MAX_LINES} more lines"] * (len(lines) > _MAX_LINES)
+        more = len(lines) - _MAX_LINES
+        return lines[:_MAX_LINES] + [f"and {more} more line{'s' * (more > 1)}"] * (more > 0)
 
 
 def fits(recorded: Key, live: Key) -> bool:

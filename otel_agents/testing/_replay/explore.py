@@ -146,7 +146,9 @@ class Exploration:
             return f"stopped after {runs}"
         runs += f", of which {self.void_runs} gave no verdict" if self.void_runs else ""
         if self.exhaustive:
-            with_faults = f" with up to {limits.max_faults} faults" if limits.max_faults else ""
+            with_faults = (
+                f" with up to {limits.max_faults} fault{'s' * (limits.max_faults > 1)}" if limits.max_faults else ""
+            )
             return f"exhaustive: every merge order{with_faults}, {runs}"
         singles = ", which took in every single change" if self.singles_done else ""
         return f"sampled with seed {limits.seed}: {runs}{singles}"

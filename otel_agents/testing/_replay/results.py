@@ -122,7 +122,8 @@ class CaseResult:
             yield f"trajectory: {path_text(troubled.trajectory)}"
         if played := self.played:
             ran = f"tools that ran: {', '.join(played.tools_run)}" if played.tools_run else "no tool ran"
-            yield f"offline: {played.answered} of {played.recorded} recorded calls were played back; {ran}"
+            calls = "call was" if played.recorded == 1 else "calls were"
+            yield f"offline: {played.answered} of {played.recorded} recorded {calls} played back; {ran}"
         if self.accepted is not None:
             yield f"new baseline: {path_text(self.accepted)}"
         elif self.drifted:
