@@ -232,3 +232,22 @@ def test_checkpoints_still_give_the_answers_before_a_gates(desk, project, saver)
     assert "Add answer 2" in " ".join(project.add(*FROM_THREAD).err.split())
     assert case_data(project)["resume"] == ["Ada"]
     assert case_data(project)["baseline"] == [["who"], ["pay"], ["more"]]
+
+
+def test_a_fix_that_avoids_the_gated_call_is_told_how_to_pass(project, desk):
+    fixed, case = prebuilt(desk.tools, []), "input: {messages: [Hello]}\n"
+    project.case(case)
+    code, out, _ = project.replay(fixed, rules=[DENY])
+    assert code == 3 and "expect.must_run" in out
+    project.case(case + "expect: {must_run: [model]}\n")
+    assert project.replay(fixed, rules=[DENY]).code == 0
+
+
+def test_a_trace_that_was_cut_names_the_other_way_to_record(project):
+    def rows() -> str:
+        """List the rows."""
+        return "row, " * 4000
+
+    project.trace(lambda: invoke(prebuilt([rows], [["rows"]])))
+    code, _, err = project.add("last", "--record")
+    assert code == 2 and "replay --record" in err

@@ -86,6 +86,8 @@ def _refusal(lacking: list[RecordedCall]) -> str:
     ]
     tool = next((call.name for call in lacking if call.kind == "tool" and "object" in call.missing), None)
     cure = f". If {tool} is safe to run, pass --run-tool {tool} to `golden add`, or set offline.tools" if tool else ""
+    if any("was cut" in cause for cause in by_cause):
+        cure += ". Or make the case without --record, and run `replay --record`, which calls the real models and tools"
     return f"the calls cannot be recorded, so nothing was written. For {'. For '.join(lines)}{cure}"
 
 

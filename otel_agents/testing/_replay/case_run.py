@@ -30,6 +30,7 @@ _LIBRARIES = (
     str(Path(__file__).parents[2] / "_"),
     str(Path(__file__).parents[1]),
 )
+_IF_NONE_IS_DUE = "If that is right, as after a fix that avoids a gated call, name a node in expect.must_run."
 _HEADINGS = {
     "invariant": "{} was violated",
     "missing": "{} did not run",
@@ -181,7 +182,7 @@ def _reasons_undecided(case: Case, runner: GraphRunner, run: RecordedRun) -> Ite
         silent = (name for name in expect.invariants if name not in judged)
         yield from (Problem("undecided", name, "its moment never came, so it checked nothing") for name in silent)
     elif runner.rules and not (judged or expect.must_run or expect.must_not_run or expect.may_stop):
-        yield Problem("undecided", "the case", "no invariant applied to its run")
+        yield Problem("undecided", "the case", "no invariant applied to its run", [_IF_NONE_IS_DUE])
 
 
 def _pause(run: RecordedRun) -> str:
