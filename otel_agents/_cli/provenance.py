@@ -42,7 +42,10 @@ def why(
 
 def audit(
     run: RunArgument,
-    key: Annotated[str, typer.Option(help="The state key that holds the text, or a path such as article.body.")],
+    key: Annotated[
+        str,
+        typer.Option(help="The state key that holds the text, or a path such as article.body. By default, messages."),
+    ] = "messages",
     step: Annotated[int | None, typer.Option(help="Audit the text as it was after this step.")] = None,
     judge: Annotated[
         str | None,

@@ -242,7 +242,7 @@ class ChainBuilder:
             self._add("introduced", "node", node.step, node.name, said, detail=IN_A_REPLY, call=number)
             chain.inventions.append(Invention(chain.links[-1], call))
         elif said.hits and not had:
-            self._gap(f"a model gave it to {node.name}, and {unseen}")
+            self._gap(f"{_reply_of(call, number)} holds it, but {unseen}")
             self._add("wrote", "node", node.step, node.name, said, detail=IN_A_REPLY, call=number)
         return had or bool(said.hits and not shown.hits) or (bool(shown.hits) and node not in self._sharers)
 
@@ -379,3 +379,7 @@ class ChainBuilder:
 
 def _gained(old: SearchResult, new: SearchResult) -> SearchResult:
     return SearchResult({path: text for path, text in new.hits.items() if path not in old.hits} or new.hits, {})
+
+
+def _reply_of(call: ModelCallRecord, number: int | None) -> str:
+    return f"the reply of {f'model call {number}' if number else 'a model call'} of {call.agent or call.node}"

@@ -104,12 +104,23 @@ def _are_comparable(first: Figure, second: Figure) -> bool:
     return kind_of(first) == kind_of(second) or {kind_of(first), kind_of(second)} == {"number", "percentage"}
 
 
-def _distance(wanted: Figure, seen: Figure) -> tuple[bool, bool, Decimal]:
-    """A figure in the same unit is nearest, then one that counts the same thing, and then the closest in size."""
+def _distance(wanted: Figure, seen: Figure) -> tuple[bool, bool, bool, Decimal]:
+    """Nearest is the same unit, then two digits swapped, then the same thing counted, and then the closest size."""
     a, b = _size(wanted), _size(seen)
     apart = abs(a - b) / (max(a, b) or 1)
     is_alike = apart < Decimal("0.1") or (wanted.noun == seen.noun != "")
-    return not same_unit(wanted.unit, seen.unit) and bool(wanted.unit or seen.unit == "%"), not is_alike, apart
+    other_unit = not same_unit(wanted.unit, seen.unit) and bool(wanted.unit or seen.unit == "%")
+    return other_unit, not (wanted.values and _is_transposed(a, b)), not is_alike, apart
+
+
+def _is_transposed(first: Decimal, second: Decimal) -> bool:
+    """Short numbers would meet this by chance."""
+    # The first test keeps a figure such as 1e999999 from being spelt out.
+    if max(abs(first.adjusted()), abs(second.adjusted())) > 20 or len(first.normalize().as_tuple().digits) < 4:
+        return False
+    a, b = f"{first.normalize():f}", f"{second.normalize():f}"
+    swaps = (a[:at] + a[at + 1] + a[at] + a[at + 2 :] for at in range(len(a) - 1) if a[at : at + 2].isdigit())
+    return a != b and b in swaps
 
 
 def _size(figure: Figure) -> Decimal:

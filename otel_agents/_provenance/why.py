@@ -25,6 +25,7 @@ _LOSSES = ("dropped", "omitted", "hidden")
 HOW_TO_RECORD_TEXT = (
     "Message text was not recorded: run the app with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY."
 )
+_HOW_TO_CUT_LESS = "To record more, raise OTEL_AGENTS_MAX_STRING_LENGTH or OTEL_AGENTS_MAX_EVENT_SIZE."
 
 
 def why(run: Run, value: object) -> Provenance:
@@ -56,8 +57,15 @@ def _with_earlier_turns(found: Provenance, record: RunRecord, value: object) -> 
         record = previous
         with doubts_set_aside():
             latest = _in_one_turn(Run(record), value)
-    if found.origin or not latest.origin:
+    if found.origin or latest is found:
         return found
+    if not latest.origin:
+        if not latest.chain:
+            return found
+        # The earlier turn cannot name an origin either, but it has the first sighting, and the reason.
+        summary = f"{latest.summary} That was in an earlier turn, the run {record.id}."
+        gaps = tuple(dict.fromkeys((*latest.gaps, *found.gaps)))
+        return replace(found, chain=(*latest.chain, *found.chain), gaps=gaps, summary=summary)
     # It was in the state when this turn began, so no gap in this turn can hide its origin.
     joined = replace(
         latest,
@@ -101,7 +109,9 @@ def _in_one_turn(run: Run, value: object) -> Provenance:
         nearest = chain.search.nearest(chain.reader.prompt(invention.call), invention.link.text)
         result = replace(result, call=copies(ModelCall, [invention.call])[0], nearest=nearest)
     needs_text = is_open and as_of.record.lacks_message_text and chain.met_withheld_text
-    return replace(result, summary=summarise(result) + (f" {HOW_TO_RECORD_TEXT}" if needs_text else ""))
+    was_cut = is_open and not origin and any(gap.endswith(" was cut") for gap in gaps)
+    cure = HOW_TO_RECORD_TEXT if needs_text else _HOW_TO_CUT_LESS if was_cut else ""
+    return replace(result, summary=f"{summarise(result)} {cure}".rstrip())
 
 
 def _invention(chain: Chain) -> Invention | None:

@@ -46,7 +46,11 @@ def summarise(found: Provenance) -> str:
     if not chain:
         return f"{value} appears nowhere in this run."
     if origin is None:
-        return f"Where {value} came from is not known: {listed(gaps)}. It is first seen in step {chain[0].step}."
+        first = chain[0]
+        seen = f"step {first.step}"
+        if first.detail == IN_A_REPLY and first.call:
+            seen = f"the reply of model call {first.call} of {_author(first)} ({actor(first)}, {seen})"
+        return f"Where {value} came from is not known: {listed(gaps)}. It is first seen in {seen}."
     is_unseen = origin.action == "introduced" and not (basis or found.call or origin.detail == IN_A_PROMPT)
     sentences = [f"{value} {_beginning(origin)}{', and is in nothing that the trace shows it was given' * is_unseen}."]
     if found.nearest:

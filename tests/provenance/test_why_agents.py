@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
 from langgraph.types import Send
 
@@ -92,12 +93,34 @@ def test_a_tool_that_summarises_is_the_source_of_its_page_and_its_model_of_the_r
         ("In 2024 we had 90 shops, 4,812 units and growth of 9%.", "977 units", "4,812"),
         ("In 2024 we had 90 shops, 4,812 units and growth of 9%.", "19%", "9%"),
         ("We opened on May 3, 2021 and moved on June 9, 2024.", "June 6, 2024", "June 9, 2024"),
+        ("Line 8134.57 weighs 7,900. The duty is 1835.07.", "8,135.07", "1835.07"),
         ("No figure here.", "977", None),
     ],
 )
 def test_the_nearest_figure(prompt, value, nearest):
     run = record(chain(write=lambda state: {"other": ask(f"It was {value}.", prompt)}), {"log": []})
     assert why(run, value.removesuffix(" units")).nearest == nearest
+
+
+def test_a_cut_prompt_still_names_the_call_and_the_setting_also_from_a_later_turn():
+    @tool
+    def rows() -> str:
+        """List the rows."""
+        return "row, " * 4000
+
+    otel_agents.instrument()
+    saver, thread = InMemorySaver(), {"configurable": {"thread_id": "1"}}
+    create_agent(in_turn(["rows"], FAKE), [rows], name="analyst", checkpointer=saver).invoke(ASKED, thread)
+    otel_agents.flush()
+    first = load_run()
+    create_agent(in_turn("Bye.", "Bye.", "Bye."), name="analyst", checkpointer=saver).invoke(ASKED, thread)
+    otel_agents.flush()
+    for run in (first, load_run()):
+        found = why(run, 977)
+        assert (found.verdict, found.origin) == ("unknown", None)
+        assert "first seen in the reply of model call 2 of analyst" in found.summary
+        assert "OTEL_AGENTS_MAX_STRING_LENGTH" in found.summary
+    assert found.summary.endswith(f"in an earlier turn, the run {first.id}.")
 
 
 def test_a_rounded_figure_has_its_basis():
@@ -177,3 +200,10 @@ def test_a_node_that_edits_a_copy_is_named():
         Merged, amy=lambda state: {"board": {"a": 1}}, zed=lambda state: {"board": {**state["board"], "z": 4731}}
     )
     assert why(record(graph, {"board": {"notes": {}}}), 4731).origin.node == "zed"
+
+
+def test_the_audit_command_takes_the_last_reply_by_default():
+    otel_agents.instrument()
+    behind_a_tool().invoke(ASKED)
+    code, out = command("audit", "last")[:2]
+    assert code == 1 and "977" in out
