@@ -4,6 +4,7 @@ import dataclasses
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
+from otel_agents import _semconv as semconv
 from otel_agents._record.call_log import CallLog, ModelTally, PlacedCall, ToolTally, calls_made_in
 from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.growing_list import GrowingList
@@ -101,7 +102,10 @@ class CallScope:
         if kind is ModelCallRecord and self.within == "thread":
             raise UnknownValue("the model calls of a thread's earlier turns are not kept")
         found: list[Any] = self._of_earlier_turns()
-        return found + [call for _, call in self._of_this_turn(kind, self.top)]
+        made = self._of_this_turn(kind, self.top)
+        if self.about and kind is ToolCallRecord:
+            made = _less_those_made_again(made, (self.about.placed.path_in(self.top), self.about.placed.call))
+        return found + [call for _, call in made]
 
     def own_calls(self, *, recorded: bool) -> GrowingList[tuple[Callers, ToolCallRecord]]:
         """The tool calls under the run itself, in no order. With `recorded`, those known even if others are not."""
@@ -158,3 +162,17 @@ class CallScope:
             if placed.call.time <= clock and not placed.call.refused:
                 log.add(placed)
         return log, clock
+
+
+def _less_those_made_again(made: list[tuple[Callers, Any]], judged: tuple[Callers, Any]) -> list[tuple[Callers, Any]]:
+    """A call that paused is made again on the resume, and must not be taken for an earlier call of that tool."""
+    paused: dict[tuple[object, ...], list[int]] = {}
+    redone = set()
+    is_listed = any(call is judged[1] for _, call in made)
+    for at, (path, call) in enumerate(made if is_listed else [*made, judged]):
+        same = paused.setdefault((call.name, call.id, path[-1].task.id), [])
+        if same and made[same[0]][0][0] is not path[0]:
+            redone.add(same.pop(0))
+        if call.outcome == semconv.INTERRUPTED:
+            same.append(at)
+    return [entry for at, entry in enumerate(made) if at not in redone]

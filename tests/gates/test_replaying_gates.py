@@ -251,3 +251,15 @@ def test_a_trace_that_was_cut_names_the_other_way_to_record(project):
     project.trace(lambda: invoke(prebuilt([rows], [["rows"]])))
     code, _, err = project.add("last", "--record")
     assert code == 2 and "replay --record" in err
+
+
+def test_a_call_that_paused_is_not_its_own_earlier_call():
+    def refund(amount: int) -> str:
+        """Pay money back."""
+        return interrupt("Pay?")
+
+    @otel_agents.invariant(before=otel_agents.invariants.called("refund"), enforce=True)
+    def capped(run):
+        return sum(call.arguments["amount"] for call in (*run.tool_calls, run.call)) <= 10
+
+    assert_holds(record(prebuilt([refund], [refunds(6), refunds(4)]), HELLO, invariants=[capped], resume=["y", "y"]))
