@@ -15,6 +15,7 @@ from otel_agents._record.run import NodeRunRecord
 
 _P = ParamSpec("_P")
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+_BATCH_NANOSECONDS = 500_000_000
 _INSTANT = 0.005
 _NO_SPAN = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 _SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
@@ -65,7 +66,7 @@ class Instruments:
         self._tool_duration = meter.create_histogram(
             semconv.METRIC_TOOL_DURATION, "s", "Time of a tool call", explicit_bucket_boundaries_advisory=_CALL_SECONDS
         )
-        self._node_duration = meter.create_histogram(
+        self.duration = meter.create_histogram(
             semconv.METRIC_NODE_DURATION,
             "s",
             "Time of one attempt at a node",
@@ -106,7 +107,7 @@ class Instruments:
 
     @_never_raises
     def usage(
-        self, graph: str, call: ModelCallRecord, attributes: Mapping[str, Any], context: Context, tokens: bool
+        self, graph: str, call: ModelCallRecord, attributes: Mapping[str, Any], context: Context, *, tokens: bool
     ) -> None:
         """`attributes` are those of the call's span."""
         labels = _model_labels(graph, call, attributes)
@@ -126,12 +127,6 @@ class Instruments:
         self, graph: str, call: ModelCallRecord, attributes: Mapping[str, Any], context: Context
     ) -> None:
         _record_duration(self._model_duration, call, _model_labels(graph, call, attributes), context)
-
-    @_never_raises
-    def node_duration(self, graph: str, node: NodeRunRecord, context: Context) -> None:
-        seconds, labels = (node.end_time - node.start_time) / 1e9, {semconv.GRAPH: graph, semconv.NODE: node.task.node}
-        # An exemplar costs a little, and nobody looks for the trace of a node that was instant.
-        self._node_duration.record(seconds, labels, context if seconds > _INSTANT else _NO_SPAN)
 
     @_never_raises
     def tool_duration(self, graph: str, call: ToolCallRecord, context: Context) -> None:
@@ -166,3 +161,28 @@ def _record_duration(
 @functools.cache
 def no_instruments() -> Instruments:
     return Instruments(NoOpMeterProvider())
+
+
+class Durations:
+    """One run's node durations. They are recorded in batches, which costs far less than between nodes."""
+
+    def __init__(self, instruments: Instruments, graph: str, now: int) -> None:
+        self._histogram = instruments.duration
+        self._graph = graph
+        self._waiting: list[tuple[NodeRunRecord, Context]] = []
+        self._due = now + _BATCH_NANOSECONDS
+
+    def add(self, node: NodeRunRecord, context: Context) -> None:
+        self._waiting.append((node, context))
+        if node.end_time > self._due:
+            self._due = node.end_time + _BATCH_NANOSECONDS
+            self.record()
+
+    @_never_raises
+    def record(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for node, context in waiting:
+            seconds = (node.end_time - node.start_time) / 1e9
+            labels = {semconv.GRAPH: self._graph, semconv.NODE: node.task.node}
+            # An exemplar costs a little, and nobody looks for the trace of a node that was instant.
+            self._histogram.record(seconds, labels, context if seconds > _INSTANT else _NO_SPAN)

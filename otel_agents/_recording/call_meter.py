@@ -84,8 +84,7 @@ class CallMeter:
         if self.has_tokens():
             self.charge()
         if not call.wrapper and recorder.session.settings.model_spans:
-            about = recorder.graph.name, call, self.attributes, self._context
-            recorder.writer.backlog.add(recorder.instruments.model_duration, *about)
+            recorder.instruments.model_duration(recorder.graph.name, call, self.attributes, self._context)
         # A call with no tokens is of unknown cost only once no wrapper is left to report them.
         if self._wrapper is None or self._wrapper.outcome != RUNNING:
             for each in (self, *self.within()):
@@ -140,8 +139,8 @@ class CallMeter:
 
     def count(self) -> None:
         recorder, self.counted = self.attempt.recorder, True
-        about = recorder.graph.name, self.call, self.attributes, self._context
-        recorder.writer.backlog.add(recorder.instruments.usage, *about, recorder.session.settings.model_spans)
+        with_tokens = recorder.session.settings.model_spans
+        recorder.instruments.usage(recorder.graph.name, self.call, self.attributes, self._context, tokens=with_tokens)
 
     def _seller(self) -> Seller:
         host = self.attributes.get(semconv.SERVER_ADDRESS)

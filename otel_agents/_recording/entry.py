@@ -60,4 +60,4 @@ class OpenEntry(OpenNodeRun):
                     for hazard in store_hazards(StepRecord(node.step, node.task.states, attempts=[node])):
                         recorder.report(hazard)
                 recorder.writer.end_entry(node)
-                recorder.writer.end_leftovers([node])
+                recorder.writer.end_leftovers(node)

@@ -45,7 +45,7 @@ class OpenCall(CallDetails):
         if self.outer:
             call.inside = self.outer.numbered()
         # A test records calls whether or not its spans are sent.
-        if recorder.writer.policy.message_text or recorder.session.interceptor:
+        if recorder.writer.privacy.policy.message_text or recorder.session.interceptor:
             call.details = {}
         #: That of this model call, or else of the model call that this one is made inside.
         self.meter: CallMeter | None = outer.meter if outer else None
@@ -68,4 +68,4 @@ class OpenCall(CallDetails):
         if self.meter and self.meter.call is call:
             self.meter.end()
         elif isinstance(call, ToolCallRecord) and not call.refused and recorder.session.settings.model_spans:
-            recorder.writer.backlog.add(recorder.instruments.tool_duration, recorder.graph.name, call, self.context)
+            recorder.instruments.tool_duration(recorder.graph.name, call, self.context)

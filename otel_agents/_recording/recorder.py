@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry.context import Context
 
 from otel_agents import _semconv as semconv
-from otel_agents._export.instruments import no_instruments
+from otel_agents._export.instruments import Durations, no_instruments
 from otel_agents._guard import Guarded, guard
 from otel_agents._record.graph import GraphInfo, UnseenWork
 from otel_agents._record.inferred import infer_decisions, infer_from_notes
@@ -103,6 +103,7 @@ class Recorder:
         self.instruments = no_instruments()
         with Guarded(record.span_problems):
             self.instruments = session.destination.instruments()
+        self._durations = Durations(self.instruments, graph.name, record.start_time)
         guard.on_count = self.instruments.internal_error
 
         with collecting_rules() as processor_rules:
@@ -248,7 +249,7 @@ class Recorder:
         if error is not None:
             self.processor.attempt_failed(node, error)
         if outcome not in (semconv.CACHED, semconv.RESTORED):
-            self.writer.backlog.add(self.instruments.node_duration, self.graph.name, node, attempt.context)
+            self._durations.add(node, attempt.context)
         return True
 
     def skip(self, task: TaskRecord, outcome: str, output: Frozen, unseen: UnseenWork) -> None:
@@ -349,7 +350,7 @@ class Recorder:
         with self.lock:
             self.step = None
             # Copied after `self.step` is cleared, so a concurrent `start` is in the copy or sees the step closed.
-            attempts, record, now, writer = step.attempts[:], step.record, self.now(), self.writer
+            attempts, record, now = step.attempts[:], step.record, self.now()
             try:
                 has_notes = may_have_chosen = False
                 for attempt in attempts:
@@ -367,17 +368,16 @@ class Recorder:
                 hazards = found and self._accept(found, record)
                 if has_notes or may_have_chosen:
                     infer_decisions(record, self.graph)
-                if writer.recording:
-                    writer.backlog.add(writer.end_step, record, changes, hazards, step.barrier_start or now, now)
+                self.writer.end_step(record, changes, hazards, step.barrier_start or now, now)
                 if not record.committed:
-                    writer.never_started([task for task in record.tasks if task not in step.last], now)
+                    self.writer.never_started([task for task in record.tasks if task not in step.last], now)
             except Exception as fault:
                 self.guarded.caught(fault)
             finally:
                 for attempt in attempts:
                     attempt.returned = MISSING
-                writer.backlog.add(writer.end_leftovers, [attempt.node for attempt in attempts])
-                writer.backlog.finish_if_due(now)
+                    if self.writer.open_nodes or self.writer.open_calls:
+                        self.writer.end_leftovers(attempt.node)
 
     def _accept(self, found: Sequence[tuple[Owner, Hazard]], step: StepRecord) -> list[tuple[Owner, Hazard]]:
         """Record and count the hazards that the user has not silenced."""
@@ -395,6 +395,7 @@ class Recorder:
         try:
             with self.guarded:
                 processor.mark_caught(error)
+                self._durations.record()
                 self.instruments.run(record.graph, outcome, writer.context)
                 has_readers = processor.rules or self.session is not sessions.process
                 if has_readers and record.checkpoint_end and outcome != semconv.OK:

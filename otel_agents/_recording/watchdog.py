@@ -1,11 +1,9 @@
 """Reports where slow runs are, since a run's own span comes only at its end, and counts those that are stuck.
 
-A thread looks at the open runs a few times a second, and writes the spans that their quick steps left waiting.
-All that a run does for this is to join and leave a dict.
+A thread looks at the open runs a few times a second. All that a run does for this is to join and leave a dict.
 """
 
 import itertools
-import math
 import os
 import threading
 import time
@@ -68,8 +66,6 @@ class Watchdog:
                 except RuntimeError as error:  # out of threads, or the interpreter is shutting down
                     self._has_thread.release()
                     guard.warn_once("progress", f"cannot start the thread that reports slow runs: {error}")
-                    return
-            run.writer.backlog.may_wait = True
 
     def remove(self, run: OpenRun) -> None:
         self._runs.pop(run.record, None)
@@ -83,7 +79,6 @@ class Watchdog:
         """
         if self._runs and self._looking.acquire(timeout=min(max(0, deadline - time.monotonic()), _LINGER)):
             try:
-                self._finish_backlogs(deadline)
                 self._look(itertools.takewhile(lambda _: time.monotonic() < deadline, self._requests()), at_once=True)
             finally:
                 self._looking.release()
@@ -95,17 +90,12 @@ class Watchdog:
             if self._runs:
                 last_seen = time.monotonic()
                 with self._looking:
-                    self._finish_backlogs(math.inf)
                     self._look(self._requests(), at_once=False)
             elif sessions.process is None or time.monotonic() - last_seen > _LINGER:
                 self._has_thread.release()
                 # A run that came just before the release did not start a thread.
                 if not (self._runs and self._has_thread.acquire(blocking=False)):
                     return
-
-    def _finish_backlogs(self, deadline: float) -> None:
-        for run in itertools.takewhile(lambda _: time.monotonic() < deadline, self._runs.copy().values()):
-            run.writer.backlog.finish_from_outside()
 
     def _requests(self) -> list[OpenRun]:
         """A subgraph is reported with its caller, unless it has outlived that."""

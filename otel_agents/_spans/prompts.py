@@ -2,12 +2,14 @@
 
 Each call of an agent repeats nearly all of the last one's, and the first repeats the thread's history. So a run
 numbers its messages and tool definitions as they first appear, and a call refers to them by ranges of numbers.
-Negative numbers count back from the end of the chat in the run's opening state. Other tools know nothing of this, so
-over OTLP a call also has the conventions' attribute, with as many messages as `max_prompt_size` allows.
+Over OTLP, negative numbers count back from the end of the chat in the run's opening state. Other tools know nothing of
+this, so there a call also has the conventions' attribute, with as many messages as `max_prompt_size` allows.
 """
 
+import contextlib
 import dataclasses
 import json
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -43,15 +45,16 @@ class PromptWriter:
         self._texts: dict[int, tuple[Frozen, str]] = {}
         self._hidden = 0
         self._numbers: dict[str, int] = {}
+        self._by_number: dict[int, str] = {}
         self._numbered = 0
-        # The opening state until its chat has been numbered. Then that chat's key, and its messages by number.
+        # The opening state until its chat has been numbered. Then that chat's key, and how much of it was not cut.
         self._state: Mapping[str, Encoded] = {}
         self._chat_key: str | None = None
-        self._history: dict[int, str] = {}
-        self._history_is_cut = False
+        self._uncut = sys.maxsize
 
     def opened(self, state: Mapping[str, Encoded]) -> None:
-        self._state = state
+        # A run that is killed has no opening state, and the local store keeps a repeated history once in any case.
+        self._state = {} if self._is_local else state
 
     def attributes(self, call: ModelCallRecord, *, with_text: bool) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -80,9 +83,9 @@ class PromptWriter:
         if sum(map(len, texts)) + len(texts) <= limit:
             return {semconv.INPUT_MESSAGES: _list(texts)}
         self._number_the_history()
-        if (start := _oldest_kept(texts, policy.max_event_size)) > 1 and self._history_is_cut:
+        if (start := _oldest_kept(texts, policy.max_event_size)) > 1:
             # It is cut in any case, so what the state's own limit has cut is not worth sending.
-            start = max(start, len(texts) - max(1, len(self._history)))
+            start = max(start, len(texts) - self._uncut)
         found = {semconv.SHARED_MESSAGES: self._shared(_from(texts, start))}
         if not self._is_local:
             found[semconv.INPUT_MESSAGES] = _list(_from(texts, _oldest_kept(texts, limit)))
@@ -92,10 +95,11 @@ class PromptWriter:
         state, self._state = self._state, {}
         if chats := {key: doc for key, doc in state.items() if isinstance(doc, list) and is_chat(doc)}:
             self._chat_key = max(chats, key=lambda key: len(chats[key]))
-            self._history_is_cut = type_of((chat := chats[self._chat_key])[0]) == CUT
+            if type_of((chat := chats[self._chat_key])[0]) == CUT:
+                self._uncut = sum(type_of(doc) != CUT for doc in chat)
             for number, doc in enumerate(chat, -len(chat)):
                 if (message := as_sent(doc)) and f'"{TYPE}"' not in (text := to_json(message)):
-                    self._history[number] = text
+                    self._by_number[number] = text
                     self._numbers.setdefault(text, number)
 
     def _texts_of(self, docs: Iterable[Frozen], encode: Callable[[Frozen], str]) -> list[str]:
@@ -129,10 +133,11 @@ class PromptWriter:
     def _shared(self, texts: list[str]) -> str:
         first, new, ranges = self._numbered, list[str](), list[list[int]]()
         for text in texts:
-            # A chat can hold one text many times. Going on with the last range keeps the ranges few.
-            number = ranges[-1][1] if ranges and self._history.get(ranges[-1][1]) == text else self._numbers.get(text)
-            if number is None:
-                number = self._numbers[text] = first + len(new)
+            # A chat can hold one text many times. To keep the ranges few, each copy has a number of its own.
+            number = ranges[-1][1] if ranges and self._by_number.get(ranges[-1][1]) == text else self._numbers.get(text)
+            if number is None or number >= first:
+                self._by_number[number := first + len(new)] = text
+                self._numbers.setdefault(text, number)
                 new.append(text)
             if ranges and ranges[-1][1] == number:
                 ranges[-1][1] += 1
@@ -200,17 +205,18 @@ class PromptReader:
         fields = {"prompt": semconv.INPUT_MESSAGES, "tools": semconv.TOOL_DEFINITIONS}
         for field, name in {**fields, "replies": semconv.OUTPUT_MESSAGES}.items():
             if _SHARED.get(name) in attributes:
-                try:
+                with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, RecursionError):
                     shared = json.loads(attributes[_SHARED[name]])
                     self._items.update(enumerate(map(_with_markers, shared["new"]), int(shared["first"])))
                     self._chat_key = shared.get("state", self._chat_key)
                     self._waiting.append((call, field, [[int(start), int(stop)] for start, stop in shared["ranges"]]))
-                except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
-                    setattr(call, field, {TYPE: CUT})
-            elif name in attributes:
+            # With both, this part of the prompt stands if the whole cannot be rebuilt.
+            if name in attributes:
                 doc = read_json(attributes[name])
                 is_whole = type(doc) is list and (doc or field != "replies")
                 setattr(call, field, list(map(_with_markers, doc)) if is_whole else {TYPE: CUT})
+            elif _SHARED.get(name) in attributes:
+                setattr(call, field, {TYPE: CUT})
             elif field != "tools" or not call.agent:  # a trace that names no agents lists no tools either
                 setattr(call, field, {TYPE: REDACTED})
 
@@ -222,7 +228,8 @@ class PromptReader:
         for call, field, ranges in self._waiting:
             is_whole = all(stop - start <= len(items) for start, stop in ranges)
             found = [items.get(n, MISSING) for start, stop in ranges for n in range(start, stop)] if is_whole else []
-            setattr(call, field, found if is_whole and all(it is not MISSING for it in found) else {TYPE: CUT})
+            if is_whole and all(it is not MISSING for it in found):
+                setattr(call, field, found)
 
 
 def _with_markers(doc: Recorded) -> Recorded:

@@ -19,7 +19,6 @@ from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord,
 from otel_agents._record.usage import Usage, total, usage_of
 from otel_agents._spans import attributes, decisions
 from otel_agents._spans.attributes import Attributes
-from otel_agents._spans.backlog import Backlog
 from otel_agents._spans.calls import CallDetails, ending, identify
 from otel_agents._spans.display import Display
 from otel_agents._spans.entry import entry_event
@@ -36,14 +35,13 @@ _P = ParamSpec("_P")
 _DECISIONS = (semconv.EVENT_DECISION, semconv.EVENT_INFERRED_DECISION)
 
 
-def _in_turn(method: Callable[Concatenate["RunWriter", _P], None]) -> Callable[Concatenate["RunWriter", _P], None]:
-    """Runs it after the backlog, if the run is sampled. A fault, ours or the SDK's, only marks the trace incomplete."""
+def _if_recording(method: Callable[Concatenate["RunWriter", _P], None]) -> Callable[Concatenate["RunWriter", _P], None]:
+    """Does nothing for a run that is not sampled. A fault, ours or the SDK's, only marks the trace incomplete."""
 
     @functools.wraps(method)
     def write(writer: "RunWriter", /, *args: _P.args, **kwargs: _P.kwargs) -> None:
         if writer.recording:
             try:
-                writer.backlog.finish()
                 method(writer, *args, **kwargs)
             except Exception as fault:
                 writer.guarded.caught(fault)
@@ -75,13 +73,12 @@ class RunWriter:
 
         With `sent`, the opening state may be written as its changes from an earlier run's last.
         """
-        self._privacy, self.policy = privacy, privacy.policy
+        self.privacy = privacy
         self.events = EventBuilder(record, graph, privacy)
         self._prompts = PromptWriter(privacy, functools.partial(self.events.argument, state={}), is_local=is_local)
         is_displayed = privacy.policy.message_text and not (is_local or privacy.policy.shape_only)
         self._display = Display(record, graph, privacy) if is_displayed else None
         self.guarded = Guarded(record.span_problems)
-        self.backlog = Backlog(self.guarded, record.start_time)
         #: How many spans each of its subgraphs wrote.
         self.nested_spans: list[int] = []
         self._record, self._graph = record, graph
@@ -112,19 +109,13 @@ class RunWriter:
         record.shape_only = privacy.policy.shape_only
 
     @property
-    def privacy(self) -> Privacy:
-        """With every secret that the run has met so far. They are found as values are encoded."""
-        self.backlog.finish()
-        return self._privacy
-
-    @property
     def span_count(self) -> int:
         return len(self._started) + sum(self.nested_spans)
 
     def is_open(self, node: NodeRunRecord) -> bool:
         return node in self.open_nodes
 
-    @_in_turn
+    @_if_recording
     def opening(self, changes: Sequence[KeyChange], state: Mapping[str, Frozen]) -> None:
         self.events.learn_opening(changes)
         self._opening = self.events.diff(changes, self._record.opening_step, self._record.start_time)
@@ -143,7 +134,7 @@ class RunWriter:
         if self.recording and self._record.entry:
             self.open_calls[self._record.entry] = []
 
-    @_in_turn
+    @_if_recording
     def end_entry(self, node: NodeRunRecord) -> None:
         self._run_events += (entry_event(node), *self.events.tool_choices(node))
         calls = self.open_calls.get(node, [])
@@ -152,17 +143,14 @@ class RunWriter:
         if made := node.model_calls_made():
             self._usage.append(usage_of(made))
 
+    @_if_recording
     def tasks_due(self, tasks: Iterable[TaskRecord], state: Mapping[str, Frozen]) -> None:
         """Call before the state moves on, since an input refers to the keys that it shares with it."""
-        if self.recording:
-            self.backlog.add(self._encode_inputs, list(tasks), dict(state))
-
-    def _encode_inputs(self, tasks: Iterable[TaskRecord], state: Mapping[str, Frozen]) -> None:
         for task in tasks:
-            if task.input is not MISSING:
+            if task.input is not MISSING and task not in self._inputs:
                 self._inputs[task] = self.events.task_input(task, state)
 
-    @_in_turn
+    @_if_recording
     def never_started(self, tasks: Iterable[TaskRecord], time: int) -> None:
         self._run_events += (self.events.pending(task, self._inputs.pop(task, None), time) for task in tasks)
 
@@ -193,12 +181,13 @@ class RunWriter:
             self.open_calls.setdefault(node, []).append((details, span))
         return context
 
-    @_in_turn
+    @_if_recording
     def end_early(self, node: NodeRunRecord) -> None:
         """Ends the span of a node that wrote no state, and so need not wait for the end of its step."""
         self.events.learn([node], ())
         self._end_node(node, (), ())
 
+    @_if_recording
     def end_step(
         self,
         step: StepRecord,
@@ -207,8 +196,7 @@ class RunWriter:
         barrier_start: int,
         end: int,
     ) -> None:
-        """Give it to the backlog, if the run is sampled."""
-        if self.policy.patterns or self._privacy.private_keys or self._graph.private_outputs:
+        if self.privacy.policy.patterns or self.privacy.private_keys or self._graph.private_outputs:
             self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
         seen: dict[Owner, list[Hazard]] = {}
         for owner, hazard in hazards:
@@ -227,18 +215,17 @@ class RunWriter:
                 self._add_events(span, events, diff)
             finally:
                 span.end(end)
-        self._run_events += (self.events.hazard(hazard, end) for hazard in seen.get(None, ()))
+        for hazard in seen.get(None, ()):
+            self.run_hazard(hazard, end)
 
-    def end_leftovers(self, nodes: Iterable[NodeRunRecord]) -> None:
+    def end_leftovers(self, node: NodeRunRecord) -> None:
         """Ends whatever spans a fault left open."""
-        for node in nodes:
-            if node in self.open_nodes or node in self.open_calls:
-                spans = [span for _, span in self.open_calls.pop(node, ())]
-                for span in filter(None, (*spans, self.open_nodes.pop(node, (None,))[0])):
-                    with self.guarded:
-                        span.end(node.end_time)
+        spans = [span for _, span in self.open_calls.pop(node, ())]
+        for span in filter(None, (*spans, self.open_nodes.pop(node, (None,))[0])):
+            with self.guarded:
+                span.end(node.end_time)
 
-    @_in_turn
+    @_if_recording
     def verdict(self, verdict: Verdict, start: int, end: int) -> None:
         found = {**attributes.of_verdict(self._record.graph, verdict), **self.events.verdict_values(verdict)}
         span = self._start(f"{semconv.SPAN_INVARIANT} {verdict.invariant}", self.context, found, start)
@@ -246,18 +233,18 @@ class RunWriter:
             span.set_status(StatusCode.ERROR, found[semconv.INVARIANT_MESSAGE])
         span.end(end)
 
-    @_in_turn
+    @_if_recording
     def run_hazard(self, hazard: Hazard, time: int) -> None:
         self._run_events.append(self.events.hazard(hazard, time))
 
-    @_in_turn
+    @_if_recording
     def tag(self, outcome: str, violations: Sequence[str], hazards: Sequence[str]) -> None:
         """Sets the attributes that alerts and sampling need. Apart from `describe_run`, to survive a fault there."""
         tags: Attributes = {semconv.OUTCOME: outcome, semconv.VIOLATED: bool(violations)}
         tags[semconv.VIOLATIONS], tags[semconv.HAZARDS] = violations, hazards
         self.span.set_attributes({**tags, semconv.HAS_HAZARDS: True} if hazards else tags)
 
-    @_in_turn
+    @_if_recording
     def describe_run(self, *, detached: bool, gate_shut: bool, has_hazards: bool) -> None:
         """`detached`: the run that called it has already ended."""
         record, caller = self._record, self._record.calling_node
@@ -273,7 +260,7 @@ class RunWriter:
         if record.labels is not NO_LABELS:
             more.update(attributes.of_labels(record.labels, self.events.text))
         found = attributes.run_end(record, {**more, **attributes.caught(record)} if gate_shut else more)
-        if not (self.policy.message_text or record.shape_only):
+        if not (self.privacy.policy.message_text or record.shape_only):
             found[semconv.MESSAGE_TEXT] = False
         if self._usage:
             found.update(attributes.of_usage(total(self._usage)))
@@ -284,7 +271,7 @@ class RunWriter:
 
     def _cause_text(self, cause: RunCause) -> str:
         """Of its parts, only a hazard's key can hold a value. The others are names, which spans have too."""
-        place = self._privacy.free_text(cause.place) if cause.kind == HAZARD else cause.place
+        place = self.privacy.free_text(cause.place) if cause.kind == HAZARD else cause.place
         return utf8_safe(str(cause._replace(place=place)))
 
     def progress(self, progress: Progress, now: int) -> None:
@@ -309,8 +296,6 @@ class RunWriter:
         span.end(now)
 
     def end_run(self) -> None:
-        self.backlog.may_wait = False
-        self.backlog.finish()
         with self.guarded:
             self.span.end(self._record.end_time)
 

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Iterable
 from typing import Any, cast
 
@@ -42,6 +43,7 @@ from otel_agents._values.named_secrets import (
 from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, descend, is_redacted, utf8_safe
 from otel_agents._values.secret_names import MAX_SECRET_NAME
 from otel_agents._values.secrets import scrub
+from otel_agents._values.tables import MANY
 from otel_agents._values.verbatim import ITEM_SIZE, verbatim_size, width_of
 from otel_agents._values.walk import plain_name, text_of
 
@@ -96,7 +98,7 @@ class Encoder:
     def __init__(
         self, privacy: Privacy, budget: int | None = None, *, digests: bool = True, share: bool = False
     ) -> None:
-        """Without `digests`, a text that is cut cannot be compared with another, and is not read to its end.
+        """Without `digests`, what is cut is not read: a text cannot be compared, and old messages are not searched.
 
         With `share`, a frozen container that needs no change is not copied. The result must then never be edited.
         """
@@ -275,10 +277,17 @@ class Encoder:
                 self._spare = max(0, self._spare - index * _OLD_MESSAGE_SIZE)
                 self._left -= markers
                 self.top_up(2)
+                if self._digests:
+                    self._find_secrets(doc[: index + 1])
                 break
             is_object_only = not cursor and is_message(doc[index])
             encoded[index] = self.encode(doc[index], () if is_object_only else self.child_cursor(cursor, doc, index))
         return encoded
+
+    def _find_secrets(self, messages: list[Any]) -> None:
+        """In messages that are left out, since later ones may repeat a secret without its name."""
+        for start in range(0, len(messages), MANY):
+            Encoder(self._privacy, sys.maxsize, digests=False, share=True).encode(messages[start : start + MANY])
 
     def _object(self, doc: dict[str, Any], cursor: Cursor) -> Encoded:
         names = names_of(doc)

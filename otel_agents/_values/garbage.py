@@ -2,15 +2,31 @@
 
 import contextlib
 import gc
+import os
 from collections.abc import Iterator
+
+_pauses: list[None] = []
 
 
 @contextlib.contextmanager
 def garbage_collector_paused() -> Iterator[None]:
-    if was_on := gc.isenabled():
-        gc.disable()
+    if not gc.isenabled():
+        yield
+        return
+    _pauses.append(None)
     try:
+        gc.disable()
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()
+        _pauses.pop()
+
+
+def _resume_in_child() -> None:
+    if _pauses:
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    # The thread that paused it is not in the child.
+    os.register_at_fork(after_in_child=_resume_in_child)

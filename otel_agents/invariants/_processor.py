@@ -200,7 +200,6 @@ class RunProcessor:
             where = f"trace {self._record.trace_id}" if self._writer.exported else "not sampled"
             what = verdict.invariant, ENDINGS[verdict.verdict], self._record.graph, where
             waiver = f" (waived: {verdict.waiver})" if verdict.waiver else ""
-            self._writer.backlog.finish()  # or a secret that it has yet to find would be logged
             message = self._writer.events.text(verdict.message + waiver)
             logger.log(level, "otel-agents: invariant %s %s in %s (%s): %r", *what, message)
 

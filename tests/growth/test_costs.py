@@ -231,9 +231,33 @@ def test_an_async_resume_reads_the_history_only_for_a_rule_that_may_want_it(trac
     assert (graph.checkpointer.reads > 1, graph.checkpointer.blocking_reads) == (wants_history, 0)
 
 
-def test_an_async_resume_reads_the_history_for_a_node_that_looks_at_the_run(traced):
+class Policy:
+    def asked(self):
+        return otel_agents.current_run().trajectory.count("ask")
+
+
+class Desk:
+    def __init__(self):
+        self.policies = [Policy()]
+
+    @property
+    def asked(self):
+        return self.policies[0].asked()
+
+
+DESK, this_run = Desk(), otel_agents.current_run
+WAYS_TO_THE_RUN = {
+    "directly": lambda: otel_agents.current_run().trajectory.count("ask"),
+    "by another name": lambda: this_run().trajectory.count("ask"),
+    "through objects": lambda: DESK.asked,
+    "through a class": lambda: Policy().asked(),
+}
+
+
+@pytest.mark.parametrize("asked", WAYS_TO_THE_RUN.values(), ids=WAYS_TO_THE_RUN)
+def test_an_async_resume_reads_the_history_for_a_node_that_looks_at_the_run(traced, asked):
     seen = []
-    graph = chat(2, lambda: seen.append(otel_agents.current_run().trajectory.count("ask")))
+    graph = chat(2, lambda: seen.append(asked()))
     traced.restart(invariant(is_fixed, before="reply"))
     asyncio.run(graph.ainvoke(YES, THREAD))
     assert seen == [1, 2, 3]

@@ -211,3 +211,18 @@ def test_the_newest_message_survives_a_larger_key_before_it(traced):
     pages = [text(number) for number in range(80)]
     chain(Wide, idle=lambda state: None).invoke({"pages": pages, "messages": [*pages, "refund order 42"]})
     assert traced.stored().state["messages"][-1].content == "refund order 42"
+
+
+def test_a_secret_in_a_message_that_is_cut_is_hidden_in_later_ones(traced):
+    traced.instrument(max_event_size=20_000)
+    login = AIMessage("", tool_calls=[{"id": "c", "name": "log_in", "args": {"password": "hunter2hunter2"}}])
+    history = [login, *map(HumanMessage, map(text, range(100))), HumanMessage("It is hunter2hunter2, then?")]
+    chain(Chat, reply=lambda state: {"messages": ["Yes, hunter2hunter2"]}).invoke({"messages": history})
+    assert b", then?" in traced.otlp() and b"hunter2" not in traced.otlp()
+
+
+def test_a_run_whose_own_span_is_lost_keeps_its_prompts(traced):
+    traced.instrument(max_prompt_size=5000)
+    *_, chat = talk(4)
+    run = load_run(source=saved(traced.spans[:-1]))
+    assert not run.complete and run.model_calls[0].prompt[-1]["parts"][0]["content"] == chat[-2]

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import gc
+import os
 import threading
 from decimal import Decimal
 
@@ -210,3 +211,16 @@ def test_a_run_that_is_cancelled_during_a_snapshot_ends_cleanly(traced, monkeypa
 
     asyncio.run(main())
     assert traced.stored().outcome == "cancelled" and otel_agents.flush()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_process_that_is_forked_during_a_snapshot_collects_its_garbage(traced, monkeypatch):
+    codes = []
+
+    def fork():
+        if not (codes or gc.isenabled()):
+            codes.append(os.waitpid(os.fork() or os._exit(not gc.isenabled()), 0)[1])
+
+    monkeypatch.setattr(Row, "on_read", fork, raising=False)
+    chain(idle=idle).invoke({"value": [{"row": Row(n)} for n in range(40)]})
+    assert codes == [0] and gc.isenabled()

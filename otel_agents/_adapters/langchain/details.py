@@ -184,7 +184,7 @@ def of_vectors(opened: OpenCall, vectors: Any) -> _Details:
         return {"lost": _LAZY}
     recorder, numbers = opened.attempt.recorder, sum(len(it) if isinstance(it, Sized) else 1 for it in vectors)
     # Copying the vectors of a large batch is slow, and a trace would cut them.
-    if numbers * _NUMBER_SIZE > recorder.writer.policy.max_event_size and not recorder.session.interceptor:
+    if numbers * _NUMBER_SIZE > recorder.writer.privacy.policy.max_event_size and not recorder.session.interceptor:
         return {"lost": "its vectors were cut; trace the run again with a higher OTEL_AGENTS_MAX_EVENT_SIZE"}
     return {"vectors": [list(map(float, each)) if hasattr(each, "__len__") else float(each) for each in vectors]}
 

@@ -90,9 +90,13 @@ class LoopAdapter:
 
     def step_prepared(self, loop: EngineLoop) -> None:
         if self.off_loop and self.opened and (self.off_loop.has_work or self._has_large_sends(loop)):
-            self.off_loop.waiting.append(lambda: setattr(self, "_made_ahead", self._make_tasks(loop)))
+            self.off_loop.waiting.append(lambda: self._make_tasks_ahead(loop))
         else:
             self._begin_step(loop)
+
+    def _make_tasks_ahead(self, loop: EngineLoop) -> None:
+        self._made_ahead = self._make_tasks(loop)
+        self._recorder.writer.tasks_due(self._made_ahead.values(), self._recorder.tracker.docs)
 
     def _has_large_sends(self, loop: EngineLoop) -> bool:
         return is_large(task.input for task in loop.tasks.values() if engine.task_kind(task.path) == semconv.TASK_SEND)
@@ -125,8 +129,6 @@ class LoopAdapter:
         assert self.off_loop is not None
         await self.off_loop.finish()
         self._begin_step(loop)
-        self.off_loop.waiting.append(self._recorder.writer.backlog.finish)
-        await self.off_loop.finish()
 
     async def tasks_done(self, loop: EngineLoop) -> None:
         """Does the work of `before_barrier` now, if that is much."""
@@ -143,7 +145,7 @@ class LoopAdapter:
         """Gives `work` the state as it is now."""
         values = self._values()
         if may_wait and self.off_loop and (self.off_loop.has_work or self._is_large(values.values())):
-            self.off_loop.waiting += (lambda: work(values), self._recorder.writer.backlog.finish)
+            self.off_loop.waiting.append(lambda: work(values))
         else:
             work(values)
 
