@@ -1,7 +1,7 @@
 """Builds span events, and the attributes that hold the app's values. Each value passes the privacy policy here."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from otel_agents import _semconv as semconv
 from otel_agents._record import notes
@@ -13,12 +13,13 @@ from otel_agents._spans.attributes import MAX_READS, Attributes
 from otel_agents._spans.calls import FORMS
 from otel_agents._spans.event import UNDECLARED, Event, measured
 from otel_agents._values.document import MISSING, SAME_AS_STATE, SCALARS, TYPE, Encoded, Frozen, is_object, members
-from otel_agents._values.encode import Encoder, to_json
+from otel_agents._values.encode import Encoder, is_plain_key, to_json
 from otel_agents._values.patch_writer import KeyChange, PatchWriter
 from otel_agents._values.privacy import AS_SHAPE, HIDE, Cursor, Privacy, is_redacted
 from otel_agents._values.secret_names import is_secret_name
 from otel_agents._values.secrets import MASK
 from otel_agents._values.unknown import UnknownValue
+from otel_agents._values.verbatim import verbatim_size
 
 _READS_BUDGET = 8192
 # The key of these hazards is no name from the graph, so the app or a model may have built it from a value.
@@ -111,7 +112,8 @@ class EventBuilder:
         for hazard in hazards:
             yield self.hazard(hazard, time)
         for key, doc in node.write_values:
-            value = self._privacy.encode_hiding_copies(self._copy, key, doc, key in self._message_keys)
+            value = self._verbatim(doc) if is_plain_key(key) else ""
+            value = value or self._privacy.encode_hiding_copies(self._copy, key, doc, key in self._message_keys)
             yield Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time)
         for doc in node.interrupts:
             yield self._value(semconv.EVENT_INTERRUPT, doc, time)
@@ -179,7 +181,19 @@ class EventBuilder:
 
     def argument(self, doc: Frozen, state: Mapping[str, Frozen], hidden: Cursor = ()) -> str:
         """JSON for a value that may repeat the state. Members that are the state's own are only referred to."""
+        is_own = not state or (is_object(doc) and state.keys().isdisjoint(doc))
+        if is_own and not hidden and (text := self._verbatim(doc)):
+            return text
         return self._privacy.encode_hiding_copies(self._argument, doc, state, hidden)
+
+    def _verbatim(self, doc: Frozen) -> str:
+        """A shortcut for the encoder. Empty unless the value needs no change."""
+        privacy = self._privacy
+        # Under a message reducer, even a bare text is a message.
+        if not privacy.hides_only_by_content or (self._message_keys and not privacy.policy.message_text):
+            return ""
+        is_clean, _ = verbatim_size(doc, privacy.policy, privacy.policy.max_event_size)
+        return to_json(cast(Encoded, doc)) if is_clean else ""
 
     def _copy(self, key: str, doc: Frozen, messages: bool) -> str:
         """JSON for a write or an observation, which is hidden wherever the state key of that name is."""

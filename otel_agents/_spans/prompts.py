@@ -17,6 +17,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.notes import ModelCallRecord
 from otel_agents._spans.event_reader import read_json
 from otel_agents._spans.state_messages import as_sent
+from otel_agents._values.diff import identical_prefix
 from otel_agents._values.document import CUT, MISSING, REDACTED, TYPE, Encoded, Frozen, Recorded, type_of
 from otel_agents._values.encode import Encoder, is_chat, to_json
 from otel_agents._values.privacy import Privacy
@@ -47,6 +48,8 @@ class PromptWriter:
         self._numbers: dict[str, int] = {}
         self._by_number: dict[int, str] = {}
         self._numbered = 0
+        # The longest list so far and its ranges, which an agent's next prompt usually goes on from.
+        self._last: tuple[list[str], list[list[int]]] = [], []
         # The opening state until its chat has been numbered. Then that chat's key, and how much of it was not cut.
         self._state: Mapping[str, Encoded] = {}
         self._chat_key: str | None = None
@@ -115,7 +118,7 @@ class PromptWriter:
     def _take_verbatim(self, docs: Any) -> None:
         """A long history is quicker to look through many messages at a time."""
         privacy = self._privacy
-        if len(docs) < _AT_ONCE or privacy.hidden or privacy.is_selective or privacy.untracked_keys:
+        if len(docs) - len(self._texts) < _AT_ONCE or not privacy.hides_only_by_content:
             return
         new = [doc for doc in docs if id(doc) not in self._texts]
         for some in (new[start : start + _AT_ONCE] for start in range(0, len(new), _AT_ONCE)):
@@ -132,7 +135,10 @@ class PromptWriter:
 
     def _shared(self, texts: list[str]) -> str:
         first, new, ranges = self._numbered, list[str](), list[list[int]]()
-        for text in texts:
+        done, ranges_of_last = len(self._last[0]), self._last[1]
+        if identical_prefix(self._last[0], texts) == done:
+            ranges = [each.copy() for each in ranges_of_last]
+        for text in texts[done if ranges else 0 :]:
             # A chat can hold one text many times. To keep the ranges few, each copy has a number of its own.
             number = ranges[-1][1] if ranges and self._by_number.get(ranges[-1][1]) == text else self._numbers.get(text)
             if number is None or number >= first:
@@ -144,6 +150,7 @@ class PromptWriter:
             else:
                 ranges.append([number, number + 1])
         self._numbered += len(new)
+        self._last = max(self._last, (texts, ranges), key=lambda listed: len(listed[0]))
         state = "" if self._chat_key is None else f',"state":{to_json(self._chat_key)}'
         return f'{{"first":{first},"new":{_list(new)},"ranges":{to_json(ranges)}{state}}}'
 

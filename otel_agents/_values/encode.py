@@ -77,6 +77,11 @@ def _digest(text: str) -> str:
     return digest.hexdigest()
 
 
+def is_plain_key(key: str) -> bool:
+    """Whether a state key's name hides nothing of its value."""
+    return not (may_name_a_secret(key) or key in message_text.KEYS)
+
+
 def is_chat(doc: Any) -> bool:
     """Whether it is a list that ends with a message, as an object or as a dict with a role."""
     return type(doc) is list and bool(doc) and (is_message(last := doc[-1]) or (type(last) is dict and "role" in last))
@@ -163,7 +168,7 @@ class Encoder:
         """The cursor for a state key's value, or with `copy` for a write or an observation of that name."""
         privacy = self._privacy
         untracked = (AS_SHAPE,) if key in privacy.untracked_keys else ()
-        if not (self._policy.patterns or privacy.private_keys or may_name_a_secret(key) or key in message_text.KEYS):
+        if not (self._policy.patterns or privacy.private_keys) and is_plain_key(key):
             return untracked
         cursor = privacy.for_copy(key) if copy else privacy.for_key(key)
         return cursor + self.child_cursor((), {key: doc}, key) + untracked

@@ -112,11 +112,9 @@ class Freezer:
 
     def freeze_all(self, values: list[Any], level: int = 0) -> list[Frozen]:
         """`level` is how far inside the rows of a table the values lie."""
-        kinds = set(map(type, values))
-        if kinds <= SCALARS:
+        if SCALARS.issuperset(map(type, values)):
             return values
-        is_table = len(values) >= MANY and kinds in ROW_KINDS and level < _TABLE_LEVELS
-        if is_table:
+        if len(values) >= MANY and level < _TABLE_LEVELS and set(map(type, values)) in ROW_KINDS:
             with garbage_collector_paused():
                 if docs := self._freeze_rows(values, level):
                     return docs

@@ -132,6 +132,12 @@ class Privacy:
     def is_selective(self) -> bool:
         return bool(self.policy.patterns or self.private_keys)
 
+    @property
+    def hides_only_by_content(self) -> bool:
+        """Whether a value is exported alike wherever it stands, and whatever came before it."""
+        policy = self.policy
+        return not (self.hidden or policy.patterns or self.private_keys or self.untracked_keys or policy.shape_only)
+
     def learn_changed(self, key: str, ops: list[Op], doc: Frozen) -> None:
         for op in ops if self.for_key(key) else ():
             cursor, parent = self.for_key(key), doc

@@ -30,7 +30,7 @@ def items_in(containers: Iterable[Collection[Any]]) -> list[Any]:
     return functools.reduce(operator.iadd, containers, [])
 
 
-def shared_names(rows: list[Any], names: list[Any]) -> list[str]:
+def _shared_names(rows: list[Any], names: list[Any]) -> list[str]:
     """The keys that each of the dicts has, in one order. Empty if they differ. `names` are the keys of them all."""
     first = list(rows[0])
     return first if len(names) == len(first) * len(rows) and names == first * len(rows) else []
@@ -48,7 +48,7 @@ def copy_rows(rows: list[Any], watch: Watch) -> Table | None:
     names = list(chain.from_iterable(dicts))
     if not {str}.issuperset(map(type, names)):
         return None
-    shared = shared_names(dicts, names)
+    shared = _shared_names(dicts, names)
     if TYPE in (shared or names):
         return None
     watch.add_dicts(rows, dicts, names, items := list(chain.from_iterable(map(dict.values, dicts))))

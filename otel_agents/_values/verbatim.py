@@ -6,7 +6,7 @@ one that it would not.
 
 import math
 from collections.abc import Collection
-from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from otel_agents._values.document import MAPPINGS, TYPE, Tagged
@@ -15,7 +15,7 @@ from otel_agents._values.message_text import is_role
 from otel_agents._values.named_secrets import MAX_ARGUMENTS, is_secret_member, may_precede_a_secret
 from otel_agents._values.privacy import CapturePolicy
 from otel_agents._values.secrets import may_hold_secret
-from otel_agents._values.tables import MANY, items_in, shared_names
+from otel_agents._values.tables import MANY, items_in
 
 #: In bytes of JSON: the least that an item or a member takes.
 ITEM_SIZE = 8
@@ -119,9 +119,11 @@ def _read_column(
             listed += items
         return size
     if cls is dict and column[0] and (size := len(column) * _size_of_names(column[0], policy, limit)) <= limit:
-        if names_of(column[0]).secret or not (names := shared_names(column, list(chain.from_iterable(column)))):
+        if names_of(first := column[0]).secret or sum(map(len, column)) != len(column) * len(first):
             return 0
-        items = list(chain.from_iterable(map(dict.values, column)))
-        columns += (items[at :: len(names)] for at in range(len(names)))
+        try:
+            columns += [list(map(itemgetter(name), column)) for name in first]
+        except KeyError:
+            return 0
         return size
     return 0

@@ -39,14 +39,14 @@ class Converter:
             known = self._messages = {}
         for message in messages:
             fields = message.__dict__
-            source = [fields.get("content"), fields.get("tool_calls"), fields.get("name")]
-            found = known.get(id(message))
-            if found is None or not _unchanged(source, found[1]):
-                if not message.__pydantic_extra__ and (doc := _only_text(type(message), fields)):
-                    found = message, [source[0], copy.copy(source[1]), None], doc
-                else:
-                    found = message, freeze(source), freeze(_message(message))
-                known[id(message)] = found
+            content, found = fields.get("content"), known.get(id(message))
+            # A message that is only a text, as most of a long history are, has that text for its snapshot.
+            if found is None or found[1] is not content or fields.get("tool_calls") or fields.get("name"):
+                source = [content, fields.get("tool_calls"), fields.get("name")]
+                if found is None or not _unchanged(source, found[1]):
+                    doc = None if message.__pydantic_extra__ else _only_text(type(message), fields)
+                    found = (message, content, doc) if doc else (message, freeze(source), freeze(_message(message)))
+                    known[id(message)] = found
             docs.append(found[2])
         return docs
 
