@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import Any
 
 from otel_agents._guard import Guarded
+from otel_agents._values.garbage import garbage_collector_paused
 from otel_agents._values.rough_size import rough_size
 
 #: In values. A snapshot of this many takes from 2 to 30 ms, where a thread takes a fifth of one.
@@ -56,7 +57,9 @@ class OffLoop:
 
         def work() -> None:
             try:
-                context.run(self._work)
+                # A full collection holds the interpreter's lock, and a large snapshot would set off several.
+                with garbage_collector_paused():
+                    context.run(self._work)
             finally:
                 done.set_result(None)
 
