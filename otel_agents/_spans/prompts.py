@@ -1,25 +1,22 @@
 """A model call's messages and tools as span attributes, and back.
 
-Each call of an agent repeats nearly all of the last one's, and the first repeats the thread's history. So a run
-numbers its messages and tool definitions as they first appear, and a call refers to them by ranges of numbers.
-Over OTLP, negative numbers count back from the end of the chat in the run's opening state. Other tools know nothing of
-this, so there a call also has the conventions' attribute, with as many messages as `max_prompt_size` allows.
+Each call of an agent repeats nearly all of the last one's, so a long list refers to numbered items. Other tools know
+nothing of those, so over OTLP a call also has the conventions' attribute, with what `max_prompt_size` allows.
 """
 
 import contextlib
 import dataclasses
 import json
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import ModelCallRecord
 from otel_agents._spans.event_reader import read_json
+from otel_agents._spans.numbered_items import NumberedItems
 from otel_agents._spans.state_messages import as_sent
-from otel_agents._values.diff import identical_prefix
 from otel_agents._values.document import CUT, MISSING, REDACTED, TYPE, Encoded, Frozen, Recorded, type_of
-from otel_agents._values.encode import Encoder, is_chat, to_json
+from otel_agents._values.encode import Encoder, to_json
 from otel_agents._values.privacy import Privacy
 from otel_agents._values.verbatim import verbatim_size
 
@@ -45,19 +42,11 @@ class PromptWriter:
         # By id: a message or a tool, and its JSON. Valid until another secret is found.
         self._texts: dict[int, tuple[Frozen, str]] = {}
         self._hidden = 0
-        self._numbers: dict[str, int] = {}
-        self._by_number: dict[int, str] = {}
-        self._numbered = 0
-        # The longest list so far and its ranges, which an agent's next prompt usually goes on from.
-        self._last: tuple[list[str], list[list[int]]] = [], []
-        # The opening state until its chat has been numbered. Then that chat's key, and how much of it was not cut.
-        self._state: Mapping[str, Encoded] = {}
-        self._chat_key: str | None = None
-        self._uncut = sys.maxsize
+        self._items = NumberedItems()
 
     def opened(self, state: Mapping[str, Encoded]) -> None:
         # A run that is killed has no opening state, and the local store keeps a repeated history once in any case.
-        self._state = {} if self._is_local else state
+        self._items.opening_state = {} if self._is_local else state
 
     def attributes(self, call: ModelCallRecord, *, with_text: bool) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -68,16 +57,16 @@ class PromptWriter:
                 )
             return found
         if call.replies is not MISSING:
-            found[semconv.OUTPUT_MESSAGES] = f"[{','.join(self._texts_of(call.replies, self._message))}]"
+            found[semconv.OUTPUT_MESSAGES] = _list(self._texts_of(call.replies, self._message))
         if call.prompt is not MISSING:
             self._take_verbatim(call.prompt)
             found.update(self._prompt(self._texts_of(call.prompt, self._message)))
         if call.tools is not MISSING:
             texts = self._texts_of(call.tools, self._tool)
-            is_shared = self._is_local and sum(map(len, texts)) >= _SHARED_FROM
-            found.update(
-                {semconv.SHARED_TOOLS: self._shared(texts)} if is_shared else {semconv.TOOL_DEFINITIONS: _list(texts)}
-            )
+            if self._is_local and sum(map(len, texts)) >= _SHARED_FROM:
+                found[semconv.SHARED_TOOLS] = self._items.refer_to(texts)
+            else:
+                found[semconv.TOOL_DEFINITIONS] = _list(texts)
         return found
 
     def _prompt(self, texts: list[str]) -> dict[str, str]:
@@ -85,25 +74,14 @@ class PromptWriter:
         limit = min(_SHARED_FROM if self._is_local else policy.max_prompt_size, policy.max_event_size)
         if sum(map(len, texts)) + len(texts) <= limit:
             return {semconv.INPUT_MESSAGES: _list(texts)}
-        self._number_the_history()
+        self._items.number_the_history()
         if (start := _oldest_kept(texts, policy.max_event_size)) > 1:
             # It is cut in any case, so what the state's own limit has cut is not worth sending.
-            start = max(start, len(texts) - self._uncut)
-        found = {semconv.SHARED_MESSAGES: self._shared(_from(texts, start))}
+            start = max(start, len(texts) - self._items.uncut_messages)
+        found = {semconv.SHARED_MESSAGES: self._items.refer_to(_from(texts, start))}
         if not self._is_local:
             found[semconv.INPUT_MESSAGES] = _list(_from(texts, _oldest_kept(texts, limit)))
         return found
-
-    def _number_the_history(self) -> None:
-        state, self._state = self._state, {}
-        if chats := {key: doc for key, doc in state.items() if isinstance(doc, list) and is_chat(doc)}:
-            self._chat_key = max(chats, key=lambda key: len(chats[key]))
-            if type_of((chat := chats[self._chat_key])[0]) == CUT:
-                self._uncut = sum(type_of(doc) != CUT for doc in chat)
-            for number, doc in enumerate(chat, -len(chat)):
-                if (message := as_sent(doc)) and f'"{TYPE}"' not in (text := to_json(message)):
-                    self._by_number[number] = text
-                    self._numbers.setdefault(text, number)
 
     def _texts_of(self, docs: Iterable[Frozen], encode: Callable[[Frozen], str]) -> list[str]:
         while True:
@@ -132,27 +110,6 @@ class PromptWriter:
         # A parameter called "password" holds no secret here, so its schema must not be hidden elsewhere as one.
         privacy = dataclasses.replace(self._privacy, hidden=set(self._privacy.hidden))
         return _typed(to_json(Encoder(privacy).encode(doc)), {"type": "", "name": ""})
-
-    def _shared(self, texts: list[str]) -> str:
-        first, new, ranges = self._numbered, list[str](), list[list[int]]()
-        done, ranges_of_last = len(self._last[0]), self._last[1]
-        if identical_prefix(self._last[0], texts) == done:
-            ranges = [each.copy() for each in ranges_of_last]
-        for text in texts[done if ranges else 0 :]:
-            # A chat can hold one text many times. To keep the ranges few, each copy has a number of its own.
-            number = ranges[-1][1] if ranges and self._by_number.get(ranges[-1][1]) == text else self._numbers.get(text)
-            if number is None or number >= first:
-                self._by_number[number := first + len(new)] = text
-                self._numbers.setdefault(text, number)
-                new.append(text)
-            if ranges and ranges[-1][1] == number:
-                ranges[-1][1] += 1
-            else:
-                ranges.append([number, number + 1])
-        self._numbered += len(new)
-        self._last = max(self._last, (texts, ranges), key=lambda listed: len(listed[0]))
-        state = "" if self._chat_key is None else f',"state":{to_json(self._chat_key)}'
-        return f'{{"first":{first},"new":{_list(new)},"ranges":{to_json(ranges)}{state}}}'
 
 
 def _list(texts: Iterable[str]) -> str:
