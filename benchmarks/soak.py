@@ -135,10 +135,23 @@ class Audit(SpanProcessor):
     def __init__(self) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
         self.open_traces: dict[int, list[ReadableSpan]] = {}
+        # The job of each recent trace. A report of progress is no part of its run's count, and may come after its end.
+        self._jobs: dict[int, object] = {}
         self._lock = threading.Lock()
+
+    def on_start(self, span: Any, parent_context: object = None) -> None:
+        if span.parent is None:
+            with self._lock:
+                self._jobs[span.context.trace_id] = span.attributes[semconv.CONVERSATION_ID]
+                if len(self._jobs) > 4 * AT_ONCE:
+                    del self._jobs[next(iter(self._jobs))]
 
     def on_end(self, span: ReadableSpan) -> None:
         with self._lock:
+            if (found := span.attributes or {}).get(semconv.KIND) == semconv.KIND_PROGRESS:
+                self.counts["reports"] += 1
+                self.counts["wrong"] += self._jobs.get(span.context.trace_id) != found[semconv.CONVERSATION_ID]
+                return
             spans = self.open_traces.setdefault(span.context.trace_id, [])
             spans.append(span)
             if span.parent is None:
