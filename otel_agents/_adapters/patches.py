@@ -135,8 +135,15 @@ def _remove_unheld() -> None:
                 delattr(patch.owner, patch.name)
             elif current is wrapper:
                 setattr(patch.owner, patch.name, original)
-            if current is wrapper or current is original or current is None:
+            if current is wrapper or current is original or current is None or _is_unwrapped(current, patch):
                 del _applied[index]
+
+
+def _is_unwrapped(function: Any, patch: Patch) -> bool:
+    """Whether it is the class's own method again, as when a patch from before ours was undone and took ours with it."""
+    code = getattr(function, "__code__", None)
+    own_name = f"{getattr(patch.owner, '__qualname__', '')}.{patch.name}"
+    return getattr(code, "co_qualname", None) == own_name and not hasattr(function, "__wrapped__")
 
 
 def _renew_lock() -> None:

@@ -14,6 +14,7 @@ import weakref
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
 from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop, SyncPregelLoop
@@ -232,3 +233,13 @@ def test_the_record_of_a_parallel_run_is_freed_without_a_collection(traced):
         assert [log() for log in logs] == [None]
     finally:
         gc.enable()
+
+
+def test_tracing_can_begin_again_after_an_earlier_patch_was_undone_over_ours():
+    run, echo = BaseTool.run, StructuredTool.from_function(lambda text: text, name="echo", description="Says it again.")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BaseTool, "run", lambda *args, **kwargs: run(*args, **kwargs))
+        tracing = Traced().instrument()
+    tracing.restart()
+    chain(say=lambda state: {"value": echo.invoke("hi")}).invoke({})
+    assert [call.name for call in tracing.stored().tool_calls] == ["echo"]
