@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.moment import Callers, Moment, RunAsOf
+from otel_agents._record.attempt_calls import Callers
+from otel_agents._record.moment import Moment, RunAsOf
 from otel_agents._record.notes import AgentCall, ModelCallRecord, ToolCallRecord, is_handed_on
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._record.usage import usage_of

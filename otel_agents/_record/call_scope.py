@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.attempt_calls import Callers
 from otel_agents._record.call_log import CallLog, ModelTally, PlacedCall, ToolTally, calls_made_in
 from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.growing_list import GrowingList
-from otel_agents._record.moment import Callers, RunAsOf
+from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents._record.turns import earlier_turns

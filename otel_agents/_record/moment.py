@@ -1,15 +1,15 @@
 """A run's record as it stood at one moment. Rules, `why` and the public `Run` all read it through this."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import Literal, NamedTuple, TypeVar
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.attempt_calls import CALLS_LOST, Callers, calls_of, is_made, time_of, tools_in, tools_under
 from otel_agents._record.growing_list import GrowingList, as_growing
-from otel_agents._record.notes import AgentCall, Hazard, InferredDecision, ModelCallRecord, ToolCallRecord
+from otel_agents._record.notes import Hazard, InferredDecision, ToolCallRecord
 from otel_agents._record.run import (
     RUNNING,
     History,
@@ -25,10 +25,7 @@ from otel_agents._record.unfinished import still_running
 from otel_agents._values.unknown import UnknownValue
 
 _HAZARDS_LOST = "the hazards of an earlier invocation were not kept"
-_CALLS_LOST = "the calls that were made before the run was resumed were not kept"
 
-#: The attempts under which a call was made, outermost first.
-Callers = tuple[NodeRunRecord, ...]
 _T = TypeVar("_T")
 
 
@@ -190,15 +187,15 @@ class RunAsOf:
     def tool_calls(self, *, recorded: bool) -> GrowingList[tuple[Callers, ToolCallRecord]]:
         """The same tool calls as `calls` gives, in no order, and without reading each of them again."""
         self._history_with_calls(recorded=recorded)
-        found = (GrowingList(self.entries) + self.cut_short).each("calls", _tools_under)
-        found += self.closed_steps.each("calls", _tools_in)
-        found = (found + self._open_attempts().each("calls", _tools_under)).distinct("once", lambda it: id(it[1]))
+        found = (GrowingList(self.entries) + self.cut_short).each("calls", tools_under)
+        found += self.closed_steps.each("calls", tools_in)
+        found = (found + self._open_attempts().each("calls", tools_under)).distinct("once", lambda it: id(it[1]))
         if (about := self.moment.tool) is None:
-            return found.where("made", _is_made)
-        found = found.up_to("time", _time_of, about.time)
+            return found.where("made", is_made)
+        found = found.up_to("time", time_of, about.time)
         # A call that a gate stopped is seen only at its own moment. It is among the last.
         stopped = next((it for it in reversed(found) if it[1] is about), None) if about.refused else None
-        return found.where("made", _is_made) + GrowingList(filter(None, [stopped]))
+        return found.where("made", is_made) + GrowingList(filter(None, [stopped]))
 
     def hazards(self) -> GrowingList[Hazard]:
         found = GrowingList(hazard for node in self.entries[-1:] for hazard in hazards_under(node))
@@ -259,7 +256,7 @@ class RunAsOf:
     def _history_with_calls(self, *, recorded: bool) -> History:
         history = self.record.history()
         if history.cut_short is None:
-            raise UnknownValue(_CALLS_LOST)
+            raise UnknownValue(CALLS_LOST)
         if history.unrecorded_from is not None and not recorded:
             raise UnknownValue(
                 f"the calls made in step {history.unrecorded_from} are not known, since a process that ran it was "
@@ -335,57 +332,6 @@ def hazards_under(node: NodeRunRecord) -> list[Hazard]:
     if node.notes_lost and node.outcome != semconv.CACHED:
         raise UnknownValue(_HAZARDS_LOST)
     return [hazard for record in node.all_subgraphs for hazard in RunAsOf(record).hazards()]
-
-
-def calls_of(
-    node: NodeRunRecord, kind: type[NoteT], about: ToolCallRecord | None = None
-) -> list[tuple[Callers, NoteT]]:
-    """The calls that were made under this attempt. With `about`, that call and those that began before it."""
-    if node.outcome == semconv.RESTORED and node.earlier:
-        return []  # they count under the attempt that made them
-    # Kept calls come from an earlier invocation, so they came first whatever that machine's clock said.
-    until = about.time if about and node.kept_notes is None else math.inf
-    return [
-        (path, call)
-        for path, call in _calls_under((node,), kind)
-        if call is about or (call.time <= until and not _is_no_call(call))
-    ]
-
-
-def _is_no_call(call: object) -> bool:
-    """A gate stopped it, or the model only passed it on to one whose call is listed."""
-    return isinstance(call, AgentCall) and (call.refused or (isinstance(call, ModelCallRecord) and call.wrapper))
-
-
-def _calls_under(path: Callers, kind: type[NoteT]) -> Iterator[tuple[Callers, NoteT]]:
-    if (kept := path[-1].kept_notes) and kind in kept:
-        yield from (((*path, *under), call) for under, call in kept[kind])
-        return
-    yield from ((path, call) for call in path[-1].notes_of(kind))
-    if any(record.missed_invocation for record in path[-1].all_subgraphs):
-        raise UnknownValue(_CALLS_LOST)
-    for node in (node for record in path[-1].all_subgraphs for node in record.all_attempts()):
-        # Each invocation of a subgraph hangs under the attempt that made it, so a restored node would count twice.
-        if node.outcome != semconv.RESTORED:
-            yield from _calls_under((*path, node), kind)
-
-
-def _tools_under(node: NodeRunRecord) -> list[tuple[Callers, ToolCallRecord]]:
-    """Like `calls_of`, but with the refused ones."""
-    return [] if node.outcome == semconv.RESTORED and node.earlier else list(_calls_under((node,), ToolCallRecord))
-
-
-def _tools_in(step: StepRecord) -> list[tuple[Callers, ToolCallRecord]]:
-    return sorted((found for node in step.attempts for found in _tools_under(node)), key=_time_of)
-
-
-def _time_of(found: tuple[Callers, ToolCallRecord]) -> float:
-    path, call = found
-    return call.time if path[0].kept_notes is None else -math.inf
-
-
-def _is_made(found: tuple[Callers, ToolCallRecord]) -> bool:
-    return not found[1].refused
 
 
 def _hazards_in(step: StepRecord) -> list[Hazard]:

@@ -75,8 +75,6 @@ class Recorder:
         self.session = session
         self.graph = graph
         self.parent = parent = caller.recorder if caller else None
-        self.depth: int = parent.depth + 1 if parent else 0
-        make_stack_room(self.depth, TO_RECORD)
         #: The node that started this run, if that had ended by then.
         self.outlived: OpenNodeRun | None = None
         offset = time.time_ns() - time.perf_counter_ns()
@@ -94,6 +92,7 @@ class Recorder:
         record.labels = labels
         if caller:
             record.parent, record.calling_node = caller.recorder.record, caller.node
+            make_stack_room(len(record.lineage()) - 1, TO_RECORD)
         self._agents = AgentNames(record, graph.loop)
         self._hazards = HazardSearch(record, graph, self._agents)
         self._reported: frozenset[tuple[str, str, tuple[str, ...]]] = frozenset()

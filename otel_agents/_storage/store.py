@@ -126,10 +126,12 @@ class Store(RunSource):
         statement = "SELECT otlp, texts FROM spans LEFT JOIN long_texts USING (id) WHERE trace_id = ? ORDER BY id"
         try:
             with self._reading() as connection:
-                for chunk, texts in connection.execute(statement, (trace_id,)).fetchall() if connection else ():
+                if connection is None:
+                    return []
+                for chunk, texts in connection.execute(statement, (trace_id,)).fetchall():
                     count(len(otlp := unpacked_protobuf(chunk, what, budget)))
                     unpacked.append(TracesData.FromString(otlp))
-                    if connection and texts is not None:
+                    if texts is not None:
                         pieces.put_back(connection, unpacked[-1], texts, count)
         except (zlib.error, DecodeError, TypeError, ValueError) as error:
             raise StorageError(f"{what} is corrupt: {error}") from error

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.attempt_calls import Callers
 from otel_agents._record.call_log import asked_in
 from otel_agents._record.call_scope import CallScope, unsure_reason
-from otel_agents._record.moment import Callers
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RunRecord
 from otel_agents._values.unknown import UnknownValue

@@ -7,9 +7,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
+from otel_agents._record.attempt_calls import Callers
 from otel_agents._record.call_scope import CallScope
 from otel_agents._record.growing_list import GrowingList
-from otel_agents._record.moment import Callers
 from otel_agents._record.notes import ToolCallRecord
 from otel_agents._record.run import RUNNING, NodeRunRecord
 from otel_agents.invariants._rule import Called, Merged, Subject

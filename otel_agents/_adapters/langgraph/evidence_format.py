@@ -12,7 +12,8 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record import notes
-from otel_agents._record.moment import calls_of, hazards_under, notes_under
+from otel_agents._record.attempt_calls import calls_of
+from otel_agents._record.moment import hazards_under, notes_under
 from otel_agents._record.notes import Failure, Hazard
 from otel_agents._record.run import MergeRecord, NodeRunRecord, StepRecord, TaskRecord
 from otel_agents._record.timeline import States, Timeline
