@@ -43,9 +43,11 @@ def infer_from_notes(node: NodeRunRecord, step: StepRecord, graph: GraphInfo) ->
 def _of_node_with_notes(node: NodeRunRecord, step: StepRecord, graph: GraphInfo) -> list[InferredDecision]:
     # A reply that broke off does not show what the model would have chosen.
     calls = [note for note in node.notes if isinstance(note, ModelCallRecord) and note.outcome == semconv.OK]
+    routes = _routes(node, step, graph)
+    if not calls:
+        return routes
     replied = [call for call in calls if call.replies is not MISSING and call.replies and not call.wrapped]
     found = [(call, *each) for call in replied for each in _of_reply(call, node, graph)]
-    routes = _routes(node, step, graph)
     chosen = [decision for _, decision, is_choice in found if is_choice]
     # Only a node's last answer counts, and outside an agent's loop its route says more.
     answers = [last for call, last, is_choice in found[-1:] if not (is_choice or _is_side_call(call, node, graph))]
@@ -73,7 +75,7 @@ def _routes(node: NodeRunRecord, step: StepRecord, graph: GraphInfo) -> list[Inf
     if graph.loop.prebuilt and not _left_the_loop(node):
         return []
     plain, options = graph.edges.get(name, ()), graph.branches.get(name)
-    chosen = [target for target in node.next if target not in plain]
+    chosen = [target for target in node.next if target not in plain] if plain else list(node.next)
     if not chosen:
         # Going nowhere new means the end only if the node cannot have picked a plain edge's target, or a wrong name.
         may_end = options is not None and (END in options or not options)
@@ -89,9 +91,7 @@ def _routes(node: NodeRunRecord, step: StepRecord, graph: GraphInfo) -> list[Inf
 
 def _left_the_loop(node: NodeRunRecord) -> bool:
     """Whether a tool or middleware picked the way. The loop's own edges only carry out what the model chose."""
-    return any(isinstance(note, ToolCallRecord) and note.goto for note in node.notes) or any(
-        key == "jump_to" for key in node.written_keys
-    )
+    return "jump_to" in node.written_keys or any(isinstance(note, ToolCallRecord) and note.goto for note in node.notes)
 
 
 def _of_reply(call: ModelCallRecord, node: NodeRunRecord, graph: GraphInfo) -> Iterator[tuple[InferredDecision, bool]]:

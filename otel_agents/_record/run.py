@@ -141,8 +141,13 @@ class NodeRunRecord(Viewable):
 
     def model_calls_made(self) -> list[ModelCallRecord]:
         """Its own model calls in this invocation, and its subgraphs'."""
-        notes = (note for each in self.family() if each.outcome != semconv.RESTORED for note in each.notes)
-        return [note for note in notes if isinstance(note, ModelCallRecord)]
+        return [
+            note
+            for each in (self.family() if self.subgraphs else (self,))
+            if each.outcome != semconv.RESTORED
+            for note in each.notes
+            if isinstance(note, ModelCallRecord)
+        ]
 
 
 @dataclass(slots=True, eq=False)
@@ -162,7 +167,7 @@ class MergeRecord(Viewable):
 
     @property
     def writers(self) -> tuple[str, ...]:
-        return tuple(node.name for node in self.known_writers())
+        return tuple([node.task.node for node in self.known_writers()])
 
     def known_writers(self) -> tuple[NodeRunRecord, ...]:
         if self.writer_nodes is None:
@@ -191,6 +196,8 @@ class StepRecord(Viewable):
     @property
     def nodes(self) -> list[NodeRunRecord]:
         """The last attempt at each task."""
+        if len(self.attempts) == 1:
+            return self.attempts[:]
         return list({node.task.index: node for node in self.ordered_attempts()}.values())
 
     @property

@@ -1,7 +1,7 @@
 """Runs the searches for hazards that read a run's notes and calls, and names the agents of every hazard."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import Guarded
@@ -23,25 +23,24 @@ class HazardSearch:
         self.waiting: list[Hazard] = []
         self._calls: CallWatch | None = None
 
-    def in_notes(self, step: StepRecord) -> Iterator[Found]:
+    def in_notes(self, step: StepRecord) -> list[Found]:
         """Call as a step closes, if any of its attempts has notes or ran a subgraph."""
-        if len(step.attempts) > 1:
-            yield from ((None, hazard) for hazard in inconsistent_views(step.nodes, step.number))
-        yield from ((None, hazard) for hazard in store_hazards(step))
-        yield from self._in_calls(lambda watch: watch.after_step(step))
+        views = inconsistent_views(step.nodes, step.number) if len(step.attempts) > 1 else ()
+        found = (*views, *store_hazards(step), *self._in_calls(CallWatch.after_step, step))
+        return [(None, hazard) for hazard in found]
 
     def at_end(self, given: Iterable[Hazard]) -> list[Found]:
-        found: list[Found] = [(None, hazard) for hazard in (*given, *self.waiting)]
+        found = [*given, *self.waiting]
         if self._record.steps and (self._calls or self._record.error):
             found += self._in_calls(CallWatch.at_end)
             if self._record.parent is None and self._record.outcome == semconv.OK:
-                found += ((None, hazard) for hazard in store_hazards_at_end(self._record))
-        return found
+                found += store_hazards_at_end(self._record)
+        return [(None, hazard) for hazard in found]
 
-    def _in_calls(self, search: Callable[[CallWatch], list[Hazard]]) -> list[Found]:
+    def _in_calls(self, search: Callable[..., list[Hazard]], *step: StepRecord) -> list[Hazard]:
         with Guarded(self._record.problems):
             self._calls = self._calls or CallWatch(self._record, self._graph)
-            return [(None, hazard) for hazard in search(self._calls)]
+            return search(self._calls, *step)
         return []
 
     def completed(self, step: StepRecord, owner: Owner, hazard: Hazard) -> Found:

@@ -1,6 +1,5 @@
 """Works out what a step did to the state: who changed each key, the merges, and their hazards."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
@@ -16,7 +15,7 @@ from otel_agents._values.freeze import Freezer
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.patch_writer import KeyChange
 from otel_agents.invariants._merge_hazards import FrozenWrite, duplicators, lost_updates, returned_by_sends
-from otel_agents.invariants._replaced_replies import replaced_replies
+from otel_agents.invariants._replaced_replies import may_have_replaced, replaced_replies
 from otel_agents.invariants._tool_writes import agents_behind, explained, lost_between_calls, lost_files
 
 # The most lost updates reported for one merge, so that a runaway step cannot flood a trace.
@@ -43,6 +42,17 @@ class EditWatch(Protocol):
     def hazards_of(self, record: RunRecord, edits: Sequence[Edit]) -> Iterable[Hazard]: ...
 
 
+class _Merging(NamedTuple):
+    """What is noted of a key before its reducer runs, since that may edit the writes or the old value."""
+
+    writes: list[FrozenWrite]
+    old: Frozen
+    #: The live value that `old` was taken from.
+    source: Any
+    #: What that value had become, if it was edited in place. Otherwise MISSING.
+    edited: Frozen
+
+
 class StepEffects:
     """Make it once the step's tasks are over and before their writes are applied. `results` are in merge order."""
 
@@ -58,10 +68,9 @@ class StepEffects:
         self._run = run
         self._step = step
         self._writes: dict[str, list[tuple[NodeRunRecord, Any]]] = {}
-        self._frozen: dict[str, list[FrozenWrite]] = {}
-        self._edited_early: dict[str, Frozen] = {}
-        self._returned_old: dict[str, set[NodeRunRecord]] = {}
-        self.changes: dict[Owner, list[KeyChange]] = defaultdict(list)
+        self._merging: dict[str, _Merging] = {}
+        self._freezers: dict[str, Freezer] = {}
+        self.changes: dict[Owner, list[KeyChange]] = {}
         self.hazards: list[tuple[Owner, Hazard]] = []
         for node, writes in results:
             if writes:
@@ -70,23 +79,25 @@ class StepEffects:
                     self._writes.setdefault(key, []).append((node, value))
         for key, written in self._writes.items():
             if key in graph.reducer_keys or len(written) > 1:
-                self._freeze_writes(key)
-                info, source = graph.key(key), tracker.source(key)
-                self._returned_old[key] = {node for node, value in written if value is source}
-                if info.merges and not info.messages and not info.custom:
-                    early = self._edited_early[key] = tracker.edited(key)
-                    if early is not MISSING:
-                        self._note_edit(key, source, tracker.docs[key], early)
+                self._merging[key] = self._before_merge(key)
+
+    def _before_merge(self, key: str) -> _Merging:
+        tracker, info, writes = self._tracker, self._graph.key(key), self._freeze_writes(key)
+        old, source = tracker.docs.get(key, MISSING), tracker.source(key)
+        edited = tracker.edited(key) if info.merges and not info.messages and not info.custom else MISSING
+        if edited is not MISSING:
+            self._note_edit(key, source, old, edited)
+        return _Merging(writes, old, source, edited)
 
     def commit(self, values: Mapping[str, Any]) -> None:
         """The writes were applied, and `values` is the result."""
-        tracker = self._tracker
-        old = {key: tracker.docs.get(key, MISSING) for key in self._frozen} if self._frozen else {}
-        merges = {key: self._merge(key, writes) for key, writes in self._frozen.items()} if old else {}
-        for change in tracker.observe(values, self._step.number):
+        tracker, merges = self._tracker, {}
+        for key, merging in self._merging.items():
+            merges[key] = self._merge(key, merging.writes)
+        for change in tracker.observe(values, self._step.number, self._freezers):
             key = change.key
             if key in self._writes:
-                self.changes[merges.get(key) or self._writes[key][0][0]].append(change)
+                self.changes.setdefault(merges.get(key) or self._writes[key][0][0], []).append(change)
             else:
                 self._unwritten(change, in_place=key in tracker.edited_in_place, report=True)
         for key, before in tracker.edited_in_place.items():
@@ -94,13 +105,14 @@ class StepEffects:
             if key not in merges or not self._graph.key(key).merges:
                 self._note_edit(key, tracker.source(key), before, tracker.docs[key])
         for key, merge in merges.items():
-            self._inspect(merge, old[key], tracker.docs.get(key, MISSING))
-        self._step.merges.sort(key=_BY_KEY)
+            self._inspect(merge, tracker.docs.get(key, MISSING))
+        if len(self._step.merges) > 1:
+            self._step.merges.sort(key=_BY_KEY)
 
     def abandon(self, values: Mapping[str, Any] | None) -> None:
         """The writes were not applied, but in-place edits stay. `values` is None if applying them failed midway."""
         for key, written in self._writes.items():
-            if key not in self._frozen:
+            if key not in self._merging:
                 self._freeze_writes(key)
             exclusive = self._graph.key(key).exclusive
             rivals = [node for node, value in written if exclusive or self._graph.is_overwrite(value)]
@@ -118,14 +130,17 @@ class StepEffects:
             for node in suspects if len(suspects) > 1 else ():
                 node.shared_keys += (key,)
 
-    def _freeze_writes(self, key: str) -> None:
-        freezer = Freezer()
-        self._frozen[key] = [FrozenWrite(node, freezer.freeze(value)) for node, value in self._writes[key]]
-        for node, doc in self._frozen[key]:
+    def _freeze_writes(self, key: str) -> list[FrozenWrite]:
+        freezer = self._freezers[key] = Freezer()
+        writes = []
+        for node, value in self._writes[key]:
+            doc = freezer.freeze(value)
+            writes.append(FrozenWrite(node, doc))
             node.write_values.append((key, doc))
+        return writes
 
     def _merge(self, key: str, writes: Sequence[FrozenWrite]) -> MergeRecord:
-        writers = tuple({write.node: None for write in writes})
+        writers = tuple(dict(writes))
         merge = MergeRecord(key, self._step.number, self._graph.key(key).name, self._step.states, writers)
         self._step.merges.append(merge)
         return merge
@@ -133,7 +148,7 @@ class StepEffects:
     def _unwritten(self, change: KeyChange, *, in_place: bool, report: bool) -> None:
         suspects = self._suspects() if in_place else []
         owner: Owner = suspects[0] if len(suspects) == 1 else self._merge(change.key, ())
-        self.changes[owner].append(change)
+        self.changes.setdefault(owner, []).append(change)
         if (
             report
             and suspects
@@ -147,20 +162,21 @@ class StepEffects:
         ran = (semconv.OK, semconv.ERROR, semconv.INTERRUPTED, semconv.CANCELLED)
         return [node for node in self._step.nodes if node.outcome in ran and node.task.kind != semconv.TASK_CALL]
 
-    def _inspect(self, merge: MergeRecord, old: Frozen, new: Frozen) -> None:
-        key, info, writes = merge.key, self._graph.key(merge.key), self._frozen[merge.key]
+    def _inspect(self, merge: MergeRecord, new: Frozen) -> None:
+        key, info = merge.key, self._graph.key(merge.key)
+        writes, old, source, early = self._merging[key]
         if overwriters := [node for node, value in self._writes[key] if self._graph.is_overwrite(value)]:
             _set_overwritten(merge, set(merge.known_writers()).difference(overwriters))
             return
-        if not info.lossless and any(node.notes or node.subgraphs for node, _ in writes):
+        if not info.lossless and may_have_replaced(old, writes, new):
             self.replaced = [*self.replaced, *replaced_replies(self._run, key, old, writes, new)]
         if info.messages or info.custom or new is MISSING:
             return
-        early = self._edited_early.get(key, MISSING)
+        returned_old = {node for node, value in self._writes[key] if value is source}
         # No hazard if the node edited this value in place and then returned it, so that the merge changed nothing more.
         if early is not MISSING and not same(early, new) and not only_assigns_ids(diff(old, early), early):
             self._report(merge, semconv.IN_PLACE_MUTATION, key, self._suspects())
-        elif nodes := duplicators(old, writes, new, key, self._returned_old[key]):
+        elif nodes := duplicators(old, writes, new, key, returned_old):
             self._report(merge, semconv.DUPLICATED_ITEMS, key, nodes)
         elif writes[0].node.task.kind == semconv.TASK_SEND and returned_by_sends(self._run, key, old, writes, new):
             nodes = [write.node for write in writes]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_agents._record.timeline import Timeline
-from otel_agents._values.diff import diff, same
+from otel_agents._values.diff import diff, extension, same
 from otel_agents._values.document import MISSING, SCALARS, Frozen, Op, is_object
 from otel_agents._values.freeze import Freezer, IncrementalFreezer
 from otel_agents._values.patch_writer import KeyChange
@@ -20,8 +20,8 @@ class StateTracker:
         #: The keys that changed at the last barrier and still hold the same object, each with its earlier value.
         self.edited_in_place: dict[str, Frozen] = {}
 
-    def observe(self, values: Mapping[str, Any], step: int) -> list[KeyChange]:
-        """Record how `values` differ from the last state seen."""
+    def observe(self, values: Mapping[str, Any], step: int, written: Mapping[str, Freezer] = {}) -> list[KeyChange]:
+        """Record how `values` differ from the last state seen. `written` has the freezer of each key's writes."""
         docs, freezers = self.docs, self._freezers
         changes, self.edited_in_place = [], {}
         for key, value in values.items():
@@ -35,8 +35,11 @@ class StateTracker:
                 continue
             own = freezers.get(key) or freezers.setdefault(key, IncrementalFreezer())
             kept = value is own.source
-            doc = docs[key] = own.refresh(value)
-            if doc is not old and (ops := [Op("add", (), doc)] if old is MISSING else diff(old, doc)):
+            doc = docs[key] = own.refresh(value, written.get(key))
+            if doc is old:
+                continue
+            compare = extension if own.extends and own.extends is old else diff
+            if ops := [Op("add", (), doc)] if old is MISSING else compare(old, doc):
                 changes.append(KeyChange(key, ops, doc))
                 if kept:
                     self.edited_in_place[key] = old

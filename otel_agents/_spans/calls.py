@@ -60,17 +60,32 @@ def identify(call: Call) -> tuple[str, dict[str, Any]]:
 def ending(call: Call) -> dict[str, Any]:
     """The attributes that are known once it has ended, less its text."""
     found: dict[str, Any] = {semconv.OUTCOME: call.outcome}
-    found[semconv.CALL_NUMBER], found[semconv.CALL_INSIDE] = call.number or None, call.inside or None
+    if call.number:
+        found[semconv.CALL_NUMBER] = call.number
+    if call.inside:
+        found[semconv.CALL_INSIDE] = call.inside
     if isinstance(call, notes.ModelCallRecord):
-        found.update({semconv.INPUT_TOKENS: call.input_tokens, semconv.OUTPUT_TOKENS: call.output_tokens})
-        found.update({semconv.CALL_CACHED: call.cached or None, semconv.CALL_WRAPPER: call.wrapper or None})
-        found[semconv.COST] = call.cost
+        if call.input_tokens is not None:
+            found[semconv.INPUT_TOKENS] = call.input_tokens
+        if call.output_tokens is not None:
+            found[semconv.OUTPUT_TOKENS] = call.output_tokens
+        if call.cached:
+            found[semconv.CALL_CACHED] = True
+        if call.wrapper:
+            found[semconv.CALL_WRAPPER] = True
+        if call.cost is not None:
+            found[semconv.COST] = call.cost
     elif isinstance(call, notes.ToolCallRecord):
-        found.update({semconv.TOOL_CALL_ID: call.id, semconv.CALL_HANDED_ON: call.handed_on or None})
+        if call.id is not None:
+            found[semconv.TOOL_CALL_ID] = call.id
+        if call.handed_on:
+            found[semconv.CALL_HANDED_ON] = True
     if isinstance(call, notes.AgentCall):
-        found[semconv.CALL_REFUSED] = call.refused or None
-        found[semconv.CALL_VERDICTS] = list(map("=".join, call.verdicts)) or None
-    return {name: value for name, value in found.items() if value is not None}
+        if call.refused:
+            found[semconv.CALL_REFUSED] = True
+        if call.verdicts:
+            found[semconv.CALL_VERDICTS] = list(map("=".join, call.verdicts))
+    return found
 
 
 def read_call(node: NodeRunRecord, attributes: Mapping[str, Any], start: int, end: int, error: Failure | None) -> Call:

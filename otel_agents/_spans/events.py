@@ -40,6 +40,8 @@ class EventBuilder:
         #: Then `may_send_text` gives the same for every node, at any time.
         self.withholds_no_node = not (self._private_nodes or self._message_keys)
         self._shape_only = privacy.policy.shape_only
+        # The last list that was written and needed no change. The diff of its merge mostly holds the same items.
+        self._clean_write: Sequence[Frozen] = ()
         # Shared with subgraphs, which are handed the value under the same name whatever their own channel is.
         privacy.untracked_keys.update(graph.untracked_keys)
         privacy.state_keys.update(graph.keys)
@@ -70,7 +72,8 @@ class EventBuilder:
                 self.argument(doc, {})  # secrets are found by encoding
 
     def diff(self, changes: Sequence[KeyChange], step: int, time: int) -> Event:
-        return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: self.patches.patch(changes)}, time)
+        patch = self.patches.patch(changes, self._clean_write)
+        return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: patch}, time)
 
     def given(self, state: Mapping[str, Frozen]) -> Iterator[Event]:
         """What the run started with. Call it last, since an interrupt's answer may turn out to be a redacted value."""
@@ -113,6 +116,8 @@ class EventBuilder:
             yield self.hazard(hazard, time)
         for key, doc in node.write_values:
             value = self._verbatim(doc) if is_plain_key(key) else ""
+            if value and type(doc) is list:
+                self._clean_write = doc
             value = value or self._privacy.encode_hiding_copies(self._copy, key, doc, key in self._message_keys)
             yield Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time)
         for doc in node.interrupts:
@@ -126,9 +131,15 @@ class EventBuilder:
 
     def tool_choices(self, node: NodeRunRecord) -> Iterator[Event]:
         """An event for each tool that its models chose. Agent and tool are one text, since Jaeger cannot join two."""
-        calls = (note for note in node.notes if type(note) is notes.ModelCallRecord and note.replies is not MISSING)
-        parts = (part for call in calls for reply in call.replies for part in reply["parts"])
-        for tool in dict.fromkeys(part["name"] for part in parts if part["type"] == "tool_call"):
+        chosen = {
+            part["name"]: None
+            for note in node.notes
+            if type(note) is notes.ModelCallRecord and note.replies is not MISSING
+            for reply in note.replies
+            for part in reply["parts"]
+            if part["type"] == "tool_call"
+        }
+        for tool in chosen:
             text = f"{node.agent}:{self._privacy.free_text(tool, 256)}"
             yield Event(semconv.EVENT_TOOL_CHOICE, {semconv.AGENT_AND_TOOL: text}, node.end_time)
 

@@ -67,6 +67,15 @@ def diff(old: Recorded, new: Recorded) -> list[Op]:
     return ops
 
 
+def extension(old: Any, new: Any) -> list[Op]:
+    """What `diff` gives for a list that is known to begin with the whole of the old one."""
+    return _or_replace([Op("add", (index,), new[index]) for index in range(len(old), len(new))], (), new)
+
+
+def _or_replace(ops: list[Op], path: Path, new: list[Recorded]) -> list[Op]:
+    return [Op("replace", path, new)] if len(ops) > 8 and len(ops) > len(new) * 2 // 3 else ops
+
+
 def _diff(old: Recorded, new: Recorded, path: Path, ops: list[Op]) -> None:
     if old is new:
         return
@@ -118,10 +127,7 @@ def _diff_lists(old: Any, new: Any, path: Path, ops: list[Op]) -> None:
             _diff(old[index], new[index], (*path, index), found)
     found += [Op("remove", (*path, paired))] * (old_end - paired)
     found += [Op("add", (*path, index), new[index]) for index in range(paired, new_end)]
-    if len(found) > max(8, len(new) * 2 // 3):
-        ops.append(Op("replace", path, new))
-    else:
-        ops += found
+    ops += _or_replace(found, path, new)
 
 
 def _shift(old: list[Recorded], new: list[Recorded]) -> int:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any, cast
 
-import pydantic_core
+import msgspec
 import xxhash
 
 from otel_agents._values import message_text
@@ -47,6 +47,7 @@ from otel_agents._values.tables import MANY
 from otel_agents._values.verbatim import ITEM_SIZE, verbatim_size, width_of
 from otel_agents._values.walk import plain_name, text_of
 
+_to_bytes = msgspec.json.Encoder().encode
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
 _NOT_TEXT = frozenset({dict, Tagged, list, int, float, bool, type(None)})
@@ -60,8 +61,8 @@ _BASE64 = re.compile(r"(data:[\w/+.-]{1,80};base64,)?(?=.{0,200}[A-Z])(?=.{0,200
 
 def to_json(doc: Encoded) -> str:
     try:
-        return pydantic_core.to_json(doc).decode()
-    except ValueError:  # a lone surrogate, which the slower standard library lets through
+        return _to_bytes(doc).decode()
+    except (TypeError, ValueError):  # a subclass of str or a lone surrogate, which the slower standard library takes
         return utf8_safe(_to_json(doc))
 
 

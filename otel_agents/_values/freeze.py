@@ -8,7 +8,7 @@ import json
 import types
 from collections.abc import Callable, Iterable
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 from otel_agents._values.atoms import describe
 from otel_agents._values.diff import identical_prefix
@@ -96,6 +96,13 @@ class Freezer:
         """Use `doc` whenever `value` is met, instead of freezing it."""
         self._seen[id(value)] = (value, doc, 1)
 
+    def take_over(self, other: Self) -> None:
+        """Use the snapshots that another has taken, if they are few and still true."""
+        # With fewer containers than that, none was cut for its depth, which is not the same here.
+        if other._met < _MAX_DEPTH and not other._unlisted and other.watch.intact():
+            self._seen.update(other._seen)
+            self.watch.extend(other.watch)
+
     def freeze_members(self, doc: dict[str, Any]) -> Frozen:
         """Puts snapshots in the place of the live members of `doc`, which is a copy."""
         for name, item in doc.items():
@@ -165,11 +172,13 @@ def freeze(value: Any) -> Frozen:
 class IncrementalFreezer:
     """The latest snapshot of one state key. Parts of the value that did not change keep their snapshots."""
 
-    __slots__ = ("_freezer", "_items", "_limit", "_top", "doc", "source")
+    __slots__ = ("_freezer", "_items", "_limit", "_top", "doc", "extends", "source")
 
     def __init__(self) -> None:
         self.source: Any = MISSING
         self.doc: Frozen = MISSING
+        #: The snapshot before, if `doc` is that list with more items at its end.
+        self.extends: Frozen = None
         self._freezer: Freezer | None = None
         # The outermost container has a watch of its own, since reducers replace it at every step.
         self._top: Watch | None = None
@@ -179,8 +188,10 @@ class IncrementalFreezer:
     def size(self) -> int:
         return len(self._top or ()) + len(self._freezer.watch if self._freezer else ())
 
-    def refresh(self, value: Any) -> Frozen:
+    def refresh(self, value: Any, written: Freezer | None = None) -> Frozen:
+        """`written` has frozen the writes that a reducer made the value from."""
         cls: type = type(value)
+        self.extends = None
         reader = None if cls in SCALARS else _reader_for(cls)
         if reader is None:
             self.source = self.doc = value
@@ -195,6 +206,8 @@ class IncrementalFreezer:
             freezer, self._items = Freezer(), []
         self._top = Watch()
         if cls is list:
+            if written:
+                freezer.take_over(written)
             self.doc = self._refresh_list(freezer, self._top.add(value))
         else:
             self._items = []
@@ -213,6 +226,8 @@ class IncrementalFreezer:
 
     def _refresh_list(self, freezer: Freezer, items: list[Any]) -> Frozen:
         kept = identical_prefix(self._items, items)
+        if 0 < kept == len(self._items) < len(items):
+            self.extends = self.doc
         self._items = items
         tail = freezer.freeze_all(items[kept:])
         return self.doc[:kept] + tail if kept else tail

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from otel_agents._values.document import CUT, MISSING, Encoded, Frozen, Op, Path, type_of
-from otel_agents._values.encode import Encoder, cut_container, is_chat, to_json
+from otel_agents._values.document import CUT, MISSING, Encoded, Frozen, Op, Path, is_object, type_of
+from otel_agents._values.encode import Encoder, cut_container, is_chat, is_plain_key, to_json
 from otel_agents._values.named_secrets import may_name_a_secret
 from otel_agents._values.patch import as_json, edit, to_pointer
 from otel_agents._values.privacy import AS_SHAPE, Cursor, Privacy, is_redacted
@@ -13,6 +13,8 @@ from otel_agents._values.walk import is_marker
 
 # What an operation takes beside its path and its value, in bytes.
 _OP_SIZE = 40
+# So few operations need not be counted against the budget.
+_FEW = 8
 
 
 class KeyChange(NamedTuple):
@@ -38,7 +40,8 @@ class PatchWriter:
         """The state as a reader has it now. Later patches leave it as it is."""
         return dict(self._exported)
 
-    def patch(self, changes: Sequence[KeyChange]) -> str:
+    def patch(self, changes: Sequence[KeyChange], verbatim: Sequence[Frozen] = ()) -> str:
+        """`verbatim` are the items of a list that was just found to need no change."""
         privacy = self._privacy
         if len(changes) == 1 and not (privacy.hidden or privacy.private_keys or privacy.untracked_keys):
             # Many steps only change a counter, which needs no encoder once the key has been sent as a number.
@@ -46,7 +49,26 @@ class PatchWriter:
             if type(doc) is int and type(self._exported.get(key)) is int and key in self._plain and abs(doc) < 1e18:
                 self._exported[key] = doc
                 return f"[{_head('replace', key)}{doc}}}]"
+            if verbatim and (patch := self._append(changes[0], verbatim)):
+                return patch
         return self._privacy.encode_hiding_copies(self._patch, changes, again=self._patch_whole_keys)
+
+    def _append(self, change: KeyChange, items: Sequence[Any]) -> str:
+        """A shortcut for a step that adds these objects to a list of them, as each of a chat does. Else empty."""
+        (key, ops, doc), exported = change, self._exported.get(change.key)
+        if type(exported) is not list or type(doc) is not list or not is_plain_key(key):
+            return ""
+        start = len(exported)
+        # A text before an item may say that it is a secret.
+        if not (start and len(ops) == len(items) == len(doc) - start <= _FEW and is_object(doc[start - 1])):
+            return ""
+        written = []
+        for index, (op, item) in enumerate(zip(ops, items, strict=True), start):
+            if op.value is not item or op.op != "add" or op.path != (index,) or not is_object(item):
+                return ""
+            written.append(f"{_head('add', key, index)}{to_json(item)}}}")
+        self._exported[key] = [*exported, *items]
+        return f"[{','.join(written)}]"
 
     def _patch_whole_keys(self, changes: Sequence[KeyChange]) -> str:
         """The second try, after a secret turned up. The first has edited `_exported`, so each key is written whole."""
@@ -123,9 +145,9 @@ def only_value(patch: str, key: str) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _head(op: str, key: str) -> str:
-    """The JSON of an operation on a whole key, up to its value."""
-    return f'{{"op":"{op}","path":{to_json(to_pointer((key,)))},"value":'
+def _head(op: str, *path: str | int) -> str:
+    """The JSON of an operation, up to its value."""
+    return f'{{"op":"{op}","path":{to_json(to_pointer(path))},"value":'
 
 
 def _overhead(key: str, ops: list[Op]) -> int:

@@ -169,7 +169,9 @@ class Privacy:
 
     def untracked_in(self, doc: Frozen) -> Cursor:
         """A cursor that sends only the shape of members named like untracked keys, since `doc` may hold the state."""
-        places = walk(doc, Pattern(), self._toward_untracked) if self.untracked_keys else ()
+        if not self.untracked_keys:
+            return ()
+        places = walk(doc, Pattern(), self._toward_untracked)
         found = dict.fromkeys(path for path, _ in places if path[-1:] == AS_SHAPE)
         if len(found) > _MAX_UNTRACKED_PATHS:
             return tuple(("**", key, *AS_SHAPE) for key in tuple(self.untracked_keys))

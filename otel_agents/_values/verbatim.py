@@ -43,6 +43,8 @@ def verbatim_size(doc: Any, policy: CapturePolicy, limit: int) -> tuple[bool, in
             cls = type(item)
             if cls is str:
                 texts.append(item)
+            elif item is None:
+                pass
             elif cls is dict or cls is Tagged:
                 if item:
                     if size > limit or (found := _size_of_names(item, policy, limit)) > limit:
@@ -55,7 +57,7 @@ def verbatim_size(doc: Any, policy: CapturePolicy, limit: int) -> tuple[bool, in
                     columns.append(item)
                     if 1 < len(item) <= MAX_ARGUMENTS:
                         listed += item
-            elif item is None or cls is bool:
+            elif cls is bool:
                 pass
             elif cls is int and (bits := item.bit_length()) < 1024:
                 size += bits // 3

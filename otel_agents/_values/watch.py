@@ -6,7 +6,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from operator import attrgetter, is_
-from typing import Any
+from typing import Any, Self
 
 _attributes_of = attrgetter("__dict__")
 
@@ -95,6 +95,18 @@ class Watch:
         self._expect(base.keys(mapping), keys)
         self._expect(base.values(mapping), values)
         return keys, values
+
+    def extend(self, other: Self) -> None:
+        """Also watch all that another one does."""
+        self._views += other._views
+        self._sizes += other._sizes
+        self._children += other._children
+        self.empty += other.empty
+        self._fixed += other._fixed
+        self._dicts += other._dicts
+        self._names += other._names
+        self._instances += other._instances
+        self._attributes += other._attributes
 
     def invalidate(self) -> None:
         """Make `intact` false from now on, since something could not be watched."""

@@ -10,6 +10,7 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import Hazard, ModelCallRecord
 from otel_agents._record.run import RunRecord, StepRecord
+from otel_agents._values.tables import items_in
 from otel_agents.invariants import _calls as calls
 from otel_agents.invariants._failure_hazards import hidden_failures
 from otel_agents.invariants._handoff_hazards import HandoffWatch
@@ -56,8 +57,8 @@ class CallWatch:
         return self._new(self._in_run())
 
     def _in_step(self, step: StepRecord) -> Iterator[Hazard]:
-        made = [call for node in step.attempts for call in calls.own_calls(node)]
-        if made:
+        by_node = {node: calls.own_calls(node) for node in step.attempts}
+        if made := items_in(by_node.values()):
             self._request.has_calls = True
         elif not (self._request.has_calls and any(node.subgraphs for node in step.attempts)):
             return
@@ -66,9 +67,9 @@ class CallWatch:
             yield from self._history.check(call)
         yield from self._names.check(replies)
         yield from unknown_subagents(made)
-        yield from self._replies.check(step)
-        for node in step.attempts:
-            yield from self._handoffs.check(step, node)
+        yield from self._replies.check([(call, node) for node in step.nodes for call in by_node.get(node, ())])
+        for node, own in by_node.items():
+            yield from self._handoffs.check(step, node, own)
         if self._record.resumed and step is self._record.steps[0]:
             yield from _unfinished.repeats(step)
 

@@ -23,8 +23,11 @@ def own_calls(node: NodeRunRecord) -> list[AgentCall]:
     """The model and tool calls that an attempt made in this invocation, in the order in which they began."""
     if node.outcome == semconv.RESTORED:
         return []
-    made = (note for note in node.notes if isinstance(note, AgentCall))
-    return [call for call in made if not (call.refused and isinstance(call, ModelCallRecord))]
+    return [
+        note
+        for note in node.notes
+        if isinstance(note, AgentCall) and not (note.refused and isinstance(note, ModelCallRecord))
+    ]
 
 
 def calls_under(node: NodeRunRecord) -> list[AgentCall]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.moment import RunAsOf
-from otel_agents._record.notes import Hazard, ToolCallRecord
+from otel_agents._record.notes import AgentCall, Hazard, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
 from otel_agents.invariants import _calls as calls
 
@@ -19,15 +19,16 @@ class HandoffWatch:
         #: Handoffs that were not followed at once, by target. The app may still route there by other means.
         self._not_followed: dict[str, tuple[NodeRunRecord, ToolCallRecord]] = {}
 
-    def check(self, step: StepRecord, node: NodeRunRecord) -> Iterator[Hazard]:
+    def check(self, step: StepRecord, node: NodeRunRecord, own: list[AgentCall]) -> Iterator[Hazard]:
+        """`own` are the attempt's own calls."""
         if not step.committed or node.outcome != semconv.OK:
             return
-        for call in _handoffs(node):
-            if not call.to_parent:
+        for call in own:
+            if isinstance(call, ToolCallRecord) and call.goto and not call.to_parent:
                 self._expect(node, call)
         for inner in node.subgraphs:
             for each in inner.steps:
-                made = [call for attempt in each.attempts for call in _handoffs(attempt) if call.to_parent]
+                made = [call for attempt in each.attempts for call in _handoffs_to_parent(attempt)]
                 followed = [call for call in made if not set(call.goto).isdisjoint(node.next)]
                 if followed and each is inner.steps[-1] and not each.committed:
                     yield from _lost_beside(followed, made, inner, node)
@@ -52,8 +53,8 @@ class HandoffWatch:
                 self._not_followed.setdefault(target, (node, call))
 
 
-def _handoffs(node: NodeRunRecord) -> list[ToolCallRecord]:
-    return [call for call in calls.own_calls(node) if isinstance(call, ToolCallRecord) and call.goto]
+def _handoffs_to_parent(node: NodeRunRecord) -> list[ToolCallRecord]:
+    return [call for call in calls.own_calls(node) if isinstance(call, ToolCallRecord) and call.goto and call.to_parent]
 
 
 def _lost_beside(

@@ -116,18 +116,20 @@ def _breaks(chat: list[Doc]) -> list[_Break]:
             continue  # a shortcut, since most of a long history is only text
         if not is_reply and (results := _by_id(parts, "tool_call_response")):
             waiting -= results.keys()
-            for id in (id for id in results if id not in asked and not has_other_calls):
-                late = found.get(id)
-                found[id] = late._replace(lacks="order") if late and late.tool else _Break("call", id)
-                strays += [] if late else [id]
+            for id in results:
+                if id not in asked and not has_other_calls:
+                    late = found.get(id)
+                    found[id] = late._replace(lacks="order") if late and late.tool else _Break("call", id)
+                    strays += [] if late else [id]
             continue
-        unanswered = [_Break("result", id, str(part.get("name"))) for id, part in asked.items() if id in waiting]
-        if len(strays) == len(unanswered):
-            unanswered = [
-                each._replace(lacks="id", wrong_id=found.pop(id).id)
-                for each, id in zip(unanswered, strays, strict=True)
-            ]
-        found.update((each.id, each) for each in unanswered)
+        if waiting:
+            unanswered = [_Break("result", id, str(part.get("name"))) for id, part in asked.items() if id in waiting]
+            if len(strays) == len(unanswered):
+                unanswered = [
+                    each._replace(lacks="id", wrong_id=found.pop(id).id)
+                    for each, id in zip(unanswered, strays, strict=True)
+                ]
+            found.update((each.id, each) for each in unanswered)
         asked, strays = _by_id(parts, "tool_call"), []
         has_other_calls = any(part.get("type") in _OTHER_CALLS for part in parts)
         # Providers differ on whether a call that could not be parsed needs a result.

@@ -27,11 +27,11 @@ class ReplyWatch:
         self._latest: list[Doc] = []
         self._by_id: dict[object, list[Doc]] = {}
 
-    def check(self, step: StepRecord) -> Iterator[Hazard]:
-        made = sorted(((call, node) for node in step.nodes for call in calls.own_calls(node)), key=lambda c: c[0].time)
+    def check(self, made: list[tuple[AgentCall, NodeRunRecord]]) -> Iterator[Hazard]:
+        """`made` are the calls of a step's last attempts, each with its attempt."""
         before, own = self._latest, dict[NodeRunRecord, list[Doc]]()
         batches: dict[int, tuple[list[Doc], list[ToolCallRecord]]] = {}
-        for call, node in made:
+        for call, node in sorted(made, key=lambda each: each[0].time):
             if isinstance(call, ModelCallRecord):
                 if asked := calls.asked_by(call):
                     self._latest = own[node] = asked

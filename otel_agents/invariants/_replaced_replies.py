@@ -12,14 +12,21 @@ from otel_agents.invariants._calls import lineage
 from otel_agents.invariants._merge_hazards import FrozenWrite
 
 
+def may_have_replaced(old: Frozen, writes: Sequence[FrozenWrite], merged: Frozen) -> bool:
+    """Whether the merge kept fewer items than it was given, and a writer may have called a model."""
+    given, has_calls = len(old) if type(old) is list else 0, False
+    for node, doc in writes:
+        given += len(doc) if type(doc) is list else 1
+        has_calls = has_calls or bool(node.notes or node.subgraphs)
+    return has_calls and type(merged) is list and len(merged) < given
+
+
 def replaced_replies(
     record: RunRecord, key: str, old: Frozen, writes: Sequence[FrozenWrite], merged: Frozen
 ) -> Iterator[tuple[NodeRunRecord, Hazard]]:
-    """An edit by id is told apart by its id: no model gave that id to a reply during the attempt."""
+    """Call if `may_have_replaced`. An edit by id differs in that no reply of the attempt had that id."""
     old = old if type(old) is list else []
     written = [(node, doc if type(doc) is list else [doc]) for node, doc in writes]
-    if type(merged) is not list or len(merged) >= len(old) + sum(len(items) for _, items in written):
-        return
     if any(is_message(item) and item.get("type") == "remove" for _, items in written for item in items):
         return
     holders: dict[str | None, tuple[NodeRunRecord | None, Frozen]] = {_id(item): (None, item) for item in old}

@@ -31,16 +31,18 @@ class ToolNameWatch:
         """Call with the model calls of a step that is closing, and once more as the run ends."""
         # A step that only refuses a call has no notes, so the steps since the last check are read too.
         steps, self._read = self._record.steps[self._read :], len(self._record.steps)
-        yield from self._settle(steps)
+        if self._suspects:
+            yield from self._settle(steps)
         tools = self._graph.tools.values()
         for call in replies:
             for name in (str(part.get("name")) for part in calls.asked_by(call)):
                 if not (tools and all(name in each for each in tools)) and len(self._suspects) < _MAX_SUSPECTS:
                     self._suspects[name] = call
-        yield from self._settle(steps[-1:])
+        if self._suspects:
+            yield from self._settle(steps[-1:])
 
     def _settle(self, steps: list[StepRecord]) -> Iterator[Hazard]:
-        for node in (node for step in steps for node in step.attempts) if self._suspects else ():
+        for node in (node for step in steps for node in step.attempts):
             for call in calls.own_calls(node):
                 if isinstance(call, ToolCallRecord):
                     self._suspects.pop(call.name, None)
@@ -72,7 +74,9 @@ class ToolNameWatch:
 
 
 def unknown_subagents(made: Iterable[AgentCall]) -> Iterator[Hazard]:
-    for call in (call for call in made if isinstance(call, ToolCallRecord) and call.name == "task"):
+    for call in made:
+        if not isinstance(call, ToolCallRecord) or call.name != "task":
+            continue
         if type(call.result) is str and (refusal := _NO_SUBAGENT.fullmatch(call.result)):
             agent, name = calls.agent_of(call), calls.name_in(refusal[1])
             hint = _nearest(name, re.findall("`([^`]+)`", refusal[2]))

@@ -76,10 +76,10 @@ class CallBlock(contextlib.AbstractContextManager["CallBlock", None]):
         recorder = attempt.recorder
 
         def begin() -> OpenCall:
-            with contextlib.nullcontext() if current else Current(attempt.context, attempt):
+            with _NO_BLOCK if current else Current(attempt.context, attempt):
                 return kind.begin(attempt, target, *args, **kwargs)
 
-        if kind is TOOL and not callers:
+        if kind is TOOL and not callers and recorder.processor.gates:
             with recorder.guarded:
                 warn_of_misplaced_gates(attempt, tool)
         if not (callers or (recorder.processor.call_log and kind in _GATED)):
@@ -155,6 +155,8 @@ class _InCall(Current):
 
     def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
         super().__exit__()
-        with contextlib.suppress(ValueError):  # an abandoned coroutine, collected in another context
+        try:
             for token in self._set:
                 token.var.reset(token)
+        except ValueError:  # an abandoned coroutine, collected in another context
+            return

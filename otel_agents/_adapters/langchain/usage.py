@@ -142,7 +142,10 @@ def _record(opened: OpenCall, replies: Sequence[tuple[Mapping[str, Any], Mapping
 
 def _terms(request: _ModelRequest, taken: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, str]:
     """What the provider says that it gave, or else what was asked for."""
-    usage = _part(metadata, "usage")
+    usage, fields = _part(metadata, "usage"), request.fields
+    places = (metadata, usage, request.options, fields, _part(fields, "model_kwargs"))
+    if not taken and all(place.keys().isdisjoint(_TERMS) for place in places):
+        return {}
     given = {name: _once(metadata.get(name) or usage.get(name)) for name in _TERMS}
     given["service_tier"] = given["service_tier"] or next((tier for tier in ("priority", "flex") if tier in taken), "")
     asked = {name: request.setting(name) for name in _TERMS}
@@ -200,8 +203,11 @@ def _part(holder: Mapping[str, Any], name: str) -> Mapping[str, Any]:
 
 def _sum(counts: Mapping[str, Any], *names: str) -> int | None:
     """None if none of them is given."""
-    found = [count for name in names if type(count := counts.get(name)) is int]
-    return sum(found) if found else None
+    total = None
+    for name in names:
+        if type(count := counts.get(name)) is int:
+            total = count + (total or 0)
+    return total
 
 
 def _in_any_tier(counts: Mapping[str, Any], name: str) -> int | None:

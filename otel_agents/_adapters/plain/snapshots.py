@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._values.diff import diff, same
 from otel_agents._values.document import MISSING, Frozen, Op
-from otel_agents._values.freeze import IncrementalFreezer
+from otel_agents._values.freeze import Freezer, IncrementalFreezer
 from otel_agents._values.patch_writer import KeyChange
 
 Docs: TypeAlias = dict[str, Frozen]
@@ -75,7 +75,7 @@ class Snapshotter:
 class SnapshotTracker(StateTracker):
     """Is given frozen values instead of live ones, since a step is committed later than its agents end."""
 
-    def observe(self, values: Mapping[str, Any], step: int) -> list[KeyChange]:
+    def observe(self, values: Mapping[str, Any], step: int, written: Mapping[str, Freezer] = {}) -> list[KeyChange]:
         changes = []
         for key, doc in changed(self.docs, dict(values)).items():
             if doc is MISSING:
