@@ -217,7 +217,7 @@ class ChainBuilder:
                 had |= self._add_handling(node, had, found, f"in the input of {item.name}")
                 had |= self._call(item, bool(found.hits))
             echoes |= len(self._chain.inventions) > inventions
-        if (found := self._search.scan(leaves(node.interrupts))).hits:
+        if (found := self._search.scan(leaves(list(node.interrupts)))).hits:
             self._add("mentioned", "node", node.step, node.name, found, detail="in an interrupt")
         if node.task.kind != semconv.TASK_CALL:
             self._add_handling(node, had, self._scan(node.output, f"what {node.name} returned"), "in what it returned")

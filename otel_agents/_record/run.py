@@ -76,7 +76,7 @@ class NodeRunRecord(Viewable):
     #: Only the writes that cannot be read from the state: those handed to a reducer, or never committed.
     write_values: list[tuple[str, Recorded]] = field(default_factory=list)
     output: Recorded = MISSING
-    interrupts: list[Recorded] = field(default_factory=list)
+    interrupts: Sequence[Recorded] = ()
     notes: list[NoteRecord] = field(default_factory=list)
     subgraphs: list[RunRecord] = field(default_factory=list)
     #: For a restored task, the attempt that ran it, if that is at hand.

@@ -210,7 +210,7 @@ class RunReader:
         elif name == semconv.EVENT_OUTPUT:
             node.output = read_value(attributes)
         elif name == semconv.EVENT_INTERRUPT:
-            node.interrupts.append(read_value(attributes))
+            node.interrupts = [*node.interrupts, read_value(attributes)]
         elif name == semconv.EVENT_EXCEPTION and node.outcome == semconv.ERROR:
             node.error = read_failure(attributes, self._record.shape_only)
         elif note := read_note(node, event, self._record.shape_only):

@@ -1,12 +1,13 @@
 """Guesses how large a live value is, in a few microseconds and without running any of its code."""
 
+import collections
 import contextlib
 from itertools import islice
 from typing import Any
 
 from otel_agents._values.document import SCALARS
 
-_SEQUENCES = (list, tuple, set, frozenset)
+_SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 _DEPTH = 5
 _MEMBERS = 16
 

@@ -51,11 +51,12 @@ def copy_rows(rows: list[Any], watch: Watch) -> Table | None:
     shared = _shared_names(dicts, names)
     if TYPE in (shared or names):
         return None
-    watch.add_dicts(rows, dicts, names, items := list(chain.from_iterable(map(dict.values, dicts))))
-    columns = [
-        (items[at :: len(shared)], functools.partial(_fill_column, dicts, name)) for at, name in enumerate(shared)
-    ]
-    return Table(dicts, [*columns] or [(items, functools.partial(_fill_dicts, dicts))])
+    if not shared:
+        watch.add_dicts(rows, dicts, names, items := list(chain.from_iterable(map(dict.values, dicts))))
+        return Table(dicts, [(items, functools.partial(_fill_dicts, dicts))])
+    columns = {name: list(map(operator.itemgetter(name), dicts)) for name in shared}
+    watch.add_table(rows, names, columns)
+    return Table(dicts, [(column, functools.partial(_fill_column, dicts, name)) for name, column in columns.items()])
 
 
 def copy_table(doc: Recorded) -> list[Any] | None:

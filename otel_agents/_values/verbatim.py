@@ -65,6 +65,8 @@ def verbatim_size(doc: Any, policy: CapturePolicy, limit: int) -> tuple[bool, in
                 size += ITEM_SIZE
             else:
                 return False, size
+    if not texts:
+        return size <= limit, min(size, limit)
     size += (length := sum(map(len, texts)))
     if size > limit or (length > policy.max_string_length and max(map(len, texts)) > policy.max_string_length):
         return False, min(size, limit)

@@ -4,11 +4,15 @@
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain
-from operator import attrgetter, is_
+from itertools import chain, starmap
+from operator import attrgetter, is_, itemgetter
 from typing import Any, Self
 
 _attributes_of = attrgetter("__dict__")
+
+
+def _has_column(rows: list[dict[str, Any]], name: str, values: list[Any]) -> bool:
+    return all(map(is_, map(itemgetter(name), rows), values))
 
 
 class LiveView(Collection[Any]):
@@ -30,7 +34,10 @@ class LiveView(Collection[Any]):
 class Watch:
     """Holds on to the children that containers had when they were frozen, to compare them later."""
 
-    __slots__ = ("_attributes", "_children", "_dicts", "_fixed", "_instances", "_names", "_sizes", "_views", "empty")
+    __slots__ = (
+        *("_attributes", "_children", "_columns", "_counted", "_dicts", "_instances", "_names", "_sizes", "_views"),
+        "empty",
+    )
 
     def __init__(self) -> None:
         self._views: list[Collection[Any]] = []
@@ -38,20 +45,22 @@ class Watch:
         self._children: list[Any] = []
         #: Containers that were empty when frozen. One that is no longer empty was edited.
         self.empty: list[Collection[Any]] = []
-        self._fixed = 0
+        self._counted = 0
         # Dicts whose keys are all texts, and those keys.
         self._dicts: list[dict[str, Any]] = []
         self._names: list[str] = []
+        # Dicts that all have one key, that key, and their values under it.
+        self._columns: list[tuple[list[dict[str, Any]], str, list[Any]]] = []
         # Objects, and the `__dict__` of each. Pydantic's validate_assignment swaps that for another.
         self._instances: list[Any] = []
         self._attributes: list[dict[str, Any]] = []
 
     def __len__(self) -> int:
-        return len(self._children) + len(self._names) + len(self.empty) + self._fixed
+        return len(self._children) + len(self._names) + len(self.empty) + self._counted
 
     def count(self, children: list[Any]) -> list[Any]:
         """Count an immutable container's children in `len(self)`, and return them. They need no watching."""
-        self._fixed += len(children)
+        self._counted += len(children)
         return children
 
     def add(self, view: Collection[Any]) -> list[Any]:
@@ -88,6 +97,13 @@ class Watch:
         self._dicts += values
         self._names += names
 
+    def add_table(self, rows: list[dict[str, Any]], names: list[str], columns: dict[str, list[Any]]) -> None:
+        """The same for dicts that all have the same keys, with no object for each that the collector must scan."""
+        self._dicts += rows
+        self._names += names
+        self._columns += ((rows, name, column) for name, column in columns.items())
+        self._counted += len(names)
+
     def add_mapping(self, base: Any, mapping: Any) -> tuple[list[Any], list[Any]]:
         """Start watching a dict, and return its keys and values. Both are read at once, as a thread may edit it."""
         pairs = list(chain.from_iterable(base.items(mapping)))
@@ -102,9 +118,10 @@ class Watch:
         self._sizes += other._sizes
         self._children += other._children
         self.empty += other.empty
-        self._fixed += other._fixed
+        self._counted += other._counted
         self._dicts += other._dicts
         self._names += other._names
+        self._columns += other._columns
         self._instances += other._instances
         self._attributes += other._attributes
 
@@ -130,6 +147,7 @@ class Watch:
                 and all(map(is_, map(_attributes_of, self._instances), self._attributes))
                 # A dict compares its keys with `==` itself, so that is safe for them.
                 and list(chain.from_iterable(self._dicts)) == self._names
+                and (not self._columns or all(starmap(_has_column, self._columns)))
             )
         except Exception:  # another thread resized a container under us, or a lazy field raised
             return False

@@ -162,7 +162,7 @@ def _node(account: NodeAccount, budget: SizeBudget) -> dict[str, Any]:
         patch=account.patch(),
         next=node.next,
         error=node.error and dataclasses.asdict(node.error),
-        interrupts=node.interrupts,
+        interrupts=list(node.interrupts),
         decisions=[_decision(note) for note in notes if isinstance(note, DecisionRecord)],
         inferred_decisions=[{**_decision(n), "origin": n.origin} for n in notes if isinstance(n, InferredDecision)],
         observations=[

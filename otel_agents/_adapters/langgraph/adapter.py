@@ -1,6 +1,7 @@
 """Tells a recorder what happens in one of LangGraph's loops."""
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
@@ -141,13 +142,13 @@ class LoopAdapter:
         sent = len(self._shared.sent[0].watch) if self._shared.sent else 0
         return self._recorder.tracker.size() + sent >= LARGE or is_large(values)
 
-    def _snapshot(self, work: Callable[[dict[str, Any]], None], *, may_wait: bool) -> None:
-        """Gives `work` the state as it is now."""
+    def _snapshot(self, work: Callable[..., None], *more: Any, may_wait: bool) -> None:
+        """Gives `work` the state as it is now, and these other arguments."""
         values = self._values()
         if may_wait and self.off_loop and (self.off_loop.has_work or self._is_large(values.values())):
-            self.off_loop.waiting.append(lambda: work(values))
+            self.off_loop.waiting.append(functools.partial(work, values, *more))
         else:
-            work(values)
+            work(values, *more)
 
     def call_made(self, loop: EngineLoop, engine_task: EngineTask, calling_task: EngineTask) -> None:
         recorder, task, caller = self._recorder, None, None
@@ -216,7 +217,7 @@ class LoopAdapter:
     def _commit(self, loop: EngineLoop, *, may_wait: bool = True) -> None:
         self._step, self._at_barrier, self._tasks = None, False, {}
         try:
-            self._snapshot(lambda values: self._recorder.commit(values, self._shared), may_wait=may_wait)
+            self._snapshot(self._recorder.commit, self._shared, may_wait=may_wait)
             if len(loop.tasks) > 1:
                 unwrap_tasks(loop.tasks.values())
         except Exception as fault:
@@ -284,8 +285,7 @@ class LoopAdapter:
 
     def _open(self, loop: EngineLoop, *, may_wait: bool = True) -> None:
         self.opened = True
-        recorder, step, given = self._recorder, loop.step - 1, self._fresh_input(loop)
-        self._snapshot(lambda values: recorder.open(values, step, given), may_wait=may_wait)
+        self._snapshot(self._recorder.open, loop.step - 1, self._fresh_input(loop), may_wait=may_wait)
 
     def _fresh_input(self, loop: EngineLoop) -> Any:
         return loop.input if not self._recorder.record.resumed and loop.command is None else MISSING
