@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import json
 import types
@@ -14,7 +13,6 @@ from otel_agents._values.atoms import describe
 from otel_agents._values.diff import identical_prefix
 from otel_agents._values.document import (
     CLASS,
-    CUSTOM_TRUTH,
     ITEMS,
     MISSING,
     SCALARS,
@@ -27,7 +25,8 @@ from otel_agents._values.document import (
     class_name,
 )
 from otel_agents._values.garbage import garbage_collector_paused
-from otel_agents._values.tables import MANY, ROW_KINDS, copy_rows
+from otel_agents._values.record_classes import SEQUENCE_TYPES, header_of, record_class
+from otel_agents._values.tables import MANY, copy_rows
 from otel_agents._values.watch import LiveView, Watch
 
 _MAX_DEPTH = 48
@@ -42,13 +41,12 @@ _MAPPING_TYPES: dict[type, str] = {
     collections.defaultdict: "defaultdict",
     collections.Counter: "counter",
 }
-_SEQUENCE_TYPES: tuple[Any, ...] = (list, tuple, set, frozenset, collections.deque)
 
 
 class Freezer:
     """Freezes each container once, however often it is met. Valid for as long as `watch` is intact."""
 
-    __slots__ = ("_depth", "_met", "_seen", "_unlisted", "watch")
+    __slots__ = ("_depth", "_has_cut", "_met", "_seen", "_unlisted", "watch")
 
     def __init__(self) -> None:
         self.watch = Watch()
@@ -58,6 +56,7 @@ class Freezer:
         self._unlisted: list[tuple[list[Any], list[Frozen]]] = []
         self._met = 0
         self._depth = 0
+        self._has_cut = False
 
     def freeze(self, value: Any) -> Frozen:
         cls: type = type(value)
@@ -70,12 +69,12 @@ class Freezer:
             self._list_rows()
         if seen := self._seen.get(id(value)):
             self._met += seen[2]
-            return Unexplored(value, "cycle") if seen[1] is MISSING else seen[1]
+            return self._cut(value, "cycle") if seen[1] is MISSING else seen[1]
         reader = _reader_for(cls)
         if reader is None:
             return value
         if self._depth >= _MAX_DEPTH:
-            return Unexplored(value, "too deep")
+            return self._cut(value, "too deep")
         self._seen[id(value)] = (value, MISSING, 1)
         self._depth += 1
         met = self._met
@@ -88,9 +87,13 @@ class Freezer:
             self._depth -= 1
         # Objects that refer to each other can be small, and yet vast when written out as a tree.
         if self._met - met > _MAX_REPEATS and self._met - met > 16 * len(self.watch):
-            doc, self._met = Unexplored(value, "shared too many times"), met + 1
+            doc, self._met = self._cut(value, "shared too many times"), met + 1
         self._seen[id(value)] = (value, doc, self._met - met)
         return doc
+
+    def _cut(self, value: Any, reason: str) -> Unexplored:
+        self._has_cut = True
+        return Unexplored(value, reason)
 
     def adopt(self, value: Any, doc: Frozen) -> None:
         """Use `doc` whenever `value` is met, instead of freezing it."""
@@ -98,8 +101,8 @@ class Freezer:
 
     def take_over(self, other: Self) -> None:
         """Use the snapshots that another has taken, if they are few and still true."""
-        # With fewer containers than that, none was cut for its depth, which is not the same here.
-        if other._met < _MAX_DEPTH and not other._unlisted and other.watch.intact():
+        # Where a value is cut depends on the way by which it was reached.
+        if other._met < MANY and not other._has_cut and other.watch.intact():
             self._seen.update(other._seen)
             self.watch.extend(other.watch)
 
@@ -121,7 +124,7 @@ class Freezer:
         """`level` is how far inside the rows of a table the values lie."""
         if SCALARS.issuperset(map(type, values)):
             return values
-        if len(values) >= MANY and level < _TABLE_LEVELS and set(map(type, values)) in ROW_KINDS:
+        if len(values) >= MANY and level < _TABLE_LEVELS and not self._has_cut and len(set(map(type, values))) == 1:
             with garbage_collector_paused():
                 if docs := self._freeze_rows(values, level):
                     return docs
@@ -129,19 +132,30 @@ class Freezer:
         return [value if type(value) in SCALARS else freeze(value) for value in values]
 
     def _freeze_rows(self, rows: list[Any], level: int) -> list[Frozen] | None:
-        """Copies many small dicts or lists a column at a time, so that no Python code runs for each of them."""
+        """Copies many small containers of one class a column at a time, with no Python code for each."""
         if not level:
             self._list_rows()
         # A row that is met twice must be frozen once, or a graph of objects would be written out as a vast tree.
         sample = rows[:: len(rows) // MANY]
         if len({id(row) for row in sample if id(row) not in self._seen}) < len(sample):
             return None
-        if (table := copy_rows(rows, self.watch)) is None:
+        if self._depth >= _MAX_DEPTH or (table := copy_rows(rows, self.watch)) is None:
             return None
+        met, known = self._met, len(self._seen)
         self._met += len(rows)
-        for column, put_back in table.columns:
-            if (docs := self.freeze_all(column, level + 1)) is not column:
-                put_back(docs)
+        self._depth += 1
+        try:
+            for column, put_back in table.columns:
+                if (docs := self.freeze_all(column, level + 1)) is not column:
+                    put_back(docs)
+        finally:
+            self._depth -= 1
+        # Row by row, a cycle is cut at another place, and a later snapshot would seem to show an edit.
+        if self._has_cut:
+            self._met, self._unlisted = met, []
+            for _ in range(len(self._seen) - known):
+                self._seen.popitem()
+            return None
         self._unlisted.append((rows, table.copies))
         return table.copies
 
@@ -254,35 +268,21 @@ def _reader_for(cls: type) -> _Reader | None:
         return None
 
 
-def _find_reader(cls: type) -> _Reader | None:
+def _find_reader(cls: Any) -> _Reader | None:
     if cls is list:
         return lambda freezer, value, watch: freezer.freeze_all(watch.add(value))
     if cls is dict:
         return _read_dict
     if issubclass(cls, dict):
         return _read_mapping
-    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return functools.partial(_read_namedtuple, _header("namedtuple", cls))
-    if issubclass(cls, _SEQUENCE_TYPES):
-        return functools.partial(_read_sequence, next(base for base in _SEQUENCE_TYPES if issubclass(cls, base)))
-    bases = {(base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__}
-    if ("pydantic", "BaseModel") in bases and hasattr(cls, "model_fields"):
-        header = _header("message" if ("langchain_core", "BaseMessage") in bases else "model", cls)
-        return functools.partial(_read_model, header, tuple(cls.model_fields))
-    if dataclasses.is_dataclass(cls):
-        names = tuple(field.name for field in dataclasses.fields(cls))
-        return functools.partial(_read_dataclass, _header("dataclass", cls), names)
+    if record := record_class(cls):
+        read = {"namedtuple": _read_namedtuple, "dataclass": _read_dataclass}.get(record.header[TYPE], _read_model)
+        return functools.partial(read, *record)
+    if base := next((base for base in SEQUENCE_TYPES if issubclass(cls, base)), None):
+        return functools.partial(_read_sequence, base)
     if cls is types.SimpleNamespace:
-        return functools.partial(_read_namespace, _header("namespace", cls))
+        return functools.partial(_read_namespace, header_of("namespace", cls))
     return None
-
-
-def _header(kind: str, cls: type) -> dict[str, Any]:
-    builtin_message = kind == "message" and cls.__module__.startswith("langchain_core.")
-    header: dict[str, Any] = {TYPE: kind, CLASS: cls.__name__ if builtin_message else class_name(cls)}
-    if hasattr(cls, "__bool__") or hasattr(cls, "__len__"):
-        header[CUSTOM_TRUTH] = True
-    return header
 
 
 def _tag(origin: Any, header: dict[str, Any], names: Iterable[str], docs: Iterable[Frozen]) -> Tagged:
@@ -340,8 +340,10 @@ def _read_sequence(base: Any, freezer: Freezer, value: Any, watch: Watch) -> Fro
     return _tag(value, header, (ITEMS,), (freezer.freeze_all(items),))
 
 
-def _read_namedtuple(header: dict[str, Any], freezer: Freezer, value: Any, watch: Watch) -> Frozen:
-    return _tag(value, header, type(value)._fields, freezer.freeze_all(watch.count(list(tuple.__iter__(value)))))
+def _read_namedtuple(
+    header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch
+) -> Frozen:
+    return _tag(value, header, names, freezer.freeze_all(watch.count(list(tuple.__iter__(value)))))
 
 
 def _read_model(header: dict[str, Any], names: tuple[str, ...], freezer: Freezer, value: Any, watch: Watch) -> Frozen:

@@ -50,7 +50,7 @@ _REASONS = {
 
 def restore(doc: Recorded) -> Any:
     """A fresh value, so that whoever edits it changes neither the app's state nor the record."""
-    return readable(rebuild(doc, _build, copy_tables=True))
+    return readable(rebuild(doc, _build, restore_tables=True))
 
 
 def _build(doc: Any, contents: Any, path: Path) -> Any:

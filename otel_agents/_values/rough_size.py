@@ -1,13 +1,12 @@
 """Guesses how large a live value is, in a few microseconds and without running any of its code."""
 
-import collections
 import contextlib
 from itertools import islice
 from typing import Any
 
 from otel_agents._values.document import SCALARS
+from otel_agents._values.record_classes import SEQUENCE_TYPES
 
-_SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 _DEPTH = 5
 _MEMBERS = 16
 
@@ -21,7 +20,7 @@ def rough_size(value: Any, depth: int = _DEPTH) -> int:
         if issubclass(cls, dict):
             length = dict.__len__(value)
             some = list(islice(dict.values(value), _MEMBERS if length <= _MEMBERS or depth > 3 else 2))
-        elif base := next((base for base in _SEQUENCES if issubclass(cls, base)), None):
+        elif base := next((base for base in SEQUENCE_TYPES if issubclass(cls, base)), None):
             length, some = base.__len__(value), list(islice(base.__iter__(value), 2))
         else:
             return rough_size(object.__getattribute__(value, "__dict__"), depth)

@@ -24,7 +24,7 @@ from otel_agents._values.document import (
     members,
     type_of,
 )
-from otel_agents._values.tables import copy_table
+from otel_agents._values.table_restore import restore_table
 
 #: What lies directly inside a value, each with the index or the name that the user knows it by.
 Parts: TypeAlias = Iterable[tuple[str | int, Recorded]]
@@ -99,21 +99,21 @@ def _part_at(doc: Recorded, slot: str) -> tuple[str | int, Recorded] | None:
 
 
 def rebuild(
-    doc: Any, build: Callable[[Recorded, Any, Path], Any], path: Path = (), *, copy_tables: bool = False
+    doc: Any, build: Callable[[Recorded, Any, Path], Any], path: Path = (), *, restore_tables: bool = False
 ) -> Any:
     """Calls `build(part, contents, path)` for each part, innermost first. `{}` and a list of scalars are just copied.
 
     `contents` holds its built items or members, in a list or a dict. It is None for a marker, an atom, a leaf, or an
-    app's own subclass of a container, which cannot be made from its items. With `copy_tables`, a long list of plain
-    rows is just copied too.
+    app's own subclass of a container, which cannot be made from its items. With `restore_tables`, a long list of
+    rows that are alike is restored at once.
     """
     cls: type = type(doc)
     if (cls is dict and not doc) or (cls is list and SCALARS.issuperset(map(type, doc))):
         return doc.copy()
     if cls is list:
-        if copy_tables and (table := copy_table(doc)):
+        if restore_tables and (table := restore_table(doc)):
             return table
-        items = [rebuild(item, build, (*path, index), copy_tables=copy_tables) for index, item in enumerate(doc)]
+        items = [rebuild(item, build, (*path, index), restore_tables=restore_tables) for index, item in enumerate(doc)]
         return build(doc, items, path)
     if cls is dict and TYPE not in doc:
         contents = doc.copy()
@@ -123,7 +123,7 @@ def rebuild(
         return doc if cls in SCALARS else build(doc, None, path)
     for name, item in contents.items():
         if type(item) not in SCALARS:
-            contents[name] = rebuild(item, build, (*path, name), copy_tables=copy_tables)
+            contents[name] = rebuild(item, build, (*path, name), restore_tables=restore_tables)
     return build(doc, contents, path)
 
 

@@ -138,6 +138,11 @@ class Watch:
         self._expect(attributes.values(), copy.values())
         return copy
 
+    def add_instances(self, owners: list[Any], attributes: list[dict[str, Any]]) -> None:
+        """Watch that each object keeps its `__dict__`, but not what is in that."""
+        self._instances += owners
+        self._attributes += attributes
+
     def intact(self) -> bool:
         try:
             return (

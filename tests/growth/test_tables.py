@@ -7,12 +7,14 @@ import gc
 import os
 import threading
 from decimal import Decimal
+from typing import Any, NamedTuple
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, Send, interrupt
+from pydantic import BaseModel
 
 import otel_agents
 from otel_agents import InvariantViolation, invariant
@@ -97,6 +99,91 @@ def test_later_patches_and_rules_leave_earlier_states_as_they_were(traced):
     traced.instrument(invariant(spoil, every_step=True))
     result = chain(change=change, idle=idle).invoke({"value": table()})
     assert traced.verdicts() == [("spoil", "held")] and traced.rebuilt_state()["value"] == result["value"]
+
+
+@dataclasses.dataclass
+class Item:
+    id: int
+    tags: Any
+
+
+@dataclasses.dataclass(slots=True)
+class SlimItem:
+    id: int
+    tags: Any
+
+
+class ItemModel(BaseModel):
+    id: Any = 0
+    tags: Any = None
+
+
+class OpenModel(ItemModel, extra="allow", validate_assignment=True):
+    _note: str = "private"
+
+
+class Pair(NamedTuple):
+    id: int
+    tags: Any
+
+
+MUTABLE = [Item, SlimItem, ItemModel, OpenModel]
+KINDS = [*MUTABLE, Pair, dict, lambda id, tags: (id, tags)]
+
+
+def tags_of(row):
+    return row["tags"] if type(row) is dict else row[1] if isinstance(row, tuple) else row.tags
+
+
+@settings(max_examples=120)
+@given(st.sampled_from(KINDS), st.sampled_from(KINDS), st.sampled_from([*ODD[:5], *ODD[6:]]), st.booleans())
+def test_objects_are_recorded_and_given_to_rules_as_in_a_short_list(kind, inner, odd, is_nested):
+    rows = [kind(id=n, tags=inner(id=n, tags=["a"]) if is_nested else ["a"]) for n in range(40)]
+    rows[20] = kind(id=copy.copy(odd), tags=tags_of(rows[20]))
+    seen = []
+    tracing = Traced().instrument(invariant(lambda run: not seen.append(run.state["value"]), name="look"))
+    chain(idle=idle).invoke({"value": rows})
+    at_once = tracing.rebuilt_state()["value"]
+    chain(idle=idle).invoke({"value": [rows[:20], rows[20:]]})
+    assert at_once == [row for half in tracing.rebuilt_state()["value"] for row in half]
+    assert seen[0] == rows and list(map(type, seen[0])) == list(map(type, rows))
+    assert all(tags_of(made) is not tags_of(row) for made, row in zip(seen[0], rows, strict=True))
+
+
+def test_a_rule_gets_what_objects_hold_beside_their_fields(traced):
+    items, models = [Item(n, []) for n in range(40)], [ItemModel(id=n) for n in range(40)]
+    items[9].note, models[9].tags = "kept", 1
+    seen = []
+    traced.instrument(invariant(lambda run: not seen.extend(run.state["value"]), name="look"))
+    chain(idle=idle).invoke({"value": [items, models, [OpenModel(more=n) for n in range(40)]]})
+    assert seen[0][9].note == "kept" and (seen[2][9].more, seen[2][9]._note) == (9, "private")
+    assert [row.model_fields_set for row in seen[1][8:10]] == [{"id"}, {"id", "tags"}]
+
+
+OBJECT_EDITS = {
+    "one for true": lambda row: setattr(row, "id", True),
+    "an object": lambda row: setattr(row, "id", Equal()),
+    "a nested list": lambda row: row.tags.append("c"),
+    "a deleted field": lambda row: delattr(row, "id"),
+}
+
+
+@pytest.mark.parametrize("kind", MUTABLE)
+@pytest.mark.parametrize("edit", OBJECT_EDITS.values(), ids=OBJECT_EDITS)
+def test_any_edit_of_an_object_is_seen(traced, kind, edit):
+    rows = [kind(id=n, tags=["a"]) for n in range(40)]
+    chain(first=idle, editor=lambda state: edit(state["value"][1]), last=idle).invoke({"value": rows})
+    assert ("in_place_mutation", "value", ("editor",)) in traced.hazards()
+
+
+@pytest.mark.parametrize("kind", [Item, Pair, dict])
+def test_a_row_that_holds_itself_is_cut_alike_in_a_long_and_a_short_list(traced, kind):
+    rows = [kind(id=n, tags=[]) for n in range(40)]
+    tags_of(rows[3]).append(rows[3])
+    chain(idle=idle).invoke({"value": rows})
+    at_once = traced.rebuilt_state()["value"]
+    chain(idle=idle).invoke({"value": rows[:5]})
+    assert at_once[:5] == traced.rebuilt_state()["value"]
 
 
 def test_rows_that_all_refer_to_each_other_are_not_written_out(traced):
