@@ -21,6 +21,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from overhead import table
+from pydantic import BaseModel
 from workloads import make_agent, text
 
 import otel_agents
@@ -71,13 +72,18 @@ class Row:
     tags: list[str]
 
 
-async def longest_block(given: dict[str, Any], written: dict[str, Any]) -> str:
+class Model(BaseModel):
+    id: int
+    tags: list[str]
+
+
+async def longest_block(given: dict[str, Any], written: dict[str, Any], name: str = "no rule") -> str:
     """By the clock, so that waiting for another thread counts."""
 
     async def node(state: Rows) -> Any:
         return written
 
-    graph: Any = StateGraph(Rows).add_node("first", node).add_edge(START, "first").compile()
+    graph: Any = StateGraph(Rows).add_node("first", node).add_edge(START, "first").compile(name=name)
     run, longest = asyncio.create_task(graph.ainvoke(given)), 0.0
     while not run.done():
         start = time.perf_counter()
@@ -89,7 +95,7 @@ async def longest_block(given: dict[str, Any], written: dict[str, Any]) -> str:
 
 def blocks(make: Callable[[int], Any]) -> list[str]:
     rows = list(map(make, range(ROWS)))
-    ways = (({"rows": rows}, {}), ({}, {"rows": rows}), ({}, {"merged": rows}))
+    ways = (({"rows": rows}, {}), ({}, {"rows": rows}), ({}, {"merged": rows}), ({"rows": rows}, {}, "gated"))
     return [asyncio.run(longest_block(*way)) for way in ways]
 
 
@@ -97,10 +103,15 @@ def main(folder: str) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30, 3 * 2**30))
     resource.setrlimit(resource.RLIMIT_CPU, (900, 900))
     os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
-    otel_agents.instrument(store=f"{folder}/rows")
+    gate = otel_agents.invariant(
+        lambda run: len(run.state["rows"]) == ROWS, name="whole", graph="gated", before="first", enforce=True
+    )
+    otel_agents.instrument(store=f"{folder}/rows", invariants=[gate])
     dicts = blocks(lambda n: {"id": n, "name": f"n{n}", "tags": ["a", "b"], "price": n * 1.5})
     rows = [["dicts", *dicts], ["dataclasses", *blocks(lambda n: Row(n, ["a", "b"]))]]
-    table([f"{ROWS:,} rows", "In the input", "Written by a node", "Merged by a reducer"], rows)
+    rows += [["tuples", *blocks(lambda n: (n, f"n{n}", n * 1.5))]]
+    rows += [["pydantic models", *blocks(lambda n: Model(id=n, tags=["a", "b"]))]]
+    table([f"{ROWS:,} rows", "In the input", "Written by a node", "Merged by a reducer", "Read by a gate"], rows)
     otel_agents.uninstrument()
     rows = [["The local store", *in_the_store(f"{folder}/chat")]]
     rows += [["OTLP", *over_otlp(1)], ["OTLP, `full_state_every=50`", *over_otlp(50)]]
