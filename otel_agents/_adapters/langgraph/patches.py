@@ -9,13 +9,16 @@ from typing import Any
 
 from langgraph.errors import GraphInterrupt
 
+from otel_agents._adapters.genai_spans import tracer_patches
 from otel_agents._adapters.langchain.patches import call_patches
 from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.adapter import LoopAdapter
 from otel_agents._adapters.langgraph.interrupt_hazards import note_interrupt
 from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._adapters.langgraph.new_run import adapter_for
-from otel_agents._adapters.langgraph.service_patches import service_patches
+from otel_agents._adapters.langgraph.remote import remote_patches
+from otel_agents._adapters.langgraph.store import store_patches
+from otel_agents._adapters.langgraph.updates import update_patches
 from otel_agents._adapters.patches import Patch, PatchSet
 from otel_agents._guard import guard
 from otel_agents._recording.context import current_attempt
@@ -290,7 +293,10 @@ def _patches() -> list[Patch]:
         Patch(GraphInterrupt, "__init__", _init_interrupt, None),
         *(Patch(engine.runner, name, _start_task, None, alone=True) for name in _TASK_STARTERS),
         *call_patches(),
-        *service_patches(),
+        *store_patches(),
+        *update_patches(),
+        *remote_patches(),
+        *tracer_patches(),
     ]
 
 
