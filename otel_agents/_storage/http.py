@@ -93,7 +93,8 @@ class Server:
         if body is None:
             return None
         stream = io.BufferedReader(io.BytesIO(body))
-        return [document for document, _ in documents(stream, f"the answer of {self.name}{path}", MarkupBudget())]
+        # `get` has checked it for padding.
+        return [document for document, _ in documents(stream, f"the answer of {self.name}{path}", padding=None)]
 
     def listing(self, path: str, field: str, parameters: Mapping[str, Any] | None = None) -> list[Any] | None:
         """The list under one field of the answer. None if this server has no such JSON there."""

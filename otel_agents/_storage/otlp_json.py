@@ -16,7 +16,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents import _storage
 from otel_agents._storage import StorageError, check_size
-from otel_agents._storage.padding import PIECE, JsonPadding, MarkupBudget
+from otel_agents._storage.padding import PIECE, JsonPadding
 
 ARCHIVE_FORMAT = "otel_agents.archive"
 ARCHIVE_VERSION = 1
@@ -47,10 +47,10 @@ class _Unended(StorageError):
         self.line, self.position = line, position
 
 
-def documents(stream: "io.BufferedReader[Any]", name: str, budget: MarkupBudget) -> Iterator[tuple[Any, str]]:
+def documents(stream: "io.BufferedReader[Any]", name: str, padding: JsonPadding | None) -> Iterator[tuple[Any, str]]:
     """Each JSON document in a stream, gzipped or not, with its place for error messages."""
     with unpacking_errors(name):
-        yield from _read(_pieces(stream, name, budget), name)
+        yield from _read(_pieces(stream, name, padding), name)
 
 
 @contextlib.contextmanager
@@ -78,7 +78,7 @@ class _CountedReads:
         return data
 
 
-def _pieces(stream: "io.BufferedReader[Any]", name: str, budget: MarkupBudget) -> Iterator[str]:
+def _pieces(stream: "io.BufferedReader[Any]", name: str, padding: JsonPadding | None) -> Iterator[str]:
     packed: Any = _CountedReads(stream) if stream.peek(2).startswith(GZIP_START) else None
     data: Any = gzip.GzipFile(fileobj=packed, mode="rb") if packed else stream
     start = data.peek(8)[:8]
@@ -88,10 +88,10 @@ def _pieces(stream: "io.BufferedReader[Any]", name: str, budget: MarkupBudget) -
             f"{name} is binary, not OTLP JSON. If the Collector's file exporter wrote it, "
             "set `format: json` there, and no `compression`"
         )
-    padding = JsonPadding(name, budget)
     with io.TextIOWrapper(data, json.detect_encoding(start)) as text:
         while piece := text.read(PIECE):
-            padding.check(piece, packed and packed.count)
+            if padding:
+                padding.check(piece, packed and packed.count)
             yield piece
 
 

@@ -17,7 +17,7 @@ from otel_agents._spans.reader import require_known_format
 from otel_agents._spans.stored import StoredSpan, from_otlp
 from otel_agents._storage import StorageError, check_size, otlp_json
 from otel_agents._storage.otlp_json import Json
-from otel_agents._storage.padding import MarkupBudget
+from otel_agents._storage.padding import JsonPadding, MarkupBudget
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import (
     RunFilter,
@@ -83,10 +83,10 @@ class Files(Spool):
             raise StorageError(f"{location} is empty")
 
     def _read(self, path: Path) -> int:
-        count = 0
+        count, padding = 0, JsonPadding(str(path), self._markup)
         try:
             with open(path, "rb") as stream:
-                for document, origin in otlp_json.documents(stream, str(path), self._markup):
+                for document, origin in otlp_json.documents(stream, str(path), padding):
                     count += 1
                     for trace_id, batches in otlp_json.by_trace(document, origin).items():
                         for span in self._add(trace_id, batches, origin):
