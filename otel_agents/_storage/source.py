@@ -1,27 +1,31 @@
 """What every place that holds runs can do."""
 
 import functools
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_agents._record.progress import RUNNING, status
 from otel_agents._record.run import RunRecord
+from otel_agents._semconv import MAX_RUNS_BETWEEN_STATES
 from otel_agents._spans.outer_runs import outer_runs
-from otel_agents._spans.reader import read_runs
+from otel_agents._spans.reader import last_state, read_runs
+from otel_agents._spans.run_reader import TraceFormatError
 from otel_agents._spans.stored import StoredSpan, from_otlp
 from otel_agents._storage import StorageError
-from otel_agents._storage.base_states import BaseStates
 from otel_agents._storage.summary import RunFilter, RunSummary
 from otel_agents._storage.threads import Threads
+from otel_agents._values.document import Recorded
 from otel_agents._values.garbage import garbage_collector_paused
 
 EVERY_RUN = RunFilter()
 THREAD_RUNS = 200
 _CACHED_TRACES = 16
 _HEX_DIGITS = frozenset("0123456789abcdef")
+_TRACE_AND_RUN = re.compile(r"([0-9a-f]{32})/([0-9a-f]{16})")
 
 
 class RunSource(ABC):
@@ -34,7 +38,8 @@ class RunSource(ABC):
         self.notify: Callable[[str], None] = lambda message: None
         self._records = functools.lru_cache(_CACHED_TRACES)(self._read_records)
         self._outer_runs = functools.lru_cache(_CACHED_TRACES)(self._find_outer_runs)
-        self._bases = BaseStates(self._spans)
+        self._last_state = functools.lru_cache(4 * MAX_RUNS_BETWEEN_STATES)(self._read_last_state)
+        self._state_depth = 0
         self._threads = Threads(self.runs, self.load_alone)
 
     @abstractmethod
@@ -145,11 +150,24 @@ class RunSource(ABC):
     def _read_records(self, trace_id: str) -> list[RunRecord]:
         spans = self._spans(trace_id)
         with garbage_collector_paused():
-            records = read_runs(spans, self._bases.of)
+            records = read_runs(spans, self._last_state)
         for member in (member for record in records for member in record.family() if member.outcome == RUNNING):
             # Only the top of a request goes on reporting while nothing changes.
             member.status = (member.parent and member.parent.status) or status(member.progress, member.end_time)
         return records
+
+    def _read_last_state(self, run: str) -> Mapping[str, Recorded] | None:
+        """The state that a run ended with, for a later run that recorded only its changes to it."""
+        # Only a damaged trace has a longer chain, which may be a circle.
+        if not (ids := _TRACE_AND_RUN.fullmatch(run)) or self._state_depth > MAX_RUNS_BETWEEN_STATES:
+            return None
+        self._state_depth += 1
+        try:
+            return last_state(self._spans(ids[1]), ids[2], self._last_state)
+        except (StorageError, TraceFormatError):
+            return None
+        finally:
+            self._state_depth -= 1
 
     def _top_runs(self, trace_id: str) -> list[RunRecord]:
         if not (records := self._records(trace_id)):
