@@ -44,7 +44,7 @@ def thread(
     as_json: JsonOption = False,
 ) -> None:
     """Show a thread's runs as one conversation."""
-    where = RunFilter(service, graph, thread_id).checked(None, None)
+    where = RunFilter(service, graph, thread_id).checked()
     turns = turns_of(map(RunAccount, origin.open().thread(where, limit)))
     if as_json:
         print_json(thread_json(thread_id, turns, full=full))

@@ -77,10 +77,9 @@ def _causes(source: RunSource, run: RunSummary) -> Iterator[RunCause]:
         yield from (RunCause(HAZARD, kind) for kind in run.hazards if kind not in named)
         if run.outcome == semconv.ERROR and all(cause.kind == HAZARD for cause in found):
             yield RunCause(ERROR, "unknown")
-    elif run.outcome in (DEAD, SILENT) or (run.progress and run.progress.stuck):
-        yield RunCause(
-            ERROR, run.outcome if run.outcome in (DEAD, SILENT) else STUCK, run.progress.place if run.progress else ""
-        )
+    elif run.outcome in (DEAD, SILENT) or run.is_stuck:
+        name = run.outcome if run.outcome in (DEAD, SILENT) else STUCK
+        yield RunCause(ERROR, name, run.progress.place if run.progress else "")
 
 
 def _compare(source: RunSource, groups: Sequence[CauseGroup], runs: Sequence[RunSummary]) -> None:

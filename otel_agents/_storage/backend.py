@@ -32,8 +32,8 @@ class Backend(Spool):
         super().__init__(f"{kind} at {server.name}")
         self._server = server
         self._lookback = lookback
-        # Tells the user each thing once, however many searches the command makes.
-        self._note = functools.cache(lambda message: self.notify(message))
+        # One command can make many searches, which would repeat a note.
+        self._notify_once = functools.cache(lambda message: self.notify(message))
 
     @abstractmethod
     def _scans(self, where: RunFilter) -> list[Scan]:
@@ -58,7 +58,7 @@ class Backend(Spool):
             if scan.reached <= floor:
                 break
         if (reached := min(scan.reached for scan in scans)) > floor:
-            self._note(
+            self._notify_once(
                 f"only the newest {most} traces were searched, so runs from before {_iso(reached)} may be missing; "
                 "use --until to look further back"
             )
@@ -97,7 +97,7 @@ class Backend(Spool):
             if len(found) > 1 or any(run_id == prefix for _, run_id in found):
                 return list(found)
         if found and scan.reached:
-            self._note(
+            self._notify_once(
                 f"only the newest {MAX_SCANNED} traces were searched, and the id of an older run may begin with "
                 f"{prefix} too; a whole id leaves no doubt"
             )
@@ -128,7 +128,7 @@ class Backend(Spool):
             return False
         self._fetch(hit.trace_id)
         if hit.trace_id not in self._traces:
-            self._note(f"a search found trace {hit.trace_id}, but {self.name} returned none of its spans")
+            self._notify_once(f"a search found trace {hit.trace_id}, but {self.name} returned none of its spans")
         return True
 
     def _fetch(self, trace_id: str, *, again: bool = False) -> None:

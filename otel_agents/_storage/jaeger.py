@@ -65,8 +65,10 @@ class Jaeger(Backend):
         return scans
 
     def _scan_for_rule(self, rule: str, mark: tuple[str, str], where: RunFilter) -> Scan:
-        services = [name for name in self._services if where.service in (None, name)]
-        return self._scan(_of_rule(rule, mark, services), *self._period(where, _CLOCK_SKEW))
+        return self._scan(_of_rule(rule, mark, self._services_for(where)), *self._period(where, _CLOCK_SKEW))
+
+    def _services_for(self, where: RunFilter) -> list[str]:
+        return [name for name in self._services if where.service in (None, name)]
 
     def _scan(self, queries: list[_Query], start: int, end: int) -> Scan:
         return Scan([Pager(functools.partial(self._search, query), start, end, _LIMITS) for query in queries])
@@ -76,7 +78,7 @@ class Jaeger(Backend):
         for kind, wanted in searches(where).items():
             tags = {name: "true" if value is True else str(value) for name, value in wanted.items()}
             prefix = f"{_SPAN_NAMES[kind]} "
-            for service in (name for name in self._services if where.service in (None, name)):
+            for service in self._services_for(where):
                 for operation in (name for name in self._operations(service) if name.startswith(prefix)):
                     if where.graph is None or operation == prefix + where.graph:
                         yield from _spellings(service, operation, tags)

@@ -21,7 +21,7 @@ _MARKUP_PER_DOCUMENT = 256
 _BETWEEN_DOCUMENTS = re.compile(r"[}\]]\s*+[{\[]")
 # Protobuf's tags and short lengths are control characters, of which texts hold few but these three.
 _PROTOBUF_MARKUP = bytes(set(range(32)) - set(b"\t\n\r"))
-# That of `TracesData.resource_spans`. The parser would skip any other field, however many there are.
+# The tag of `TracesData.resource_spans`. The parser would skip any other field, however many there are.
 _FIRST_TAG = b"\x0a"
 
 
@@ -31,8 +31,8 @@ class MarkupBudget:
     def __init__(self) -> None:
         self._left = _FREE_MARKUP
 
-    def drop_savings(self) -> None:
-        """What real data has earned so far must not pay for the next file's padding."""
+    def drop_surplus(self) -> None:
+        """Drops the allowance left over from earlier files, so that it cannot cover padding in the next."""
         self._left = min(self._left, _FREE_MARKUP)
 
     def earn(self, packed_bytes: int) -> None:
@@ -52,7 +52,7 @@ class JsonPadding:
         self._packed = 0
         self._in_string = False
         self._open_escape = ""
-        budget.drop_savings()
+        budget.drop_surplus()
 
     def check(self, piece: str, packed: int | None) -> None:
         """`packed` is how many compressed bytes have been read so far, if the text was compressed."""

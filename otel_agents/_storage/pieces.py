@@ -88,7 +88,7 @@ def _items(text: bytes) -> Iterator[bytes]:
 
 
 def _digest(kind: bytes, data: bytes) -> bytes:
-    # One that resists forgery, or a user's text could be made to stand for another's.
+    # A cryptographic hash, since a crafted collision would put one user's text in place of another's.
     return hashlib.sha256(kind + data).digest()[:_DIGEST]
 
 

@@ -120,7 +120,7 @@ def count_old(store: Store, before: int) -> Pruned:
 def prune(
     store: Store, before: int, archive: Path | None, *, wait: float = 0, pause: Callable[[], None] = lambda: None
 ) -> Pruned:
-    """Remove the traces that ended before a time, having archived them unless `archive` is None.
+    """Removes the traces that ended before a time, having archived them unless `archive` is None.
 
     It waits `wait` seconds for another process to finish pruning, and calls `pause` between traces.
     """
@@ -168,7 +168,7 @@ def _archive(
             pause()
 
     try:
-        path = write_archive(folder, oldest, lines(), _owner(store))
+        path = _write_archive(folder, oldest, lines(), _owner(store))
         if saved:
             pruned.archives.append(path)
         else:
@@ -209,7 +209,7 @@ def _give_back_space(store: Store, pause: Callable[[], None]) -> None:
         pause()
 
 
-def write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str) -> Path:
+def _write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str) -> Path:
     """Readers see the archive only once it is whole. Partial files that `owner` left earlier are removed."""
     make_folder(folder)
     for left in folder.glob(f".{owner}-*.partial"):

@@ -23,9 +23,8 @@ _SHORTEST_ID = 8
 def with_text(source: RunSource, text: str, limit: int, where: RunFilter) -> list[RunSummary]:
     """The newest runs that have the text, in any letter case, in an id, a name or a value."""
     # A server can search for a thread, however old it is.
-    if not (source.finds_any_run_id or where.thread_id) and (
-        of_thread := source.runs(limit, where._replace(thread_id=text.strip()))
-    ):
+    may_be_thread = not (source.finds_any_run_id or where.thread_id)
+    if may_be_thread and (of_thread := source.runs(limit, where._replace(thread_id=text.strip()))):
         return of_thread
     wanted, opened = text.strip().casefold(), _OPENED if source.finds_any_run_id else _DOWNLOADED
     runs = source.runs(MOST_RUNS if source.finds_any_run_id else opened, where)
@@ -51,7 +50,7 @@ def _holds(source: RunSource, trace_id: str, wanted: str) -> bool:
     except StorageError as error:
         source.notify(str(error))
         return False
-    # Texts lie in protobuf as they are, so most traces are ruled out without being walked.
+    # Protobuf stores texts as plain UTF-8, so most traces are ruled out without being walked.
     forms = {wanted, json.dumps(wanted, ensure_ascii=False)[1:-1]}
     raw = b"".join(part.SerializeToString() for part in parts).decode(errors="ignore").casefold()
     if not any(form in raw for form in forms):

@@ -91,10 +91,10 @@ class RunSource(ABC):
         return self._record(run.trace_id, run.run_id)
 
     def likely_reporting(self, rule: str, mark: tuple[str, str], limit: int, where: RunFilter) -> list[RunSummary]:
-        """Runs among which are the newest whose span for this rule has this attribute and value."""
+        """At least the newest runs whose span for this rule has this attribute and value. Others may come too."""
         return self.runs(limit, where)
 
-    def thread(self, where: RunFilter, limit: int = THREAD_RUNS) -> list[RunRecord]:
+    def thread(self, where: RunFilter, limit: int) -> list[RunRecord]:
         """The newest runs of the filter's thread, oldest first."""
         found = self.runs(limit + 1, where)
         if not found:

@@ -61,9 +61,9 @@ class Spool(RunSource):
         packed = zlib.compress(marshal.dumps(batches), 1)
         self._traces.setdefault(trace_id, []).append((self._file.seek(0, 2), len(packed), origin))
         self._file.write(packed)
-        heads = list(from_otlp(otlp_json.to_protobuf(_heads(batches), origin).resource_spans))
-        index_runs(heads, self._index)
-        return heads
+        spans = list(from_otlp(otlp_json.to_protobuf(_needed_for_index(batches), origin).resource_spans))
+        index_runs(spans, self._index)
+        return spans
 
 
 class Files(Spool):
@@ -121,7 +121,7 @@ def _versions(paths: list[Path]) -> list[tuple[Path, int, int]]:
     return found
 
 
-def _heads(batches: list[Json]) -> list[Json]:
+def _needed_for_index(batches: list[Json]) -> list[Json]:
     """Cuts the batches down, in place, to what the list of runs needs, since protobuf's JSON parser is slow.
 
     That is the spans of runs, their reports of progress, and a few children of unfinished runs.

@@ -139,12 +139,9 @@ class Store(RunSource):
 
     def _beginning_with(self, prefix: str) -> list[tuple[str, str | None]]:
         bounds = (prefix, prefix + "g")
-        return [
-            *self.query("SELECT trace_id, run_id FROM runs WHERE run_id >= ? AND run_id < ? LIMIT 4", bounds),
-            *self.query(
-                "SELECT DISTINCT trace_id, NULL FROM spans WHERE trace_id >= ? AND trace_id < ? LIMIT 4", bounds
-            ),
-        ]
+        runs = "SELECT trace_id, run_id FROM runs WHERE run_id >= ? AND run_id < ? LIMIT 4"
+        traces = "SELECT DISTINCT trace_id, NULL FROM spans WHERE trace_id >= ? AND trace_id < ? LIMIT 4"
+        return self.query(runs, bounds) + self.query(traces, bounds)
 
     def is_kept_in(self, file: Path) -> bool:
         return str(file) in (os.path.realpath(self.path) + ending for ending in ("", "-wal", "-shm"))
@@ -226,7 +223,7 @@ def _row(run: RunSummary) -> tuple[Any, ...]:
 
 
 def _create_files(database: Path) -> None:
-    """Make the folder and the file, for their owner only and out of git's sight."""
+    """Makes the folder and the file, for their owner only and ignored by git."""
     folder = database.parent
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     ignore = folder / ".gitignore"

@@ -55,9 +55,13 @@ class RunSummary(NamedTuple):
     output_tokens: int | None = None
     #: US dollars. None if it called no model, or a price is not known.
     cost: float | None = None
-    #: Each `Cause` of its error and hazards, as text. Empty in a trace from before they were recorded.
+    #: Each `RunCause` of its error and hazards, as text. Empty in a trace from before they were recorded.
     causes: tuple[str, ...] = ()
     progress: Progress | None = None
+
+    @property
+    def is_stuck(self) -> bool:
+        return bool(self.progress and self.progress.stuck)
 
     def as_of_now(self) -> "RunSummary":
         return self._replace(outcome=status(self.progress, self.end_time)) if self.outcome == RUNNING else self
@@ -84,10 +88,8 @@ class RunFilter(NamedTuple):
         return {name: value for name, value in wanted.items() if value is not None}
 
     def has_outcome(self, run: RunSummary) -> bool:
-        """For a run as of now."""
-        return self.outcome in (None, run.outcome) or bool(
-            self.outcome == STUCK and run.progress and run.progress.stuck
-        )
+        """Takes what `RunSummary.as_of_now` gives."""
+        return self.outcome in (None, run.outcome) or (self.outcome == STUCK and run.is_stuck)
 
     def matches(self, run: RunSummary) -> bool:
         return (
@@ -100,7 +102,7 @@ class RunFilter(NamedTuple):
             and (self.until is None or run.start_time < self.until)
         )
 
-    def checked(self, since: When | None, until: When | None) -> "RunFilter":
+    def checked(self, since: When | None = None, until: When | None = None) -> "RunFilter":
         """Checks the filters that a user gave to a command, or to `load_runs`, and adds the times."""
         for name, choices in (("outcome", OUTCOMES), ("hazard", (*semconv.HAZARD_KINDS, ANY))):
             if (value := getattr(self, name)) is not None and value not in choices:

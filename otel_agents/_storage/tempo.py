@@ -79,7 +79,7 @@ class Tempo(Backend):
             if type(answer) is dict and answer.get("status") not in (None, 0, "COMPLETE"):
                 said = self._server.safe(str(answer.get("message") or f"its status is {answer['status']}"))
                 self._partial[trace_id] = f"Tempo returned only part of the trace: {said}"
-                self._note(f"Tempo returned only part of trace {trace_id}: {said}")
+                self._notify_once(f"Tempo returned only part of trace {trace_id}: {said}")
         return [each.get("trace") or {} if type(each) is dict and "error" not in each else each for each in answers]
 
     def _fetch_hit(self, hit: Hit, where: RunFilter) -> bool:
@@ -113,7 +113,9 @@ class Tempo(Backend):
         start, end = self._period(where)
         if start < end - _LONGEST_LOOKBACK:
             start = end - _LONGEST_LOOKBACK
-            self._note(f"a search of Tempo goes back {_LONGEST_LOOKBACK // DAY} days at most; use --until to move it")
+            self._notify_once(
+                f"a search of Tempo goes back {_LONGEST_LOOKBACK // DAY} days at most; use --until to move it"
+            )
         newest = self._newest_seconds(queries, where) if end > self._sure_until() else []
         pagers = [Pager(functools.partial(self._search_range, query), start, end, _LIMITS) for query in queries]
         return Scan(pagers, newest)
@@ -129,14 +131,14 @@ class Tempo(Backend):
         try:
             hits = [hit for query in queries for hit in self._search(query, backend.MAX_SCANNED)]
         except StorageError as error:
-            self._note(f"{doubt}: {error}")
+            self._notify_once(f"{doubt}: {error}")
             return []
         times = [max(hit.times, default=0) for hit in hits]
         if self._cutoff != 0 and len(hits) >= backend.MAX_SCANNED and min(times) > self._sure_until():
-            self._note(f"{doubt}: Tempo has just taken in more than {len(hits)} traces that match")
+            self._notify_once(f"{doubt}: Tempo has just taken in more than {len(hits)} traces that match")
         # The cutoff may apply to this search too, unless it has found a run that is newer than the cutoff.
         elif self._cutoff and max(times, default=0) <= time.time_ns() - self._cutoff:
-            self._note(
+            self._notify_once(
                 f"this Tempo may hide runs of the last {self._cutoff / SECOND:g} s from searches, by its setting "
                 "query_end_cutoff; a whole trace id finds one at once"
             )

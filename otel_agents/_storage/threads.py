@@ -119,7 +119,7 @@ class Threads:
 
     def _join(self, record: RunRecord) -> _Link:
         link = self._link(record)
-        _follow_on(record, link)
+        _complete_from_previous(record, link)
         return link
 
     def _history(self, record: RunRecord) -> History:
@@ -133,11 +133,8 @@ class Threads:
         for previous, link in reversed(unread):
             # An update_state between two runs makes a checkpoint of its own.
             given_up = link.record.checkpoint_start != previous.record.checkpoint_end
-            parts, known = (
-                [invocation(self.joined(previous.record), given_up=given_up)],
-                not link.record.missed_invocation,
-            )
-            before = previous.history
+            parts = [invocation(self.joined(previous.record), given_up=given_up)]
+            before, known = previous.history, not link.record.missed_invocation
             link.history = extended(before, parts, calls_known=known) if before else join(parts, calls_known=known)
         assert last.history is not None
         return last.history
@@ -162,7 +159,7 @@ class Threads:
         for link in reversed(new):
             if known:
                 link.previous, link.first, link.gap = known, known.first or known.record, known.gap
-            _follow_on(link.record, link)
+            _complete_from_previous(link.record, link)
             known = chain.links[link.record.trace_id, link.record.id] = link
         self._chains[key] = chain
         for oldest in list(self._chains)[:-_MAX_CHAINS]:
@@ -220,8 +217,8 @@ def _restored(record: RunRecord) -> list[NodeRunRecord]:
     return [node for step in record.steps[:1] for node in step.attempts if node.outcome == semconv.RESTORED]
 
 
-def _follow_on(record: RunRecord, link: _Link) -> None:
-    """Gives the run what only the one before it shows. `link` holds it, or another reading of it."""
+def _complete_from_previous(record: RunRecord, link: _Link) -> None:
+    """Fills in what only the previous run shows. `link.record` is the same run, but may have been read separately."""
     if link.gap or link.previous is None:
         record.missed_invocation = bool(link.gap)
         return
