@@ -11,7 +11,7 @@ from otel_agents._record.causes import VIOLATION, RunCause
 from otel_agents._record.notes import AgentCall
 from otel_agents._record.run import RunRecord
 
-# If fewer sound runs got as far as the fault, then getting there is what sets the others apart.
+# If fewer sound runs got as far as the problem, then getting there is what sets the others apart.
 _LEAST_PEERS = 8
 _ENOUGH_PEERS = 40
 
@@ -38,7 +38,7 @@ class Profile(NamedTuple):
 
 
 class Baseline:
-    """The sound runs of one graph. `more` are read only if few of `runs` got as far as some fault."""
+    """The sound runs of one graph. `more` are read only if few of `runs` got as far as some problem."""
 
     def __init__(self, runs: Iterable[Profile], more: Iterator[Profile]) -> None:
         self.runs, self._more = list(runs), more
@@ -46,7 +46,7 @@ class Baseline:
 
     def compare(self, cause: RunCause, found: Sequence[tuple[Occurrence, Profile]]) -> tuple[list[TraitGap], int]:
         """What sets the runs apart, and from how many sound ones."""
-        points = frozenset(point for fault, _ in found for point in fault.points)
+        points = frozenset(point for occurrence, _ in found for point in occurrence.points)
         resumed = {run.resumed for _, run in found}
 
         def arrivals_of(runs: Iterable[Profile]) -> Iterator[tuple[Profile, int]]:
@@ -61,14 +61,14 @@ class Baseline:
         has_peers = len(arrivals) >= min(_LEAST_PEERS, len(alike))
         sound = self._sample([run for run, _ in arrivals] if has_peers else alike)
 
-        # What follows a fault may be its effect, and so may the lack of what would have followed.
-        before = Sample((trait for trait in run.traits if trait.time <= fault.time) for fault, run in found)
+        # What follows a problem may be its effect, and so may the lack of what would have followed.
+        before = Sample((trait for trait in run.traits if trait.time <= occurrence.time) for occurrence, run in found)
         lacks = None
-        if all(fault.is_unhindered for fault, _ in found):
+        if all(occurrence.is_unhindered for occurrence, _ in found):
             lacks = Sample(run.traits for _, run in found), sound
-        elif has_peers and all(fault.points for fault, _ in found):
+        elif has_peers and all(occurrence.points for occurrence, _ in found):
             lacks = before, Sample((trait for trait in run.traits if trait.time < time) for run, time in arrivals)
-        symptoms = {each for fault, _ in found for each in fault.symptoms}
+        symptoms = {symptom for occurrence, _ in found for symptom in occurrence.symptoms}
         return contrast(before, sound, lacks, lambda it: (it.kind, it.name, it.aspect) in symptoms), sound.size
 
     def _read_more(self) -> Iterator[Profile]:

@@ -11,11 +11,11 @@ from otel_agents._findings.traits import ARGUMENT, INPUT, NODE, RESULT, TAG, TOO
 from otel_agents._statistics import fisher_p
 
 IS, AT_LEAST, AT_MOST, LACKS = "is", "at least", "at most", "lacks"
-# The most that chance may give any claim at all about one finding.
-_LEVEL = 0.005
+# The highest accepted probability that a finding gets any claim by chance alone.
+_SIGNIFICANCE = 0.005
 _LEAST_GAP = 0.1
-# What the gap counts for where a trait shows the fault, or says who meets it, rather than what brings it about.
-_SYMPTOM, _INPUT = 0.5, 0.75
+# Symptoms and inputs rank lower: they show the problem, or who meets it, and not what brings it about.
+_SYMPTOM_WEIGHT, _INPUT_WEIGHT = 0.5, 0.75
 _MAX_SHOWN, _MAX_OF_A_KIND = 5, 2
 
 
@@ -29,7 +29,7 @@ class TraitGap(NamedTuple):
     strength: float
 
 
-class _TraitCount(NamedTuple):
+class _Tally(NamedTuple):
     subject: Subject
     relation: str
     value: Scalar
@@ -70,16 +70,17 @@ def contrast(
 ) -> list[TraitGap]:
     """Strongest first, and of equals the one that came first in the runs.
 
-    `lacks` has both groups again, cut so that a trait which one of them lacks had its chance to appear.
+    `lacks` has both groups again, for finding missing traits. Their runs are cut off at the same point, so that no
+    trait is missing only because a run stopped early.
     """
     if not (sample.size and sound.size):
         return []
     tallies = [*_tallies(sample, sound), *(_lacks(*lacks) if lacks else ())]
     level = _corrected_level(tallies, sample.size, sound.size)
-    best: dict[Subject, tuple[TraitGap, _TraitCount]] = {}
+    best: dict[Subject, tuple[TraitGap, _Tally]] = {}
     for tally in tallies:
         share, sound_share = tally.hits / sample.size, tally.sound_hits / sound.size
-        weight = _SYMPTOM if is_symptom(tally.subject) else _INPUT if tally.subject.kind == INPUT else 1
+        weight = _SYMPTOM_WEIGHT if is_symptom(tally.subject) else _INPUT_WEIGHT if tally.subject.kind == INPUT else 1
         strength = round((share - sound_share) * weight, 6)
         found = TraitGap(tally.subject, tally.relation, tally.value, share, sound_share, strength)
         rival = best.get(tally.subject)
@@ -98,7 +99,7 @@ def contrast(
             -it.strength,
             it.subject.kind == INPUT,
             it.relation == LACKS,
-            # What a node did says more than that it ran, but that it did not run explains its other lacks.
+            # "It ran" ranks below what a node did. "It did not run" ranks above what it did not do, which it explains.
             (it.subject.kind == NODE) != (it.relation == LACKS),
             time,
             it.subject,
@@ -107,7 +108,7 @@ def contrast(
     return list(_varied(sorted(shown, key=order), is_symptom))[:_MAX_SHOWN]
 
 
-def _only_repeats_the_call(tally: _TraitCount, sample: Sample, sound: Sample) -> bool:
+def _only_repeats_the_call(tally: _Tally, sample: Sample, sound: Sample) -> bool:
     """Whether it is an argument or a result that every call of the tool has."""
     if not (tally.subject.kind == TOOL and tally.subject.aspect in (ARGUMENT, RESULT)):
         return False
@@ -115,25 +116,25 @@ def _only_repeats_the_call(tally: _TraitCount, sample: Sample, sound: Sample) ->
     return (tally.hits, tally.sound_hits) == (sample.counts[called], sound.counts[called])
 
 
-def _tallies(sample: Sample, sound: Sample) -> Iterator[_TraitCount]:
-    """Every test that is tried, those that favour the sound runs included, since each was a chance to be fooled."""
+def _tallies(sample: Sample, sound: Sample) -> Iterator[_Tally]:
+    """Every test, even those that favour the sound runs, since the correction must count all that were tried."""
     for key in {**sample.counts, **sound.counts}:
         if key[0].aspect != WRITTEN:
-            yield _TraitCount(key[0], IS, key[1], sample.counts[key], sound.counts[key])
+            yield _Tally(key[0], IS, key[1], sample.counts[key], sound.counts[key])
     for (subject, relation), ours in sample.extremes.items():
         theirs = sound.extremes.get((subject, relation), [])
         for bound in sorted({*ours, *theirs}):
             counts = (len(numbers) - bisect.bisect_left(numbers, bound) for numbers in (ours, theirs))
-            yield _TraitCount(subject, relation, bound if relation == AT_LEAST else -bound, *counts)
+            yield _Tally(subject, relation, bound if relation == AT_LEAST else -bound, *counts)
 
 
-def _lacks(sample: Sample, sound: Sample) -> Iterator[_TraitCount]:
+def _lacks(sample: Sample, sound: Sample) -> Iterator[_Tally]:
     for key, count in sound.counts.items():
         if key[0].aspect == WRITTEN or (key[0].kind in (TOOL, NODE, TAG) and not key[0].aspect):
-            yield _TraitCount(key[0], LACKS, None, sample.size - sample.counts[key], sound.size - count)
+            yield _Tally(key[0], LACKS, None, sample.size - sample.counts[key], sound.size - count)
 
 
-def _corrected_level(tallies: Sequence[_TraitCount], size: int, sound_size: int) -> float:
+def _corrected_level(tallies: Sequence[_Tally], size: int, sound_size: int) -> float:
     """Tarone's correction: the level is shared among the tests, less those too rare or too common ever to reach it."""
 
     @functools.cache
@@ -141,7 +142,7 @@ def _corrected_level(tallies: Sequence[_TraitCount], size: int, sound_size: int)
         return fisher_p(min(total, size), size, max(0, total - size), sound_size)
 
     least = sorted(least_p(tally.hits + tally.sound_hits) for tally in tallies)
-    return _LEVEL / next((n for n, p in enumerate(least) if n and p > _LEVEL / n), len(least) or 1)
+    return _SIGNIFICANCE / next((n for n, p in enumerate(least) if n and p > _SIGNIFICANCE / n), len(least) or 1)
 
 
 def _varied(found: Iterable[TraitGap], is_symptom: Callable[[Subject], bool]) -> Iterator[TraitGap]:

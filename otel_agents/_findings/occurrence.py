@@ -1,4 +1,4 @@
-"""One cause within one run: when it came, and what was said of it."""
+"""One cause within one run: when it occurred, and its details."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Occurrence(NamedTuple):
     detail: Verdict | Hazard | str
     #: Whether the run went on to its end as if nothing had happened.
     is_unhindered: bool = False
-    #: The kind, name and aspect of each trait that is the fault itself, such as what the rule read.
+    #: The kind, name and aspect of each trait that is the problem itself, such as what the rule read.
     symptoms: frozenset[tuple[str, str, str]] = frozenset()
     #: The node or call that failed, or that a gate stopped. A subject with no agent stands for any.
     points: frozenset[Subject] = frozenset()

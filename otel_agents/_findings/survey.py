@@ -24,7 +24,7 @@ FROM_A_SERVER = 1000
 MAX_COMPARED = 30
 # How many runs are read for one sample, at most and at least, and for all the samples of one sort.
 _SAMPLE, _SOUND_SAMPLE, _LEAST_SAMPLE, _BUDGET = 100, 300, 30, 600
-# How many more sound runs may be read in all, to find those that got as far as a fault.
+# How many more sound runs may be read in all, to find those that got as far as a problem.
 _FURTHER = 1200
 
 
@@ -38,7 +38,7 @@ class CauseGroup:
     #: In the newest run: its verdict or hazard, or the error's message.
     detail: Verdict | Hazard | str = ""
     contrast: list[TraitGap] = field(default_factory=list)
-    #: How many of its runs were compared with how many sound ones. None if it was not its turn.
+    #: How many of its runs were compared with how many sound ones. None if it is not among the `MAX_COMPARED`.
     compared: tuple[int, int] | None = None
 
 
@@ -58,7 +58,7 @@ def survey(source: RunSource, where: RunFilter, limit: int | None = None) -> Sur
     for run in runs:
         for cause in dict.fromkeys(_causes(source, run)):
             key = run.service, run.name, cause
-            (groups.get(key) or groups.setdefault(key, CauseGroup(*key))).runs.append(run)
+            groups.setdefault(key, CauseGroup(*key)).runs.append(run)
     ranked = sorted(groups.values(), key=lambda group: -len(group.runs))
     # A filter on what went wrong would leave no sound run to compare with.
     unfiltered = where._replace(outcome=None, invariant=None, hazard=None)
@@ -88,7 +88,7 @@ def _compare(source: RunSource, groups: Sequence[CauseGroup], runs: Sequence[Run
         if run.outcome in (semconv.OK, semconv.INTERRUPTED) and not (run.violations or run.hazards):
             sound[run.service, run.name].append(run)
     graphs = dict.fromkeys((group.service, group.graph) for group in groups)
-    allowance = iter(range(_FURTHER))
+    allowance = iter(range(_FURTHER))  # one iterator, so that the graphs share the limit
     for graph in graphs:
         size = _sample_size(_SOUND_SAMPLE, len(graphs))
         chosen = _some(sound[graph], size + _FURTHER // 2)

@@ -13,13 +13,11 @@ from otel_agents._values.document import MISSING, Recorded, is_message
 from otel_agents._values.unknown import UnknownValue
 from otel_agents._values.walk import Form, Parts, form_of, walk
 
-VERSION, TAG, INPUT, MODEL, DECISION, TOOL, WRITE, NODE = (
-    *("version", "tag", "input", "model"),
-    *("decision", "tool", "write", "node"),
-)
+VERSION, TAG, INPUT, MODEL = "version", "tag", "input", "model"
+DECISION, TOOL, WRITE, NODE = "decision", "tool", "write", "node"
 # What a trait of a tool is about, if not just that it was called.
 ARGUMENT, RESULT, FAILURE = "argument", "result", "failure"
-# A write of any value. Only its lack is told.
+# A write of any value. It is reported only where runs lack it.
 WRITTEN = "written"
 #: Stands for an empty list or mapping.
 EMPTY: Final = ()
@@ -104,7 +102,7 @@ def _of_value(subject: Subject, doc: Recorded, time: int) -> Iterator[Trait]:
     if type(doc) is str and (parsed := json_in(doc)) is not None:  # LangChain turns a tool's answer into JSON text
         doc = parsed
     for path, part in itertools.islice(walk(doc, tuple[str, ...](), _fields), _MAX_PARTS):
-        # An atom is such as an enum member or a decimal.
+        # An atom, such as an enum member or a decimal, counts as its value.
         value: Any = part.get("value", MISSING) if form_of(part) is Form.ATOM else part
         is_number = type(value) in (int, float) and abs(value) < 1e100
         if is_number or value is None or type(value) is bool or (type(value) is str and len(value) <= _LONGEST_TEXT):

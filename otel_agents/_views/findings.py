@@ -33,7 +33,7 @@ def example_message(group: CauseGroup) -> str:
     return detail.message if isinstance(detail, Verdict) else detail
 
 
-def difference_text(found: TraitGap) -> str:
+def gap_text(found: TraitGap) -> str:
     kind, agent, name, aspect, path = found.subject
     lacks, value = found.relation == LACKS, "(empty)" if found.value == traits.EMPTY else brief(found.value, 100)
     is_what = f"= {value}" if found.relation == IS else f"of {found.relation} {value}"
@@ -68,9 +68,8 @@ def no_contrast(group: CauseGroup) -> str:
     if not sound_size:
         return "Cannot tell what sets them apart, because there is no sound run of this graph to compare with."
     if min(size, sound_size) < _FEW:
-        return (
-            f"Cannot tell what sets them apart from {counted(size, 'run')} beside {counted(sound_size, 'sound one')}."
-        )
+        sizes = f"{counted(size, 'run')} beside {counted(sound_size, 'sound one')}"
+        return f"Cannot tell what sets them apart from {sizes}."
     return f"Nothing that was recorded sets them apart, in {size} of them beside {sound_size} sound runs."
 
 
@@ -80,18 +79,16 @@ def findings_parts(survey: Survey, *, trace_ids: bool) -> Iterator[Part]:
         mark, style = ("!", "yellow") if group.cause.kind == HAZARD else ("✗", "bold red")
         newest, where = group.runs[0], f"{group.service}/{group.graph}" if has_services else group.graph
         about = " ".join(filter(None, (group.cause.kind, cause_place(group))))
-        yield plain(f"{mark} {cause_name(group)}", style) + plain(
-            f"  {about} · {counted(len(group.runs), 'run')} of {where}"
-        )
+        facts = f"  {about} · {counted(len(group.runs), 'run')} of {where}"
+        yield plain(f"{mark} {cause_name(group)}", style) + plain(facts)
         seen = f"first {clock(group.runs[-1].start_time)} · last {clock(newest.start_time)}"
-        lines: list[Part] = [
-            plain(f"{seen} · example {newest.run_id}{f' in trace {newest.trace_id}' * trace_ids}", "dim")
-        ]
+        trace = f" in trace {newest.trace_id}" if trace_ids else ""
+        lines: list[Part] = [plain(f"{seen} · example {newest.run_id}{trace}", "dim")]
         if message := example_message(group):
             lines.append(plain(words(message, 300)))
         for found in group.contrast:
             shares = f": {found.share:.0%} of these, {found.sound_share:.0%} of sound runs"
-            lines.append(plain(f"→ {difference_text(found)}", "cyan") + plain(shares))
+            lines.append(plain(f"→ {gap_text(found)}", "cyan") + plain(shares))
         yield Indented(lines if group.contrast else [*lines, plain(no_contrast(group), "dim")], 4)
         yield Text()
     yield plain(f"{counted(len(survey.groups), 'finding')} in {counted(len(survey.runs), 'run')}.")
@@ -112,10 +109,10 @@ def finding_json(group: CauseGroup) -> dict[str, Any]:
         "example_trace": group.runs[0].trace_id,
         "message": example_message(group) or None,
         "compared": {"runs": size, "sound_runs": sound_size},
-        "contrast": list(map(_difference_json, group.contrast)),
+        "contrast": list(map(_gap_json, group.contrast)),
     }
 
 
-def _difference_json(found: TraitGap) -> dict[str, Any]:
+def _gap_json(found: TraitGap) -> dict[str, Any]:
     shares = {"share": round(found.share, 3), "sound_share": round(found.sound_share, 3)}
-    return {"kind": found.subject.kind, "agent": found.subject.agent or None, "text": difference_text(found), **shares}
+    return {"kind": found.subject.kind, "agent": found.subject.agent or None, "text": gap_text(found), **shares}

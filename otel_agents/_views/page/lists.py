@@ -57,7 +57,7 @@ def findings_page(survey: Survey, query: Mapping[str, str], addresses: Addresses
         text = str(group.cause) if kind != VIOLATION and all(run.causes for run in group.runs) else ""
         return addresses.page("/", **{**query, "service": group.service, "graph": group.graph, **chosen, "q": text})
 
-    values = {"groups": survey.groups[:_MAX_GROUPS], "trend": Trend.over(survey.runs), "words": findings}
+    values = {"groups": survey.groups[:_MAX_GROUPS], "trend": Trend.over(survey.runs), "findings": findings}
     return render(
         "findings.html", addresses, notes, survey=survey, query=query, choices=_CHOICES, runs_of=runs_of, **values
     )
