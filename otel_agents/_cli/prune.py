@@ -13,6 +13,7 @@ from otel_agents._cli.output import UsageError, print_json, say
 from otel_agents._storage import StorageError
 from otel_agents._storage.locate import is_url
 from otel_agents._storage.store import Store
+from otel_agents._views.wording import plural
 
 _WAIT_SECONDS = 30
 
@@ -56,7 +57,7 @@ def prune(
         facts = {"action": action, "dry_run": dry_run, "runs": pruned.runs, "traces": pruned.traces}
         print_json({**facts, "archives": list(map(str, pruned.archives)), "freed_bytes": freed})
     else:
-        what = f"{pruned.runs} run{'s' * (pruned.runs != 1)} older than {days:g} day{'s' * (days != 1)}"
+        what = f"{pruned.runs} {plural('run', pruned.runs)} older than {days:g} {plural('day', days)}"
         where = f" to {folder}" if folder else ""
         if dry_run:
             say(f"Would {'move' if folder else 'delete'} {what}{where}.")
@@ -65,7 +66,7 @@ def prune(
     if pruned.problems:
         count = len(pruned.problems)
         raise StorageError(
-            f"{count} old trace{'s' * (count > 1)} cannot be archived, and stay{'s' * (count == 1)} "
+            f"{count} old {plural('trace', count)} cannot be archived, and {'stays' if count == 1 else 'stay'} "
             f"until pruned with --delete: {pruned.problems[0]}"
         )
 

@@ -22,15 +22,16 @@ from otel_agents._cli.output import STANDARD_OUTPUT, UsageError, note, print_jso
 from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import MOST_RUNS
+from otel_agents._values.render import first_few
 from otel_agents._views.account import RunAccount
-from otel_agents._views.run_json import decision_log, run_json, summary_json, summary_of_record
+from otel_agents._views.run_json import decision_log, run_json, summary_json
 from otel_agents._views.run_table import run_table
 from otel_agents._views.run_text import decision_parts, finding_parts, header_parts, run_parts
 from otel_agents._views.terminal import console, draw, plain
 from otel_agents._views.transcriber import Transcriber
 from otel_agents._views.transcript import notes_on
 from otel_agents._views.transcript_text import transcript_json, transcript_parts
-from otel_agents._views.wording import json_text
+from otel_agents._views.wording import json_text, plural
 
 _DECISIONS_HEAD = {"format": "otel-agents decision log", "version": 1}
 _MAX_NAMED = 8
@@ -78,7 +79,7 @@ def show(
     account = RunAccount(source.find(run))
     said = Transcriber().read(account) if transcript or full else None
     if as_json and said is not None:
-        print_json({**summary_of_record(account), "transcript": transcript_json(said, full=full)})
+        print_json(transcript_json(account, said, full=full))
         return
     earlier = [each.id for each in source.earlier(account.record)]
     outer, inner = source.outer_run(account.record), source.inner_runs(account.record)
@@ -99,9 +100,8 @@ def show(
     if outer:
         out.print(plain(f"It was started by run {outer.id} ({outer.title}).", "dim"))
     if inner:
-        named = ", ".join(f"{each.id} ({each.title})" for each in inner[:_MAX_NAMED])
-        more = f" and {len(inner) - _MAX_NAMED} more" if len(inner) > _MAX_NAMED else ""
-        out.print(plain(f"It started {'runs' if inner[1:] else 'run'} {named}{more}.", "dim"))
+        named = first_few([f"{each.id} ({each.title})" for each in inner], _MAX_NAMED)
+        out.print(plain(f"It started {plural('run', len(inner))} {named}.", "dim"))
 
 
 def report(

@@ -266,8 +266,8 @@ class NodeAccount(NamedTuple):
         return self.run.record.input if self.argument is MISSING else self.argument
 
     @property
-    def has_telling_argument(self) -> bool:
-        """A prebuilt agent sends each call to its tool node in a wrapping that says no more than the call itself."""
+    def shows_argument(self) -> bool:
+        """False for the Send with which a prebuilt agent hands a call to its tool node, since the call is shown."""
         given = self.argument[0] if type(self.argument) is list and len(self.argument) == 1 else self.argument
         call = given.get("tool_call", given) if type(given) is dict else None
         ids = [note.id for note in self.notes() if isinstance(note, ToolCallRecord) and note.id]
@@ -315,7 +315,7 @@ class VerdictAccount(NamedTuple):
 
     @property
     def is_finding(self) -> bool:
-        """A rule can have come to hold by the time that a person rejects the call which it asked about."""
+        """A verdict that held counts if a gate acted: a person may reject a call after the rule has come to hold."""
         return self.record.verdict != semconv.VERDICT_HELD or bool(self.record.action)
 
     def reads(self) -> Iterator[tuple[str, int, Recorded]]:

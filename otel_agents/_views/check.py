@@ -14,7 +14,7 @@ from otel_agents._views.account import WORST_FIRST, RunAccount
 from otel_agents._views.judged_calls import CallTotals, JudgedCall, judged_calls
 from otel_agents._views.run_json import verdict_fields
 from otel_agents._views.terminal import outcome_text, plain
-from otel_agents._views.wording import VERDICT_MARKS, counted, iso_time
+from otel_agents._views.wording import VERDICT_MARKS, counted, iso_time, plural
 from otel_agents.invariants._call_judge import CallFinding
 
 _LEFT_OUT = ("reads", "enforced", "caught")
@@ -113,7 +113,7 @@ def check_lines(result: dict[str, Any], service: str | None) -> Iterator[Text]:
             yield line + plain(f" at step {verdict['step']}: {verdict['message']}{nodes}")
     count = len(result["runs"])
     of_service = f" of {service}" if service else ""
-    yield plain(f"Checked {count} run{'s' * (count != 1)}{of_service}.", "bold")
+    yield plain(f"Checked {count} {plural('run', count)}{of_service}.", "bold")
     for name, counts in result["invariants"].items():
         reached = [kind for kind, number in counts.items() if number]
         summary = ", ".join(f"{kind} in {counts[kind]}" for kind in reached)

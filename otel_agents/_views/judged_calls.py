@@ -111,7 +111,10 @@ class CallTotals:
                 earlier = self._paused.get(key)
                 at = places[rule.name, id(call)] = earlier.pop(0) if earlier else len(calls)
                 paused += [(key, at)] if call.outcome == semconv.INTERRUPTED else []
-            calls[at : at + 1] = [min([*calls[at : at + 1], entry], key=lambda it: WORST_FIRST.index(it[0]))]
+            if at == len(calls):
+                calls.append(entry)
+            else:
+                calls[at] = min(calls[at], entry, key=lambda it: WORST_FIRST.index(it[0]))
         for paused_key, at in paused:
             self._paused[paused_key].append(at)
 

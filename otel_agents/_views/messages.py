@@ -12,9 +12,7 @@ NOT_RECORDED = "(not recorded)"
 _ROLES = ("user", "assistant", "system", "developer", "tool")
 
 
-class Request(NamedTuple):
-    """A model's wish for a tool call."""
-
+class RequestedCall(NamedTuple):
     id: str
     name: str
     arguments: Recorded
@@ -26,7 +24,7 @@ class ChatMessage(NamedTuple):
     name: str = ""
     id: str = ""
     reasoning: str = ""
-    requests: tuple[Request, ...] = ()
+    requests: tuple[RequestedCall, ...] = ()
     #: For a tool's result: the id of the call, and whether it failed.
     answers: str = ""
     failed: bool = False
@@ -39,7 +37,8 @@ class ChatMessage(NamedTuple):
     @property
     def whole_text(self) -> str:
         thought = self.reasoning and f"(thought: {self.reasoning})"
-        return "\n".join(filter(None, (thought, self.text, *(call_text(*each[1:]) for each in self.requests))))
+        calls = (call_text(each.name, each.arguments) for each in self.requests)
+        return "\n".join(filter(None, (thought, self.text, *calls)))
 
 
 def call_text(name: str, arguments: Recorded, limit: int = WHOLE) -> str:
@@ -138,9 +137,9 @@ def _block_text(block: Recorded) -> str:
     return "" if kind in ("text", "tool_call_response") else f"({words(kind or 'content', 40)})"
 
 
-def _request(block: Recorded) -> Request | None:
+def _request(block: Recorded) -> RequestedCall | None:
     inner = block["function"] if type(block.get("function")) is dict else block
     arguments = next((inner[name] for name in ("args", "arguments", "input") if name in inner), MISSING)
     if "name" not in inner or (arguments is MISSING and block.get("type") != "server_tool_call"):
         return None
-    return Request(_name(block.get("call_id") or block.get("id")), words(inner["name"], 200), arguments)
+    return RequestedCall(_name(block.get("call_id") or block.get("id")), words(inner["name"], 200), arguments)

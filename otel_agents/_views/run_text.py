@@ -16,13 +16,13 @@ from otel_agents._views.account import NodeAccount, RunAccount, StepAccount, Ver
 from otel_agents._views.terminal import Box, Indented, Part, Row, outcome_text, plain, style_of
 from otel_agents._views.wording import (
     VERDICT_MARKS,
+    call_clause,
     clock,
     culprits,
     duration,
     error_text,
     gate_effect,
     hazard_meaning,
-    judged_call,
     known_until,
     label_facts,
     note_facts,
@@ -56,7 +56,7 @@ def finding_parts(run: RunAccount) -> Iterator[Part]:
         yield from (_hazard(hazard) for _, hazard in hazards)
     if verdicts := run.verdicts():
         yield plain("invariants", "bold")
-    # The violations come last, where the eye lands.
+    # Violations come last, so that they stay on the screen.
     for verdict in sorted(verdicts, key=lambda each: each.record.verdict == semconv.VERDICT_VIOLATED):
         is_swallowed_call = verdict.record.call and verdict.record.caught
         if verdict.nth <= _MAX_REPEATS or (has_raised(verdict.record) and not is_swallowed_call):
@@ -88,9 +88,8 @@ def header_parts(run: RunAccount, *, given: bool = True) -> Iterator[Part]:
     for name, doc in run.given("input", "command") if given else ():
         yield plain(f"{name} ", "dim") + plain(brief(doc, 300))
     if record.error:
-        yield plain(error_text(record.error), "red") + plain(
-            f"  in {place}" if (place := failure_place(record)) else ""
-        )
+        place = failure_place(record)
+        yield plain(error_text(record.error), "red") + plain(f"  in {place}" if place else "")
 
 
 def _steps(run: RunAccount, width: int) -> Iterator[Part]:
@@ -146,7 +145,7 @@ def _box(node: NodeAccount) -> Box:
     lines: list[Text] = []
     if record.outcome != semconv.OK or record.attempt > 1:
         lines.append(outcome_text(record.outcome) + plain(f", attempt {record.attempt}" if record.attempt > 1 else ""))
-    if node.has_telling_argument:
+    if node.shows_argument:
         lines.append(_fact("got", brief(node.argument)))
     # Decisions are what the reader came for, so they are the last to be left out.
     kept = sorted(sorted(range(len(notes)), key=lambda i: not isinstance(notes[i], _DECISIONS))[:_MAX_NOTES])
@@ -200,7 +199,7 @@ def _hazard(hazard: Hazard) -> Text:
 def _verdict(account: VerdictAccount) -> Iterator[Part]:
     run, verdict = account.run.record, account.record
     style, held = style_of(verdict.verdict), not account.is_finding
-    where = f"{judged_call(verdict)} at step {verdict.step}" + (f" of {run.title}" if run.nested else "")
+    where = f"{call_clause(verdict)} at step {verdict.step}" + (f" of {run.title}" if run.nested else "")
     headline = plain(f"  {VERDICT_MARKS[verdict.verdict]} {verdict.invariant} {verdict.verdict}", style)
     yield Text.assemble(headline, plain(where), plain(gate_effect(verdict)))
     details = [plain(verdict.message, style)] if verdict.message else []

@@ -17,7 +17,7 @@ from otel_agents._views.messages import (
     NOT_RECORDED,
     WHOLE,
     ChatMessage,
-    Request,
+    RequestedCall,
     messages_in,
     messages_of_state,
     split_input,
@@ -64,11 +64,11 @@ class Transcriber:
 
     def __init__(self) -> None:
         self._count = itertools.count()
-        #: Each message's content, with the count when it was last said.
+        #: Each message's content, with the count when it was last said, or -1 if it was only seen in a state.
         self._contents: dict[tuple[object, ...], int] = {}
         self._texts_by_id: dict[str, str] = {}
         # By a call's id: the request, the reply that still lists it, and the call once it has been shown.
-        self._requests: dict[str, Request] = {}
+        self._requests: dict[str, RequestedCall] = {}
         self._asking: dict[str, Utterance] = {}
         self._calls: dict[str, Utterance] = {}
         #: The @tasks that each attempt called.
@@ -82,7 +82,7 @@ class Transcriber:
         self._asking = {}
         said = [*self._between(self._last_run, run), *self._opening(run), *self._steps(run)]
         self._last_run = run
-        if reason := _untold(record.error, said):
+        if reason := _unreported(record.error, said):
             said.append(Utterance(ERROR, record.title, status=FAILED, reason=reason))
         if record.outcome == semconv.INTERRUPTED and all(each.kind != QUESTION for each in flattened(said)):
             due = first_few(run.pending())
@@ -96,9 +96,8 @@ class Transcriber:
             verb = "rewritten" if message.id in self._texts_by_id else "added"
             yield self._said(message, f"{message.role}, {verb} between runs", None)
         if values:
-            yield Utterance(
-                ANSWER, "between runs", "\n".join(f"{key} ← {brief(it, WHOLE)}" for key, it in values.items())
-            )
+            edits = "\n".join(f"{key} ← {brief(doc, WHOLE)}" for key, doc in values.items())
+            yield Utterance(ANSWER, "between runs", edits)
 
     def _opening(self, run: RunAccount) -> Iterator[Utterance]:
         record = run.record
@@ -148,14 +147,14 @@ class Transcriber:
             for it in map(question_text, node.interrupts)
             if it not in asked
         )
-        if reason := _untold(node.error, said):
+        if reason := _unreported(node.error, said):
             said.append(Utterance(ERROR, node.name, status=FAILED, reason=reason, node=node))
         if node.outcome == RUNNING and all(each.status != RUNNING for each in inside):
             said.append(Utterance(WRITE, node.name, status=RUNNING, node=node))
         return said
 
     def _writes(self, account: NodeAccount, agent: str, work: list[Utterance], began: int) -> list[Utterance]:
-        """What it wrote that its `work` does not tell."""
+        """Its writes, except those that its calls in `work` already show."""
         node, record = account.record, account.run.record
         texts = {each.text or each.result for each in flattened(work)}
         is_result = node.step == record.last_step and not record.nested
@@ -203,7 +202,7 @@ class Transcriber:
         inner, record = [*self._opening(run), *self._steps(run)], run.record
         name = caller.name if record.title == UNNAMED else record.title
         status = _STATUS.get(record.outcome, run.outcome)
-        reason = _untold(record.error, inner)
+        reason = _unreported(record.error, inner)
         return Utterance(
             AGENT, name, verb="works on it", status=status, reason=reason, node=caller, run=run, inner=inner
         )
@@ -221,9 +220,8 @@ class Transcriber:
             if is_marker(call.replies) and not said.status:
                 said.text = text_of(call.replies)
             elif not (said.text or said.status):
-                said.verb = (
-                    f"asks for {counted(len(said.requests), 'call')}" if said.requests else "gives an empty reply"
-                )
+                count = len(said.requests)
+                said.verb = f"asks for {counted(count, 'call')}" if count else "gives an empty reply"
             return said
         said.arguments, said.result = call.arguments, text_of(call.result) if call.outcome == semconv.OK else ""
         if isinstance(call, ToolCallRecord) and call.id:
@@ -258,9 +256,8 @@ class Transcriber:
                 made = call.call
                 is_text = isinstance(made, NamedCall) and made.outcome == semconv.OK and type(made.result) is str
                 if is_text and message.text not in (call.result, NOT_RECORDED):
-                    yield Utterance(
-                        MESSAGE, f"result of {call.name}, rewritten by {node.name}", message.text, node=node
-                    )
+                    who = f"result of {call.name}, rewritten by {node.name}"
+                    yield Utterance(MESSAGE, who, message.text, node=node)
             elif message.role == "tool":
                 yield self._said(message, agent, node)
             else:
@@ -272,7 +269,7 @@ class Transcriber:
         if message.role != "tool":
             return self._ask(Utterance(MESSAGE, who, message.text, node=node), list(message.requests))
         # The answer to a call that no LangChain tool made: a plain function's, or the framework's own refusal.
-        request = self._requests.get(message.answers) or Request("", message.name or "a tool", MISSING)
+        request = self._requests.get(message.answers) or RequestedCall("", message.name or "a tool", MISSING)
         said = Utterance(CALL, who, name=request.name, arguments=request.arguments, node=node)
         self._answer(message.answers, said)
         if message.failed:
@@ -281,7 +278,7 @@ class Transcriber:
             said.who, said.result = _speaker(who, node) if node else who, message.text
         return said
 
-    def _ask(self, said: Utterance, requests: list[Request]) -> Utterance:
+    def _ask(self, said: Utterance, requests: list[RequestedCall]) -> Utterance:
         said.requests = requests
         for request in requests:  # Some providers use one id again and again.
             self._asking[request.id] = said
@@ -302,7 +299,7 @@ class Transcriber:
             self._texts_by_id[message.id] = message.text
 
 
-def _untold(error: Failure | None, said: list[Utterance]) -> str:
+def _unreported(error: Failure | None, said: list[Utterance]) -> str:
     """The error in words, unless something in `said` already gives it as its reason."""
     reason = error_text(error, WHOLE) if error else ""
     return reason if reason and all(each.reason != reason for each in flattened(said)) else ""

@@ -9,7 +9,7 @@ from otel_agents._record.run import NodeRunRecord
 from otel_agents._record.usage import Usage, total
 from otel_agents._values.document import MISSING, Recorded
 from otel_agents._views.account import RunAccount
-from otel_agents._views.messages import ChatMessage, Request, as_message, text_of
+from otel_agents._views.messages import ChatMessage, RequestedCall, as_message, text_of
 
 MESSAGE, INPUT, REPLY, CALL, AGENT = "message", "input", "reply", "call", "agent"
 QUESTION, ANSWER, WRITE, ERROR = "question", "answer", "write", "error"
@@ -35,7 +35,7 @@ class Utterance:
     result: str = ""
     reasoning: str = ""
     #: For a reply, the calls that it asked for and that this run does not show.
-    requests: list[Request] = field(default_factory=list)
+    requests: list[RequestedCall] = field(default_factory=list)
     node: NodeRunRecord | None = None
     call: Call | None = None
     run: RunAccount | None = None

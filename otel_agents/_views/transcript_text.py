@@ -58,9 +58,8 @@ def _heading(said: Utterance, limit: int) -> Text:
     if said.kind == CALL:
         line = plain(f"{said.who} calls ", "dim") + plain(call_text(said.name, said.arguments, limit), "cyan")
     else:
-        line = plain(said.who, "bold yellow" if said.kind in (QUESTION, ANSWER) else "bold") + plain(
-            said.verb and f" {said.verb}"
-        )
+        style = "bold yellow" if said.kind in (QUESTION, ANSWER) else "bold"
+        line = plain(said.who, style) + plain(said.verb and f" {said.verb}")
     if said.status:
         line += plain(f"  {said.status}", "bold red" if said.status in (FAILED, DENIED) else "yellow")
     facts = call_facts(said.call) if said.call else usage_facts(said.run.usage) if said.run else []
@@ -68,14 +67,15 @@ def _heading(said: Utterance, limit: int) -> Text:
 
 
 def _body(said: Utterance, *, full: bool) -> Iterator[Part]:
+    limit = WHOLE if full else _RESULT
     for message in said.prompt() if full else ():
         yield from _lines(f"prompt, {message.role}: {message.whole_text}", WHOLE, "dim")
-    yield from _lines(said.reasoning and f"(thought: {said.reasoning})", WHOLE if full else _RESULT, "dim")
+    yield from _lines(said.reasoning and f"(thought: {said.reasoning})", limit, "dim")
     yield from _lines(said.text, WHOLE if full else _TEXT)
-    yield from (plain(f"requested: {call_text(*it[1:], WHOLE if full else _RESULT)}", "cyan") for it in said.requests)
+    yield from (plain(f"requested: {call_text(it.name, it.arguments, limit)}", "cyan") for it in said.requests)
     yield from transcript_parts(said.inner, full=full)
-    yield from _lines(said.result and f"→ {said.result}", WHOLE if full else _RESULT)
-    yield from _lines(said.reason, WHOLE if full else _RESULT, "red")
+    yield from _lines(said.result and f"→ {said.result}", limit)
+    yield from _lines(said.reason, limit, "red")
 
 
 def _lines(text: str, limit: int, style: str = "") -> Iterator[Text]:
@@ -84,19 +84,12 @@ def _lines(text: str, limit: int, style: str = "") -> Iterator[Text]:
 
 
 def thread_json(thread_id: str, turns: Sequence[Turn], *, full: bool) -> dict[str, Any]:
-    listed = [
-        {
-            "runs": [
-                {**summary_of_record(run), "transcript": transcript_json(said, full=full)} for run, said in turn.parts
-            ]
-        }
-        for turn in turns
-    ]
+    listed = [{"runs": [transcript_json(run, said, full=full) for run, said in turn.parts]} for turn in turns]
     return {"thread_id": thread_id, "usage": total(turn.usage for turn in turns)._asdict(), "turns": listed}
 
 
-def transcript_json(said: Iterable[Utterance], *, full: bool) -> list[dict[str, Any]]:
-    return [_utterance_json(each, full) for each in said]
+def transcript_json(run: RunAccount, said: Iterable[Utterance], *, full: bool) -> dict[str, Any]:
+    return {**summary_of_record(run), "transcript": [_utterance_json(each, full) for each in said]}
 
 
 def _utterance_json(said: Utterance, full: bool) -> dict[str, Any]:
@@ -105,7 +98,7 @@ def _utterance_json(said: Utterance, full: bool) -> dict[str, Any]:
     optional["requests"] = [{"name": it.name, "arguments": _given(it.arguments)} for it in said.requests]
     optional["prompt"] = [{"role": it.role, "text": it.whole_text} for it in said.prompt()] if full else None
     optional["start_time"] = said.call and iso_time(said.call.time)
-    optional["inner"] = transcript_json(said.inner, full=full)
+    optional["inner"] = [_utterance_json(each, full) for each in said.inner]
     if said.kind == CALL:
         found["arguments"] = _given(said.arguments)
     if isinstance(said.call, ModelCallRecord):

@@ -31,6 +31,7 @@ from otel_agents._spans.calls import FORMS
 from otel_agents._values.document import MISSING, REDACTED, Recorded, type_of
 from otel_agents._values.privacy import utf8_safe
 from otel_agents._values.render import brief, first_few, public_name, words
+from otel_agents._views.messages import call_text
 
 VERDICT_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
 HAZARD_MEANINGS = {
@@ -54,7 +55,7 @@ HAZARD_MEANINGS = {
     semconv.THREAD_RACE: "two runs of the thread began from one checkpoint at once",
     semconv.SHARED_MUTATION: "an object was edited while others held it",
 }
-_FATES = {DEAD: "its process is gone", SILENT: "its process is dead, frozen or cut off"}
+_PROCESS_STATES = {DEAD: "its process is gone", SILENT: "its process is dead, frozen or cut off"}
 _ACTIONS = {
     semconv.ACTION_DENIED: "; the call was denied, and the model was told why",
     semconv.ACTION_ASKED: "; the run paused, to ask a person",
@@ -99,7 +100,7 @@ def duration(start: int, end: int) -> str:
 
 
 def known_until(last_heard: int, outcome: str) -> int:
-    """A run that is still going is taken to be where it last said."""
+    """The time up to which a run is counted: now if it is still going, or else when it was last heard from."""
     return max(last_heard, time.time_ns()) if outcome == RUNNING else last_heard
 
 
@@ -109,20 +110,25 @@ def whereabouts(progress: Progress | None, last_heard: int, outcome: str) -> str
     if progress:
         place = f"in {progress.place}" if progress.place else "between steps"
         said = f"{'stuck ' * progress.stuck}{place} for {duration(progress.since, known_until(last_heard, outcome))}"
-    if outcome not in _FATES:
+    if outcome not in _PROCESS_STATES:
         return said
-    return f"{said}{said and ' when '}last heard from, {duration(last_heard, time.time_ns())} ago; {_FATES[outcome]}"
+    silence = f"last heard from, {duration(last_heard, time.time_ns())} ago; {_PROCESS_STATES[outcome]}"
+    return f"{said} when {silence}" if said else silence
+
+
+def plural(thing: str, count: float) -> str:
+    return thing if count == 1 else f"{thing}s"
 
 
 def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return f"{count:,} {plural(thing, count)}"
 
 
 def error_text(error: Failure, limit: int = 400) -> str:
     return f"{public_name(error.type)}: {words(error.message, limit)}"
 
 
-def judged_call(verdict: Verdict) -> str:
+def call_clause(verdict: Verdict) -> str:
     """What follows the verdict in a sentence, if it is about one call."""
     return f" on a call of {verdict.call}" + (verdict.call_id and f" (id {verdict.call_id})") if verdict.call else ""
 
@@ -200,8 +206,7 @@ def chosen(decision: InferredDecision, limit: int) -> str:
     choice, arguments = decision.values.get("choice", ""), decision.values.get("attributes")
     if type(arguments) is not dict or type_of(arguments) or choice in arguments.values():
         return words(choice, limit)
-    listed = ", ".join(f"{name}={brief(doc, limit)}" for name, doc in arguments.items())
-    return words(f"{words(choice)}({listed})", limit)
+    return call_text(words(choice), arguments, limit)
 
 
 def usage_facts(usage: Usage) -> list[str]:
@@ -218,7 +223,7 @@ def label_facts(record: RunRecord) -> list[str]:
 
 
 def hazard_meaning(hazard: Hazard) -> str:
-    """A trace of shapes alone has no message."""
+    """With `capture="shape"`, a hazard has no message of its own."""
     return hazard.message or HAZARD_MEANINGS.get(hazard.kind, "")
 
 

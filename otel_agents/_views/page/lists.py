@@ -61,7 +61,3 @@ def findings_page(survey: Survey, query: Mapping[str, str], addresses: Addresses
     return render(
         "findings.html", addresses, notes, survey=survey, query=query, choices=_CHOICES, runs_of=runs_of, **values
     )
-
-
-def problem_page(title: str, message: str, addresses: Addresses) -> str:
-    return render("problem.html", addresses, title=title, message=message)

@@ -76,11 +76,11 @@ class RunWording:
 
     def facts(self, node: NodeAccount) -> list[Fact]:
         """What it was given, reported and returned, apart from its decisions. What went wrong comes first."""
-        facts = [Fact("got", self.value(node.argument))] if node.has_telling_argument else []
+        facts = [Fact("got", self.value(node.argument))] if node.shows_argument else []
         notes = (note for note in node.notes() if not isinstance(note, DecisionRecord | InferredDecision))
         facts += (fact for note in notes for fact in self._of_note(note))
         facts.sort(key=lambda fact: (len(facts) > _MAX_SHOWN and not fact.mark, fact.label == "rejected"))
-        return [*facts, *self._both(lambda limit: wording.result_facts(node.record, limit, limit), 400)]
+        return [*facts, *self._shortened_facts(lambda limit: wording.result_facts(node.record, limit, limit), 400)]
 
     def decisions(self, node: NodeAccount) -> Iterator[tuple[Shortened, Shortened, float | None, list[Fact]]]:
         """For each decision: the choice, the reason, the confidence and the further facts."""
@@ -94,9 +94,12 @@ class RunWording:
     def _of_note(self, note: NoteRecord) -> list[Fact]:
         is_refused = isinstance(note, AgentCall) and note.refused
         mark = "refused" if is_refused else "failed" if isinstance(note, Call) and note.outcome == semconv.ERROR else ""
-        return [fact._replace(mark=mark) for fact in self._both(functools.partial(wording.note_facts, note), _WORDS)]
+        return [
+            fact._replace(mark=mark)
+            for fact in self._shortened_facts(functools.partial(wording.note_facts, note), _WORDS)
+        ]
 
-    def _both(self, facts_within: Callable[[int], Iterator[tuple[str, str]]], limit: int) -> list[Fact]:
+    def _shortened_facts(self, facts_within: Callable[[int], Iterator[tuple[str, str]]], limit: int) -> list[Fact]:
         within = functools.cache(lambda length: list(facts_within(length)))
         return [
             Fact(label, self.texts.shortened(functools.partial(lambda n, length: within(length)[n][1], number), limit))
@@ -116,11 +119,11 @@ class RunWording:
             found += ((node, call_name(it), wording.error_text(it.error, WHOLE) if it.error else "") for it in calls)
         return found
 
-    def inventions(self, verdict: VerdictAccount) -> Iterator[tuple[Provenance, NodeRunRecord | None]]:
-        """The figures of a violation that a text which the rule read got from nothing, each with its first writer."""
+    def introduced_figures(self, verdict: VerdictAccount) -> Iterator[tuple[Provenance, NodeRunRecord | None]]:
+        """The figures in a violation's message that a node put in a text with no source, each with that attempt."""
         message = verdict.record.message if verdict.record.verdict == semconv.VERDICT_VIOLATED else ""
         figures = dict.fromkeys(message[start:end] for start, end in self.figures.spans(message))
-        # A number that is a value of its own was worked out by whoever wrote it.
+        # Only figures in prose count. A number in a field of its own is taken to be computed.
         read = (leaf for _, _, doc in (verdict.reads() if figures else ()) for leaf in leaves(doc))
         prose = [leaf.text for leaf in read if not leaf.is_data]
         in_prose = (figure for figure in figures if any(figure in text for text in prose))

@@ -18,9 +18,9 @@ from otel_agents._storage import StorageError, search
 from otel_agents._storage.source import THREAD_RUNS, RunSource
 from otel_agents._storage.summary import MOST_RUNS, RunFilter, RunSummary
 from otel_agents._views.account import RunAccount
-from otel_agents._views.page.lists import findings_page, problem_page, runs_page
+from otel_agents._views.page.lists import findings_page, runs_page
 from otel_agents._views.page.run import run_page, thread_page, why_page
-from otel_agents._views.page.templating import Addresses
+from otel_agents._views.page.templating import Addresses, render
 from otel_agents._views.transcriber import turns_of
 
 _PAGE_SIZE = 50
@@ -66,7 +66,7 @@ class Pages:
         if before := _number("before", 2**63 - 1):
             where = where._replace(until=min(before, where.until or before))
         with self._reading() as (source, addresses, notes):
-            found = _matching(source, query, where, _PAGE_SIZE + 1, notes)
+            found = _matching(source, query, where, _PAGE_SIZE + 1)
             older = found[_PAGE_SIZE - 1].start_time if len(found) > _PAGE_SIZE else None
             return runs_page(found[:_PAGE_SIZE], older, query, addresses, notes)
 
@@ -79,7 +79,7 @@ class Pages:
         with self._reading() as (source, addresses, notes):
             query, where = _query()
             if reference == "last" and query:  # as in an alert's link
-                if found := _matching(source, query, where, 1, notes):
+                if found := _matching(source, query, where, 1):
                     return flask.redirect(addresses.run(found[0].run_id, found[0].trace_id))
                 notes.append("A run can take some seconds to arrive, and sampling or retention may have dropped it.")
                 return runs_page([], None, query, addresses, notes)
@@ -121,9 +121,7 @@ def _number(name: str, most: int = MOST_RUNS) -> int | None:
     return int(text) if text else None
 
 
-def _matching(
-    source: RunSource, query: dict[str, str], where: RunFilter, limit: int, notes: list[str]
-) -> list[RunSummary]:
+def _matching(source: RunSource, query: dict[str, str], where: RunFilter, limit: int) -> list[RunSummary]:
     verdict = query.get("verdict")
     if verdict and (verdict not in search.VERDICTS or where.invariant is None or "q" in query):
         raise BadQuery(
@@ -136,7 +134,7 @@ def _matching(
     except StorageError as error:
         if error.builtin is not FileNotFoundError:
             raise
-        notes.append(str(error))  # the app has not run yet
+        source.notify(str(error))  # the app has not run yet
         return []
 
 
@@ -159,7 +157,7 @@ def _problem(error: Exception) -> tuple[str, int]:
         status = HTTPStatus.BAD_GATEWAY
     elif isinstance(error, RecursionError):
         message = "a value is nested too deeply to be handled"
-    return problem_page(status.phrase, message, Addresses(served=True)), status
+    return render("problem.html", Addresses(served=True), title=status.phrase, message=message), status
 
 
 def make_app(open_source: Callable[[], RunSource], hosts: Collection[str], opened: RunSource) -> flask.Flask:
