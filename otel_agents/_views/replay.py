@@ -1,4 +1,4 @@
-"""The results of `replay`, `blame` and `explore` as JSON, and those of `replay` as JUnit XML and Markdown."""
+"""The results of `replay`, `blame` and `explore` in words and as JSON, and `replay`'s as JUnit XML and Markdown."""
 
 import collections
 import re
@@ -56,6 +56,17 @@ def _case_json(result: CaseResult) -> dict[str, Any]:
         "notes": result.notes,
         "trace_ids": [each.run.trace_id for each in result.case_runs if each.run and result.case.suite.export],
     }
+
+
+def explorations_summary(found: Sequence[Exploration]) -> str:
+    broken = dict.fromkeys(each.problems[0].name for each in found if each.status == "failed")
+    result = f"Broke {', '.join(broken)}" if broken else "Nothing broke"
+    if undecided := sum(each.status == "undecided" for each in found):
+        result += f"; {undecided} undecided"
+    runs = str(sum(each.runs for each in found))
+    if reruns := sum(each.reruns.total for each in found if each.reruns):
+        runs += f", and {reruns} to rule out chance"
+    return f"{result}. Runs: {runs}. Outputs of nodes reused: {sum(each.reused for each in found)}."
 
 
 def explorations_json(found: Sequence[Exploration]) -> dict[str, Any]:
