@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,18 +10,14 @@ from otel_agents._adapters.langgraph.thread_calls import ThreadCalls
 from otel_agents._adapters.patches import Patch
 from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.run import RunRecord
+from otel_agents.testing._patching import set_to
 
 #: The id of the test's fresh thread, and what stands for its past.
 _given: ContextVar[tuple[str, EarlierTurns] | None] = ContextVar("otel_agents_earlier_turns", default=None)
 
 
-@contextlib.contextmanager
-def following(turns: EarlierTurns | None, thread_id: str) -> Iterator[None]:
-    token = _given.set(None if turns is None else (thread_id, turns))
-    try:
-        yield
-    finally:
-        _given.reset(token)
+def following(turns: EarlierTurns | None, thread_id: str) -> contextlib.AbstractContextManager[None]:
+    return set_to(_given, None if turns is None else (thread_id, turns))
 
 
 def _with_given_turns(original: Callable[..., None]) -> Callable[..., None]:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ from otel_agents.testing._checkpointers import CHECKPOINTER_PATCHES, StandInChec
 from otel_agents.testing._earlier_turns import EARLIER_TURNS_PATCH
 from otel_agents.testing._graphs import is_named, wrap_node_code
 from otel_agents.testing._output_cache import CacheSlot, OutputCache
+from otel_agents.testing._patching import set_to, with_swapped_self
 from otel_agents.testing._task import ControlledTask, FaultPlan, current_task
 from otel_agents.testing.faults import Fault
 
@@ -139,18 +141,14 @@ class _NodeBody(Runnable[Any, Any]):
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
-        task_token = current_task.set(self._task)
-        checkpointers_token = current_checkpointers.set(self._injector.checkpointers)
-        try:
-            yield
-        except GraphInterrupt:
-            self._task.disturbed = True
-            raise
-        except SystemExit as error:
-            raise as_exception(error) from error
-        finally:
-            current_checkpointers.reset(checkpointers_token)
-            current_task.reset(task_token)
+        with set_to(current_task, self._task), set_to(current_checkpointers, self._injector.checkpointers):
+            try:
+                yield
+            except GraphInterrupt:
+                self._task.disturbed = True
+                raise
+            except SystemExit as error:
+                raise as_exception(error) from error
 
     def _choose(self, input: Any) -> tuple[Runnable[Any, Any], Any, CacheSlot | None]:
         """What runs, on which input, and where its output is kept for reuse."""
@@ -264,21 +262,10 @@ def _under_faults(tool: BaseTool) -> BaseTool:
     return faulty
 
 
-def _run(original: Any) -> Any:
-    def run(tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-        return original(_under_faults(tool), *args, **kwargs)
-
-    return run
-
-
-def _arun(original: Any) -> Any:
-    async def arun(tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-        return await original(_under_faults(tool), *args, **kwargs)
-
-    return arun
-
-
-_TOOL_PATCHES = [Patch(BaseTool, "run", _run, "tool faults"), Patch(BaseTool, "arun", _arun, "tool faults")]
+_TOOL_PATCHES = [
+    Patch(BaseTool, name, functools.partial(with_swapped_self, _under_faults), "tool faults")
+    for name in ("run", "arun")
+]
 injector_patches = PatchSet(lambda: [*_TOOL_PATCHES, EARLIER_TURNS_PATCH, *CHECKPOINTER_PATCHES])
 
 

@@ -17,6 +17,7 @@ from otel_agents._settings import load_settings
 from otel_agents.invariants._processor import RuleProcessor
 from otel_agents.invariants._rule import Invariant
 from otel_agents.testing._injector import FaultInjector, injector_patches
+from otel_agents.testing._patching import patched, set_to
 from otel_agents.testing._process import current_settings
 
 _OnRun = Callable[[RunRecord], None]
@@ -29,20 +30,16 @@ def scope(rules: Sequence[Invariant], on_run: _OnRun, injector: FaultInjector, *
     destination = process.destination if process and export else _nowhere()
     finished = _both(on_run, process.on_run if process else None)
     session = Session(current_settings(), RuleProcessor(rules), destination, finished, injector)
-    token = sessions.scoped.set(session)
-    tracing_patches.acquire()
-    injector_patches.acquire()
     try:
-        with contextlib.ExitStack() as stack:
+        with set_to(sessions.scoped, session), patched(tracing_patches), patched(injector_patches):
             if injector.playback:
                 from otel_agents.testing._playback.stand_ins import playing_back
 
-                stack.enter_context(playing_back(injector.playback))
-            yield
+                with playing_back(injector.playback):
+                    yield
+            else:
+                yield
     finally:
-        injector_patches.release()
-        tracing_patches.release()
-        sessions.scoped.reset(token)
         if process:
             process.applied.update((rule, True) for rule in rules if session.applied[rule] and rule in process.applied)
 

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from otel_agents._adapters.patches import Patch, PatchSet
+from otel_agents.testing._patching import patched, set_to
 
 _LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname")
 _WITH_ADDRESS = ("socket.connect", "socket.sendto", "socket.sendmsg")
@@ -28,15 +29,12 @@ class NetworkGuard:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         _add_hook()
-        token = _own.set(self)
         _active.append(self)
-        _patches.acquire()
         try:
-            yield
+            with set_to(_own, self), patched(_patches):
+                yield
         finally:
-            _patches.release()
             _active.remove(self)
-            _own.reset(token)
 
     def check(self, host: Any, port: Any) -> None:
         host = (host.decode(errors="replace") if isinstance(host, bytes) else str(host)).lower()

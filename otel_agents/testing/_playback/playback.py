@@ -19,6 +19,7 @@ from otel_agents._recording.recorder import Recorder
 from otel_agents._values.secrets import MASK
 from otel_agents.testing._golden.case import Offline
 from otel_agents.testing._golden.values import ValueBuilder
+from otel_agents.testing._patching import set_to
 from otel_agents.testing._playback import places
 from otel_agents.testing._playback.draft import described
 from otel_agents.testing._playback.matching import CallIndex, Key, LiveCall
@@ -109,18 +110,12 @@ class Playback:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        token = _own.set(self)
-        try:
+        with set_to(_own, self), contextlib.ExitStack() as stack:
             if self.source.offline:
                 _offline.append(self)
-                with NetworkGuard(self.source.allowed_hosts, self._refused).active():
-                    yield
-            else:
-                yield
-        finally:
-            _own.reset(token)
-            if self in _offline:
-                _offline.remove(self)
+                stack.callback(_offline.remove, self)
+                stack.enter_context(NetworkGuard(self.source.allowed_hosts, self._refused).active())
+            yield
 
     def stop_if_missed(self) -> None:
         if self.misses:

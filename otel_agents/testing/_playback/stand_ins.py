@@ -29,6 +29,7 @@ from otel_agents._record.turns import DENIAL_ID
 from otel_agents._recording.open_call import current_call
 from otel_agents.invariants._evaluate import is_evaluating
 from otel_agents.invariants._rule import InvariantViolation
+from otel_agents.testing._patching import patched, with_swapped_self
 from otel_agents.testing._playback import results
 from otel_agents.testing._playback.playback import ChosenCall, Playback, current_playback
 
@@ -161,18 +162,9 @@ def _as_message(doc: Any) -> ChatMessage:
     )
 
 
-def _through_stand_in(original: Any) -> Any:
-    def swapped(target: Any) -> Any:
-        playback = _playing()
-        return target if playback is None or _IS_STAND_IN in vars(target) else _stand_in(target, None, playback)
-
-    def call(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return original(swapped(target), *args, **kwargs)
-
-    async def acall(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return await original(swapped(target), *args, **kwargs)
-
-    return acall if inspect.iscoroutinefunction(original) else call
+def _under_playback(target: Any) -> Any:
+    playback = _playing()
+    return target if playback is None or _IS_STAND_IN in vars(target) else _stand_in(target, None, playback)
 
 
 def _embedding(original: Any) -> Any:
@@ -200,22 +192,15 @@ def _unrecordable(name: str, original: Any) -> Any:
     if hands_call_on(inspect.unwrap(original)):
         return None
 
-    def check(tool: Any) -> None:
+    def checked(tool: Any) -> Any:
         playback = _playing()
         if playback and playback.source.offline and isinstance(tool, BaseTool):
             if playback.source.options.tools.get(tool.name) != "run":
                 playback.miss(f"the tool {tool.name} replaces {name}, so its calls are not recorded. Define _run")
             playback.tools_run.add(tool.name)
+        return tool
 
-    def call(tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        check(tool)
-        return original(tool, *args, **kwargs)
-
-    async def acall(tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        check(tool)
-        return await original(tool, *args, **kwargs)
-
-    return acall if inspect.iscoroutinefunction(original) else call
+    return with_swapped_self(checked, original)
 
 
 def _patches() -> list[Patch]:
@@ -227,8 +212,9 @@ def _patches() -> list[Patch]:
         BaseRetriever: ("invoke", "ainvoke"),
     }
     of_embeddings = ("embed_documents", "embed_query", "aembed_documents", "aembed_query")
+    through_stand_in = functools.partial(with_swapped_self, _under_playback)
     return [
-        *(Patch(owner, name, _through_stand_in, None) for owner, names in ways_in.items() for name in names),
+        *(Patch(owner, name, through_stand_in, None) for owner, names in ways_in.items() for name in names),
         *(Patch(Embeddings, name, _embedding, None, overrides=True) for name in of_embeddings),
         *(Patch(BaseTool, name, functools.partial(_unrecordable, name), None, overrides=True) for name in WAYS_IN),
     ]
@@ -240,9 +226,5 @@ _stand_in_patches = PatchSet(_patches)
 @contextlib.contextmanager
 def playing_back(playback: Playback) -> Iterator[None]:
     """Enter it once the patches that record calls and inject faults are in place, so that those see the copies."""
-    _stand_in_patches.acquire()
-    try:
-        with playback.active():
-            yield
-    finally:
-        _stand_in_patches.release()
+    with patched(_stand_in_patches), playback.active():
+        yield

@@ -22,6 +22,7 @@ from otel_agents._values.compare import differences
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._evaluate import is_evaluating
 from otel_agents.testing._golden.values import BadValue
+from otel_agents.testing._patching import patched
 from otel_agents.testing._playback import places
 from otel_agents.testing._playback.matching import CallIndex, Key, LiveCall, caller_of
 from otel_agents.testing._playback.playback import ChosenCall, Playback, PlaybackSource, current_playback
@@ -70,12 +71,8 @@ class PinnedPlayback(Playback):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        _input_patches.acquire()
-        try:
-            with super().active():
-                yield
-        finally:
-            _input_patches.release()
+        with patched(_input_patches), super().active():
+            yield
 
     def stand_in_for(self, task: ControlledTask) -> Callable[[Any], Any] | None:
         if (node := task.attempt) is None:
