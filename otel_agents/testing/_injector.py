@@ -23,8 +23,7 @@ from otel_agents._values.diff import differ
 from otel_agents._values.freeze import freeze
 from otel_agents._values.restore import restore
 from otel_agents.testing._barrier import Contention, disturb_barrier
-from otel_agents.testing._checkpointers import CHECKPOINTER_PATCHES, StandInCheckpointers, current_checkpointers
-from otel_agents.testing._earlier_turns import EARLIER_TURNS_PATCH
+from otel_agents.testing._fresh_thread import FRESH_THREAD_PATCHES, StandInCheckpointers, current_checkpointers
 from otel_agents.testing._graphs import is_named, wrap_node_code
 from otel_agents.testing._output_cache import CacheSlot, OutputCache
 from otel_agents.testing._patching import set_to, with_swapped_self
@@ -266,7 +265,7 @@ _TOOL_PATCHES = [
     Patch(BaseTool, name, functools.partial(with_swapped_self, _under_faults), "tool faults")
     for name in ("run", "arun")
 ]
-injector_patches = PatchSet(lambda: [*_TOOL_PATCHES, EARLIER_TURNS_PATCH, *CHECKPOINTER_PATCHES])
+injector_patches = PatchSet(lambda: [*_TOOL_PATCHES, *FRESH_THREAD_PATCHES])
 
 
 def as_exception(error: Exception | SystemExit) -> Exception:

@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.types import Command
 
 from otel_agents import _semconv as semconv
@@ -21,9 +20,8 @@ from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.run import RUNNING, RunRecord
 from otel_agents._values.document import MISSING
 from otel_agents.invariants._rule import Invariant
-from otel_agents.testing._checkpointers import StandInCheckpointers
-from otel_agents.testing._earlier_turns import following
 from otel_agents.testing._event_loop import retire_if_blocked, shared_loop
+from otel_agents.testing._fresh_thread import StandInCheckpointers, after_turns, put_state
 from otel_agents.testing._graphs import has_breakpoints, needs_async
 from otel_agents.testing._injector import Crash, FaultInjector, as_exception, fresh_copy
 from otel_agents.testing._recorded_run import RecordedRun
@@ -85,7 +83,7 @@ class GraphRunner:
         """Sync runs share this body: with `sync` it calls the graph's sync methods, and so never suspends."""
         graph, config = self._graph_and_config()
         records: list[RunRecord] = []
-        past = following(self.past, config["configurable"]["thread_id"])
+        past = after_turns(self.past, config["configurable"]["thread_id"])
         with past, scope(self.rules, records.append, self.injector, export=self.export):
             error = await self._invoke_to_the_end(graph, config, records, sync=sync)
             return RecordedRun(records, error, self.injector.plan.struck)
@@ -126,7 +124,7 @@ class GraphRunner:
             return graph, config  # with no checkpointer, its state need not be serializable
         graph = checkpointers.isolated(graph)
         if self.state:
-            _put_state(graph, config["configurable"]["thread_id"], self.state)
+            put_state(graph, config["configurable"]["thread_id"], self.state)
         return graph, config
 
     async def _invoke_to_the_end(
@@ -206,13 +204,3 @@ def _abandon_threads() -> None:
 
 def unasked_text(count: int) -> str:
     return f"the run ended without asking for the last {f'{count} answers' if count > 1 else 'answer'} in `resume`"
-
-
-def _put_state(graph: Any, thread_id: str, state: Mapping[str, Any]) -> None:
-    """Saves the state as a checkpoint. `update_state` would pass it through the reducers and trigger a node."""
-    checkpoint = empty_checkpoint()
-    checkpoint["channel_values"] = {key: value for key, value in state.items() if key in graph.channels}
-    versions = checkpoint["channel_versions"]
-    versions.update(dict.fromkeys(checkpoint["channel_values"], graph.checkpointer.get_next_version(None, None)))
-    where: Any = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
-    graph.checkpointer.put(where, checkpoint, {"source": "loop", "step": -2, "parents": {}}, versions)

@@ -1,16 +1,22 @@
-"""Keeps a run away from the app's checkpointers, those of the graphs that its nodes call included."""
+"""Gives a test run a thread of its own: checkpointers in memory, an opening state, and earlier turns."""
 
+import contextlib
 import functools
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from otel_agents._adapters.langgraph import engine
+from otel_agents._adapters.langgraph.thread_calls import ThreadCalls
 from otel_agents._adapters.patches import Patch
+from otel_agents._record.earlier_turns import EarlierTurns
+from otel_agents._record.run import RunRecord
+from otel_agents.testing._patching import set_to
 
 # Every other way to a graph's checkpoints leads through one of these.
 _METHODS = ("stream", "get_state", "get_state_history", "bulk_update_state")
@@ -35,6 +41,33 @@ class StandInCheckpointers:
 
 #: Set while a node's code runs, so that the graphs which it calls get stand-ins too.
 current_checkpointers: ContextVar[StandInCheckpointers | None] = ContextVar("otel_agents_checkpointers", default=None)
+#: The id of the fresh thread, and what stands for its past.
+_given_turns: ContextVar[tuple[str, EarlierTurns] | None] = ContextVar("otel_agents_earlier_turns", default=None)
+
+
+def put_state(graph: Any, thread_id: str, state: Mapping[str, Any]) -> None:
+    """Saves the state as a checkpoint. `update_state` would pass it through the reducers and trigger a node."""
+    checkpoint = empty_checkpoint()
+    checkpoint["channel_values"] = {key: value for key, value in state.items() if key in graph.channels}
+    versions = checkpoint["channel_versions"]
+    versions.update(dict.fromkeys(checkpoint["channel_values"], graph.checkpointer.get_next_version(None, None)))
+    where: Any = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
+    graph.checkpointer.put(where, checkpoint, {"source": "loop", "step": -2, "parents": {}}, versions)
+
+
+def after_turns(turns: EarlierTurns | None, thread_id: str) -> contextlib.AbstractContextManager[None]:
+    """Inside it, rules with `within="thread"` take `turns` for this thread's past."""
+    return set_to(_given_turns, None if turns is None else (thread_id, turns))
+
+
+def _with_given_turns(original: Callable[..., None]) -> Callable[..., None]:
+    def start(self: ThreadCalls, loop: Any, record: RunRecord) -> None:
+        original(self, loop, record)
+        # Set as the invocation starts, since a gate on its first node is judged before any task is seen.
+        if (given := _given_turns.get()) and record.thread_id == given[0]:
+            record.known_turns = given[1]
+
+    return start
 
 
 def _divert(original: Any) -> Any:
@@ -65,7 +98,8 @@ def _drop_late_writes(original: Any) -> Any:
     return put_writes
 
 
-CHECKPOINTER_PATCHES = [
+FRESH_THREAD_PATCHES = [
     *(Patch(Pregel, prefix + name, _divert, None) for name in _METHODS for prefix in ("", "a")),
     Patch(engine.SyncLoop, "put_writes", _drop_late_writes, None),
+    Patch(ThreadCalls, "__init__", _with_given_turns, None),
 ]
