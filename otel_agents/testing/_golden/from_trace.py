@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
@@ -11,14 +11,17 @@ from langgraph.constants import END
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph.checkpoint_chain import interrupt_id
-from otel_agents._record.run import RunRecord
+from otel_agents._adapters.task_journal import APPROVE, QUESTION_PREFIX
+from otel_agents._record.call_log import calls_made_in
+from otel_agents._record.notes import AgentCall, ToolCallRecord
+from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._record.turns import earlier_turns
+from otel_agents._recording.call_gates import THEY_SAID
 from otel_agents._storage.source import RunSource
 from otel_agents._storage.summary import RunFilter
 from otel_agents._values.document import CLASS, MISSING, RECORDS, TYPE, Recorded, members, type_of
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.draft import CaseDraft
-from otel_agents.testing._golden.gate_answers import askers_of, for_gates
 from otel_agents.testing._waiting import Asker, waiting_in
 
 _MAX_LATER = 1000
@@ -123,9 +126,10 @@ def _answers(records: Sequence[RunRecord], notes: list[str]) -> list[Recorded]:
         step = record.opening_step + 1
         for asker, (place, _) in waiting.items():
             turns.setdefault(asker, next_turns[step, *place[:2]])
-        if _is_keyed_by_interrupt_ids(answer) and (to_gates := for_gates(answer)):
+        keyed = answer if _is_keyed_by_interrupt_ids(answer) else {}
+        if to_gates := {key: item for key, item in keyed.items() if key.startswith(QUESTION_PREFIX)}:
             paused = {asker: node for asker, (_, node) in waiting.items()}
-            if (placed := askers_of(to_gates, paused, record)) is None:
+            if (placed := _askers_of(to_gates, paused, record)) is None:
                 notes.append(
                     f"The trace does not say which call each answer in step {step} was for. "
                     "Add those, and any later ones, to `resume`."
@@ -144,3 +148,61 @@ def _answers(records: Sequence[RunRecord], notes: list[str]) -> list[Recorded]:
             turns[asker], next_turns[step, *place[:2]] = turn + 1, max(turn + 1, next_turns[step, *place[:2]])
             rounds[asker] += 1
     return [answer for _, answer in sorted(found, key=lambda pair: pair[0])]
+
+
+def _askers_of(
+    answers: Mapping[str, Recorded], waiting: Mapping[Asker, NodeRunRecord], resumed: RunRecord
+) -> dict[str, Asker] | None:
+    """The task that each answer to a gate was for, by the answer's id. None if that cannot be told.
+
+    A trace has the answers by id and the questions without, so this goes by what became of each call. Equal answers
+    may be swapped, which does no harm. One that no call took, as when it is delivered twice, is left out.
+    """
+    again: dict[str, list[AgentCall]] = {}
+    for placed in calls_made_in(resumed):
+        again.setdefault(placed.path[-1].task.id, []).append(placed.call)
+    approvals = [key for key, answer in answers.items() if answer == APPROVE]
+    refusals = [key for key in answers if key not in approvals]
+    found = {}
+    for asker, node in waiting.items():
+        if not any(isinstance(note, AgentCall) and _is_asked(note) for note in node.notes):
+            continue
+        if (call := _same_call(node.interrupts[0], again.get(node.task.id, []))) is None:
+            return None
+        if _is_asked(call):
+            continue
+        keys = refusals if call.refused else approvals
+        if any(answers[key] != answers[keys[0]] for key in keys):
+            keys = [key for key in keys if _was_told(call, answers[key], resumed)]
+        if not keys:
+            return None
+        found[key := keys[0]] = asker
+        (refusals if call.refused else approvals).remove(key)
+    return found
+
+
+def _is_asked(call: AgentCall) -> bool:
+    return call.refused and call.outcome == semconv.INTERRUPTED
+
+
+def _same_call(question: Any, calls: list[AgentCall]) -> AgentCall | None:
+    """An id that the task's own code gave the call is another when the task runs again."""
+    shown = question.get("call") if type(question) is dict else None
+    if type(shown) is not dict:
+        return None
+    named = [call for call in calls if call.name == shown.get("name")]
+    tools = [call for call in named if isinstance(call, ToolCallRecord)]
+    by_id = [call for call in tools if call.id and call.id == shown.get("id")]
+    alike = [call for call in tools if call.arguments == shown.get("args")] if tools else named
+    return next(iter(by_id or alike), None)
+
+
+def _was_told(call: AgentCall, answer: Recorded, resumed: RunRecord) -> bool:
+    """Whether the result that the model got for this call quotes that answer."""
+    if not (isinstance(call, ToolCallRecord) and type(answer) is str):
+        return False
+    nodes = (placed.path[-1] for placed in calls_made_in(resumed) if placed.call is call)
+    written = (doc for node in nodes for _, doc in node.write_values)
+    messages = (each for doc in written for each in (doc if type(doc) is list else [doc]) if type(each) is dict)
+    results = (each.get("content") for each in messages if each.get("tool_call_id") == call.id)
+    return any(type(text) is str and text.endswith(THEY_SAID + answer) for text in results)

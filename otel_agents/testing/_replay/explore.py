@@ -24,8 +24,14 @@ from otel_agents.testing._playback.recording import recording_path
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import encoded
 from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, status_of
-from otel_agents.testing._replay.chance import failures_under, only_orders, problems_under
-from otel_agents.testing._replay.explore_cause import CauseFinder, ExploreCause, Reruns
+from otel_agents.testing._replay.explore_cause import (
+    CauseFinder,
+    ExploreCause,
+    Reruns,
+    failures_under,
+    only_orders,
+    problems_under,
+)
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing.faults import Fault
 
