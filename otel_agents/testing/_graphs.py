@@ -107,6 +107,15 @@ def needs_goto(graph: Any, node: str, target: str) -> bool:
     return not any(branch.ends is None or target in branch.ends.values() for branch in branches)
 
 
+def new_nodes_after(graph: Any, node: str, known: Collection[str]) -> list[str]:
+    """The nodes that are not `known`, and to which plain edges lead from `node`."""
+    found = [node]
+    for source in found:
+        ends = {end for start, end in graph.builder.edges if start == source and end in graph.builder.nodes}
+        found.extend(ends.difference(known, found))
+    return found[1:]
+
+
 def has_breakpoints(graph: Any) -> bool:
     return any(member.interrupt_before_nodes or member.interrupt_after_nodes for _, member in with_subgraphs(graph))
 

@@ -16,8 +16,7 @@ from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import RunRedactor
 from otel_agents.testing._replay.answers import acts_otherwise, figures, follows_its_request, gist, is_known_whole
 from otel_agents.testing._replay.first_cause import Cause, Rerun
-from otel_agents.testing._replay.good_run import encoder_for, nested_visits, owner_of
-from otel_agents.testing._replay.pinning import GoodRun
+from otel_agents.testing._replay.good_run import GoodRun, encoder_for, nested_visits, owner_of
 from otel_agents.testing._replay.visit_changes import MAX_CHANGES, changes, described
 from otel_agents.testing._replay.visits import saved_visits
 from otel_agents.testing._replay.writes import SavedVisit

@@ -13,7 +13,8 @@ from otel_agents.testing._playback.playback import PlaybackSource
 from otel_agents.testing._playback.recording import RecordedCall
 from otel_agents.testing._replay.answers import is_known_whole
 from otel_agents.testing._replay.case_run import CaseRun, Problem
-from otel_agents.testing._replay.pinning import GoodRun, PinnedPlayback
+from otel_agents.testing._replay.good_run import GoodRun
+from otel_agents.testing._replay.pinning import PinnedPlayback
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._replay.writes import SavedWrites
 

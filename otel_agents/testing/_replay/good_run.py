@@ -11,12 +11,32 @@ from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.document import MISSING, Recorded
 from otel_agents.testing._golden.values import CaseConverter
 from otel_agents.testing._playback.capture import RunCalls
+from otel_agents.testing._playback.matching import CallIndex, caller_of
 from otel_agents.testing._playback.outline import OutlineItem
+from otel_agents.testing._playback.playback import PlaybackSource
+from otel_agents.testing._playback.recording import RecordedCall
 from otel_agents.testing._playback.texts import masked
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import RunRedactor
 from otel_agents.testing._replay.visits import Encode, saved_visits
 from otel_agents.testing._replay.writes import VERSION, SavedEvent, SavedVisit, SavedWrites
+
+
+class GoodRun:
+    """A good run's events, by the visit that they happened in. Reruns share it."""
+
+    def __init__(self, writes: SavedWrites, source: PlaybackSource) -> None:
+        self.writes, self.events, self.calls = writes, writes.events, writes.calls
+        self.index = CallIndex(writes.calls, source.options, numbered=False)
+        self.builder, self.nodes = source.builder, writes.node_names()
+        self.within: dict[tuple[int | None, str, object], list[int]] = collections.defaultdict(list)
+        for at, event in enumerate(self.events):
+            by = caller_of(call.by, call.kind, call.name) if (call := self.call_of(at)) else event.by
+            self.within[event.within, event.kind, by].append(at)
+
+    def call_of(self, at: int) -> RecordedCall | None:
+        event = self.events[at]
+        return self.calls[event.at] if event.kind == "call" and event.at is not None else None
 
 
 def encoder_for(run: Run | Sequence[RunRecord]) -> Encode:

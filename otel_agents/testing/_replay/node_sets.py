@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from otel_agents._record.held_messages import with_held
+from otel_agents.testing._graphs import new_nodes_after
 from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._recorded_run import attempts_at
 from otel_agents.testing._replay.case_run import CaseRun
@@ -12,7 +13,7 @@ from otel_agents.testing._replay.finding import Blame
 from otel_agents.testing._replay.good_run import writes_of
 from otel_agents.testing._replay.suite import BoundCase
 from otel_agents.testing._replay.visit_changes import MAX_CHANGES, CannotRevert, can_revert, changes, reverted
-from otel_agents.testing._replay.visits import can_repeat, new_nodes_after, repeat_visit, takes_writes
+from otel_agents.testing._replay.visits import can_repeat, repeat_visit, takes_writes
 from otel_agents.testing._replay.writes import SavedVisit, SavedWrites
 from otel_agents.testing._task import ControlledTask
 

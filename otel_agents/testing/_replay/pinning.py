@@ -1,6 +1,5 @@
 """Runs a case with some events of a good run *pinned*: they happen as they did then, whatever today's code would do."""
 
-import collections
 import contextlib
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -24,32 +23,13 @@ from otel_agents.invariants._evaluate import is_evaluating
 from otel_agents.testing._golden.values import BadValue
 from otel_agents.testing._patching import patched
 from otel_agents.testing._playback import places
-from otel_agents.testing._playback.matching import CallIndex, Key, LiveCall, caller_of
+from otel_agents.testing._playback.matching import Key, LiveCall, caller_of
 from otel_agents.testing._playback.playback import ChosenCall, Playback, PlaybackSource, current_playback
-from otel_agents.testing._playback.recording import RecordedCall
 from otel_agents.testing._playback.requests import Request
 from otel_agents.testing._redactor import encoded
-from otel_agents.testing._replay.good_run import input_of
+from otel_agents.testing._replay.good_run import GoodRun, input_of
 from otel_agents.testing._replay.visits import can_repeat, repeat_visit, takes_writes
-from otel_agents.testing._replay.writes import SavedWrites
 from otel_agents.testing._task import ControlledTask
-
-
-class GoodRun:
-    """A good run's events, by the visit that they happened in. Reruns share it."""
-
-    def __init__(self, writes: SavedWrites, source: PlaybackSource) -> None:
-        self.writes, self.events, self.calls = writes, writes.events, writes.calls
-        self.index = CallIndex(writes.calls, source.options, numbered=False)
-        self.builder, self.nodes = source.builder, writes.node_names()
-        self.within: dict[tuple[int | None, str, object], list[int]] = collections.defaultdict(list)
-        for at, event in enumerate(self.events):
-            by = caller_of(call.by, call.kind, call.name) if (call := self.call_of(at)) else event.by
-            self.within[event.within, event.kind, by].append(at)
-
-    def call_of(self, at: int) -> RecordedCall | None:
-        event = self.events[at]
-        return self.calls[event.at] if event.kind == "call" and event.at is not None else None
 
 
 class PinnedPlayback(Playback):

@@ -23,7 +23,7 @@ from otel_agents._values.document import CLASS, MISSING, NOT_KNOWN, TYPE, Record
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._golden.values import BadValue, CaseConverter, ValueBuilder
-from otel_agents.testing._graphs import needs_goto, state_schemas
+from otel_agents.testing._graphs import needs_goto, new_nodes_after, state_schemas
 from otel_agents.testing._playback.texts import GENERATED_ID
 from otel_agents.testing._replay.writes import SavedNote, SavedVisit
 from otel_agents.testing._task import ControlledTask
@@ -144,15 +144,6 @@ def repeat_visit(saved: SavedVisit, task: ControlledTask, builder: ValueBuilder,
     goto: list[Any] = [name for name in saved.next if all(needs_goto(graph, way, name) for way in ways)]
     sends = [(name, argument) for name, argument in saved.sends if needs_goto(graph, saved.node, name)]
     return Command(update=update, goto=goto + [Send(name, build(arg)) for name, arg in sends])
-
-
-def new_nodes_after(graph: Any, node: str, known: Collection[str]) -> list[str]:
-    """Those that the good run did not have, and to which plain edges lead from `node`."""
-    found = [node]
-    for source in found:
-        ends = {end for start, end in graph.builder.edges if start == source and end in graph.builder.nodes}
-        found.extend(ends.difference(known, found))
-    return found[1:]
 
 
 def _note(said: SavedNote, time: int, builder: ValueBuilder) -> NoteRecord:
