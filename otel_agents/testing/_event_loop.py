@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+LOOP_THREAD = "otel-agents-testing"
 _BLOCKED_AFTER_SECONDS = 1.0
 _lock = threading.Lock()
 _current: asyncio.AbstractEventLoop | None = None
@@ -21,7 +22,7 @@ def shared_loop() -> asyncio.AbstractEventLoop:
             _current = asyncio.new_event_loop()
             # The default is a handful of threads, for which the sync nodes of concurrent runs would queue.
             _current.set_default_executor(concurrent.futures.ThreadPoolExecutor(256))
-            threading.Thread(target=_serve, args=(_current,), name="otel-agents-testing", daemon=True).start()
+            threading.Thread(target=_serve, args=(_current,), name=LOOP_THREAD, daemon=True).start()
         return _current
 
 

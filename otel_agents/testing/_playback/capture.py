@@ -20,7 +20,7 @@ from otel_agents._values.secrets import MASK
 from otel_agents.testing._golden.values import CaseConverter
 from otel_agents.testing._playback.outline import OutlineItem, outline_of
 from otel_agents.testing._playback.recording import OWN_ID, RecordedAnswer, RecordedCall
-from otel_agents.testing._playback.requests import RequestReader, details_of, kind_of
+from otel_agents.testing._playback.requests import MODEL_KINDS, RequestReader, details_of, kind_of
 from otel_agents.testing._playback.texts import GENERATED_ID, masked
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import RunRedactor
@@ -49,7 +49,7 @@ class RunCalls:
         self._requests = RequestReader(self.encode)
         self._checked: set[int] = set()
         #: The attempts of all its nodes, with those of its subgraphs.
-        self.attempts = [each for item in self.outline for each in item.family() if each.what is each.node]
+        self.attempts = [each for item in self.outline for each in item.family() if each.is_attempt]
         notes = [note for item in self.attempts for note in item.node.notes]
         store_calls = (note for note in notes if isinstance(note, StoreCallRecord))
         self._store_reads = [call for call in store_calls if call.name not in _STORE_WRITES and not call.inside]
@@ -94,7 +94,7 @@ class RunCalls:
             call = self.recorded(item)
             runs = call.runs or (call.kind == "tool" and call.name in run_tools)
             yield item, call, needed and not runs
-            if call.kind in ("model", "embeddings"):  # it wraps others, and answers for them
+            if call.kind in MODEL_KINDS:  # it wraps others, and answers for them
                 return
             needed &= runs
             inside = [it for it in item.inside if call.kind == "tool" or isinstance(it.what, ModelCallRecord)]

@@ -16,6 +16,7 @@ from otel_agents._values.secrets import MASK
 from otel_agents.testing._golden.case import Case, CaseError
 from otel_agents.testing._playback.capture import PAUSED, RunCalls
 from otel_agents.testing._playback.recording import VERSION, RecordedCall, as_bytes, pack
+from otel_agents.testing._playback.requests import MODEL_KINDS
 from otel_agents.testing._playback.texts import GENERATED_ID, numbered_id, with_texts
 
 _MAX_LISTED = 5
@@ -120,7 +121,7 @@ def _with_stable_ids(packed: list[dict[str, Any]], given: Collection[str]) -> li
             rename(part)
         if "response_metadata" in reply:
             reply["response_metadata"] = _without_times(reply["response_metadata"])
-    for answer in (call["answer"] for call in packed if call["kind"] in ("model", "embeddings") and "answer" in call):
+    for answer in (call["answer"] for call in packed if call["kind"] in MODEL_KINDS and "answer" in call):
         attributes = answer.get("error", {}).get("attributes", {})
         for part in (attributes, attributes.get("body")):
             rename(part)

@@ -12,7 +12,7 @@ from otel_agents._values.secrets import MASK
 from otel_agents.testing._golden.case import Offline
 from otel_agents.testing._playback.places import Place, is_on_branch
 from otel_agents.testing._playback.recording import RecordedCall
-from otel_agents.testing._playback.requests import Kind, Request
+from otel_agents.testing._playback.requests import MODEL_KINDS, Kind, Request
 from otel_agents.testing._playback.texts import GENERATED_ID, is_numbered, with_texts
 
 _MASKED = re.compile(f'"?{re.escape(MASK)}"?')
@@ -32,7 +32,7 @@ class LiveCall(NamedTuple):
 
 def caller_of(by: str, kind: str, name: str) -> tuple[str, str, str]:
     """A model's name is left out. It often comes from the environment, which CI sets otherwise."""
-    return by, kind, "" if kind in ("model", "embeddings") else name
+    return by, kind, "" if kind in MODEL_KINDS else name
 
 
 def parts_of(request: Request) -> Iterator[tuple[str, Any]]:

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from otel_agents._adapters.patches import Patch, PatchSet
+from otel_agents.testing._event_loop import LOOP_THREAD
 from otel_agents.testing._patching import patched, set_to
 
 _LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname")
@@ -18,7 +19,6 @@ _WITH_ADDRESS = ("socket.connect", "socket.sendto", "socket.sendmsg")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # The threads that export spans and metrics: ours, and the SDK's.
 _EXPORTERS = ("otel-agents-", "Otel")
-_RUNS_NODES = "otel-agents-testing"
 
 
 class NetworkGuard:
@@ -80,7 +80,7 @@ def _addresses(name: str, wanted: str) -> list[str]:
 def _guard() -> NetworkGuard | None:
     """A thread with no context of ours may have been started by a node, so it is held to the latest guard."""
     name = threading.current_thread().name
-    if getattr(_resolving, "now", False) or (name.startswith(_EXPORTERS) and name != _RUNS_NODES):
+    if getattr(_resolving, "now", False) or (name.startswith(_EXPORTERS) and name != LOOP_THREAD):
         return None
     return _own.get() or next(reversed(_active), None)
 

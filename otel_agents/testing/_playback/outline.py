@@ -25,6 +25,10 @@ class OutlineItem:
     record: RunRecord
     inside: list["OutlineItem"]
 
+    @property
+    def is_attempt(self) -> bool:
+        return self.what is self.node
+
     def family(self) -> Iterator["OutlineItem"]:
         yield self
         for inner in self.inside:

@@ -25,7 +25,7 @@ from otel_agents.testing._playback.draft import described
 from otel_agents.testing._playback.matching import CallIndex, Key, LiveCall
 from otel_agents.testing._playback.network import NetworkGuard
 from otel_agents.testing._playback.recording import OWN_ID, RecordedAnswer, RecordedCall
-from otel_agents.testing._playback.requests import RequestReader, kind_of
+from otel_agents.testing._playback.requests import MODEL_KINDS, RequestReader, kind_of
 from otel_agents.testing._playback.texts import GENERATED_ID, with_texts
 from otel_agents.testing._redactor import encoded
 
@@ -139,10 +139,13 @@ class Playback:
         self._note(Miss(f"{who} tried to connect to {address}, which was refused offline", [cure]))
 
     @property
+    def used_calls(self) -> list[RecordedCall]:
+        return [self.source.index.calls[at] for at in sorted(self.used)]
+
+    @property
     def masked(self) -> list[RecordedCall]:
         """The calls whose answers were given with a mask in place of a secret."""
-        calls = (self.source.index.calls[at] for at in sorted(self.used))
-        return [call for call in calls if not call.runs and MASK in repr(call.answer)]
+        return [call for call in self.used_calls if not call.runs and MASK in repr(call.answer)]
 
     def reply_to(self, opened: OpenCall) -> ChosenCall | None:
         """None if the call is to be made for real."""
@@ -191,7 +194,7 @@ class Playback:
         call = calls[at]
         reply = ChosenCall(self, opened, call, self._inner(opened, calls, at))
         with self._lock:
-            if live.kind in ("model", "embeddings") and live.name != call.name:
+            if live.kind in MODEL_KINDS and live.name != call.name:
                 self.other_models[live.name] = call.name
             recorded, own = (self._comparer.generated_ids(each.request) for each in (call, live))
             self.ids.update(zip(recorded, own, strict=True) if len(recorded) == len(own) else ())

@@ -1,5 +1,6 @@
 """The format of a recording: the file `NAME.calls.json`, which holds a run's calls and their answers."""
 
+import contextlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from otel_agents._record.held_messages import check_references
+from otel_agents._values.document import MISSING
 from otel_agents._values.privacy import utf8_safe
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.files import beside, dotted, write_file
@@ -160,19 +162,25 @@ def unpack(calls: Sequence[RecordedCall]) -> None:
         request["messages"], last[call.by], left = messages, request, left - len(messages)
 
 
-def parse_recording(data: Any, path: Path) -> Recording:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns what is wrong with a recording or a writes file into a CaseError that names the file."""
     try:
-        if not isinstance(data, dict) or data.get("version") != VERSION:
-            found = data.get("version") if isinstance(data, dict) else None
-            raise ValueError(f"it has format version {found!r}, and this release reads {VERSION}")
+        yield
+    except ValidationError as error:
+        raise CaseError(f"{path}: {dotted(error.errors()[0]['loc'])}: {error.errors()[0]['msg']}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise CaseError(f"cannot read {path}: {error}") from error
+
+
+def parse_recording(data: Any, path: Path) -> Recording:
+    with reading(path):
+        if (version := data.get("version") if isinstance(data, dict) else None) != VERSION:
+            raise ValueError(f"it has format version {version!r}, and this release reads {VERSION}")
         _require_shallow(data)
         check_references(data)
         recording = Recording.model_validate(data)
         unpack(recording.calls)
-    except ValidationError as error:
-        raise CaseError(f"{path}: {dotted(error.errors()[0]['loc'])}: {error.errors()[0]['msg']}") from None
-    except ValueError as error:
-        raise CaseError(f"cannot read {path}: {error}") from error
     return recording
 
 
@@ -186,21 +194,17 @@ def _require_shallow(data: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """A recording or a writes file."""
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it can be at most {MAX_BYTES // 10**6} MB")
-    return json.loads(path.read_bytes())
+    """The data of a recording or a writes file. MISSING if there is no such file."""
+    with reading(path), contextlib.suppress(FileNotFoundError):
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it can be at most {MAX_BYTES // 10**6} MB")
+        return json.loads(path.read_bytes())
+    return MISSING
 
 
 def load_recording(case_path: Path) -> Recording | None:
     path = recording_path(case_path)
-    try:
-        data = read_json(path)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, RecursionError) as error:
-        raise CaseError(f"cannot read {path}: {error}") from error
-    return parse_recording(data, path)
+    return None if (data := read_json(path)) is MISSING else parse_recording(data, path)
 
 
 def as_bytes(data: dict[str, Any]) -> bytes:

@@ -8,6 +8,7 @@ from otel_agents._values.document import MISSING, Recorded
 from otel_agents.testing._playback.texts import masked
 
 Kind = Literal["model", "tool", "retriever", "embeddings"]
+MODEL_KINDS = ("model", "embeddings")
 Request = dict[str, Any]
 Encode = Callable[[Recorded], Any]
 

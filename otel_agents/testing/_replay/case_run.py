@@ -60,6 +60,10 @@ class Problem:
         return _HEADINGS[self.kind].format(self.name) + (f": {self.message}" if self.message else "")
 
 
+def undecided_case(message: str, *details: str) -> Problem:
+    return Problem("undecided", "the case", message, details)
+
+
 def status_of(problems: Sequence[Problem]) -> Status:
     return "failed" if any(problem.fails for problem in problems) else "undecided" if problems else "passed"
 
@@ -92,7 +96,7 @@ def timeout_problem(late: OutOfTime, limit: float | None, *, started: bool) -> P
     if late.blocked:
         message += ", while async code blocked the event loop that runs share; --jobs 1 tells whose it is"
     if late.blocked and not started:
-        return Problem("undecided", "the case", message)
+        return undecided_case(message)
     return Problem("timeout", ", ".join(late.busy) or "the graph", message)
 
 
@@ -172,17 +176,17 @@ def _reasons_undecided(case: Case, runner: GraphRunner, run: RecordedRun) -> Ite
     """Why a run with no failure is still no pass."""
     expect, judged = case.expect, {verdict.invariant for verdict in run.verdicts}
     if not run.complete:
-        yield Problem("undecided", "the case", "its run was not recorded whole")
+        yield undecided_case("its run was not recorded whole")
     elif run.outcome == semconv.INTERRUPTED and not (expect.may_pause or expect.may_stop):
-        yield Problem("undecided", "the case", f"{_pause(run)}; add one, or set expect.may_pause")
+        yield undecided_case(f"{_pause(run)}; add one, or set expect.may_pause")
     # The case's own faults come first, before those that a search adds.
     elif idle := runner.injector.plan.never_struck(len(case.faults)):
-        yield Problem("undecided", "the case", f"{idle[0]} never struck, so it was not tested; correct or remove it")
+        yield undecided_case(f"{idle[0]} never struck, so it was not tested; correct or remove it")
     elif expect.invariants and not expect.may_stop:
         silent = (name for name in expect.invariants if name not in judged)
         yield from (Problem("undecided", name, "its moment never came, so it checked nothing") for name in silent)
     elif runner.rules and not (judged or expect.must_run or expect.must_not_run or expect.may_stop):
-        yield Problem("undecided", "the case", "no invariant applied to its run", [_IF_NONE_IS_DUE])
+        yield undecided_case("no invariant applied to its run", _IF_NONE_IS_DUE)
 
 
 def _pause(run: RecordedRun) -> str:

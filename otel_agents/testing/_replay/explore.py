@@ -23,7 +23,7 @@ from otel_agents.testing._output_cache import OutputCache
 from otel_agents.testing._playback.recording import recording_path
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import encoded
-from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, status_of
+from otel_agents.testing._replay.case_run import CaseRun, Problem, Status, status_of, undecided_case
 from otel_agents.testing._replay.explore_cause import (
     CauseFinder,
     ExploreCause,
@@ -300,7 +300,7 @@ class _Explorer:
             result.problems, result.trajectory = doubts, case_run.trajectory
             self._undecided = (changes, case_run) if changes else None
         elif not (changes or path_is_enough or (case_run.run and case_run.run.verdicts)):
-            result.problems = [Problem("undecided", "the case", "no invariant applied, so none could break")]
+            result.problems = [undecided_case("no invariant applied, so none could break")]
 
     def _queue_further_changes(self, changes: _Changes, case_run: CaseRun) -> None:
         choices = [self._order_choice(each) for each in sorted(set(case_run.injector.contentions))]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from otel_agents._statistics import fisher_p
 from otel_agents.testing import faults
-from otel_agents.testing._replay.case_run import CaseRun, Problem, verdict_problems
+from otel_agents.testing._replay.case_run import CaseRun, Problem, undecided_case, verdict_problems
 from otel_agents.testing.faults import Fault
 
 # A round has this many runs with the changes, and as many without. With five, no result could reach _LEVEL.
@@ -31,7 +31,7 @@ def problems_under(changes: list[Fault], case_run: CaseRun) -> list[Problem]:
     if only_orders(changes):
         return case_run.problems
     if case_run.run is None:
-        return [Problem("undecided", "the case", str(problem)) for problem in case_run.problems]
+        return [undecided_case(str(problem)) for problem in case_run.problems]
     found = list(verdict_problems(case_run.run, past_gates=True))
     return [each for each in case_run.problems if each in found or not each.fails] if case_run.is_void else found
 

@@ -90,15 +90,15 @@ class _EventLister:
         self._source, self._encode, self._writes = source, encode, writes
         self._top = {task: at for at, task in enumerate(top_tasks)}
         self._calls = {item: (at, call) for at, (item, call, _) in enumerate(source.calls())}
-        self._attempts = {it.node.task.id: it for top in source.outline for it in top.family() if it.what is it.node}
+        self._attempts = {it.node.task.id: it for it in source.attempts}
 
     def fill(self) -> None:
         outline = self._source.outline
-        if all(it.what is it.node for top in outline for it in top.family()):
+        if all(it.is_attempt for top in outline for it in top.family()):
             return
         self._nested = nested_visits(self._source.records, self._encode)
         found = [pair for item in outline for pair in self._under(item, None, item.node.name)]
-        ends = {item.node.task.id: at for at, (_, item, _) in enumerate(found) if item.what is item.node}
+        ends = {item.node.task.id: at for at, (_, item, _) in enumerate(found) if item.is_attempt}
         for event, _, within in found:
             event.within = None if within is None else ends[within]
         self._writes.events = [event for event, _, _ in found]
@@ -109,17 +109,16 @@ class _EventLister:
     ) -> Iterator[tuple[SavedEvent, OutlineItem, str | None]]:
         """`within` is the id of the task that the item is in. A task that was tried again has one event, at its end."""
         node, what = item.node, item.what
-        is_attempt = what is node
-        top = node.name if is_attempt and not item.record.nested else top
+        top = node.name if item.is_attempt and not item.record.nested else top
         owner = owner_of(node, item.record, self._attempts[node.task.id].place.by)
         fields: dict[str, Any] = {"by": item.place.by, "branch": dict(item.place.branch), "owner": owner, "top": top}
         fields["in_agent"] = _is_in_agent(node, item.record)
         if isinstance(what, RunRecord) and f"{item.place.by}()" not in item.place.branch and not what.resumed:
             yield SavedEvent(kind="input", input=input_of(node, what.input, self._encode), **fields), item, within
         for inner in item.inside:
-            yield from self._under(inner, node.task.id if is_attempt else within, top)
+            yield from self._under(inner, node.task.id if item.is_attempt else within, top)
         if item in self._calls:
             yield SavedEvent(kind="call", at=self._calls[item][0], **fields), item, within
-        elif is_attempt and self._attempts[node.task.id] is item:
+        elif item.is_attempt and self._attempts[node.task.id] is item:
             at, visit = self._top.get(node.task.id), self._nested.get(node.task.id)
             yield SavedEvent(kind="visit", at=at, visit=visit, **fields), item, within

@@ -13,7 +13,7 @@ from otel_agents.testing._playback.draft import described, unrepeated_write
 from otel_agents.testing._playback.playback import Playback
 from otel_agents.testing._playback.recording import RecordedCall
 from otel_agents.testing._redactor import RunRedactor
-from otel_agents.testing._replay.case_run import CaseRun, Problem
+from otel_agents.testing._replay.case_run import CaseRun, Problem, undecided_case
 
 _KEY_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]*_API_(?:KEY|TOKEN)\b")
 _NO_KEY = re.compile(r"(?i)(?:missing|no|find|set|provide|resolve)\b.{0,60}(?:api[_ ]key|credentials|authentication)")
@@ -54,28 +54,23 @@ def _doubts(case: Case, case_run: CaseRun) -> Iterator[Problem]:
     offline = playback is not None and playback.source.offline
     if playback and playback.misses:
         first, *others = sorted(playback.misses, key=lambda miss: miss.message)
-        yield _doubt(first.message, *first.details, *(f"also, {miss.message}" for miss in others[:_MAX_MISSES]))
+        yield undecided_case(first.message, *first.details, *(f"also, {miss.message}" for miss in others[:_MAX_MISSES]))
     for crash in (problem for problem in case_run.problems if problem.kind == "crash"):
-        was_recorded = playback and any(playback.source.index.calls[at].answer.error for at in playback.used)
+        was_recorded = playback and any(call.answer.error for call in playback.used_calls)
         if not was_recorded and (hint := key_hint(crash.message, offline=offline)):
-            yield _doubt(hint, crash.message, *crash.details)
+            yield undecided_case(hint, crash.message, *crash.details)
     for failure in case_run.failures if playback and offline and playback.masked else ():
         if MASK in str([failure.message, failure.details]) or failure.message.startswith("TypeError"):
             cure = f"Put a made-up value in the place of {MASK} in that answer."
-            yield _doubt(f"it may have failed only on the {MASK} in a recorded answer", str(failure), cure)
+            yield undecided_case(f"it may have failed only on the {MASK} in a recorded answer", str(failure), cure)
     if playback and case_run.failures and (skipped := _skipped_writes(playback)):
-        yield _doubt(unrepeated_write(skipped[0]), *map(str, case_run.failures))
+        yield undecided_case(unrepeated_write(skipped[0]), *map(str, case_run.failures))
     if not case.expect.may_fall_back:
         yield from _model_never_asked(case_run, playback) if playback and offline else _model_down(case_run)
 
 
 def _skipped_writes(playback: Playback) -> list[RecordedCall]:
-    calls = (playback.source.index.calls[at] for at in sorted(playback.used))
-    return [call for call in calls if call.stores and not playback.source.lets_run(call)]
-
-
-def _doubt(message: str, *details: str) -> Problem:
-    return Problem("undecided", "the case", message, details)
+    return [call for call in playback.used_calls if call.stores and not playback.source.lets_run(call)]
 
 
 def _model_calls(case_run: CaseRun) -> list[ModelCallRecord]:
@@ -93,7 +88,9 @@ def _model_down(case_run: CaseRun) -> Iterator[Problem]:
         first = f"{errors[0].type}: {errors[0].message[:300]}" if errors else "none of them answered in time"
         made = "the only model call" if len(calls) == 1 else f"all {len(calls)} model calls"
         cures = [key_hint(first, offline=False) or "To run without the model, record the case, and pass --offline"]
-        yield _doubt(f"no model call succeeded: {made} failed", first, *(f"{cure}." for cure in (*cures, _IF_MEANT)))
+        yield undecided_case(
+            f"no model call succeeded: {made} failed", first, *(f"{cure}." for cure in (*cures, _IF_MEANT))
+        )
 
 
 def _model_never_asked(case_run: CaseRun, playback: Playback) -> Iterator[Problem]:
@@ -101,12 +98,14 @@ def _model_never_asked(case_run: CaseRun, playback: Playback) -> Iterator[Proble
     calls, injector = playback.source.index.calls, case_run.injector
     if case_run.run is None or case_run.run.outcome != semconv.OK or playback.asked_a_model:
         return
-    ran = (task for task in injector.tasks.values() if task.ran_its_code and task.attempt)
+    ran = (task for task in injector.tasks.values() if task.ran_its_code)
     callers = {call.by for call in calls if call.kind == "model" and not call.answer.error}
     paths = {places.of_live_node(task.recorder, task.attempt).by for task in ran if task.attempt}
     if silent := sorted(paths & callers):
         hint = "If its client could not be made without a key, set that to any text."
-        yield _doubt(f"{silent[0]} called a model when it was recorded, and no node does now", hint, f"{_IF_MEANT}.")
+        yield undecided_case(
+            f"{silent[0]} called a model when it was recorded, and no node does now", hint, f"{_IF_MEANT}."
+        )
 
 
 def _notes(playback: Playback) -> Iterator[str]:

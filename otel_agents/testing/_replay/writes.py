@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import xxhash
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, model_validator
 
 from otel_agents._record.held_messages import check_references
-from otel_agents.testing._golden.case import CaseError
-from otel_agents.testing._golden.files import CaseFile, beside, dotted, write_file
-from otel_agents.testing._playback.recording import RecordedCall, as_bytes, pack, read_json, unpack
+from otel_agents._values.document import MISSING
+from otel_agents.testing._golden.files import CaseFile, beside, write_file
+from otel_agents.testing._playback.recording import RecordedCall, as_bytes, pack, read_json, reading, unpack
 
 VERSION = 2
 SUFFIX = ".writes.json"
@@ -127,17 +127,12 @@ def writes_path(case_path: Path) -> Path:
 
 def load_writes(case_path: Path) -> SavedWrites | None:
     path = writes_path(case_path)
-    try:
-        data = read_json(path)
+    if (data := read_json(path)) is MISSING:
+        return None
+    with reading(path):
         if isinstance(data, dict) and data.get("version") not in (1, VERSION):
             raise ValueError(f"it has format version {data.get('version')!r}, and this release reads up to {VERSION}")
         saved = SavedWrites.model_validate(data)
         unpack(saved.calls)
         check_references(data)
-        return saved
-    except FileNotFoundError:
-        return None
-    except ValidationError as error:
-        raise CaseError(f"{path}: {dotted(error.errors()[0]['loc'])}: {error.errors()[0]['msg']}") from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise CaseError(f"cannot read {path}: {error}") from error
+    return saved
