@@ -228,7 +228,8 @@ class CaseConverter:
         for name, item in doc.items():
             inner = path if form is Form.SEQUENCE and name == ITEMS else f"{path}.{member_name(kind, name)}"
             if kind and name.startswith("$"):
-                converted.update({} if name == CUSTOM_TRUTH else {name: item})
+                if name != CUSTOM_TRUTH:
+                    converted[name] = item
             elif not _is_message_default(kind, name, item) and (inner == path or self.keeps(inner)):
                 converted[str(name)] = self.convert(item, inner)
         return converted

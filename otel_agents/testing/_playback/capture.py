@@ -46,7 +46,7 @@ class RunCalls:
         self.records = invocations(run) if isinstance(run, Run) else run
         self.outline = outline_of(self.records)
         self._redactor = RunRedactor(run) if isinstance(run, Run) else None
-        self._requests = RequestReader(self.encode)
+        self._requests = RequestReader(self._encode)
         self._checked: set[int] = set()
         #: The attempts of all its nodes, with those of its subgraphs.
         self.attempts = [each for item in self.outline for each in item.family() if each.is_attempt]
@@ -60,13 +60,13 @@ class RunCalls:
         #: The calls that went straight through a provider's SDK, where a playback cannot answer them.
         self.through_sdk: list[OutlineItem] = []
 
-    def encode(self, doc: Any) -> Any:
+    def _encode(self, doc: Any) -> Any:
         return self._redactor.encode(doc) if self._redactor else doc
 
     def calls(self, run_tools: Collection[str] = ()) -> Iterator[tuple[OutlineItem, RecordedCall, bool]]:
         """Each call, with whether a playback needs its answer. One that a pause split in two is given once."""
         found = [each for item in self.outline for each in self._under(item, run_tools, needed=True)]
-        keep_distinct_branches([call for _, call, _ in found])
+        _keep_distinct_branches([call for _, call, _ in found])
         # A task that is resumed makes its calls again, and a tool then passes the interrupts that it had raised.
         twins: dict[tuple[Any, ...], list[tuple[OutlineItem, RecordedCall]]] = collections.defaultdict(list)
         stopped = {item.node.task.id for item, call, _ in found if _is_unanswered(call)}
@@ -89,9 +89,10 @@ class RunCalls:
     ) -> Iterator[tuple[OutlineItem, RecordedCall, bool]]:
         if isinstance(item.what, Call):
             if "sdk" in details_of(item.what):
-                self.through_sdk += [item] if needed else []
+                if needed:
+                    self.through_sdk.append(item)
                 return
-            call = self.recorded(item)
+            call = self._recorded(item)
             runs = call.runs or (call.kind == "tool" and call.name in run_tools)
             yield item, call, needed and not runs
             if call.kind in MODEL_KINDS:  # it wraps others, and answers for them
@@ -103,7 +104,7 @@ class RunCalls:
         for inner in inside:
             yield from self._under(inner, run_tools, needed=needed)
 
-    def recorded(self, item: OutlineItem) -> RecordedCall:
+    def _recorded(self, item: OutlineItem) -> RecordedCall:
         call = item.what
         assert isinstance(call, Call)
         kind, place = kind_of(call), item.place
@@ -163,7 +164,7 @@ class RunCalls:
 
     def _value(self, doc: Any, what: str) -> Any:
         converter = CaseConverter()
-        value = converter.convert(masked(self.encode(doc)), "")
+        value = converter.convert(masked(self._encode(doc)), "")
         for kind in converter.withheld.values():
             raise Incomplete(f"its {what} {_WHY.get(kind, 'is not known')}")
         return value
@@ -242,7 +243,7 @@ def _without_ids(doc: Any, call_id: str | None) -> Any:
     return found
 
 
-def keep_distinct_branches(calls: Sequence[RecordedCall]) -> None:
+def _keep_distinct_branches(calls: Sequence[RecordedCall]) -> None:
     """Drops the levels at which all calls of one caller agree, so that a change to the graph there does not count."""
     seen: dict[tuple[str, str, str], set[str | None]] = collections.defaultdict(set)
     levels: dict[tuple[str, str], set[str]] = collections.defaultdict(set)

@@ -187,7 +187,8 @@ class CallIndex:
             caller = caller_of(call.by, call.kind, call.name)
             self._by_caller[caller].append(at)
             self._exact[caller, self.keys[at]].append(at)
-            self._masked.update(() if has_mask.isdisjoint(self.keys[at]) else (at,))
+            if not has_mask.isdisjoint(self.keys[at]):
+                self._masked.add(at)
 
     def comparer(self) -> RequestComparer:
         return RequestComparer(self._options, self._data_ids)

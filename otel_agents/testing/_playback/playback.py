@@ -105,7 +105,7 @@ class Playback:
         self._lock = threading.RLock()
         self._requests = RequestReader(encoded)
         self._comparer = source.index.comparer()
-        # By task and request: the invocation that was given answers, and those answers.
+        # By task, caller and request: the positions of the answers that each invocation was given.
         self._given: dict[tuple[str, str, Key], dict[Recorder, list[int]]] = collections.defaultdict(dict)
 
     @contextlib.contextmanager
@@ -130,7 +130,8 @@ class Playback:
             if not self.misses:
                 verdicts = (verdict for recorder in self.recorders.copy() for verdict in recorder.record.verdicts[:])
                 self.violated_before = {it.invariant for it in verdicts if it.verdict == semconv.VERDICT_VIOLATED}
-            self.misses += [] if miss in self.misses else [miss]
+            if miss not in self.misses:
+                self.misses.append(miss)
 
     def _refused(self, address: str) -> None:
         attempt = calling_attempt()
@@ -160,7 +161,8 @@ class Playback:
         return reply
 
     def _choose(self, opened: OpenCall, live: LiveCall) -> ChosenCall | None:
-        index, choice = self.source.index, self.source.options.tools.get(live.name) if live.kind == "tool" else None
+        index = self.source.index
+        choice = self.source.options.tools.get(live.name) if live.kind == "tool" else None
         with self._lock:
             key = self._comparer.key(live.request)
             equal = index.equal_to(live, key)
@@ -197,7 +199,8 @@ class Playback:
             if live.kind in MODEL_KINDS and live.name != call.name:
                 self.other_models[live.name] = call.name
             recorded, own = (self._comparer.generated_ids(each.request) for each in (call, live))
-            self.ids.update(zip(recorded, own, strict=True) if len(recorded) == len(own) else ())
+            if len(recorded) == len(own):
+                self.ids.update(zip(recorded, own, strict=True))
         for question in call.asks:
             interrupt(reply.build(question))
         if why := call.missing or (call.asks and self.source.stale_resume):
@@ -210,7 +213,8 @@ class Playback:
         for later in range(at + 1, len(calls)):
             if not f"{calls[later].by}/".startswith(f"{path}/"):
                 break
-            self.used.update([later] if calls is self.source.index.calls else ())
+            if calls is self.source.index.calls:
+                self.used.add(later)
             if calls[later].by == path:
                 found.append(ChosenCall(self, opened, calls[later], self._inner(opened, calls, later)))
         return found

@@ -109,7 +109,8 @@ def _stand_in(real: Any, ask: _Ask | None, playback: Playback) -> Any:
         replace("generate", results.chat_result if is_chat else results.completion_result)
         replace("stream", results.chat_chunks if is_chat else results.completion_chunks, _astreaming)
         methods.update(cache=False, _stream_chat_model_events=None, _astream_chat_model_events=None)
-        methods.update({"rate_limiter": None} if is_chat and playback.source.offline else {})
+        if is_chat and playback.source.offline:
+            methods["rate_limiter"] = None
     vars(copy).update(methods)
     return copy
 
@@ -133,21 +134,14 @@ def _repeat_inner_calls(reply: ChosenCall) -> None:
             target, request = _NamedModel(model_name=call.name), list(map(_as_message, call.request["messages"]))
         else:
             continue
-        with _as_the_tool_handled_it():
+        try:
             result = _stand_in(target, ask, reply.playback).invoke(request) if request is not None else None
-            if str(getattr(result, "id", "")).startswith(DENIAL_ID):
-                reply.miss(f"a gate now denies its call of {call.name}. Set offline.tools to let it run")
-
-
-@contextlib.contextmanager
-def _as_the_tool_handled_it() -> Iterator[None]:
-    """The recorded answer already shows what came of an inner call's error."""
-    try:
-        yield
-    except (GraphBubbleUp, InvariantViolation):
-        raise
-    except Exception:
-        return
+        except (GraphBubbleUp, InvariantViolation):
+            raise
+        except Exception:  # the tool's recorded answer already shows what came of this error
+            continue
+        if str(getattr(result, "id", "")).startswith(DENIAL_ID):
+            reply.miss(f"a gate now denies its call of {call.name}. Set offline.tools to let it run")
 
 
 class _NamedModel(GenericFakeChatModel):

@@ -244,7 +244,8 @@ class _Explorer:
             injected = list(changes.values())
             case_run = self._run_with(injected)
             result.void_runs += case_run.is_void
-            result.tools_run |= case_run.injector.playback.tools_run if case_run.injector.playback else set()
+            if playback := case_run.injector.playback:
+                result.tools_run |= playback.tools_run
             if failures := failures_under(injected, case_run):
                 self._report_failure(injected, failures, case_run)
                 return result
