@@ -40,7 +40,7 @@ def disturb_barrier(plan: FaultPlan, tasks: Sequence[tuple[ControlledTask, Any]]
     # The engine merges in the order of the tasks' paths and reads them for nothing else, so they are swapped.
     for task, path in zip(order, [each.path for each in engine_tasks.values()], strict=True):
         engine.replace_in_task(engine_tasks[task], "path", path)
-    return [Contention(step, tuple(labels[task] for task in group)) for group in _rivals(list(engine_tasks))]
+    return [Contention(step, tuple(labels[task] for task in group)) for group in _contending(list(engine_tasks))]
 
 
 def _change_writes(task: ControlledTask, writes: Any) -> Iterator[Fault]:
@@ -86,7 +86,7 @@ def _reorder(fault: Fault, order: list[ControlledTask], labels: dict[ControlledT
     return len(moved) > 1
 
 
-def _rivals(tasks: list[ControlledTask]) -> Iterator[list[ControlledTask]]:
+def _contending(tasks: list[ControlledTask]) -> Iterator[list[ControlledTask]]:
     """Groups of tasks that are linked by keys which more than one of them wrote."""
     groups: list[set[str]] = []
     for task in tasks:

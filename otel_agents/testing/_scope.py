@@ -27,7 +27,7 @@ _OnRun = Callable[[RunRecord], None]
 def scope(rules: Sequence[Invariant], on_run: _OnRun, injector: FaultInjector, *, export: bool) -> Iterator[None]:
     """Records the runs inside it. With `export`, their spans and metrics go where `instrument()` sends them."""
     process = sessions.process
-    destination = process.destination if process and export else _nowhere()
+    destination = process.destination if process and export else _no_export()
     finished = _both(on_run, process.on_run if process else None)
     session = Session(current_settings(), RuleProcessor(rules), destination, finished, injector)
     try:
@@ -52,7 +52,7 @@ def watching(on_run: _OnRun) -> Iterator[None]:
         # A later instrument() replaces this session and takes over its patches. It would also keep the destination
         # if the settings were the same, so these name another store.
         settings = load_settings().model_copy(update={"store": Path(os.devnull)})
-        session = sessions.process = Session(settings, RuleProcessor(()), _nowhere.__wrapped__())
+        session = sessions.process = Session(settings, RuleProcessor(()), _no_export.__wrapped__())
         tracing_patches.acquire()
     before, session.on_run = session.on_run, _both(on_run, session.on_run)
     try:
@@ -75,5 +75,5 @@ def _both(first: _OnRun, second: _OnRun | None) -> _OnRun:
 
 
 @functools.cache
-def _nowhere() -> Destination:
+def _no_export() -> Destination:
     return Destination(NoOpTracerProvider(), NoOpMeterProvider(), load_settings())

@@ -25,7 +25,7 @@ def waiting_in(record: RunRecord, rank: tuple[Any, ...] = ()) -> Iterator[tuple[
         if node.outcome == semconv.INTERRUPTED and node.interrupts:
             place = (*rank, *_rank(node))
             inner = [pair for subgraph in node.subgraphs for pair in waiting_in(subgraph, place)]
-            # Of several subgraphs that pause under one node, only one is heard.
+            # If several subgraphs pause under one node, the node raises the interrupt of only one.
             inner = [pair for pair in inner if pair[1].node.interrupts[0] in node.interrupts] or inner
             if not any(other.caller is node and other.interrupts for other in record.steps[-1].nodes):
                 yield from inner or [((_namespace(record, node), node.name, node.task.id), Waiting(place, node))]

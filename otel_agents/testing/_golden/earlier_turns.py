@@ -16,8 +16,8 @@ from otel_agents.testing._golden.case import Case, EarlierCall
 from otel_agents.testing._golden.values import CaseConverter
 
 FIELD = "earlier_turns"
-#: Characters of arguments and results. A long thread must still fit a case.
-_ROOM = 1_000_000
+#: Of all arguments and results together, so that a long thread still fits a case.
+_MAX_CHARACTERS = 1_000_000
 _INCOMPLETE = "the case does not have all the tool calls of the thread's earlier turns"
 
 
@@ -33,8 +33,8 @@ def as_field(turns: EarlierTurns, omit: Collection[str]) -> dict[str, Any] | Non
     """A value that cannot be kept is left out, and not refused: only a rule that reads it is then in doubt."""
     if FIELD in omit:
         return {"complete": False}
-    entries, room = [], _ROOM
-    # The newest get the room first.
+    entries, room = [], _MAX_CHARACTERS
+    # Newest first, so that it is the oldest values that are left out.
     for call, is_unsure in reversed([*((it, False) for it in turns.calls), *((it, True) for it in turns.unsure)]):
         entry: dict[str, Any] = {"name": call.name, "id": call.id, "agent": call.agent, "node": call.node}
         entry["unsure"] = is_unsure

@@ -148,17 +148,17 @@ class Playback:
         """The calls whose answers were given with a mask in place of a secret."""
         return [call for call in self.used_calls if not call.runs and MASK in repr(call.answer)]
 
-    def reply_to(self, opened: OpenCall) -> ChosenCall | None:
+    def choose_for(self, opened: OpenCall) -> ChosenCall | None:
         """None if the call is to be made for real."""
         attempt, call = opened.attempt, opened.call
         place = places.of_call(places.of_live_node(attempt.recorder, attempt.node), attempt.node, call)
         with self._lock:
             live = LiveCall(place, kind_of(call), call.name, self._requests.read(call))
         self.asked_a_model |= live.kind == "model"
-        reply = self._choose(opened, live)
-        if reply is None and live.kind == "tool":
+        chosen = self._choose(opened, live)
+        if chosen is None and live.kind == "tool":
             self.tools_run.add(live.name)
-        return reply
+        return chosen
 
     def _choose(self, opened: OpenCall, live: LiveCall) -> ChosenCall | None:
         index = self.source.index
@@ -173,7 +173,7 @@ class Playback:
         if at is None:
             return self._unanswered(opened, live, key, equal)
         try:
-            return self.replying(opened, live, index.calls, at)
+            return self._use(opened, live, index.calls, at)
         except GraphBubbleUp:  # it has paused, and is answered when it is made again
             with self._lock:
                 self.used.discard(at)
@@ -192,9 +192,9 @@ class Playback:
             self.used.add(at)
         return at
 
-    def replying(self, opened: OpenCall, live: LiveCall, calls: Sequence[RecordedCall], at: int) -> ChosenCall:
+    def _use(self, opened: OpenCall, live: LiveCall, calls: Sequence[RecordedCall], at: int) -> ChosenCall:
         call = calls[at]
-        reply = ChosenCall(self, opened, call, self._inner(opened, calls, at))
+        chosen = ChosenCall(self, opened, call, self._inner(opened, calls, at))
         with self._lock:
             if live.kind in MODEL_KINDS and live.name != call.name:
                 self.other_models[live.name] = call.name
@@ -202,10 +202,10 @@ class Playback:
             if len(recorded) == len(own):
                 self.ids.update(zip(recorded, own, strict=True))
         for question in call.asks:
-            interrupt(reply.build(question))
+            interrupt(chosen.build(question))
         if why := call.missing or (call.asks and self.source.stale_resume):
-            reply.miss(why)
-        return reply
+            chosen.miss(why)
+        return chosen
 
     def _inner(self, opened: OpenCall, calls: Sequence[RecordedCall], at: int) -> list[ChosenCall]:
         """The calls that are listed after this one and were made right inside it."""

@@ -32,44 +32,44 @@ _SAYS_HOW_TO_READ_BLOCKS = ("model_provider", "output_version")
 
 
 @contextlib.contextmanager
-def _building(reply: ChosenCall) -> Iterator[None]:
+def _building(chosen: ChosenCall) -> Iterator[None]:
     """An answer that cannot be built is the recording's fault, and must not reach the app as an error of its own."""
     try:
         yield
     except GraphBubbleUp:
         raise
     except Exception as error:
-        reply.miss(f"its answer cannot be built ({type(error).__name__}: {str(error)[:200]})")
+        chosen.miss(f"its answer cannot be built ({type(error).__name__}: {str(error)[:200]})")
 
 
-def raise_recorded_error(reply: ChosenCall) -> None:
-    if recorded := reply.answer.error:
-        with _building(reply):
-            error = rebuilt_error(recorded, reply.build, lambda name: reply.miss(f"its error's {name} was not kept"))
+def raise_recorded_error(chosen: ChosenCall) -> None:
+    if recorded := chosen.answer.error:
+        with _building(chosen):
+            error = rebuilt_error(recorded, chosen.build, lambda name: chosen.miss(f"its error's {name} was not kept"))
         raise error
 
 
-def wait_if_cancelled(reply: ChosenCall) -> None:
-    if (seconds := reply.answer.cancelled_after) is not None:
+def wait_if_cancelled(chosen: ChosenCall) -> None:
+    if (seconds := chosen.answer.cancelled_after) is not None:
         time.sleep(seconds + _GRACE_SECONDS)
-        _never_answered(reply)
+        _never_answered(chosen)
 
 
-async def await_if_cancelled(reply: ChosenCall) -> None:
-    if (seconds := reply.answer.cancelled_after) is not None:
+async def await_if_cancelled(chosen: ChosenCall) -> None:
+    if (seconds := chosen.answer.cancelled_after) is not None:
         await asyncio.sleep(seconds + _GRACE_SECONDS)
-        _never_answered(reply)
+        _never_answered(chosen)
 
 
-def _never_answered(reply: ChosenCall) -> None:
-    if reply.opened.call.end_time == 0:  # otherwise the app has gone on without it, as it did then
-        reply.miss("the recorded run gave up on it before it answered, and this run waits")
+def _never_answered(chosen: ChosenCall) -> None:
+    if chosen.opened.call.end_time == 0:  # otherwise the app has gone on without it, as it did then
+        chosen.miss("the recorded run gave up on it before it answered, and this run waits")
     raise TimeoutError("the recorded call never answered")
 
 
-def _messages(reply: ChosenCall, options: Mapping[str, Any]) -> list[AIMessage]:
-    with _building(reply):
-        docs = reply.build(reply.answer.replies)
+def _messages(chosen: ChosenCall, options: Mapping[str, Any]) -> list[AIMessage]:
+    with _building(chosen):
+        docs = chosen.build(chosen.answer.replies)
         messages = [_message(**{name: it for name, it in doc.items() if name != "parsed"}) for doc in docs]
     wanted = options.get("response_format")
     for doc, message in zip(docs, messages, strict=True):
@@ -85,16 +85,16 @@ def _message(usage_metadata: Any = None, **fields: Any) -> AIMessage:
     return message
 
 
-def chat_result(reply: ChosenCall, options: Mapping[str, Any]) -> ChatResult:
-    raise_recorded_error(reply)
-    if not (messages := _messages(reply, options)):
-        reply.miss("the recording has no reply for it")
+def chat_result(chosen: ChosenCall, options: Mapping[str, Any]) -> ChatResult:
+    raise_recorded_error(chosen)
+    if not (messages := _messages(chosen, options)):
+        chosen.miss("the recording has no reply for it")
     return ChatResult(generations=[ChatGeneration(message=message) for message in messages])
 
 
-def chat_chunks(reply: ChosenCall, options: Mapping[str, Any]) -> Iterator[ChatGenerationChunk]:
-    for message in _messages(reply, options)[:1]:
-        *first, last = _pieces(message.content, reply.answer.chunks)
+def chat_chunks(chosen: ChosenCall, options: Mapping[str, Any]) -> Iterator[ChatGenerationChunk]:
+    for message in _messages(chosen, options)[:1]:
+        *first, last = _pieces(message.content, chosen.answer.chunks)
         known = {name: it for name, it in message.response_metadata.items() if name in _SAYS_HOW_TO_READ_BLOCKS}
         for piece in first:
             chunk = AIMessageChunk(content=piece, id=message.id, name=message.name, response_metadata=dict(known))
@@ -110,9 +110,9 @@ def chat_chunks(reply: ChosenCall, options: Mapping[str, Any]) -> Iterator[ChatG
             {"name": call["name"], "args": call["args"], "id": call["id"], "index": indexes.get(call["id"], at)}
             for at, call in enumerate([*calls, *message.invalid_tool_calls])
         ]
-        rest["chunk_position"] = None if reply.answer.error else "last"
+        rest["chunk_position"] = None if chosen.answer.error else "last"
         yield ChatGenerationChunk(message=AIMessageChunk(content=last, **rest))
-    raise_recorded_error(reply)
+    raise_recorded_error(chosen)
 
 
 def _pieces(content: Any, lengths: list[int]) -> list[Any]:
@@ -144,11 +144,11 @@ def _block_pieces(blocks: list[Any], lengths: list[int]) -> list[list[Any]]:
     return [*pieces, rest]  # the blocks of tool calls go with the calls, in the last chunk
 
 
-def completion_result(reply: ChosenCall, options: Mapping[str, Any]) -> LLMResult:
-    raise_recorded_error(reply)
-    with _building(reply):
-        choices = [[Generation(text=text) for text in texts] for texts in reply.build(reply.answer.texts)]
-        rest, usage = reply.build(reply.answer.message), reply.answer.token_usage
+def completion_result(chosen: ChosenCall, options: Mapping[str, Any]) -> LLMResult:
+    raise_recorded_error(chosen)
+    with _building(chosen):
+        choices = [[Generation(text=text) for text in texts] for texts in chosen.build(chosen.answer.texts)]
+        rest, usage = chosen.build(chosen.answer.message), chosen.answer.token_usage
         for choice, info in zip(
             itertools.chain(*choices), itertools.chain(*rest.get("generation_info", ())), strict=False
         ):
@@ -157,22 +157,22 @@ def completion_result(reply: ChosenCall, options: Mapping[str, Any]) -> LLMResul
     return LLMResult(generations=choices, llm_output=output or None)
 
 
-def completion_chunks(reply: ChosenCall, options: Mapping[str, Any]) -> Iterator[GenerationChunk]:
-    for texts in reply.build(reply.answer.texts)[:1]:
+def completion_chunks(chosen: ChosenCall, options: Mapping[str, Any]) -> Iterator[GenerationChunk]:
+    for texts in chosen.build(chosen.answer.texts)[:1]:
         yield from (
-            GenerationChunk(text=piece) for piece in _pieces("".join(texts[:1]), reply.answer.chunks) if texts[0]
+            GenerationChunk(text=piece) for piece in _pieces("".join(texts[:1]), chosen.answer.chunks) if texts[0]
         )
-    raise_recorded_error(reply)
+    raise_recorded_error(chosen)
 
 
-def tool_result(reply: ChosenCall, tool: Any) -> Any:
-    answer, call_id = reply.answer, getattr(reply.opened.call, "id", None)
+def tool_result(chosen: ChosenCall, tool: Any) -> Any:
+    answer, call_id = chosen.answer, getattr(chosen.opened.call, "id", None)
     code = [getattr(tool, "func", None) or getattr(tool, "coroutine", None) or type(tool)]
-    raise_recorded_error(reply)
-    with _building(reply):
-        result, rest = reply.build(answer.result, code), reply.build(answer.message, code)
+    raise_recorded_error(chosen)
+    with _building(chosen):
+        result, rest = chosen.build(answer.result, code), chosen.build(answer.message, code)
         if answer.writes:
-            write_function()([(key, reply.build(value, code)) for key, value in answer.writes])
+            write_function()([(key, chosen.build(value, code)) for key, value in answer.writes])
         # LangChain would turn a list that is not made of content blocks into text.
         if call_id is not None and (rest or type(result) is list) and not _are_outputs(result):
             result = ToolMessage(result, **{"name": tool.name, **rest}, tool_call_id=call_id)
@@ -184,12 +184,12 @@ def _are_outputs(result: Any) -> bool:
     return type(result) is list and bool(result) and not any(isinstance(each, str | dict) for each in result)
 
 
-def documents(reply: ChosenCall, options: Mapping[str, Any]) -> list[Document]:
-    raise_recorded_error(reply)
-    with _building(reply):
-        return [Document(**fields) for fields in reply.build(reply.answer.documents)]
+def documents(chosen: ChosenCall, options: Mapping[str, Any]) -> list[Document]:
+    raise_recorded_error(chosen)
+    with _building(chosen):
+        return [Document(**fields) for fields in chosen.build(chosen.answer.documents)]
 
 
-def vectors(reply: ChosenCall, options: Mapping[str, Any]) -> list[Any]:
-    raise_recorded_error(reply)
-    return [list(each) if type(each) is list else each for each in reply.answer.vectors]
+def vectors(chosen: ChosenCall, options: Mapping[str, Any]) -> list[Any]:
+    raise_recorded_error(chosen)
+    return [list(each) if type(each) is list else each for each in chosen.answer.vectors]

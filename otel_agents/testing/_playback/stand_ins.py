@@ -33,7 +33,7 @@ from otel_agents.testing._patching import patched, with_swapped_self
 from otel_agents.testing._playback import results
 from otel_agents.testing._playback.playback import ChosenCall, Playback, current_playback
 
-#: Takes the reply and the call's keyword arguments.
+#: Takes the chosen call and the live call's keyword arguments.
 _Make = Callable[[ChosenCall, Mapping[str, Any]], Any]
 _Ask = Callable[[], ChosenCall | None]
 _IS_STAND_IN = "_otel_agents_stand_in"
@@ -46,7 +46,7 @@ def _playing() -> Playback | None:
 
 def _ask(playback: Playback, target: Any) -> ChosenCall | None:
     if (opened := current_call.get()) and in_call_of.get() is target:
-        return playback.reply_to(opened)
+        return playback.choose_for(opened)
     if playback.source.offline:
         name = getattr(target, "name", None) or type(target).__name__
         cure = "If a node calls it in a thread of its own, pass the node's config on, and record the case again."
@@ -57,11 +57,11 @@ def _ask(playback: Playback, target: Any) -> ChosenCall | None:
 def _answering(ask: _Ask, make: _Make, real: Any) -> Any:
     @functools.wraps(real)  # LangChain reads the signature, to know what to pass
     def call(*args: Any, **options: Any) -> Any:
-        if (reply := ask()) is None:
+        if (chosen := ask()) is None:
             return real(*args, **options)
-        _repeat_inner_calls(reply)
-        results.wait_if_cancelled(reply)
-        return make(reply, options)
+        _repeat_inner_calls(chosen)
+        results.wait_if_cancelled(chosen)
+        return make(chosen, options)
 
     return call
 
@@ -69,23 +69,23 @@ def _answering(ask: _Ask, make: _Make, real: Any) -> Any:
 def _aanswering(ask: _Ask, make: _Make, real: Any) -> Any:
     @functools.wraps(real)
     async def call(*args: Any, **options: Any) -> Any:
-        if (reply := ask()) is None:
+        if (chosen := ask()) is None:
             return await real(*args, **options)
-        _repeat_inner_calls(reply)
-        await results.await_if_cancelled(reply)
-        return make(reply, options)
+        _repeat_inner_calls(chosen)
+        await results.await_if_cancelled(chosen)
+        return make(chosen, options)
 
     return call
 
 
 def _astreaming(ask: _Ask, make: _Make, real: Any) -> Any:
     async def stream(*args: Any, **options: Any) -> AsyncIterator[Any]:
-        if (reply := ask()) is None:
+        if (chosen := ask()) is None:
             async for chunk in real(*args, **options):
                 yield chunk
             return
-        await results.await_if_cancelled(reply)
-        for chunk in make(reply, options):
+        await results.await_if_cancelled(chosen)
+        for chunk in make(chosen, options):
             yield chunk
 
     return stream
@@ -101,7 +101,7 @@ def _stand_in(real: Any, ask: _Ask | None, playback: Playback) -> Any:
         methods[f"_a{name}"] = wrap_async(ask, make, getattr(real, f"_a{name}"))
 
     if isinstance(real, BaseTool):
-        replace("run", lambda reply, options: results.tool_result(reply, real))
+        replace("run", lambda chosen, options: results.tool_result(chosen, real))
     elif isinstance(real, BaseRetriever):
         replace("get_relevant_documents", results.documents)
     else:
@@ -115,9 +115,9 @@ def _stand_in(real: Any, ask: _Ask | None, playback: Playback) -> Any:
     return copy
 
 
-def _repeat_inner_calls(reply: ChosenCall) -> None:
+def _repeat_inner_calls(chosen: ChosenCall) -> None:
     """Makes the calls that a tool made when it ran, each with its recorded answer, so that rules still see them."""
-    for inner in reply.inner:
+    for inner in chosen.inner:
         call = inner.call
         target: Any
         request: Any
@@ -135,13 +135,13 @@ def _repeat_inner_calls(reply: ChosenCall) -> None:
         else:
             continue
         try:
-            result = _stand_in(target, ask, reply.playback).invoke(request) if request is not None else None
+            result = _stand_in(target, ask, chosen.playback).invoke(request) if request is not None else None
         except (GraphBubbleUp, InvariantViolation):
             raise
         except Exception:  # the tool's recorded answer already shows what came of this error
             continue
         if str(getattr(result, "id", "")).startswith(DENIAL_ID):
-            reply.miss(f"a gate now denies its call of {call.name}. Set offline.tools to let it run")
+            chosen.miss(f"a gate now denies its call of {call.name}. Set offline.tools to let it run")
 
 
 class _NamedModel(GenericFakeChatModel):

@@ -41,7 +41,7 @@ def find_blame(case: BoundCase, good: SavedWrites, failing: CaseRun, budget: int
 
 
 def _agents_take_turns(good: SavedWrites) -> bool:
-    """Then one node's saved writes would not fit what another does live, such as the ids of its tool calls."""
+    """If so, one node's saved writes would not fit what another does live, such as the ids of its tool calls."""
     at_top = [
         event for event in good.events if event.kind == "visit" and (event.within is None or event.at is not None)
     ]

@@ -17,7 +17,7 @@ from otel_agents.testing._redactor import RunRedactor
 from otel_agents.testing._replay.answers import acts_otherwise, figures, follows_its_request, gist, is_known_whole
 from otel_agents.testing._replay.first_cause import Cause, Rerun
 from otel_agents.testing._replay.good_run import GoodRun, encoder_for, nested_visits, owner_of
-from otel_agents.testing._replay.visit_changes import MAX_CHANGES, changes, described
+from otel_agents.testing._replay.visit_changes import MAX_CHANGES, changes, difference_lines
 from otel_agents.testing._replay.visits import saved_visits
 from otel_agents.testing._replay.writes import SavedVisit
 from otel_agents.testing._task import ControlledTask
@@ -123,7 +123,7 @@ class CauseExplainer:
             yield f"{event.owner} no longer makes its {name}" if (name := self._name(at)) else f"{event.by} did not run"
         elif event.kind == "input":
             assert isinstance(own, list)
-            lines = list(described(event.input[0], own[0], "input")) if event.input and own else []
+            lines = list(difference_lines(event.input[0], own[0], "input")) if event.input and own else []
             lines = [_END_OF_HELD.sub(": the number of messages", line) for line in lines]
             yield from (f"{event.owner} gives {event.by} another input: {line}" for line in lines[:MAX_CHANGES])
         elif pair := self._pair(at):

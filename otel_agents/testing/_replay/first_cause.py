@@ -136,7 +136,7 @@ class CauseSearch:
         return left.passing.playback.asked_live or any(call and call.kind == "model" for call in later)
 
     def _try_again(self, left: _Range) -> tuple[bool, Rerun | None]:
-        """Asks the later models anew. Gives whether it always fails with the event live, and a failure without."""
+        """Asks later models anew. Gives whether it always fails with the event live, and a failure with it pinned."""
         own = left.failing.playback.reached.get(left.among[left.low])
         fresh = self._answering(_calls_of(left.failing.case_run, only_model_call=own))
         is_steady = all(self.rerun(left.first(left.low), fresh).fails for _ in range(_CHECKS))

@@ -52,7 +52,7 @@ class NodeSetSearch:
 
     @property
     def met_a_void_run(self) -> bool:
-        """Then a set of nodes may have been cleared only because its run gave no verdict."""
+        """If so, a set of nodes may have been cleared only because its run gave no verdict."""
         return any(each.is_void and self._failure not in each.failures for each in self._tried.values())
 
     def run(self) -> None:
@@ -72,7 +72,7 @@ class NodeSetSearch:
         # A mix of old and new writes can fail by itself. For a true cause, the run passes when all but it are live.
         needed = [nodes for nodes in found if len(found) > 1 and not self._fails(set(self._nodes) - set(nodes))]
         found = needed or found
-        blame.culprits = list(dict.fromkeys(self._without_bystanders(nodes, unchanged) for nodes in found))
+        blame.culprits = list(dict.fromkeys(self._without_carriers(nodes, unchanged) for nodes in found))
         carriers = {*found[0], *self._fewest(unchanged, found[0])}.difference(*blame.culprits)
         blame.carriers = tuple(node for node in self._nodes if node in carriers)
         guilty = dict.fromkeys(node for nodes in blame.culprits for node in nodes)
@@ -166,7 +166,7 @@ class NodeSetSearch:
             return [f"{node} did not finish"]
         return [f"{node}: {line}" for was, now in pairs.values() for line in changes(was, now)][:MAX_CHANGES]
 
-    def _without_bystanders(self, nodes: _Nodes, unchanged: _Nodes) -> _Nodes:
+    def _without_carriers(self, nodes: _Nodes, unchanged: _Nodes) -> _Nodes:
         """Leaves out the nodes that only pass a bad value on, but look changed because they add, say, a timestamp.
 
         Each is rerun with its own differences reverted. If the failure stays, that node was not the cause.

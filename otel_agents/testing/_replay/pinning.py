@@ -107,20 +107,20 @@ class PinnedPlayback(Playback):
             key = self._good_comparer.key(live.request)
             at = self._claim(within, "call", caller, live.place.branch, opened.call, key)
         try:
-            reply = self._as_in_good_run(opened, live, at) if at in self._pinned else None
-            reply = reply or super()._choose(opened, live)
+            chosen = self._as_in_good_run(opened, live, at) if at in self._pinned else None
+            chosen = chosen or super()._choose(opened, live)
         except GraphBubbleUp:
             self.reached.pop(-1 if at is None else at, None)
             raise
-        self.asked_live |= reply is None and live.kind == "model"
-        return reply
+        self.asked_live |= chosen is None and live.kind == "model"
+        return chosen
 
     def _as_in_good_run(self, opened: OpenCall, live: LiveCall, at: int | None) -> ChosenCall | None:
         """A tool that holds an agent runs, so that the agent's own events decide."""
         position = None if at is None else self.good.events[at].at
         if position is None or self.good.calls[position].missing or self.good.calls[position].runs:
             return None
-        return self.replying(opened, live, self.good.calls, position)
+        return self._use(opened, live, self.good.calls, position)
 
     def _unanswered(self, opened: OpenCall, live: LiveCall, key: Key, equal: list[int]) -> ChosenCall | None:
         at = next((at for at, own in self.reached.copy().items() if own is opened.call), None)
@@ -128,9 +128,9 @@ class PinnedPlayback(Playback):
             if good.runs:
                 return None
             is_as_before = self._good_comparer.same(good.request, live.request)
-            if reply := self._as_in_good_run(opened, live, at) if is_as_before else self._to_latest(opened, live):
+            if chosen := self._as_in_good_run(opened, live, at) if is_as_before else self._to_latest(opened, live):
                 self.assumed.add(at)
-                return reply
+                return chosen
         return super()._unanswered(opened, live, key, equal)
 
     def _to_latest(self, opened: OpenCall, live: LiveCall) -> ChosenCall | None:
@@ -142,7 +142,7 @@ class PinnedPlayback(Playback):
                 for at in index.of_caller(live)
                 if latest["messages"] and self._comparer.same(_latest_messages(index.calls[at].request), latest)
             ]
-        return self.replying(opened, live, index.calls, found[0]) if len(found) == 1 else None
+        return self._use(opened, live, index.calls, found[0]) if len(found) == 1 else None
 
     def input_for(self, graph: Any, given: Any) -> Any:
         """What a subgraph that is about to start gets as its input."""

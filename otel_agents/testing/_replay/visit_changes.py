@@ -30,7 +30,11 @@ class CannotRevert(TypeError):
 
 
 def changes(was: SavedVisit, now: SavedVisit) -> list[str]:
-    found = [*described(_wrote(was), _wrote(now)), *described(_noted(was), _noted(now)), *_removals(was, now)]
+    found = [
+        *difference_lines(_wrote(was), _wrote(now)),
+        *difference_lines(_noted(was), _noted(now)),
+        *_removals(was, now),
+    ]
     # A provider's ids and token counts differ in every reply, and would crowd out what matters.
     found = [line for line in found if not _METADATA.match(line)] or found
     if not found and set(was.next) != set(now.next):
@@ -45,7 +49,7 @@ def _removals(was: SavedVisit, now: SavedVisit) -> list[str]:
     return [f"removed the messages at {old}, and now removes those at {new}"] if old and old != new else []
 
 
-def described(old: Any, new: Any, *path: str) -> Iterator[str]:
+def difference_lines(old: Any, new: Any, *path: str) -> Iterator[str]:
     for each in differences(old, new, path, exact=False):
         was, now = (brief(doc, _MAX_LENGTH, python=True) for doc in (each.old, each.new))
         yield f"{dotted(each.path)} was {was}, and is now {now}"
@@ -65,14 +69,16 @@ def start_difference(stored: RunRecord, run: RecordedRun) -> str | None:
         converter = CaseConverter()
         was = None if old is MISSING else converter.convert(old, key)
         now = None if new is MISSING else converter.convert(redactor.encode(new, key), key)
-        if not converter.withheld and (difference := next(described(was, now, key), None)):
+        if not converter.withheld and (difference := next(difference_lines(was, now, key), None)):
             return difference
     return None
 
 
 def can_revert(was: SavedVisit, now: SavedVisit) -> bool:
     """Whether the two differ only in the values that they returned."""
-    return set(was.next) == set(now.next) and not any([*described(_noted(was), _noted(now)), *_removals(was, now)])
+    return set(was.next) == set(now.next) and not any(
+        [*difference_lines(_noted(was), _noted(now)), *_removals(was, now)]
+    )
 
 
 def reverted(output: Any, was: SavedVisit, now: SavedVisit, build: Callable[[Any], Any]) -> Any:
