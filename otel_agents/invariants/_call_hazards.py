@@ -43,9 +43,8 @@ class CallWatch:
 
     def __init__(self, record: RunRecord, graph: GraphInfo) -> None:
         self._record, self._graph = record, graph
-        *_, root = calls.lineage(record)
         with _lock:
-            self._request = _requests.setdefault(root, _Request())
+            self._request = _requests.setdefault(record.lineage()[0], _Request())
         self._history = HistoryWatch(record, self._request.broken_calls)
         self._handoffs, self._replies = HandoffWatch(record), ReplyWatch(record)
         self._names = ToolNameWatch(record, graph)

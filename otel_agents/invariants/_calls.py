@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from otel_agents import _semconv as semconv
@@ -119,12 +118,6 @@ def result_id(message: Doc) -> str | None:
     """The id of the call that a message in the state answers."""
     found = message.get("tool_call_id")
     return found if type(found) is str else None
-
-
-def lineage(record: RunRecord | None) -> Iterator[RunRecord]:
-    while record is not None:
-        yield record
-        record = record.parent
 
 
 def runner_of(record: RunRecord) -> str:

@@ -161,7 +161,7 @@ def _preparers(record: RunRecord, found: _Break) -> list[NodeRunRecord]:
 
 def _removers(record: RunRecord, found: _Break) -> list[NodeRunRecord]:
     """The nodes that wrote to the chat in the step that took the missing message out of it."""
-    for run in calls.lineage(record):
+    for run in reversed(record.lineage()):
         if not (steps := [step for step in run.steps[-_LOOK_BACK:] if step.committed]):
             continue
         numbers = (steps[0].number - 1, *(step.number for step in steps))
@@ -196,7 +196,7 @@ def _answerers(record: RunRecord, found: _Break) -> list[NodeRunRecord]:
 
 def _askers(record: RunRecord, found: _Break) -> list[NodeRunRecord]:
     """The node whose model made the call, if that was in a recent step of this request."""
-    for run in calls.lineage(record):
+    for run in reversed(record.lineage()):
         for step in reversed(run.steps[-_LOOK_BACK:]):
             for node in (each for outer in step.attempts if outer.completed for each in outer.family()):
                 models = (call for call in calls.own_calls(node) if isinstance(call, ModelCallRecord))

@@ -8,7 +8,6 @@ from otel_agents._record.notes import Hazard, ModelCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.diff import same
 from otel_agents._values.document import Frozen, is_message
-from otel_agents.invariants._calls import lineage
 from otel_agents.invariants._merge_hazards import FrozenWrite
 
 
@@ -54,7 +53,7 @@ def _reported_under(node: NodeRunRecord) -> bool:
 
 
 def _author(record: RunRecord, id: str, replacer: NodeRunRecord) -> str:
-    steps = (step for run in lineage(record) for step in reversed(run.steps) if step.committed)
+    steps = (step for run in reversed(record.lineage()) for step in reversed(run.steps) if step.committed)
     nodes = (node for step in steps if replacer not in step.attempts for node in step.attempts)
     calls: Iterator[ModelCallRecord] = (call for node in nodes for call in node.model_calls_made())
     return next((call.agent for call in calls if id in call.reply_ids), "")

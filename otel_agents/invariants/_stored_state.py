@@ -10,7 +10,6 @@ from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.diff import diff, differ
 from otel_agents._values.document import Frozen
 from otel_agents._values.freeze import freeze
-from otel_agents.invariants._calls import lineage
 
 VARIANT = "store"
 _MAX_ITEMS = 64
@@ -43,8 +42,7 @@ def remember(request: RunRecord, name: str, held: HeldItem) -> None:
 
 def note_edit(record: RunRecord, key: str, value: object, editors: Sequence[NodeRunRecord]) -> None:
     """Call for a value of the state that was edited in place."""
-    *_, request = lineage(record)
-    items = list(_seen.get(request, {}).items())
+    items = list(_seen.get(record.lineage()[0], {}).items())
     inside = _containers(value) if items and editors else set()
     for name, held in items if inside else ():
         is_shared = not held.hazard and held.is_still_held() and not inside.isdisjoint(_containers(held.value))
