@@ -1,10 +1,10 @@
 """Finds `stuck_loop`: calls that repeat and bring nothing new, and runs that used up their steps."""
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
@@ -14,7 +14,7 @@ from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
 from otel_agents._values.diff import differ
 from otel_agents._values.document import Frozen
 from otel_agents.invariants import _calls as calls
-from otel_agents.invariants._chat_results import answered, failures_in_chat
+from otel_agents.invariants._calls import Doc
 
 #: Twice is a second look or a retry.
 _REPEATS = 3
@@ -61,7 +61,7 @@ def stuck_loops(record: RunRecord, graph: GraphInfo, has_calls: bool) -> Iterato
 
 def _failures_across_turns(record: RunRecord) -> Iterator[Hazard]:
     """A model that tries once in each turn, or once after each approval, repeats nothing within a run."""
-    for call, times, in_this_run in failures_in_chat(record):
+    for call, times, in_this_run in _failures_in_chat(record):
         if times >= _REPEATS > in_this_run:
             agent = calls.agent_of(call)
             message = (
@@ -69,6 +69,37 @@ def _failures_across_turns(record: RunRecord) -> Iterator[Hazard]:
                 "Have the error say what to do next, or limit the calls."
             )
             yield Hazard(semconv.STUCK_LOOP, call.name, (call.node,), record.last_step, "", (agent,), message)
+
+
+def _failures_in_chat(record: RunRecord) -> Iterator[tuple[ToolCallRecord, int, int]]:
+    """Each failed call of the run, and how often in a row it got that answer: in the whole chat, and in this run."""
+    made = [call for step in record.steps for node in step.attempts for call in calls.own_calls(node)]
+    tools = [call for call in made if isinstance(call, ToolCallRecord)]
+    if all(call.outcome != semconv.ERROR for call in tools):
+        return
+    latest = {(call.name, call.id): call for call in tools}
+    prompts = (calls.prompt_of(call) for call in reversed(made) if isinstance(call, ModelCallRecord))
+    for (name, arguments), results in _results_by_call(next(filter(None, prompts), [])).items():
+        call = latest.get((name, results[-1]["id"]))
+        if call and call.outcome == semconv.ERROR and not call.refused and arguments is not None:
+            errors = [calls.fingerprint(result.get("response")) for result in reversed(results)]
+            times = next((at for at, error in enumerate(errors) if error is None or error != errors[0]), len(errors))
+            yield call, times, sum((name, result["id"]) in latest for result in results[len(results) - times :])
+
+
+def _results_by_call(prompt: list[Doc]) -> dict[tuple[str, int | None], list[Doc]]:
+    """By tool and arguments. Copies of a call in one reply count once."""
+    found: dict[tuple[str, int | None], list[Doc]] = defaultdict(list)
+    asked: dict[object, tuple[str, int | None]] = {}
+    for message in prompt:
+        if message.get("role") == "assistant":
+            parts = (part for part in calls.parts_of(message) if part.get("type") == "tool_call")
+            ids = {(str(part.get("name")), calls.fingerprint(part.get("arguments"))): part.get("id") for part in parts}
+            asked = {id: request for request, id in ids.items()}
+        for result in calls.results_in(message):
+            if request := asked.pop(result["id"], None):
+                found[request].append(result)
+    return found
 
 
 def _ran_out(record: RunRecord, has_calls: bool) -> str:
@@ -153,13 +184,24 @@ def _unrecorded_moves(
     nodes = (node for step in record.steps for node in step.nodes)
     changes = sorted({node.step for node in nodes if _changed_more_than_chat(node, graph)})
     moves: dict[int, list[_Move]] = {}
-    for asker, part, result, reader in answered(call for _, call in made if isinstance(call, ModelCallRecord)):
+    for asker, part, result, reader in _answered(call for _, call in made if isinstance(call, ModelCallRecord)):
         if (name := calls.name_in(part.get("name"))) and name not in run:
             changed_state = bisect_left(changes, steps[id(asker)]) < bisect_left(changes, steps[id(reader)])
             got = object() if changed_state else _known(result.get("response"))
             move = _Move(calls.agent_of(asker), name, _known(part.get("arguments")), got)
             moves.setdefault(id(asker), []).append(move)
     return moves
+
+
+def _answered(made: Iterable[ModelCallRecord]) -> Iterator[tuple[ModelCallRecord, Doc, Doc, ModelCallRecord]]:
+    """Each model call, a tool call in its reply, the result, and the later call whose prompt ends with that result."""
+    waiting: dict[object, tuple[ModelCallRecord, Doc]] = {}
+    for call in made:
+        for results in takewhile(bool, map(calls.results_in, reversed(calls.prompt_of(call)))):
+            for result in results:
+                if asked := waiting.pop(result["id"], None):
+                    yield *asked, result, call
+        waiting.update((part["id"], (call, part)) for part in calls.asked_by(call) if part.get("id"))
 
 
 def _rounds(step: StepRecord) -> Iterator[list[tuple[NodeRunRecord, AgentCall]]]:

@@ -21,10 +21,9 @@ from otel_agents._record.run import NodeRunRecord, RunRecord, TaskRecord
 from otel_agents._spans.writer import RunWriter
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.invariants._call_judge import about_calls
-from otel_agents.invariants._gates import ENDINGS, RaisedViolations, refusal, unjudged
+from otel_agents.invariants._gates import ENDINGS, RaisedViolations, refusal, unjudged, warn_of_unseen_calls
 from otel_agents.invariants._judge import Finding, Judge
 from otel_agents.invariants._rule import Invariant, InvariantViolation, as_invariants
-from otel_agents.invariants._unseen_calls import warn_of_unseen_calls
 from otel_agents.invariants._waivers import waived
 
 #: The processors with gates that the app has made, and not shut down.
