@@ -145,19 +145,19 @@ def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[int, list[_Mov
     """For each round, its step and its moves. Retries and parallel copies of a move count once."""
     rounds = [each for step in record.steps for each in _rounds(step)]
     made = [call for each in rounds for _, call in each]
-    run = {call.name for call in made if isinstance(call, ToolCallRecord)}
+    ran = {call.name for call in made if isinstance(call, ToolCallRecord)}
     asked = {part.get("name") for call in made if isinstance(call, ModelCallRecord) for part in calls.asked_by(call)}
     unrecorded = (
-        _unrecorded_moves(record, graph, [pair for each in rounds for pair in each], run) if asked - run else {}
+        _unrecorded_moves(record, graph, [pair for each in rounds for pair in each], ran) if asked - ran else {}
     )
-    run.update(move.tool for moves in unrecorded.values() for move in moves)
+    ran.update(move.tool for moves in unrecorded.values() for move in moves)
 
     def counts(call: AgentCall) -> bool:
         if id(call) in unrecorded:
             return True
         if isinstance(call, ToolCallRecord):  # a call that the app's own code makes in each round is no sign
             return (call.id is not None or call.name in asked) and call.outcome in (semconv.OK, semconv.ERROR)
-        return calls.reply_of(call) is not None and not any(part.get("name") in run for part in calls.asked_by(call))
+        return calls.reply_of(call) is not None and not any(part.get("name") in ran for part in calls.asked_by(call))
 
     rounds = [kept for each in rounds if (kept := [(node, call) for node, call in each if counts(call)])]
     if len(rounds) < _REPEATS:
@@ -177,7 +177,7 @@ def _moves(record: RunRecord, graph: GraphInfo) -> Iterator[tuple[int, list[_Mov
 
 
 def _unrecorded_moves(
-    record: RunRecord, graph: GraphInfo, made: list[tuple[NodeRunRecord, AgentCall]], run: set[str]
+    record: RunRecord, graph: GraphInfo, made: list[tuple[NodeRunRecord, AgentCall]], ran: set[str]
 ) -> dict[int, list[_Move]]:
     """By the id of the model call: its tool calls that a plain function answered, or that were turned down."""
     steps = {id(call): node.step for node, call in made}
@@ -185,10 +185,10 @@ def _unrecorded_moves(
     changes = sorted({node.step for node in nodes if _changed_more_than_chat(node, graph)})
     moves: dict[int, list[_Move]] = {}
     for asker, part, result, reader in _answered(call for _, call in made if isinstance(call, ModelCallRecord)):
-        if (name := calls.name_in(part.get("name"))) and name not in run:
+        if (name := calls.name_in(part.get("name"))) and name not in ran:
             changed_state = bisect_left(changes, steps[id(asker)]) < bisect_left(changes, steps[id(reader)])
-            got = object() if changed_state else _known(result.get("response"))
-            move = _Move(calls.agent_of(asker), name, _known(part.get("arguments")), got)
+            got = object() if changed_state else _comparable(result.get("response"))
+            move = _Move(calls.agent_of(asker), name, _comparable(part.get("arguments")), got)
             moves.setdefault(id(asker), []).append(move)
     return moves
 
@@ -222,20 +222,20 @@ def _tool_move(call: ToolCallRecord, passed_on: bool, changed_state: bool) -> _M
     agent = calls.agent_of(call)
     if call.goto:
         # A newly worded request is no progress if the next agent only passes it on.
-        return _Move(agent, call.name, None if passed_on else _known(call.arguments), call.goto)
+        return _Move(agent, call.name, None if passed_on else _comparable(call.arguments), call.goto)
     if call.outcome == semconv.ERROR:
-        return _Move(agent, call.name, _known(call.arguments), call.error, failed=True)
-    return _Move(agent, call.name, _known(call.arguments), object() if changed_state else _known(call.result))
+        return _Move(agent, call.name, _comparable(call.arguments), call.error, failed=True)
+    return _Move(agent, call.name, _comparable(call.arguments), object() if changed_state else _comparable(call.result))
 
 
 def _answer(call: ModelCallRecord) -> _Move:
     prompt = calls.prompt_of(call)
     request = next((message for message in reversed(prompt) if message.get("role") == "user"), None)
-    given = _known([calls.parts_of(prompt[0]), calls.parts_of(request)]) if prompt else object()
+    given = _comparable([calls.parts_of(prompt[0]), calls.parts_of(request)]) if prompt else object()
     return _Move(calls.agent_of(call), "", given, calls.content_of(calls.reply_of(call) or []) or object())
 
 
-def _known(doc: Frozen) -> object:
+def _comparable(doc: Frozen) -> object:
     """A value that cannot be compared is taken to be new."""
     return calls.fingerprint(doc) or (doc if type(doc) is str else object())
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from otel_agents import _semconv as semconv
 from otel_agents._record.attempt_calls import Callers
 from otel_agents._record.call_log import asked_in
-from otel_agents._record.call_scope import CallScope, unsure_reason
+from otel_agents._record.call_scope import CallMoment, CallScope, unsure_reason
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RunRecord
 from otel_agents._values.unknown import UnknownValue
@@ -17,6 +17,7 @@ from otel_agents.invariants._rule import Called, Subject, Violation
 
 class NextCall(NamedTuple):
     scope: CallScope
+    about: CallMoment
     call: ToolCallRecord
     #: The attempts that it is made under, from the rule's own run down.
     path: Callers
@@ -48,15 +49,13 @@ class NextCall(NamedTuple):
         return True
 
     def _path_from_top(self) -> Callers:
-        assert self.scope.about
-        return self.scope.about.placed.path_in(self.scope.top)
+        return self.about.placed.path_in(self.scope.top)
 
     def _is_earlier(self, made: tuple[Callers, ToolCallRecord]) -> bool:
         (path, call), own = made, self._path_from_top()
         if not ends_before(OrderedEvent(path[0].step, path, call), OrderedEvent(own[0].step, own, self.call)):
             return False
-        assert self.scope.about
-        for level, run in enumerate(self.scope.about.placed.runs[-len(own) :][: len(path)]):
+        for level, run in enumerate(self.about.placed.runs[-len(own) :][: len(path)]):
             if self._in_one_reply(run, (path[level:], call), (own[level:], self.call)):
                 return False
             if path[level].task.id != own[level].task.id:
@@ -80,8 +79,7 @@ class NextCall(NamedTuple):
             # A @task is handed one call at a time, so only the reply shows what came with it.
             if path[0].task.kind != semconv.TASK_CALL and all(call.id for calls in made for call in calls):
                 return False
-        assert self.scope.about
-        models = self.scope.about.log.models(run, self.scope.about.clock)
+        models = self.about.log.models(run, self.about.clock)
         if (run.lacks_message_text or run.shape_only) and models.last and models.last.time < first.end_time:
             raise UnknownValue(f"it is not known whether one reply asked for both {first.name} and {second.name}")
         replies = (models.last_asking.get(call.name) for call in made[1])
@@ -117,7 +115,7 @@ def next_call(scope: CallScope, *subjects: Subject) -> NextCall | None:
     if about is None or not about.is_before or not isinstance(call := about.placed.call, ToolCallRecord):
         return None
     is_named = any(isinstance(subject, Called) and subject.matches(call.name) for subject in subjects)
-    return NextCall(scope, call, about.placed.path_in(scope.run.record)) if is_named else None
+    return NextCall(scope, about, call, about.placed.path_in(scope.run.record)) if is_named else None
 
 
 def has_completed(scope: CallScope, tool: Called) -> bool:

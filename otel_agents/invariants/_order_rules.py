@@ -39,8 +39,8 @@ def precedes(first: Subject, second: Subject, **options: Unpack[Options]) -> Inv
 
     def check(view: Run) -> bool | Violation:
         scope = scope_of(view)
-        if about := next_call(scope, second):
-            return about.follows(first)
+        if upcoming := next_call(scope, second):
+            return upcoming.follows(first)
         gap = scope.run.record.history().unrecorded_from
         # Calls may have gone unrecorded from step `gap` on. The rule still holds if `first` came before that step.
         if (gap is not None or scope.within == "thread") and judge(scope, recorded=True):
@@ -72,8 +72,8 @@ def never_runs(node: str | Called, *others: str | Called, **options: Unpack[Opti
 
     def check(view: Run) -> bool | Violation:
         run = (scope := scope_of(view)).run
-        if about := next_call(scope, *nodes):
-            return about.violation(f"{about.call.name} must never be called")
+        if upcoming := next_call(scope, *nodes):
+            return upcoming.violation(f"{upcoming.call.name} must never be called")
         # What this invocation saw comes first, since it decides even if the history has gaps.
         named = [name for name in nodes if isinstance(name, Called) or not run.moment.tool]
         run.require_no_overlap()
@@ -98,8 +98,8 @@ def at_most(node: str | Called, visits: int, **options: Unpack[Options]) -> Inva
 
     def check(view: Run) -> bool | Violation:
         run = (scope := scope_of(view)).run
-        if isinstance(node, Called) and (about := next_call(scope, node)):
-            return about.is_within(node, visits)
+        if isinstance(node, Called) and (upcoming := next_call(scope, node)):
+            return upcoming.is_within(node, visits)
         # A tool that paused is called again on the resume, and the two are one call.
         calls = GrowingList[OrderedEvent]() if isinstance(node, str) else calls_of_tool(scope, node)
         seen = calls.where("not paused", lambda each: not (each.call and each.call.outcome == semconv.INTERRUPTED))

@@ -135,11 +135,8 @@ def earliest(scope: CallScope, subject: Subject, *, recorded: bool) -> GrowingLi
 def _earlier_visit(first: OrderedEvent, second: OrderedEvent) -> OrderedEvent:
     node, other = first.attempts[0], second.attempts[0]
     # Times are comparable only within one invocation.
-    is_earlier = node.task.states is other.task.states and (other.start_time, second.step) < (
-        node.start_time,
-        first.step,
-    )
-    return second if is_earlier else first
+    is_comparable = node.task.states is other.task.states
+    return second if is_comparable and (other.start_time, second.step) < (node.start_time, first.step) else first
 
 
 def ends_before(first: OrderedEvent, second: OrderedEvent) -> bool:

@@ -192,7 +192,7 @@ def _edited_in_place(accesses: Sequence[_Placed], name: str) -> tuple[Sequence[_
     value = own[-1][1].value
     now = freeze(value)
     suspects = [(each, held) for each, held in own if was_edited(held.snapshot, now)]
-    if not suspects or _is_in_other_hands(value) or not all(held.can_blame for _, held in suspects):
+    if not suspects or _is_shared_with_open_step(value) or not all(held.can_blame for _, held in suspects):
         return None
     # One that had ended when another still saw the same value did not edit it.
     latest, seen = suspects[-1][0].access, suspects[-1][1].snapshot
@@ -205,7 +205,7 @@ def _edited_in_place(accesses: Sequence[_Placed], name: str) -> tuple[Sequence[_
     )
 
 
-def _is_in_other_hands(value: object) -> bool:
+def _is_shared_with_open_step(value: object) -> bool:
     """Whether a step that is still open, perhaps of another request, also got the object. Then neither is blamed."""
     others = [
         held

@@ -65,11 +65,12 @@ def edits_never_put(request: RunRecord) -> Iterator[Hazard]:
 
 def was_edited(before: Frozen, now: Frozen) -> bool:
     # LangGraph itself gives an id to a message that a node returns.
-    return differ(before, now) and any(op.path[-1:] != ("id",) or _at(before, op.path) for op in diff(before, now))
+    return differ(before, now) and any(
+        op.path[-1:] != ("id",) or _has_value_at(before, op.path) for op in diff(before, now)
+    )
 
 
-def _at(doc: Frozen, path: Iterable[str | int]) -> bool:
-    """Whether there is a value at that path."""
+def _has_value_at(doc: Frozen, path: Iterable[str | int]) -> bool:
     try:
         for part in path:
             doc = doc[part]

@@ -83,7 +83,7 @@ def consistent_view(
     def problems(nodes: list[NodeRunRecord]) -> Iterator[Violation]:
         for group in (group for group in parallel_observations(nodes) if observation in (None, group[0].name)):
             if not _all_agree([restore(seen.value) for seen in group], tolerance):
-                views = ", ".join(f"{seen.node} saw {restore(seen.value)!r}" for seen in group[:8])
+                views = ", ".join(f"{seen.node} saw {restore(seen.value)!r}" for seen in group[:_MAX_NAMED])
                 yield Violation(f"{group[0].name}: {views}", sorted({seen.node for seen in group}))
         for seen in (seen for node in nodes for seen in notes_under(node, ObservationRecord)):
             age = seen.time / 1e9 - true_at(seen.time, seen.as_of).timestamp()
