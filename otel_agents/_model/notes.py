@@ -170,5 +170,5 @@ class ModelCall(Note):
     @property
     def reply(self) -> Any:
         """The message that it answered with, or None if it ended without one."""
-        has_none = self._replies is MISSING or type(self._replies) is not list
-        return None if has_none and self.outcome != "ok" else _known(self._replies, "the reply")[0]
+        has_none = type(self._replies) is not list and self.outcome != "ok"
+        return None if has_none else _known(self._replies, "the reply")[0]

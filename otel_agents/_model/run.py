@@ -239,7 +239,7 @@ def unwrap(run: Run) -> RunAsOf:
 
 def scope_of(run: Run) -> CallScope:
     """The calls that the view covers."""
-    unwrap(run)
+    unwrap(run)  # raises if it is no Run
     return run._scope  # noqa: SLF001
 
 

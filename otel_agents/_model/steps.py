@@ -24,6 +24,10 @@ class _View:
         record.view = self
 
 
+def _view(cls: type[_ViewT], record: Viewable) -> _ViewT:
+    return record.view or cls(record)
+
+
 def views(cls: type[_ViewT], records: Iterable[Viewable]) -> list[_ViewT]:
     return [record.view or cls(record) for record in records]
 
@@ -76,7 +80,7 @@ class NodeRun(_View):
 
     @property
     def task(self) -> Task:
-        return views(Task, [self._record.task])[0]
+        return _view(Task, self._record.task)
 
     @property
     def agent(self) -> str:
@@ -86,20 +90,20 @@ class NodeRun(_View):
     @property
     def caller(self) -> "NodeRun | None":
         """For a @task, the attempt that called it."""
-        return views(NodeRun, [self._record.caller])[0] if self._record.caller else None
+        return _view(NodeRun, self._record.caller) if self._record.caller else None
 
     @property
     def attempt(self) -> int:
-        return self._with("attempts").attempt
+        return self._recorded("attempts").attempt
 
     @property
     def next(self) -> tuple[str, ...]:
         """The nodes that it routed to."""
-        return self._with("route").next
+        return self._recorded("route").next
 
     @property
     def error(self) -> Failure | None:
-        return self._with("errors").error
+        return self._recorded("errors").error
 
     @property
     def input(self) -> Any:
@@ -144,7 +148,7 @@ class NodeRun(_View):
     def __repr__(self) -> str:
         return f"<{self.name} in step {self.step}: {self.outcome}>"
 
-    def _with(self, member: str) -> NodeRunRecord:
+    def _recorded(self, member: str) -> NodeRunRecord:
         if self._record.inferred:
             raise UnknownValue(f"checkpoints do not hold the {member} of {self.name} in step {self.step}")
         return self._record
@@ -237,7 +241,7 @@ class Steps(Sequence[Step]):
     def __getitem__(self, index: int | slice) -> Step | tuple[Step, ...]:
         if isinstance(index, slice):
             return tuple(views(Step, self._records[index]))
-        return views(Step, [self._records[index]])[0]
+        return _view(Step, self._records[index])
 
     def __iter__(self) -> Iterator[Step]:
         return (record.view or Step(record) for record in self._records)
