@@ -2,6 +2,7 @@
 
 import functools
 import os
+import secrets
 import threading
 import time
 import uuid
@@ -12,10 +13,10 @@ from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from otel_agents import _semconv as semconv
 from otel_agents._export import environment, targets
-from otel_agents._export.ids import UnseededIds
 from otel_agents._export.instruments import Instruments
 from otel_agents._export.metric_queue import MetricQueue
 from otel_agents._export.sender import Target
@@ -165,7 +166,7 @@ class Destination:
         unset = SpanLimits.UNSET
         limits = SpanLimits(128, 128, 128, 128, 128, 128, max_attribute_length=unset, max_span_attribute_length=unset)
         provider = TracerProvider(
-            resource=_resource(), shutdown_on_exit=False, span_limits=limits, id_generator=UnseededIds()
+            resource=_resource(), shutdown_on_exit=False, span_limits=limits, id_generator=_UnseededIds()
         )
         named = targets.choose("TRACES", self.ignored)
         chosen = named or [targets.local_store(store, settings)]
@@ -197,8 +198,20 @@ class Destination:
         return MetricRoute(metrics.NoOpMeterProvider(), NOWHERE)
 
 
-def _request(queues: Sequence[SpanQueue | MetricQueue], timeout: float, **options: bool) -> list[FlushRequest]:
-    return [queue.worker.request(timeout, **options) for queue in queues]
+class _UnseededIds(RandomIdGenerator):
+    """The SDK draws from `random`. In an app that seeds it, ids would repeat, and the app's own draws would change."""
+
+    def generate_span_id(self) -> int:
+        return secrets.randbits(64) or 1
+
+    def generate_trace_id(self) -> int:
+        return secrets.randbits(128) or 1
+
+
+def _request(
+    queues: Sequence[SpanQueue | MetricQueue], timeout: float, *, extend_on_progress: bool = False
+) -> list[FlushRequest]:
+    return [queue.worker.request(timeout, extend_on_progress=extend_on_progress) for queue in queues]
 
 
 def _delivered(requests: list[FlushRequest]) -> bool:

@@ -57,24 +57,14 @@ class Instruments:
         self._tokens = {name: meter.create_counter(metric, "{token}", text) for name, metric, text in _TOKEN_COUNTERS}
         self._cost = meter.create_counter(semconv.METRIC_COST, "{USD}", "Cost of the model calls whose price is known")
         self._unpriced = meter.create_counter(semconv.METRIC_UNPRICED_CALLS, "{call}", "Model calls of unknown cost")
-        self._model_duration = meter.create_histogram(
-            semconv.METRIC_MODEL_DURATION,
-            "s",
-            "Time of a model call",
-            explicit_bucket_boundaries_advisory=_CALL_SECONDS,
-        )
-        self._tool_duration = meter.create_histogram(
-            semconv.METRIC_TOOL_DURATION, "s", "Time of a tool call", explicit_bucket_boundaries_advisory=_CALL_SECONDS
-        )
-        self.duration = meter.create_histogram(
-            semconv.METRIC_NODE_DURATION,
-            "s",
-            "Time of one attempt at a node",
-            explicit_bucket_boundaries_advisory=_SECONDS,
-        )
-        self._confidence = meter.create_histogram(
-            semconv.METRIC_CONFIDENCE, "", "Confidence of decisions", explicit_bucket_boundaries_advisory=_SHARES
-        )
+
+        def histogram(name: str, unit: str, description: str, buckets: Sequence[float]) -> Histogram:
+            return meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
+
+        self._model_duration = histogram(semconv.METRIC_MODEL_DURATION, "s", "Time of a model call", _CALL_SECONDS)
+        self._tool_duration = histogram(semconv.METRIC_TOOL_DURATION, "s", "Time of a tool call", _CALL_SECONDS)
+        self.node_duration = histogram(semconv.METRIC_NODE_DURATION, "s", "Time of one attempt at a node", _SECONDS)
+        self._confidence = histogram(semconv.METRIC_CONFIDENCE, "", "Confidence of decisions", _SHARES)
 
     @_never_raises
     def run(self, graph: str, outcome: str, context: Context) -> None:
@@ -167,7 +157,7 @@ class Durations:
     """One run's node durations. They are recorded in batches, which costs far less than between nodes."""
 
     def __init__(self, instruments: Instruments, graph: str, now: int) -> None:
-        self._histogram = instruments.duration
+        self._histogram = instruments.node_duration
         self._graph = graph
         self._waiting: list[tuple[NodeRunRecord, Context]] = []
         self._due = now + _BATCH_NANOSECONDS
