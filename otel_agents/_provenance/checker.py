@@ -12,10 +12,9 @@ from otel_agents._provenance.judge import Judge, evidence_text
 from otel_agents._provenance.leaves import PARTLY_REDACTED
 from otel_agents._provenance.model_words import ModelReply
 from otel_agents._provenance.prose.citations import Citation
-from otel_agents._provenance.prose.corpus import Corpus
 from otel_agents._provenance.prose.figures import Figure, find_figures
 from otel_agents._provenance.prose.from_prose import Operands, small_counts
-from otel_agents._provenance.prose.indirect import IndirectSearch
+from otel_agents._provenance.prose.indirect import Corpus, IndirectSearch
 from otel_agents._provenance.prose.passages import Claim, Passage, is_common, kind_of, matches
 from otel_agents._provenance.prose.sentences import ProseSentence, Quotation, find_quotations
 from otel_agents._provenance.prose.text import has_han, spaced, topics

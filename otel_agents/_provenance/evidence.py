@@ -12,8 +12,8 @@ from otel_agents._provenance.items import filled, one_for_each
 from otel_agents._provenance.judge import worth_showing
 from otel_agents._provenance.leaves import Leaf, leaves, leaves_by_speaker, role_of, unpacked
 from otel_agents._provenance.model_words import ModelWords
-from otel_agents._provenance.prose.corpus import Corpus
 from otel_agents._provenance.prose.figures import find_figures
+from otel_agents._provenance.prose.indirect import Corpus
 from otel_agents._provenance.prose.passages import EvidenceItem, Passage
 from otel_agents._provenance.state_edits import added_between_agents, added_between_invocations
 from otel_agents._record.moment import RunAsOf

@@ -5,17 +5,37 @@ from functools import cached_property
 from typing import NamedTuple
 
 from otel_agents._provenance.prose.arithmetic import hints_in
-from otel_agents._provenance.prose.corpus import Corpus
 from otel_agents._provenance.prose.from_prose import Operands, from_prose
 from otel_agents._provenance.prose.from_series import counted, from_series
 from otel_agents._provenance.prose.passages import Claim, Passage, kind_of
 from otel_agents._provenance.prose.restated import in_other_notation, in_other_terms, reworded_in
+from otel_agents._provenance.prose.schedules import Schedule
 from otel_agents._provenance.prose.sentences import Quotation
+from otel_agents._provenance.prose.series import Listing, Series, find_listings, find_series
 from otel_agents._provenance.prose.text import terms, topics
 
 # Among more passages than this, only those that share a topic with a sentence count as near it.
 _FEW = 6
 _MAX_NEAR = 24
+
+
+class Corpus:
+    """Passages, with what is worked out from all of them together."""
+
+    def __init__(self, passages: list[Passage]) -> None:
+        self.passages = passages
+
+    @cached_property
+    def series(self) -> list[Series]:
+        return find_series(self.passages)
+
+    @cached_property
+    def listings(self) -> list[Listing]:
+        return find_listings(self.passages)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.passages)
 
 
 class Indirect(NamedTuple):
@@ -42,7 +62,8 @@ class IndirectSearch:
             derived = from_series(claim, self._hints, self._terms, self._corpus.series)
             if derived and derived.is_sure:
                 result = derived.result
-                return Indirect(f"{claim.text} is {result}, from {result.passage}", result.passage, True, True)
+                reason = f"{claim.text} is {result}, from {result.passage}"
+                return Indirect(reason, result.passage, is_sure=True, is_computed=True)
             worked = derived.result if derived else counted(claim, self._terms, self._corpus.listings)
             if not (worked or (passage := in_other_terms(claim, self._hints, self._near))):
                 worked = from_prose(claim, self._hints, self._given, [each for each in self._near if not each.rows])
