@@ -9,7 +9,7 @@ from otel_agents._provenance.model_texts import MessagePart, MessageReader, Numb
 from otel_agents._provenance.prose.figures import Figure
 from otel_agents._provenance.prose.passages import Claim, EvidenceItem, Passage, is_common, matches
 from otel_agents._provenance.prose.repetition import EarlierTexts
-from otel_agents._provenance.prose.text import spaced
+from otel_agents._provenance.prose.text import blank_spans, spaced
 
 # With this many words of its own, a passage is more than a frame around what it repeats.
 _OWN_WORDS = 20
@@ -133,12 +133,7 @@ def _saved_before(passage: Passage, saved: EarlierTexts[None], told: EarlierText
 
 
 def _blanked(passage: Passage, spans: _Spans) -> Passage:
-    if not spans:
-        return passage
-    rest = list(passage.text)
-    for start, end in spans:
-        rest[start:end] = " " * (end - start)
-    return dataclasses.replace(passage, text="".join(rest))
+    return dataclasses.replace(passage, text=blank_spans(passage.text, spans)) if spans else passage
 
 
 def _made_up(figures: Iterable[tuple[ModelReply | None, Figure]]) -> bool:

@@ -67,6 +67,10 @@ def difference(first: Decimal, second: Decimal) -> Result:
     return Result(first - second, "{} − {}", (first, second))
 
 
+def distance(first: Decimal, second: Decimal) -> Result:
+    return difference(max(first, second), min(first, second))
+
+
 def product(first: Decimal, second: Decimal) -> Result:
     return Result(first * second, "{} × {}", (first, second))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from otel_agents._provenance.prose.numerals import chinese_value
-from otel_agents._provenance.prose.text import blank, narrow
+from otel_agents._provenance.prose.text import blank, blank_spans, narrow
 
 CitationForms: TypeAlias = "str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None"
 
@@ -59,12 +59,9 @@ class CitationMarks:
 
         for pattern in self._own:
             text = pattern.sub(own, text)
-        folded, prose = narrow(text), list(text)
-        for match in _MARK.finditer(folded):
-            if match[1] or _PARAGRAPH.search(match[2]):
-                found += _citations(match)
-                prose[match.start() : match.end()] = blank(match)
-        return _OTHER_MARKS.sub(blank, "".join(prose)), sorted(found)
+        marks = [match for match in _MARK.finditer(narrow(text)) if match[1] or _PARAGRAPH.search(match[2])]
+        found += (citation for match in marks for citation in _citations(match))
+        return _OTHER_MARKS.sub(blank, blank_spans(text, (match.span() for match in marks))), sorted(found)
 
 
 def _citations(match: re.Match[str]) -> Iterator[Citation]:

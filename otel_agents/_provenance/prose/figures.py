@@ -9,7 +9,7 @@ from otel_agents._provenance.prose import numerals
 from otel_agents._provenance.prose.clocks import find_clocks
 from otel_agents._provenance.prose.dates import Day, find_dates
 from otel_agents._provenance.prose.labels import is_label
-from otel_agents._provenance.prose.text import blank, narrow
+from otel_agents._provenance.prose.text import blank, blank_spans, narrow
 from otel_agents._provenance.prose.units import Measure, currency_at, currency_before, measure_at
 
 
@@ -171,10 +171,7 @@ def find_figures(text: str) -> list[Figure]:
 
 
 def _without(text: str, figures: Iterable[Figure]) -> str:
-    rest = list(text)
-    for each in figures:
-        rest[each.start : each.end] = " " * (each.end - each.start)
-    return "".join(rest)
+    return blank_spans(text, ((each.start, each.end) for each in figures))
 
 
 def _is_vague(written: str, day: Day) -> bool:

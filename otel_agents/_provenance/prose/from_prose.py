@@ -52,7 +52,7 @@ def _within_sentence(claim: Figure, given: Sequence[Figure]) -> Iterator[Result]
     if len(alike) > 2:
         yield from (arithmetic.total(alike), arithmetic.mean(alike))
     for a, b in itertools.combinations(alike, 2):
-        yield from (arithmetic.total((a, b)), arithmetic.difference(max(a, b), min(a, b)))
+        yield from (arithmetic.total((a, b)), arithmetic.distance(a, b))
     for first, second in itertools.permutations(figures, 2):
         a, b = abs(first.values[0]), abs(second.values[0])
         if second.unit == "%" and _is_alike(first, claim):
@@ -76,7 +76,7 @@ def _within_text(claim: Figure, hints: set[str], given: Operands) -> Iterator[Re
     if "mean" in hints:
         yield from map(arithmetic.mean, arithmetic.stretches(alike))
     if claim.trend or "change" in hints:
-        yield from (arithmetic.difference(max(pair), min(pair)) for pair in itertools.combinations(alike, 2))
+        yield from (arithmetic.distance(a, b) for a, b in itertools.combinations(alike, 2))
 
 
 def small_counts(figures: Sequence[Figure]) -> list[Decimal]:
@@ -124,7 +124,7 @@ def _on_a_hint(claim: Figure, hints: set[str], near: Sequence[Passage]) -> Itera
     if claim.unit == "%" and "rest" in hints:
         yield from (arithmetic.difference(Decimal(100), operand) for operand in operands[:_MAX_IN_RATIOS])
     if claim.trend or "change" in hints:
-        yield from (arithmetic.difference(max(a, b), min(a, b)) for a, b in itertools.pairwise(operands))
+        yield from (arithmetic.distance(a, b) for a, b in itertools.pairwise(operands))
 
 
 def _is_operand(seen: Figure, kind: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 HAN = "\u3400-\u9fff\uf900-\ufaff"
 _UNSPACED = f"{HAN}\u3040-\u30ff\u0e00-\u0e7f"
@@ -20,6 +21,13 @@ def narrow(text: str) -> str:
 
 def blank(match: re.Match[str]) -> str:
     return " " * len(match[0])
+
+
+def blank_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    rest = list(text)
+    for start, end in spans:
+        rest[start:end] = " " * (end - start)
+    return "".join(rest)
 
 
 def spaced(text: str) -> str:
