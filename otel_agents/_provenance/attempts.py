@@ -96,8 +96,8 @@ def written_by(attempt: PlacedAttempt) -> Iterator[tuple[str, Recorded]]:
     node, step = attempt.node, attempt.committed
     handed = {key for key, _ in node.write_values}
     yield from ((key, doc) for key, doc in node.write_values if not is_credential(key))
-    for key in node.written_keys if step and node.completed else ():
-        if step and key not in handed and not is_credential(key):
+    for key in node.written_keys:
+        if step and node.completed and key not in handed and not is_credential(key):
             with doubts_set_aside():
                 try:
                     doc = step.states.doc(key, step.number)

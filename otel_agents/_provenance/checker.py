@@ -29,7 +29,6 @@ _MAX_TRIES = 3
 # The fewest words that count as copied from a source. A shorter sentence may be there by chance.
 _SHORTEST_COPY = 4
 _NOT_FOUND = ("unsupported", "contradicted")
-_EARLIER = "an earlier text"
 _NO_OBJECTION = ("supported", "unchecked")
 
 
@@ -65,7 +64,7 @@ class SentenceChecker:
         checked = ["citations"] if sentence.citations else []
         if not results:
             results = self._check_claims() or [self._check_wording()]
-            checked += map(_kind_of, claims)
+            checked += map(_checked_as, claims)
             if self._judge and not sentence.is_heading and all(result.verdict in _NO_OBJECTION for result in results):
                 results = self._check_meaning(self._judge, results)
                 checked += ["meaning"] if results[0].verdict != "unknown" else []
@@ -152,14 +151,14 @@ class SentenceChecker:
                     "unchecked", f"{claim.text} is a judgement: {self._judgements[claim]}", None, claim
                 )
             # Where a gap is the only doubt, arithmetic settles it too.
-            elif claim and (result.verdict in _NOT_FOUND or (result.verdict == "unknown" and evidence.is_open)):
+            elif claim and (result.verdict in _NOT_FOUND or (result.verdict == "unknown" and evidence.is_implicit)):
                 if found := sure.find(claim):
                     verdict: SentenceVerdict = "supported" if found.is_sure else "unchecked"
                     result = CheckResult(verdict, found.reason, found.passage, claim)
                     if found.is_computed and isinstance(claim, Figure) and not found.is_sure:
                         self._operands.append(claim)
-                elif result.verdict == "unsupported" and evidence.is_open and (found := doubtful.find(claim)):
-                    reason = f"{claim.text} cannot be checked: it may come from {found.passage or _EARLIER}"
+                elif result.verdict == "unsupported" and evidence.is_implicit and (found := doubtful.find(claim)):
+                    reason = f"{claim.text} cannot be checked: it may come from {found.passage or 'an earlier text'}"
                     result = CheckResult("unknown", f"{reason}, which an agent may have written", None, claim)
             checked.append(result)
         return checked
@@ -185,7 +184,7 @@ class SentenceChecker:
             return CheckResult("unknown", f"{claim.text} cannot be checked: {self._cited_gap or 'its source is empty'}")
         uncited = self._check_uncited(claim)
         # A date that the user asked about needs no citation.
-        asked = _kind_of(claim) == "dates" and str(uncited.passage).startswith("input/")
+        asked = _checked_as(claim) == "dates" and str(uncited.passage).startswith("input/")
         if (uncited.verdict == "supported" and asked) or (uncited.verdict == "unchecked" and not uncited.passage):
             return uncited
         elsewhere = f", and {uncited.reason}" if uncited.verdict == "supported" else ""
@@ -215,46 +214,46 @@ class SentenceChecker:
     def _check_absent(self, claim: Claim) -> CheckResult:
         """For a claim that is in nothing which counts."""
         evidence = self._evidence
-        began = evidence.model_words.began(claim, self._topics)
-        if began and began.unseen and not evidence.is_open:
-            began = None
+        origin = evidence.model_words.origin_of(claim, self._topics)
+        if origin and origin.unseen and not evidence.is_implicit:
+            origin = None
         # What came after the reply in which it began may only have repeated it.
-        earlier = (p for p in evidence.doubtful.passages if not (began and p.item.time >= began.time))
+        earlier = (p for p in evidence.doubtful.passages if not (origin and p.item.time >= origin.time))
         if passage := next((p for p, _ in matches(claim, earlier)), None):
             reason = f"{claim.text} cannot be checked: it is only in {passage}, which an agent may have written"
             return CheckResult("unknown", reason + (f"; {passage.item.cure}" if passage.item.cure else ""))
-        if began and began.unseen:
-            return CheckResult("unknown", f"{claim.text} cannot be checked: {began.call} gave it, and {began.unseen}")
-        if result := self._check_repeated(claim, began):
+        if origin and origin.unseen:
+            return CheckResult("unknown", f"{claim.text} cannot be checked: {origin.call} gave it, and {origin.unseen}")
+        if result := self._check_repeated(claim, origin):
             return result
-        if evidence.gaps and not (began and evidence.is_open):
+        if evidence.gaps and not (origin and evidence.is_implicit):
             return CheckResult("unknown", f"{claim.text} cannot be checked: {evidence.gaps[0]}")
         for passage, kind in matches(claim, (p for each in evidence.items if each.rejected for p in each.passages)):
             if kind == "exact" or self._overlap(passage):
                 return CheckResult("unsupported", f"{claim.text} is only in {passage}, which {passage.item.rejected}")
         return CheckResult(
-            "unsupported", f"{claim.text} is in no source" + (f": it began in {began.call}" if began else "")
+            "unsupported", f"{claim.text} is in no source" + (f": it began in {origin.call}" if origin else "")
         )
 
-    def _check_repeated(self, claim: Claim, began: ModelReply | None) -> CheckResult | None:
+    def _check_repeated(self, claim: Claim, origin: ModelReply | None) -> CheckResult | None:
         """For a claim that a model gave first, and that code or a tool then gave too, perhaps of its own accord."""
         words = self._evidence.model_words
         for passage, _ in matches(claim, (each for each in words.repeats if each.item.counts)):
             item, reason = passage.item, f"{claim.text} is in {passage}, which may only repeat a model"
             is_answer, has_more = item.repeats == "arguments", item in words.has_own_content
             # Much besides the figure, or no reply that made it up, suggests that the item has it from elsewhere.
-            may_be_own = has_more or not began
+            may_be_own = has_more or not origin
             is_date = isinstance(claim, Figure) and kind_of(claim) == "date"
             if (may_be_own and (is_answer or is_date)) or (is_answer and is_common(claim)):
                 return CheckResult("unchecked", reason, passage)
-            if not began:
+            if not origin:
                 return CheckResult("unknown", reason, passage)
             if item.is_prompt:
                 may_be_fetched = has_more and is_common(claim)
             else:
-                may_be_fetched = has_more or (is_common(claim) and item.branch != began.call.branch)
-            if may_be_fetched or item.is_beside(began.call.branch):
-                return CheckResult("unknown", f"{reason}: {began.call} gave it first", passage)
+                may_be_fetched = has_more or (is_common(claim) and item.branch != origin.call.branch)
+            if may_be_fetched or item.is_beside(origin.call.branch):
+                return CheckResult("unknown", f"{reason}: {origin.call} gave it first", passage)
         return None
 
     def _find(self, claim: Claim, passages: Sequence[Passage], *, cited: bool) -> CheckResult | None:
@@ -326,7 +325,8 @@ class SentenceChecker:
         return answer
 
 
-def _kind_of(claim: Claim) -> str:
+def _checked_as(claim: Claim) -> str:
+    """Its name in `Sentence.checked`."""
     return "quotations" if isinstance(claim, Quotation) else "dates" if claim.days or claim.is_year else "figures"
 
 

@@ -20,6 +20,7 @@ from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import (
     FetchedSource,
     ModelCallRecord,
+    NoteRecord,
     ObservationRecord,
     RetrievalRecord,
     SourceRecord,
@@ -45,23 +46,25 @@ class Evidence:
         attempts = RunAttempts(request or run)
         self.model_words = ModelWords(attempts.model_calls)
         #: Whether whatever no model said counts. Without a recorded model call, a node's code may be a model too.
-        self.is_open = bool(request and attempts.is_whole and attempts.model_calls and not attempts.registers_sources)
-        run = request if request and self.is_open else run
+        self.is_implicit = bool(
+            request and attempts.is_whole and attempts.model_calls and not attempts.registers_sources
+        )
+        run = request if request and self.is_implicit else run
         self.is_nested = run.record.nested
         history = self._read_record(run.record, run.visible_steps())
-        for each in attempts.all if self.is_open else ():
+        for each in attempts.all if self.is_implicit else ():
             self._read_node(each.node)
         self._add_tool_messages(run)
         self.has_sources = bool(self.items)
         self._add_from_outside(run, history, attempts.all)
         self._add_declared_writes(attempts.all)
-        if not (self.is_open or self.has_sources or any(_says_something(each) for each in self.items)):
+        if not (self.is_implicit or self.has_sources or any(_says_something(each) for each in self.items)):
             self.losses.append("the run registered no source")
-        if self.is_open or not (self.has_sources or attempts.registers_sources):
+        if self.is_implicit or not (self.has_sources or attempts.registers_sources):
             self._add_writes(attempts.all)
-        if self.is_open:
+        if self.is_implicit:
             self.items += implicit.from_prompts(attempts.model_calls, self.model_words, self._words)
-        self.model_words.take_out_of(self.items, doubtful_too=self.is_open)
+        self.model_words.take_out_of(self.items, doubtful_too=self.is_implicit)
 
     @cached_property
     def sure(self) -> Corpus:
@@ -107,9 +110,11 @@ class Evidence:
                 edited = self._items_of("the edit of the state at ", found, may_be_generated=not is_sure)
                 self.items += _handed_back(edited, record)
             if opening and (opening.number > 0 if record.resumed else record.checkpoint_start):
-                earlier = implicit.from_earlier_turns(record, opening, self.declared, attempts, is_open=self.is_open)
+                earlier = implicit.from_earlier_turns(
+                    record, opening, self.declared, attempts, is_implicit=self.is_implicit
+                )
                 self.items += (
-                    item for item in earlier if self.is_open or [p.text for p in item.passages] != [self._audited]
+                    item for item in earlier if self.is_implicit or [p.text for p in item.passages] != [self._audited]
                 )
         except UnknownValue as error:
             self.losses.append(str(error))
@@ -125,16 +130,18 @@ class Evidence:
                 # A node that puts the text together adds only what no model said.
                 holds_the_text = self._words.is_in(Leaf((), each.text) for each in item.passages)
                 item.repeats = "anything" if holds_the_text else "nothing"
-                item.may_be_generated = holds_the_text and not (self.is_open and self.declared.has_node(attempt.path))
+                item.may_be_generated = holds_the_text and not (
+                    self.is_implicit and self.declared.has_node(attempt.path)
+                )
                 self.items.append(item)
 
     def _add_writes(self, attempts: list[PlacedAttempt]) -> None:
         for attempt, item in implicit.from_writes(attempts, self._words, lambda *place: not self._is_declared(*place)):
-            item.may_be_generated, item.gap = item.is_audited or attempt.may_hide_a_model or not self.is_open, ""
-            item.is_audited &= not (self.is_open and attempt.may_hide_a_model)
-            item.repeats = "anything" if self.is_open else "nothing"
+            item.may_be_generated, item.gap = item.is_audited or attempt.may_hide_a_model or not self.is_implicit, ""
+            item.is_audited &= not (self.is_implicit and attempt.may_hide_a_model)
+            item.repeats = "anything" if self.is_implicit else "nothing"
             item.cure = f"if {attempt.node.name} calls no model, declare it as evidence"
-            if self.is_open or not item.is_audited:
+            if self.is_implicit or not item.is_audited:
                 self.items.append(item)
 
     def _read_record(self, record: RunRecord, steps: Iterable[StepRecord]) -> History:
@@ -163,21 +170,27 @@ class Evidence:
             if isinstance(note, ObservationRecord):
                 self._add(EvidenceItem(note.name, is_numbered=False), note.value, note.name)
             elif isinstance(note, SourceRecord):
-                if not note.id or MASK in note.id:
-                    self.losses.append("the name of a source was withheld")
-                rejected = None if note.rejected is None else f"{note.node} rejected: {note.rejected}"
-                item = EvidenceItem(note.id, rejected=rejected, is_numbered=not isinstance(note, FetchedSource))
-                item.time = note.time
-                if isinstance(note, FetchedSource) and not self.declared.has_tool(note.id):
-                    item.repeats = "arguments"
-                if isinstance(note, FetchedSource) and isinstance(call := calls.get(note.time), ToolCallRecord):
-                    item.asked = [each for leaf in leaves(call.arguments) for each in find_figures(leaf.text)]
-                    if _ran_an_agent(node, call) and not self.declared.has_tool(call.name):
-                        item.may_be_generated, item.repeats = (False, "anything") if self.is_open else (True, "nothing")
-                    item.may_be_generated |= node.unplaced_model_call and not self.declared.has_tool(call.name)
-                self._add(item, note.value)
+                self._add_source(node, note, calls.get(note.time))
         for record in node.all_subgraphs:
             self._read_record(record, record.steps)
+
+    def _add_source(self, node: NodeRunRecord, note: SourceRecord, call: NoteRecord | None) -> None:
+        """`call` is the one that ended as the source was noted."""
+        if not note.id or MASK in note.id:
+            self.losses.append("the name of a source was withheld")
+        rejected = None if note.rejected is None else f"{note.node} rejected: {note.rejected}"
+        is_fetched = isinstance(note, FetchedSource)
+        item = EvidenceItem(note.id, rejected=rejected, is_numbered=not is_fetched, time=note.time)
+        if is_fetched and not self.declared.has_tool(note.id):
+            item.repeats = "arguments"
+        if is_fetched and isinstance(call, ToolCallRecord):
+            item.asked = [each for leaf in leaves(call.arguments) for each in find_figures(leaf.text)]
+            if not self.declared.has_tool(call.name):
+                if _ran_an_agent(node, call):
+                    item.may_be_generated = not self.is_implicit
+                    item.repeats = "anything" if self.is_implicit else "nothing"
+                item.may_be_generated |= node.unplaced_model_call
+        self._add(item, note.value)
 
     def _is_kept_source(self, note: SourceRecord | ObservationRecord) -> bool:
         return not (isinstance(note, FetchedSource) and note.by_tool) or self.declared.has_tool(note.id)
@@ -186,7 +199,7 @@ class Evidence:
         """The errors of tools, and the answers of those whose calls were not traced, are only in the conversation."""
         record = run.record
         # Where whatever no model said counts, they are among the nodes' writes.
-        for key in () if record.problems or self.is_open else record.timeline.all_keys():
+        for key in () if record.problems or self.is_implicit else record.timeline.all_keys():
             doc = record.recorded(key, run.state_step)
             for message in doc if type(doc) is list else ():
                 if is_object(message) and role_of(message) == "tool":

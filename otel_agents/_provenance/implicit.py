@@ -16,7 +16,7 @@ from otel_agents._record.turns import earlier_turns
 from otel_agents._values.document import Recorded, is_object
 from otel_agents._values.walk import items_of
 
-EARLIER_STATE = "the thread's earlier state at "
+_EARLIER_STATE = "the thread's earlier state at "
 # The fewest words of a text that make it a part of the audited one, and not a name or a label in it.
 _SHORTEST_PART = 4
 # A shorter text may be one of many like values in a list of records.
@@ -85,9 +85,9 @@ def from_prompts(calls: Iterable[NumberedCall], words: ModelWords, audited: Audi
 
 
 def from_earlier_turns(
-    record: RunRecord, opening: StepRecord, declared: Declared, attempts: list[PlacedAttempt], *, is_open: bool
+    record: RunRecord, opening: StepRecord, declared: Declared, attempts: list[PlacedAttempt], *, is_implicit: bool
 ) -> Iterator[EvidenceItem]:
-    """The state that the thread had before. `is_open` lets its user's messages and plain tools' answers count."""
+    """The state that the thread had before. `is_implicit` lets its user's messages and plain tools' answers count."""
     state = {key: opening.states.doc(key, opening.number) for key in opening.states.keys(opening.number)}
     chat = [
         ((key, at), each)
@@ -97,18 +97,18 @@ def from_earlier_turns(
     ]
     # Messages have no times, so their order stands in. The rest of the state may repeat any of them.
     messages = {place: (at - len(chat), message) for at, (place, message) in enumerate(chat)}
-    has_one_user = is_open and not _may_speak_as_user(record, attempts)
+    has_one_user = is_implicit and not _may_speak_as_user(record, attempts)
     for place, found in itertools.groupby(leaves(state, flags=True), lambda leaf: leaf.path[:2]):
         time, message = messages.get(place, (0, None))
         role = role_of(message) if message else None
         is_named = role == "tool" and declared.has_tool(str(message.get("name")))
-        is_users = is_open and role in ("human", "user") and not _is_written_by_code(message)
+        is_users = is_implicit and role in ("human", "user") and not _is_written_by_code(message)
         is_users = is_users and (has_one_user or time == -len(chat))
-        is_tools = is_open and role == "tool" and not is_named and _is_from_plain_tool(record, message)
+        is_tools = is_implicit and role == "tool" and not is_named and _is_from_plain_tool(record, message)
         for leaf in found:
             is_declared = is_named or declared.has_key(leaf.path)
             counts = is_declared or is_users or is_tools
-            for item in one_for_each(EARLIER_STATE, [leaf], may_be_generated=not counts, time=time):
+            for item in one_for_each(_EARLIER_STATE, [leaf], may_be_generated=not counts, time=time):
                 item.repeats = "anything" if counts and not is_declared else "nothing"
                 item.is_saved = not counts and (message is None or "tool_calls" in leaf.path)
                 item.is_told = role in ("human", "user", "tool")

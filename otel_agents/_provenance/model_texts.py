@@ -67,7 +67,8 @@ class MessageReader:
 
     def _parts(self, messages: Recorded) -> list[MessagePart]:
         if type(messages) is not list:
-            return [MessagePart("", (Leaf((), "", "was not recorded"),) if messages is MISSING else _all(messages))]
+            found = [Leaf((), "", "was not recorded")] if messages is MISSING else leaves(messages)
+            return [MessagePart("", tuple(found))]
         return [part for message in messages for part in self._read(message, _message_parts)]
 
     def _read(self, doc: Recorded, read: Callable[[Recorded], Iterator[MessagePart]]) -> list[MessagePart]:
@@ -79,10 +80,6 @@ class MessageReader:
 def hides_words(leaf: Leaf) -> bool:
     """Whether text is missing here, and not a picture or a provider's own tool."""
     return leaf.gap not in ("", _NOT_TEXT, _PROVIDER_TOOL)
-
-
-def _all(doc: Recorded) -> tuple[Leaf, ...]:
-    return tuple(leaves(doc))
 
 
 def _message_parts(message: Recorded) -> Iterator[MessagePart]:

@@ -57,7 +57,7 @@ class ModelWords:
             self._passages[id(part)] = filled(EvidenceItem(part.role), part.leaves).passages
         return self._passages[id(part)]
 
-    def began(self, claim: Claim, topics: frozenset[str]) -> ModelReply | None:
+    def origin_of(self, claim: Claim, topics: frozenset[str]) -> ModelReply | None:
         """The first reply that has it though its prompt does not. `topics` are those of the claim's sentence."""
         for reply in self.replies:
             found = matches(claim, reply.passages)

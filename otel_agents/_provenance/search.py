@@ -30,6 +30,9 @@ class SearchResult(NamedTuple):
     gaps: dict[Path, str]
 
 
+_NOTHING = SearchResult({}, {})
+
+
 class ValueSearch:
     def __init__(self, value: object, *, roughly: bool = False) -> None:
         """`roughly` also finds the figures that it could be rounded or converted from."""
@@ -90,9 +93,8 @@ class ValueSearch:
         if wanted:
             figures = find_figures(self._marks.split(text)[0])
             return next((seen.start for seen in figures if agrees(wanted, seen, is_data)), None)
-        if self._phrase in spaced(text) if self._phrase.strip() else self.text in text:
-            return max(0, text.lower().find(self.text.lower()[:12]))
-        return None
+        is_there = self._phrase in spaced(text) if self._phrase.strip() else self.text in text
+        return max(0, text.lower().find(self.text.lower()[:12])) if is_there else None
 
 
 def _is_distinctive(figure: Figure) -> bool:
@@ -161,9 +163,6 @@ def _is_near(wanted: Figure, seen: Figure, is_data: bool) -> bool:
     if wanted.unit == "%" and not seen.unit:
         return is_data and (rounds_to(value, wanted) or rounds_to(value * 100, wanted))
     return (not (wanted.unit and seen.unit) or same_unit(wanted.unit, seen.unit)) and rounds_to(value, wanted)
-
-
-_NOTHING = SearchResult({}, {})
 
 
 class StateSearch:

@@ -29,10 +29,10 @@ def added_between_agents(run: RunAsOf, audited: str) -> list[Leaf]:
             elif number in worked:
                 known.update(leaf.text.strip() for leaf in found)
     fresh = (leaf for leaf in added if leaf.gap or leaf.text.strip() not in known)
-    return [leaf for leaf in fresh if leaf.gap or leaf.is_data or not overlaps(leaf.text.strip(), audited)]
+    return [leaf for leaf in fresh if leaf.gap or leaf.is_data or not _overlaps(leaf.text.strip(), audited)]
 
 
-def overlaps(text: str, audited: str) -> bool:
+def _overlaps(text: str, audited: str) -> bool:
     return audited in text or (text in audited and " " in text)
 
 
@@ -44,10 +44,10 @@ def added_between_invocations(record: RunRecord, history: History) -> Iterator[t
     for last, following in itertools.pairwise(steps):
         # An update takes a step number, though it is no step of the run.
         if following.number > last.number + 1:
-            old = set(leaves_after(last.states, last.number))
-            new = leaves_after(following.states, following.number - 1)
+            old = set(_leaves_after(last.states, last.number))
+            new = _leaves_after(following.states, following.number - 1)
             yield [leaf for leaf in new if leaf not in old], last.committed or last is history.opening
 
 
-def leaves_after(states: States, step: int) -> Iterator[Leaf]:
+def _leaves_after(states: States, step: int) -> Iterator[Leaf]:
     return leaves({key: states.doc(key, step) for key in states.keys(step)})

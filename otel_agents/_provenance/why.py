@@ -93,23 +93,23 @@ def _in_one_turn(run: Run, value: object) -> Provenance:
     paths = tuple(to_pointer(path) for _, found in sorted(builder.state.keys.items()) for path in found.hits)
     invention, lost = _invention(chain), None
     origin = invention.link if invention else _origin(chain)
-    fate_is_open = not paths and (bool(as_of.record.problems) or any(found.gaps for found in held))
-    if not (paths or fate_is_open):
+    fate_is_unknown = not paths and (bool(as_of.record.problems) or any(found.gaps for found in held))
+    if not (paths or fate_is_unknown):
         lost = _loss(chain)
         # Who dropped it, or whether a kept source held it too, may be among what cannot be read.
         if lost and ((lost.kind == "node" and not lost.node) or (lost.action != "dropped" and chain.gaps)):
             chain.gaps.setdefault(f"the record does not say which node of step {lost.step} dropped it")
-            lost, fate_is_open = None, True
-    is_open = (fate_is_open or not origin or bool(as_of.record.problems)) and bool(chain.gaps)
+            lost, fate_is_unknown = None, True
+    is_unknown = (fate_is_unknown or not origin or bool(as_of.record.problems)) and bool(chain.gaps)
     gaps, basis = tuple(chain.gaps), _basis(as_of, chain.search, origin, earlier)
-    verdict: Literal["traced", "absent", "unknown"] = "unknown" if is_open else "traced" if origin else "absent"
+    verdict: Literal["traced", "absent", "unknown"] = "unknown" if is_unknown else "traced" if origin else "absent"
     result = Provenance(chain.search.text, verdict, origin, lost, tuple(chain.links), paths, gaps, "", basis)
     result = replace(result, route=_route(chain, origin) if origin and paths else ())
     if invention:
         nearest = chain.search.nearest(chain.reader.prompt(invention.call), invention.link.text)
         result = replace(result, call=copies(ModelCall, [invention.call])[0], nearest=nearest)
-    needs_text = is_open and as_of.record.lacks_message_text and chain.met_withheld_text
-    was_cut = is_open and not origin and any(gap.endswith(" was cut") for gap in gaps)
+    needs_text = is_unknown and as_of.record.lacks_message_text and chain.met_withheld_text
+    was_cut = is_unknown and not origin and any(gap.endswith(" was cut") for gap in gaps)
     cure = HOW_TO_RECORD_TEXT if needs_text else _HOW_TO_CUT_LESS if was_cut else ""
     return replace(result, summary=f"{summarise(result)} {cure}".rstrip())
 
