@@ -134,7 +134,8 @@ class StepEffects:
         freezer = self._freezers[key] = Freezer()
         writes = []
         for node, value in self._writes[key]:
-            doc = freezer.freeze(value)
+            # The list itself is not watched, since the state may take over the watch and holds only its items.
+            doc = freezer.freeze_all(value.copy()) if type(value) is list else freezer.freeze(value)
             writes.append(FrozenWrite(node, doc))
             node.write_values.append((key, doc))
         return writes

@@ -6,8 +6,9 @@ from typing import Any
 from otel_agents._record.timeline import Timeline
 from otel_agents._values.diff import diff, extension, same
 from otel_agents._values.document import MISSING, SCALARS, Frozen, Op, is_object
-from otel_agents._values.freeze import Freezer, IncrementalFreezer
+from otel_agents._values.freeze import Freezer
 from otel_agents._values.patch_writer import KeyChange
+from otel_agents._values.refreeze import IncrementalFreezer
 
 
 class StateTracker:

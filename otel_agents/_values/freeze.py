@@ -1,16 +1,16 @@
-"""Takes snapshots of live values. A second one of the same value copies only what changed."""
+"""Takes snapshots of live values."""
 
 import collections
 import contextlib
 import functools
 import json
+import math
 import types
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import Any, Self
 
 from otel_agents._values.atoms import describe
-from otel_agents._values.diff import identical_prefix
 from otel_agents._values.document import (
     CLASS,
     ITEMS,
@@ -46,17 +46,19 @@ _MAPPING_TYPES: dict[type, str] = {
 class Freezer:
     """Freezes each container once, however often it is met. Valid for as long as `watch` is intact."""
 
-    __slots__ = ("_depth", "_has_cut", "_met", "_seen", "_unlisted", "watch")
+    __slots__ = ("_cross_links", "_depth", "_met", "_row_by_row", "_seen", "_unlisted", "watch")
 
     def __init__(self) -> None:
         self.watch = Watch()
         # By id: the container, its snapshot, and how many containers that holds, counting repeats.
         self._seen: dict[int, tuple[Any, Frozen, int]] = {}
-        # Rows and their snapshots that are not in `_seen` yet. Most tables are never looked up.
-        self._unlisted: list[tuple[list[Any], list[Frozen]]] = []
+        # The same for rows that are not in `_seen` yet. Most tables are never looked up.
+        self._unlisted: list[tuple[list[Any], list[Frozen], int]] = []
         self._met = 0
         self._depth = 0
-        self._has_cut = False
+        # How often a value was cut, or one with containers in it was met again. The value is then no plain tree.
+        self._cross_links = 0
+        self._row_by_row = False
 
     def freeze(self, value: Any) -> Frozen:
         cls: type = type(value)
@@ -69,8 +71,9 @@ class Freezer:
             self._list_rows()
         if seen := self._seen.get(id(value)):
             self._met += seen[2]
+            self._cross_links += seen[2] > 1
             return self._cut(value, "cycle") if seen[1] is MISSING else seen[1]
-        reader = _reader_for(cls)
+        reader = reader_for(cls)
         if reader is None:
             return value
         if self._depth >= _MAX_DEPTH:
@@ -82,7 +85,7 @@ class Freezer:
         try:
             doc = reader(self, value, self.watch)
         except Exception:
-            doc = _read_again(reader, self, value, self.watch)
+            doc = read_again(reader, self, value, self.watch)
         finally:
             self._depth -= 1
         # Objects that refer to each other can be small, and yet vast when written out as a tree.
@@ -92,7 +95,7 @@ class Freezer:
         return doc
 
     def _cut(self, value: Any, reason: str) -> Unexplored:
-        self._has_cut = True
+        self._cross_links += 1
         return Unexplored(value, reason)
 
     def adopt(self, value: Any, doc: Frozen) -> None:
@@ -102,7 +105,7 @@ class Freezer:
     def take_over(self, other: Self) -> None:
         """Use the snapshots that another has taken, if they are few and still true."""
         # Where a value is cut depends on the way by which it was reached.
-        if other._met < MANY and not other._has_cut and other.watch.intact():
+        if other._met < MANY and not (self._cross_links or other._cross_links) and other.watch.intact():
             self._seen.update(other._seen)
             self.watch.extend(other.watch)
 
@@ -120,49 +123,68 @@ class Freezer:
                 doc[name] = self.freeze(item)
         return doc
 
-    def freeze_all(self, values: list[Any], level: int = 0) -> list[Frozen]:
-        """`level` is how far inside the rows of a table the values lie."""
+    def freeze_all(self, values: list[Any]) -> list[Frozen]:
         if SCALARS.issuperset(map(type, values)):
             return values
-        if len(values) >= MANY and level < _TABLE_LEVELS and not self._has_cut and len(set(map(type, values))) == 1:
+        if len(values) < MANY or self._row_by_row:
+            return self._freeze_each(values)
+        self._list_rows()
+        watch, met, known, links = self.watch, self._met, len(self._seen), self._cross_links
+        added = self.watch = Watch()
+        try:
             with garbage_collector_paused():
-                if docs := self._freeze_rows(values, level):
-                    return docs
+                docs = self._freeze_rows(values, 0, links)
+        finally:
+            self.watch = watch
+        if self._cross_links == links:
+            watch.extend(added)
+            return docs or self._freeze_each(values)
+        # By column, a cycle is cut at another place, and what each row shares is not counted. So start again.
+        self._met, self._unlisted, self._row_by_row = met, [], True
+        for _ in range(len(self._seen) - known):
+            self._seen.popitem()
+        try:
+            return self._freeze_each(values)
+        finally:
+            self._row_by_row = False
+
+    def _freeze_each(self, values: list[Any]) -> list[Frozen]:
         freeze = self.freeze
         return [value if type(value) in SCALARS else freeze(value) for value in values]
 
-    def _freeze_rows(self, rows: list[Any], level: int) -> list[Frozen] | None:
-        """Copies many small containers of one class a column at a time, with no Python code for each."""
-        if not level:
-            self._list_rows()
+    def _freeze_rows(self, rows: list[Any], level: int, links: int) -> list[Frozen] | None:
+        """Copies many small containers of one class a column at a time, with no Python code for each.
+
+        `level` is how far inside a table they lie. It gives up once there are more cross links than `links`.
+        """
+        if len(rows) < MANY or level == _TABLE_LEVELS or self._depth >= _MAX_DEPTH or len(set(map(type, rows))) > 1:
+            return None
         # A row that is met twice must be frozen once, or a graph of objects would be written out as a vast tree.
         sample = rows[:: len(rows) // MANY]
         if len({id(row) for row in sample if id(row) not in self._seen}) < len(sample):
             return None
-        if self._depth >= _MAX_DEPTH or (table := copy_rows(rows, self.watch)) is None:
+        if (table := copy_rows(rows, self.watch)) is None:
             return None
-        met, known = self._met, len(self._seen)
+        met = self._met
         self._met += len(rows)
         self._depth += 1
         try:
             for column, put_back in table.columns:
-                if (docs := self.freeze_all(column, level + 1)) is not column:
-                    put_back(docs)
+                if not SCALARS.issuperset(map(type, column)):
+                    docs = self._freeze_rows(column, level + 1, links)
+                    if self._cross_links == links:
+                        put_back(docs or self._freeze_each(column))
+                    if self._cross_links > links:
+                        return None
         finally:
             self._depth -= 1
-        # Row by row, a cycle is cut at another place, and a later snapshot would seem to show an edit.
-        if self._has_cut:
-            self._met, self._unlisted = met, []
-            for _ in range(len(self._seen) - known):
-                self._seen.popitem()
-            return None
-        self._unlisted.append((rows, table.copies))
+        self._unlisted.append((rows, table.copies, math.ceil((self._met - met) / len(rows))))
         return table.copies
 
     def _list_rows(self) -> None:
         while self._unlisted:
-            rows, docs = self._unlisted.pop()
-            self._seen.update(zip(map(id, rows), zip(rows, docs, repeat(1)), strict=True))
+            rows, docs, size = self._unlisted.pop()
+            self._seen.update(zip(map(id, rows), zip(rows, docs, repeat(size)), strict=True))
 
 
 def freeze(value: Any) -> Frozen:
@@ -183,74 +205,10 @@ def freeze(value: Any) -> Frozen:
     return copies[0][0]
 
 
-class IncrementalFreezer:
-    """The latest snapshot of one state key. Parts of the value that did not change keep their snapshots."""
-
-    __slots__ = ("_freezer", "_items", "_limit", "_top", "doc", "extends", "source")
-
-    def __init__(self) -> None:
-        self.source: Any = MISSING
-        self.doc: Frozen = MISSING
-        #: The snapshot before, if `doc` is that list with more items at its end.
-        self.extends: Frozen = None
-        self._freezer: Freezer | None = None
-        # The outermost container has a watch of its own, since reducers replace it at every step.
-        self._top: Watch | None = None
-        self._items: list[Any] = []
-        self._limit = 0
-
-    def size(self) -> int:
-        return len(self._top or ()) + len(self._freezer.watch if self._freezer else ())
-
-    def refresh(self, value: Any, written: Freezer | None = None) -> Frozen:
-        """`written` has frozen the writes that a reducer made the value from."""
-        cls: type = type(value)
-        self.extends = None
-        reader = None if cls in SCALARS else _reader_for(cls)
-        if reader is None:
-            self.source = self.doc = value
-            self._freezer = self._top = None
-            self._items = []
-            return value
-        freezer = self._freezer if self._freezer is not None and self._freezer.watch.intact() else None
-        if freezer is not None and value is self.source and self._top is not None and self._top.intact():
-            return self.doc
-        # Replaced containers stay in the watch, so start afresh once it has doubled, or it would grow without end.
-        if freezer is None or len(freezer.watch) > self._limit:
-            freezer, self._items = Freezer(), []
-        self._top = Watch()
-        if cls is list:
-            if written:
-                freezer.take_over(written)
-            self.doc = self._refresh_list(freezer, self._top.add(value))
-        else:
-            self._items = []
-            try:
-                self.doc = reader(freezer, value, self._top)
-            except Exception:
-                self.doc = _read_again(reader, freezer, value, self._top)
-        if freezer is not self._freezer:
-            self._freezer, self._limit = freezer, 2 * len(freezer.watch) + 256
-        self.source = value
-        return self.doc
-
-    def freeze_related(self, value: Any) -> Frozen:
-        """Freeze a value that may share parts with the key's. Valid only straight after `refresh`."""
-        return self.doc if value is self.source else (self._freezer or Freezer()).freeze(value)
-
-    def _refresh_list(self, freezer: Freezer, items: list[Any]) -> Frozen:
-        kept = identical_prefix(self._items, items)
-        if 0 < kept == len(self._items) < len(items):
-            self.extends = self.doc
-        self._items = items
-        tail = freezer.freeze_all(items[kept:])
-        return self.doc[:kept] + tail if kept else tail
-
-
 _Reader = Callable[[Freezer, Any, Watch], Frozen]
 
 
-def _read_again(reader: _Reader, freezer: Freezer, value: Any, watch: Watch) -> Frozen:
+def read_again(reader: _Reader, freezer: Freezer, value: Any, watch: Watch) -> Frozen:
     """For a value whose reading raised. Another thread may have resized it, or a lazy field may raise every time."""
     watch.invalidate()
     for _ in range(_MAX_TRIES):
@@ -260,7 +218,7 @@ def _read_again(reader: _Reader, freezer: Freezer, value: Any, watch: Watch) -> 
 
 
 @functools.lru_cache(maxsize=1024)
-def _reader_for(cls: type) -> _Reader | None:
+def reader_for(cls: type) -> _Reader | None:
     """How to open a container of this class, or None for a leaf."""
     try:
         return _find_reader(cls)

@@ -14,8 +14,11 @@ def restore_table(doc: list[Any]) -> list[Any] | None:
     """For a long list whose columns each hold only leaves, or only containers of one class. Otherwise None."""
     if len(doc) < MANY:
         return None
-    with garbage_collector_paused():
-        return _restore_column(doc.copy())
+    try:
+        with garbage_collector_paused():
+            return _restore_column(doc.copy())
+    except Exception:  # such as a model whose slots are not set. One by one, it can be restored.
+        return None
 
 
 def _restore_column(docs: list[Any]) -> list[Any] | None:

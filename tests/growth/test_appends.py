@@ -71,3 +71,12 @@ def test_a_list_that_a_node_writes_and_later_empties_is_no_edit_of_the_state(tra
     buffer = [{"n": 1}]
     chain(fill=writes(log=buffer), empty=lambda state: buffer.clear()).invoke({"log": [{"n": 0}]})
     assert traced.hazards() == [] and traced.rebuilt_state()["log"] == [{"n": 0}, {"n": 1}]
+
+
+def test_nor_is_it_where_the_state_holds_a_cycle(traced):
+    first, second, buffer = {"n": 1}, {"n": 2}, [{"n": 3}]
+    first["other"], second["other"] = second, first
+    schema = TypedDict("NewestFirst", {"log": Annotated[list, lambda old, new: new + old]})  # noqa: UP013
+    graph = chain(schema, add=writes(log=[second]), fill=writes(log=buffer), empty=lambda state: buffer.clear())
+    graph.invoke({"log": [first]})
+    assert traced.hazards() == []

@@ -186,6 +186,28 @@ def test_a_row_that_holds_itself_is_cut_alike_in_a_long_and_a_short_list(traced,
     assert at_once[:5] == traced.rebuilt_state()["value"]
 
 
+def test_a_gate_reads_models_that_were_made_without_their_constructor(traced):
+    rows = [object.__new__(ItemModel) for _ in range(40)]
+    for row in rows:
+        object.__setattr__(row, "__dict__", {"id": 1, "tags": []})
+        object.__setattr__(row, "__pydantic_fields_set__", set())
+    traced.instrument(invariant(lambda run: run.state["value"][39].id == 1, name="ok", before="idle", enforce=True))
+    chain(idle=idle).invoke({"value": rows})
+    assert traced.verdicts() == [("ok", "held")]
+
+
+@pytest.mark.parametrize("kind", [Item, Pair, dict])
+def test_tables_that_each_refer_to_the_last_are_not_copied_out_as_a_tree(traced, kind):
+    tables = [[kind(id=n, tags=[]) for n in range(40)]]
+    for _ in range(13):
+        tables.append([kind(id=n, tags=[tables[-1][n], tables[-1][n - 1]]) for n in range(40)])
+    seen = []
+    traced.instrument(invariant(lambda run: not seen.extend(run.state["value"]), name="look"))
+    chain(idle=idle).invoke({"value": tables})
+    assert seen[1] == tables[1] and seen[1] is not tables[1]
+    assert seen[-1] is tables[-1], "a value that is shared too many times is handed over as it is"
+
+
 def test_rows_that_all_refer_to_each_other_are_not_written_out(traced):
     rows = [{"links": []} for _ in range(200)]
     for number, row in enumerate(rows):

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._values.diff import diff, same
 from otel_agents._values.document import MISSING, Frozen, Op
-from otel_agents._values.freeze import Freezer, IncrementalFreezer
+from otel_agents._values.freeze import Freezer
 from otel_agents._values.patch_writer import KeyChange
+from otel_agents._values.refreeze import IncrementalFreezer
 
 Docs: TypeAlias = dict[str, Frozen]
 
