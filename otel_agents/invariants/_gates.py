@@ -20,7 +20,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from otel_agents import _semconv as semconv
 from otel_agents._guard import guard
-from otel_agents._record.notes import ToolCallRecord, Verdict, has_raised
+from otel_agents._record.notes import ToolCallRecord, Verdict, failure_of, has_raised
+from otel_agents._record.places import is_same_failure
 from otel_agents._record.run import NodeRunRecord, RunRecord, StepRecord
 from otel_agents.invariants._calls import result_id, written_messages
 from otel_agents.invariants._requested_calls import requested_of
@@ -97,6 +98,7 @@ class RaisedViolations:
         # LangGraph raises only the first error of a step. The others were not caught either.
         failed = last if last and record.outcome == semconv.ERROR and not record.steps[-1].committed else []
         endings = [error, *(self.attempt_errors.get(node) for node in failed if node.caller is None)]
+        endings += (each for node in failed for each in self._beside_the_first(node))
         ids = {id(each) for ending in endings for each in _with_causes(ending, set())}
         uncaught = tuple(verdict for raised, verdicts in self.exceptions if id(raised) in ids for verdict in verdicts)
         # A cancelled node had no chance to catch anything, so the gates that shut in it count as uncaught.
@@ -110,6 +112,15 @@ class RaisedViolations:
                 if has_raised(verdict) and not any(verdict is each for each in uncaught):
                     member.verdicts[index] = dataclasses.replace(verdict, caught=True)
         return uncaught
+
+    def _beside_the_first(self, node: NodeRunRecord) -> Iterator[BaseException]:
+        """A node that runs all the calls of a reply at once raises only the first error among them."""
+        errors = [call.error for call in node.notes if isinstance(call, ToolCallRecord) and call.id and call.error]
+        if any(is_same_failure(node.error, error) for error in errors):
+            for raised, _ in self.exceptions:
+                failure = failure_of(raised, with_stack=False)
+                if any(is_same_failure(failure, error) for error in errors):
+                    yield raised
 
 
 def _with_causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:

@@ -76,6 +76,15 @@ def test_by_default_the_gate_raises(traced, desk, shape, run):
     assert [(each.action, each.caught) for each in traced.stored().violations] == [("raised", is_caught)]
 
 
+@pytest.mark.parametrize("shape", [tool_node, prebuilt])
+def test_nobody_caught_the_gates_of_parallel_calls_if_one_of_them_ends_the_run(traced, desk, shape):
+    traced.instrument(small())
+    options = {"handle_tool_errors": False} if shape is tool_node else {}
+    with pytest.raises(InvariantViolation):
+        shape(desk.tools, [refunds(950, 960, 970)], **options).invoke(HELLO)
+    assert {each.caught for each in traced.stored().violations} == {False}
+
+
 @pytest.mark.parametrize("on_violation", ["deny", "ask"])
 def test_a_call_that_no_model_waits_for_raises(traced, desk, on_violation):
     traced.instrument(small(on_violation=on_violation))
