@@ -13,7 +13,7 @@ from otel_agents._cli.output import UsageError, print_json, say
 from otel_agents._storage import StorageError
 from otel_agents._storage.locate import is_url
 from otel_agents._storage.store import Store
-from otel_agents._views.wording import plural
+from otel_agents._values.render import plural
 
 _WAIT_SECONDS = 30
 

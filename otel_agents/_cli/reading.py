@@ -22,7 +22,7 @@ from otel_agents._cli.output import STANDARD_OUTPUT, UsageError, note, print_jso
 from otel_agents._record.run import RunRecord
 from otel_agents._storage.source import EVERY_RUN, RunSource
 from otel_agents._storage.summary import MOST_RUNS
-from otel_agents._values.render import first_few
+from otel_agents._values.render import first_few, plural
 from otel_agents._views.account import RunAccount
 from otel_agents._views.run_json import decision_log, run_json, summary_json
 from otel_agents._views.run_table import run_table
@@ -31,7 +31,7 @@ from otel_agents._views.terminal import console, draw, plain
 from otel_agents._views.transcriber import Transcriber
 from otel_agents._views.transcript import notes_on
 from otel_agents._views.transcript_text import transcript_json, transcript_parts
-from otel_agents._views.wording import json_text, plural
+from otel_agents._views.wording import json_text
 
 _DECISIONS_HEAD = {"format": "otel-agents decision log", "version": 1}
 _MAX_NAMED = 8

@@ -166,7 +166,7 @@ Call = ModelCallRecord | NamedCall
 AgentCall = ModelCallRecord | ToolCallRecord
 
 
-def calls_in(notes: list[NoteRecord]) -> list[Call]:
+def calls_among(notes: list[NoteRecord]) -> list[Call]:
     return [note for note in notes if isinstance(note, Call)]
 
 

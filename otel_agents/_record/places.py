@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import Call, Failure, ModelCallRecord, ToolCallRecord, calls_in
+from otel_agents._record.notes import Call, Failure, ModelCallRecord, ToolCallRecord, calls_among
 from otel_agents._record.run import RUNNING, NodeRunRecord, RunRecord
 
 # Subgraphs are followed no further, since async ones can be nested deeper than Python can recurse.
@@ -51,7 +51,7 @@ def under_way(record: RunRecord, above: tuple[str, ...] = ()) -> list[RunPlace]:
 
 
 def _inside(node: NodeRunRecord, above: tuple[str, ...], start: int) -> Iterator[RunPlace]:
-    calls, subgraphs = calls_in(node.notes[:]), node.subgraphs[:]
+    calls, subgraphs = calls_among(node.notes[:]), node.subgraphs[:]
     open_calls = [call for call in calls if call.outcome == RUNNING]
     open_runs = [run for run in subgraphs if run.outcome == RUNNING and len(above) < _LONGEST_PATH]
     holding = {call.inside for call in open_calls} | {run.inside for run in open_runs}
@@ -80,7 +80,7 @@ def failure_place(record: RunRecord, above: tuple[str, ...] = ()) -> RunPlace | 
         if is_same_failure(run.error, error):
             path = (*_path(above, node, run.inside), run.title)
             return failure_place(run, path) or RunPlace(path, node)
-    if call := next((call for call in reversed(calls_in(node.notes)) if is_same_failure(call.error, error)), None):
+    if call := next((call for call in reversed(calls_among(node.notes)) if is_same_failure(call.error, error)), None):
         return RunPlace((*_path(above, node, call.inside), call_name(call)), node, call)
     return RunPlace((*above, node.name), node)
 
@@ -91,7 +91,7 @@ def is_same_failure(one: Failure | None, other: Failure | None) -> bool:
 
 def _path(above: tuple[str, ...], node: NodeRunRecord, inside: int) -> tuple[str, ...]:
     """Down to the node's call with this number."""
-    numbered, names = {call.number: call for call in calls_in(node.notes[:])} if inside else {}, list[str]()
+    numbered, names = {call.number: call for call in calls_among(node.notes[:])} if inside else {}, list[str]()
     while inside and (call := numbered.pop(inside, None)):
         names.insert(0, call_name(call))
         inside = call.inside

@@ -40,13 +40,13 @@ def from_own_record(record: RunRecord) -> EarlierTurns:
     state = {key: opening.states.doc(key, opening.number) for key in opening.states.keys(opening.number)}
     chat, given = _messages_in(state), _messages_in(record.history().input)
     claimed = {message.get("tool_call_id") for message in given if type(message.get("tool_call_id")) is str}
-    calls = [call for call in calls_in(chat) if call.id not in claimed]
+    calls = [call for call in calls_from_messages(chat) if call.id not in claimed]
     return with_input(with_calls(EarlierTurns(gap=_NOT_STORED), calls), record)
 
 
 def with_input(turns: EarlierTurns, record: RunRecord) -> EarlierTurns:
     """Adds the calls that the request's input tells of. Whoever calls the graph can make those up."""
-    claimed = _beyond(turns, calls_in(_messages_in(record.history().input)))
+    claimed = _beyond(turns, calls_from_messages(_messages_in(record.history().input)))
     return dataclasses.replace(turns, unsure=(*turns.unsure, *claimed))
 
 
@@ -79,7 +79,7 @@ def _beyond(turns: EarlierTurns, calls: Iterable[ToolCallRecord]) -> Iterator[To
             yield call
 
 
-def calls_in(messages: Iterable[Recorded]) -> Iterator[ToolCallRecord]:
+def calls_from_messages(messages: Iterable[Recorded]) -> Iterator[ToolCallRecord]:
     """The calls that these messages, in order, ask for, less the denied ones. One with no result is `cancelled`."""
     made: list[ToolCallRecord] = []
     # Some providers use one id again and again, so a result is for the last reply that had its id.

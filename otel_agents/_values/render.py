@@ -116,3 +116,7 @@ def _message_members(message: Recorded) -> dict[str, Recorded]:
     """Its id and metadata would fill the line, so they are shown only if there is nothing else, as in RemoveMessage."""
     filled = {name: item for name, item in members(message).items() if item and name != "type"}
     return {name: item for name, item in filled.items() if name not in _BOOKKEEPING} or filled
+
+
+def plural(thing: str, count: float) -> str:
+    return thing if count == 1 else f"{thing}s"

@@ -23,7 +23,7 @@ from otel_agents._record.notes import (
     NoteRecord,
     ToolCallRecord,
     Verdict,
-    calls_in,
+    calls_among,
     is_handed_on,
 )
 from otel_agents._record.run import MergeRecord, NodeRunRecord, RunRecord, StepRecord
@@ -202,13 +202,13 @@ def merge_writers(merge: MergeRecord) -> list[tuple[NodeRunRecord, str, bool]]:
 
 def failed_calls(node: NodeRunRecord) -> list[Call]:
     """Its own calls that were made and failed."""
-    calls = (call for call in calls_in(node.notes) if call.outcome == semconv.ERROR)
+    calls = (call for call in calls_among(node.notes) if call.outcome == semconv.ERROR)
     return [call for call in calls if not (isinstance(call, AgentCall) and call.refused) and not is_handed_on(call)]
 
 
 def retried_calls(node: NodeRunRecord) -> list[Call]:
     """Those of its failed calls that it made again."""
-    calls = calls_in(node.notes)
+    calls = calls_among(node.notes)
     return [it for it in failed_calls(node) if any(each.time >= it.end_time and _is_repeat(it, each) for each in calls)]
 
 

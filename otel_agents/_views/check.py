@@ -9,12 +9,12 @@ from rich.text import Text
 from otel_agents import _semconv as semconv
 from otel_agents._record.notes import Verdict
 from otel_agents._values.document import REDACTED, type_of
-from otel_agents._values.render import brief, words
+from otel_agents._values.render import brief, plural, words
 from otel_agents._views.account import WORST_FIRST, RunAccount
 from otel_agents._views.judged_calls import CallTotals, JudgedCall, judged_calls
 from otel_agents._views.run_json import verdict_fields
 from otel_agents._views.terminal import outcome_text, plain
-from otel_agents._views.wording import VERDICT_MARKS, counted, iso_time, plural
+from otel_agents._views.wording import VERDICT_MARKS, counted, iso_time
 from otel_agents.invariants._call_judge import CallFinding
 
 _LEFT_OUT = ("reads", "enforced", "caught")

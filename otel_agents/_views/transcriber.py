@@ -7,7 +7,15 @@ from collections.abc import Iterable, Iterator
 from otel_agents import _semconv as semconv
 from otel_agents._record.inferred import END
 from otel_agents._record.labels import UNNAMED
-from otel_agents._record.notes import Call, Failure, ModelCallRecord, NamedCall, ToolCallRecord, calls_in, is_handed_on
+from otel_agents._record.notes import (
+    Call,
+    Failure,
+    ModelCallRecord,
+    NamedCall,
+    ToolCallRecord,
+    calls_among,
+    is_handed_on,
+)
 from otel_agents._record.run import RUNNING, NodeRunRecord
 from otel_agents._values.document import MISSING
 from otel_agents._values.render import brief, first_few
@@ -172,7 +180,7 @@ class Transcriber:
 
     def _work(self, account: NodeAccount, who: str) -> list[Utterance]:
         """Its calls, subgraphs and @tasks in order, each under the call that it was made inside."""
-        calls = calls_in(account.record.notes)
+        calls = calls_among(account.record.notes)
         numbers, retried = {call.number for call in calls}, retried_calls(account.record)
         work: list[tuple[int, int, _Work]] = [(call.time, call.inside, call) for call in calls]
         work += ((run.record.start_time, run.record.inside, run) for run in account.subgraphs())

@@ -30,7 +30,7 @@ from otel_agents._record.usage import Usage, usage_of
 from otel_agents._spans.calls import FORMS
 from otel_agents._values.document import MISSING, REDACTED, Recorded, type_of
 from otel_agents._values.privacy import utf8_safe
-from otel_agents._values.render import brief, first_few, public_name, words
+from otel_agents._values.render import brief, first_few, plural, public_name, words
 from otel_agents._views.messages import call_text
 
 VERDICT_MARKS = {"held": "✓", "violated": "✗", "unknown": "?", "error": "!"}
@@ -114,10 +114,6 @@ def whereabouts(progress: Progress | None, last_heard: int, outcome: str) -> str
         return said
     silence = f"last heard from, {duration(last_heard, time.time_ns())} ago; {_PROCESS_STATES[outcome]}"
     return f"{said} when {silence}" if said else silence
-
-
-def plural(thing: str, count: float) -> str:
-    return thing if count == 1 else f"{thing}s"
 
 
 def counted(count: int, thing: str) -> str:

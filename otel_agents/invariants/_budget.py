@@ -9,6 +9,7 @@ from otel_agents._model.run import Run, scope_of
 from otel_agents._record.call_scope import CallScope
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RunRecord
+from otel_agents._values.render import plural
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.invariants._rule import Invariant, NoBillYet, Options, Violation, build, called
 
@@ -93,12 +94,12 @@ def _excesses(scope: CallScope, limits: dict[str, float], gaps: list[str]) -> It
             why = "did not report its tokens" if spent.unpriced == spent.uncounted else "has no known price"
             gaps += [f"the cost is not known, since {spent.unpriced} {why}"] if spent.unpriced else []
         if (count := spent.model_calls + is_model) > limits.get("model_calls", math.inf):
-            yield f"{count} model call{'s' * (count > 1)}, where the budget is {limits['model_calls']}"
+            yield f"{count} model {plural('call', count)}, where the budget is {limits['model_calls']}"
     if "tool_calls" in limits:
         tools = scope.tools()
         gaps += filter(None, [tools.gap])
         if (count := tools.counts.total() + (call is not None)) > limits["tool_calls"]:
-            yield f"{count} tool call{'s' * (count > 1)}, where the budget is {limits['tool_calls']}"
+            yield f"{count} tool {plural('call', count)}, where the budget is {limits['tool_calls']}"
     if "seconds" in limits:
         top = scope.top
         taken = ((call.time if call else _last_end(top)) - top.start_time) / 1e9

@@ -9,6 +9,7 @@ from otel_agents._record.call_log import asked_in
 from otel_agents._record.call_scope import CallMoment, CallScope, unsure_reason
 from otel_agents._record.notes import ModelCallRecord, ToolCallRecord
 from otel_agents._record.run import RunRecord
+from otel_agents._values.render import plural
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.invariants._ordering import Completed, OrderedEvent, ends_before
 from otel_agents.invariants._requested_calls import requested_of
@@ -144,6 +145,4 @@ def _require_all_calls(scope: CallScope, tool: Called) -> None:
 
 
 def too_many(count: int, unit: str, what: object, limit: int) -> str:
-    return (
-        f"{count} {unit}{'s' * (count != 1)} of {what}, where at most {limit} {'is' if limit == 1 else 'are'} allowed"
-    )
+    return f"{count} {plural(unit, count)} of {what}, where at most {limit} {'is' if limit == 1 else 'are'} allowed"

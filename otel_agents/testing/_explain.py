@@ -6,7 +6,7 @@ from otel_agents._model.run import Run, unwrap
 from otel_agents._record.notes import Verdict
 from otel_agents._record.run import NodeRunRecord, StepRecord
 from otel_agents._values.document import MISSING
-from otel_agents._values.render import brief
+from otel_agents._values.render import brief, plural
 from otel_agents._values.unknown import UnknownValue
 from otel_agents.testing._recorded_run import invocations
 from otel_agents.testing._redactor import RunRedactor
@@ -50,7 +50,7 @@ def writes_behind(run: Run, verdict: Verdict, redactor: RunRedactor) -> list[str
         for node, key in ordered[-_MAX_WRITES:]
     ]
     more = len(ordered) - _MAX_WRITES
-    return lines if more <= 0 else [f"({more} earlier write{'s' * (more > 1)})", *lines]
+    return lines if more <= 0 else [f"({more} earlier {plural('write', more)})", *lines]
 
 
 def call_behind(verdict: Verdict, redactor: RunRedactor) -> list[str]:

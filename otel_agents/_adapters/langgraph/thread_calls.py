@@ -26,7 +26,7 @@ from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.moment import RunAsOf
 from otel_agents._record.notes import ToolCallRecord
 from otel_agents._record.run import RunRecord
-from otel_agents._record.turns import NO_CHAT, calls_in, earlier_turns, with_calls, with_input, with_turn
+from otel_agents._record.turns import NO_CHAT, calls_from_messages, earlier_turns, with_calls, with_input, with_turn
 from otel_agents._values.freeze import freeze
 from otel_agents._values.unknown import UnknownValue
 
@@ -112,7 +112,7 @@ class ThreadCalls:
         turns = self._turns_in(self._opened(newest_list), with_own=True) if newest_list else EarlierTurns()
         turns = dataclasses.replace(turns, by_messages=True, gap=turns.gap if messages else NO_CHAT)
         in_order = sorted((found for key, found in messages.items() if key), key=lambda found: found[0])
-        return with_calls(turns, calls_in(freeze([message for _, message in in_order])))
+        return with_calls(turns, calls_from_messages(freeze([message for _, message in in_order])))
 
     def _opened(self, kept: Json) -> Json:
         return body_of(kept, self._saver.serde)

@@ -8,7 +8,7 @@ from typing import Any
 from otel_agents import _semconv as semconv
 from otel_agents._record.earlier_turns import EarlierTurns
 from otel_agents._record.notes import Failure, ToolCallRecord
-from otel_agents._record.turns import calls_in, with_calls
+from otel_agents._record.turns import calls_from_messages, with_calls
 from otel_agents._values.document import CUT, MISSING, TYPE, Recorded, is_object
 from otel_agents._values.unknown import UnknownValue, WithheldText
 from otel_agents._values.walk import items_of
@@ -25,7 +25,7 @@ def shown_by_messages(state: Mapping[str, Recorded]) -> EarlierTurns:
     """Messages lack the calls of sub-agents and of nodes, and may have been trimmed."""
     turns = EarlierTurns(gap=_INCOMPLETE)
     with contextlib.suppress(UnknownValue):
-        return with_calls(turns, calls_in(filter(is_object, items_of(state.get("messages")) or ())))
+        return with_calls(turns, calls_from_messages(filter(is_object, items_of(state.get("messages")) or ())))
     return turns
 
 

@@ -25,6 +25,7 @@ from otel_agents._adapters.langgraph.checkpoint_chain import (
 )
 from otel_agents._values.document import MISSING
 from otel_agents._values.privacy import AS_SHAPE
+from otel_agents._values.render import plural
 from otel_agents.testing._golden.case import CaseError
 from otel_agents.testing._golden.checkpoints import SavedThread, read_thread
 from otel_agents.testing._golden.draft import CaseDraft
@@ -39,7 +40,7 @@ def draft_from_thread(location: str, thread_id: str, turn: int | None = None) ->
         raise CaseError(f'thread {thread_id!r} has no checkpoint with its input, as happens with durability="exit"')
     if turn is not None and not 1 <= turn <= len(turns):
         raise CaseError(
-            f"thread {thread_id!r} has {len(turns)} input{'s' * (len(turns) > 1)}, so there is no turn {turn}"
+            f"thread {thread_id!r} has {len(turns)} {plural('input', len(turns))}, so there is no turn {turn}"
         )
     chain = turns[(turn or 0) - 1]
     first = chain[0]

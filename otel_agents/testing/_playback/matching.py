@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from otel_agents._values.render import plural
 from otel_agents._values.secrets import MASK
 from otel_agents.testing._golden.case import Offline
 from otel_agents.testing._playback.places import Place, is_on_branch
@@ -89,7 +90,7 @@ class RequestComparer:
                 lines.append(f"in message {number}:" if name == "messages" else f"in its {name}:")
                 lines += _changed_lines(_as_lines(old[a:b]), _as_lines(new[c:d]))
         more = len(lines) - _MAX_LINES
-        return lines[:_MAX_LINES] + [f"and {more} more line{'s' * (more > 1)}"] * (more > 0)
+        return lines[:_MAX_LINES] + [f"and {more} more {plural('line', more)}"] * (more > 0)
 
 
 def fits(recorded: Key, live: Key) -> bool:

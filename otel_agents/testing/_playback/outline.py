@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_agents import _semconv as semconv
-from otel_agents._record.notes import AgentCall, Call, ModelCallRecord, StoreCallRecord, calls_in
+from otel_agents._record.notes import AgentCall, Call, ModelCallRecord, StoreCallRecord, calls_among
 from otel_agents._record.run import NodeRunRecord, RunRecord
 from otel_agents._values.document import MISSING
 from otel_agents._values.render import brief
@@ -49,7 +49,7 @@ def _of_run(record: RunRecord, place: Place) -> list[OutlineItem]:
     def of_attempt(node: NodeRunRecord) -> OutlineItem:
         here = places.of_node(place, record, node)
         # A restored attempt shares the notes of the one that ran.
-        calls = [] if node.outcome == semconv.RESTORED else calls_in(node.notes)
+        calls = [] if node.outcome == semconv.RESTORED else calls_among(node.notes)
         within: dict[int, list[Call | RunRecord]] = collections.defaultdict(list)
         for call in calls:
             within[call.inside].append(call)

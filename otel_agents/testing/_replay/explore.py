@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from otel_agents._record.notes import ObservationRecord
 from otel_agents._values.diff import differ
 from otel_agents._values.freeze import freeze
+from otel_agents._values.render import plural
 from otel_agents._values.restore import restore
 from otel_agents.testing import faults
 from otel_agents.testing._barrier import Contention
@@ -143,7 +144,7 @@ class Exploration:
 
     @property
     def coverage(self) -> str:
-        limits, runs = self.limits, f"{self.runs} run{'s' * (self.runs != 1)}"
+        limits, runs = self.limits, f"{self.runs} {plural('run', self.runs)}"
         if self.status == "failed" and self.reruns and not self.changes:
             return f"failed in {self.reruns.without_changes} of {self.reruns.runs_each} reruns with nothing changed"
         if self.status == "failed":
@@ -153,7 +154,7 @@ class Exploration:
         runs += f", of which {self.void_runs} gave no verdict" if self.void_runs else ""
         if self.exhaustive:
             with_faults = (
-                f" with up to {limits.max_faults} fault{'s' * (limits.max_faults > 1)}" if limits.max_faults else ""
+                f" with up to {limits.max_faults} {plural('fault', limits.max_faults)}" if limits.max_faults else ""
             )
             return f"exhaustive: every merge order{with_faults}, {runs}"
         singles = ", which took in every single change" if self.singles_done else ""
