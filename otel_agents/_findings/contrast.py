@@ -29,7 +29,7 @@ class TraitGap(NamedTuple):
     strength: float
 
 
-class _Tally(NamedTuple):
+class _Hits(NamedTuple):
     subject: Subject
     relation: str
     value: Scalar
@@ -77,7 +77,7 @@ def contrast(
         return []
     tallies = [*_tallies(sample, sound), *(_lacks(*lacks) if lacks else ())]
     level = _corrected_level(tallies, sample.size, sound.size)
-    best: dict[Subject, tuple[TraitGap, _Tally]] = {}
+    best: dict[Subject, tuple[TraitGap, _Hits]] = {}
     for tally in tallies:
         share, sound_share = tally.hits / sample.size, tally.sound_hits / sound.size
         weight = _SYMPTOM_WEIGHT if is_symptom(tally.subject) else _INPUT_WEIGHT if tally.subject.kind == INPUT else 1
@@ -108,7 +108,7 @@ def contrast(
     return list(_varied(sorted(shown, key=order), is_symptom))[:_MAX_SHOWN]
 
 
-def _only_repeats_the_call(tally: _Tally, sample: Sample, sound: Sample) -> bool:
+def _only_repeats_the_call(tally: _Hits, sample: Sample, sound: Sample) -> bool:
     """Whether it is an argument or a result that every call of the tool has."""
     if not (tally.subject.kind == TOOL and tally.subject.aspect in (ARGUMENT, RESULT)):
         return False
@@ -116,25 +116,25 @@ def _only_repeats_the_call(tally: _Tally, sample: Sample, sound: Sample) -> bool
     return (tally.hits, tally.sound_hits) == (sample.counts[called], sound.counts[called])
 
 
-def _tallies(sample: Sample, sound: Sample) -> Iterator[_Tally]:
+def _tallies(sample: Sample, sound: Sample) -> Iterator[_Hits]:
     """Every test, even those that favour the sound runs, since the correction must count all that were tried."""
     for key in {**sample.counts, **sound.counts}:
         if key[0].aspect != WRITTEN:
-            yield _Tally(key[0], IS, key[1], sample.counts[key], sound.counts[key])
+            yield _Hits(key[0], IS, key[1], sample.counts[key], sound.counts[key])
     for (subject, relation), ours in sample.extremes.items():
         theirs = sound.extremes.get((subject, relation), [])
         for bound in sorted({*ours, *theirs}):
             counts = (len(numbers) - bisect.bisect_left(numbers, bound) for numbers in (ours, theirs))
-            yield _Tally(subject, relation, bound if relation == AT_LEAST else -bound, *counts)
+            yield _Hits(subject, relation, bound if relation == AT_LEAST else -bound, *counts)
 
 
-def _lacks(sample: Sample, sound: Sample) -> Iterator[_Tally]:
+def _lacks(sample: Sample, sound: Sample) -> Iterator[_Hits]:
     for key, count in sound.counts.items():
         if key[0].aspect == WRITTEN or (key[0].kind in (TOOL, NODE, TAG) and not key[0].aspect):
-            yield _Tally(key[0], LACKS, None, sample.size - sample.counts[key], sound.size - count)
+            yield _Hits(key[0], LACKS, None, sample.size - sample.counts[key], sound.size - count)
 
 
-def _corrected_level(tallies: Sequence[_Tally], size: int, sound_size: int) -> float:
+def _corrected_level(tallies: Sequence[_Hits], size: int, sound_size: int) -> float:
     """Tarone's correction: the level is shared among the tests, less those too rare or too common ever to reach it."""
 
     @functools.cache

@@ -83,7 +83,7 @@ def _routes(node: NodeRunRecord, step: StepRecord, graph: GraphInfo) -> list[Inf
         is_wrong = any(each.kind == semconv.UNKNOWN_TARGET and name in each.nodes for each in step.hazards or ())
         chosen = [END] if may_end and not (is_unclear or is_wrong) else []
     # A handoff goes to the parent graph, whose options are not this node's.
-    rejected = [option for option in options or () if option not in chosen and not graph.loop.prebuilt]
+    rejected = [option for option in options if option not in chosen] if options and not graph.loop.prebuilt else ()
     more: dict[str, Frozen] = {"rejected": rejected} if rejected else {}
     head = name, node.task.step, node.end_time, None
     return [InferredDecision(*head, {"choice": it, **more}, semconv.ORIGIN_ROUTE, agent=node.agent) for it in chosen]

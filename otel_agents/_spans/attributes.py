@@ -150,11 +150,12 @@ def of_merge(graph: str, merge: MergeRecord) -> Attributes:
         semconv.WRITERS: merge.writers,
         semconv.OVERWRITTEN: merge.overwritten,
     }
-    indexes = [node.task.index for node in merge.known_writers()]
-    if indexes != sorted(indexes):
-        found[semconv.WRITER_INDEXES] = indexes
-    if merge.overwritten and len(set(merge.writers)) < len(indexes):
-        found[semconv.OVERWRITTEN_INDEXES] = merge.overwritten_indexes
+    if len(writers := merge.known_writers()) > 1:
+        indexes = [node.task.index for node in writers]
+        if indexes != sorted(indexes):
+            found[semconv.WRITER_INDEXES] = indexes
+        if merge.overwritten and len(set(merge.writers)) < len(indexes):
+            found[semconv.OVERWRITTEN_INDEXES] = merge.overwritten_indexes
     return found
 
 

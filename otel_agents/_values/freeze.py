@@ -252,9 +252,9 @@ def _tag(origin: Any, header: dict[str, Any], names: Iterable[str], docs: Iterab
 
 def _record(freezer: Freezer, origin: Any, header: dict[str, Any], fields: dict[str, Any]) -> Frozen:
     doc = Tagged(header)
-    doc.update(fields)
+    doc.update(freezer.freeze_members(fields))
     doc.origin = origin
-    return freezer.freeze_members(doc)
+    return doc
 
 
 def _read_dict(freezer: Freezer, value: Any, watch: Watch) -> Frozen:

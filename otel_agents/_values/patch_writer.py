@@ -53,7 +53,7 @@ class PatchWriter:
                 return patch
         return self._privacy.encode_hiding_copies(self._patch, changes, again=self._patch_whole_keys)
 
-    def _append(self, change: KeyChange, items: Sequence[Any]) -> str:
+    def _append(self, change: KeyChange, items: Any) -> str:
         """A shortcut for a step that adds these objects to a list of them, as each of a chat does. Else empty."""
         (key, ops, doc), exported = change, self._exported.get(change.key)
         if type(exported) is not list or type(doc) is not list or not is_plain_key(key):
@@ -67,7 +67,7 @@ class PatchWriter:
             if op.value is not item or op.op != "add" or op.path != (index,) or not is_object(item):
                 return ""
             written.append(f"{_head('add', key, index)}{to_json(item)}}}")
-        self._exported[key] = [*exported, *items]
+        self._exported[key] = exported + items
         return f"[{','.join(written)}]"
 
     def _patch_whole_keys(self, changes: Sequence[KeyChange]) -> str:

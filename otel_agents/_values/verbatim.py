@@ -6,7 +6,6 @@ one that it would not.
 
 import math
 from collections.abc import Collection
-from operator import itemgetter
 from typing import Any
 
 from otel_agents._values.document import MAPPINGS, TYPE, Tagged
@@ -15,7 +14,7 @@ from otel_agents._values.message_text import is_role
 from otel_agents._values.named_secrets import MAX_ARGUMENTS, is_secret_member, may_precede_a_secret
 from otel_agents._values.privacy import CapturePolicy
 from otel_agents._values.secrets import may_hold_secret
-from otel_agents._values.tables import MANY, items_in
+from otel_agents._values.tables import MANY, column_of, items_in
 
 #: In bytes of JSON: the least that an item or a member takes.
 ITEM_SIZE = 8
@@ -126,7 +125,7 @@ def _read_column(
         if names_of(first := column[0]).secret or sum(map(len, column)) != len(column) * len(first):
             return 0
         try:
-            columns += [list(map(itemgetter(name), column)) for name in first]
+            columns += [column_of(column, name) for name in first]
         except KeyError:
             return 0
         return size

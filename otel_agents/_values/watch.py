@@ -135,7 +135,9 @@ class Watch:
         copy = attributes.copy()
         self._instances.append(owner)
         self._attributes.append(attributes)
-        self._expect(attributes.values(), copy.values())
+        self._views.append(attributes.values())
+        self._sizes.append(len(copy))
+        self._children += copy.values()
         return copy
 
     def add_instances(self, owners: list[Any], attributes: list[dict[str, Any]]) -> None:
