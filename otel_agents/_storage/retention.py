@@ -168,7 +168,7 @@ def _archive(
             pause()
 
     try:
-        path = _write_archive(folder, oldest, lines(), _owner(store))
+        path = write_archive(folder, oldest, lines(), _owner(store))
         if saved:
             pruned.archives.append(path)
         else:
@@ -209,7 +209,7 @@ def _give_back_space(store: Store, pause: Callable[[], None]) -> None:
         pause()
 
 
-def _write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str) -> Path:
+def write_archive(folder: Path, oldest: int, lines: Iterable[bytes], owner: str) -> Path:
     """Readers see the archive only once it is whole. Partial files that `owner` left earlier are removed."""
     make_folder(folder)
     for left in folder.glob(f".{owner}-*.partial"):
