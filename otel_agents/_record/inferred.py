@@ -75,7 +75,7 @@ def _routes(node: NodeRunRecord, step: StepRecord, graph: GraphInfo) -> list[Inf
     if graph.loop.prebuilt and not _left_the_loop(node):
         return []
     plain, options = graph.edges.get(name, ()), graph.branches.get(name)
-    chosen = [target for target in node.next if target not in plain] if plain else list(node.next)
+    chosen = [target for target in node.next if target not in plain]
     if not chosen:
         # Going nowhere new means the end only if the node cannot have picked a plain edge's target, or a wrong name.
         may_end = options is not None and (END in options or not options)

@@ -26,7 +26,7 @@ class HazardSearch:
     def in_notes(self, step: StepRecord) -> list[Found]:
         """Call as a step closes, if any of its attempts has notes or ran a subgraph."""
         views = inconsistent_views(step.nodes, step.number) if len(step.attempts) > 1 else ()
-        found = (*views, *store_hazards(step), *self._in_calls(CallWatch.after_step, step))
+        found = (*views, *store_hazards(step), *self._in_calls(lambda watch: watch.after_step(step)))
         return [(None, hazard) for hazard in found]
 
     def at_end(self, given: Iterable[Hazard]) -> list[Found]:
@@ -37,10 +37,10 @@ class HazardSearch:
                 found += store_hazards_at_end(self._record)
         return [(None, hazard) for hazard in found]
 
-    def _in_calls(self, search: Callable[..., list[Hazard]], *step: StepRecord) -> list[Hazard]:
+    def _in_calls(self, search: Callable[[CallWatch], list[Hazard]]) -> list[Hazard]:
         with Guarded(self._record.problems):
             self._calls = self._calls or CallWatch(self._record, self._graph)
-            return search(self._calls, *step)
+            return search(self._calls)
         return []
 
     def completed(self, step: StepRecord, owner: Owner, hazard: Hazard) -> Found:

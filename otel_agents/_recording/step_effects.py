@@ -15,7 +15,7 @@ from otel_agents._values.freeze import Freezer
 from otel_agents._values.patch import to_pointer
 from otel_agents._values.patch_writer import KeyChange
 from otel_agents.invariants._merge_hazards import FrozenWrite, duplicators, lost_updates, returned_by_sends
-from otel_agents.invariants._replaced_replies import may_have_replaced, replaced_replies
+from otel_agents.invariants._replaced_replies import replaced_replies
 from otel_agents.invariants._tool_writes import agents_behind, explained, lost_between_calls, lost_files
 
 # The most lost updates reported for one merge, so that a runaway step cannot flood a trace.
@@ -169,7 +169,7 @@ class StepEffects:
         if overwriters := [node for node, value in self._writes[key] if self._graph.is_overwrite(value)]:
             _set_overwritten(merge, set(merge.known_writers()).difference(overwriters))
             return
-        if not info.lossless and may_have_replaced(old, writes, new):
+        if not info.lossless:
             self.replaced = [*self.replaced, *replaced_replies(self._run, key, old, writes, new)]
         if info.messages or info.custom or new is MISSING:
             return

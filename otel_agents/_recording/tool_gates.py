@@ -34,9 +34,7 @@ def gated_callers(attempt: OpenNodeRun | None, nodes_in_config: list[str], tool:
             gates = [gate for gate in gates if node.name in gate.before and applies(gate, recorder.record)]
             if stop := unjudged(gates, [node.name], f"{tool} was called after {node.name} had ended", node.step):
                 raise stop
-        elif recorder.processor.rules and any(
-            node.name in rule.before for rule in _limiting(recorder.processor.rules, tool)
-        ):
+        elif any(node.name in rule.before for rule in _limiting(recorder.processor.rules, tool)):
             found.append((recorder, node))
     return found
 

@@ -208,7 +208,7 @@ class RunWriter:
             self._display.step_ended()
         for merge in step.merges:
             diff = self.events.diff(changes[merge][:1], merge.step, end) if merge in changes else None
-            events = [self.events.hazard(hazard, end) for hazard in seen[merge]] if merge in seen else ()
+            events = [self.events.hazard(hazard, end) for hazard in seen.get(merge, ())]
             name, found = f"{semconv.SPAN_REDUCE} {merge.key}", attributes.of_merge(self._record.graph, merge)
             span = self._start(name, self.context, found, barrier_start)
             try:

@@ -126,8 +126,12 @@ class Freezer:
     def freeze_all(self, values: list[Any]) -> list[Frozen]:
         if SCALARS.issuperset(map(type, values)):
             return values
-        if len(values) < MANY or self._row_by_row:
+        if self._row_by_row or not _are_many_of_one_class(values):
             return self._freeze_each(values)
+        return self._freeze_table(values)
+
+    def _freeze_table(self, values: list[Any]) -> list[Frozen]:
+        """Tries it by column, with a watch that can be dropped."""
         self._list_rows()
         watch, met, known, links = self.watch, self._met, len(self._seen), self._cross_links
         added = self.watch = Watch()
@@ -157,7 +161,7 @@ class Freezer:
 
         `level` is how far inside a table they lie. It gives up once there are more cross links than `links`.
         """
-        if len(rows) < MANY or level == _TABLE_LEVELS or self._depth >= _MAX_DEPTH or len(set(map(type, rows))) > 1:
+        if level == _TABLE_LEVELS or self._depth >= _MAX_DEPTH:
             return None
         # A row that is met twice must be frozen once, or a graph of objects would be written out as a vast tree.
         sample = rows[:: len(rows) // MANY]
@@ -171,7 +175,7 @@ class Freezer:
         try:
             for column, put_back in table.columns:
                 if not SCALARS.issuperset(map(type, column)):
-                    docs = self._freeze_rows(column, level + 1, links)
+                    docs = self._freeze_rows(column, level + 1, links) if _are_many_of_one_class(column) else None
                     if self._cross_links == links:
                         put_back(docs or self._freeze_each(column))
                     if self._cross_links > links:
@@ -185,6 +189,10 @@ class Freezer:
         while self._unlisted:
             rows, docs, size = self._unlisted.pop()
             self._seen.update(zip(map(id, rows), zip(rows, docs, repeat(size)), strict=True))
+
+
+def _are_many_of_one_class(values: list[Any]) -> bool:
+    return len(values) >= MANY and len(set(map(type, values))) == 1
 
 
 def freeze(value: Any) -> Frozen:

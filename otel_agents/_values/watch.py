@@ -135,9 +135,7 @@ class Watch:
         copy = attributes.copy()
         self._instances.append(owner)
         self._attributes.append(attributes)
-        self._views.append(attributes.values())
-        self._sizes.append(len(copy))
-        self._children += copy.values()
+        self._expect(attributes.values(), copy.values())
         return copy
 
     def add_instances(self, owners: list[Any], attributes: list[dict[str, Any]]) -> None:

@@ -67,12 +67,7 @@ class _Tally:
 
 def hidden_failures(record: RunRecord) -> Iterator[Hazard]:
     """Call as a top-level run ends well. Only then is it known that no agent tried again."""
-    made = (call for run in record.family() for node in run.all_attempts() for call in calls.own_calls(node))
-    # Working out which call followed which takes longer, and most requests have no flaw to place.
-    has_flaws = any(
-        isinstance(call, ModelCallRecord) and (_reason(call) in _CUT_OFF or _flaw_of(call)) for call in made
-    )
-    for flaw in reversed(_of_run(record, "").flaws) if has_flaws else ():
+    for flaw in reversed(_of_run(record, "").flaws):
         agent = calls.agent_of(flaw.call)
         message = f"{agent}'s {flaw.what}, and the run still ended well. {flaw.advice}"
         yield Hazard(semconv.HIDDEN_FAILURE, agent, (flaw.node,), record.last_step, "", (agent,), message)

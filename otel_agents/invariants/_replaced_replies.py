@@ -11,19 +11,12 @@ from otel_agents._values.document import Frozen, is_message
 from otel_agents.invariants._merge_hazards import FrozenWrite
 
 
-def may_have_replaced(old: Frozen, writes: Sequence[FrozenWrite], merged: Frozen) -> bool:
-    """Whether the merge kept fewer items than it was given, and a writer may have called a model."""
-    given, has_calls = len(old) if type(old) is list else 0, False
-    for node, doc in writes:
-        given += len(doc) if type(doc) is list else 1
-        has_calls = has_calls or bool(node.notes or node.subgraphs)
-    return has_calls and type(merged) is list and len(merged) < given
-
-
 def replaced_replies(
     record: RunRecord, key: str, old: Frozen, writes: Sequence[FrozenWrite], merged: Frozen
 ) -> Iterator[tuple[NodeRunRecord, Hazard]]:
-    """Call if `may_have_replaced`. An edit by id differs in that no reply of the attempt had that id."""
+    """An edit by id is told apart by its id: no model gave that id to a reply during the attempt."""
+    if not _may_have_replaced(old, writes, merged):
+        return
     old = old if type(old) is list else []
     written = [(node, doc if type(doc) is list else [doc]) for node, doc in writes]
     if any(is_message(item) and item.get("type") == "remove" for _, items in written for item in items):
@@ -42,6 +35,15 @@ def replaced_replies(
                     yield node, _hazard(key, node, author.agent if author else _author(record, id, node))
                     return
             holders[id] = node, item
+
+
+def _may_have_replaced(old: Frozen, writes: Sequence[FrozenWrite], merged: Frozen) -> bool:
+    """Whether the merge kept fewer items than it was given, and a writer may have called a model."""
+    given, has_calls = len(old) if type(old) is list else 0, False
+    for node, doc in writes:
+        given += len(doc) if type(doc) is list else 1
+        has_calls = has_calls or bool(node.notes or node.subgraphs)
+    return has_calls and type(merged) is list and len(merged) < given
 
 
 def _id(item: Frozen) -> str | None:

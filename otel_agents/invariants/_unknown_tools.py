@@ -31,17 +31,17 @@ class ToolNameWatch:
         """Call with the model calls of a step that is closing, and once more as the run ends."""
         # A step that only refuses a call has no notes, so the steps since the last check are read too.
         steps, self._read = self._record.steps[self._read :], len(self._record.steps)
-        if self._suspects:
-            yield from self._settle(steps)
+        yield from self._settle(steps)
         tools = self._graph.tools.values()
         for call in replies:
             for name in (str(part.get("name")) for part in calls.asked_by(call)):
                 if not (tools and all(name in each for each in tools)) and len(self._suspects) < _MAX_SUSPECTS:
                     self._suspects[name] = call
-        if self._suspects:
-            yield from self._settle(steps[-1:])
+        yield from self._settle(steps[-1:])
 
     def _settle(self, steps: list[StepRecord]) -> Iterator[Hazard]:
+        if not self._suspects:
+            return
         for node in (node for step in steps for node in step.attempts):
             for call in calls.own_calls(node):
                 if isinstance(call, ToolCallRecord):

@@ -142,10 +142,7 @@ def _record(opened: OpenCall, replies: Sequence[tuple[Mapping[str, Any], Mapping
 
 def _terms(request: _ModelRequest, taken: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, str]:
     """What the provider says that it gave, or else what was asked for."""
-    usage, fields = _part(metadata, "usage"), request.fields
-    places = (metadata, usage, request.options, fields, _part(fields, "model_kwargs"))
-    if not taken and all(place.keys().isdisjoint(_TERMS) for place in places):
-        return {}
+    usage = _part(metadata, "usage")
     given = {name: _once(metadata.get(name) or usage.get(name)) for name in _TERMS}
     given["service_tier"] = given["service_tier"] or next((tier for tier in ("priority", "flex") if tier in taken), "")
     asked = {name: request.setting(name) for name in _TERMS}

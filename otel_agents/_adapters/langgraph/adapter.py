@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVarTuple
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
@@ -27,6 +27,8 @@ from otel_agents._recording.entry import OpenEntry
 from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._values.document import MISSING, UNREADABLE, Unexplored
 from otel_agents._values.freeze import Freezer, freeze
+
+_More = TypeVarTuple("_More")
 
 
 class Interceptor(Protocol):
@@ -142,7 +144,7 @@ class LoopAdapter:
         sent = len(self._shared.sent[0].watch) if self._shared.sent else 0
         return self._recorder.tracker.size() + sent >= LARGE or is_large(values)
 
-    def _snapshot(self, work: Callable[..., None], *more: Any, may_wait: bool) -> None:
+    def _snapshot(self, work: Callable[[dict[str, Any], *_More], None], *more: *_More, may_wait: bool) -> None:
         """Gives `work` the state as it is now, and these other arguments."""
         values = self._values()
         if may_wait and self.off_loop and (self.off_loop.has_work or self._is_large(values.values())):
