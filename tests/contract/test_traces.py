@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import defaultdict
 from importlib.metadata import version
 
 import pytest
@@ -15,12 +14,13 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 import otel_agents
 from tests.contract.apps import APPS, one_of_each_metric
+from tests.support.tracing import in_order
 
 ID = re.compile(r"(?<![0-9a-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}|[0-9a-f]{16})\b")
 # These are xxh3 digests of values, which only look like ids.
 DIGEST = re.compile(r'"digest": ?"$')
 # A pipeline's nested calls are numbered from a million, by one counter for the whole process.
-NESTED_CALL_INDEX = re.compile(r"(?<=task\.index = )\d{7}")
+NESTED_CALL_INDEX = re.compile(r"(?:(?<=task\.index = )|(?<=>-))\d{7}")
 
 
 class Text(SingleFileSnapshotExtension):
@@ -40,31 +40,6 @@ class Telemetry:
             self.monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
         otel_agents.instrument(tracer_provider=self.tracers, meter_provider=self.meters, **options)
         return self.tracers
-
-
-def place(span):
-    """Threads decide which task of a step starts first, so time orders only what one node or caller does."""
-    found = span.attributes
-    kind, step = found.get("otel_agents.kind"), found.get("otel_agents.step")
-    if step is None:
-        return (0, span.start_time)
-    if kind == "node":
-        return (1, step, 0, found.get("otel_agents.task.index", 0), span.start_time)
-    return (1, step, 1 if kind == "reducer" else 2, span.name, span.start_time)
-
-
-def in_order(spans):
-    """Each span with its depth, parents first."""
-    known, children = {span.context.span_id for span in spans}, defaultdict(list)
-    for span in spans:
-        children[span.parent.span_id if span.parent and span.parent.span_id in known else None].append(span)
-
-    def below(parent, depth):
-        for span in sorted(children[parent], key=place):
-            yield span, depth
-            yield from below(span.context.span_id, depth + 1)
-
-    return list(below(None, 0))
 
 
 def steady(attributes):

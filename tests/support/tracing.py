@@ -1,6 +1,7 @@
 """The real SDK, with everything that it exports kept in memory."""
 
 import json
+from collections import defaultdict
 
 import jsonpatch
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -15,6 +16,31 @@ from tests.support.internals import judge, read_back
 def attributes(holder):
     """A span's or an event's attributes, without our prefix."""
     return {name.removeprefix("otel_agents."): value for name, value in holder.attributes.items()}
+
+
+def _place(span):
+    """Threads decide which task of a step starts first, so time orders only what one node or caller does."""
+    found = span.attributes
+    kind, step = found.get("otel_agents.kind"), found.get("otel_agents.step")
+    if step is None:
+        return (0, span.start_time)
+    if kind == "node":
+        return (1, step, 0, found.get("otel_agents.task.index", 0), span.start_time)
+    return (1, step, 1 if kind == "reducer" else 2, span.name, span.start_time)
+
+
+def in_order(spans):
+    """Each span with its depth, parents first."""
+    known, children = {span.context.span_id for span in spans}, defaultdict(list)
+    for span in spans:
+        children[span.parent.span_id if span.parent and span.parent.span_id in known else None].append(span)
+
+    def below(parent, depth):
+        for span in sorted(children[parent], key=_place):
+            yield span, depth
+            yield from below(span.context.span_id, depth + 1)
+
+    return list(below(None, 0))
 
 
 class Traced(SpanProcessor):
