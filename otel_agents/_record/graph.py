@@ -70,6 +70,7 @@ class GraphInfo:
     #: Whether a written value bypasses the reducer.
     is_overwrite: Callable[[object], bool] = lambda value: False
     reducer_keys: frozenset[str] = field(init=False)
+    unmerged_keys: frozenset[str] = field(init=False)
     message_keys: frozenset[str] = field(init=False)
     untracked_keys: frozenset[str] = field(init=False)
     #: For each node that has no branches: its `next` if it only follows its plain edges.
@@ -77,6 +78,7 @@ class GraphInfo:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reducer_keys", frozenset(key for key, info in self.keys.items() if info.merges))
+        object.__setattr__(self, "unmerged_keys", frozenset(self.keys) - self.reducer_keys)
         chats = frozenset(key for key, info in self.keys.items() if info.messages or info.chat)
         object.__setattr__(self, "message_keys", chats)
         untracked = frozenset(key for key, info in self.keys.items() if info.untracked)

@@ -4,10 +4,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
-
-from opentelemetry.context import Context
 
 from otel_agents import _semconv as semconv
 from otel_agents._export.instruments import Durations, no_instruments
@@ -21,7 +18,7 @@ from otel_agents._record.stack_room import TO_RECORD, make_stack_room
 from otel_agents._record.thread_memory import ThreadMemory
 from otel_agents._recording.agent_names import AgentNames
 from otel_agents._recording.hazard_search import HazardSearch
-from otel_agents._recording.open_step import OpenStep
+from otel_agents._recording.open_step import OpenNodeRun, OpenStep
 from otel_agents._recording.run_start import start_writer
 from otel_agents._recording.session import Session, sessions
 from otel_agents._recording.step_effects import EditWatch, StepEffects, TaskWrites
@@ -30,6 +27,7 @@ from otel_agents._recording.watchdog import watchdog
 from otel_agents._spans.writer import RunWriter
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
+from otel_agents._values.patch_writer import KeyChange
 from otel_agents.invariants._join_hazards import JoinWatch
 from otel_agents.invariants._processor import RunProcessor, collecting_rules
 from otel_agents.invariants._rule import InvariantViolation
@@ -37,23 +35,6 @@ from otel_agents.invariants._rule import InvariantViolation
 #: The runs under way, so that they can be closed at exit.
 unfinished: set["Recorder"] = set()
 _MAX_REPORTS = 32
-
-
-@dataclass(slots=True, eq=False, weakref_slot=True)
-class OpenNodeRun:
-    """What is needed of an attempt only until its step is closed, such as its span's context."""
-
-    recorder: "Recorder"
-    node: NodeRunRecord
-    context: Context
-    #: What the node's function returned, where the engine lets us see it.
-    returned: Any = MISSING
-    #: The command that a subgraph ended it with, in place of a returned value.
-    handoff: Any = None
-    #: What raised an interrupt inside it, in words. Empty if nothing did.
-    paused_by: str = ""
-    #: The adapter's `TaskJournal`, if a gate can pause this task to ask a person.
-    journal: Any = None
 
 
 class Recorder:
@@ -81,7 +62,7 @@ class Recorder:
         #: Wall time in nanoseconds that cannot run backwards within a run.
         self.now: Callable[[], int] = parent.now if parent else lambda: offset + time.perf_counter_ns()
         self.lock = threading.RLock()
-        self.step: OpenStep[OpenNodeRun] | None = None
+        self.step: OpenStep | None = None
         #: Set while an entry router's attempt is open.
         self.close_entry: Callable[[], None] | None = None
         self.memory = ThreadMemory()
@@ -299,8 +280,13 @@ class Recorder:
             return
         step.record.committed = True
         try:
+            changes = self.tracker.observe(values, step.record.number, step.effects.freezers if step.effects else {})
+            if step.plain:
+                if self._close_plain(step, step.plain[0], changes):
+                    return
+                self.reach_barrier([step.plain])
             assert step.effects is not None
-            step.effects.commit(values)
+            step.effects.commit(changes)
             for node, hazard in step.effects.replaced:
                 self.report_once(hazard, node)
             if step.effects.edits and edits:
@@ -312,9 +298,25 @@ class Recorder:
             self.guarded.caught(fault)
         self._close_step(step)
 
+    def _close_plain(self, step: OpenStep, node: NodeRunRecord, changes: list[KeyChange]) -> bool:
+        """False if there is more to record than the node's own changes, so that the step must be closed in full."""
+        for change in changes:
+            if change.key not in node.written_keys:
+                return False
+        with self.lock:
+            self.step = None  # before the attempts are counted, as in `_close_step`
+            if len(step.attempts) > 1 or step.hazards or node.notes or node.subgraphs or self.tracker.edited_in_place:
+                self.step = step
+                return False
+            step.attempts[0].returned = MISSING
+            self.writer.end_plain_step(node, changes)
+        return True
+
     def abandon(self, values: Mapping[str, Any] | None) -> None:
         """The step will not be committed. `values` is None if its writes were partly applied."""
-        if (step := self.step) and step.effects:
+        if (step := self.step) and step.plain:
+            self.reach_barrier([step.plain])
+        if step and step.effects:
             step.effects.abandon(values)
 
     def finish(
@@ -345,7 +347,7 @@ class Recorder:
         if self.parent is None and self.session.on_run:
             self.session.on_run(record)
 
-    def _close_step(self, step: OpenStep[OpenNodeRun]) -> None:
+    def _close_step(self, step: OpenStep) -> None:
         with self.lock:
             self.step = None
             # Copied after `self.step` is cleared, so a concurrent `start` is in the copy or sees the step closed.

@@ -54,7 +54,7 @@ class _Merging(NamedTuple):
 
 
 class StepEffects:
-    """Make it once the step's tasks are over and before their writes are applied. `results` are in merge order."""
+    """Make it once the step's tasks are over, and before a reducer gets their writes. `results` are in merge order."""
 
     edits: Sequence[Edit] = ()
     #: The hazard of each model reply that replaced another message.
@@ -69,7 +69,8 @@ class StepEffects:
         self._step = step
         self._writes: dict[str, list[tuple[NodeRunRecord, Any]]] = {}
         self._merging: dict[str, _Merging] = {}
-        self._freezers: dict[str, Freezer] = {}
+        #: The freezer of each merged key's writes.
+        self.freezers: dict[str, Freezer] = {}
         self.changes: dict[Owner, list[KeyChange]] = {}
         self.hazards: list[tuple[Owner, Hazard]] = []
         for node, writes in results:
@@ -89,12 +90,12 @@ class StepEffects:
             self._note_edit(key, source, old, edited)
         return _Merging(writes, old, source, edited)
 
-    def commit(self, values: Mapping[str, Any]) -> None:
-        """The writes were applied, and `values` is the result."""
+    def commit(self, changes: Iterable[KeyChange]) -> None:
+        """The writes were applied, and the tracker has just seen these changes."""
         tracker, merges = self._tracker, {}
         for key, merging in self._merging.items():
             merges[key] = self._merge(key, merging.writes)
-        for change in tracker.observe(values, self._step.number, self._freezers):
+        for change in changes:
             key = change.key
             if key in self._writes:
                 self.changes.setdefault(merges.get(key) or self._writes[key][0][0], []).append(change)
@@ -131,7 +132,7 @@ class StepEffects:
                 node.shared_keys += (key,)
 
     def _freeze_writes(self, key: str) -> list[FrozenWrite]:
-        freezer = self._freezers[key] = Freezer()
+        freezer = self.freezers[key] = Freezer()
         writes = []
         for node, value in self._writes[key]:
             # The list itself is not watched, since the state may take over the watch and holds only its items.

@@ -141,16 +141,18 @@ def node_end(node: NodeRunRecord) -> Attributes:
 
 
 def of_merge(graph: str, merge: MergeRecord) -> Attributes:
+    writers = merge.known_writers()
     found: Attributes = {
         semconv.KIND: semconv.KIND_REDUCER,
         semconv.WORKFLOW_NAME: graph,
         semconv.KEY: merge.key,
         semconv.REDUCER: merge.reducer,
         semconv.STEP: merge.step,
-        semconv.WRITERS: merge.writers,
-        semconv.OVERWRITTEN: merge.overwritten,
+        # Lists, since `isinstance` remembers that they are sequences, and works that out anew for each tuple.
+        semconv.WRITERS: [node.task.node for node in writers],
+        semconv.OVERWRITTEN: list(merge.overwritten),
     }
-    if len(writers := merge.known_writers()) > 1:
+    if len(writers) > 1:
         indexes = [node.task.index for node in writers]
         if indexes != sorted(indexes):
             found[semconv.WRITER_INDEXES] = indexes

@@ -3,7 +3,7 @@
 They are short: a node's input is what the step before it wrote, and of a chat only the last message is given.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.graph import GraphInfo
@@ -35,9 +35,9 @@ class Display:
             self._run_input = self._before = self._of_value(self._record.input)
 
     def add_to_node(
-        self, found: Attributes, node: NodeRunRecord, given: str | None, diff: Event | None, events: list[Event]
+        self, found: Attributes, node: NodeRunRecord, given: str | None, patch: str, events: Sequence[Event]
     ) -> None:
-        """`given` is the JSON of the node's own input, if it has one. `diff` and `events` are those of its span.
+        """`given` is the JSON of the node's own input, if it has one. `patch` and `events` are those of its span.
 
         Where those hold a value's JSON already, it is used again, which spares most nodes a second encoding.
         """
@@ -52,8 +52,8 @@ class Display:
                 text = event.attributes[semconv.VALUE]
         if not keys:
             return
-        if diff and not node.write_values:
-            text = only_value(diff.attributes[semconv.PATCH], keys[0])
+        if patch and not node.write_values:
+            text = only_value(patch, keys[0])
         if len(keys) == 1 and 0 < len(text) <= _LIMIT and keys[0].isidentifier() and keys[0] not in _WHOLE_STATE:
             text = f'{{"{keys[0]}":{text}}}'
         else:

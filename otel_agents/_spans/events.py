@@ -71,9 +71,8 @@ class EventBuilder:
                 self._privacy.learn(doc, self._privacy.for_copy())
                 self.argument(doc, {})  # secrets are found by encoding
 
-    def diff(self, changes: Sequence[KeyChange], step: int, time: int) -> Event:
-        patch = self.patches.patch(changes, self._clean_write)
-        return Event(semconv.EVENT_DIFF, {semconv.STEP: step, semconv.PATCH: patch}, time)
+    def patch(self, changes: Sequence[KeyChange]) -> str:
+        return self.patches.patch(changes, self._clean_write)
 
     def given(self, state: Mapping[str, Frozen]) -> Iterator[Event]:
         """What the run started with. Call it last, since an interrupt's answer may turn out to be a redacted value."""

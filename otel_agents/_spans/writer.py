@@ -17,12 +17,13 @@ from otel_agents._record.notes import Failure, Hazard, InferredDecision, ModelCa
 from otel_agents._record.progress import Progress
 from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
 from otel_agents._record.usage import Usage, total, usage_of
-from otel_agents._spans import attributes, decisions
+from otel_agents._spans import attributes, decisions, unchecked
 from otel_agents._spans.attributes import Attributes
 from otel_agents._spans.calls import CallDetails, ending, identify
+from otel_agents._spans.counted import CountedSpans
 from otel_agents._spans.display import Display
 from otel_agents._spans.entry import entry_event
-from otel_agents._spans.event import Event, paginate, tally
+from otel_agents._spans.event import Event
 from otel_agents._spans.events import EventBuilder
 from otel_agents._spans.progress import of_progress, open_spans
 from otel_agents._spans.prompts import PromptWriter
@@ -82,23 +83,20 @@ class RunWriter:
         #: How many spans each of its subgraphs wrote.
         self.nested_spans: list[int] = []
         self._record, self._graph = record, graph
-        self._tracer = tracer
-        # Lists rather than sums, since appending is safe across threads.
-        self._started: list[None] = []
-        self._fields: list[int] = []
+        self._spans = CountedSpans(tracer, record.graph)
         self._usage: list[Usage] = []
         # Each open span, with the step that it began in.
         self.open_nodes: dict[NodeRunRecord, tuple[Span, int]] = {}
         self.open_calls: dict[NodeRunRecord, list[tuple[CallDetails, Span | None]]] = {}
         self._inputs: dict[TaskRecord, str] = {}
         self._run_events: list[Event] = []
-        self._opening: Event | None = None
+        self._opening_patch = ""
         self._opening_state: Mapping[str, Frozen] = {}
         name = f"{semconv.SPAN_RUN} {record.graph}"
         found = attributes.run_start(record)
         self._thread = {} if record.thread_id is None else {semconv.CONVERSATION_ID: found[semconv.CONVERSATION_ID]}
         self._on_nodes = {semconv.KIND: semconv.KIND_NODE, semconv.WORKFLOW_NAME: record.graph, **self._thread}
-        self.span = self._start(name, parent, found, record.start_time)
+        self.span = self._spans.start(name, parent, found, record.start_time)
         self.context = trace.set_span_in_context(self.span, parent)
         self.recording = self.span.is_recording()
         ids = self.span.get_span_context()
@@ -110,7 +108,7 @@ class RunWriter:
 
     @property
     def span_count(self) -> int:
-        return len(self._started) + sum(self.nested_spans)
+        return len(self._spans.started) + sum(self.nested_spans)
 
     def is_open(self, node: NodeRunRecord) -> bool:
         return node in self.open_nodes
@@ -118,12 +116,11 @@ class RunWriter:
     @_if_recording
     def opening(self, changes: Sequence[KeyChange], state: Mapping[str, Frozen]) -> None:
         self.events.learn_opening(changes)
-        self._opening = self.events.diff(changes, self._record.opening_step, self._record.start_time)
+        self._opening_patch = self.events.patch(changes)
         self._opening_state, exported = dict(state), self.events.patches.exported()
         self._prompts.opened(exported)
         if self._base:
-            found = {semconv.PATCH: self._base.patch_to(exported), semconv.BASE_RUN: self._base.run}
-            self._opening = Event(semconv.EVENT_CHANGES, {**self._opening.attributes, **found}, self._opening.time)
+            self._opening_patch = self._base.patch_to(exported)
         if self._display:
             self._display.opened()
 
@@ -160,7 +157,7 @@ class RunWriter:
         if self.recording:
             try:
                 name, found = f"{semconv.SPAN_NODE} {node.task.node}", attributes.node_start(self._on_nodes, node)
-                span = self._start(name, parent or self.context, found, node.start_time)
+                span = self._spans.start(name, parent or self.context, found, node.start_time)
                 self.open_nodes[node] = span, node.task.step
                 node.span_id = _id_of(span)
             except Exception as fault:
@@ -176,7 +173,7 @@ class RunWriter:
                     name, found = identify(call)
                     kind = SpanKind.CLIENT if isinstance(call, ModelCallRecord) else SpanKind.INTERNAL
                     found.update({**self._thread, semconv.CALLER: node.span_id})
-                    span = self._start(name, context, found, call.time, kind)
+                    span = self._spans.start(name, context, found, call.time, kind)
                     context = trace.set_span_in_context(span)
             self.open_calls.setdefault(node, []).append((details, span))
         return context
@@ -207,16 +204,41 @@ class RunWriter:
         if self._display:
             self._display.step_ended()
         for merge in step.merges:
-            diff = self.events.diff(changes[merge][:1], merge.step, end) if merge in changes else None
-            events = [self.events.hazard(hazard, end) for hazard in seen.get(merge, ())]
+            patch = self.events.patch(changes[merge][:1]) if merge in changes else ""
+            events = [self.events.hazard(hazard, end) for hazard in seen[merge]] if merge in seen else ()
             name, found = f"{semconv.SPAN_REDUCE} {merge.key}", attributes.of_merge(self._record.graph, merge)
-            span = self._start(name, self.context, found, barrier_start)
+            span = self._spans.start(name, self.context, found, barrier_start)
             try:
-                self._add_events(span, events, diff)
+                if patch:
+                    self._spans.add_diff(span, patch, merge.step, end)
+                if events:
+                    self._spans.add_events(span, events, patch)
             finally:
                 span.end(end)
         for hazard in seen.get(None, ()):
             self.run_hazard(hazard, end)
+
+    def end_plain_step(self, node: NodeRunRecord, changes: Sequence[KeyChange]) -> None:
+        """What `end_step` does if a node ran alone, ended well, and has nothing to report but these changes."""
+        if node not in self.open_nodes:
+            return
+        try:
+            if self.privacy.policy.patterns or self.privacy.private_keys or self._graph.private_outputs:
+                self.events.learn([node], changes)
+            span, _ = self.open_nodes[node]
+            found, patch = attributes.node_end(node), self.events.patches.patch(changes) if changes else ""
+            if self._display:
+                if self.events.withholds_no_node or self.events.may_send_text(node.task.node):
+                    self._display.add_to_node(found, node, None, patch, ())
+                self._display.step_ended()
+            unchecked.set_attributes(span, found)
+            if patch:
+                self._spans.add_diff(span, patch, node.task.step, node.end_time)
+            del self.open_nodes[node]
+            span.end(node.end_time)
+        except Exception as fault:
+            self.end_leftovers(node)
+            self.guarded.caught(fault)
 
     def end_leftovers(self, node: NodeRunRecord) -> None:
         """Ends whatever spans a fault left open."""
@@ -228,7 +250,7 @@ class RunWriter:
     @_if_recording
     def verdict(self, verdict: Verdict, start: int, end: int) -> None:
         found = {**attributes.of_verdict(self._record.graph, verdict), **self.events.verdict_values(verdict)}
-        span = self._start(f"{semconv.SPAN_INVARIANT} {verdict.invariant}", self.context, found, start)
+        span = self._spans.start(f"{semconv.SPAN_INVARIANT} {verdict.invariant}", self.context, found, start)
         if verdict.verdict == semconv.VERDICT_VIOLATED:
             span.set_status(StatusCode.ERROR, found[semconv.INVARIANT_MESSAGE])
         span.end(end)
@@ -250,7 +272,10 @@ class RunWriter:
         record, caller = self._record, self._record.calling_node
         failure = [self._fail(self.span, record.error, record.end_time)] if record.error else []
         events = [*self.events.given(self._opening_state), *failure, *self._run_events]
-        self._add_events(self.span, events, self._opening)
+        if patch := self._opening_patch:
+            base_run = self._base.run if self._base else ""
+            self._spans.add_diff(self.span, patch, record.opening_step, record.start_time, base_run)
+        self._spans.add_events(self.span, events, patch)
         more: Attributes = {semconv.CALLER: caller and caller.span_id, semconv.DETACHED: detached}
         more[semconv.AGENT_NAME] = record.agent
         if (has_hazards or record.error) and not record.nested:
@@ -264,9 +289,9 @@ class RunWriter:
             found[semconv.MESSAGE_TEXT] = False
         if self._usage:
             found.update(attributes.of_usage(total(self._usage)))
-        found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._fields), self.span_count
+        found[semconv.EVENT_FIELDS], found[semconv.SPAN_COUNT] = sum(self._spans.fields), self.span_count
         self.span.set_attributes(found)
-        if self._sent and self._opening:
+        if self._sent and patch:
             self._sent.keep(record, self.events.patches.exported(), self._base)
 
     def _cause_text(self, cause: RunCause) -> str:
@@ -278,7 +303,7 @@ class RunWriter:
         """Tells where the unfinished run is. It is called from another thread, and is no part of the run's count."""
         record, events = self._record, []
         # Until the opening state has been searched for secrets, a copy of one in the input would get out.
-        is_searched = self._opening is not None or record.entry in self.open_calls
+        is_searched = self._opening_patch or record.entry in self.open_calls
         if is_searched and not (self._reported_input or record.nested or record.input is MISSING):
             given = {semconv.VALUE: self.events.argument(record.input, {})}
             self._reported_input, events = True, [Event(semconv.EVENT_INPUT, given, record.start_time)]
@@ -290,7 +315,7 @@ class RunWriter:
         labels = attributes.of_labels(record.labels, self.events.text) if record.labels is not NO_LABELS else {}
         found = {**of_progress(record, progress), **{name: value for name, value in labels.items() if value}}
         name = f"{semconv.SPAN_PROGRESS} {record.graph}"
-        span = self._tracer.start_span(name, self.context, attributes=found, start_time=record.start_time)
+        span = self._spans.tracer.start_span(name, self.context, attributes=found, start_time=record.start_time)
         for event in events:
             span.add_event(*event)
         span.end(now)
@@ -305,7 +330,7 @@ class RunWriter:
         (span, first_step), time = opened, node.end_time
         try:
             # The diff comes first: the secrets found in it are then hidden in the events too.
-            diff = self.events.diff(changes, node.task.step, time) if changes else None
+            patch = self.events.patch(changes) if changes else ""
             found, given = attributes.node_end(node), self._inputs.pop(node.task, None)
             if node.task.step != first_step:  # a pipeline's slow agent ends in a later step than it began in
                 found[semconv.STEP] = node.task.step
@@ -330,9 +355,12 @@ class RunWriter:
                 self._usage.append(usage := usage_of(made))
                 found.update(attributes.of_usage(usage))
             if self._display and (self.events.withholds_no_node or self.events.may_send_text(node.task.node)):
-                self._display.add_to_node(found, node, given, diff, events)
-            span.set_attributes(found)
-            self._add_events(span, events, diff)
+                self._display.add_to_node(found, node, given, patch, events)
+            unchecked.set_attributes(span, found)
+            if patch:
+                self._spans.add_diff(span, patch, node.task.step, time)
+            if events:
+                self._spans.add_events(span, events, patch)
         finally:
             span.end(time)
 
@@ -363,28 +391,3 @@ class RunWriter:
         message = self.events.text(failure.message)
         span.set_status(StatusCode.ERROR, f"{failure.type}: {message}" if message else failure.type)
         return self.events.failure(failure, time)
-
-    def _start(
-        self, name: str, parent: Context | None, found: Attributes, time: int, kind: SpanKind = SpanKind.INTERNAL
-    ) -> Span:
-        self._started.append(None)
-        return self._tracer.start_span(name, parent, kind, attributes=found, start_time=time)
-
-    def _add_events(self, span: Span, events: Sequence[Event], diff: Event | None) -> None:
-        """The diff always stays on `span`. Events that do not fit continue on child spans."""
-        if diff:
-            self._fields.append(1 + len(diff.attributes))
-            span.add_event(*diff)
-        if not events:
-            return
-        fields, size = tally(events)
-        self._fields.append(fields)
-        first, *overflow = paginate(events, size, span, len(diff.attributes[semconv.PATCH]) if diff else 0)
-        for event in first:
-            span.add_event(*event)
-        for page in overflow:
-            found = {semconv.KIND: semconv.KIND_OVERFLOW, semconv.WORKFLOW_NAME: self._record.graph}
-            child = self._start(semconv.SPAN_OVERFLOW, trace.set_span_in_context(span), found, page[0].time)
-            for event in page:
-                child.add_event(*event)
-            child.end(max(event.time for event in page))

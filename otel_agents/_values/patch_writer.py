@@ -15,6 +15,7 @@ from otel_agents._values.walk import is_marker
 _OP_SIZE = 40
 # So few operations need not be counted against the budget.
 _FEW = 8
+_BIG = 10**18
 
 
 class KeyChange(NamedTuple):
@@ -31,8 +32,8 @@ class PatchWriter:
     def __init__(self, privacy: Privacy) -> None:
         self._privacy = privacy
         self._exported: dict[str, Encoded] = {}
-        # The keys that neither their name nor a redacted path can hide.
-        self._plain: set[str] = set()
+        # The keys that neither their name nor a redacted path can hide, each with the start of a patch that sets it.
+        self._plain: dict[str, str] = {}
         # By id, the containers that may be edited. The others may be the record's own.
         self._copies: dict[int, Encoded] = {}
 
@@ -46,9 +47,9 @@ class PatchWriter:
         if len(changes) == 1 and not (privacy.hidden or privacy.private_keys or privacy.untracked_keys):
             # Many steps only change a counter, which needs no encoder once the key has been sent as a number.
             key, _, doc = changes[0]
-            if type(doc) is int and type(self._exported.get(key)) is int and key in self._plain and abs(doc) < 1e18:
+            if type(doc) is int and type(self._exported.get(key)) is int and key in self._plain and -_BIG < doc < _BIG:
                 self._exported[key] = doc
-                return f"[{_head('replace', key)}{doc}}}]"
+                return f"[{self._plain[key]}{doc}}}]"
             if verbatim and (patch := self._append(changes[0], verbatim)):
                 return patch
         return self._privacy.encode_hiding_copies(self._patch, changes, again=self._patch_whole_keys)
@@ -87,7 +88,7 @@ class PatchWriter:
                 continue
             cursor = encoder.key_cursor(key, doc)
             if not (cursor or may_name_a_secret(key)):
-                self._plain.add(key)
+                self._plain[key] = _head("replace", key)
             encoder.top_up(len(changes) - done)
             if ops[0].path and AS_SHAPE not in cursor and (edits := self._edits(key, ops, doc, cursor, encoder)):
                 written += edits

@@ -5,11 +5,13 @@ from unittest import mock
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from otel_agents import Run
+from otel_agents._adapters.langgraph import adapter
 from otel_agents._guard import guard
 from otel_agents._model.run import unwrap
 from otel_agents._recording.session import sessions
 from otel_agents._spans.reader import read_runs
 from otel_agents._spans.stored import from_otlp
+from otel_agents._spans.unchecked import TESTED_SDK as TESTED_SDK
 from otel_agents.invariants._judge import judge_finished
 
 #: Limits that have no setting. To reach one at its real size, a test would need minutes or gigabytes.
@@ -61,6 +63,17 @@ def failure_counts():
 def untraced():
     """A block that another process seems to run. Unlike after `uninstrument()`, ours remembers its paused threads."""
     return mock.patch.object(sessions, "process", None)
+
+
+def without_plain_steps():
+    """A block in which every step is recorded the long way. Its mock counts those that could have been plain."""
+    plain_result, found = adapter.plain_result, mock.Mock()
+
+    def never_plain(*arguments):
+        if plain_result(*arguments):
+            found()
+
+    return mock.patch.object(adapter, "plain_result", mock.Mock(side_effect=never_plain, found=found))
 
 
 def worker_switches(count):

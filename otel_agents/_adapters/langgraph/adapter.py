@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, TypeVarTuple
+from typing import Any, Protocol
 
 from otel_agents import _semconv as semconv
 from otel_agents._adapters.langgraph import engine
@@ -17,18 +17,17 @@ from otel_agents._adapters.langgraph.node_code import positional_names, unseen_w
 from otel_agents._adapters.langgraph.off_loop import LARGE, OffLoop, is_large
 from otel_agents._adapters.langgraph.route_hazards import check_callers_goto, check_entry_routes
 from otel_agents._adapters.langgraph.shared_objects import SharedObjects
-from otel_agents._adapters.langgraph.task_results import task_results
+from otel_agents._adapters.langgraph.task_results import plain_result, task_results
 from otel_agents._adapters.langgraph.thread import ThreadAdapter
 from otel_agents._adapters.outcomes import ending_of
 from otel_agents._record.graph import UnseenWork
 from otel_agents._record.notes import Failure
 from otel_agents._record.run import TaskRecord
 from otel_agents._recording.entry import OpenEntry
-from otel_agents._recording.recorder import OpenNodeRun, Recorder
+from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import Recorder
 from otel_agents._values.document import MISSING, UNREADABLE, Unexplored
 from otel_agents._values.freeze import Freezer, freeze
-
-_More = TypeVarTuple("_More")
 
 
 class Interceptor(Protocol):
@@ -91,20 +90,10 @@ class LoopAdapter:
             if not loop.input_is_waiting:
                 self._open(loop)
 
-    def step_prepared(self, loop: EngineLoop) -> None:
-        if self.off_loop and self.opened and (self.off_loop.has_work or self._has_large_sends(loop)):
-            self.off_loop.waiting.append(lambda: self._make_tasks_ahead(loop))
-        else:
-            self._begin_step(loop)
-
-    def _make_tasks_ahead(self, loop: EngineLoop) -> None:
-        self._made_ahead = self._make_tasks(loop)
-        self._recorder.writer.tasks_due(self._made_ahead.values(), self._recorder.tracker.docs)
-
-    def _has_large_sends(self, loop: EngineLoop) -> bool:
-        return is_large(task.input for task in loop.tasks.values() if engine.task_kind(task.path) == semconv.TASK_SEND)
-
-    def _begin_step(self, loop: EngineLoop) -> None:
+    def step_prepared(self, loop: EngineLoop, *, may_wait: bool = True) -> None:
+        if self.off_loop and may_wait and self.opened and (self.off_loop.has_work or self._has_large_sends(loop)):
+            self.off_loop.waiting.append(functools.partial(self._make_tasks_ahead, loop))
+            return
         recorder, refusal, made, self._made_ahead = self._recorder, None, self._made_ahead, None
         try:
             self._followed_tasks, self._tasks = loop.tasks, {}
@@ -127,11 +116,18 @@ class LoopAdapter:
             else:
                 self._wrap_or_skip(loop.tasks[task_id], task)
 
+    def _make_tasks_ahead(self, loop: EngineLoop) -> None:
+        self._made_ahead = self._make_tasks(loop)
+        self._recorder.writer.tasks_due(self._made_ahead.values(), self._recorder.tracker.docs)
+
+    def _has_large_sends(self, loop: EngineLoop) -> bool:
+        return is_large(task.input for task in loop.tasks.values() if engine.task_kind(task.path) == semconv.TASK_SEND)
+
     async def catch_up(self, loop: EngineLoop) -> None:
         """Call before a step's tasks start, if `off_loop` has work. Rules run here, in the app's own thread."""
         assert self.off_loop is not None
         await self.off_loop.finish()
-        self._begin_step(loop)
+        self.step_prepared(loop, may_wait=False)
 
     async def tasks_done(self, loop: EngineLoop) -> None:
         """Does the work of `before_barrier` now, if that is much."""
@@ -144,13 +140,8 @@ class LoopAdapter:
         sent = len(self._shared.sent[0].watch) if self._shared.sent else 0
         return self._recorder.tracker.size() + sent >= LARGE or is_large(values)
 
-    def _snapshot(self, work: Callable[[dict[str, Any], *_More], None], *more: *_More, may_wait: bool) -> None:
-        """Gives `work` the state as it is now, and these other arguments."""
-        values = self._values()
-        if may_wait and self.off_loop and (self.off_loop.has_work or self._is_large(values.values())):
-            self.off_loop.waiting.append(functools.partial(work, values, *more))
-        else:
-            work(values, *more)
+    def _must_wait(self, off_loop: OffLoop, state: dict[str, Any]) -> bool:
+        return off_loop.has_work or self._is_large(state.values())
 
     def call_made(self, loop: EngineLoop, engine_task: EngineTask, calling_task: EngineTask) -> None:
         recorder, task, caller = self._recorder, None, None
@@ -186,7 +177,11 @@ class LoopAdapter:
         try:
             if self._step is not None:
                 self._at_barrier = True
-                recorder.reach_barrier(task_results(loop, recorder, self._tasks, committing=True))
+                step, graph = recorder.step, recorder.graph
+                if step and graph.unmerged_keys and (plain := plain_result(loop, graph, step)):
+                    step.plain = plain
+                else:
+                    recorder.reach_barrier(task_results(loop, recorder, self._tasks, committing=True))
                 if self._answer:
                     self._answer.look(loop)
                 if self._shared.sent:
@@ -219,7 +214,11 @@ class LoopAdapter:
     def _commit(self, loop: EngineLoop, *, may_wait: bool = True) -> None:
         self._step, self._at_barrier, self._tasks = None, False, {}
         try:
-            self._snapshot(self._recorder.commit, self._shared, may_wait=may_wait)
+            values = self._values()
+            if may_wait and self.off_loop and self._must_wait(self.off_loop, values):
+                self.off_loop.waiting.append(functools.partial(self._recorder.commit, values, self._shared))
+            else:
+                self._recorder.commit(values, self._shared)
             if len(loop.tasks) > 1:
                 unwrap_tasks(loop.tasks.values())
         except Exception as fault:
@@ -287,7 +286,12 @@ class LoopAdapter:
 
     def _open(self, loop: EngineLoop, *, may_wait: bool = True) -> None:
         self.opened = True
-        self._snapshot(self._recorder.open, loop.step - 1, self._fresh_input(loop), may_wait=may_wait)
+        values = self._values()
+        record_opening = functools.partial(self._recorder.open, values, loop.step - 1, self._fresh_input(loop))
+        if may_wait and self.off_loop and self._must_wait(self.off_loop, values):
+            self.off_loop.waiting.append(record_opening)
+        else:
+            record_opening()
 
     def _fresh_input(self, loop: EngineLoop) -> Any:
         return loop.input if not self._recorder.record.resumed and loop.command is None else MISSING

@@ -47,6 +47,8 @@ EMPTY = find("_internal._typing", "MISSING")
 _Overwrite = find("types", "Overwrite")
 _path_text = find("pregel._algo", "task_path_str")
 _sort_key = find("pregel._algo", "writes_sort_key")
+#: Sets a field of a task. That is a frozen dataclass, and the engine would not see a changed copy.
+replace_in_task = object.__setattr__
 
 
 def in_merge_order(tasks: Iterable[Any]) -> list[Any]:
@@ -122,11 +124,6 @@ def path_map_read_by(frame: FrameType) -> Any:
 def answers_among(marks: set[tuple[object, ...]]) -> int:
     """A gate takes its answer past the engine, but leaves a journal each time that it stops."""
     return sum(mark[1] in (RESUME, JOURNAL) for mark in marks)
-
-
-def replace_in_task(task: Any, field: str, value: Any) -> None:
-    # The task is a frozen dataclass, and the engine would not see a changed copy.
-    object.__setattr__(task, field, value)
 
 
 def wrap_counters(config: Any, wrap: Callable[[str, Callable[[], int]], Callable[[], int]]) -> None:

@@ -7,8 +7,10 @@ from otel_agents._adapters.langgraph import engine
 from otel_agents._adapters.langgraph.engine_hazards import dropped_writes
 from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._adapters.langgraph.route_hazards import check_routes
+from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import failure_of
 from otel_agents._record.run import RUNNING, TaskRecord
+from otel_agents._recording.open_step import OpenStep
 from otel_agents._recording.recorder import Recorder
 from otel_agents._recording.step_effects import TaskWrites
 from otel_agents._values.document import MISSING
@@ -43,3 +45,27 @@ def task_results(
             if routes and not (routes == 1 and is_dict and node.next and node.next[0] in recorder.graph.nodes):
                 check_routes(loop, attempt, writes)
             yield node, updates
+
+
+def plain_result(loop: EngineLoop, graph: GraphInfo, step: OpenStep) -> TaskWrites | None:
+    """A shortcut for the usual step of a graph of named nodes. None for any other step.
+
+    In it, one node returns a dict of state keys that have no reducer, and goes on by its one plain edge, if it has one.
+    """
+    engine_tasks = loop.tasks
+    if len(engine_tasks) != 1 or len(step.attempts) != 1 or graph.joins:
+        return None
+    (engine_task,), (attempt,) = engine_tasks.values(), step.attempts
+    node, returned = attempt.node, attempt.returned
+    targets = graph.plain_next.get(node.task.node)
+    if type(returned) is not dict or targets is None or node.outcome != semconv.OK or node.task.kind:
+        return None
+    # The writes are read too, since the node's code can add to them through its config.
+    writes = list(engine_task.writes)
+    if targets and not (writes and writes.pop()[0] == engine.ROUTE_TO + targets[0]):
+        return None
+    keys = tuple(returned)
+    if [key for key, _ in writes] != [*keys] or not graph.unmerged_keys.issuperset(keys):
+        return None
+    node.written_keys, node.next = keys, targets
+    return node, writes
