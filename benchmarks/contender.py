@@ -1,4 +1,4 @@
-"""One tracer in a process of its own. Reads "WORKLOAD TASKS STATE" lines, and answers each with a measurement."""
+"""One tracer in a process of its own. Reads each `Case` as a line, and answers it with a measurement."""
 
 import functools
 import gc
@@ -73,13 +73,19 @@ def main(name: str, folder: str) -> None:
         return run, size
 
     for line in sys.stdin:
-        workload, tasks, state = line.split()
+        workload, tasks, state, full_collections = line.split()
         run, size = prepared(workload, int(tasks), int(state))
         complete()
-        gc.collect()
+        seconds = SECONDS_PER_ROUND * min(max(int(tasks), int(state)), 3)
+        if full_collections == "True":
+            seconds *= 12  # enough for several of them
+        else:
+            # A full collection takes 60 ms to scan the imported modules, so whether one fell in a round would decide
+            # its figure. Frozen, they are not scanned. What the runs allocate is still collected, and counted.
+            gc.collect()
+            gc.freeze()
         start, runs = time.process_time(), 0
-        # Several runs to a round, or one full garbage collection would decide the figure.
-        while time.process_time() - start < SECONDS_PER_ROUND * min(max(int(tasks), int(state)), 3):
+        while time.process_time() - start < seconds:
             run()
             exporter.clear()
             runs += 1

@@ -1,6 +1,6 @@
 """What tracing costs in CPU time and OTLP bytes, beside the untraced graph and two other tracers.
 
-    python benchmarks/overhead.py [peers] [options] [scaled] [imports] [--rounds N]
+    python benchmarks/overhead.py [peers] [collections] [options] [scaled] [imports] [--rounds N]
 
 Each contender has a process of its own. They take turns within each round, and each figure is a median over rounds.
 """
@@ -39,6 +39,7 @@ class Case(NamedTuple):
     workload: str
     tasks: int = 1
     state: int = 1
+    full_collections: bool = False
 
 
 PLAIN = [Case(workload) for workload in (*TARGETS, "short-turn")]
@@ -99,9 +100,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(flush=True)
 
 
-def peers(rounds: int) -> None:
+def peers(rounds: int, cases: Sequence[Case] = PLAIN) -> None:
     rows = []
-    for (workload, *_), found in measure(["untraced", "otel-agents", *PEERS], rounds).items():
+    for (workload, *_), found in measure(["untraced", "otel-agents", *PEERS], rounds, cases).items():
         cpu = (multiple(found, "otel-agents") - 1) / min(multiple(found, peer) - 1 for peer in PEERS)
         size = found["otel-agents"][0]["bytes"] / min(found[peer][0]["bytes"] for peer in PEERS)
         shares = [
@@ -111,6 +112,11 @@ def peers(rounds: int) -> None:
         untraced = f"{statistics.median(each['cpu'] for each in found['untraced']) * 1000:.1f} ms"
         rows.append([workload, untraced, *(cell(found, name) for name in ("otel-agents", *PEERS)), *shares])
     table(["Workload", "Untraced", "otel-agents", *PEERS, "Share of added CPU", "Share of bytes"], rows)
+
+
+def collections(rounds: int) -> None:
+    """The same in long rounds, with what full garbage collections spend on the imported modules."""
+    peers(max(1, rounds // 3), [case._replace(full_collections=True) for case in PLAIN])
 
 
 def options(rounds: int) -> None:
@@ -150,7 +156,7 @@ print([(package - graph) / (graph - start), (time.process_time() - package) / (g
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peers, options, scaled, imports)}
+    parts = {part.__name__: part for part in (peers, collections, options, scaled, imports)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--rounds", type=int, default=9)
