@@ -280,6 +280,7 @@ class Recorder:
             return
         step.record.committed = True
         try:
+            assert step.plain or step.effects  # or the changes must stay unseen, for the next step to record
             changes = self.tracker.observe(values, step.record.number, step.effects.freezers if step.effects else {})
             if step.plain:
                 if self._close_plain(step, step.plain[0], changes):

@@ -7,14 +7,15 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind
 
 from otel_agents import _semconv as semconv
-from otel_agents._spans import unchecked
 from otel_agents._spans.attributes import Attributes
 from otel_agents._spans.event import Event, paginate, tally
+from otel_agents._spans.unchecked import UncheckedWrites
 
 
 class CountedSpans:
     def __init__(self, tracer: trace.Tracer, graph: str) -> None:
         self.tracer = tracer
+        self.unchecked = UncheckedWrites()
         self._graph = graph
         # Lists rather than sums, since appending is safe across threads.
         self.started: list[None] = []
@@ -32,7 +33,7 @@ class CountedSpans:
         if base_run:
             name, found[semconv.BASE_RUN] = semconv.EVENT_CHANGES, base_run
         self.fields.append(1 + len(found))
-        unchecked.add_event(span, name, found, time)
+        self.unchecked.add_event(span, name, found, time)
 
     def add_events(self, span: Span, events: Sequence[Event], patch: str) -> None:
         """`patch` is that of the diff which the span has already. Events that do not fit continue on child spans."""
@@ -40,7 +41,7 @@ class CountedSpans:
         self.fields.append(fields)
         first, *overflow = paginate(events, size, span, len(patch))
         for event in first:
-            unchecked.add_event(span, *event)
+            self.unchecked.add_event(span, *event)
         for page in overflow:
             found = {semconv.KIND: semconv.KIND_OVERFLOW, semconv.WORKFLOW_NAME: self._graph}
             child = self.start(semconv.SPAN_OVERFLOW, trace.set_span_in_context(span), found, page[0].time)

@@ -1,6 +1,6 @@
 """Builds span events, and the attributes that hold the app's values. Each value passes the privacy policy here."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from otel_agents import _semconv as semconv
@@ -40,8 +40,6 @@ class EventBuilder:
         #: Then `may_send_text` gives the same for every node, at any time.
         self.withholds_no_node = not (self._private_nodes or self._message_keys)
         self._shape_only = privacy.policy.shape_only
-        # The last list that was written and needed no change. The diff of its merge mostly holds the same items.
-        self._clean_write: Sequence[Frozen] = ()
         # Shared with subgraphs, which are handed the value under the same name whatever their own channel is.
         privacy.untracked_keys.update(graph.untracked_keys)
         privacy.state_keys.update(graph.keys)
@@ -70,9 +68,6 @@ class EventBuilder:
             if doc is not MISSING:
                 self._privacy.learn(doc, self._privacy.for_copy())
                 self.argument(doc, {})  # secrets are found by encoding
-
-    def patch(self, changes: Sequence[KeyChange]) -> str:
-        return self.patches.patch(changes, self._clean_write)
 
     def given(self, state: Mapping[str, Frozen]) -> Iterator[Event]:
         """What the run started with. Call it last, since an interrupt's answer may turn out to be a redacted value."""
@@ -116,7 +111,7 @@ class EventBuilder:
         for key, doc in node.write_values:
             value = self._verbatim(doc) if is_plain_key(key) else ""
             if value and type(doc) is list:
-                self._clean_write = doc
+                self.patches.verbatim = doc
             value = value or self._privacy.encode_hiding_copies(self._copy, key, doc, key in self._message_keys)
             yield Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time)
         for doc in node.interrupts:

@@ -1,7 +1,7 @@
 """Puts plain values on the SDK's spans without its check of each, which is a tenth of what a plain node costs.
 
-A span ends up just as the public methods would leave it. Those are called instead on any other version of the SDK, on
-a span whose methods someone has replaced, and wherever a limit could apply. No other module reads a span's privates.
+The public methods are called instead on any other version of the SDK, for any other value, wherever a limit could
+apply, and if someone has replaced a function that would be skipped. No other module reads a span's private members.
 """
 
 # ruff: noqa: SLF001
@@ -10,43 +10,54 @@ from collections.abc import Mapping
 from types import FunctionType, MethodType
 from typing import Any
 
+from opentelemetry import attributes as sdk_attributes
 from opentelemetry.attributes import BoundedAttributes
-from opentelemetry.sdk import trace as sdk
+from opentelemetry.sdk import trace as sdk_trace
 from opentelemetry.sdk.version import __version__
 
 TESTED_SDK = "1.46."
 _SCALARS = frozenset({str, bool, int, float})
-_SCALARS_OR_NAMES = _SCALARS | {tuple}
 
 
-def _original(method: object) -> object:
-    is_sdks_own = type(method) is FunctionType and method.__globals__ is vars(sdk)
-    return method if is_sdks_own and __version__.startswith(TESTED_SDK) else None
+class UncheckedWrites:
+    """Make one for each run, since an app can patch the SDK at any time, as to scrub what spans get."""
+
+    def __init__(self) -> None:
+        self._methods = _skippable_methods()
+
+    def set_attributes(self, span: Any, found: Mapping[str, Any]) -> None:
+        if self._may_skip(span.set_attributes, span, found) and span._end_time is None:
+            held = span._attributes
+            if held.max_value_len is None and len(held._dict) + len(found) <= (held.maxlen or 0):
+                held._dict.update(found)
+                return
+        span.set_attributes(found)
+
+    def add_event(self, span: Any, name: str, found: Mapping[str, Any], time: int) -> None:
+        if self._may_skip(span.add_event, span, found):
+            limits = span._limits
+            if limits.max_attribute_length is None and len(found) <= (limits.max_event_attributes or 0):
+                held = BoundedAttributes(limits.max_event_attributes)
+                held._dict.update(found)
+                span._add_event(sdk_trace.Event(name, held, time))
+                return
+        span.add_event(name, found, time)
+
+    def _may_skip(self, method: object, span: object, found: Mapping[str, Any]) -> bool:
+        if not (type(method) is MethodType and method.__self__ is span and method.__func__ in self._methods):
+            return False
+        for value in found.values():
+            if type(value) not in _SCALARS and not (type(value) is tuple and _SCALARS.issuperset(map(type, value))):
+                return False
+        return True
 
 
-_SET_ATTRIBUTES, _ADD_EVENT = _original(sdk.Span.set_attributes), _original(sdk.Span.add_event)
-
-
-def set_attributes(span: Any, found: Mapping[str, Any]) -> None:
-    """A tuple among the values must hold only texts."""
-    public = span.set_attributes
-    if type(public) is MethodType and public.__func__ is _SET_ATTRIBUTES and span._end_time is None:
-        held = span._attributes
-        fits = held.max_value_len is None and len(held._dict) + len(found) <= (held.maxlen or 0)
-        if fits and _SCALARS_OR_NAMES.issuperset(map(type, found.values())):
-            held._dict.update(found)
-            return
-    public(found)
-
-
-def add_event(span: Any, name: str, found: Mapping[str, Any], time: int) -> None:
-    public = span.add_event
-    if type(public) is MethodType and public.__func__ is _ADD_EVENT:
-        limits = span._limits
-        fits = limits.max_attribute_length is None and len(found) <= (limits.max_event_attributes or 0)
-        if fits and _SCALARS.issuperset(map(type, found.values())):
-            held = BoundedAttributes(limits.max_event_attributes)
-            held._dict.update(found)
-            span._add_event(sdk.Event(name, held, time))
-            return
-    public(name, found, time)
+def _skippable_methods() -> tuple[object, ...]:
+    if not __version__.startswith(TESTED_SDK):
+        return ()
+    methods = sdk_trace.Span.set_attributes, sdk_trace.Span.add_event
+    checks = BoundedAttributes._set_items, BoundedAttributes._setitem_locked, sdk_attributes._clean_attribute_value
+    for functions, module in ((methods, sdk_trace), (checks, sdk_attributes)):
+        if not all(type(each) is FunctionType and each.__globals__ is vars(module) for each in functions):
+            return ()
+    return methods

@@ -58,7 +58,7 @@ def describe_update(span: Span, record: UpdateRecord, privacy: Privacy, time: in
             privacy.private_keys.update(node.written_keys)
     state = [KeyChange(key, [Op("add", (), doc)], doc) for key, doc in record.state.items()]
     events.learn(nodes, state)
-    events.patch(state)  # only to find the secrets
+    events.patches.patch(state)  # only to find the secrets
 
     def writes() -> list[Event]:
         return [_by(node.name, event) for node in nodes for event in events.results(node, ())]

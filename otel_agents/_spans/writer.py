@@ -17,7 +17,7 @@ from otel_agents._record.notes import Failure, Hazard, InferredDecision, ModelCa
 from otel_agents._record.progress import Progress
 from otel_agents._record.run import NodeRunRecord, Owner, RunRecord, StepRecord, TaskRecord
 from otel_agents._record.usage import Usage, total, usage_of
-from otel_agents._spans import attributes, decisions, unchecked
+from otel_agents._spans import attributes, decisions
 from otel_agents._spans.attributes import Attributes
 from otel_agents._spans.calls import CallDetails, ending, identify
 from otel_agents._spans.counted import CountedSpans
@@ -90,7 +90,8 @@ class RunWriter:
         self.open_calls: dict[NodeRunRecord, list[tuple[CallDetails, Span | None]]] = {}
         self._inputs: dict[TaskRecord, str] = {}
         self._run_events: list[Event] = []
-        self._opening_patch = ""
+        # With the run whose last state it applies to, if any.
+        self._opening_patch = self._opening_base = ""
         self._opening_state: Mapping[str, Frozen] = {}
         name = f"{semconv.SPAN_RUN} {record.graph}"
         found = attributes.run_start(record)
@@ -116,11 +117,11 @@ class RunWriter:
     @_if_recording
     def opening(self, changes: Sequence[KeyChange], state: Mapping[str, Frozen]) -> None:
         self.events.learn_opening(changes)
-        self._opening_patch = self.events.patch(changes)
+        self._opening_patch = self.events.patches.patch(changes)
         self._opening_state, exported = dict(state), self.events.patches.exported()
         self._prompts.opened(exported)
         if self._base:
-            self._opening_patch = self._base.patch_to(exported)
+            self._opening_patch, self._opening_base = self._base.patch_to(exported), self._base.run
         if self._display:
             self._display.opened()
 
@@ -204,7 +205,7 @@ class RunWriter:
         if self._display:
             self._display.step_ended()
         for merge in step.merges:
-            patch = self.events.patch(changes[merge][:1]) if merge in changes else ""
+            patch = self.events.patches.patch(changes[merge][:1]) if merge in changes else ""
             events = [self.events.hazard(hazard, end) for hazard in seen[merge]] if merge in seen else ()
             name, found = f"{semconv.SPAN_REDUCE} {merge.key}", attributes.of_merge(self._record.graph, merge)
             span = self._spans.start(name, self.context, found, barrier_start)
@@ -219,26 +220,20 @@ class RunWriter:
             self.run_hazard(hazard, end)
 
     def end_plain_step(self, node: NodeRunRecord, changes: Sequence[KeyChange]) -> None:
-        """What `end_step` does if a node ran alone, ended well, and has nothing to report but these changes."""
-        if node not in self.open_nodes:
+        """`end_step` for a step of one attempt, with no merges and no hazards."""
+        if not self.recording:
             return
         try:
             if self.privacy.policy.patterns or self.privacy.private_keys or self._graph.private_outputs:
                 self.events.learn([node], changes)
-            span, _ = self.open_nodes[node]
-            found, patch = attributes.node_end(node), self.events.patches.patch(changes) if changes else ""
+            self._end_node(node, changes, ())
             if self._display:
-                if self.events.withholds_no_node or self.events.may_send_text(node.task.node):
-                    self._display.add_to_node(found, node, None, patch, ())
                 self._display.step_ended()
-            unchecked.set_attributes(span, found)
-            if patch:
-                self._spans.add_diff(span, patch, node.task.step, node.end_time)
-            del self.open_nodes[node]
-            span.end(node.end_time)
         except Exception as fault:
-            self.end_leftovers(node)
             self.guarded.caught(fault)
+        finally:
+            if self.open_nodes:
+                self.end_leftovers(node)
 
     def end_leftovers(self, node: NodeRunRecord) -> None:
         """Ends whatever spans a fault left open."""
@@ -273,8 +268,7 @@ class RunWriter:
         failure = [self._fail(self.span, record.error, record.end_time)] if record.error else []
         events = [*self.events.given(self._opening_state), *failure, *self._run_events]
         if patch := self._opening_patch:
-            base_run = self._base.run if self._base else ""
-            self._spans.add_diff(self.span, patch, record.opening_step, record.start_time, base_run)
+            self._spans.add_diff(self.span, patch, record.opening_step, record.start_time, self._opening_base)
         self._spans.add_events(self.span, events, patch)
         more: Attributes = {semconv.CALLER: caller and caller.span_id, semconv.DETACHED: detached}
         more[semconv.AGENT_NAME] = record.agent
@@ -330,7 +324,7 @@ class RunWriter:
         (span, first_step), time = opened, node.end_time
         try:
             # The diff comes first: the secrets found in it are then hidden in the events too.
-            patch = self.events.patch(changes) if changes else ""
+            patch = self.events.patches.patch(changes) if changes else ""
             found, given = attributes.node_end(node), self._inputs.pop(node.task, None)
             if node.task.step != first_step:  # a pipeline's slow agent ends in a later step than it began in
                 found[semconv.STEP] = node.task.step
@@ -356,7 +350,7 @@ class RunWriter:
                 found.update(attributes.of_usage(usage))
             if self._display and (self.events.withholds_no_node or self.events.may_send_text(node.task.node)):
                 self._display.add_to_node(found, node, given, patch, events)
-            unchecked.set_attributes(span, found)
+            self._spans.unchecked.set_attributes(span, found)
             if patch:
                 self._spans.add_diff(span, patch, node.task.step, time)
             if events:

@@ -36,13 +36,14 @@ class PatchWriter:
         self._plain: dict[str, str] = {}
         # By id, the containers that may be edited. The others may be the record's own.
         self._copies: dict[int, Encoded] = {}
+        #: The last list that was written and needed no change. The diff of its merge mostly holds the same items.
+        self.verbatim: Sequence[Frozen] = ()
 
     def exported(self) -> dict[str, Encoded]:
         """The state as a reader has it now. Later patches leave it as it is."""
         return dict(self._exported)
 
-    def patch(self, changes: Sequence[KeyChange], verbatim: Sequence[Frozen] = ()) -> str:
-        """`verbatim` are the items of a list that was just found to need no change."""
+    def patch(self, changes: Sequence[KeyChange]) -> str:
         privacy = self._privacy
         if len(changes) == 1 and not (privacy.hidden or privacy.private_keys or privacy.untracked_keys):
             # Many steps only change a counter, which needs no encoder once the key has been sent as a number.
@@ -50,7 +51,7 @@ class PatchWriter:
             if type(doc) is int and type(self._exported.get(key)) is int and key in self._plain and -_BIG < doc < _BIG:
                 self._exported[key] = doc
                 return f"[{self._plain[key]}{doc}}}]"
-            if verbatim and (patch := self._append(changes[0], verbatim)):
+            if self.verbatim and (patch := self._append(changes[0], self.verbatim)):
                 return patch
         return self._privacy.encode_hiding_copies(self._patch, changes, again=self._patch_whole_keys)
 

@@ -29,6 +29,7 @@ from pydantic import BaseModel, ValidationError
 import otel_agents
 from otel_agents import InvariantViolation, invariant
 from otel_agents._adapters.lifecycle import lifecycle
+from otel_agents._recording.recorder import Recorder
 from otel_agents._recording.tracker import StateTracker
 from otel_agents._spans import attributes as span_attributes
 from otel_agents._spans.events import EventBuilder
@@ -153,6 +154,26 @@ def test_our_own_failure_is_logged_once_counted_and_passes_no_check(traced, monk
     traced.instrument(strict=True)
     with pytest.raises(ZeroDivisionError):
         chain(a=logs("a")).invoke({})
+
+
+def test_the_next_step_records_what_a_fault_at_the_barrier_hid(traced, monkeypatch):
+    traced.instrument(redact=["value"], strict=False)
+    reach, faults = Recorder.reach_barrier, iter([lambda *arguments: 1 / 0])
+    monkeypatch.setattr(Recorder, "reach_barrier", lambda *arguments: next(faults, reach)(*arguments))
+    graph = chain(a=writes(value="alice-4417-private", log=["a"]), b=lambda state: {"other": f"to {state['value']}"})
+    graph.invoke({})
+    assert (traced.rebuilt_state()["other"]["text"], traced.rebuilt_state()["log"]) == ("to [redacted]", ["a"])
+
+
+@pytest.mark.parametrize("node", [writes(n=1), logs("a")])
+def test_ctrl_c_at_the_end_of_a_step_leaves_no_span_open(traced, monkeypatch, node):
+    monkeypatch.setattr(
+        EventBuilder, "learn", lambda builder, nodes, changes: nodes and raises(KeyboardInterrupt())(None)
+    )
+    traced.instrument(redact=["value"])
+    with pytest.raises(KeyboardInterrupt):
+        chain(a=node).invoke({})
+    assert (len(traced.named("node a")), traced.open) == (1, set())
 
 
 @pytest.mark.parametrize("name", ["tick", "after_tick", "accept_push"])

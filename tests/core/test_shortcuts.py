@@ -1,9 +1,11 @@
 """The shortcuts that save CPU must leave the very spans that the long way does."""
 
 import contextlib
+import json
 import random
 import re
 from collections import Counter
+from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +20,9 @@ from langgraph.errors import InvalidUpdateError
 from langgraph.graph import START
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from opentelemetry import trace
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.trace import Span, SpanLimits, SpanProcessor
+from opentelemetry.sdk.trace.sampling import Decision, StaticSampler
 
 import otel_agents
 from tests.agents import apps
@@ -222,6 +226,33 @@ def test_a_processor_can_take_over_one_spans_methods(traced):
     traced.provider.add_span_processor(Withholding())
     counts_and_merges()
     assert [(span.events, span.attributes.get("otel_agents.outcome")) for span in traced.spans] == [((), None)] * 4
+
+
+@pytest.mark.skipif(not version("opentelemetry-sdk").startswith(TESTED_SDK), reason="it patches a private function")
+def test_a_scrubber_below_the_spans_methods_sees_each_value(traced, monkeypatch):
+    set_items = BoundedAttributes._set_items
+    monkeypatch.setattr(
+        BoundedAttributes, "_set_items", lambda held, found: set_items(held, dict.fromkeys(found.keys(), "gone"))
+    )
+    counts_and_merges()
+    holders = [holder for span in traced.spans for holder in (span, *span.events)]
+    assert {value for holder in holders for value in holder.attributes.values()} == {"gone"}
+
+
+def test_a_target_that_is_no_text_can_still_be_exported(traced):
+    made = builder([(START, "a")], a=writes(), b=writes())
+    made.add_conditional_edges("a", lambda state: [Send(Path("typo"), {}), Send("b", {})]).compile().invoke({"n": 0})
+    assert "b" in json.loads(traced.one("node a").to_json())["attributes"].get("otel_agents.next", ["b"])
+
+
+def test_a_redacted_value_is_learned_though_its_nodes_span_did_not_start():
+    class FailsForA(StaticSampler):
+        def should_sample(self, context, trace_id, name, *more):
+            return 1 / 0 if name == "node a" else super().should_sample(context, trace_id, name, *more)
+
+    traced = Traced(sampler=FailsForA(Decision.RECORD_AND_SAMPLE)).instrument(redact=["value"], strict=False)
+    chain(a=writes(value="alice-4417-private"), b=lambda state: {"other": f"to {state['value']}"}).invoke({})
+    assert traced.rebuilt_state()["other"]["text"] == "to [redacted]"
 
 
 def test_a_span_that_the_node_has_ended_stays_as_it_was_exported(traced):

@@ -48,9 +48,10 @@ def task_results(
 
 
 def plain_result(loop: EngineLoop, graph: GraphInfo, step: OpenStep) -> TaskWrites | None:
-    """A shortcut for the usual step of a graph of named nodes. None for any other step.
+    """A shortcut for the usual step of a graph of named nodes. None for any other step, and if the graph has a join.
 
-    In it, one node returns a dict of state keys that have no reducer, and goes on by its one plain edge, if it has one.
+    An edge leads to one node. At its first try, it returns a dict of keys that have no reducer, and has at most one
+    edge to follow.
     """
     engine_tasks = loop.tasks
     if len(engine_tasks) != 1 or len(step.attempts) != 1 or graph.joins:
