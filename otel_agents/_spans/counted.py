@@ -40,8 +40,8 @@ class CountedSpans:
         fields, size = tally(events)
         self.fields.append(fields)
         first, *overflow = paginate(events, size, span, len(patch))
-        for event in first:
-            self.unchecked.add_event(span, *event)
+        for name, attributes, time in first:
+            self.unchecked.add_event(span, name, attributes, time)
         for page in overflow:
             found = {semconv.KIND: semconv.KIND_OVERFLOW, semconv.WORKFLOW_NAME: self._graph}
             child = self.start(semconv.SPAN_OVERFLOW, trace.set_span_in_context(span), found, page[0].time)

@@ -62,7 +62,7 @@ def of_route(decision: InferredDecision) -> Attributes:
     """For a node whose one note is its route. Many nodes are like that, so their spans hold it without an event."""
     found: Attributes = {semconv.DECISION_ORIGIN: decision.origin, semconv.DECISION_CHOICE: decision.values["choice"]}
     if "rejected" in decision.values:
-        found[semconv.DECISION_REJECTED] = decision.values["rejected"][:_MAX_REJECTED]
+        found[semconv.DECISION_REJECTED] = tuple(decision.values["rejected"][:_MAX_REJECTED])
     return found
 
 

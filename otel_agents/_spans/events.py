@@ -1,7 +1,7 @@
 """Builds span events, and the attributes that hold the app's values. Each value passes the privacy policy here."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record import notes
@@ -111,7 +111,7 @@ class EventBuilder:
         for key, doc in node.write_values:
             value = self._verbatim(doc) if is_plain_key(key) else ""
             if value and type(doc) is list:
-                self.patches.verbatim = doc
+                self.patches.verbatim = doc, value
             value = value or self._privacy.encode_hiding_copies(self._copy, key, doc, key in self._message_keys)
             yield Event(semconv.EVENT_WRITE, {semconv.KEY: key, semconv.VALUE: value}, time)
         for doc in node.interrupts:
@@ -191,14 +191,14 @@ class EventBuilder:
             return text
         return self._privacy.encode_hiding_copies(self._argument, doc, state, hidden)
 
-    def _verbatim(self, doc: Frozen) -> str:
+    def _verbatim(self, doc: Any) -> str:
         """A shortcut for the encoder. Empty unless the value needs no change."""
         privacy = self._privacy
         # Under a message reducer, even a bare text is a message.
         if not privacy.hides_only_by_content or (self._message_keys and not privacy.policy.message_text):
             return ""
         is_clean, _ = verbatim_size(doc, privacy.policy, privacy.policy.max_event_size)
-        return to_json(cast(Encoded, doc)) if is_clean else ""
+        return to_json(doc) if is_clean else ""
 
     def _copy(self, key: str, doc: Frozen, messages: bool) -> str:
         """JSON for a write or an observation, which is hidden wherever the state key of that name is."""

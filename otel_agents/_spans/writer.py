@@ -185,7 +185,6 @@ class RunWriter:
         self.events.learn([node], ())
         self._end_node(node, (), ())
 
-    @_if_recording
     def end_step(
         self,
         step: StepRecord,
@@ -194,30 +193,35 @@ class RunWriter:
         barrier_start: int,
         end: int,
     ) -> None:
-        if self.privacy.policy.patterns or self.privacy.private_keys or self._graph.private_outputs:
-            self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
-        seen: dict[Owner, list[Hazard]] = {}
-        for owner, hazard in hazards:
-            seen.setdefault(owner, []).append(hazard)
-        for node in step.attempts[:]:
-            if node.end_time:  # one with no end started as the step closed, and ends its own span
-                self._end_node(node, changes.get(node, ()), seen.get(node, ()))
-        if self._display:
-            self._display.step_ended()
-        for merge in step.merges:
-            patch = self.events.patches.patch(changes[merge][:1]) if merge in changes else ""
-            events = [self.events.hazard(hazard, end) for hazard in seen[merge]] if merge in seen else ()
-            name, found = f"{semconv.SPAN_REDUCE} {merge.key}", attributes.of_merge(self._record.graph, merge)
-            span = self._spans.start(name, self.context, found, barrier_start)
-            try:
-                if patch:
-                    self._spans.add_diff(span, patch, merge.step, end)
-                if events:
-                    self._spans.add_events(span, events, patch)
-            finally:
-                span.end(end)
-        for hazard in seen.get(None, ()):
-            self.run_hazard(hazard, end)
+        if not self.recording:
+            return
+        try:
+            if self.privacy.policy.patterns or self.privacy.private_keys or self._graph.private_outputs:
+                self.events.learn(step.attempts, [change for owned in changes.values() for change in owned])
+            seen: dict[Owner, list[Hazard]] = {}
+            for owner, hazard in hazards:
+                seen.setdefault(owner, []).append(hazard)
+            for node in step.attempts[:]:
+                if node.end_time:  # one with no end started as the step closed, and ends its own span
+                    self._end_node(node, changes.get(node, ()), seen.get(node, ()))
+            if self._display:
+                self._display.step_ended()
+            for merge in step.merges:
+                patch = self.events.patches.patch(changes[merge][:1]) if merge in changes else ""
+                events = [self.events.hazard(hazard, end) for hazard in seen[merge]] if merge in seen else ()
+                name, found = f"{semconv.SPAN_REDUCE} {merge.key}", attributes.of_merge(self._record.graph, merge)
+                span = self._spans.start(name, self.context, found, barrier_start)
+                try:
+                    if patch:
+                        self._spans.add_diff(span, patch, merge.step, end)
+                    if events:
+                        self._spans.add_events(span, events, patch)
+                finally:
+                    span.end(end)
+            for hazard in seen.get(None, ()):
+                self.run_hazard(hazard, end)
+        except Exception as fault:
+            self.guarded.caught(fault)
 
     def end_plain_step(self, node: NodeRunRecord, changes: Sequence[KeyChange]) -> None:
         """`end_step` for a step of one attempt, with no merges and no hazards."""

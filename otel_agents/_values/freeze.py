@@ -126,6 +126,8 @@ class Freezer:
     def freeze_all(self, values: list[Any]) -> list[Frozen]:
         if SCALARS.issuperset(map(type, values)):
             return values
+        if len(values) == 1:  # as most writes to a chat are
+            return [self.freeze(values[0])]
         if self._row_by_row or not _are_many_of_one_class(values):
             return self._freeze_each(values)
         return self._freeze_table(values)

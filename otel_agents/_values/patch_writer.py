@@ -36,8 +36,8 @@ class PatchWriter:
         self._plain: dict[str, str] = {}
         # By id, the containers that may be edited. The others may be the record's own.
         self._copies: dict[int, Encoded] = {}
-        #: The last list that was written and needed no change. The diff of its merge mostly holds the same items.
-        self.verbatim: Sequence[Frozen] = ()
+        #: The last list that was written and needed no change, and its JSON. Its merge mostly adds the same items.
+        self.verbatim: tuple[list[Frozen], str] | None = None
 
     def exported(self) -> dict[str, Encoded]:
         """The state as a reader has it now. Later patches leave it as it is."""
@@ -51,11 +51,11 @@ class PatchWriter:
             if type(doc) is int and type(self._exported.get(key)) is int and key in self._plain and -_BIG < doc < _BIG:
                 self._exported[key] = doc
                 return f"[{self._plain[key]}{doc}}}]"
-            if self.verbatim and (patch := self._append(changes[0], self.verbatim)):
+            if self.verbatim and (patch := self._append(changes[0], *self.verbatim)):
                 return patch
         return self._privacy.encode_hiding_copies(self._patch, changes, again=self._patch_whole_keys)
 
-    def _append(self, change: KeyChange, items: Any) -> str:
+    def _append(self, change: KeyChange, items: Any, json: str) -> str:
         """A shortcut for a step that adds these objects to a list of them, as each of a chat does. Else empty."""
         (key, ops, doc), exported = change, self._exported.get(change.key)
         if type(exported) is not list or type(doc) is not list or not is_plain_key(key):
@@ -68,7 +68,7 @@ class PatchWriter:
         for index, (op, item) in enumerate(zip(ops, items, strict=True), start):
             if op.value is not item or op.op != "add" or op.path != (index,) or not is_object(item):
                 return ""
-            written.append(f"{_head('add', key, index)}{to_json(item)}}}")
+            written.append(f"{_head('add', key, index)}{json[1:-1] if len(items) == 1 else to_json(item)}}}")
         self._exported[key] = exported + items
         return f"[{','.join(written)}]"
 

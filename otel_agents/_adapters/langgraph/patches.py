@@ -1,4 +1,7 @@
-"""The wrappers on LangGraph's engine. Each hands a view of the loop to that loop's adapter, if it has one."""
+"""The wrappers on LangGraph's engine. Each hands a view of the loop to that loop's adapter, if it has one.
+
+Those that run at every step spell out the usual call, which Python makes far more quickly than one with `*args`.
+"""
 
 import asyncio
 import contextlib
@@ -144,7 +147,7 @@ def _tick(original: Any) -> Any:
         view = EngineLoop(loop)
         if not adapter.opened:
             adapter.before_tick(view)
-        if more := original(loop, *args, **kwargs):
+        if more := original(loop, *args, **kwargs) if args or kwargs else original(loop):
             adapter.step_prepared(view)
         return more
 
@@ -157,7 +160,7 @@ def _after_tick(original: Any) -> Any:
             return original(loop, *args, **kwargs)
         adapter.before_barrier(view := EngineLoop(loop))
         try:
-            return original(loop, *args, **kwargs)
+            return original(loop, *args, **kwargs) if args or kwargs else original(loop)
         finally:
             adapter.after_barrier(view)
 
@@ -193,7 +196,7 @@ def _put_checkpoint(original: Any) -> Any:
     def put_checkpoint(loop: Any, metadata: Any, *args: Any, **kwargs: Any) -> Any:
         if (adapter := getattr(loop, _ADAPTER, None)) and adapter.thread:
             adapter.saving(EngineLoop(loop), metadata)
-        return original(loop, metadata, *args, **kwargs)
+        return original(loop, metadata, *args, **kwargs) if args or kwargs else original(loop, metadata)
 
     return put_checkpoint
 
@@ -256,7 +259,7 @@ def _do_write(original: Any) -> Any:
                 attempt.returned = engine.returned_value(config, writes, attempt.node.task.id)
             except Exception as error:
                 guard.caught("recording", error)
-        return original(config, writes, *args, **kwargs)
+        return original(config, writes, *args, **kwargs) if args or kwargs else original(config, writes)
 
     return do_write
 
