@@ -20,7 +20,7 @@ from otel_agents._record.run import RUNNING
 from otel_agents._recording.call_gates import begin_judged, judging_after
 from otel_agents._recording.context import calling_attempt
 from otel_agents._recording.open_call import OpenCall, current_call
-from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.document import MISSING, Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._evaluate import is_evaluating

@@ -28,7 +28,7 @@ from langgraph.types import Interrupt
 from otel_agents._record.notes import AgentCall, ToolCallRecord, Verdict
 from otel_agents._record.run import TaskRecord
 from otel_agents._recording.call_gates import Rejection
-from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.atoms import describe
 from otel_agents._values.document import MISSING, OPAQUE, REDACTED, SCALARS, TYPE, Frozen
 from otel_agents._values.restore import restore

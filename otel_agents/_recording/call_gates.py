@@ -11,7 +11,7 @@ from otel_agents._record.call_log import place
 from otel_agents._record.call_scope import CallMoment
 from otel_agents._record.notes import AgentCall, ToolCallRecord, Verdict, is_handed_on
 from otel_agents._recording.open_call import OpenCall
-from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._recording.tool_gates import Caller
 from otel_agents._recording.unjudged_calls import gates_on
 from otel_agents.invariants._call_judge import CallFinding, due_after, due_before, judge_call, tool_of

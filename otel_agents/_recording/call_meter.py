@@ -9,8 +9,8 @@ from otel_agents import _semconv as semconv
 from otel_agents._record.notes import ModelCallRecord
 from otel_agents._record.run import RUNNING
 from otel_agents._record.usage import usage_of
-from otel_agents._recording.open_step import OpenNodeRun
 from otel_agents._recording.prices import Bill, Seller, cost_of
+from otel_agents._recording.recorder import OpenNodeRun
 
 # The names in the GenAI conventions, for LangChain's and for those of earlier conventions.
 _PROVIDERS = {

@@ -8,7 +8,7 @@ from opentelemetry import context as otel_context
 from otel_agents._record.run import ENTRY, RUNNING
 
 if TYPE_CHECKING:
-    from otel_agents._recording.open_step import OpenNodeRun
+    from otel_agents._recording.recorder import OpenNodeRun
 
 
 class OpenPipeline(Protocol):

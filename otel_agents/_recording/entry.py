@@ -5,8 +5,7 @@ from typing import Any
 
 from otel_agents import _semconv as semconv
 from otel_agents._record.run import ENTRY, RUNNING, NodeRunRecord, StepRecord, TaskRecord
-from otel_agents._recording.open_step import OpenNodeRun
-from otel_agents._recording.recorder import Recorder
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._store_hazards import store_hazards

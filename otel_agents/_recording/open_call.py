@@ -10,7 +10,7 @@ from otel_agents._record.notes import Call, ModelCallRecord, ToolCallRecord, fai
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.call_meter import CallMeter
 from otel_agents._recording.entry import OpenEntry
-from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._spans.calls import CallDetails
 
 #: The innermost call under way. It may be that of a node in an outer run.

@@ -1,10 +1,12 @@
 """Records one run. An adapter tells the recorder what happens, so nothing here depends on an engine."""
 
-import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+from opentelemetry.context import Context
 
 from otel_agents import _semconv as semconv
 from otel_agents._export.instruments import Durations, no_instruments
@@ -18,8 +20,8 @@ from otel_agents._record.stack_room import TO_RECORD, make_stack_room
 from otel_agents._record.thread_memory import ThreadMemory
 from otel_agents._recording.agent_names import AgentNames
 from otel_agents._recording.hazard_search import HazardSearch
-from otel_agents._recording.open_step import OpenNodeRun, OpenStep
-from otel_agents._recording.run_start import start_writer
+from otel_agents._recording.open_step import OpenStep
+from otel_agents._recording.run_start import start_processor, start_writer
 from otel_agents._recording.session import Session, sessions
 from otel_agents._recording.step_effects import EditWatch, StepEffects, TaskWrites
 from otel_agents._recording.tracker import StateTracker
@@ -35,6 +37,23 @@ from otel_agents.invariants._rule import InvariantViolation
 #: The runs under way, so that they can be closed at exit.
 unfinished: set["Recorder"] = set()
 _MAX_REPORTS = 32
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class OpenNodeRun:
+    """What is needed of an attempt only until its step is closed, such as its span's context."""
+
+    recorder: "Recorder"
+    node: NodeRunRecord
+    context: Context
+    #: What the node's function returned, where the engine lets us see it.
+    returned: Any = MISSING
+    #: The command that a subgraph ended it with, in place of a returned value.
+    handoff: Any = None
+    #: What raised an interrupt inside it, in words. Empty if nothing did.
+    paused_by: str = ""
+    #: The adapter's `TaskJournal`, if a gate can pause this task to ask a person.
+    journal: Any = None
 
 
 class Recorder:
@@ -62,7 +81,7 @@ class Recorder:
         #: Wall time in nanoseconds that cannot run backwards within a run.
         self.now: Callable[[], int] = parent.now if parent else lambda: offset + time.perf_counter_ns()
         self.lock = threading.RLock()
-        self.step: OpenStep | None = None
+        self.step: OpenStep[OpenNodeRun] | None = None
         #: Set while an entry router's attempt is open.
         self.close_entry: Callable[[], None] | None = None
         self.memory = ThreadMemory()
@@ -89,21 +108,15 @@ class Recorder:
         with collecting_rules() as processor_rules:
             above = (caller.recorder.writer, caller.context) if caller else None
             self.writer: RunWriter = start_writer(session, record, graph, above)
-        rules = tuple(dict.fromkeys((*session.rules(), *processor_rules)))
-        self.processor: RunProcessor = RunProcessor(
-            rules,
+        self.processor: RunProcessor = start_processor(
+            session,
             record,
             self.writer,
+            self.instruments,
+            processor_rules,
             parent.processor if parent else None,
             self.now,
-            functools.partial(session.count_verdict, self.instruments, graph.name, self.writer.context),
-            report_only=session.settings.report_only,
-            quiet=session.interceptor is not None,
         )
-        if session.gates_only:
-            guard.warn_once("gates only", "gates are enforced, but nothing is traced until instrument() is called")
-        for rule in rules:
-            session.applied.setdefault(rule, False)
         if caller:
             caller.node.subgraphs.append(record)
         unfinished.add(self)
@@ -299,7 +312,7 @@ class Recorder:
             self.guarded.caught(fault)
         self._close_step(step)
 
-    def _close_plain(self, step: OpenStep, node: NodeRunRecord, changes: list[KeyChange]) -> bool:
+    def _close_plain(self, step: OpenStep[OpenNodeRun], node: NodeRunRecord, changes: list[KeyChange]) -> bool:
         """False if there is more to record than the node's own changes, so that the step must be closed in full."""
         for change in changes:
             if change.key not in node.written_keys:
@@ -348,7 +361,7 @@ class Recorder:
         if self.parent is None and self.session.on_run:
             self.session.on_run(record)
 
-    def _close_step(self, step: OpenStep) -> None:
+    def _close_step(self, step: OpenStep[OpenNodeRun]) -> None:
         with self.lock:
             self.step = None
             # Copied after `self.step` is cleared, so a concurrent `start` is in the copy or sees the step closed.

@@ -1,14 +1,20 @@
-"""Starts a run's span, in the trace of the node that called it."""
+"""Starts a run's writer, in the trace of the node that called it, and its processor."""
+
+import functools
+from collections.abc import Callable, Iterable
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from otel_agents._guard import Guarded
+from otel_agents._export.instruments import Instruments
+from otel_agents._guard import Guarded, guard
 from otel_agents._record.graph import GraphInfo
 from otel_agents._record.run import RunRecord
 from otel_agents._recording.session import Session
 from otel_agents._spans.writer import RunWriter
 from otel_agents._values.privacy import Privacy
+from otel_agents.invariants._processor import RunProcessor
+from otel_agents.invariants._rule import Invariant
 
 
 def start_writer(
@@ -34,3 +40,24 @@ def start_writer(
         # This run gets no span, so the fault is noted on its caller's, if it has a caller.
         Guarded((record.parent or record).span_problems).caught(fault)
         return start(trace.NoOpTracer(), False)
+
+
+def start_processor(
+    session: Session,
+    record: RunRecord,
+    writer: RunWriter,
+    instruments: Instruments,
+    collected: Iterable[Invariant],
+    parent: RunProcessor | None,
+    now: Callable[[], int],
+) -> RunProcessor:
+    """`collected` are the rules of the span processors that saw the run's span start."""
+    rules = tuple(dict.fromkeys((*session.rules(), *collected)))
+    count = functools.partial(session.count_verdict, instruments, record.graph, writer.context)
+    report_only, quiet = session.settings.report_only, session.interceptor is not None
+    processor = RunProcessor(rules, record, writer, parent, now, count, report_only=report_only, quiet=quiet)
+    if session.gates_only:
+        guard.warn_once("gates only", "gates are enforced, but nothing is traced until instrument() is called")
+    for rule in rules:
+        session.applied.setdefault(rule, False)
+    return processor

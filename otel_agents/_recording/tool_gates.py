@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from otel_agents._guard import guard
 from otel_agents._record.run import RUNNING, NodeRunRecord
-from otel_agents._recording.open_step import OpenNodeRun
-from otel_agents._recording.recorder import Recorder
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._recording.session import sessions
 from otel_agents.invariants._gates import unjudged
 from otel_agents.invariants._judge import limits_under_a_node

@@ -29,7 +29,7 @@ from otel_agents._recording.agent_names import running_tool
 from otel_agents._recording.call_gates import Denied, begin_judged, judging_after
 from otel_agents._recording.context import Current, attempts_by_task_id, calling_attempt, current_attempt
 from otel_agents._recording.open_call import OpenCall, current_call
-from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._recording.tool_gates import gated_callers, warn_of_misplaced_gates
 from otel_agents._recording.unjudged_calls import note_unplaced_model_call, refuse_unjudged
 from otel_agents._values.document import MISSING

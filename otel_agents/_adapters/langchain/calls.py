@@ -28,8 +28,7 @@ from otel_agents._adapters.outcomes import goto_targets
 from otel_agents._record.notes import Failure, ModelCallRecord, RetrievalRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.open_call import OpenCall
-from otel_agents._recording.open_step import OpenNodeRun
-from otel_agents._recording.recorder import Recorder
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._values.diff import same
 from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze

@@ -19,7 +19,7 @@ from otel_agents._adapters.langchain.internals import task_writes
 from otel_agents._record.held_messages import by_position
 from otel_agents._record.notes import EmbeddingRecord, RetrievalRecord, safe_str
 from otel_agents._recording.open_call import OpenCall
-from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.document import MISSING, SCALARS, class_name
 from otel_agents._values.freeze import freeze
 

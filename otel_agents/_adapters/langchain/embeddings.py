@@ -10,7 +10,7 @@ from otel_agents._record.notes import EmbeddingRecord
 from otel_agents._record.run import RUNNING
 from otel_agents._recording.call_meter import provider_name
 from otel_agents._recording.open_call import OpenCall
-from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.freeze import freeze
 
 _NAME_FIELDS = ("model", "model_name", "model_id")

@@ -24,8 +24,7 @@ from otel_agents._record.graph import UnseenWork
 from otel_agents._record.notes import Failure
 from otel_agents._record.run import TaskRecord
 from otel_agents._recording.entry import OpenEntry
-from otel_agents._recording.open_step import OpenNodeRun
-from otel_agents._recording.recorder import Recorder
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._values.document import MISSING, UNREADABLE, Unexplored
 from otel_agents._values.freeze import Freezer, freeze
 

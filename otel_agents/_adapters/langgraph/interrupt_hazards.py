@@ -15,8 +15,7 @@ from otel_agents._record.notes import Hazard
 from otel_agents._record.run import RunRecord
 from otel_agents._recording.agent_names import running_tool
 from otel_agents._recording.context import attempts_by_task_id, current_attempt
-from otel_agents._recording.open_step import OpenNodeRun
-from otel_agents._recording.recorder import Recorder
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents.invariants._calls import runner_of
 
 _REFUSAL = re.compile(r"\s*(no?\b|reject|den[yi]|declin|cancel|abort|stop)", re.IGNORECASE)

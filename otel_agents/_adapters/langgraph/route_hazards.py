@@ -15,8 +15,7 @@ from otel_agents._adapters.langgraph.loop import EngineLoop
 from otel_agents._adapters.outcomes import goto_targets
 from otel_agents._record.notes import Hazard, ToolCallRecord
 from otel_agents._record.run import NodeRunRecord, RunRecord
-from otel_agents._recording.open_step import OpenNodeRun
-from otel_agents._recording.recorder import Recorder
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents.invariants._calls import title_of
 from otel_agents.invariants._rule import as_tuple
 

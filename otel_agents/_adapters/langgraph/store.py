@@ -17,7 +17,7 @@ from otel_agents._record.notes import StoreCallRecord, ToolCallRecord
 from otel_agents._record.run import RUNNING, NodeRunRecord
 from otel_agents._recording.context import running_attempt
 from otel_agents._recording.open_call import OpenCall
-from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.document import Frozen
 from otel_agents._values.freeze import freeze
 from otel_agents.invariants._store_hazards import Access, Address, Branch, note_accesses

@@ -11,7 +11,7 @@ from otel_agents._record.graph import GraphInfo
 from otel_agents._record.notes import failure_of
 from otel_agents._record.run import RUNNING, TaskRecord
 from otel_agents._recording.open_step import OpenStep
-from otel_agents._recording.recorder import Recorder
+from otel_agents._recording.recorder import OpenNodeRun, Recorder
 from otel_agents._recording.step_effects import TaskWrites
 from otel_agents._values.document import MISSING
 
@@ -47,7 +47,7 @@ def task_results(
             yield node, updates
 
 
-def plain_result(loop: EngineLoop, graph: GraphInfo, step: OpenStep) -> TaskWrites | None:
+def plain_result(loop: EngineLoop, graph: GraphInfo, step: OpenStep[OpenNodeRun]) -> TaskWrites | None:
     """A shortcut for the usual step of a graph of named nodes. None for any other step, and if the graph has a join.
 
     An edge leads to one node. At its first try, it returns a dict of keys that have no reducer, and has at most one

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_agents._adapters.plain.snapshots import Docs, Snapshotter, changed, fields_of
-from otel_agents._recording.open_step import OpenNodeRun
+from otel_agents._recording.recorder import OpenNodeRun
 from otel_agents._values.diff import same
 from otel_agents._values.document import MISSING
 from otel_agents._values.freeze import freeze

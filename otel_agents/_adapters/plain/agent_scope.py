@@ -13,8 +13,7 @@ from otel_agents._adapters.plain.snapshots import SnapshotTracker, fields_of
 from otel_agents._guard import guard
 from otel_agents._record.run import TaskRecord
 from otel_agents._recording.context import Current, current_pipeline, running_attempt
-from otel_agents._recording.open_step import OpenNodeRun
-from otel_agents._recording.recorder import Recorder, unfinished
+from otel_agents._recording.recorder import OpenNodeRun, Recorder, unfinished
 from otel_agents._recording.session import Session
 from otel_agents._values.document import MISSING, SCALARS
 from otel_agents._values.freeze import freeze

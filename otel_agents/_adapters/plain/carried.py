@@ -6,7 +6,8 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from otel_agents._record.run import NodeRunRecord, TaskRecord
-from otel_agents._recording.open_step import OpenNodeRun, OpenStep
+from otel_agents._recording.open_step import OpenStep
+from otel_agents._recording.recorder import OpenNodeRun
 
 _T = TypeVar("_T")
 
@@ -50,7 +51,7 @@ class Carrier:
         self.number = task.step
         task.carrier = self
 
-    def take_from(self, step: OpenStep, done: Iterable[OpenNodeRun], refused: list[TaskRecord]) -> None:
+    def take_from(self, step: OpenStep[OpenNodeRun], done: Iterable[OpenNodeRun], refused: list[TaskRecord]) -> None:
         """Takes all that is in the step, but for those that are done with and the refused tasks."""
         if not step.attempts:
             return
@@ -65,7 +66,7 @@ class Carrier:
         for node in nodes:
             node.task.step = record.number
 
-    def hand_to(self, step: OpenStep) -> None:
+    def hand_to(self, step: OpenStep[OpenNodeRun]) -> None:
         """The step has just begun."""
         if self.is_loaded:
             self.number, record = step.record.number, step.record
