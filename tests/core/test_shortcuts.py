@@ -140,7 +140,8 @@ def random_graph(seed):
         made.add_node("join", writes(joined=1)).add_edge("n4", "join").add_edge("n3", "join")
     graph = made.compile(chance.choice([None, InMemorySaver()]))
     with contextlib.suppress(OSError, InvalidUpdateError):
-        graph.invoke({"n": 0, "other": held}, {"configurable": {"thread_id": "one"}})
+        # One task at a time, or threads would decide the order of a step's outputs in the next node's input.
+        graph.invoke({"n": 0, "other": held}, {"configurable": {"thread_id": "one"}, "max_concurrency": 1})
 
 
 @pytest.mark.parametrize("options", [{}, {"redact": ["value"]}, {"capture": "shape"}])
