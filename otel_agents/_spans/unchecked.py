@@ -17,6 +17,11 @@ from opentelemetry.sdk.version import __version__
 
 TESTED_SDK = "1.46."
 _SCALARS = frozenset({str, bool, int, float})
+_CHECKS = (
+    (BoundedAttributes, "_set_items"),
+    (BoundedAttributes, "_setitem_locked"),
+    (sdk_attributes, "_clean_attribute_value"),
+)
 
 
 class UncheckedWrites:
@@ -56,7 +61,7 @@ def _skippable_methods() -> tuple[object, ...]:
     if not __version__.startswith(TESTED_SDK):
         return ()
     methods = sdk_trace.Span.set_attributes, sdk_trace.Span.add_event
-    checks = BoundedAttributes._set_items, BoundedAttributes._setitem_locked, sdk_attributes._clean_attribute_value
+    checks = [getattr(owner, name, None) for owner, name in _CHECKS]  # a patch release may rename one
     for functions, module in ((methods, sdk_trace), (checks, sdk_attributes)):
         if not all(type(each) is FunctionType and each.__globals__ is vars(module) for each in functions):
             return ()

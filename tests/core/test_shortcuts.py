@@ -31,7 +31,8 @@ from tests.support.internals import TESTED_SDK, without_plain_steps
 from tests.support.tracing import Traced, in_order
 from tests.support.versions import needs
 
-ID = re.compile(r"[0-9a-f-]{16,}|[0-9a-f-]+(?=…)")
+ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b([0-9a-f]{16}){1,2}\b|[0-9a-f-]+(?=…)")
+IS_TESTED_SDK = version("opentelemetry-sdk").startswith(TESTED_SDK)
 SECRET = "sk-proj-" + "Ab3dEf6hIj9lMn2pQr5tUv8x" * 2
 DIFFERS = ("exception.stacktrace", "otel_agents.text_length", "otel_agents.end_time", "gen_ai.response.time_to_first")
 
@@ -229,7 +230,7 @@ def test_a_processor_can_take_over_one_spans_methods(traced):
     assert [(span.events, span.attributes.get("otel_agents.outcome")) for span in traced.spans] == [((), None)] * 4
 
 
-@pytest.mark.skipif(not version("opentelemetry-sdk").startswith(TESTED_SDK), reason="it patches a private function")
+@pytest.mark.skipif(not IS_TESTED_SDK, reason="it patches a private function")
 def test_a_scrubber_below_the_spans_methods_sees_each_value(traced, monkeypatch):
     set_items = BoundedAttributes._set_items
     monkeypatch.setattr(
@@ -243,7 +244,10 @@ def test_a_scrubber_below_the_spans_methods_sees_each_value(traced, monkeypatch)
 def test_a_target_that_is_no_text_can_still_be_exported(traced):
     made = builder([(START, "a")], a=writes(), b=writes())
     made.add_conditional_edges("a", lambda state: [Send(Path("typo"), {}), Send("b", {})]).compile().invoke({"n": 0})
-    assert "b" in json.loads(traced.one("node a").to_json())["attributes"].get("otel_agents.next", ["b"])
+    exported = json.loads(traced.one("node a").to_json())["attributes"]
+    assert exported["otel_agents.outcome"] == "ok"
+    if IS_TESTED_SDK or "otel_agents.next" in exported:  # an older SDK drops a list of mixed types
+        assert "b" in exported["otel_agents.next"]
 
 
 def test_a_redacted_value_is_learned_though_its_nodes_span_did_not_start():
